@@ -1,0 +1,48 @@
+# How dtopt's libraries and generated files are declared.
+
+include_directories(${PROJECT_SOURCE_DIR}/include)
+include_directories(SYSTEM ${PROJECT_BINARY_DIR}/include)
+add_compile_options(-Wall -Wextra -Wno-unused-parameter
+                    -Wno-missing-field-initializers
+                    $<$<BOOL:${DTOPT_WERROR}>:-Werror>)
+
+# Only the compiler links this, so the runtime cannot come to depend on LLVM.
+add_library(DtoptUsesMLIR INTERFACE)
+target_include_directories(DtoptUsesMLIR SYSTEM INTERFACE
+  ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
+target_link_libraries(DtoptUsesMLIR INTERFACE MLIR LLVM)
+target_compile_options(DtoptUsesMLIR INTERFACE -fno-exceptions
+  $<$<NOT:$<BOOL:${LLVM_ENABLE_RTTI}>>:-fno-rtti>)
+
+add_custom_target(dtopt-headers)
+
+# dtopt_tablegen(<input.td> <output> <generator> [<output> <generator>]...)
+function(dtopt_tablegen input)
+  set(LLVM_TARGET_DEFINITIONS ${input})
+  while(ARGN)
+    list(POP_FRONT ARGN output generator)
+    separate_arguments(generator)
+    tablegen(MLIR ${output} ${generator} EXTRA_INCLUDES ${MLIR_INCLUDE_DIRS})
+  endwhile()
+  file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/${input})
+  string(MAKE_C_IDENTIFIER ${name} name)
+  add_custom_target(${name} DEPENDS ${TABLEGEN_OUTPUT})
+  add_dependencies(dtopt-headers ${name})
+endfunction()
+
+# dtopt_compiler_library(<name> <source>... [LINK <library>...])
+function(dtopt_compiler_library name)
+  cmake_parse_arguments(ARG "" "" "LINK" ${ARGN})
+  add_library(${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
+  add_dependencies(${name} dtopt-headers)
+  target_link_libraries(${name} PUBLIC ${ARG_LINK} DtoptUsesMLIR)
+endfunction()
+
+# dtopt_runtime_library(<name> <source>... [LINK <library>...])
+function(dtopt_runtime_library name)
+  cmake_parse_arguments(ARG "" "" "LINK" ${ARGN})
+  add_library(${name} SHARED ${ARG_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name} PRIVATE ${ARG_LINK})
+  set_target_properties(${name} PROPERTIES SOVERSION 1
+    CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+endfunction()

@@ -1,0 +1,84 @@
+/* How a host runs a compiled module. In libdtopt_runtime; docs/runtime.md is
+ * the guide. One thread at a time may use a job. */
+
+#ifndef DTOPT_C_RUNTIME_H
+#define DTOPT_C_RUNTIME_H
+
+#include "dtopt-c/Backend.h"
+
+/* One rank's part of a module: its buckets, state and groups. */
+typedef struct dtopt_job dtopt_job;
+
+/* The type of a compiled module's `dtopt_module_setup`. */
+typedef void (*dtopt_module)(void);
+
+/* Dense and row-major. A scalar has no dimensions. */
+typedef struct {
+  dtopt_dtype type;
+  size_t dimensions;
+  const int64_t *shape;
+  int64_t elements;
+} dtopt_tensor_type;
+
+/* The job owns these descriptions. Later versions only append to them. */
+typedef struct {
+  const char *name;
+  dtopt_tensor_type tensor;
+  /* A view into its bucket; null if this rank does not hold it. */
+  void *data;
+  /* The local gradient, which the host may write between calls; null if the
+   * parameter is frozen or not held. */
+  void *gradient;
+  dtopt_dtype gradient_type;
+  /* The rank at position 0 among its replicas; -1 if it is not held. */
+  int64_t first_replica;
+  /* Whether the module has a dtopt.accumulate for it. */
+  int is_accumulated;
+} dtopt_param;
+
+typedef struct {
+  dtopt_tensor_type tensor;
+  /* An argument's dtopt.uniform name, or null. */
+  const char *uniform;
+} dtopt_value;
+
+typedef struct {
+  size_t argument_count, result_count;
+  const dtopt_value *const *arguments;
+  const dtopt_value *const *results;
+} dtopt_signature;
+
+DTOPT_API int dtopt_abi_version(void);
+
+/* All ranks call this together. `device_ordinal` overrides the mesh's, unless
+ * it is -1. The device and communicator must outlive the job. Parameters,
+ * gradients and state start as zero. */
+DTOPT_API dtopt_error dtopt_job_create(dtopt_module module,
+                                       const dtopt_device *device,
+                                       const dtopt_communicator *communicator,
+                                       int64_t device_ordinal, dtopt_job **job);
+DTOPT_API void dtopt_job_destroy(dtopt_job *job);
+/* The bytes of its parameters, gradients, state and scratch. */
+DTOPT_API size_t dtopt_job_memory(const dtopt_job *job);
+
+/* The module's parameters in declaration order; null past the last. */
+DTOPT_API const dtopt_param *dtopt_job_param(const dtopt_job *job,
+                                             size_t index);
+/* Call it after writing a parameter, to refresh its master copy. */
+DTOPT_API dtopt_error dtopt_job_param_written(dtopt_job *job, size_t index);
+/* Whether the last call handed synced gradients on. The host must not touch any
+ * gradient while this holds. */
+DTOPT_API int dtopt_job_holds_synced_gradients(const dtopt_job *job);
+
+/* The signature of this rank's entry, which is empty if it has none. */
+DTOPT_API dtopt_error dtopt_job_signature(const dtopt_job *job,
+                                          const char *program,
+                                          const dtopt_signature **signature);
+/* All ranks call their programs in one order. Each pointer leads to the
+ * elements of one value, and arguments are only read. If an entry fails while
+ * it runs, the job refuses further calls. */
+DTOPT_API dtopt_error dtopt_job_call(dtopt_job *job, const char *program,
+                                     const void *const *arguments,
+                                     void *const *results);
+
+#endif /* DTOPT_C_RUNTIME_H */

@@ -1,0 +1,54 @@
+// The decisions that partitioning and fusion wrote into a module, read back and
+// checked. The lowering and the report both work from this.
+
+#ifndef DTOPT_ANALYSIS_PLAN_H
+#define DTOPT_ANALYSIS_PLAN_H
+
+#include "dtopt/Dialect/Model.h"
+
+namespace dtopt {
+
+struct Slot {
+  const ParamInfo *param;
+  /// In elements.
+  int64_t offset;
+  /// For a matrix rule, the `shard` position that owns each layer.
+  llvm::ArrayRef<int64_t> owners;
+};
+
+struct Bucket {
+  unsigned index;
+  BucketOp op;
+  const Cohort *cohort;
+  int64_t size;
+  mlir::FloatType paramType, gradientType, computeType;
+  bool hasMasterCopy;
+  int64_t stateCount;
+  std::vector<Slot> slots;
+
+  /// The type in which Newton-Schulz keeps its matrices.
+  mlir::FloatType iterationStorageType() const;
+};
+
+class Plan {
+public:
+  /// Fails, with a diagnostic, unless every parameter has a proper slot.
+  static mlir::FailureOr<Plan> read(const Model &model);
+
+  const Bucket &bucket(mlir::FlatSymbolRefAttr name) const {
+    return buckets[bucketsByName.at(name.getAttr())];
+  }
+
+  std::vector<Bucket> buckets;
+
+private:
+  llvm::DenseMap<mlir::StringAttr, unsigned> bucketsByName;
+};
+
+/// Writes the report that docs/plan.md describes.
+void writePlanReport(const Model &model, const Plan &plan,
+                     llvm::raw_ostream &out);
+
+} // namespace dtopt
+
+#endif // DTOPT_ANALYSIS_PLAN_H

@@ -1,0 +1,17 @@
+#ifndef DTOPT_CONVERSION_PASSES_H
+#define DTOPT_CONVERSION_PASSES_H
+
+#include "mlir/Pass/Pass.h"
+
+namespace dtopt {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "dtopt/Conversion/Passes.h.inc"
+
+/// The function of a lowered module that a host hands to dtopt_job_create.
+constexpr llvm::StringLiteral kSetupFunction = "dtopt_module_setup";
+
+} // namespace dtopt
+
+#endif // DTOPT_CONVERSION_PASSES_H

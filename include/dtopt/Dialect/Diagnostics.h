@@ -1,0 +1,69 @@
+// Every diagnostic starts with the name of a rule. docs/diagnostics.md explains
+// them.
+
+#ifndef DTOPT_DIALECT_DIAGNOSTICS_H
+#define DTOPT_DIALECT_DIAGNOSTICS_H
+
+#include "mlir/IR/Diagnostics.h"
+#include "mlir/IR/Operation.h"
+
+#include <string>
+
+namespace dtopt {
+
+enum class Rule : uint8_t {
+  AmbiguousDivisor,
+  BadAttribute,
+  BadBatch,
+  BadColor,
+  BadEntry,
+  BadGroup,
+  BadMesh,
+  BadOption,
+  BadPeer,
+  BadPlan,
+  BadSlice,
+  BadSplit,
+  BadSymbol,
+  BadType,
+  CollectiveMismatch,
+  Deadlock,
+  DivergentControl,
+  DtypeMismatch,
+  GradientOrder,
+  LabelMismatch,
+  LaunchOrder,
+  LrPrecision,
+  NotAMatrix,
+  NotAMember,
+  PassOrder,
+  ShapeMismatch,
+  TooLarge,
+  UnknownAttribute,
+  Unproven,
+  UnsupportedOnTarget,
+  UnsupportedVersion,
+  Unwaited,
+  WrongDevice,
+};
+
+llvm::StringRef ruleName(Rule rule);
+
+mlir::InFlightDiagnostic error(mlir::Location loc, Rule rule);
+mlir::InFlightDiagnostic warning(mlir::Location loc, Rule rule);
+inline mlir::InFlightDiagnostic error(mlir::Operation *op, Rule rule) {
+  return error(op->getLoc(), rule);
+}
+
+/// A type or attribute as it is written, without the quotes that a diagnostic
+/// would add.
+template <typename T>
+std::string spell(const T &printable) {
+  std::string text;
+  llvm::raw_string_ostream(text) << printable;
+  return text;
+}
+
+} // namespace dtopt
+
+#endif // DTOPT_DIALECT_DIAGNOSTICS_H

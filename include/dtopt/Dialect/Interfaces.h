@@ -1,0 +1,89 @@
+#ifndef DTOPT_DIALECT_INTERFACES_H
+#define DTOPT_DIALECT_INTERFACES_H
+
+#include "dtopt/Dialect/Dialect.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/OpDefinition.h"
+
+#include <array>
+#include <optional>
+
+namespace dtopt {
+
+enum class TransferKind : uint8_t {
+  Send,
+  Recv,
+  AllReduce,
+  Reduce,
+  Broadcast,
+  AllGather,
+  ReduceScatter,
+  AllToAll,
+  Barrier,
+};
+
+/// One send, receive or collective. What does not apply to its kind is null.
+struct Transfer {
+  TransferKind kind;
+  mlir::FlatSymbolRefAttr group;
+  mlir::Value input, result;
+  /// The root or peer, as a position in the group.
+  mlir::OpFoldResult peer;
+  std::optional<Reduction> reduction;
+  mlir::StringAttr label;
+
+  bool isPointToPoint() const {
+    return kind == TransferKind::Send || kind == TransferKind::Recv;
+  }
+  /// The type that partners must agree on.
+  mlir::RankedTensorType getType() const {
+    mlir::Value value = input ? input : result;
+    return value ? llvm::dyn_cast<mlir::RankedTensorType>(value.getType())
+                 : nullptr;
+  }
+};
+
+enum class GradientVerb : uint8_t {
+  Accumulate,
+  Sync,
+  Norm,
+  Scale,
+  Step,
+  Publish,
+  Zero
+};
+
+struct GradientAction {
+  GradientVerb verb;
+  /// A symbol or an array of them: parameters, colors, optimizers or buckets.
+  /// Null stands for all gradients.
+  mlir::Attribute targets;
+  /// The factor, or the learning rates.
+  mlir::ValueRange scalars = {};
+
+  llvm::SmallVector<mlir::Attribute> getTargetList() const {
+    if (auto list = llvm::dyn_cast_if_present<mlir::ArrayAttr>(targets))
+      return llvm::to_vector(list);
+    return llvm::SmallVector<mlir::Attribute>(targets ? 1 : 0, targets);
+  }
+};
+
+/// The Newton-Schulz iteration of a matrix rule.
+struct Orthogonalization {
+  enum class Scale : uint8_t { Aspect, Spectral, MatchAdamW };
+
+  /// One (a, b, c) for each step.
+  llvm::SmallVector<std::array<double, 3>> coefficients;
+  double eps;
+  Scale scale;
+  double extraScale;
+  bool inputMajor;
+  /// The type of the products' operands, or null for the compute type.
+  mlir::Type iterationType;
+};
+
+} // namespace dtopt
+
+#include "dtopt/Dialect/Interfaces.h.inc"
+
+#endif // DTOPT_DIALECT_INTERFACES_H

@@ -1,0 +1,63 @@
+#ifndef DTOPT_INTERFACES_TD
+#define DTOPT_INTERFACES_TD
+
+include "mlir/IR/OpBase.td"
+
+def Dtopt_CommunicationOpInterface : OpInterface<"CommunicationOpInterface"> {
+  let cppNamespace = "::dtopt";
+  let description = [{
+    An op that is one send, receive or collective. The verifier and the lowering
+    know such ops only through this interface.
+  }];
+  let methods = [
+    InterfaceMethod<"Says what travels.", "::dtopt::Transfer", "getTransfer">
+  ];
+}
+
+def Dtopt_GradientOpInterface : OpInterface<"GradientOpInterface"> {
+  let cppNamespace = "::dtopt";
+  let description = [{ An op that acts on a set of gradients. }];
+  let methods = [
+    InterfaceMethod<"Says what is done, and to which gradients.",
+                    "::dtopt::GradientAction", "getAction">
+  ];
+}
+
+def Dtopt_UpdateRuleOpInterface : OpInterface<"UpdateRuleOpInterface"> {
+  let cppNamespace = "::dtopt";
+  let description = [{
+    The arithmetic of an optimizer, from which its kernels are generated. A rule
+    turns the gradient into a direction, then applies the direction to the
+    weight. Elementwise rules do both in one loop. A matrix rule has its
+    direction orthogonalized in between.
+
+    The element values may be scalars or vectors. `scalars` are the results of
+    `buildScalars`, broadcast to the same type.
+  }];
+  let methods = [
+    InterfaceMethod<"Names the state tensors, which start as zero.",
+      "::llvm::SmallVector<::llvm::StringRef>", "getStateNames">,
+    InterfaceMethod<[{
+        Builds what all elements share, in the type of `lr`. `step` is an f64
+        that counts from 1.
+      }],
+      "::llvm::SmallVector<::mlir::Value>", "buildScalars",
+      (ins "::mlir::ImplicitLocOpBuilder &":$builder, "::mlir::Value":$lr,
+           "::mlir::Value":$step)>,
+    InterfaceMethod<"Builds the direction, and replaces `state`'s values.",
+      "::mlir::Value", "buildDirection",
+      (ins "::mlir::ImplicitLocOpBuilder &":$builder,
+           "::mlir::ValueRange":$scalars, "::mlir::Value":$weight,
+           "::mlir::Value":$gradient,
+           "::llvm::MutableArrayRef<::mlir::Value>":$state)>,
+    InterfaceMethod<"Builds the new weight.", "::mlir::Value", "buildWeight",
+      (ins "::mlir::ImplicitLocOpBuilder &":$builder,
+           "::mlir::ValueRange":$scalars, "::mlir::Value":$weight,
+           "::mlir::Value":$direction)>,
+    InterfaceMethod<"Gives the iteration of a matrix rule.",
+      "::std::optional<::dtopt::Orthogonalization>", "getOrthogonalization",
+      (ins), "", "return std::nullopt;">
+  ];
+}
+
+#endif // DTOPT_INTERFACES_TD

@@ -1,0 +1,124 @@
+// A module's declarations, resolved and checked against each other.
+
+#ifndef DTOPT_DIALECT_MODEL_H
+#define DTOPT_DIALECT_MODEL_H
+
+#include "dtopt/Dialect/Ops.h"
+#include "dtopt/Support/MatrixLayout.h"
+#include "dtopt/Support/Topology.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "llvm/ADT/MapVector.h"
+
+#include <deque>
+#include <memory>
+#include <set>
+
+namespace dtopt {
+
+struct GroupInfo {
+  unsigned index;
+  /// Null for the groups that need no declaration: the whole mesh, and the
+  /// holders of parameters without a color.
+  GroupOp op;
+  Group layout;
+
+  std::string name() const;
+};
+
+struct ColorInfo {
+  /// Declared colors come first, in order. Steps communicate in this order.
+  unsigned index;
+  /// Null for the color that parameters without one share with others that have
+  /// their holders.
+  ColorOp op;
+  const GroupInfo *sync, *shard;
+  int64_t syncSize, shardSize;
+  double divisor;
+};
+
+struct Cohort;
+
+struct ParamInfo {
+  unsigned index;
+  ParamOp op;
+  const Cohort *cohort = nullptr;
+  int64_t elements = 0;
+  /// For a matrix rule: how many layers it has, and the form of each.
+  int64_t layers = 0;
+  MatrixLayout matrix;
+};
+
+/// Parameters that no op in the module tells apart, except `read` and
+/// `accumulate`. Their gradients are always local or synced together.
+struct Cohort {
+  unsigned index;
+  const ColorInfo *color;
+  const RankSet *holders;
+  /// Null if they are frozen.
+  UpdateRuleOpInterface rule;
+  /// Set for a matrix rule.
+  std::optional<Orthogonalization> orthogonalization;
+  const GroupInfo *sliceGroup;
+  std::vector<const ParamInfo *> params;
+
+  /// Cohorts communicate by color, and within a color by slice group.
+  std::pair<unsigned, unsigned> turn() const {
+    return {color->index, sliceGroup ? sliceGroup->index : 0};
+  }
+};
+
+struct Entry {
+  mlir::FunctionOpInterface function;
+  const RankSet *ranks;
+  bool takesSyncedGrads, leavesSyncedGrads;
+};
+
+class Model {
+public:
+  /// Reports the first fault and returns null if the declarations disagree.
+  static std::unique_ptr<Model> build(MeshOp meshOp);
+
+  mlir::ModuleOp module;
+  MeshOp meshOp;
+  Mesh mesh;
+  /// The first group is the whole mesh.
+  std::deque<GroupInfo> groups;
+  std::deque<ColorInfo> colors;
+  std::deque<ParamInfo> params;
+  std::deque<Cohort> cohorts;
+  llvm::MapVector<llvm::StringRef, std::vector<Entry>> programs;
+
+  const GroupInfo &world() const { return groups.front(); }
+  const GroupInfo *findGroup(mlir::FlatSymbolRefAttr name) const;
+  const ParamInfo *findParam(mlir::FlatSymbolRefAttr name) const;
+
+  /// The trained cohorts that GradientAction::targets names, by turn.
+  llvm::SmallVector<const Cohort *> select(const GradientAction &action) const;
+
+  /// Ranks that stand for all. Coordinates on an axis are interchangeable
+  /// unless a declaration names one or the axis belongs to a group in
+  /// `positional`. Two of them are kept, so that ranks can still disagree.
+  std::vector<Rank>
+  sampleRanks(llvm::ArrayRef<const GroupInfo *> positional = {}) const;
+
+  /// "rank 5 (pp = 1, dp = 1)".
+  std::string describe(Rank rank) const;
+
+private:
+  friend class ModelBuilder;
+
+  /// Each distinct set once, so that equal sets have one address.
+  std::set<RankSet> rankSets;
+  llvm::DenseMap<mlir::StringAttr, const GroupInfo *> groupsByName;
+  llvm::DenseMap<mlir::StringAttr, const ParamInfo *> paramsByName;
+  llvm::DenseMap<mlir::StringAttr, llvm::SmallVector<const Cohort *, 1>>
+      cohortsByName;
+};
+
+/// The model of `module`, or null if it has no dtopt ops. Fails, with a
+/// diagnostic, if it has some and no mesh.
+mlir::FailureOr<std::unique_ptr<Model>> buildModel(mlir::ModuleOp module);
+
+} // namespace dtopt
+
+#endif // DTOPT_DIALECT_MODEL_H

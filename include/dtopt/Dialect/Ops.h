@@ -1,0 +1,86 @@
+#ifndef DTOPT_DIALECT_OPS_H
+#define DTOPT_DIALECT_OPS_H
+
+#include "dtopt/Dialect/Interfaces.h"
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/SymbolTable.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#include <vector>
+
+namespace dtopt {
+
+/// The order of a rank's communication.
+struct QueueResource : mlir::SideEffects::Resource::Base<QueueResource> {
+  llvm::StringRef getName() final { return "dtopt.queues"; }
+};
+/// Parameters, with their master copies and optimizer state.
+struct ParameterResource
+    : mlir::SideEffects::Resource::Base<ParameterResource> {
+  llvm::StringRef getName() final { return "dtopt.parameters"; }
+};
+struct GradientResource : mlir::SideEffects::Resource::Base<GradientResource> {
+  llvm::StringRef getName() final { return "dtopt.gradients"; }
+};
+
+mlir::LogicalResult verifyKnownAttributes(mlir::Operation *op);
+
+/// Refuses an attribute that has no dialect prefix and is not the op's own.
+template <typename ConcreteType>
+struct KnownAttributesOnly
+    : mlir::OpTrait::TraitBase<ConcreteType, KnownAttributesOnly> {
+  static mlir::LogicalResult verifyTrait(mlir::Operation *op) {
+    return verifyKnownAttributes(op);
+  }
+};
+
+/// The value of a float or integer attribute.
+std::optional<double> numberOf(mlir::Attribute attribute);
+/// The value of an integer attribute that is no boolean and fits.
+std::optional<int64_t> integerOf(mlir::Attribute attribute);
+/// The integers of a list; none if it is absent or holds anything else.
+std::vector<int64_t> integersOf(mlir::Attribute attribute);
+
+template <typename T>
+T valueOr(mlir::Attribute attribute, T fallback) {
+  if constexpr (std::is_same_v<T, double>) {
+    return numberOf(attribute).value_or(fallback);
+  } else if constexpr (std::is_same_v<T, int64_t>) {
+    return integerOf(attribute).value_or(fallback);
+  } else {
+    using Storage = std::conditional_t<std::is_same_v<T, bool>, mlir::BoolAttr,
+                                       mlir::StringAttr>;
+    auto stored = llvm::dyn_cast_if_present<Storage>(attribute);
+    return stored ? stored.getValue() : fallback;
+  }
+}
+
+/// Whether parameters and gradients can have this element type.
+inline bool isStorageFloat(mlir::Type type) {
+  return type.isF16() || type.isBF16() || type.isF32() || type.isF64();
+}
+
+/// What `name` means in the module around `user`. Upstream's lookup gives up
+/// inside an unregistered op, which might be a symbol table.
+template <typename Symbol = mlir::Operation *>
+Symbol lookUp(mlir::SymbolTableCollection &symbols, mlir::Operation *user,
+              mlir::SymbolRefAttr name) {
+  auto module = user->getParentOfType<mlir::ModuleOp>();
+  mlir::Operation *found = module && name ? symbols.lookupSymbolIn(module, name) : nullptr;
+  if constexpr (std::is_pointer_v<Symbol>)
+    return found;
+  else
+    return llvm::dyn_cast_if_present<Symbol>(found);
+}
+
+inline bool isDtoptOp(mlir::Operation *op) {
+  return llvm::isa_and_present<DtoptDialect>(op->getDialect());
+}
+
+} // namespace dtopt
+
+#define GET_OP_CLASSES
+#include "dtopt/Dialect/Ops.h.inc"
+
+#endif // DTOPT_DIALECT_OPS_H

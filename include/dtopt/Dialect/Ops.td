@@ -1,0 +1,22 @@
+#ifndef DTOPT_OPS_TD
+#define DTOPT_OPS_TD
+
+include "dtopt/Dialect/Attributes.td"
+include "dtopt/Dialect/Interfaces.td"
+include "mlir/IR/SymbolInterfaces.td"
+
+defvar Dtopt_UsesSymbols = DeclareOpInterfaceMethods<SymbolUserOpInterface>;
+
+// A declaration is always public, so symbol DCE keeps it.
+class Dtopt_DeclarationOp<string mnemonic, list<Trait> traits = []>
+    : Dtopt_Op<mnemonic, traits # [Symbol]> {
+  let hasVerifier = 1;
+}
+
+include "dtopt/Dialect/DeclarationOps.td"
+include "dtopt/Dialect/UpdateRuleOps.td"
+include "dtopt/Dialect/CommunicationOps.td"
+include "dtopt/Dialect/StepOps.td"
+include "dtopt/Dialect/PlanOps.td"
+
+#endif // DTOPT_OPS_TD

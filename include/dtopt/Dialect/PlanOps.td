@@ -1,0 +1,88 @@
+// What passes write their decisions in. Included by Ops.td. An op on a bucket
+// does nothing on a rank that does not hold it.
+
+def Dtopt_SelectDeviceOp
+    : Dtopt_Op<"select_device", [MemoryEffects<Dtopt_Communicates>]> {
+  let summary = "Makes the rank's own device the current one (internal)";
+  let arguments = (ins Dtopt_DeviceAttr:$device);
+  let assemblyFormat = "qualified($device) attr-dict";
+}
+
+def Dtopt_BucketOp : Dtopt_DeclarationOp<"bucket"> {
+  let summary = "Flat storage for parameters and their gradients (internal)";
+  let description = [{
+    One buffer of `size` elements holds the parameters, and one with the same
+    layout holds their gradients.
+
+    ```mlir
+    dtopt.bucket @bucket0 size 384 [@b at 0, @a at 256]
+    ```
+
+    - The parameters agree in color, holders, optimizer and types.
+    - Offsets are aligned, and the slots are disjoint, in order and in bounds.
+    - For an elementwise rule, the size divides into equal aligned shards.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, I64Attr:$size,
+                       FlatSymbolRefArrayAttr:$params,
+                       DenseI64ArrayAttr:$offsets);
+  let assemblyFormat = [{
+    $sym_name `size` $size custom<Slots>($params, $offsets) attr-dict
+  }];
+}
+
+class Dtopt_BucketOpBase<string mnemonic, string verb, list<MemoryEffect> effects>
+    : Dtopt_GradientOp<mnemonic, "GradientVerb::" # verb #
+        ", getBucketAttr(), getOperation()->getOperands()", effects> {
+  let arguments = (ins FlatSymbolRefAttr:$bucket);
+  let assemblyFormat = "$bucket attr-dict";
+}
+
+def Dtopt_ReduceBucketOp : Dtopt_BucketOpBase<"reduce_bucket", "Sync",
+    Dtopt_ChangesGradients # Dtopt_Communicates> {
+  let summary = "Sums a bucket's gradients at their owners (internal)";
+  let description = [{
+    It sums in place over `shard`, then among the owners of each part in the
+    `sync` instance. The divisor becomes the bucket's pending factor.
+  }];
+}
+
+def Dtopt_ScaleBucketOp
+    : Dtopt_BucketOpBase<"scale_bucket", "Scale", Dtopt_ChangesGradients> {
+  let summary = "Multiplies a bucket's gradients (internal)";
+  let description = [{
+    For synced gradients it changes only the pending factor, which the norm and
+    the update apply as they read.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$bucket, AnyFloat:$factor);
+  let assemblyFormat = "$bucket `by` $factor attr-dict `:` type($factor)";
+}
+
+def Dtopt_UpdateBucketOp : Dtopt_BucketOpBase<"update_bucket", "Step",
+    [MemRead<Dtopt_Gradients>] # Dtopt_ChangesParameters # Dtopt_Communicates> {
+  let summary = "Updates the part of a bucket that this rank owns (internal)";
+  let description = [{
+    The learning rate has the bucket's compute type. The owners of a sliced
+    matrix gather its direction over `slice_of`.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$bucket, AnyTypeOf<[F32, F64]>:$rate);
+  let assemblyFormat = "$bucket `lr` $rate attr-dict `:` type($rate)";
+}
+
+def Dtopt_PublishBucketOp : Dtopt_BucketOpBase<"publish_bucket", "Publish",
+    Dtopt_ChangesParameters # Dtopt_Communicates> {
+  let summary = "Sends updated parameters from their owners over `shard` (internal)";
+}
+
+def Dtopt_ZeroBucketOp
+    : Dtopt_BucketOpBase<"zero_bucket", "Zero", [MemWrite<Dtopt_Gradients>]> {
+  let summary = "Makes a bucket's gradients zero and local (internal)";
+}
+
+def Dtopt_BucketNormOp : Dtopt_GradientOp<"bucket_norm",
+    "GradientVerb::Norm, getBucketsAttr()",
+    [MemRead<Dtopt_Gradients>] # Dtopt_Communicates> {
+  let summary = "The L2 norm of buckets' gradients over the mesh (internal)";
+  let arguments = (ins FlatSymbolRefArrayAttr:$buckets);
+  let results = (outs AnyFloat:$norm);
+  let assemblyFormat = "$buckets attr-dict `:` type($norm)";
+}

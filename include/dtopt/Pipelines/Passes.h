@@ -1,0 +1,26 @@
+#ifndef DTOPT_PIPELINES_PASSES_H
+#define DTOPT_PIPELINES_PASSES_H
+
+#include "mlir/Pass/Pass.h"
+
+namespace dtopt {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "dtopt/Pipelines/Passes.h.inc"
+
+/// Adds the passes of dtopt-pipeline. The lowering is among them only if the
+/// target has a back end.
+void populatePipeline(mlir::OpPassManager &passes,
+                      const PipelinePassOptions &options);
+
+/// Adds the passes that take a lowered module, and the foreign code in it, to
+/// the LLVM dialect.
+void populateLowerToLLVM(mlir::OpPassManager &passes);
+
+/// Makes all passes and pipelines of dtopt known to the command line.
+void registerAllPasses();
+
+} // namespace dtopt
+
+#endif // DTOPT_PIPELINES_PASSES_H

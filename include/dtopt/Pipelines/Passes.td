@@ -1,0 +1,30 @@
+#ifndef DTOPT_PIPELINES_PASSES_TD
+#define DTOPT_PIPELINES_PASSES_TD
+
+include "dtopt/Transforms/Options.td"
+
+def PipelinePass : Pass<"dtopt-pipeline", "::mlir::ModuleOp"> {
+  let summary = "Run everything from the input language to runtime calls";
+  let description = [{
+    It verifies, casts learning rates, partitions, places, fuses, writes the
+    plan if asked, and lowers. Only `cpu` has a back end: for the other targets
+    it stops before the lowering, and says so in a remark. A module that is
+    lowered already is left alone.
+  }];
+  let options = [
+    Dtopt_TargetOption, Dtopt_PartitionOption, Dtopt_CommBufferOption,
+    Dtopt_AllowUnprovenOption, Dtopt_AllowLaunchOrderOption,
+    Option<"plan", "plan", "std::string", "", "Where to write the plan report">];
+}
+
+def PrepareForLLVMPass : Pass<"dtopt-prepare-for-llvm", "::mlir::ModuleOp"> {
+  let summary = "Make a bufferized module self-contained (internal)";
+  let description = [{
+    Part of `--dtopt-lower-to-llvm`. It turns strided copies into loops, which
+    would otherwise call an MLIR library, and renames the user's functions so
+    that none can stand in for a C library function.
+  }];
+  let dependentDialects = ["::mlir::linalg::LinalgDialect"];
+}
+
+#endif // DTOPT_PIPELINES_PASSES_TD

@@ -1,0 +1,14 @@
+#ifndef DTOPT_TRANSFORMS_PASSES_H
+#define DTOPT_TRANSFORMS_PASSES_H
+
+#include "mlir/Pass/Pass.h"
+
+namespace dtopt {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "dtopt/Transforms/Passes.h.inc"
+
+} // namespace dtopt
+
+#endif // DTOPT_TRANSFORMS_PASSES_H

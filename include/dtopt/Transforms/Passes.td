@@ -1,0 +1,79 @@
+#ifndef DTOPT_TRANSFORMS_PASSES_TD
+#define DTOPT_TRANSFORMS_PASSES_TD
+
+include "dtopt/Transforms/Options.td"
+
+def VerifyCommPass : Pass<"dtopt-verify-comm", "::mlir::ModuleOp"> {
+  let summary = "Prove that the programs cannot hang";
+  let description = [{
+    Checks that ops which meet agree, that every batch finishes, and that the
+    gradient ops come in a valid order. What it can neither prove nor refute is
+    `unproven`. It changes nothing, and may run at any point before the
+    lowering. See [the verifier](../verifier.md).
+  }];
+  let options = [Dtopt_TargetOption, Dtopt_AllowUnprovenOption,
+                 Dtopt_AllowLaunchOrderOption];
+}
+
+def InsertLrCastsPass : Pass<"dtopt-insert-lr-casts", "::mlir::ModuleOp"> {
+  let summary = "Give every update its learning rate in its compute type";
+  let description = [{
+    A rate that the program narrows is taken from the wider value, also through
+    selects and function arguments. A rate that enters the program in fewer than
+    32 bits, or has fewer anywhere else on its way, gets the `lr-precision` warning.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+                           "::mlir::tensor::TensorDialect"];
+}
+
+def PartitionParamsPass : Pass<"dtopt-partition-params", "::mlir::ModuleOp"> {
+  let summary = "Decide which rank owns each parameter's state and work";
+  let description = [{
+    Each color is divided over its own `shard` group. Parameters of elementwise
+    rules are marked for equal flat shards. Muon's go whole to owners, heaviest
+    first, each to the position with the least so far:
+
+    - `size` weighs a parameter by its elements, with ties in declaration order
+      and to the lowest position. This is the rule of PyTorch's
+      ZeroRedundancyOptimizer and of Paddle's Muon sharding.
+    - `cost` weighs by Newton-Schulz work, places each layer of a stack on its
+      own, and counts only the load on ranks that hold the parameter.
+  }];
+  let options = [Dtopt_PartitionOption];
+}
+
+def PlaceDevicesPass : Pass<"dtopt-place-devices", "::mlir::ModuleOp"> {
+  let summary = "Put every buffer and launch on the rank's own device";
+  let description = [{
+    Marks parameters and ops with their device, and makes each entry select it
+    first. On a device target, it reports `wrong-device` if two ranks of a node
+    share a device, or a parameter is pinned to one that a holder does not use.
+  }];
+  let options = [Dtopt_TargetOption];
+}
+
+def FuseGradBuffersPass : Pass<"dtopt-fuse-grad-buffers", "::mlir::ModuleOp"> {
+  let summary = "Lay parameters and gradients out in flat buckets";
+  let description = [{
+    Parameters share a bucket if they agree in color, holders, optimizer, types
+    and device, and no `of` list tells them apart. Buckets fill in the order in
+    which gradients become ready: that of their last `dtopt.accumulate`, after
+    those that only the host writes, which come in reverse order of declaration.
+    A bucket is closed before it would pass the limit, and a larger tensor gets
+    one to itself. The gradient ops become ops on buckets.
+
+    It runs after the learning-rate, partition and placement passes.
+  }];
+  let options = [Dtopt_CommBufferOption];
+}
+
+def ReportPlanPass : Pass<"dtopt-report-plan", "::mlir::ModuleOp"> {
+  let summary = "Write owners, buckets and memory as JSON";
+  let description = [{
+    It runs after fusion. See [the plan report](../plan.md).
+  }];
+  let options = [Option<"path", "path", "std::string", [{"-"}],
+                        "The file to write; standard output by default">];
+}
+
+#endif // DTOPT_TRANSFORMS_PASSES_TD

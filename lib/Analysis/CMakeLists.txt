@@ -1,0 +1,19 @@
+dtopt_compiler_library(DtoptAnalysis
+  Plan.cpp
+  PlanReport.cpp
+  Target.cpp
+  Verifier/Agreement.cpp
+  Verifier/CommunicationVerifier.cpp
+  Verifier/Deadlock.cpp
+  Verifier/Finding.cpp
+  Verifier/Matching.cpp
+  Verifier/Reach.cpp
+  Verifier/Simulation.cpp
+  Verifier/Terms.cpp
+  Verifier/TraceBranches.cpp
+  Verifier/TraceCommunication.cpp
+  Verifier/TraceGradients.cpp
+  Verifier/TraceLoops.cpp
+  Verifier/TraceValues.cpp
+  Verifier/Tracer.cpp
+  LINK DtoptDialect)

@@ -1,0 +1,109 @@
+#include "dtopt/Analysis/Plan.h"
+
+#include "dtopt/Dialect/Diagnostics.h"
+#include "dtopt/Support/Alignment.h"
+#include "dtopt/Support/Limits.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+FloatType Bucket::iterationStorageType() const {
+  const std::optional<Orthogonalization> &iteration = cohort->orthogonalization;
+  if (iteration && iteration->iterationType && iteration->iterationType.isF64())
+    return cast<FloatType>(iteration->iterationType);
+  return computeType;
+}
+
+static LogicalResult readOwners(Slot &slot) {
+  const Cohort &cohort = *slot.param->cohort;
+  ParamOp op = slot.param->op;
+  if (!cohort.rule)
+    return success();
+  int64_t positions = cohort.color->shardSize;
+  if (!cohort.orthogonalization) {
+    if (integerOf(op->getAttr(attr::kShards)) == positions)
+      return success();
+    return error(op, Rule::BadPlan)
+           << "expected " << attr::kShards << " = " << positions;
+  }
+  auto owners = op->getAttrOfType<DenseI64ArrayAttr>(attr::kOwners);
+  if (!owners || owners.size() != slot.param->layers ||
+      llvm::any_of(owners.asArrayRef(), [&](int64_t owner) {
+        return owner < 0 || owner >= positions;
+      }))
+    return error(op, Rule::BadPlan)
+           << "expected " << attr::kOwners << " to list " << slot.param->layers
+           << " positions below " << positions;
+  slot.owners = owners.asArrayRef();
+  return success();
+}
+
+static FailureOr<Bucket> readBucket(const Model &model, BucketOp op,
+                                    unsigned index) {
+  auto names = op.getParams().getAsRange<FlatSymbolRefAttr>();
+  const ParamInfo &first = *model.findParam(*names.begin());
+  ParamOp like = first.op;
+  UpdateRuleOpInterface rule = first.cohort->rule;
+  Bucket bucket{index,
+                op,
+                first.cohort,
+                op.getSizeAttr().getInt(),
+                like.getElementType(),
+                like.getGradientType(),
+                like.getComputeType(),
+                like.hasMasterCopy(),
+                rule ? std::ssize(rule.getStateNames()) : 0};
+  if (bucket.size < 0 || bucket.size > 2 * kMaxElements)
+    return error(op, Rule::BadPlan) << "the size is out of range";
+  int64_t shards = bucket.cohort->color->shardSize;
+  if (rule && !bucket.cohort->orthogonalization &&
+      bucket.size % (shards * kShardAlignment) != 0)
+    return error(op, Rule::BadPlan)
+           << "the size does not divide into " << shards << " aligned shards";
+
+  int64_t end = 0;
+  for (auto [name, offset] : llvm::zip(names, op.getOffsets())) {
+    Slot slot{model.findParam(name), offset};
+    ParamOp param = slot.param->op;
+    if (slot.param->cohort != bucket.cohort ||
+        param.getElementType() != bucket.paramType ||
+        param.getGradientType() != bucket.gradientType ||
+        param.hasMasterCopy() != bucket.hasMasterCopy)
+      return error(op, Rule::BadPlan)
+             << spell(name) << " is not of one kind with @"
+             << like.getSymName();
+    if (offset < end || offset % kSlotAlignment != 0 ||
+        offset > bucket.size - slot.param->elements)
+      return error(op, Rule::BadPlan)
+             << "the slot of " << spell(name)
+             << " is unaligned, overlaps another or leaves the bucket";
+    if (failed(readOwners(slot)))
+      return failure();
+    end = offset + slot.param->elements;
+    bucket.slots.push_back(slot);
+  }
+  return bucket;
+}
+
+FailureOr<Plan> Plan::read(const Model &model) {
+  Plan plan;
+  std::vector<int> slotCounts(model.params.size());
+  for (BucketOp op : ModuleOp(model.module).getOps<BucketOp>()) {
+    FailureOr<Bucket> bucket = readBucket(model, op, plan.buckets.size());
+    if (failed(bucket))
+      return failure();
+    for (const Slot &slot : bucket->slots)
+      ++slotCounts[slot.param->index];
+    plan.bucketsByName[op.getSymNameAttr()] = bucket->index;
+    plan.buckets.push_back(std::move(*bucket));
+  }
+  for (const ParamInfo &param : model.params)
+    if (slotCounts[param.index] != 1)
+      return error(param.op, Rule::BadPlan)
+             << "this parameter is in " << slotCounts[param.index]
+             << " buckets instead of one";
+  return plan;
+}
+
+} // namespace dtopt

@@ -1,0 +1,234 @@
+#include "Agreement.h"
+
+using namespace mlir;
+using llvm::formatv;
+
+namespace dtopt {
+
+/// The finding for `subject`, which depends on `mine` here and on `theirs` on
+/// another rank.
+static Finding blameDifference(Location loc, const std::string &subject,
+                               const Terms &mine, const Terms &theirs) {
+  Terms both = mine;
+  llvm::append_range(both, theirs);
+  if (std::optional<Finding> finding = blameSpread(loc, subject, both))
+    return *finding;
+  bool unrelated = shareSource(mine, mine) && shareSource(theirs, theirs) &&
+                   !shareSource(mine, theirs);
+  if (!unrelated)
+    return Finding(Rule::Unproven, loc,
+                   subject + " is not written alike on the ranks that take "
+                             "part, and the verifier cannot relate the two")
+        .dependsOn(both);
+  Finding finding(Rule::DivergentControl, loc,
+                  subject + " depends on different values on the ranks that "
+                            "take part; give both one dtopt.uniform name");
+  finding.isRootCause = true;
+  return finding.dependsOn(both);
+}
+
+static Finding blameGuards(Location loc, const std::string &what,
+                           const Term *mine, const Term *theirs) {
+  auto onlyIn = [](const Term *a, const Term *b) {
+    return llvm::filter_to_vector<4>(a->operands, [&](const Term *literal) {
+      return !llvm::is_contained(b->operands, literal);
+    });
+  };
+  return blameDifference(loc, "whether, or how often, this " + what + " runs",
+                         onlyIn(mine, theirs), onlyIn(theirs, mine));
+}
+
+/// "@muon on @w, ...": the optimizer, and a parameter that `other` leaves out.
+static std::string describeCohorts(const Model &model,
+                                   DenseI32ArrayAttr indices,
+                                   DenseI32ArrayAttr other) {
+  const auto *own = llvm::find_if(indices.asArrayRef(), [&](int32_t index) {
+    return !other || !llvm::is_contained(other.asArrayRef(), index);
+  });
+  bool isSubset = own == indices.asArrayRef().end();
+  ParamOp param =
+      model.cohorts[isSubset ? indices[0] : *own].params.front()->op;
+  return formatv("{0} @{1} (optimizer {2})",
+                 isSubset ? "fewer parameters, with" : "parameters such as",
+                 param.getSymName(), spell(param.getOptimizer()));
+}
+
+/// "all_reduce sum", "broadcast with root 2".
+static std::string describeKind(const Model &model, const Message &message,
+                                const Message &other) {
+  std::string text = message.op->getName().stripDialect().str();
+  if (message.reduction)
+    text += " " + stringifyReduction(*message.reduction).str();
+  if (std::optional<int64_t> root =
+          message.peer ? message.peer->asInteger() : std::nullopt)
+    text += " with root " + std::to_string(*root);
+  if (message.cohorts && message.kind == other.kind)
+    text += " on " + describeCohorts(model, message.cohorts, other.cohorts);
+  return text;
+}
+
+static std::optional<Finding>
+compareCollectives(const Model &model, const Party &a, const Party &b) {
+  const Message &mine = a.message, &theirs = b.message;
+  Location loc = mine.op->getLoc();
+  bool sameKind = mine.kind == theirs.kind &&
+                  mine.reduction == theirs.reduction &&
+                  mine.cohorts == theirs.cohorts;
+  if (sameKind && mine.peer == theirs.peer)
+    return std::nullopt;
+  std::string partner = formatv("{0} runs {1} here", model.describe(b.rank),
+                                describeKind(model, theirs, mine));
+  if (sameKind && !(mine.peer->asInteger() && theirs.peer->asInteger()))
+    return blameDifference(loc, "the root of this " + mine.describe(),
+                           {mine.peer}, {theirs.peer})
+        .note(theirs.op->getLoc(), partner);
+  return Finding(Rule::CollectiveMismatch, loc,
+                 formatv("{0} runs {1} in {2}, but it meets {3}",
+                         model.describe(a.rank),
+                         describeKind(model, mine, theirs), mine.group->name(),
+                         describeKind(model, theirs, mine)))
+      .note(theirs.op->getLoc(), partner)
+      .note(loc, "collectives meet by order: run the same ones in the same "
+                 "order on every member");
+}
+
+static bool isSender(const Party &party) {
+  const Message &message = party.message;
+  return message.is(TransferKind::Send) ||
+         (message.is(TransferKind::Broadcast) &&
+          message.peer->asInteger() ==
+              message.group->layout.position(party.rank));
+}
+
+/// `b` is the sender if there is one.
+static std::optional<Finding> compareContents(const Model &model,
+                                              const Party &a, const Party &b) {
+  const Message &mine = a.message, &theirs = b.message;
+  bool hasSender = isSender(b);
+  auto mismatch = [&](Rule rule, const auto &expected, const auto &got,
+                      const std::string &advice) {
+    std::string message =
+        hasSender
+            ? formatv("{0} expects {1} from this {2}, but its {3} sends {4}",
+                      model.describe(a.rank), spell(expected), mine.describe(),
+                      mine.isPointToPoint() ? "peer" : "root", spell(got))
+                  .str()
+            : formatv("{0} brings {1} to this {2}, but it meets {3}",
+                      model.describe(a.rank), spell(expected), mine.describe(),
+                      spell(got))
+                  .str();
+    return Finding(rule, mine.op->getLoc(), message)
+        .note(theirs.op->getLoc(),
+              formatv("{0} {1} {2} here", model.describe(b.rank),
+                      hasSender ? "sends" : "brings",
+                      theirs.type ? spell(theirs.type) : spell(got)))
+        .note(mine.op->getLoc(), advice);
+  };
+  auto adviseOn = [&](StringRef conversion) -> std::string {
+    if (hasSender)
+      return formatv("receive {0} and {1} it afterwards", theirs.type,
+                     conversion);
+    return formatv("{0} to one type on every member first, or check the order "
+                   "of the collectives",
+                   conversion);
+  };
+  if (mine.type && mine.type.getElementType() != theirs.type.getElementType())
+    return mismatch(Rule::DtypeMismatch, mine.type.getElementType(),
+                    theirs.type.getElementType(), adviseOn("cast"));
+  if (mine.type && mine.type.getShape() != theirs.type.getShape())
+    return mismatch(Rule::ShapeMismatch, mine.type, theirs.type,
+                    adviseOn("reshape"));
+  if (mine.label && theirs.label && mine.label != theirs.label)
+    return mismatch(Rule::LabelMismatch, mine.label, theirs.label,
+                    "ops meet by order, not by label: use one order on both "
+                    "sides");
+  return std::nullopt;
+}
+
+std::optional<Finding> findDisagreement(const Model &model, const Party &a,
+                                        const Party &b) {
+  if (a.guard != b.guard) {
+    bool aIsFreer = a.guard->operands.size() < b.guard->operands.size();
+    const Party &bound = aIsFreer ? b : a, &other = aIsFreer ? a : b;
+    return blameGuards(bound.message.op->getLoc(), bound.message.describe(),
+                       bound.guard, other.guard)
+        .note(other.message.op->getLoc(),
+              formatv("{0} has to meet {1} here", model.describe(bound.rank),
+                      model.describe(other.rank)));
+  }
+  if (!a.message.isPointToPoint())
+    if (std::optional<Finding> finding = compareCollectives(model, a, b))
+      return finding;
+  return isSender(a) ? compareContents(model, b, a)
+                     : compareContents(model, a, b);
+}
+
+using Steps = SmallVector<const ReplicaStep *>;
+
+static std::optional<Finding> compareReplicas(const Model &model, Rank rank,
+                                              const Steps &mine, Rank other,
+                                              const Steps &theirs) {
+  if (mine.size() < theirs.size())
+    return compareReplicas(model, other, theirs, rank, mine);
+  for (auto [index, step] : llvm::enumerate(mine)) {
+    const ReplicaStep *match = index < theirs.size() ? theirs[index] : nullptr;
+    Location loc = step->op->getLoc();
+    std::string name = step->op->getName().stripDialect().str();
+    std::string replicas = formatv("{0} and {1} are replicas",
+                                   model.describe(rank), model.describe(other));
+    if (!match || step->verb != match->verb ||
+        step->cohorts != match->cohorts) {
+      Finding finding(Rule::DivergentControl, loc,
+                      formatv("{0}, but only the first runs this {1} at this "
+                              "point; run the same gradient ops on both",
+                              replicas, name));
+      if (match)
+        finding.note(match->op->getLoc(), "the second runs this instead")
+            .dependsOn(match->guard);
+      return finding.dependsOn(step->guard);
+    }
+    if (step->guard != match->guard)
+      return blameGuards(loc, name, step->guard, match->guard)
+          .note(match->op->getLoc(), replicas);
+    if (step->scalars == match->scalars)
+      continue;
+    std::string subject = step->verb == GradientVerb::Step
+                              ? "the learning rate of this step"
+                              : "the factor for these synced gradients";
+    Terms both = step->scalars;
+    llvm::append_range(both, match->scalars);
+    return blameSpread(loc, subject, both)
+        .value_or(Finding(Rule::DivergentControl, loc,
+                          subject + " is computed differently on two replicas")
+                      .dependsOn(both))
+        .note(match->op->getLoc(), replicas + ", which must stay equal");
+  }
+  return std::nullopt;
+}
+
+std::optional<Finding> findDivergentReplicas(const Model &model,
+                                             ArrayRef<Trace> traces) {
+  // The first rank of each instance, and its steps.
+  DenseMap<std::pair<const ColorInfo *, Rank>, std::pair<Rank, Steps>> firsts;
+  for (const Trace &trace : traces) {
+    DenseMap<const ColorInfo *, Steps> byColor;
+    for (const ReplicaStep &step : trace.replicaSteps)
+      byColor[step.color].push_back(&step);
+    for (const ColorInfo &color : model.colors) {
+      if (!color.sync->layout.contains(trace.rank))
+        continue;
+      const Steps &steps = byColor[&color];
+      auto [first, isNew] = firsts.try_emplace(
+          {&color, color.sync->layout.leader(trace.rank)}, trace.rank, steps);
+      if (isNew)
+        continue;
+      if (std::optional<Finding> finding =
+              compareReplicas(model, first->second.first, first->second.second,
+                              trace.rank, steps))
+        return finding;
+    }
+  }
+  return std::nullopt;
+}
+
+} // namespace dtopt

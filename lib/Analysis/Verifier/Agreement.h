@@ -1,0 +1,27 @@
+// Whether what two ranks do fits together.
+
+#ifndef DTOPT_LIB_ANALYSIS_VERIFIER_AGREEMENT_H
+#define DTOPT_LIB_ANALYSIS_VERIFIER_AGREEMENT_H
+
+#include "Trace.h"
+
+namespace dtopt {
+
+/// A message, with who sends it and when.
+struct Party {
+  Rank rank;
+  const Term *guard;
+  const Message &message;
+};
+
+/// Compares two messages that meet.
+std::optional<Finding> findDisagreement(const Model &model, const Party &a,
+                                        const Party &b);
+
+/// Compares the gradient ops of each color's replicas.
+std::optional<Finding> findDivergentReplicas(const Model &model,
+                                             llvm::ArrayRef<Trace> traces);
+
+} // namespace dtopt
+
+#endif // DTOPT_LIB_ANALYSIS_VERIFIER_AGREEMENT_H

@@ -1,0 +1,35 @@
+#include "Finding.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+std::optional<Finding> blameSpread(Location loc, const std::string &subject,
+                                   ArrayRef<const Term *> values) {
+  const Term *culprit = nullptr;
+  for (const Term *term : subterms(values))
+    if (term->kind == Term::Kind::Source &&
+        term->spread > (culprit ? culprit->spread : Spread::Same))
+      culprit = term;
+  if (!culprit)
+    return std::nullopt;
+  if (culprit->spread == Spread::Unknown)
+    return Finding(Rule::Unproven, loc,
+                   subject + " depends on a value that the verifier cannot "
+                             "show to be equal on the ranks that take part")
+        .note(culprit->origin, "it comes from here; dtopt.uniform on an op "
+                               "promises that its results are equal")
+        .dependsOn(values);
+  return Finding(Rule::DivergentControl, loc,
+                 subject + " depends on a value that can differ among the "
+                           "ranks that take part")
+      .note(culprit->origin,
+            culprit->spread == Spread::PerInstance
+                ? "this is equal only within one instance of its group; reduce "
+                  "it over the other ranks too"
+                : "it comes from here; agree on it with an all_reduce, or "
+                  "promise one value with {dtopt.uniform = \"name\"}")
+      .dependsOn(values);
+}
+
+} // namespace dtopt

@@ -1,0 +1,45 @@
+#ifndef DTOPT_LIB_ANALYSIS_VERIFIER_FINDING_H
+#define DTOPT_LIB_ANALYSIS_VERIFIER_FINDING_H
+
+#include "Terms.h"
+#include "dtopt/Dialect/Diagnostics.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <string>
+#include <vector>
+
+namespace dtopt {
+
+/// A fault that is not reported yet, because splitting cases may clear it.
+struct Finding {
+  Finding(Rule rule, mlir::Location loc, std::string message)
+      : rule(rule), loc(loc), message(std::move(message)) {}
+
+  Finding &note(mlir::Location at, std::string text) {
+    notes.emplace_back(at, std::move(text));
+    return *this;
+  }
+  Finding &dependsOn(llvm::ArrayRef<const Term *> terms) {
+    llvm::append_range(conditions, terms);
+    return *this;
+  }
+
+  Rule rule;
+  mlir::Location loc;
+  std::string message;
+  std::vector<std::pair<mlir::Location, std::string>> notes;
+  /// What the fault might not survive knowing.
+  Terms conditions;
+  /// It explains any fault that a case split finds better than that fault does.
+  bool isRootCause = false;
+};
+
+/// The finding for `subject`, which had to be equal on several ranks and
+/// depends on `values`. Null if nothing shows that those can differ.
+std::optional<Finding> blameSpread(mlir::Location loc,
+                                   const std::string &subject,
+                                   llvm::ArrayRef<const Term *> values);
+
+} // namespace dtopt
+
+#endif // DTOPT_LIB_ANALYSIS_VERIFIER_FINDING_H

@@ -1,0 +1,113 @@
+#include "Matching.h"
+
+#include "llvm/ADT/IntEqClasses.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+Rank peerOf(const Message &message, Rank rank) {
+  return message.group->layout.member(rank,
+                                      message.peer->asInteger().value_or(0));
+}
+
+/// A group with a sender and a receiver, or with an instance's leader and -1.
+using Channel = std::tuple<const GroupInfo *, Rank, Rank>;
+
+static Channel channelOf(const Message &message, Rank rank) {
+  if (message.is(TransferKind::Send))
+    return {message.group, rank, peerOf(message, rank)};
+  if (message.is(TransferKind::Recv))
+    return {message.group, peerOf(message, rank), rank};
+  return {message.group, message.group->layout.leader(rank), -1};
+}
+
+Matching::Matching(ArrayRef<Trace> traces) : traces(traces) {
+  DenseMap<const GroupInfo *, DenseMap<Rank, size_t>> tracedMembers;
+  auto countExpected = [&](const Channel &channel) -> size_t {
+    auto [group, leader, receiver] = channel;
+    if (receiver >= 0)
+      return 2;
+    auto [counts, isNew] = tracedMembers.try_emplace(group);
+    if (isNew)
+      for (const Trace &trace : traces)
+        if (group->layout.contains(trace.rank))
+          ++counts->second[group->layout.leader(trace.rank)];
+    return counts->second[leader];
+  };
+
+  DenseMap<Channel, SmallVector<unsigned>> channels;
+  for (auto [traceIndex, trace] : llvm::enumerate(traces)) {
+    firstActions.push_back(actionCount());
+    // Sends and receives are counted apart, since a rank may send to itself.
+    DenseMap<Channel, unsigned> used[2];
+    for (auto [actionIndex, action] : llvm::enumerate(trace.actions)) {
+      Site site{static_cast<unsigned>(traceIndex),
+                static_cast<unsigned>(actionIndex)};
+      auto &own = meetingsByAction.emplace_back();
+      for (const Message &message : action.messages) {
+        Channel channel = channelOf(message, trace.rank);
+        SmallVector<unsigned> &sequence = channels[channel];
+        unsigned turn = used[message.is(TransferKind::Send)][channel]++;
+        if (turn == sequence.size()) {
+          sequence.push_back(meetings.size());
+          meetings.push_back({{}, countExpected(channel)});
+        }
+        meetings[sequence[turn]].seats.push_back(
+            {site, static_cast<unsigned>(own.size())});
+        own.push_back(sequence[turn]);
+      }
+    }
+  }
+}
+
+std::optional<Finding> Matching::tieLoops(const Model &model) {
+  // A loop is known by the site of its end. `around` gives the innermost loop
+  // that an action is in.
+  std::vector<Site> ends;
+  DenseMap<unsigned, unsigned> around;
+  for (unsigned trace = 0; trace < traces.size(); ++trace)
+    for (unsigned last = 0; last < traces[trace].actions.size(); ++last) {
+      const Action &end = action({trace, last});
+      if (end.kind != Action::Kind::LeaveLoop)
+        continue;
+      for (unsigned inner = end.target; inner < last; ++inner)
+        around.try_emplace(indexOf({trace, inner}), ends.size());
+      ends.push_back({trace, last});
+    }
+
+  llvm::IntEqClasses partners(ends.size());
+  for (const Meeting &meeting : meetings)
+    for (const Meeting::Seat &seat : llvm::drop_begin(meeting.seats)) {
+      // Equal guards put both messages equally deep in loops.
+      auto mine = around.find(indexOf(meeting.seats.front().site));
+      auto theirs = around.find(indexOf(seat.site));
+      while (mine != around.end() && theirs != around.end()) {
+        partners.join(mine->second, theirs->second);
+        mine = around.find(indexOf(ends[mine->second]));
+        theirs = around.find(indexOf(ends[theirs->second]));
+      }
+    }
+  partners.compress();
+
+  size_t first = meetings.size();
+  meetings.resize(first + partners.getNumClasses());
+  for (auto [loop, end] : llvm::enumerate(ends)) {
+    Meeting &meeting = meetings[first + partners[loop]];
+    if (!meeting.seats.empty() && meeting.seats.back().site.trace == end.trace)
+      return Finding(Rule::Unproven, action(end).op->getLoc(),
+                     "on " + model.describe(traces[end.trace].rank) +
+                         ", two loops communicate with one loop of another "
+                         "rank, and their lengths are not constants")
+          .note(action(meeting.seats.back().site).op->getLoc(),
+                "the other loop; give all ranks the same loops")
+          .dependsOn(action(end).guard);
+    meeting.seats.push_back({end, 0});
+    ++meeting.expected;
+    meetingsByAction[indexOf(end)] = {
+        static_cast<unsigned>(first + partners[loop])};
+  }
+  return std::nullopt;
+}
+
+} // namespace dtopt

@@ -1,0 +1,63 @@
+// Which messages meet. Without wildcard receives, order alone decides that.
+
+#ifndef DTOPT_LIB_ANALYSIS_VERIFIER_MATCHING_H
+#define DTOPT_LIB_ANALYSIS_VERIFIER_MATCHING_H
+
+#include "Trace.h"
+
+namespace dtopt {
+
+/// An action of one of the traces.
+struct Site {
+  unsigned trace, action;
+  bool operator==(const Site &) const = default;
+};
+
+/// A send and its receive, one collective of one instance, or the ends of
+/// loops that communicate with each other.
+struct Meeting {
+  struct Seat {
+    Site site;
+    unsigned message;
+  };
+  llvm::SmallVector<Seat, 2> seats;
+  /// How many of the traced ranks must come.
+  size_t expected;
+};
+
+class Matching {
+public:
+  explicit Matching(llvm::ArrayRef<Trace> traces);
+
+  /// Makes loops that communicate with each other end together, so that what
+  /// holds for one round holds for any number. Call it only once all messages
+  /// are known to agree. Fails if the loops do not correspond one to one.
+  std::optional<Finding> tieLoops(const Model &model);
+
+  const Action &action(Site site) const {
+    return traces[site.trace].actions[site.action];
+  }
+  /// Numbers the actions of all traces densely.
+  unsigned indexOf(Site site) const {
+    return firstActions[site.trace] + site.action;
+  }
+  unsigned actionCount() const { return meetingsByAction.size(); }
+  /// The meeting of each of the action's messages.
+  llvm::ArrayRef<unsigned> meetingsOf(Site site) const {
+    return meetingsByAction[indexOf(site)];
+  }
+
+  llvm::ArrayRef<Trace> traces;
+  std::vector<Meeting> meetings;
+
+private:
+  std::vector<unsigned> firstActions;
+  std::vector<llvm::SmallVector<unsigned, 2>> meetingsByAction;
+};
+
+/// The rank at the other end of a send or receive of `rank`.
+Rank peerOf(const Message &message, Rank rank);
+
+} // namespace dtopt
+
+#endif // DTOPT_LIB_ANALYSIS_VERIFIER_MATCHING_H

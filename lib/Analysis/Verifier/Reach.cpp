@@ -1,0 +1,75 @@
+#include "Reach.h"
+
+#include "mlir/Interfaces/CallInterfaces.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+Reach::Reach(const Model &model) : model(model) {
+  SymbolTableCollection symbols;
+  SmallVector<Operation *> actors, observers;
+  model.module->walk([&](Operation *op) {
+    if (auto rank = dyn_cast<RankOp>(op))
+      positional.push_back(model.findGroup(rank.getGroupAttr()));
+    if (auto communication = dyn_cast<CommunicationOpInterface>(op))
+      if (Transfer transfer = communication.getTransfer();
+          transfer.isPointToPoint())
+        positional.push_back(model.findGroup(transfer.group));
+
+    if (isa<CommunicationOpInterface, GradientOpInterface, StartOp, WaitOp>(op))
+      actors.push_back(op);
+    else if (isa<RankOp, ReadOp>(op))
+      observers.push_back(op);
+    if (isDtoptOp(op) || op == model.module)
+      return;
+    op->getAttrDictionary().walk([&](SymbolRefAttr name) {
+      auto function =
+          lookUp<FunctionOpInterface>(symbols, op, name);
+      if (!function || function.isExternal())
+        return;
+      users[function].push_back(op);
+      named[op->getParentOfType<FunctionOpInterface>()].push_back(function);
+      if (auto call = dyn_cast<CallOpInterface>(op);
+          call && call.getCallableForCallee() == CallInterfaceCallable(name))
+        callees[op] = function;
+    });
+  });
+  llvm::erase(positional, nullptr);
+  for (Operation *op : actors)
+    spreadUp(op, /*acts=*/true);
+  for (Operation *op : observers)
+    spreadUp(op, /*acts=*/false);
+}
+
+void Reach::spreadUp(Operation *op, bool acts) {
+  for (SmallVector<Operation *> open = {op}; !open.empty();) {
+    Operation *next = open.pop_back_val();
+    if (next == model.module || !relevant.insert(next).second)
+      continue;
+    if (acts)
+      acting[next] = op;
+    open.push_back(next->getParentOp());
+    llvm::append_range(open, users.lookup(next));
+  }
+}
+
+SmallVector<Operation *> Reach::findUnreached() const {
+  SmallVector<Operation *> open;
+  for (const auto &[name, entries] : model.programs)
+    for (const Entry &entry : entries)
+      open.push_back(entry.function);
+  DenseSet<Operation *> reached;
+  while (!open.empty())
+    if (Operation *function = open.pop_back_val();
+        reached.insert(function).second)
+      llvm::append_range(open, named.lookup(function));
+
+  llvm::SetVector<Operation *> unreached;
+  for (Operation &op : ModuleOp(model.module).getOps())
+    if (Operation *actor = findActing(&op); actor && !reached.contains(&op))
+      unreached.insert(actor);
+  return llvm::to_vector(unreached);
+}
+
+} // namespace dtopt

@@ -1,0 +1,47 @@
+#ifndef DTOPT_LIB_ANALYSIS_VERIFIER_REACH_H
+#define DTOPT_LIB_ANALYSIS_VERIFIER_REACH_H
+
+#include "dtopt/Dialect/Model.h"
+
+namespace dtopt {
+
+/// Which ops lead to dtopt's ops, through regions and function references.
+class Reach {
+public:
+  explicit Reach(const Model &model);
+
+  /// An op that communicates or changes gradients, and that `op` is or leads
+  /// to; null if there is none.
+  mlir::Operation *findActing(mlir::Operation *op) const {
+    return acting.lookup(op);
+  }
+  /// Whether `op` acts, or leads to a `dtopt.rank` or `dtopt.read`.
+  bool matters(mlir::Operation *op) const { return relevant.contains(op); }
+  /// The function with a body that a direct call runs.
+  mlir::FunctionOpInterface findCallee(mlir::Operation *call) const {
+    return callees.lookup(call);
+  }
+
+  /// One acting op from each top-level op that no entry leads to.
+  llvm::SmallVector<mlir::Operation *> findUnreached() const;
+  /// The groups whose positions some op tells apart.
+  llvm::ArrayRef<const GroupInfo *> positionalGroups() const {
+    return positional;
+  }
+
+private:
+  void spreadUp(mlir::Operation *op, bool acts);
+
+  const Model &model;
+  llvm::DenseMap<mlir::Operation *, mlir::Operation *> acting;
+  llvm::DenseSet<mlir::Operation *> relevant;
+  llvm::DenseMap<mlir::Operation *, mlir::FunctionOpInterface> callees;
+  /// For a function, the ops that name it, and the functions that it names.
+  llvm::DenseMap<mlir::Operation *, llvm::SmallVector<mlir::Operation *>> users,
+      named;
+  llvm::SmallVector<const GroupInfo *> positional;
+};
+
+} // namespace dtopt
+
+#endif // DTOPT_LIB_ANALYSIS_VERIFIER_REACH_H

@@ -1,0 +1,160 @@
+#include "Terms.h"
+
+#include "mlir/IR/BuiltinTypes.h"
+#include "llvm/ADT/DenseSet.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+using Kind = Term::Kind;
+
+static bool byAge(const Term *a, const Term *b) { return a->id < b->id; }
+
+std::optional<int64_t> Term::asInteger() const {
+  auto integer = dyn_cast_if_present<IntegerAttr>(tag);
+  if (kind != Kind::Constant || !integer)
+    return std::nullopt;
+  if (isBoolean)
+    return integer.getValue().getBoolValue();
+  return integer.getValue().trySExtValue();
+}
+
+void Term::Profile(llvm::FoldingSetNodeID &profile) const {
+  profile.AddInteger(static_cast<unsigned>(kind));
+  profile.AddPointer(tag.getAsOpaquePointer());
+  for (int64_t number : numbers)
+    profile.AddInteger(number);
+  for (const Term *operand : operands)
+    profile.AddPointer(operand);
+}
+
+const Term *TermTable::make(Term term) {
+  llvm::FoldingSetNodeID profile;
+  term.Profile(profile);
+  void *place = nullptr;
+  if (const Term *known = interned.FindNodeOrInsertPos(profile, place))
+    return assumed.lookup_or(known, known);
+  for (const Term *operand : term.operands) {
+    term.spread = std::max(term.spread, operand->spread);
+    term.isFixed &= operand->isFixed;
+  }
+  term.id = storage.size();
+  interned.InsertNode(&storage.emplace_back(std::move(term)), place);
+  return &storage.back();
+}
+
+void TermTable::assume(ArrayRef<Assumption> assumptions) {
+  assumed.clear();
+  for (auto [term, value] : assumptions) {
+    const Term *truth = boolean(value);
+    assumed[term] = truth;
+    // x == 3 also settles x's other comparisons, as a switch needs.
+    if (value && term->kind == Kind::Equal &&
+        term->operands[1]->kind == Kind::Constant)
+      assumed[term->operands[0]] = term->operands[1];
+  }
+}
+
+const Term *TermTable::constant(Attribute value) {
+  return make({.kind = Kind::Constant,
+               .tag = value,
+               .isBoolean = isa<BoolAttr>(value)});
+}
+
+const Term *TermTable::boolean(bool value) {
+  return constant(BoolAttr::get(context, value));
+}
+
+const Term *TermTable::index(int64_t value) {
+  return constant(IntegerAttr::get(IndexType::get(context), value));
+}
+
+const Term *TermTable::negation(const Term *a) {
+  if (std::optional<int64_t> value = a->asInteger())
+    return boolean(*value == 0);
+  if (a->kind == Kind::Not)
+    return a->operands[0];
+  return make({.kind = Kind::Not, .operands = {a}, .isBoolean = true});
+}
+
+const Term *TermTable::conjunction(const Term *a, const Term *b) {
+  if (std::optional<int64_t> value = a->asInteger())
+    return *value != 0 ? b : a;
+  if (std::optional<int64_t> value = b->asInteger())
+    return *value != 0 ? a : b;
+  if (a == b)
+    return a;
+  return make({.kind = Kind::And,
+               .operands = {std::min(a, b, byAge), std::max(a, b, byAge)},
+               .isBoolean = true});
+}
+
+const Term *TermTable::equality(const Term *a, const Term *b, Location origin) {
+  if (a == b || (a->asInteger() && b->asInteger()))
+    return boolean(a == b);
+  if (a->kind == Kind::Constant || (b->kind != Kind::Constant && byAge(b, a)))
+    std::swap(a, b);
+  return make({.kind = Kind::Equal,
+               .operands = {a, b},
+               .isBoolean = true,
+               .origin = origin});
+}
+
+const Term *TermTable::selection(const Term *condition, const Term *a,
+                                 const Term *b) {
+  if (std::optional<int64_t> value = condition->asInteger())
+    return *value != 0 ? a : b;
+  if (a == b)
+    return a;
+  if (condition->kind == Kind::Not)
+    return selection(condition->operands[0], b, a);
+  return make({.kind = Kind::Select,
+               .operands = {condition, a, b},
+               .isBoolean = a->isBoolean});
+}
+
+const Term *TermTable::guardWith(const Term *guard, const Term *literal) {
+  Term longer{.kind = Kind::Guard, .operands = guard->operands};
+  for (Terms parts = {literal}; !parts.empty();) {
+    const Term *part = parts.pop_back_val();
+    if (llvm::is_contained(longer.operands, part))
+      continue;
+    if (part->kind == Kind::And)
+      llvm::append_range(parts, part->operands);
+    else
+      longer.operands.push_back(part);
+  }
+  llvm::sort(longer.operands, byAge);
+  return make(std::move(longer));
+}
+
+Terms subterms(ArrayRef<const Term *> roots) {
+  Terms found;
+  DenseSet<const Term *> seen;
+  for (Terms open(roots); !open.empty();)
+    if (const Term *term = open.pop_back_val(); seen.insert(term).second) {
+      found.push_back(term);
+      llvm::append_range(open, term->operands);
+    }
+  llvm::sort(found, byAge);
+  return found;
+}
+
+const Term *findCaseSplit(ArrayRef<const Term *> roots) {
+  for (const Term *term : subterms(roots))
+    if (term->isBoolean && term->isFixed && term->spread == Spread::Same &&
+        term->kind != Kind::Constant)
+      return term;
+  return nullptr;
+}
+
+bool shareSource(ArrayRef<const Term *> a, ArrayRef<const Term *> b) {
+  Terms theirs = subterms(b);
+  return llvm::any_of(subterms(a), [&](const Term *term) {
+    return (term->kind == Kind::Source || term->kind == Kind::Recurrence) &&
+           llvm::binary_search(theirs, term, byAge);
+  });
+}
+
+} // namespace dtopt

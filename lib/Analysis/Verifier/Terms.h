@@ -1,0 +1,113 @@
+// What the verifier knows about a value. Terms are interned across ranks, so
+// two ranks are sure to hold equal values if they hold the same term.
+
+#ifndef DTOPT_LIB_ANALYSIS_VERIFIER_TERMS_H
+#define DTOPT_LIB_ANALYSIS_VERIFIER_TERMS_H
+
+#include "mlir/IR/BuiltinAttributes.h"
+#include "mlir/IR/Location.h"
+#include "llvm/ADT/FoldingSet.h"
+
+#include <array>
+#include <deque>
+
+namespace dtopt {
+
+/// Why two ranks may hold different terms for a value. It only chooses the
+/// verdict when they do.
+enum class Spread : uint8_t {
+  /// Made of constants and of values that are equal on all ranks.
+  Same,
+  /// Equal within an instance of some group, and free to differ between them.
+  PerInstance,
+  /// Perhaps equal.
+  Unknown,
+  PerRank,
+};
+
+struct Term : llvm::FoldingSetNode {
+  enum class Kind : uint8_t {
+    Constant,
+    /// An argument, or the result of communication or of an unknown op.
+    Source,
+    /// A deterministic op on the operands.
+    Apply,
+    Not,
+    And,
+    Equal,
+    Select,
+    /// numbers[0] is the index of the action that started the batch.
+    Future,
+    /// Stands for a loop-carried value while its loop's body is explored.
+    Formal,
+    /// A value in the current round of a loop, or after its last one.
+    Recurrence,
+    /// "Inside a loop that runs this often", as a literal of a guard.
+    Trips,
+    /// The conjunction of literals under which something happens.
+    Guard,
+  };
+
+  // Identity.
+  Kind kind;
+  mlir::Attribute tag;
+  std::array<int64_t, 3> numbers = {};
+  llvm::SmallVector<const Term *, 2> operands;
+
+  Spread spread = Spread::Same;
+  bool isBoolean = false;
+  /// Has one value in a whole call, whichever way branches go. Only such a term
+  /// can be assumed true or false.
+  bool isFixed = true;
+  mlir::LocationAttr origin;
+  unsigned id = 0;
+
+  /// The value of an integer, index or boolean constant.
+  std::optional<int64_t> asInteger() const;
+  void Profile(llvm::FoldingSetNodeID &profile) const; // NOLINT(*-naming)
+};
+
+using Terms = llvm::SmallVector<const Term *, 4>;
+
+/// A boolean term, and the value that one case gives it.
+using Assumption = std::pair<const Term *, bool>;
+
+class TermTable {
+public:
+  explicit TermTable(mlir::MLIRContext *context) : context(context) {}
+
+  /// Interns `term`, whose spread and fixedness also follow from its operands.
+  /// Gives a constant instead if one is assumed for it.
+  const Term *make(Term term);
+  /// Replaces the assumptions in force.
+  void assume(llvm::ArrayRef<Assumption> assumptions);
+
+  const Term *constant(mlir::Attribute value);
+  const Term *boolean(bool value);
+  const Term *index(int64_t value);
+  const Term *negation(const Term *a);
+  const Term *conjunction(const Term *a, const Term *b);
+  const Term *equality(const Term *a, const Term *b, mlir::Location origin);
+  const Term *selection(const Term *condition, const Term *a, const Term *b);
+
+  const Term *emptyGuard() { return make({.kind = Term::Kind::Guard}); }
+  const Term *guardWith(const Term *guard, const Term *literal);
+
+private:
+  mlir::MLIRContext *context;
+  std::deque<Term> storage;
+  llvm::FoldingSet<Term> interned;
+  llvm::DenseMap<const Term *, const Term *> assumed;
+};
+
+/// `roots` and all that they are made of, operands before their users.
+Terms subterms(llvm::ArrayRef<const Term *> roots);
+/// A boolean inside `roots` on which all ranks agree and cases can be split.
+const Term *findCaseSplit(llvm::ArrayRef<const Term *> roots);
+/// Whether the two depend on a common value, and so may be related.
+bool shareSource(llvm::ArrayRef<const Term *> a,
+                 llvm::ArrayRef<const Term *> b);
+
+} // namespace dtopt
+
+#endif // DTOPT_LIB_ANALYSIS_VERIFIER_TERMS_H

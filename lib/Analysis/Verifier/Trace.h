@@ -1,0 +1,80 @@
+// What one rank does in one program, as far as other ranks can tell.
+//
+// Both arms of a branch that cannot be decided are in the trace, each under its
+// guard, and a loop of unknown length is there once.
+
+#ifndef DTOPT_LIB_ANALYSIS_VERIFIER_TRACE_H
+#define DTOPT_LIB_ANALYSIS_VERIFIER_TRACE_H
+
+#include "Finding.h"
+#include "dtopt/Dialect/Model.h"
+
+#include <variant>
+
+namespace dtopt {
+
+/// One rank's part in a send and its receive, or in a collective.
+struct Message {
+  mlir::Operation *op;
+  std::variant<TransferKind, GradientVerb> kind;
+  const GroupInfo *group;
+  /// The root or peer. A peer is a constant.
+  const Term *peer = nullptr;
+  std::optional<Reduction> reduction;
+  mlir::RankedTensorType type;
+  mlir::StringAttr label;
+  /// For a gradient op, the indices of the cohorts that it acts on.
+  mlir::DenseI32ArrayAttr cohorts;
+
+  bool is(TransferKind other) const { return kind == decltype(kind)(other); }
+  bool isPointToPoint() const {
+    return is(TransferKind::Send) || is(TransferKind::Recv);
+  }
+  bool isAlike(const Message &other) const {
+    auto fields = [](const Message &m) {
+      return std::tie(m.kind, m.group, m.peer, m.reduction, m.type, m.label,
+                      m.cohorts);
+    };
+    return fields(*this) == fields(other);
+  }
+  /// "send in @pipe".
+  std::string describe() const {
+    return llvm::formatv("{0} in {1}", op->getName().stripDialect(),
+                         group->name());
+  }
+};
+
+struct Action {
+  enum class Kind : uint8_t { Start, Wait, LeaveLoop };
+
+  Kind kind;
+  mlir::Operation *op;
+  const Term *guard;
+  /// For a Wait, the index of its Start. For a LeaveLoop, that of the first
+  /// action in the loop.
+  size_t target = 0;
+  llvm::SmallVector<Message, 1> messages;
+  bool takesAllQueues = false;
+};
+
+/// A gradient op that all replicas of a color must run alike.
+struct ReplicaStep {
+  mlir::Operation *op;
+  GradientVerb verb;
+  const ColorInfo *color;
+  mlir::DenseI32ArrayAttr cohorts;
+  const Term *guard;
+  Terms scalars;
+};
+
+struct Trace {
+  Rank rank;
+  std::vector<Action> actions;
+  std::vector<ReplicaStep> replicaSteps;
+  /// Why the trace ends early, if it does.
+  std::optional<Finding> stop;
+};
+
+} // namespace dtopt
+
+#endif // DTOPT_LIB_ANALYSIS_VERIFIER_TRACE_H

@@ -1,0 +1,125 @@
+#include "Tracer.h"
+
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+/// If the actions from `first` and from `second` on are alike, keeps one copy,
+/// which then happens whichever way the branch goes.
+bool Tracer::mergeAlikeArms(size_t first, size_t second, const Term *firstGuard,
+                            const Term *secondGuard) {
+  size_t length = second - first;
+  if (trace.actions.size() - second != length)
+    return false;
+  auto moved = [&](size_t index) {
+    return index >= second ? index - length : index;
+  };
+  for (size_t index = first; index < second; ++index) {
+    const Action &a = trace.actions[index], &b = trace.actions[index + length];
+    if (a.kind != b.kind || a.guard != firstGuard || b.guard != secondGuard ||
+        a.target != moved(b.target) || a.takesAllQueues != b.takesAllQueues ||
+        !llvm::equal(a.messages, b.messages, std::mem_fn(&Message::isAlike)))
+      return false;
+  }
+  trace.actions.erase(trace.actions.end() - static_cast<ptrdiff_t>(length),
+                      trace.actions.end());
+  for (Action &action : MutableArrayRef(trace.actions).drop_front(first))
+    action.guard = guard;
+  std::set<size_t> pending;
+  for (size_t start : state.pending)
+    pending.insert(moved(start));
+  state.pending = std::move(pending);
+  return true;
+}
+
+void Tracer::joinGradients(ArrayRef<GradientState> other, const Term *cause) {
+  for (auto [mine, theirs] : llvm::zip(state.gradients, other))
+    if (mine.kind != theirs.kind || mine.cause != theirs.cause)
+      mine = {GradientState::Kind::Either, cause};
+}
+
+Tracer::Results Tracer::runBranch(Operation *op, const Term *condition,
+                                  Arm whenTrue, Arm whenFalse) {
+  if (std::optional<int64_t> known = condition->asInteger())
+    return *known != 0 ? whenTrue() : whenFalse();
+  // Ranks that test opposite conditions must still list the arms in one order.
+  if (condition->kind == Term::Kind::Not)
+    return runBranch(op, condition->operands[0], whenFalse, whenTrue);
+  const Term *outer = guard;
+  const Term *trueGuard = terms.guardWith(outer, condition);
+  const Term *falseGuard = terms.guardWith(outer, terms.negation(condition));
+  if (trueGuard == outer || falseGuard == outer)
+    return trueGuard == outer ? whenTrue() : whenFalse();
+
+  State before = state;
+  size_t first = trace.actions.size();
+  guard = trueGuard;
+  Results ifTrue = whenTrue();
+  if (failed(ifTrue))
+    return failure();
+  size_t second = trace.actions.size();
+  before.counters = state.counters;
+  State afterTrue = std::exchange(state, before);
+  guard = falseGuard;
+  Results ifFalse = whenFalse();
+  if (failed(ifFalse))
+    return failure();
+  guard = outer;
+
+  bool merged =
+      second > first && mergeAlikeArms(first, second, trueGuard, falseGuard);
+  if (merged)
+    state.counters = afterTrue.counters;
+  joinGradients(afterTrue.gradients, condition);
+  if (state.pending != afterTrue.pending) {
+    auto waitedIn = [&](const State &arm) {
+      return llvm::make_filter_range(before.pending, [&](size_t start) {
+        return !arm.pending.contains(start);
+      });
+    };
+    bool waitsAlike = llvm::equal(waitedIn(state), waitedIn(afterTrue));
+    Finding finding =
+        waitsAlike ? Finding(Rule::Unproven, op->getLoc(),
+                             "the arms of this branch leave different batches "
+                             "in flight, which the verifier cannot follow")
+                   : Finding(Rule::Unwaited, op->getLoc(),
+                             "only one arm of this branch waits for a future");
+    return stop(finding.dependsOn(condition));
+  }
+
+  Terms results;
+  for (auto [result, a, b] : llvm::zip(op->getResults(), *ifTrue, *ifFalse)) {
+    auto start = static_cast<size_t>(a->numbers[0]);
+    if (merged && a->kind == Term::Kind::Future && start >= first &&
+        b->kind == Term::Kind::Future &&
+        static_cast<size_t>(b->numbers[0]) == start + (second - first)) {
+      yielded.erase(start);
+      results.push_back(a);
+    } else if (merged && a != b && !b->isFixed) {
+      // The dropped arm's results are numbered like later ones.
+      results.push_back(privateValue(result, Spread::Unknown));
+    } else {
+      results.push_back(terms.selection(condition, a, b));
+    }
+  }
+  return results;
+}
+
+Tracer::Results Tracer::runSwitch(scf::IndexSwitchOp op, size_t firstCase) {
+  const Term *selector = values.at(op.getArg());
+  for (auto [index, value] :
+       llvm::drop_begin(llvm::enumerate(op.getCases()), firstCase)) {
+    const Term *matches =
+        terms.equality(selector, terms.index(value), op.getLoc());
+    if (matches->asInteger() == 0)
+      continue;
+    return runBranch(
+        op, matches, [&] { return runRegion(op.getCaseRegions()[index], {}); },
+        [&] { return runSwitch(op, index + 1); });
+  }
+  return runRegion(op.getDefaultRegion(), {});
+}
+
+} // namespace dtopt

@@ -1,0 +1,184 @@
+// Records communication ops, after the checks that need only one rank.
+
+#include "Tracer.h"
+
+using namespace mlir;
+using llvm::formatv;
+
+namespace dtopt {
+
+FailureOr<const GroupInfo *> Tracer::enterGroup(Operation *op,
+                                                FlatSymbolRefAttr name) {
+  const GroupInfo *group = model.findGroup(name);
+  if (!group)
+    return stop(
+        {Rule::BadSymbol, op->getLoc(), spell(name) + " names no group"});
+  if (!group->layout.contains(trace.rank))
+    return stop(Finding(Rule::NotAMember, op->getLoc(),
+                        formatv("{0} runs this {1}, but is not in {2}",
+                                model.describe(trace.rank),
+                                op->getName().stripDialect(), group->name()))
+                    .note(group->op->getLoc(),
+                          "add the rank to the group, or narrow the entry's "
+                          "dtopt.ranks"));
+  return group;
+}
+
+Tracer::Results Tracer::runRank(RankOp op) {
+  FailureOr<const GroupInfo *> group = enterGroup(op, op.getGroupAttr());
+  if (failed(group))
+    return failure();
+  return Terms{terms.index((*group)->layout.position(trace.rank).value_or(0))};
+}
+
+LogicalResult Tracer::checkShapes(const Message &message,
+                                  const Transfer &transfer) {
+  Location loc = message.op->getLoc();
+  auto result = dyn_cast_if_present<RankedTensorType>(
+      transfer.result ? transfer.result.getType() : Type());
+  for (RankedTensorType type : {message.type, result})
+    if (type && !type.hasStaticShape())
+      return stop({Rule::Unproven, loc,
+                   formatv("the verifier cannot compare dynamic shapes such as "
+                           "{0}; pad to a static one",
+                           type)});
+
+  int64_t size = message.group->layout.size(trace.rank);
+  auto isMultiple = [&](RankedTensorType whole, RankedTensorType part) {
+    return whole.getDimSize(0) % size == 0 &&
+           whole.getDimSize(0) / size == part.getDimSize(0);
+  };
+  if ((message.is(TransferKind::AllGather) &&
+       !isMultiple(result, message.type)) ||
+      (message.is(TransferKind::ReduceScatter) &&
+       !isMultiple(message.type, result)) ||
+      (message.is(TransferKind::AllToAll) &&
+       message.type.getDimSize(0) % size != 0))
+    return stop(
+        {Rule::ShapeMismatch, loc,
+         formatv("this {0} has {1} members at {2}, so it cannot turn "
+                 "{3} into {4}: dimension 0 holds one equal part for each",
+                 message.describe(), size, model.describe(trace.rank),
+                 message.type, result)});
+  return success();
+}
+
+LogicalResult Tracer::checkPeer(const Message &message) {
+  Location loc = message.op->getLoc();
+  std::optional<int64_t> position = message.peer->asInteger();
+  if (!position) {
+    // Members compare their roots when they meet. A peer decides who meets.
+    if (!message.isPointToPoint())
+      return success();
+    std::string subject = "the peer of this " + message.describe();
+    return stop(blameSpread(loc, subject, message.peer)
+                    .value_or(Finding(Rule::Unproven, loc,
+                                      subject + " does not follow from "
+                                                "constants and the rank")
+                                  .dependsOn(message.peer)));
+  }
+  int64_t size = message.group->layout.size(trace.rank);
+  if (*position >= 0 && *position < size)
+    return success();
+  return stop(
+      Finding(Rule::BadPeer, loc,
+              formatv("{0} names position {1} in this {2}, whose positions are "
+                      "0 to {3}",
+                      model.describe(trace.rank), *position, message.describe(),
+                      size - 1))
+          .note(
+              message.group->op->getLoc(),
+              "a root or peer is a position in this group, not a rank number"));
+}
+
+Tracer::Results Tracer::addMessage(CommunicationOpInterface op, Action &batch) {
+  Transfer transfer = op.getTransfer();
+  FailureOr<const GroupInfo *> group = enterGroup(op, transfer.group);
+  if (failed(group))
+    return failure();
+  Message message{op,
+                  transfer.kind,
+                  *group,
+                  nullptr,
+                  transfer.reduction,
+                  transfer.getType(),
+                  transfer.label};
+  if (auto value = dyn_cast_if_present<Value>(transfer.peer))
+    message.peer = values.at(value);
+  else if (transfer.peer)
+    message.peer =
+        terms.index(cast<IntegerAttr>(cast<Attribute>(transfer.peer)).getInt());
+  if (failed(checkShapes(message, transfer)) ||
+      (message.peer && failed(checkPeer(message))))
+    return failure();
+  batch.messages.push_back(message);
+
+  Terms results;
+  for (Value result : op->getResults()) {
+    if (!message.is(TransferKind::AllReduce) &&
+        !message.is(TransferKind::Broadcast) &&
+        !message.is(TransferKind::AllGather)) {
+      results.push_back(privateValue(result, Spread::PerRank));
+      continue;
+    }
+    // Instances that are given equal operands agree too, but that is not
+    // followed, so it must not be called divergent either.
+    bool differs = values.at(transfer.input)->spread == Spread::PerRank;
+    results.push_back(sharedValue(
+        result, transfer.group, (*group)->layout.leader(trace.rank),
+        advance(*group), differs ? Spread::PerInstance : Spread::Unknown));
+  }
+  return results;
+}
+
+void Tracer::runToCompletion(Action batch) {
+  Action wait{Action::Kind::Wait, batch.op, guard, trace.actions.size()};
+  trace.actions.push_back(std::move(batch));
+  trace.actions.push_back(std::move(wait));
+}
+
+Tracer::Results Tracer::runBlocking(CommunicationOpInterface op) {
+  Action batch{Action::Kind::Start, op, guard};
+  Results results = addMessage(op, batch);
+  if (succeeded(results))
+    runToCompletion(std::move(batch));
+  return results;
+}
+
+Tracer::Results Tracer::runStart(StartOp op) {
+  Action batch{Action::Kind::Start, op, guard};
+  for (auto member : op.getBody()->getOps<CommunicationOpInterface>()) {
+    Results results = addMessage(member, batch);
+    if (failed(results))
+      return failure();
+    for (auto [result, term] : llvm::zip(member->getResults(), *results))
+      values[result] = term;
+  }
+  size_t index = trace.actions.size();
+  trace.actions.push_back(std::move(batch));
+  state.pending.insert(index);
+  yielded[index] = lookup(op.getBody()->getTerminator()->getOperands());
+  return Terms{terms.make(
+      {.kind = Term::Kind::Future, .numbers = {static_cast<int64_t>(index)}})};
+}
+
+Tracer::Results Tracer::runWait(WaitOp op) {
+  const Term *future = values.at(op.getFuture());
+  if (future->kind != Term::Kind::Future)
+    return stop(Finding(Rule::Unproven, op.getLoc(),
+                        "the verifier cannot tell which batch this waits for")
+                    .dependsOn(future));
+  auto start = static_cast<size_t>(future->numbers[0]);
+  if (state.pending.erase(start) == 0)
+    return stop(Finding(Rule::Unwaited, op.getLoc(),
+                        model.describe(trace.rank) +
+                            " waits for this future a second time")
+                    .note(trace.actions[start].op->getLoc(),
+                          "the batch starts here; wait for it exactly once"));
+  trace.actions.push_back({Action::Kind::Wait, op, guard, start});
+  if (auto known = yielded.find(start); known != yielded.end())
+    return known->second;
+  return unknownResults(op, {});
+}
+
+} // namespace dtopt

@@ -1,0 +1,184 @@
+// Follows whether gradients are local or synced, and records the communication
+// that the step's ops stand for.
+
+#include "Tracer.h"
+
+using namespace mlir;
+using llvm::formatv;
+
+namespace dtopt {
+
+static StringRef nameOf(const Cohort &cohort) {
+  return ParamOp(cohort.params.front()->op).getSymName();
+}
+
+static DenseI32ArrayAttr indicesOf(MLIRContext *context,
+                                   ArrayRef<const Cohort *> cohorts) {
+  return DenseI32ArrayAttr::get(
+      context, llvm::map_to_vector(cohorts, [](const Cohort *cohort) {
+        return static_cast<int32_t>(cohort->index);
+      }));
+}
+
+/// Takes the leading cohorts that agree in `field`.
+template <typename Field>
+static ArrayRef<const Cohort *> takeRun(ArrayRef<const Cohort *> &cohorts,
+                                        Field Cohort::*field) {
+  ArrayRef<const Cohort *> run = cohorts.take_while([&](const Cohort *cohort) {
+    return cohort->*field == cohorts.front()->*field;
+  });
+  cohorts = cohorts.drop_front(run.size());
+  return run;
+}
+
+LogicalResult Tracer::checkHolds(Operation *op, const ParamInfo &param) {
+  if (holds(*param.cohort))
+    return success();
+  ParamOp declaration = param.op;
+  return stop(
+      Finding(Rule::NotAMember, op->getLoc(),
+              formatv("{0} uses @{1}, but does not hold it",
+                      model.describe(trace.rank), declaration.getSymName()))
+          .note(declaration.getLoc(),
+                "its holders are " + spell(declaration.getRanks())));
+}
+
+LogicalResult Tracer::checkGradients(Operation *op, const Cohort &cohort,
+                                     GradientState::Kind needed,
+                                     StringRef user) {
+  using Kind = GradientState::Kind;
+  const GradientState &actual = state.gradients[cohort.index];
+  if (actual.kind == needed)
+    return success();
+  bool needsSynced = needed == Kind::Synced;
+  std::string problem =
+      formatv("{0} needs {1} gradients, but on {2} that of @{3} {4} {5}", user,
+              needsSynced ? "synced" : "local", model.describe(trace.rank),
+              nameOf(cohort), actual.kind == Kind::Either ? "may be" : "is",
+              needsSynced ? "local" : "synced already");
+  Finding finding(Rule::GradientOrder, op->getLoc(), problem);
+  if (actual.kind == Kind::Either) {
+    // A condition that cannot be split may be one that guards this op too.
+    if (actual.cause->kind != Term::Kind::Trips &&
+        shareSource(actual.cause, guard))
+      finding.rule = Rule::Unproven;
+    finding.dependsOn(actual.cause);
+  } else if (actual.setBy) {
+    finding.note(actual.setBy->getLoc(), "it became so here");
+  }
+  return stop(finding.note(op->getLoc(), needsSynced
+                                             ? "run dtopt.sync_grads first"
+                                             : "run dtopt.zero_grads first, or "
+                                               "move this before the sync"));
+}
+
+Tracer::Results Tracer::runRead(ReadOp op) {
+  const ParamInfo &param = *model.findParam(op.getParamAttr());
+  if (failed(checkHolds(op, param)))
+    return failure();
+  // Replicas agree between two steps of their color. Steps are counted once for
+  // all rounds of a loop, so a value in a loop is not the one before it.
+  const ColorInfo *color = param.cohort->color;
+  Builder builder(op);
+  Attribute tag = builder.getArrayAttr(
+      {op.getParamAttr(), builder.getIndexAttr(loopDepth)});
+  return Terms{sharedValue(op, tag, color->sync->layout.leader(trace.rank),
+                           state.counters.lookup(color), Spread::PerInstance)};
+}
+
+/// The order is that of the lowered code: slices are gathered before results
+/// are published.
+void Tracer::runCollectives(Operation *op, GradientVerb verb,
+                            ArrayRef<const Cohort *> cohorts) {
+  const ColorInfo &color = *cohorts.front()->color;
+  auto meetIn = [&](const GroupInfo *group, ArrayRef<const Cohort *> about) {
+    Message message{.op = op,
+                    .kind = verb,
+                    .group = group,
+                    .cohorts = indicesOf(op->getContext(), about)};
+    runToCompletion({.kind = Action::Kind::Start,
+                     .op = op,
+                     .guard = guard,
+                     .messages = {message},
+                     .takesAllQueues = !color.op});
+  };
+  for (auto rest = cohorts; verb == GradientVerb::Step && !rest.empty();)
+    if (auto run = takeRun(rest, &Cohort::sliceGroup); run.front()->sliceGroup)
+      meetIn(run.front()->sliceGroup, run);
+  if (isa<UpdateBucketOp>(op))
+    return;
+  meetIn(color.sync, cohorts);
+  if (color.shard != color.sync)
+    meetIn(color.shard, cohorts);
+}
+
+LogicalResult Tracer::runOnColor(GradientOpInterface op,
+                                 ArrayRef<const Cohort *> cohorts) {
+  using Kind = GradientState::Kind;
+  GradientAction action = op.getAction();
+  GradientVerb verb = action.verb;
+  // The cohorts on which replicas have to do the same.
+  SmallVector<const Cohort *> shared;
+  for (const Cohort *cohort : cohorts) {
+    GradientState &gradients = state.gradients[cohort->index];
+    if (verb == GradientVerb::Scale) {
+      if (gradients.kind != Kind::Local)
+        shared.push_back(cohort);
+      continue;
+    }
+    bool needsLocal =
+        verb == GradientVerb::Accumulate || verb == GradientVerb::Sync;
+    if (verb != GradientVerb::Zero &&
+        failed(checkGradients(op, *cohort,
+                              needsLocal ? Kind::Local : Kind::Synced,
+                              op->getName().stripDialect())))
+      return failure();
+    if (verb == GradientVerb::Sync || verb == GradientVerb::Zero)
+      gradients = {needsLocal ? Kind::Synced : Kind::Local, nullptr, op};
+    if (verb != GradientVerb::Accumulate)
+      shared.push_back(cohort);
+  }
+  if (shared.empty())
+    return success();
+
+  const ColorInfo *color = shared.front()->color;
+  trace.replicaSteps.push_back({op, verb, color,
+                                indicesOf(op->getContext(), shared), guard,
+                                lookup(action.scalars)});
+  if (verb == GradientVerb::Step || verb == GradientVerb::Publish)
+    advance(color);
+  if (verb == GradientVerb::Sync || verb == GradientVerb::Step ||
+      verb == GradientVerb::Publish)
+    runCollectives(op, verb, shared);
+  return success();
+}
+
+Tracer::Results Tracer::runGradientOp(GradientOpInterface op) {
+  GradientAction action = op.getAction();
+  for (Attribute target : action.getTargetList())
+    if (const ParamInfo *param =
+            model.findParam(cast<FlatSymbolRefAttr>(target)))
+      if (failed(checkHolds(op, *param)))
+        return failure();
+
+  auto [selected, isNew] = context.selected.try_emplace(op);
+  if (isNew)
+    selected->second = model.select(action);
+  auto held = llvm::filter_to_vector(
+      selected->second, [&](const Cohort *cohort) { return holds(*cohort); });
+  for (ArrayRef<const Cohort *> rest = held; !rest.empty();)
+    if (failed(runOnColor(op, takeRun(rest, &Cohort::color))))
+      return failure();
+  if (action.verb != GradientVerb::Norm)
+    return Terms();
+
+  runToCompletion({.kind = Action::Kind::Start,
+                   .op = op,
+                   .guard = guard,
+                   .messages = {Message{op, action.verb, &model.world()}},
+                   .takesAllQueues = true});
+  return Terms{sharedValue(op->getResult(0), UnitAttr::get(op->getContext()), 0,
+                           advance(&model.world()), Spread::Same)};
+}
+
+} // namespace dtopt

@@ -1,0 +1,196 @@
+// A loop is unrolled if its length is known and modest. Otherwise one round
+// stands for all.
+
+#include "Tracer.h"
+
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/Support/SaveAndRestore.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+using Kind = Term::Kind;
+
+constexpr uint64_t kLongLoop = 1024;
+
+/// The value of carried variable `index` in the current round. It is equal on
+/// two ranks if it starts equal and is computed alike, and so are the variables
+/// that it reads.
+static const Term *recurrence(TermTable &terms, const Terms &formals,
+                              const Terms &next, size_t index) {
+  Term term{.kind = Kind::Recurrence,
+            .isBoolean = formals[index]->isBoolean,
+            .isFixed = false};
+  llvm::SmallSetVector<size_t, 4> read;
+  read.insert(index);
+  for (size_t at = 0; at < read.size(); ++at) {
+    term.operands.append({formals[read[at]], next[read[at]]});
+    for (const Term *part : subterms(next[read[at]]))
+      if (const auto *formal = llvm::find(formals, part);
+          formal != formals.end())
+        read.insert(formal - formals.begin());
+  }
+  return terms.make(std::move(term));
+}
+
+/// `lengthOf` gives, for the carried values of a round, terms that determine
+/// the number of rounds.
+Tracer::Results
+Tracer::summarizeLoop(Operation *loop, const Terms &initial, Round round,
+                      function_ref<Terms(const Terms &)> lengthOf,
+                      bool runsAtLeastOnce) {
+  llvm::SaveAndRestore deeper(loopDepth, loopDepth + 1);
+  const Term *outer = guard;
+  const Term *trips = nullptr;
+  auto runRound = [&](const Terms &carried) -> Results {
+    Terms length = lengthOf(carried);
+    trips = terms.make({.kind = Kind::Trips,
+                        .numbers = {loopDepth},
+                        .operands = {length.begin(), length.end()},
+                        .isFixed = false});
+    std::set<size_t> pending = state.pending;
+    guard = terms.guardWith(outer, trips);
+    Results next = round(carried);
+    guard = outer;
+    if (succeeded(next) && state.pending != pending)
+      return stop(
+          Finding(Rule::Unproven, loop->getLoc(),
+                  "a future crosses the rounds of this loop, whose "
+                  "length is not a constant; start and wait in one round")
+              .dependsOn(trips));
+    return next;
+  };
+
+  // A rehearsal shows how the carried values and the gradients change.
+  Terms formals;
+  for (auto [index, start] : llvm::enumerate(initial))
+    formals.push_back(
+        start->kind == Kind::Future
+            ? start
+            : terms.make({.kind = Kind::Formal,
+                          .numbers = {loopDepth, static_cast<int64_t>(index)},
+                          .operands = {start},
+                          .isBoolean = start->isBoolean,
+                          .isFixed = false}));
+  State before = state;
+  size_t firstAction = trace.actions.size();
+  size_t firstStep = trace.replicaSteps.size();
+  Results next = runRound(formals);
+  trace.actions.resize(firstAction);
+  trace.replicaSteps.resize(firstStep);
+  if (failed(next))
+    return failure();
+  state.counters = before.counters;
+  joinGradients(before.gradients, trips);
+
+  Terms carried = initial;
+  for (size_t index = 0; index < carried.size(); ++index)
+    if ((*next)[index] != formals[index])
+      carried[index] = recurrence(terms, formals, *next, index);
+  if (failed(runRound(carried)))
+    return failure();
+  if (!runsAtLeastOnce)
+    joinGradients(before.gradients, trips);
+  if (trace.actions.size() > firstAction)
+    trace.actions.push_back({Action::Kind::LeaveLoop, loop,
+                             terms.guardWith(outer, trips), firstAction});
+
+  for (auto [value, start] : llvm::zip(carried, initial))
+    if (value != start)
+      value = terms.make({.kind = Kind::Recurrence,
+                          .numbers = {/*afterLastRound=*/1},
+                          .operands = {value, trips},
+                          .isBoolean = value->isBoolean});
+  return carried;
+}
+
+/// How often a loop with these constant bounds and step runs.
+static std::optional<uint64_t> countRounds(scf::ForOp loop,
+                                           const Terms &bounds) {
+  if (!llvm::all_of(bounds, [](const Term *b) { return b->asInteger(); }))
+    return std::nullopt;
+  auto valueOf = [&](unsigned index) {
+    APInt value = cast<IntegerAttr>(bounds[index]->tag).getValue();
+    return loop.getUnsignedCmp() ? value.zextOrTrunc(128)
+                                 : value.sextOrTrunc(128);
+  };
+  APInt span = valueOf(1) - valueOf(0), step = valueOf(2);
+  if (!span.isStrictlyPositive())
+    return 0;
+  return (span + step - 1).udiv(step).getLimitedValue();
+}
+
+Tracer::Results Tracer::runFor(scf::ForOp loop) {
+  Terms bounds =
+      lookup({loop.getLowerBound(), loop.getUpperBound(), loop.getStep()});
+  Terms initial = lookup(loop.getInitArgs());
+  if (std::optional<int64_t> step = bounds[2]->asInteger();
+      step && (*step == 0 || (*step < 0 && !loop.getUnsignedCmp())))
+    return stop({Rule::Unproven, loop.getLoc(),
+                 "the step of this loop is not positive, so it may never end"});
+  auto runBody = [&](const Term *counter, Terms carried) {
+    carried.insert(carried.begin(), counter);
+    return runBlock(*loop.getBody(), carried);
+  };
+
+  std::optional<uint64_t> rounds = countRounds(loop, bounds);
+  bool worthUnrolling =
+      context.reach.matters(loop) ||
+      llvm::any_of(loop.getResultTypes(), std::mem_fn(&Type::isIntOrIndex));
+  if (rounds && worthUnrolling &&
+      (*rounds <= kLongLoop || context.unrollLongLoops)) {
+    auto first = cast<IntegerAttr>(bounds[0]->tag);
+    APInt counter = first.getValue();
+    Results carried = initial;
+    for (uint64_t left = *rounds; left > 0 && succeeded(carried); --left) {
+      carried = runBody(
+          terms.constant(IntegerAttr::get(first.getType(), counter)), *carried);
+      counter += cast<IntegerAttr>(bounds[2]->tag).getValue();
+    }
+    return carried;
+  }
+
+  context.summarizedLongLoop |= rounds && worthUnrolling;
+  const Term *counter = terms.make({.kind = Kind::Recurrence,
+                                    .numbers = {0, loopDepth + 1},
+                                    .operands = {bounds[0], bounds[2]},
+                                    .isFixed = false});
+  Terms length = bounds;
+  if (rounds)
+    length = {terms.index(static_cast<int64_t>(*rounds))};
+  else if (loop.getUnsignedCmp())
+    length.push_back(terms.boolean(true));
+  return summarizeLoop(
+      loop, initial,
+      [&](Terms carried) { return runBody(counter, std::move(carried)); },
+      [&](const Terms &) { return length; }, rounds > 0);
+}
+
+Tracer::Results Tracer::runWhile(scf::WhileOp loop) {
+  // What is carried is the condition, then the values that it passes on.
+  auto round = [&](const Terms &carried) -> Results {
+    Results next =
+        runBlock(*loop.getAfterBody(), ArrayRef(carried).drop_front());
+    return failed(next) ? next : runBlock(*loop.getBeforeBody(), *next);
+  };
+  Results carried = runBlock(*loop.getBeforeBody(), lookup(loop.getInits()));
+  for (uint64_t rounds = 0;
+       succeeded(carried) && carried->front()->asInteger() == 1; ++rounds) {
+    if (rounds == kLongLoop && !context.unrollLongLoops) {
+      context.summarizedLongLoop = true;
+      break;
+    }
+    carried = round(*carried);
+  }
+  if (succeeded(carried) && carried->front()->asInteger() != 0)
+    carried = summarizeLoop(
+        loop, *carried, round,
+        [](const Terms &values) { return Terms{values.front()}; },
+        /*runsAtLeastOnce=*/false);
+  if (succeeded(carried))
+    carried->erase(carried->begin());
+  return carried;
+}
+
+} // namespace dtopt

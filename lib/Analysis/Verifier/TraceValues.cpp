@@ -1,0 +1,200 @@
+// Gives terms to the values that ops compute.
+
+#include "Tracer.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+#include "mlir/Transforms/RegionUtils.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+using Kind = Term::Kind;
+
+static bool isBoolean(Value value) { return value.getType().isInteger(1); }
+
+const Term *Tracer::privateValue(Value value, Spread spread) {
+  return terms.make(
+      {.kind = Kind::Source,
+       .numbers = {trace.rank, privateValues++, static_cast<int64_t>(spread)},
+       .spread = spread,
+       .isBoolean = isBoolean(value),
+       .origin = value.getLoc()});
+}
+
+Tracer::Counter Tracer::advance(const void *counted) {
+  Counter &counter = state.counters[counted];
+  counter.isBlurred |= !guard->operands.empty();
+  return {counter.next++, counter.isBlurred};
+}
+
+const Term *Tracer::sharedValue(Value value, Attribute tag, int64_t scope,
+                                Counter count, Spread spread) {
+  return terms.make(
+      {.kind = Kind::Source,
+       .tag = ArrayAttr::get(value.getContext(),
+                             {tag, TypeAttr::get(value.getType())}),
+       .numbers = {scope, count.next, count.isBlurred},
+       .spread = spread,
+       .isBoolean = isBoolean(value),
+       .isFixed = !count.isBlurred,
+       .origin = value.getLoc()});
+}
+
+const Term *Tracer::argumentValue(FunctionOpInterface function,
+                                  unsigned index) {
+  Value argument = function.getArgument(index);
+  if (Attribute name = function.getArgAttr(index, attr::kUniform))
+    return sharedValue(argument, name, /*scope=*/-1, {}, Spread::Same);
+  return privateValue(argument, Spread::PerRank);
+}
+
+Terms Tracer::promisedResults(Operation *op) {
+  // Without a name, the promise relates only this op's runs to each other.
+  Attribute name = op->getAttr(attr::kUniform);
+  if (!isa<StringAttr>(name))
+    name = OpaqueLoc::get(op, op->getLoc());
+  Counter count = advance(name.getAsOpaquePointer());
+  return llvm::map_to_vector<4>(op->getResults(), [&](OpResult result) {
+    return sharedValue(result, name, result.getResultNumber(), count,
+                       Spread::Same);
+  });
+}
+
+Terms Tracer::unknownResults(Operation *op, const Terms &inputs) {
+  bool differs = op->getName().getStringRef() == "tensor.empty" ||
+                 llvm::any_of(inputs, [](const Term *input) {
+                   return input->spread == Spread::PerRank;
+                 });
+  return llvm::map_to_vector<4>(op->getResults(), [&](Value result) {
+    return privateValue(result, differs ? Spread::PerRank : Spread::Unknown);
+  });
+}
+
+/// Purity is not enough: an op must be known to give equal results for equal
+/// operands.
+static bool isDeterministic(Operation *root) {
+  static constexpr StringLiteral kDialects[] = {"affine", "arith",  "complex",
+                                                "index",  "linalg", "math",
+                                                "scf",    "tensor", "vector"};
+  auto check = [](Operation *op) {
+    OperationName name = op->getName();
+    bool known = name.isRegistered() &&
+                 llvm::is_contained(kDialects, name.getDialectNamespace()) &&
+                 name.getStringRef() != "tensor.empty" &&
+                 name.getStringRef() != "vector.vscale";
+    return known ? WalkResult::advance() : WalkResult::interrupt();
+  };
+  return isMemoryEffectFree(root) && !root->walk(check).wasInterrupted();
+}
+
+/// Equal for ops that compute the same function, also in different entries.
+/// Null for an op that is not deterministic.
+static Attribute keyOf(Operation *op) {
+  if (!isDeterministic(op))
+    return {};
+  if (op->getNumRegions() > 0)
+    return OpaqueLoc::get(op, op->getLoc());
+  Builder builder(op->getContext());
+  return builder.getArrayAttr(
+      {op->getName().getIdentifier(), op->getAttrDictionary(),
+       TypeAttr::get(builder.getTupleType(op->getResultTypes()))});
+}
+
+/// Folds a copy, because a folder may change its op.
+static Attribute foldResult(Operation *op, ArrayRef<const Term *> inputs,
+                            unsigned result) {
+  constexpr int64_t kMaxFoldedElements = 1024;
+  auto shaped = dyn_cast<ShapedType>(op->getResult(result).getType());
+  if (op->getNumRegions() > 0 ||
+      (shaped && !inputs.empty() &&
+       (!shaped.hasStaticShape() ||
+        shaped.getNumElements() > kMaxFoldedElements)))
+    return {};
+  SmallVector<Attribute> constants;
+  for (const Term *input : inputs) {
+    if (input->kind != Kind::Constant)
+      return {};
+    constants.push_back(input->tag);
+  }
+  OwningOpRef<Operation *> copy = op->clone();
+  SmallVector<OpFoldResult> folded;
+  if (failed(copy.get()->fold(constants, folded)) || folded.empty())
+    return {};
+  if (auto value = dyn_cast<Value>(folded[result])) {
+    auto operand = llvm::find(op->getOperands(), value);
+    return operand == op->operand_end()
+               ? Attribute()
+               : constants[operand - op->operand_begin()];
+  }
+  Attribute constant = cast<Attribute>(folded[result]);
+  return isa<IntegerAttr, FloatAttr, ElementsAttr>(constant) ? constant
+                                                             : Attribute();
+}
+
+const Term *Tracer::apply(Operation *op, const Terms &inputs, unsigned result) {
+  const Term *term = terms.make({.kind = Kind::Apply,
+                                 .tag = context.opKeys.at(op),
+                                 .numbers = {result},
+                                 .operands = {inputs.begin(), inputs.end()},
+                                 .isBoolean = isBoolean(op->getResult(result)),
+                                 .origin = op->getLoc()});
+  if (term->kind != Kind::Apply)
+    return term;
+  auto [entry, isNew] = context.folded.try_emplace(term, term);
+  if (isNew)
+    if (Attribute constant = foldResult(op, inputs, result))
+      entry->second = terms.constant(constant);
+  return entry->second;
+}
+
+/// Brings conditions into a normal form, in which opposite ones are recognized.
+const Term *Tracer::evaluateLogic(Operation *op, const Terms &inputs) {
+  if (isa<arith::SelectOp>(op) && isBoolean(op->getOperand(0)))
+    return terms.selection(inputs[0], inputs[1], inputs[2]);
+  if (op->getNumResults() != 1 || !isBoolean(op->getResult(0)))
+    return nullptr;
+  if (isa<arith::AndIOp>(op))
+    return terms.conjunction(inputs[0], inputs[1]);
+  if (isa<arith::OrIOp>(op))
+    return terms.negation(terms.conjunction(terms.negation(inputs[0]),
+                                            terms.negation(inputs[1])));
+  if (isa<arith::XOrIOp>(op))
+    for (unsigned side : {0, 1})
+      if (std::optional<int64_t> flip = inputs[side]->asInteger())
+        return *flip != 0 ? terms.negation(inputs[1 - side]) : inputs[1 - side];
+  if (auto compare = dyn_cast<arith::CmpIOp>(op)) {
+    if (compare.getPredicate() == arith::CmpIPredicate::eq)
+      return terms.equality(inputs[0], inputs[1], op->getLoc());
+    if (compare.getPredicate() == arith::CmpIPredicate::ne)
+      return terms.negation(terms.equality(inputs[0], inputs[1], op->getLoc()));
+  }
+  return nullptr;
+}
+
+Terms Tracer::evaluate(Operation *op) {
+  Terms inputs = lookup(op->getOperands());
+  if (const Term *logic = evaluateLogic(op, inputs))
+    return {logic};
+  // A fill overwrites its destination, which is usually a tensor.empty.
+  if (op->getName().getStringRef() == "linalg.fill" && op->getNumResults() == 1)
+    if (auto type = dyn_cast<ShapedType>(op->getResult(0).getType());
+        type && type.hasStaticShape())
+      inputs.truncate(1);
+  visitUsedValuesDefinedAbove(op->getRegions(), [&](OpOperand *use) {
+    if (const Term *captured = values.lookup(use->get()))
+      inputs.push_back(captured);
+  });
+
+  auto [key, isNew] = context.opKeys.try_emplace(op);
+  if (isNew)
+    key->second = keyOf(op);
+  if (!key->second)
+    return unknownResults(op, inputs);
+  return llvm::map_to_vector<4>(
+      llvm::seq(op->getNumResults()),
+      [&](unsigned i) { return apply(op, inputs, i); });
+}
+
+} // namespace dtopt

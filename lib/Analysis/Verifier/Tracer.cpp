@@ -1,0 +1,189 @@
+// Entries, blocks and calls.
+
+#include "Tracer.h"
+
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/SaveAndRestore.h"
+
+using namespace mlir;
+using llvm::formatv;
+
+namespace dtopt {
+
+/// Regions and calls inside each other. The tracer recurses on the C++ stack.
+constexpr int64_t kMaxNesting = 512;
+
+LogicalResult Tracer::stop(Finding finding) {
+  trace.stop = finding.dependsOn(guard);
+  return failure();
+}
+
+LogicalResult Tracer::spend(Operation *op) {
+  if (--context.budget >= 0)
+    return success();
+  trace.stop = Finding(Rule::Unproven, op->getLoc(),
+                       "the program runs more ops than the verifier follows, "
+                       "which stopped here; is a loop endless?");
+  return failure();
+}
+
+Terms Tracer::lookup(ValueRange range) const {
+  return llvm::map_to_vector<4>(range,
+                                [&](Value value) { return values.at(value); });
+}
+
+Trace Tracer::run(const Entry &entry) && {
+  using Kind = GradientState::Kind;
+  FunctionOpInterface function = entry.function;
+  state.gradients.assign(model.cohorts.size(),
+                         {entry.takesSyncedGrads ? Kind::Synced : Kind::Local});
+  Terms arguments;
+  for (unsigned index = 0; index < function.getNumArguments(); ++index)
+    arguments.push_back(argumentValue(function, index));
+  if (!context.reach.matters(function) ||
+      succeeded(runRegion(function.getFunctionBody(), arguments))) {
+    if (!state.pending.empty()) {
+      Location start = trace.actions[*state.pending.begin()].op->getLoc();
+      trace.stop = Finding(Rule::Unwaited, start,
+                           model.describe(trace.rank) +
+                               " returns without waiting for this batch")
+                       .note(start, "pass its future to one dtopt.wait");
+    }
+    for (const Cohort &cohort : model.cohorts)
+      if (entry.leavesSyncedGrads && cohort.rule && holds(cohort) &&
+          !trace.stop)
+        (void)checkGradients(function, cohort, Kind::Synced, attr::kGradsOut);
+  }
+  return std::move(trace);
+}
+
+/// Gives the operands of the block's terminator.
+Tracer::Results Tracer::runBlock(Block &block,
+                                 ArrayRef<const Term *> arguments) {
+  llvm::SaveAndRestore deeper(nesting, nesting + 1);
+  if (nesting > kMaxNesting)
+    return stop({Rule::Unproven, block.getParentOp()->getLoc(),
+                 "calls and regions nest deeper than the verifier follows; is "
+                 "a recursion endless?"});
+  if (failed(spend(block.getParentOp())))
+    return failure();
+  for (auto [argument, term] : llvm::zip(block.getArguments(), arguments))
+    values[argument] = term;
+  for (Operation &op : block.without_terminator()) {
+    if (op.getNumResults() == 0 && !context.reach.matters(&op))
+      continue;
+    if (failed(spend(&op)))
+      return failure();
+    Results results = runOp(&op);
+    if (failed(results))
+      return failure();
+    if (op.hasAttr(attr::kUniform))
+      results = promisedResults(&op);
+    for (auto [result, term] : llvm::zip(op.getResults(), *results))
+      values[result] = term;
+  }
+  if (!block.mightHaveTerminator())
+    return Terms();
+  if (context.reach.findActing(&block.back()))
+    return runForeign(&block.back());
+  return lookup(block.back().getOperands());
+}
+
+Tracer::Results Tracer::runRegion(Region &region, Terms arguments) {
+  if (region.empty())
+    return Terms();
+  for (Block *block = &region.front();;) {
+    Results operands = runBlock(*block, arguments);
+    if (failed(operands) || block->getNumSuccessors() == 0)
+      return operands;
+    Operation *jump = block->getTerminator();
+    unsigned taken = 0;
+    if (auto branch = dyn_cast<cf::CondBranchOp>(jump);
+        branch && operands->front()->asInteger())
+      taken = operands->front()->asInteger() == 0 ? 1 : 0;
+    else if (!isa<cf::BranchOp>(jump))
+      return stop(Finding(Rule::Unproven, jump->getLoc(),
+                          "the verifier follows a jump only if constants and "
+                          "the rank decide it; use scf.if or scf.for")
+                      .dependsOn(*operands));
+    arguments = lookup(cast<BranchOpInterface>(jump)
+                           .getSuccessorOperands(taken)
+                           .getForwardedOperands());
+    block = jump->getSuccessor(taken);
+  }
+}
+
+Tracer::Results Tracer::runCall(Operation *call, FunctionOpInterface callee) {
+  Terms arguments = lookup(cast<CallOpInterface>(call).getArgOperands());
+  if (arguments.size() != callee.getNumArguments() ||
+      call->getNumResults() != callee.getNumResults())
+    return runForeign(call);
+  llvm::SaveAndRestore frame(values, decltype(values)());
+  return runRegion(callee.getFunctionBody(), arguments);
+}
+
+Tracer::Results Tracer::runForeign(Operation *op) {
+  if (Operation *actor = context.reach.findActing(op))
+    return stop(
+        Finding(Rule::Unproven, actor->getLoc(),
+                formatv("this {0} is reached through {1}, and nothing says "
+                        "how often each rank runs it",
+                        actor->getName().stripDialect(),
+                        op->getName().getStringRef()))
+            .note(op->getLoc(), "move it out of this op, or use scf.if, "
+                                "scf.for and direct calls"));
+  if (context.reach.matters(op)) {
+    WalkResult checks = op->walk([&](Operation *inner) -> WalkResult {
+      if (auto rank = dyn_cast<RankOp>(inner))
+        return LogicalResult(runRank(rank));
+      if (auto read = dyn_cast<ReadOp>(inner))
+        return LogicalResult(runRead(read));
+      return WalkResult::advance();
+    });
+    if (checks.wasInterrupted())
+      return failure();
+  }
+  return evaluate(op);
+}
+
+Tracer::Results Tracer::runOp(Operation *op) {
+  const Term *outerGuard = guard;
+  auto arm = [&](Region &region) {
+    return [this, &region] { return runRegion(region, {}); };
+  };
+  Results results =
+      TypeSwitch<Operation *, Results>(op)
+          .Case([&](RankOp rank) { return runRank(rank); })
+          .Case([&](ReadOp read) { return runRead(read); })
+          .Case([&](StartOp start) { return runStart(start); })
+          .Case([&](WaitOp wait) { return runWait(wait); })
+          .Case([&](CommunicationOpInterface one) { return runBlocking(one); })
+          .Case([&](GradientOpInterface one) { return runGradientOp(one); })
+          .Case([&](scf::IfOp branch) {
+            return runBranch(op, values.at(branch.getCondition()),
+                             arm(branch.getThenRegion()),
+                             arm(branch.getElseRegion()));
+          })
+          .Case([&](scf::IndexSwitchOp choice) { return runSwitch(choice, 0); })
+          .Case([&](scf::ForOp loop) { return runFor(loop); })
+          .Case([&](scf::WhileOp loop) { return runWhile(loop); })
+          .Case([&](scf::ExecuteRegionOp scope) {
+            return runRegion(scope.getRegion(), {});
+          })
+          .Default([&](Operation *) {
+            FunctionOpInterface callee = context.reach.findCallee(op);
+            return callee ? runCall(op, callee) : runForeign(op);
+          });
+  if (succeeded(results) && results->size() != op->getNumResults())
+    return evaluate(op);
+  if (succeeded(results) || context.reach.matters(op) || context.budget < 0)
+    return results;
+  // Code that only computes need not be followed; its results are just unknown.
+  trace.stop.reset();
+  guard = outerGuard;
+  return evaluate(op);
+}
+
+} // namespace dtopt

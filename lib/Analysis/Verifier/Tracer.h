@@ -1,0 +1,156 @@
+// Runs one rank's entry on terms instead of numbers, and records its trace.
+
+#ifndef DTOPT_LIB_ANALYSIS_VERIFIER_TRACER_H
+#define DTOPT_LIB_ANALYSIS_VERIFIER_TRACER_H
+
+#include "Reach.h"
+#include "Trace.h"
+
+#include <set>
+
+namespace mlir::scf {
+class ForOp;
+class IndexSwitchOp;
+class WhileOp;
+} // namespace mlir::scf
+
+namespace dtopt {
+
+/// What the tracers of all ranks share.
+struct TraceContext {
+  TraceContext(const Model &model, const Reach &reach, TermTable &terms,
+               int64_t budget)
+      : model(model), reach(reach), terms(terms), budget(budget) {}
+
+  const Model &model;
+  const Reach &reach;
+  TermTable &terms;
+
+  /// Ops that may still be traced. It bounds time and memory.
+  int64_t budget;
+  bool unrollLongLoops = false;
+  bool summarizedLongLoop = false;
+
+  // Caches.
+  llvm::DenseMap<mlir::Operation *, mlir::Attribute> opKeys;
+  llvm::DenseMap<const Term *, const Term *> folded;
+  llvm::DenseMap<mlir::Operation *, llvm::SmallVector<const Cohort *>> selected;
+};
+
+class Tracer {
+public:
+  Tracer(TraceContext &context, Rank rank)
+      : context(context), model(context.model), terms(context.terms),
+        trace{rank}, guard(terms.emptyGuard()) {}
+
+  Trace run(const Entry &entry) &&;
+
+private:
+  using Results = mlir::FailureOr<Terms>;
+  using Arm = llvm::function_ref<Results()>;
+  using Round = llvm::function_ref<Results(Terms carried)>;
+
+  struct GradientState {
+    enum class Kind : uint8_t { Local, Synced, Either } kind;
+    /// For Either, the condition or trip count that decides.
+    const Term *cause = nullptr;
+    /// The op that left them so.
+    mlir::Operation *setBy = nullptr;
+  };
+  struct Counter {
+    int64_t next = 0;
+    /// It has counted something that may not happen.
+    bool isBlurred = false;
+  };
+  /// What a branch or a loop has to merge.
+  struct State {
+    /// By cohort.
+    std::vector<GradientState> gradients;
+    /// The Start actions not yet waited for.
+    std::set<size_t> pending;
+    llvm::DenseMap<const void *, Counter> counters;
+  };
+
+  // Tracer.cpp
+  mlir::LogicalResult stop(Finding finding);
+  mlir::LogicalResult spend(mlir::Operation *op);
+  Terms lookup(mlir::ValueRange values) const;
+  Results runBlock(mlir::Block &block, llvm::ArrayRef<const Term *> arguments);
+  Results runRegion(mlir::Region &region, Terms arguments);
+  Results runOp(mlir::Operation *op);
+  Results runCall(mlir::Operation *call, mlir::FunctionOpInterface callee);
+  Results runForeign(mlir::Operation *op);
+
+  // TraceBranches.cpp
+  Results runBranch(mlir::Operation *op, const Term *condition, Arm whenTrue,
+                    Arm whenFalse);
+  Results runSwitch(mlir::scf::IndexSwitchOp op, size_t firstCase);
+  bool mergeAlikeArms(size_t first, size_t second, const Term *firstGuard,
+                      const Term *secondGuard);
+  void joinGradients(llvm::ArrayRef<GradientState> other, const Term *cause);
+
+  // TraceLoops.cpp
+  Results runFor(mlir::scf::ForOp loop);
+  Results runWhile(mlir::scf::WhileOp loop);
+  Results summarizeLoop(mlir::Operation *loop, const Terms &initial,
+                        Round round,
+                        llvm::function_ref<Terms(const Terms &)> lengthOf,
+                        bool runsAtLeastOnce);
+
+  // TraceValues.cpp
+  const Term *privateValue(mlir::Value value, Spread spread);
+  /// Equal on the ranks that give the same `tag`, `scope` and `count`.
+  const Term *sharedValue(mlir::Value value, mlir::Attribute tag, int64_t scope,
+                          Counter count, Spread spread);
+  Counter advance(const void *counted);
+  const Term *argumentValue(mlir::FunctionOpInterface function, unsigned index);
+  Terms unknownResults(mlir::Operation *op, const Terms &inputs);
+  Terms promisedResults(mlir::Operation *op);
+  Terms evaluate(mlir::Operation *op);
+  const Term *evaluateLogic(mlir::Operation *op, const Terms &inputs);
+  const Term *apply(mlir::Operation *op, const Terms &inputs, unsigned result);
+
+  // TraceCommunication.cpp
+  mlir::FailureOr<const GroupInfo *> enterGroup(mlir::Operation *op,
+                                                mlir::FlatSymbolRefAttr name);
+  Results runRank(RankOp op);
+  mlir::LogicalResult checkShapes(const Message &message,
+                                  const Transfer &transfer);
+  mlir::LogicalResult checkPeer(const Message &message);
+  Results addMessage(CommunicationOpInterface op, Action &batch);
+  void runToCompletion(Action batch);
+  Results runBlocking(CommunicationOpInterface op);
+  Results runStart(StartOp op);
+  Results runWait(WaitOp op);
+
+  // TraceGradients.cpp
+  bool holds(const Cohort &cohort) const {
+    return cohort.holders->contains(model.mesh, trace.rank);
+  }
+  mlir::LogicalResult checkHolds(mlir::Operation *op, const ParamInfo &param);
+  mlir::LogicalResult checkGradients(mlir::Operation *op, const Cohort &cohort,
+                                     GradientState::Kind needed,
+                                     llvm::StringRef user);
+  Results runRead(ReadOp op);
+  Results runGradientOp(GradientOpInterface op);
+  mlir::LogicalResult runOnColor(GradientOpInterface op,
+                                 llvm::ArrayRef<const Cohort *> cohorts);
+  void runCollectives(mlir::Operation *op, GradientVerb verb,
+                      llvm::ArrayRef<const Cohort *> cohorts);
+
+  TraceContext &context;
+  const Model &model;
+  TermTable &terms;
+  Trace trace;
+  State state;
+  const Term *guard;
+  /// The values of the function that is running.
+  llvm::DenseMap<mlir::Value, const Term *> values;
+  /// What each started batch yields.
+  llvm::DenseMap<size_t, Terms> yielded;
+  int64_t privateValues = 0, loopDepth = 0, nesting = 0;
+};
+
+} // namespace dtopt
+
+#endif // DTOPT_LIB_ANALYSIS_VERIFIER_TRACER_H

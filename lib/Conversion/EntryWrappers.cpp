@@ -1,0 +1,74 @@
+// Gives every entry one calling convention: an array of pointers to the host's
+// buffers, for the arguments and then for the results.
+
+#include "Lowering.h"
+
+#include "dtopt/Dialect/Diagnostics.h"
+#include "dtopt/Support/Limits.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+static bool crossesToHost(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  if (!tensor)
+    return dtypeOf(type).has_value();
+  double elements = 1;
+  for (int64_t extent : tensor.getShape())
+    elements *= static_cast<double>(std::max<int64_t>(extent, 1));
+  return tensor.hasStaticShape() && elements <= kMaxElements &&
+         !tensor.getEncoding() && dtypeOf(tensor.getElementType());
+}
+
+std::string findCallObstacle(const Entry &entry) {
+  auto function = dyn_cast<func::FuncOp>(*entry.function);
+  if (!function)
+    return "its entry is not a func.func";
+  for (Type type : llvm::concat<const Type>(function.getArgumentTypes(),
+                                            function.getResultTypes()))
+    if (!crossesToHost(type))
+      return "its entry takes or returns a " + spell(type) +
+             ", and only scalars and static tensors of f16, bf16, f32, f64, "
+             "i1, i8, "
+             "i32, i64 or index can be passed";
+  return "";
+}
+
+int64_t buildEntryWrapper(Lowering &lowering, const Entry &entry) {
+  auto callee = cast<func::FuncOp>(*entry.function);
+  RuntimeBuilder &builder = lowering.builder;
+  builder.setLoc(callee.getLoc());
+  func::FuncOp wrapper =
+      builder.beginFunction("dtopt.call." + callee.getName());
+  auto nextPointer = [&, slot = size_t{0}]() mutable {
+    return builder.loadField(wrapper.getArgument(0), sizeof(int64_t) * slot++,
+                             builder.pointerType());
+  };
+
+  SmallVector<Value> arguments;
+  for (Type type : callee.getArgumentTypes()) {
+    // Not writable, so an entry that overwrites its argument gets a copy.
+    if (auto tensor = dyn_cast<RankedTensorType>(type))
+      arguments.push_back(bufferization::ToTensorOp::create(
+          builder, type, builder.view(nextPointer(), memRefFor(tensor)),
+          /*restrict=*/true));
+    else
+      arguments.push_back(memref::LoadOp::create(
+          builder, builder.view(nextPointer(), MemRefType::get({}, type))));
+  }
+  for (Value result :
+       func::CallOp::create(builder, callee, arguments).getResults()) {
+    if (isa<RankedTensorType>(result.getType()))
+      builder.copyTo(nextPointer(), result);
+    else
+      memref::StoreOp::create(
+          builder, result,
+          builder.view(nextPointer(), MemRefType::get({}, result.getType())));
+  }
+  return lowering.define(wrapper);
+}
+
+} // namespace dtopt

@@ -1,0 +1,119 @@
+#include "Lowering.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+namespace dtopt {
+namespace {
+
+/// Each `lower` gives the op's result, if it has one.
+struct StepLowering {
+  const Model &model;
+  const Plan &plan;
+  RuntimeBuilder &builder;
+
+  Value indexOf(FlatSymbolRefAttr bucket) {
+    return builder.i64(plan.bucket(bucket).index);
+  }
+
+  Value lower(SelectDeviceOp) { return builder.call("select_device"); }
+
+  Value lower(RankOp op) {
+    Value group = builder.i64(model.findGroup(op.getGroupAttr())->index);
+    Value position = builder.call("position", group, builder.getI64Type());
+    return arith::IndexCastOp::create(builder, op.getType(), position);
+  }
+
+  Value lower(ReadOp op) {
+    Value param = builder.i64(model.findParam(op.getParamAttr())->index);
+    return builder.copyFrom(builder.call("param", param, builder.pointerType()),
+                            cast<RankedTensorType>(op.getType()));
+  }
+
+  /// Adds in place, into the gradient's view of its bucket.
+  Value lower(AccumulateOp op) {
+    const ParamInfo &info = *model.findParam(op.getParamAttr());
+    ParamOp param = info.op;
+    RankedTensorType type =
+        param.getTensorType().clone(param.getGradientType());
+    Value view = builder.view(builder.call("gradient", builder.i64(info.index),
+                                           builder.pointerType()),
+                              memRefFor(type));
+    Value before =
+        bufferization::ToTensorOp::create(builder, type, view,
+                                          /*restrict=*/true, /*writable=*/true);
+    AffineMap identity = builder.getMultiDimIdentityMap(type.getRank());
+    auto sum = linalg::GenericOp::create(
+        builder, type, op.getGradient(), before, ArrayRef{identity, identity},
+        SmallVector<utils::IteratorType>(type.getRank(),
+                                         utils::IteratorType::parallel),
+        [&](OpBuilder &body, Location, ValueRange elements) {
+          OpBuilder::InsertPoint outside = builder.saveInsertionPoint();
+          builder.setInsertionPointToStart(body.getBlock());
+          Type wide = arithmeticTypeFor(elements.getTypes());
+          Value added = builder.convertFloat(elements[0], wide);
+          added = arith::AddFOp::create(
+              builder, builder.convertFloat(elements[1], wide), added);
+          linalg::YieldOp::create(
+              builder, builder.convertFloat(added, type.getElementType()));
+          builder.restoreInsertionPoint(outside);
+        });
+    bufferization::MaterializeInDestinationOp::create(
+        builder, Type(), sum.getResult(0), view,
+        /*restrict=*/false, /*writable=*/true);
+    return {};
+  }
+
+  Value lower(ReduceBucketOp op) {
+    return builder.call("reduce", indexOf(op.getBucketAttr()));
+  }
+  Value lower(PublishBucketOp op) {
+    return builder.call("publish", indexOf(op.getBucketAttr()));
+  }
+  Value lower(ZeroBucketOp op) {
+    return builder.call("zero", indexOf(op.getBucketAttr()));
+  }
+
+  Value lower(ScaleBucketOp op) {
+    return builder.call(
+        "scale", {indexOf(op.getBucketAttr()),
+                  builder.convertFloat(op.getFactor(), builder.getF64Type())});
+  }
+
+  Value lower(UpdateBucketOp op) {
+    return builder.call(op.getRate().getType().isF32() ? "update_f32"
+                                                       : "update_f64",
+                        {indexOf(op.getBucketAttr()), op.getRate()});
+  }
+
+  Value lower(BucketNormOp op) {
+    for (auto bucket : op.getBuckets().getAsRange<FlatSymbolRefAttr>())
+      builder.call("norm_add", indexOf(bucket));
+    return builder.convertFloat(
+        builder.call("norm_finish", {}, builder.getF64Type()), op.getType());
+  }
+};
+
+} // namespace
+
+void lowerStep(Lowering &lowering) {
+  StepLowering step{lowering.model, lowering.plan, lowering.builder};
+  lowering.model.module->walk([&](Operation *any) {
+    TypeSwitch<Operation *>(any)
+        .Case<SelectDeviceOp, RankOp, ReadOp, AccumulateOp, ReduceBucketOp,
+              PublishBucketOp, ZeroBucketOp, ScaleBucketOp, UpdateBucketOp,
+              BucketNormOp>([&](auto op) {
+          step.builder.setInsertionPoint(op);
+          step.builder.setLoc(op.getLoc());
+          if (Value result = step.lower(op))
+            op->getResult(0).replaceAllUsesWith(result);
+          op->erase();
+        });
+  });
+}
+
+} // namespace dtopt

@@ -1,0 +1,141 @@
+#include "Lowering.h"
+
+#include "dtopt/Analysis/Target.h"
+#include "dtopt/Conversion/Passes.h"
+#include "dtopt/Dialect/Diagnostics.h"
+#include "dtopt/Transforms/PassOrder.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+#define GEN_PASS_DEF_LOWERTORUNTIMEPASS
+#include "dtopt/Conversion/Passes.h.inc"
+
+static LogicalResult verifyLowerable(const Model &model, Operation *op) {
+  auto name = op->getAttrOfType<StringAttr>(SymbolTable::getSymbolAttrName());
+  if (name &&
+      (name == kSetupFunction || name.strref().starts_with(kRuntimePrefix)))
+    return error(op, Rule::BadSymbol)
+           << "the name " << name << " is the runtime's";
+  if (isa<SyncGradsOp, GradNormOp, ScaleGradsOp, StepOp, ZeroGradsOp>(op))
+    return error(op, Rule::PassOrder)
+           << "this op was added after --dtopt-fuse-grad-buffers; start from "
+              "the input";
+  if (isDtoptOp(op) && op->getParentOfType<ModuleOp>() != model.module)
+    return error(op, Rule::BadMesh)
+           << "a module with a mesh cannot hold another";
+  if (auto communication = dyn_cast<CommunicationOpInterface>(op)) {
+    Transfer transfer = communication.getTransfer();
+    if (!model.findGroup(transfer.group))
+      return error(op, Rule::BadSymbol)
+             << spell(transfer.group) << " names no group";
+    for (Value value : {transfer.input, transfer.result})
+      if (value && !cast<ShapedType>(value.getType()).hasStaticShape())
+        return error(op, Rule::UnsupportedOnTarget)
+               << "only static shapes can travel, not "
+               << spell(value.getType());
+  }
+  return success();
+}
+
+/// The device comes first: no communicator or buffer is made before it is
+/// selected.
+static void buildSetup(Lowering &lowering, ArrayRef<int64_t> manifest) {
+  RuntimeBuilder &builder = lowering.builder;
+  builder.setLoc(lowering.model.meshOp->getLoc());
+  builder.clearInsertionPoint();
+  auto words = DenseElementsAttr::get(
+      RankedTensorType::get({std::ssize(manifest)}, builder.getI64Type()),
+      manifest);
+  auto global = LLVM::GlobalOp::create(
+      builder, LLVM::LLVMArrayType::get(builder.getI64Type(), manifest.size()),
+      /*isConstant=*/true, LLVM::Linkage::Private, "dtopt.manifest", words);
+  builder.addSymbol(global);
+
+  auto setup = func::FuncOp::create(builder, kSetupFunction,
+                                    builder.getFunctionType({}, {}));
+  builder.addSymbol(setup);
+  builder.setInsertionPointToStart(setup.addEntryBlock());
+  builder.call("declare",
+               LLVM::AddressOfOp::create(builder, global).getResult());
+  for (auto [index, function] : llvm::enumerate(lowering.functions))
+    builder.call("define",
+                 {builder.i64(static_cast<int64_t>(index)),
+                  func::ConstantOp::create(builder, function.getFunctionType(),
+                                           function.getName())});
+  builder.call("select_device");
+  builder.call("connect");
+  builder.call("allocate");
+  func::ReturnOp::create(builder);
+}
+
+static void eraseDeclarations(ModuleOp module) {
+  for (Operation &op : llvm::make_early_inc_range(module))
+    if (isDtoptOp(&op) || isa<UpdateRuleOpInterface>(op))
+      op.erase();
+  module.walk([](Operation *op) {
+    for (StringRef name : {attr::kRanks, attr::kProgram, attr::kGradsIn,
+                           attr::kGradsOut, attr::kUniform})
+      op->removeAttr(name);
+    if (auto function = dyn_cast<FunctionOpInterface>(op);
+        function && function.getAllArgAttrs())
+      for (unsigned index = 0; index < function.getNumArguments(); ++index)
+        function.removeArgAttr(index, attr::kUniform);
+  });
+}
+
+static LogicalResult lower(const Model &model, StringRef pass) {
+  if (failed(requireEarlier(
+          model, pass, {attr::kPartition, attr::kTarget, attr::kCommBufferMb})))
+    return failure();
+  ModuleOp module = model.module;
+  const Target *target = findTarget(
+      module->getAttrOfType<StringAttr>(attr::kTarget), model.meshOp->getLoc());
+  if (!target)
+    return failure();
+  if (!target->hasBackEnd)
+    return error(model.meshOp, Rule::UnsupportedOnTarget)
+           << "there is no back end for " << target->name << "; use target=cpu";
+  auto check = [&](Operation *op) -> WalkResult {
+    return op == module ? success() : verifyLowerable(model, op);
+  };
+  if (failed(verifyWireTypes(module)) || module.walk(check).wasInterrupted())
+    return failure();
+  FailureOr<Plan> plan = Plan::read(model);
+  if (failed(plan))
+    return failure();
+
+  Lowering lowering(model, *plan);
+  std::vector<int64_t> manifest = buildManifest(lowering, target->device);
+  lowerCommunication(lowering);
+  lowerStep(lowering);
+  buildSetup(lowering, manifest);
+  eraseDeclarations(module);
+  module->setAttr(attr::kLowered, UnitAttr::get(module.getContext()));
+  return success();
+}
+
+namespace {
+
+struct LowerToRuntime : impl::LowerToRuntimePassBase<LowerToRuntime> {
+  void runOnOperation() override {
+    if (!getOperation()->hasAttr(attr::kLowered) &&
+        failed(
+            runOnModel(getOperation(), getArgument(), [&](const Model &model) {
+              return lower(model, getArgument());
+            })))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace dtopt

@@ -1,0 +1,215 @@
+// Writes the tables that dtopt-c/Module.h defines.
+
+#include "Lowering.h"
+
+#include "mlir/IR/TypeUtilities.h"
+
+#include <cstring>
+
+using namespace mlir;
+
+namespace dtopt {
+namespace {
+
+static_assert(static_cast<int>(DeviceKind::Cpu) == DTOPT_DEVICE_CPU);
+static_assert(static_cast<int>(Orthogonalization::Scale::Aspect) ==
+                  DTOPT_SCALE_ASPECT &&
+              static_cast<int>(Orthogonalization::Scale::Spectral) ==
+                  DTOPT_SCALE_SPECTRAL &&
+              static_cast<int>(Orthogonalization::Scale::MatchAdamW) ==
+                  DTOPT_SCALE_MATCH_ADAMW);
+
+class ManifestWriter {
+public:
+  explicit ManifestWriter(Lowering &lowering)
+      : lowering(lowering), model(lowering.model),
+        words(sizeof(dtopt_manifest) / sizeof(int64_t)) {}
+
+  std::vector<int64_t> write(DeviceKind device) && {
+    MeshOp mesh = model.meshOp;
+    dtopt_manifest header{.abi_version = DTOPT_ABI_VERSION,
+                          .device_kind = static_cast<int64_t>(device),
+                          .axis_sizes = add(mesh.getAxisSizes()),
+                          .devices = add(mesh.getNodeDevices()),
+                          .groups = addGroups(),
+                          .buckets = addBuckets(),
+                          .params = addParams(),
+                          .entries = addEntries(),
+                          .function_count = std::ssize(lowering.functions)};
+    std::memcpy(words.data(), &header, sizeof(header));
+    return std::move(words);
+  }
+
+private:
+  /// Items of any size, padded with zero bytes to whole words.
+  template <typename Items>
+  dtopt_span add(const Items &items, size_t extraBytes = 0) {
+    size_t bytes = items.size() * sizeof(*items.data());
+    dtopt_span span{std::ssize(words), std::ssize(items)};
+    words.resize(words.size() +
+                 llvm::divideCeil(bytes + extraBytes, sizeof(int64_t)));
+    if (bytes > 0)
+      std::memcpy(&words[span.begin], items.data(), bytes);
+    return span;
+  }
+  dtopt_span addText(StringRef text) { return add(text, /*extraBytes=*/1); }
+  template <typename Range, typename Convert>
+  dtopt_span addEach(Range &&range, const Convert &convert) {
+    using Item = decltype(convert(*std::begin(range)));
+    std::vector<Item> items;
+    for (auto &&element : range)
+      items.push_back(convert(element));
+    return add(items);
+  }
+  dtopt_span addLists(const std::vector<std::vector<int64_t>> &lists) {
+    return addEach(lists,
+                   [&](const std::vector<int64_t> &list) { return add(list); });
+  }
+
+  dtopt_span addGroups();
+  dtopt_iteration_record describeIteration(const Bucket &bucket);
+  dtopt_span addBuckets();
+  dtopt_span addParams();
+  dtopt_value_record describeValue(Type type, StringAttr uniform);
+  dtopt_entry_record describeEntry(StringRef program, const Entry &entry);
+  dtopt_span addEntries();
+
+  Lowering &lowering;
+  const Model &model;
+  std::vector<int64_t> words;
+};
+
+} // namespace
+
+dtopt_span ManifestWriter::addGroups() {
+  DenseSet<const GroupInfo *> used;
+  model.module->walk([&](Operation *op) {
+    if (auto communication = dyn_cast<CommunicationOpInterface>(op))
+      used.insert(model.findGroup(communication.getTransfer().group));
+    else if (isa<BucketNormOp>(op))
+      used.insert(&model.world());
+  });
+  for (const Cohort &cohort : model.cohorts)
+    if (cohort.rule)
+      used.insert_range(std::array{cohort.color->shard, cohort.sliceGroup});
+  return addEach(model.groups, [&](const GroupInfo &group) {
+    return dtopt_group_record{.name = addText(group.name()),
+                              .instances = addLists(group.layout.getLists()),
+                              .axes = add(group.layout.getAxes()),
+                              .filter =
+                                  addLists(group.layout.getFilter().allowed),
+                              .communicates = used.contains(&group)};
+  });
+}
+
+dtopt_iteration_record ManifestWriter::describeIteration(const Bucket &bucket) {
+  const Cohort &cohort = *bucket.cohort;
+  if (!cohort.orthogonalization)
+    return {};
+  const Orthogonalization &iteration = *cohort.orthogonalization;
+  dtopt_span coefficients = add(iteration.coefficients);
+  coefficients.count *= 3;
+  return {.coefficients = coefficients,
+          .eps = iteration.eps,
+          .extra_scale = iteration.extraScale,
+          .scale = static_cast<int64_t>(iteration.scale),
+          .input_major = iteration.inputMajor,
+          .operand_type =
+              dtypeWord(iteration.iterationType ? iteration.iterationType
+                                                : Type(bucket.computeType)),
+          .workspace_type = dtypeWord(bucket.iterationStorageType()),
+          .slice_group = cohort.sliceGroup ? int64_t{cohort.sliceGroup->index}
+                                           : DTOPT_NONE};
+}
+
+dtopt_span ManifestWriter::addBuckets() {
+  std::vector<dtopt_kernel_record> kernels = buildKernels(lowering);
+  return addEach(lowering.plan.buckets, [&](const Bucket &bucket) {
+    const ColorInfo &color = *bucket.cohort->color;
+    return dtopt_bucket_record{.holders =
+                                   addLists(bucket.cohort->holders->allowed),
+                               .size = bucket.size,
+                               .param_type = dtypeWord(bucket.paramType),
+                               .gradient_type = dtypeWord(bucket.gradientType),
+                               .compute_type = dtypeWord(bucket.computeType),
+                               .is_trained = bucket.cohort->rule ? 1 : 0,
+                               .state_count = bucket.stateCount,
+                               .sync_group = color.sync->index,
+                               .shard_group = color.shard->index,
+                               .divisor = color.divisor,
+                               .kernels = kernels[bucket.index],
+                               .iteration = describeIteration(bucket)};
+  });
+}
+
+dtopt_span ManifestWriter::addParams() {
+  std::vector<dtopt_param_record> records(model.params.size());
+  for (const Bucket &bucket : lowering.plan.buckets)
+    for (const Slot &slot : bucket.slots) {
+      ParamOp op = slot.param->op;
+      const MatrixLayout &matrix = slot.param->matrix;
+      records[slot.param->index] = {.name = addText(op.getSymName()),
+                                    .shape = add(op.getTensorType().getShape()),
+                                    .bucket = bucket.index,
+                                    .offset = slot.offset,
+                                    .owners = add(slot.owners),
+                                    .split = add(matrix.split),
+                                    .rows = matrix.local[0],
+                                    .columns = matrix.local[1],
+                                    .slice_count = matrix.sliceCount,
+                                    .slice_dim = matrix.sliceDim,
+                                    .split_dim = matrix.splitDim,
+                                    .split_join = matrix.splitJoin};
+    }
+  model.module->walk([&](AccumulateOp op) {
+    records[model.findParam(op.getParamAttr())->index].is_accumulated = 1;
+  });
+  return add(records);
+}
+
+dtopt_value_record ManifestWriter::describeValue(Type type,
+                                                 StringAttr uniform) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  return {.type = dtypeWord(getElementTypeOrSelf(type)),
+          .shape = add(tensor ? tensor.getShape() : ArrayRef<int64_t>()),
+          .uniform = uniform ? addText(uniform) : dtopt_span{0, DTOPT_NONE}};
+}
+
+dtopt_entry_record ManifestWriter::describeEntry(StringRef program,
+                                                 const Entry &entry) {
+  std::string obstacle = findCallObstacle(entry);
+  dtopt_entry_record record{.program = addText(program),
+                            .ranks = addLists(entry.ranks->allowed),
+                            .function = DTOPT_NONE,
+                            .obstacle = addText(obstacle),
+                            .takes_synced = entry.takesSyncedGrads,
+                            .leaves_synced = entry.leavesSyncedGrads};
+  if (!obstacle.empty())
+    return record;
+  FunctionOpInterface function = entry.function;
+  record.function = buildEntryWrapper(lowering, entry);
+  record.arguments =
+      addEach(function.getArguments(), [&](BlockArgument argument) {
+        return describeValue(argument.getType(),
+                             function.getArgAttrOfType<StringAttr>(
+                                 argument.getArgNumber(), attr::kUniform));
+      });
+  record.results = addEach(function.getResultTypes(), [&](Type type) {
+    return describeValue(type, nullptr);
+  });
+  return record;
+}
+
+dtopt_span ManifestWriter::addEntries() {
+  std::vector<dtopt_entry_record> records;
+  for (const auto &[program, entries] : model.programs)
+    for (const Entry &entry : entries)
+      records.push_back(describeEntry(program, entry));
+  return add(records);
+}
+
+std::vector<int64_t> buildManifest(Lowering &lowering, DeviceKind device) {
+  return ManifestWriter(lowering).write(device);
+}
+
+} // namespace dtopt

@@ -1,0 +1,129 @@
+#include "RuntimeBuilder.h"
+
+#include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
+#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+std::optional<dtopt_dtype> dtypeOf(Type type) {
+  const std::pair<bool, dtopt_dtype> candidates[] = {
+      {type.isF16(), DTOPT_F16},
+      {type.isBF16(), DTOPT_BF16},
+      {type.isF32(), DTOPT_F32},
+      {type.isF64(), DTOPT_F64},
+      {type.isSignlessInteger(1), DTOPT_I1},
+      {type.isSignlessInteger(8), DTOPT_I8},
+      {type.isSignlessInteger(32), DTOPT_I32},
+      {type.isSignlessInteger(64) || type.isIndex(), DTOPT_I64}};
+  for (auto [matches, dtype] : candidates)
+    if (matches)
+      return dtype;
+  return std::nullopt;
+}
+
+int64_t dtypeWord(Type type) {
+  if (std::optional<dtopt_dtype> dtype = dtypeOf(type))
+    return *dtype;
+  llvm_unreachable("element types are checked before the lowering");
+}
+
+FloatType arithmeticTypeFor(TypeRange types) {
+  Builder builder(types.front().getContext());
+  return llvm::any_of(types, std::mem_fn(&Type::isF64)) ? builder.getF64Type()
+                                                        : builder.getF32Type();
+}
+
+RuntimeBuilder::RuntimeBuilder(ModuleOp module)
+    : ImplicitLocOpBuilder(module.getLoc(), module.getContext()),
+      symbols(module) {}
+
+Type RuntimeBuilder::pointerType() {
+  return LLVM::LLVMPointerType::get(context);
+}
+
+Value RuntimeBuilder::i64(int64_t value) {
+  return arith::ConstantOp::create(*this, getI64IntegerAttr(value));
+}
+
+void RuntimeBuilder::addSymbol(Operation *op) { symbols.insert(op); }
+
+Value RuntimeBuilder::call(StringRef name, ValueRange arguments, Type result) {
+  std::string symbol = (kRuntimePrefix + name).str();
+  auto callee = symbols.lookup<func::FuncOp>(symbol);
+  if (!callee) {
+    callee = func::FuncOp::create(
+        getUnknownLoc(), symbol,
+        getFunctionType(arguments.getTypes(),
+                        result ? TypeRange(ArrayRef(result)) : TypeRange()));
+    callee.setPrivate();
+    addSymbol(callee);
+  }
+  auto op = func::CallOp::create(*this, callee, arguments);
+  return result ? op.getResult(0) : Value();
+}
+
+func::FuncOp RuntimeBuilder::beginFunction(const Twine &name) {
+  auto function = func::FuncOp::create(getLoc(), name.str(),
+                                       getFunctionType(pointerType(), {}));
+  function.setPrivate();
+  addSymbol(function);
+  setInsertionPointToStart(function.addEntryBlock());
+  setInsertionPoint(func::ReturnOp::create(*this));
+  return function;
+}
+
+Value RuntimeBuilder::advance(Value pointer, Type type, Value count) {
+  return LLVM::GEPOp::create(*this, pointerType(), type, pointer, count);
+}
+
+Value RuntimeBuilder::loadField(Value pointer, size_t offset, Type type) {
+  auto word = static_cast<int32_t>(offset / sizeof(int64_t));
+  Value address = LLVM::GEPOp::create(*this, pointerType(), getI64Type(),
+                                      pointer, ArrayRef<LLVM::GEPArg>{word});
+  return LLVM::LoadOp::create(*this, type, address);
+}
+
+Value RuntimeBuilder::view(Value pointer, MemRefType type, Value size) {
+  LLVMTypeConverter converter(context);
+  auto descriptor = MemRefDescriptor::fromStaticShape(
+      *this, getLoc(), converter,
+      size ? MemRefType::get({1}, type.getElementType()) : type, pointer);
+  if (size)
+    descriptor.setSize(*this, getLoc(), 0, size);
+  return UnrealizedConversionCastOp::create(*this, type, Value(descriptor))
+      .getResult(0);
+}
+
+Value RuntimeBuilder::copyFrom(Value pointer, RankedTensorType type) {
+  Value copy = memref::AllocOp::create(*this, memRefFor(type));
+  memref::CopyOp::create(*this, view(pointer, memRefFor(type)), copy);
+  return bufferization::ToTensorOp::create(*this, type, copy, /*restrict=*/true,
+                                           /*writable=*/true);
+}
+
+void RuntimeBuilder::copyTo(Value pointer, Value tensor) {
+  Value target = view(pointer, memRefFor(cast<ShapedType>(tensor.getType())));
+  bufferization::MaterializeInDestinationOp::create(
+      *this, Type(), tensor, target,
+      /*restrict=*/false, /*writable=*/true);
+}
+
+Value RuntimeBuilder::convertFloat(Value value, Type element) {
+  Type from = getElementTypeOrSelf(value), type = element;
+  if (auto vector = dyn_cast<VectorType>(value.getType()))
+    type = vector.clone(element);
+  if (from == element)
+    return value;
+  if (from.getIntOrFloatBitWidth() < element.getIntOrFloatBitWidth())
+    return arith::ExtFOp::create(*this, type, value);
+  return arith::TruncFOp::create(*this, type, value);
+}
+
+} // namespace dtopt

@@ -1,0 +1,60 @@
+#ifndef DTOPT_LIB_CONVERSION_RUNTIMEBUILDER_H
+#define DTOPT_LIB_CONVERSION_RUNTIMEBUILDER_H
+
+#include "dtopt-c/Types.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/BuiltinOps.h"
+
+namespace dtopt {
+
+constexpr llvm::StringLiteral kRuntimePrefix = "dtopt_rt_";
+
+/// The runtime's name for an element type, if it has one.
+std::optional<dtopt_dtype> dtypeOf(mlir::Type type);
+/// The same as a manifest word, for a type that is known to have one.
+int64_t dtypeWord(mlir::Type type);
+
+/// Builds what generated code needs to talk to the runtime.
+class RuntimeBuilder : public mlir::ImplicitLocOpBuilder {
+public:
+  explicit RuntimeBuilder(mlir::ModuleOp module);
+
+  mlir::Type pointerType();
+  mlir::Value i64(int64_t value);
+  /// Calls dtopt_rt_`name`, and declares it if need be.
+  mlir::Value call(llvm::StringRef name, mlir::ValueRange arguments = {},
+                   mlir::Type result = {});
+  /// Adds `op` to the module under a name that is free.
+  void addSymbol(mlir::Operation *op);
+  /// Adds a private dtopt_function, and moves to the start of its body.
+  mlir::func::FuncOp beginFunction(const llvm::Twine &name);
+
+  /// The address `count` elements of `type` after `pointer`.
+  mlir::Value advance(mlir::Value pointer, mlir::Type type, mlir::Value count);
+  /// Loads the 64-bit word at byte `offset` after `pointer`.
+  mlir::Value loadField(mlir::Value pointer, size_t offset, mlir::Type type);
+  /// The memory at `pointer` as a dense memref. A dynamic one has one
+  /// dimension, of the i64 `size`.
+  mlir::Value view(mlir::Value pointer, mlir::MemRefType type,
+                   mlir::Value size = {});
+  /// A tensor with the present contents of the memory at `pointer`.
+  mlir::Value copyFrom(mlir::Value pointer, mlir::RankedTensorType type);
+  void copyTo(mlir::Value pointer, mlir::Value tensor);
+  /// Converts a float, or a vector of floats, to other elements.
+  mlir::Value convertFloat(mlir::Value value, mlir::Type element);
+
+private:
+  mlir::SymbolTable symbols;
+};
+
+inline mlir::MemRefType memRefFor(mlir::ShapedType type) {
+  return mlir::MemRefType::get(type.getShape(), type.getElementType());
+}
+
+/// The type in which values of these float types are added or multiplied.
+mlir::FloatType arithmeticTypeFor(mlir::TypeRange types);
+
+} // namespace dtopt
+
+#endif // DTOPT_LIB_CONVERSION_RUNTIMEBUILDER_H

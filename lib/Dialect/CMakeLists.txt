@@ -1,0 +1,16 @@
+dtopt_compiler_library(DtoptDialect
+  Attributes.cpp
+  CommunicationOps.cpp
+  DeclarationOps.cpp
+  Diagnostics.cpp
+  Dialect.cpp
+  DialectAttributes.cpp
+  Model.cpp
+  ModelBuilder.cpp
+  ModelChecks.cpp
+  Ops.cpp
+  StepOps.cpp
+  Syntax.cpp
+  UpdateRuleOps.cpp
+  Verification.cpp
+  LINK DtoptSupport)

@@ -1,0 +1,100 @@
+#include "Verification.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+static LogicalResult verifyLabel(Operation *op) {
+  return AttributeChecker(op).is<StringAttr>("label", "a string").result();
+}
+
+/// Gathers and scatters change dimension 0 only. By how much depends on the
+/// instance, so the communication verifier checks that.
+static LogicalResult verifyRows(Operation *op, const Transfer &transfer) {
+  auto input = cast<RankedTensorType>(transfer.input.getType());
+  auto result = cast<RankedTensorType>(transfer.result.getType());
+  if (input.getRank() == 0 || result.getRank() == 0)
+    return error(op, Rule::BadType)
+           << op->getName().getStringRef()
+           << " works on dimension 0, so its tensors need one";
+  if (input.getElementType() != result.getElementType() ||
+      input.getShape().drop_front() != result.getShape().drop_front())
+    return error(op, Rule::BadType) << spell(input) << " and " << spell(result)
+                                    << " may differ only in dimension 0";
+  return success();
+}
+
+LogicalResult verifyTransfer(CommunicationOpInterface op) {
+  if (failed(verifyLabel(op)))
+    return failure();
+  Transfer transfer = op.getTransfer();
+  for (Value value : {transfer.input, transfer.result}) {
+    if (!value)
+      continue;
+    auto type = dyn_cast<RankedTensorType>(value.getType());
+    if (!type)
+      return error(op, Rule::BadType)
+             << "only ranked tensors travel, not " << spell(value.getType());
+    if (failed(verifyElementCount(op, type)))
+      return failure();
+  }
+  if (transfer.reduction == Reduction::Mean &&
+      !isa<FloatType>(transfer.getType().getElementType()))
+    return error(op, Rule::BadType)
+           << "mean needs floats, not " << spell(transfer.getType());
+
+  switch (transfer.kind) {
+  case TransferKind::AllGather:
+  case TransferKind::ReduceScatter:
+  case TransferKind::AllToAll:
+    return verifyRows(op, transfer);
+  case TransferKind::AllReduce:
+  case TransferKind::Barrier:
+    return success();
+  default:
+    if (!transfer.peer ||
+        (isa<Value>(transfer.peer) && op->getAttr("static_peer")))
+      return error(op, Rule::BadPeer) << "expected one root or peer";
+    return success();
+  }
+}
+
+LogicalResult StartOp::verifyRegions() {
+  Block &body = getBatch().front();
+  auto isInBatch = [&](Value value) { return value.getParentBlock() == &body; };
+  for (Operation &op : body.without_terminator()) {
+    if (!isa<CommunicationOpInterface>(op))
+      return error(&op, Rule::BadBatch)
+             << "a batch holds only communication ops; move this "
+             << op.getName().getStringRef() << " out of it";
+    if (llvm::any_of(op.getOperands(), isInBatch))
+      return error(&op, Rule::BadBatch)
+             << "this op uses a result of its own batch, which is not there "
+                "until the batch is waited for";
+  }
+  Operation *yield = body.getTerminator();
+  if (!llvm::all_of(yield->getOperands(), isInBatch))
+    return error(yield, Rule::BadBatch)
+           << "a batch yields only the results of its own ops";
+  if (!llvm::equal(yield->getOperandTypes(),
+                   getFuture().getType().getValueTypes()))
+    return error(*this, Rule::BadType)
+           << "the batch does not yield what " << spell(getType()) << " lists";
+  return verifyLabel(*this);
+}
+
+LogicalResult YieldOp::verify() {
+  if (!isa_and_present<StartOp>((*this)->getParentOp()))
+    return error(*this, Rule::BadBatch) << "dtopt.yield ends a dtopt.start";
+  return success();
+}
+
+LogicalResult WaitOp::verify() {
+  if (!llvm::equal(getResultTypes(), getFuture().getType().getValueTypes()))
+    return error(*this, Rule::BadType)
+           << "the results are not what " << spell(getFuture().getType())
+           << " lists";
+  return verifyLabel(*this);
+}
+
+} // namespace dtopt

@@ -1,0 +1,87 @@
+#include "dtopt/Dialect/Diagnostics.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+StringRef ruleName(Rule rule) {
+  switch (rule) {
+  case Rule::AmbiguousDivisor:
+    return "ambiguous-divisor";
+  case Rule::BadAttribute:
+    return "bad-attribute";
+  case Rule::BadBatch:
+    return "bad-batch";
+  case Rule::BadColor:
+    return "bad-color";
+  case Rule::BadEntry:
+    return "bad-entry";
+  case Rule::BadGroup:
+    return "bad-group";
+  case Rule::BadMesh:
+    return "bad-mesh";
+  case Rule::BadOption:
+    return "bad-option";
+  case Rule::BadPeer:
+    return "bad-peer";
+  case Rule::BadPlan:
+    return "bad-plan";
+  case Rule::BadSlice:
+    return "bad-slice";
+  case Rule::BadSplit:
+    return "bad-split";
+  case Rule::BadSymbol:
+    return "bad-symbol";
+  case Rule::BadType:
+    return "bad-type";
+  case Rule::CollectiveMismatch:
+    return "collective-mismatch";
+  case Rule::Deadlock:
+    return "deadlock";
+  case Rule::DivergentControl:
+    return "divergent-control";
+  case Rule::DtypeMismatch:
+    return "dtype-mismatch";
+  case Rule::GradientOrder:
+    return "gradient-order";
+  case Rule::LabelMismatch:
+    return "label-mismatch";
+  case Rule::LaunchOrder:
+    return "launch-order";
+  case Rule::LrPrecision:
+    return "lr-precision";
+  case Rule::NotAMatrix:
+    return "not-a-matrix";
+  case Rule::NotAMember:
+    return "not-a-member";
+  case Rule::PassOrder:
+    return "pass-order";
+  case Rule::ShapeMismatch:
+    return "shape-mismatch";
+  case Rule::TooLarge:
+    return "too-large";
+  case Rule::UnknownAttribute:
+    return "unknown-attribute";
+  case Rule::Unproven:
+    return "unproven";
+  case Rule::UnsupportedOnTarget:
+    return "unsupported-on-target";
+  case Rule::UnsupportedVersion:
+    return "unsupported-version";
+  case Rule::Unwaited:
+    return "unwaited";
+  case Rule::WrongDevice:
+    return "wrong-device";
+  }
+  llvm_unreachable("every rule has a name");
+}
+
+InFlightDiagnostic error(Location loc, Rule rule) {
+  return emitError(loc) << "[" << ruleName(rule) << "] ";
+}
+
+InFlightDiagnostic warning(Location loc, Rule rule) {
+  return emitWarning(loc) << "[" << ruleName(rule) << "] ";
+}
+
+} // namespace dtopt

@@ -1,0 +1,98 @@
+// Checks the `dtopt.` attributes on other ops.
+
+#include "Verification.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+static LogicalResult reportUnknown(Operation *op, StringRef name,
+                                   StringRef place, ArrayRef<StringRef> known) {
+  return error(op, Rule::UnknownAttribute)
+         << "dtopt has no attribute '" << name << "' for " << place
+         << suggestName(name, known);
+}
+
+static LogicalResult verifyEntryAttribute(FunctionOpInterface function,
+                                          StringRef name) {
+  if (!function->hasAttr(attr::kRanks))
+    return error(function, Rule::BadEntry)
+           << name << " belongs on an entry; add " << attr::kRanks;
+  if (!function.isPublic() || function.isExternal())
+    return error(function, Rule::BadEntry)
+           << "an entry must be public and have a body";
+  return AttributeChecker(function)
+      .is<RanksAttr>(attr::kRanks, "a #dtopt.ranks<...>")
+      .is<StringAttr>(attr::kProgram, "a string")
+      .oneOf(attr::kGradsIn, {"local", "synced"})
+      .oneOf(attr::kGradsOut, {"local", "synced"})
+      .result();
+}
+
+static LogicalResult verifyModuleAttributes(Operation *module) {
+  Attribute version = module->getAttr(attr::kVersion);
+  if (integerOf(version) > kLanguageVersion)
+    return error(module, Rule::UnsupportedVersion)
+           << "this module has language version " << *integerOf(version)
+           << ", and this dtopt reads up to " << kLanguageVersion;
+  return AttributeChecker(module)
+      .integer(attr::kVersion, 1, kLanguageVersion)
+      .is<StringAttr>(attr::kPartition, "a string")
+      .is<StringAttr>(attr::kTarget, "a string")
+      .nonNegative(attr::kCommBufferMb)
+      .result();
+}
+
+LogicalResult DtoptDialect::verifyOperationAttribute(Operation *op,
+                                                     NamedAttribute attribute) {
+  StringRef name = attribute.getName();
+  SmallVector<StringRef> known;
+  auto function = dyn_cast<FunctionOpInterface>(op);
+  if (function)
+    known = {attr::kRanks, attr::kProgram, attr::kGradsIn, attr::kGradsOut};
+  else if (isa<ModuleOp>(op))
+    known = {attr::kVersion, attr::kPartition, attr::kTarget,
+             attr::kCommBufferMb, attr::kLowered};
+  else if (isa<ParamOp>(op))
+    known = {attr::kOwners, attr::kShards, attr::kDevice};
+  else if (isDtoptOp(op))
+    known = {attr::kDevice};
+  else
+    known = {attr::kUniform, attr::kDevice};
+  if (!llvm::is_contained(known, name))
+    return reportUnknown(op, name, op->getName().getStringRef(), known);
+
+  if (function)
+    return verifyEntryAttribute(function, name);
+  if (isa<ModuleOp>(op))
+    return verifyModuleAttributes(op);
+  return AttributeChecker(op)
+      .is<DenseI64ArrayAttr>(attr::kOwners, "an array<i64>")
+      .is<IntegerAttr>(attr::kShards, "an integer")
+      .is<DeviceKindAttr>(attr::kDevice, "a #dtopt.own_device<...>")
+      .check(attr::kUniform, "a name, or have no value",
+             llvm::IsaPred<StringAttr, UnitAttr>)
+      .result();
+}
+
+LogicalResult DtoptDialect::verifyRegionArgAttribute(Operation *op, unsigned,
+                                                     unsigned argument,
+                                                     NamedAttribute attribute) {
+  if (attribute.getName() != attr::kUniform)
+    return reportUnknown(op, attribute.getName(), "an argument",
+                         {attr::kUniform});
+  if (!isa<StringAttr>(attribute.getValue()))
+    return error(op, Rule::BadAttribute)
+           << attr::kUniform << " on argument " << argument
+           << " must be a name such as \"lr\"";
+  return success();
+}
+
+LogicalResult
+DtoptDialect::verifyRegionResultAttribute(Operation *op, unsigned, unsigned,
+                                          NamedAttribute attribute) {
+  return reportUnknown(op, attribute.getName(), "a result", {});
+}
+
+} // namespace dtopt

@@ -1,0 +1,281 @@
+// Resolves a module's declarations into a Model.
+
+#include "ModelChecks.h"
+#include "Verification.h"
+#include "dtopt/Support/Limits.h"
+
+#include <map>
+
+using namespace mlir;
+
+namespace dtopt {
+
+class ModelBuilder {
+public:
+  explicit ModelBuilder(Model &model) : model(model) {}
+
+  LogicalResult build();
+
+private:
+  FailureOr<int64_t> findAxis(Operation *user, StringAttr name);
+  FailureOr<const RankSet *> resolve(Operation *user, RanksAttr ranks);
+  const GroupInfo *addGroup(GroupOp op, Group layout);
+  const GroupInfo *addGroupOf(const RankSet &ranks);
+  const ColorInfo *colorOfHolders(const RankSet *holders);
+  void findSelections();
+
+  LogicalResult add(GroupOp op);
+  LogicalResult addListed(GroupOp op);
+  LogicalResult add(ColorOp op);
+  LogicalResult add(ParamOp op);
+  LogicalResult add(FunctionOpInterface function);
+  template <typename Op>
+  LogicalResult addAll() {
+    return success(llvm::all_of(model.module.getOps<Op>(),
+                                [&](Op op) { return succeeded(add(op)); }));
+  }
+
+  /// Color, holders, rule, slice group, and the selections that name it.
+  using CohortKey = std::tuple<const ColorInfo *, const RankSet *, Operation *,
+                               const GroupInfo *, std::vector<const void *>>;
+
+  Model &model;
+  SymbolTableCollection symbols;
+  DenseMap<Attribute, const RankSet *> resolved;
+  DenseMap<Attribute, const ColorInfo *> colorsByName;
+  DenseMap<const RankSet *, const ColorInfo *> colorsByHolders;
+  std::map<CohortKey, Cohort *> cohortsByKey;
+  /// For a parameter, the `of` lists and buckets that it is in.
+  DenseMap<Attribute, std::vector<const void *>> selections;
+  int64_t elements = 0, matrices = 0;
+};
+
+FailureOr<int64_t> ModelBuilder::findAxis(Operation *user, StringAttr name) {
+  ArrayAttr names = model.meshOp.getAxisNames();
+  const auto *found = llvm::find(names, name);
+  if (found != names.end())
+    return found - names.begin();
+  InFlightDiagnostic diagnostic = error(user, Rule::BadMesh)
+                                  << "the mesh has no axis " << name;
+  diagnostic.attachNote(model.meshOp.getLoc()) << "its axes are " << names;
+  return diagnostic;
+}
+
+FailureOr<const RankSet *> ModelBuilder::resolve(Operation *user,
+                                                 RanksAttr ranks) {
+  if (!ranks)
+    ranks = RanksAttr::get(user->getContext(), {}, {});
+  if (const RankSet *known = resolved.lookup(ranks))
+    return known;
+  RankSet set = RankSet::all(model.mesh);
+  for (auto [name, list] : llvm::zip(ranks.getAxes(), ranks.getCoordinates())) {
+    FailureOr<int64_t> axis = findAxis(user, name);
+    if (failed(axis))
+      return failure();
+    if (llvm::count(ranks.getAxes(), name) > 1 || list.empty())
+      return error(user, Rule::BadMesh)
+             << "name axis " << name << " once, with one or more coordinates";
+    std::vector<int64_t> &allowed = set.allowed[*axis];
+    allowed = list.asArrayRef().vec();
+    llvm::sort(allowed);
+    allowed.erase(llvm::unique(allowed), allowed.end());
+    int64_t size = model.mesh.axisSize(*axis);
+    if (allowed.front() < 0 || allowed.back() >= size)
+      return error(user, Rule::BadMesh)
+             << "axis " << name << " has coordinates 0 to " << size - 1
+             << ", not "
+             << (allowed.front() < 0 ? allowed.front() : allowed.back());
+    if (std::ssize(allowed) == size)
+      allowed.clear();
+  }
+  return resolved[ranks] = &*model.rankSets.insert(std::move(set)).first;
+}
+
+const GroupInfo *ModelBuilder::addGroup(GroupOp op, Group layout) {
+  const GroupInfo &group = model.groups.emplace_back(GroupInfo{
+      static_cast<unsigned>(model.groups.size()), op, std::move(layout)});
+  if (op)
+    model.groupsByName[op.getSymNameAttr()] = &group;
+  return &group;
+}
+
+const GroupInfo *ModelBuilder::addGroupOf(const RankSet &ranks) {
+  auto axes = llvm::seq<int64_t>(0, std::ssize(ranks.allowed));
+  return addGroup(
+      nullptr, Group::alongAxes(model.mesh, {axes.begin(), axes.end()}, ranks));
+}
+
+LogicalResult ModelBuilder::addListed(GroupOp op) {
+  std::vector<std::vector<Rank>> instances;
+  DenseSet<Rank> seen;
+  for (auto list : op.getInstancesAttr().getAsRange<DenseI64ArrayAttr>())
+    for (Rank rank : instances.emplace_back(list.asArrayRef().vec())) {
+      if (rank < 0 || rank >= model.mesh.worldSize())
+        return error(op, Rule::BadGroup)
+               << "the mesh has ranks 0 to " << model.mesh.worldSize() - 1
+               << ", not " << rank;
+      if (!seen.insert(rank).second)
+        return error(op, Rule::BadGroup)
+               << "rank " << rank << " is listed twice";
+    }
+  addGroup(op, Group::fromLists(std::move(instances)));
+  return success();
+}
+
+LogicalResult ModelBuilder::add(GroupOp op) {
+  if (op.getInstancesAttr())
+    return addListed(op);
+  std::vector<int64_t> axes;
+  for (auto name : op.getAxesAttr().getAsRange<StringAttr>()) {
+    FailureOr<int64_t> axis = findAxis(op, name);
+    if (failed(axis))
+      return failure();
+    axes.push_back(*axis);
+  }
+  FailureOr<const RankSet *> filter = resolve(op, op.getWhereAttr());
+  if (failed(filter))
+    return failure();
+  addGroup(op, Group::alongAxes(model.mesh, std::move(axes), **filter));
+  return success();
+}
+
+LogicalResult ModelBuilder::add(ColorOp op) {
+  if (failed(verifyReference<GroupOp>(op, op.getSync(), symbols)) ||
+      failed(verifyReference<GroupOp>(op, op.getShard(), symbols)))
+    return failure();
+  const GroupInfo *sync = model.findGroup(op.getSync());
+  const GroupInfo *shard =
+      op.getShard() ? model.findGroup(op.getShard()) : sync;
+  std::optional<int64_t> syncSize = sync->layout.commonSize();
+  std::optional<int64_t> shardSize = shard->layout.commonSize();
+  if (!syncSize || !shardSize)
+    return error(op, Rule::BadColor)
+           << "the instances of " << (syncSize ? shard : sync)->name()
+           << " differ in size";
+  colorsByName[op.getSymNameAttr()] = &model.colors.emplace_back(ColorInfo{
+      static_cast<unsigned>(model.colors.size()), op, sync, shard, *syncSize,
+      *shardSize, valueOr(op.getDivisor(), static_cast<double>(*syncSize))});
+  return success();
+}
+
+const ColorInfo *ModelBuilder::colorOfHolders(const RankSet *holders) {
+  const ColorInfo *&color = colorsByHolders[holders];
+  if (!color) {
+    const GroupInfo *group = addGroupOf(*holders);
+    int64_t size = group->layout.size(0);
+    color = &model.colors.emplace_back(
+        ColorInfo{static_cast<unsigned>(model.colors.size()), nullptr, group,
+                  group, size, size, static_cast<double>(size)});
+  }
+  return color;
+}
+
+void ModelBuilder::findSelections() {
+  DenseSet<Attribute> seen;
+  model.module.walk([&](Operation *op) {
+    ArrayAttr list;
+    if (auto bucket = dyn_cast<BucketOp>(op))
+      list = bucket.getParams();
+    else if (auto acting = dyn_cast<GradientOpInterface>(op))
+      list = dyn_cast_if_present<ArrayAttr>(acting.getAction().targets);
+    if (list && seen.insert(list).second)
+      for (Attribute name : list)
+        selections[name].push_back(list.getAsOpaquePointer());
+  });
+}
+
+LogicalResult ModelBuilder::add(ParamOp op) {
+  FailureOr<const RankSet *> holders = resolve(op, op.getRanks());
+  if (failed(holders) ||
+      failed(verifyReference<UpdateRuleOpInterface>(op, op.getOptimizer(),
+                                                    symbols)) ||
+      failed(verifyReference<ColorOp>(op, op.getColor(), symbols)) ||
+      failed(verifyReference<GroupOp>(op, op.getSliceOf(), symbols)))
+    return failure();
+  const ColorInfo *color = op.getColor()
+                               ? colorsByName.lookup(op.getColor().getAttr())
+                               : colorOfHolders(*holders);
+  UpdateRuleOpInterface rule;
+  if (op.getOptimizer())
+    rule = symbols.lookupSymbolIn<UpdateRuleOpInterface>(model.module,
+                                                         op.getOptimizer());
+  const GroupInfo *slices = nullptr;
+  if (op.getSliceOf() && rule && rule.getOrthogonalization())
+    slices = model.findGroup(op.getSliceOf());
+
+  Cohort *&cohort =
+      cohortsByKey[{color, *holders, rule, slices,
+                    selections.lookup(FlatSymbolRefAttr::get(op))}];
+  if (!cohort) {
+    cohort = &model.cohorts.emplace_back(Cohort{
+        static_cast<unsigned>(model.cohorts.size()), color, *holders, rule,
+        rule ? rule.getOrthogonalization() : std::nullopt, slices});
+    for (FlatSymbolRefAttr name : {op.getColor(), op.getOptimizer()})
+      if (name)
+        model.cohortsByName[name.getAttr()].push_back(cohort);
+  }
+  ParamInfo &param = model.params.emplace_back(
+      ParamInfo{static_cast<unsigned>(model.params.size()), op, cohort,
+                op.getTensorType().getNumElements()});
+  cohort->params.push_back(&param);
+  model.paramsByName[op.getSymNameAttr()] = &param;
+  model.cohortsByName[op.getSymNameAttr()] = {cohort};
+  elements += param.elements;
+  if (elements > kMaxElements)
+    return error(op, Rule::TooLarge)
+           << "the parameters have more than 2^48 elements together";
+  return layOutMatrices(param, matrices);
+}
+
+LogicalResult ModelBuilder::add(FunctionOpInterface function) {
+  auto ranks = function->getAttrOfType<RanksAttr>(attr::kRanks);
+  if (!ranks)
+    return success();
+  FailureOr<const RankSet *> set = resolve(function, ranks);
+  if (failed(set))
+    return failure();
+  if (llvm::any_of(llvm::concat<const Type>(function.getArgumentTypes(),
+                                            function.getResultTypes()),
+                   llvm::IsaPred<FutureType>))
+    return error(function, Rule::Unwaited)
+           << "a future cannot pass between an entry and its host; wait for it "
+              "in the call that starts it";
+  auto text = [&](StringRef name, StringRef fallback) {
+    return valueOr(function->getAttr(name), fallback);
+  };
+  model.programs[text(attr::kProgram, "main")].push_back(
+      {function, *set, text(attr::kGradsIn, "") == "synced",
+       text(attr::kGradsOut, "") == "synced"});
+  return success();
+}
+
+LogicalResult ModelBuilder::build() {
+  for (MeshOp other : model.module.getOps<MeshOp>())
+    if (other != model.meshOp)
+      return error(other, Rule::BadMesh) << "a module has only one dtopt.mesh";
+  model.mesh = Mesh(model.meshOp.getAxisSizes().vec());
+  addGroupOf(RankSet::all(model.mesh));
+  findSelections();
+  if (failed(addAll<GroupOp>()) || failed(addAll<ColorOp>()) ||
+      failed(addAll<ParamOp>()) || failed(addAll<FunctionOpInterface>()))
+    return failure();
+  for (BucketOp bucket : model.module.getOps<BucketOp>())
+    for (auto name : bucket.getParams().getAsRange<FlatSymbolRefAttr>()) {
+      if (failed(verifyReference<ParamOp>(bucket, name, symbols)))
+        return failure();
+      model.cohortsByName[bucket.getSymNameAttr()] = {
+          model.findParam(name)->cohort};
+    }
+  return verifyMembership(model);
+}
+
+std::unique_ptr<Model> Model::build(MeshOp meshOp) {
+  auto model = std::make_unique<Model>();
+  model->meshOp = meshOp;
+  model->module = meshOp->getParentOfType<ModuleOp>();
+  if (failed(ModelBuilder(*model).build()))
+    return nullptr;
+  return model;
+}
+
+} // namespace dtopt

@@ -1,0 +1,17 @@
+#ifndef DTOPT_LIB_DIALECT_MODELCHECKS_H
+#define DTOPT_LIB_DIALECT_MODELCHECKS_H
+
+#include "dtopt/Dialect/Model.h"
+
+namespace dtopt {
+
+/// Checks that groups, holders and entries fit together on every rank.
+mlir::LogicalResult verifyMembership(const Model &model);
+
+/// Works out the matrices of a parameter whose cohort is known, and checks its
+/// `split` and `slice_of`.
+mlir::LogicalResult layOutMatrices(ParamInfo &param, int64_t &matricesSoFar);
+
+} // namespace dtopt
+
+#endif // DTOPT_LIB_DIALECT_MODELCHECKS_H

@@ -1,0 +1,93 @@
+#include "Verification.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+LogicalResult ReadOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  if (failed(verifyReference<ParamOp>(*this, getParamAttr(), symbols)))
+    return failure();
+  auto param = lookUp<ParamOp>(symbols, *this, getParamAttr());
+  if (param.getType() != getType())
+    return error(*this, Rule::BadType)
+           << spell(getParamAttr()) << " is a " << spell(param.getType())
+           << ", not a " << spell(getType());
+  return success();
+}
+
+static LogicalResult verifyGradientType(AccumulateOp op, ParamOp param) {
+  auto type = dyn_cast<RankedTensorType>(op.getGradient().getType());
+  if (type && type.getShape() == param.getTensorType().getShape() &&
+      isStorageFloat(type.getElementType()))
+    return success();
+  return error(op, Rule::BadType)
+         << "a gradient of " << spell(op.getParamAttr())
+         << " needs float elements and the shape of " << spell(param.getType())
+         << ", not " << spell(op.getGradient().getType());
+}
+
+static LogicalResult verifyTarget(Operation *op, Attribute target,
+                                  SymbolTableCollection &symbols) {
+  auto name = dyn_cast<FlatSymbolRefAttr>(target);
+  Operation *found = lookUp(symbols, op, name);
+  if (isa<StepOp>(op))
+    return verifyReference<UpdateRuleOpInterface>(op, name, symbols);
+  if (isa<SyncGradsOp, GradNormOp, ScaleGradsOp, ZeroGradsOp>(op)) {
+    if (!isa_and_present<ParamOp, ColorOp>(found))
+      return reportBadReference(op, target, found, "parameter or color");
+  } else if (!isa<AccumulateOp>(op)) {
+    return verifyReference<BucketOp>(op, name, symbols);
+  } else if (failed(verifyReference<ParamOp>(op, name, symbols)) ||
+             failed(verifyGradientType(cast<AccumulateOp>(op),
+                                       cast<ParamOp>(found)))) {
+    return failure();
+  }
+  if (auto param = dyn_cast<ParamOp>(found); param && !param.getOptimizer())
+    return error(op, Rule::BadSymbol)
+           << spell(target)
+           << " is frozen and has no gradient; give it an optimizer";
+  return success();
+}
+
+LogicalResult verifyGradientTargets(GradientOpInterface op,
+                                    SymbolTableCollection &symbols) {
+  for (Attribute target : op.getAction().getTargetList())
+    if (failed(verifyTarget(op, target, symbols)))
+      return failure();
+  return success();
+}
+
+static LogicalResult verifyFloat(Operation *op, StringRef role, Type type) {
+  if (isStorageFloat(type))
+    return success();
+  return error(op, Rule::BadType)
+         << role << " is an f16, bf16, f32 or f64, not " << spell(type);
+}
+
+LogicalResult GradNormOp::verify() {
+  return verifyFloat(*this, "the norm", getType());
+}
+
+LogicalResult ScaleGradsOp::verify() {
+  return verifyFloat(*this, "the factor", getFactor().getType());
+}
+
+LogicalResult StepOp::verify() {
+  auto types = getRates().getTypes();
+  if (types.size() == 2 && types[0].isF32() && types[1].isF64())
+    return success();
+  if (types.size() != 1)
+    return error(*this, Rule::BadType) << "a step takes one learning rate";
+  Type type = types.front();
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  if (tensor && llvm::count(tensor.getShape(), 1) == tensor.getRank())
+    type = tensor.getElementType();
+  if (!isa<FloatType>(type))
+    return error(*this, Rule::BadType)
+           << "the learning rate is a float or a tensor of one float, not "
+           << spell(types.front());
+  return success();
+}
+
+} // namespace dtopt

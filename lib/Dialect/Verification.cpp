@@ -1,0 +1,136 @@
+#include "Verification.h"
+
+#include "dtopt/Support/Limits.h"
+#include "llvm/ADT/StringExtras.h"
+
+#include <cmath>
+
+using namespace mlir;
+
+namespace dtopt {
+
+AttributeChecker &
+AttributeChecker::check(StringRef name, const Twine &expected,
+                        function_ref<bool(Attribute)> isValid) {
+  Attribute value = op->getAttr(name);
+  if (valid && value && !isValid(value)) {
+    error(op, Rule::BadAttribute)
+        << name << " must be " << expected << ", not " << spell(value);
+    valid = false;
+  }
+  return *this;
+}
+
+AttributeChecker &AttributeChecker::flag(StringRef name) {
+  return is<BoolAttr>(name, "true or false");
+}
+
+AttributeChecker &AttributeChecker::symbol(StringRef name) {
+  return is<FlatSymbolRefAttr>(name, "a symbol such as @name");
+}
+
+AttributeChecker &AttributeChecker::floatType(StringRef name) {
+  return check(name, "f16, bf16, f32 or f64", [](Attribute value) {
+    auto type = dyn_cast<TypeAttr>(value);
+    return type && isStorageFloat(type.getValue());
+  });
+}
+
+/// NaN, which fails every comparison, unless `value` is a finite number.
+static double finiteNumber(Attribute value) {
+  double number = numberOf(value).value_or(NAN);
+  return std::isfinite(number) ? number : NAN;
+}
+
+AttributeChecker &AttributeChecker::nonNegative(StringRef name) {
+  return check(name, "a finite number, 0 or more",
+               [](Attribute value) { return finiteNumber(value) >= 0; });
+}
+
+AttributeChecker &AttributeChecker::positive(StringRef name) {
+  return check(name, "a finite number above 0",
+               [](Attribute value) { return finiteNumber(value) > 0; });
+}
+
+AttributeChecker &AttributeChecker::fraction(StringRef name) {
+  return check(name, "a number from 0 up to, but not including, 1",
+               [](Attribute value) {
+                 return finiteNumber(value) >= 0 && finiteNumber(value) < 1;
+               });
+}
+
+AttributeChecker &AttributeChecker::integer(StringRef name, int64_t low,
+                                            int64_t high) {
+  return check(name, "an integer from " + Twine(low) + " to " + Twine(high),
+               [&](Attribute value) {
+                 std::optional<int64_t> number = integerOf(value);
+                 return number && *number >= low && *number <= high;
+               });
+}
+
+AttributeChecker &AttributeChecker::oneOf(StringRef name,
+                                          ArrayRef<StringRef> choices) {
+  return check(name, "\"" + llvm::join(choices, "\" or \"") + "\"",
+               [&](Attribute value) {
+                 auto text = dyn_cast<StringAttr>(value);
+                 return text && llvm::is_contained(choices, text.getValue());
+               });
+}
+
+std::string suggestName(StringRef name, ArrayRef<StringRef> known) {
+  constexpr unsigned kMaxDistance = 3;
+  auto distance = [&](StringRef other) {
+    return name.edit_distance(other, true, kMaxDistance);
+  };
+  const StringRef *best =
+      llvm::min_element(known, [&](StringRef a, StringRef b) {
+        return distance(a) < distance(b);
+      });
+  if (best == known.end() || distance(*best) > kMaxDistance ||
+      distance(*best) >= name.size())
+    return "";
+  return ("; did you mean '" + *best + "'?").str();
+}
+
+LogicalResult verifyKnownAttributes(Operation *op) {
+  for (NamedAttribute attribute : op->getDiscardableAttrs()) {
+    StringRef name = attribute.getName();
+    if (name.contains('.'))
+      continue;
+    auto known =
+        llvm::to_vector_of<StringRef>(op->getName().getAttributeNames());
+    return error(op, Rule::UnknownAttribute)
+           << op->getName().getStringRef() << " has no attribute '" << name
+           << "'" << suggestName(name, known);
+  }
+  return success();
+}
+
+LogicalResult verifyDeclaration(Operation *op) {
+  if (isa_and_present<ModuleOp>(op->getParentOp()))
+    return success();
+  return error(op, Rule::BadSymbol)
+         << op->getName().getStringRef() << " must stand directly in a module";
+}
+
+LogicalResult verifyElementCount(Operation *op, ShapedType type) {
+  int64_t count = 1;
+  for (int64_t extent : type.getShape())
+    if (llvm::MulOverflow(count, std::max<int64_t>(extent, 1), count) ||
+        count > kMaxElements)
+      return error(op, Rule::TooLarge)
+             << spell(type) << " has more than 2^48 elements";
+  return success();
+}
+
+LogicalResult reportBadReference(Operation *user, Attribute name,
+                                 Operation *found, StringRef expected) {
+  InFlightDiagnostic diagnostic = error(user, Rule::BadSymbol)
+                                  << spell(name) << " names no " << expected;
+  if (found)
+    diagnostic.attachNote(found->getLoc())
+        << "it is this " << found->getName().getStringRef();
+  return diagnostic;
+}
+
+} // namespace dtopt

@@ -1,0 +1,5 @@
+dtopt_compiler_library(DtoptPipelines
+  LowerToLLVM.cpp
+  Pipeline.cpp
+  PrepareForLLVM.cpp
+  LINK DtoptConversion)

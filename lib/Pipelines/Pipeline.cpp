@@ -1,0 +1,75 @@
+#include "dtopt/Analysis/Target.h"
+#include "dtopt/Conversion/Passes.h"
+#include "dtopt/Dialect/Ops.h"
+#include "dtopt/Pipelines/Passes.h"
+#include "dtopt/Transforms/Passes.h"
+#include "mlir/Pass/PassManager.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+#define GEN_PASS_DEF_PIPELINEPASS
+#include "dtopt/Pipelines/Passes.h.inc"
+
+static bool hasBackEnd(StringRef name) {
+  const Target *target = lookUpTarget(name);
+  return target && target->hasBackEnd;
+}
+
+void populatePipeline(OpPassManager &passes,
+                      const PipelinePassOptions &options) {
+  passes.addPass(createVerifyCommPass(
+      {options.target, options.allowUnproven, options.allowLaunchOrder}));
+  passes.addPass(createInsertLrCastsPass());
+  passes.addPass(createPartitionParamsPass({options.partition}));
+  passes.addPass(createPlaceDevicesPass({options.target}));
+  passes.addPass(createFuseGradBuffersPass({options.commBufferMb}));
+  if (!options.plan.empty())
+    passes.addPass(createReportPlanPass({options.plan}));
+  if (hasBackEnd(options.target))
+    passes.addPass(createLowerToRuntimePass());
+}
+
+namespace {
+
+struct Pipeline : impl::PipelinePassBase<Pipeline> {
+  using Base::Base;
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    OpPassManager passes(ModuleOp::getOperationName());
+    populatePipeline(passes, {});
+    passes.getDependentDialects(registry);
+  }
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    if (module->hasAttr(attr::kLowered))
+      return;
+    OpPassManager passes(ModuleOp::getOperationName());
+    populatePipeline(passes, {target, partition, commBufferMb, allowUnproven,
+                              allowLaunchOrder, plan});
+    if (failed(runPipeline(passes, module))) {
+      signalPassFailure();
+      return;
+    }
+    for (MeshOp mesh : module.getOps<MeshOp>())
+      emitRemark(mesh.getLoc())
+          << "there is no back end for " << target
+          << ", so the module is verified and planned but not lowered";
+  }
+};
+
+} // namespace
+
+void registerAllPasses() {
+  registerDtoptTransformsPasses();
+  registerDtoptConversionPasses();
+  registerDtoptPipelinesPasses();
+  PassPipelineRegistration<>(
+      "dtopt-lower-to-llvm",
+      "Take a lowered module, and the foreign code in it, to the LLVM dialect",
+      populateLowerToLLVM);
+}
+
+} // namespace dtopt

@@ -1,0 +1,63 @@
+#include "Groups.h"
+
+#include <algorithm>
+
+namespace dtopt::runtime {
+
+Groups::Groups(const Manifest &manifest, const dtopt_communicator &communicator)
+    : manifest(manifest), communicator(communicator) {}
+
+Groups::~Groups() {
+  for (void *handle : handles)
+    communicator.destroy_group(communicator.self, handle);
+}
+
+void *Groups::create(const std::vector<Rank> &members) {
+  void *handle = nullptr;
+  check(communicator.create_group(communicator.self, members.data(),
+                                  members.size(), &handle));
+  return handles.emplace_back(handle);
+}
+
+void Groups::connect() {
+  Rank rank = communicator.rank;
+  std::vector<Group> layouts;
+  for (const auto &record :
+       manifest.read<dtopt_group_record>(manifest.header.groups)) {
+    const Group &layout = layouts.emplace_back(
+        record.instances.count > 0
+            ? Group::fromLists(manifest.lists(record.instances))
+            : Group::alongAxes(manifest.mesh,
+                               manifest.read<int64_t>(record.axes),
+                               {manifest.lists(record.filter)}));
+    Instance &own =
+        instances.emplace_back(Instance{manifest.text(record.name)});
+    if (std::optional<int64_t> position = layout.position(rank))
+      own = {own.name, *position, layout.size(rank), layout.leader(rank),
+             record.communicates != 0 ? create(layout.members(rank)) : nullptr};
+  }
+
+  for (const auto &bucket :
+       manifest.read<dtopt_bucket_record>(manifest.header.buckets)) {
+    const Group &sync = layouts[bucket.sync_group];
+    auto [entry, isNew] =
+        coOwnersByGroups.try_emplace({bucket.sync_group, bucket.shard_group});
+    if (!isNew || !sync.contains(rank))
+      continue;
+    std::vector<Rank> members =
+        dtopt::coOwners(sync, layouts[bucket.shard_group], rank);
+    entry->second = {"co-owners",
+                     std::ranges::find(members, rank) - members.begin(),
+                     std::ssize(members), members.front(),
+                     members.size() > 1 ? create(members) : nullptr};
+  }
+}
+
+const Instance &Groups::instance(int64_t group) const {
+  const Instance &own = instances.at(group);
+  if (own.position < 0)
+    fail("[not-a-member] this rank is not in ", own.name);
+  return own;
+}
+
+} // namespace dtopt::runtime

@@ -1,0 +1,50 @@
+#ifndef DTOPT_LIB_RUNTIME_CORE_GROUPS_H
+#define DTOPT_LIB_RUNTIME_CORE_GROUPS_H
+
+#include "Backend.h"
+#include "Manifest.h"
+
+#include <map>
+
+namespace dtopt::runtime {
+
+/// This rank's instance of a group.
+struct Instance {
+  const char *name = "";
+  /// -1 if the rank is in none.
+  int64_t position = -1;
+  int64_t size = 0;
+  Rank leader = -1;
+  /// The communicator's group, if anything travels in it.
+  void *handle = nullptr;
+};
+
+class Groups {
+public:
+  Groups(const Manifest &manifest, const dtopt_communicator &communicator);
+  Groups(const Groups &) = delete;
+  Groups &operator=(const Groups &) = delete;
+  ~Groups();
+
+  void connect();
+  /// Fails if the rank is no member.
+  const Instance &instance(int64_t group) const;
+  const Instance &world() const { return instance(0); }
+  /// The replicas that own the same parts of a bucket as this rank.
+  const Instance &coOwners(const dtopt_bucket_record &bucket) const {
+    return coOwnersByGroups.at({bucket.sync_group, bucket.shard_group});
+  }
+
+private:
+  void *create(const std::vector<Rank> &members);
+
+  const Manifest &manifest;
+  const dtopt_communicator &communicator;
+  std::vector<Instance> instances;
+  std::map<std::pair<int64_t, int64_t>, Instance> coOwnersByGroups;
+  std::vector<void *> handles;
+};
+
+} // namespace dtopt::runtime
+
+#endif // DTOPT_LIB_RUNTIME_CORE_GROUPS_H

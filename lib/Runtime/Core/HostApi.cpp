@@ -1,0 +1,47 @@
+#include "Job.h"
+
+using namespace dtopt::runtime;
+
+struct dtopt_job : Job {
+  using Job::Job;
+};
+
+int dtopt_abi_version(void) { return DTOPT_ABI_VERSION; }
+
+dtopt_error dtopt_job_create(dtopt_module module, const dtopt_device *device,
+                             const dtopt_communicator *communicator,
+                             int64_t device_ordinal, dtopt_job **job) {
+  if (!module || !device || !communicator || !job)
+    return "dtopt_job_create was given a null pointer";
+  *job = nullptr;
+  return guarded([&] {
+    *job = new dtopt_job(module, *device, *communicator, device_ordinal);
+  });
+}
+
+void dtopt_job_destroy(dtopt_job *job) { delete job; }
+
+size_t dtopt_job_memory(const dtopt_job *job) { return job->getMemoryBytes(); }
+
+const dtopt_param *dtopt_job_param(const dtopt_job *job, size_t index) {
+  return index < job->getParams().size() ? &job->getParams()[index] : nullptr;
+}
+
+dtopt_error dtopt_job_param_written(dtopt_job *job, size_t index) {
+  return guarded([&] { job->paramWritten(index); });
+}
+
+int dtopt_job_holds_synced_gradients(const dtopt_job *job) {
+  return job->holdsSyncedGradients() ? 1 : 0;
+}
+
+dtopt_error dtopt_job_signature(const dtopt_job *job, const char *program,
+                                const dtopt_signature **signature) {
+  return guarded(
+      [&] { *signature = &job->getEntries().find(program).signature; });
+}
+
+dtopt_error dtopt_job_call(dtopt_job *job, const char *program,
+                           const void *const *arguments, void *const *results) {
+  return guarded([&] { job->call(program, arguments, results); });
+}

@@ -1,0 +1,54 @@
+#ifndef DTOPT_LIB_RUNTIME_CORE_MANIFEST_H
+#define DTOPT_LIB_RUNTIME_CORE_MANIFEST_H
+
+#include "Error.h"
+#include "dtopt-c/Module.h"
+#include "dtopt/Support/Topology.h"
+
+#include <cstring>
+
+namespace dtopt::runtime {
+
+/// Reads a module's description of itself, which outlives the job.
+class Manifest {
+public:
+  explicit Manifest(const int64_t *words) : words(words) {
+    if (words[0] < 1 || words[0] > DTOPT_ABI_VERSION)
+      fail("the module was compiled for runtime ABI ", words[0],
+           ", and this runtime has ", DTOPT_ABI_VERSION);
+    header = read<dtopt_manifest>({0, 1}).front();
+    mesh = Mesh(read<int64_t>(header.axis_sizes));
+  }
+
+  template <typename Item>
+  std::vector<Item> read(dtopt_span span) const {
+    std::vector<Item> items(span.count);
+    if (!items.empty())
+      std::memcpy(items.data(), words + span.begin,
+                  items.size() * sizeof(Item));
+    return items;
+  }
+  std::vector<std::vector<int64_t>> lists(dtopt_span span) const {
+    std::vector<std::vector<int64_t>> found;
+    for (dtopt_span list : read<dtopt_span>(span))
+      found.push_back(read<int64_t>(list));
+    return found;
+  }
+  const char *text(dtopt_span span) const {
+    return reinterpret_cast<const char *>(words + span.begin);
+  }
+  const int64_t *integers(dtopt_span span) const { return words + span.begin; }
+  bool includes(dtopt_span ranks, Rank rank) const {
+    return RankSet{lists(ranks)}.contains(mesh, rank);
+  }
+
+  dtopt_manifest header;
+  Mesh mesh;
+
+private:
+  const int64_t *words;
+};
+
+} // namespace dtopt::runtime
+
+#endif // DTOPT_LIB_RUNTIME_CORE_MANIFEST_H

@@ -1,0 +1,34 @@
+#ifndef DTOPT_LIB_RUNTIME_MPI_OWNEREXCHANGE_H
+#define DTOPT_LIB_RUNTIME_MPI_OWNEREXCHANGE_H
+
+#include "Group.h"
+
+#include <span>
+#include <vector>
+
+namespace dtopt::runtime::mpi {
+
+/// Moves a bucket to and from its owners, with the least possible traffic.
+///
+/// MPI's reduce-scatter will not do: its shards must follow each other in rank
+/// order, in place it moves the result to the start of the buffer, and it has
+/// no 16-bit floats. So each member trades pieces with each other in turn,
+/// small enough to be summed while they are in the cache.
+class OwnerExchange {
+public:
+  explicit OwnerExchange(int maxCount) : maxCount(maxCount) {}
+
+  void reduce(const Group &group, void *buffer, dtopt_dtype type,
+              std::span<const dtopt_segment> segments);
+  void publish(const Group &group, void *buffer, dtopt_dtype type,
+               std::span<const dtopt_segment> segments) const;
+
+private:
+  int maxCount;
+  // Doubles, so that they are aligned for every element type.
+  std::vector<double> incoming, wideSum;
+};
+
+} // namespace dtopt::runtime::mpi
+
+#endif // DTOPT_LIB_RUNTIME_MPI_OWNEREXCHANGE_H

@@ -1,0 +1,2 @@
+add_library(DtoptSupport STATIC MatrixLayout.cpp Topology.cpp)
+set_target_properties(DtoptSupport PROPERTIES CXX_VISIBILITY_PRESET hidden)

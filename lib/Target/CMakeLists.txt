@@ -1,0 +1,1 @@
+dtopt_compiler_library(DtoptTarget ObjectFile.cpp LINK DtoptPipelines)

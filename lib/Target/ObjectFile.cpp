@@ -1,0 +1,93 @@
+#include "dtopt/Target/ObjectFile.h"
+
+#include "dtopt/Conversion/Passes.h"
+#include "dtopt/Dialect/Diagnostics.h"
+#include "dtopt/Pipelines/Passes.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/ExecutionEngine/Orc/JITTargetMachineBuilder.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IR/Module.h"
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/TargetSelect.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+static llvm::Expected<std::unique_ptr<llvm::TargetMachine>>
+createHostMachine() {
+  llvm::InitializeNativeTarget();
+  llvm::InitializeNativeTargetAsmPrinter();
+  auto host = llvm::orc::JITTargetMachineBuilder::detectHost();
+  if (!host)
+    return host.takeError();
+  return host->setRelocationModel(llvm::Reloc::PIC_)
+      .setCodeModel(llvm::CodeModel::Small)
+      .createTargetMachine();
+}
+
+static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager callGraph;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder(&machine);
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(callGraph);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, callGraph, modules);
+  builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O2)
+      .run(module, modules);
+}
+
+static LogicalResult verifyKnownOps(ModuleOp module) {
+  WalkResult result =
+      module.walk<WalkOrder::PreOrder>([](Operation *op) -> WalkResult {
+        if (op->isRegistered())
+          return WalkResult::advance();
+        return error(op, Rule::UnsupportedOnTarget)
+               << "there is no code for " << op->getName().getStringRef()
+               << "; lower it to linalg, tensor, scf, math or arith first";
+      });
+  return failure(result.wasInterrupted());
+}
+
+LogicalResult emitObjectFile(ModuleOp module, llvm::raw_pwrite_stream &out) {
+  MLIRContext &context = *module.getContext();
+  PassManager passes(&context);
+  populateLowerToLLVM(passes);
+  if (failed(verifyKnownOps(module)) || failed(passes.run(module)))
+    return failure();
+
+  registerBuiltinDialectTranslation(context);
+  registerLLVMDialectTranslation(context);
+  llvm::LLVMContext llvmContext;
+  std::unique_ptr<llvm::Module> code =
+      translateModuleToLLVMIR(module, llvmContext);
+  if (!code)
+    return failure();
+  auto machine = createHostMachine();
+  if (!machine)
+    return error(module, Rule::UnsupportedOnTarget)
+           << llvm::toString(machine.takeError());
+  code->setTargetTriple((*machine)->getTargetTriple());
+  code->setDataLayout((*machine)->createDataLayout());
+  for (llvm::GlobalObject &symbol : code->global_objects())
+    if (!symbol.isDeclaration() && symbol.getName() != kSetupFunction)
+      symbol.setLinkage(llvm::GlobalValue::InternalLinkage);
+  optimize(*code, **machine);
+
+  llvm::legacy::PassManager emitter;
+  if ((*machine)->addPassesToEmitFile(emitter, out, nullptr,
+                                      llvm::CodeGenFileType::ObjectFile))
+    return error(module, Rule::UnsupportedOnTarget)
+           << "LLVM cannot write object files for this machine";
+  emitter.run(*code);
+  return success();
+}
+
+} // namespace dtopt

@@ -1,0 +1,14 @@
+dtopt_compiler_library(DtoptTransforms
+  FuseGradBuffers.cpp
+  InsertLrCasts.cpp
+  LearningRate.cpp
+  PartitionParams.cpp
+  PassOrder.cpp
+  PlaceDevices.cpp
+  ReportPlan.cpp
+  VerifyComm.cpp
+  LINK DtoptAnalysis)
+
+# std::stable_sort of libstdc++ 12 uses a function that it deprecates itself.
+set_source_files_properties(FuseGradBuffers.cpp PartitionParams.cpp
+  PROPERTIES COMPILE_OPTIONS -Wno-deprecated-declarations)

@@ -1,0 +1,70 @@
+#include "LearningRate.h"
+#include "dtopt/Dialect/Diagnostics.h"
+#include "dtopt/Transforms/PassOrder.h"
+#include "dtopt/Transforms/Passes.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+#define GEN_PASS_DEF_INSERTLRCASTSPASS
+#include "dtopt/Transforms/Passes.h.inc"
+
+/// The compute types of the step's parameters, f32 first.
+static SmallVector<FloatType, 2> findComputeTypes(const Model &model,
+                                                  StepOp step) {
+  llvm::SmallSetVector<FloatType, 2> types;
+  for (const Cohort *cohort : model.select(step.getAction()))
+    for (const ParamInfo *param : cohort->params)
+      types.insert(ParamOp(param->op).getComputeType());
+  SmallVector<FloatType, 2> sorted = types.takeVector();
+  llvm::sort(sorted, [](FloatType a, FloatType b) {
+    return a.getWidth() < b.getWidth();
+  });
+  return sorted;
+}
+
+static void insertCasts(const Model &model) {
+  SmallVector<StepOp> steps;
+  model.module->walk([&](StepOp step) { steps.push_back(step); });
+  RateCaster caster(model.module);
+  DenseSet<Location> warned;
+  for (StepOp step : steps) {
+    SmallVector<Value> rates;
+    for (FloatType type : findComputeTypes(model, step))
+      rates.push_back(caster.castTo(step.getRates().back(), type));
+    if (rates.empty())
+      continue;
+    step.getRatesMutable().assign(rates);
+
+    Value narrow = caster.findNarrowSource(rates.back());
+    if (!narrow || !warned.insert(narrow.getLoc()).second)
+      continue;
+    InFlightDiagnostic diagnostic =
+        warning(step.getLoc(), Rule::LrPrecision)
+        << "the learning rate of " << spell(step.getOptimizerAttr())
+        << " comes from a " << spell(narrow.getType())
+        << " value, and no later cast restores its digits";
+    diagnostic.attachNote(narrow.getLoc())
+        << "make this f32 or f64, whatever the parameters' type";
+  }
+  caster.eraseBypassedCasts();
+}
+
+namespace {
+
+struct InsertLrCasts : impl::InsertLrCastsPassBase<InsertLrCasts> {
+  void runOnOperation() override {
+    if (failed(
+            runOnModel(getOperation(), getArgument(), [](const Model &model) {
+              insertCasts(model);
+              return success();
+            })))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace dtopt

@@ -1,0 +1,42 @@
+#include "dtopt/Analysis/Plan.h"
+#include "dtopt/Dialect/Diagnostics.h"
+#include "dtopt/Support/OutputFile.h"
+#include "dtopt/Transforms/PassOrder.h"
+#include "dtopt/Transforms/Passes.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+#define GEN_PASS_DEF_REPORTPLANPASS
+#include "dtopt/Transforms/Passes.h.inc"
+
+namespace {
+
+struct ReportPlan : impl::ReportPlanPassBase<ReportPlan> {
+  using Base::Base;
+
+  LogicalResult report(const Model &model) {
+    if (failed(requireEarlier(model, getArgument(), {attr::kCommBufferMb})))
+      return failure();
+    FailureOr<Plan> plan = Plan::read(model);
+    if (failed(plan))
+      return failure();
+    if (llvm::Error problem = writeFile(path, [&](raw_ostream &out) {
+          writePlanReport(model, *plan, out);
+        }))
+      return error(model.meshOp, Rule::BadOption)
+             << "cannot write the plan: " << llvm::toString(std::move(problem));
+    return success();
+  }
+
+  void runOnOperation() override {
+    if (failed(runOnModel(getOperation(), getArgument(),
+                          [&](const Model &model) { return report(model); })))
+      signalPassFailure();
+    markAllAnalysesPreserved();
+  }
+};
+
+} // namespace
+} // namespace dtopt

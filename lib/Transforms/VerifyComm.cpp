@@ -1,0 +1,39 @@
+#include "dtopt/Analysis/CommunicationVerifier.h"
+#include "dtopt/Analysis/Target.h"
+#include "dtopt/Transforms/PassOrder.h"
+#include "dtopt/Transforms/Passes.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+#define GEN_PASS_DEF_VERIFYCOMMPASS
+#include "dtopt/Transforms/Passes.h.inc"
+
+namespace {
+
+struct VerifyComm : impl::VerifyCommPassBase<VerifyComm> {
+  using Base::Base;
+
+  LogicalResult verify(const Model &model) {
+    const Target *chosen = findTarget(target, model.meshOp->getLoc());
+    if (!chosen || failed(verifyWireTypes(model.module)))
+      return failure();
+    Target::LaunchOrder order = chosen->launchOrder;
+    return verifyCommunication(
+        model, {.unprovenIsError = !allowUnproven,
+                .launchOrderIsError = order == Target::LaunchOrder::Hangs ||
+                                      (order == Target::LaunchOrder::Risky &&
+                                       !allowLaunchOrder)});
+  }
+
+  void runOnOperation() override {
+    if (failed(runOnModel(getOperation(), getArgument(),
+                          [&](const Model &model) { return verify(model); })))
+      signalPassFailure();
+    markAllAnalysesPreserved();
+  }
+};
+
+} // namespace
+} // namespace dtopt

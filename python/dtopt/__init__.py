@@ -1,0 +1,1 @@
+"""Python companions of the dtopt compiler: model generators and a reference."""

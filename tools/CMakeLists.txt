@@ -1,0 +1,2 @@
+add_subdirectory(dtopt-opt)
+add_subdirectory(dtopt-run)

@@ -1,0 +1,97 @@
+#include "Driver.h"
+
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/Threading.h"
+
+#include <cstdlib>
+#include <unistd.h>
+
+namespace dtopt {
+
+/// More processes than this on one machine is more likely a mistake than a
+/// wish.
+constexpr int64_t kMaxLocalRanks = 256;
+
+bool isInsideJob() {
+  return std::getenv("OMPI_COMM_WORLD_SIZE") || std::getenv("PMI_SIZE") ||
+         std::getenv("PMIX_RANK");
+}
+
+static int64_t countCores() {
+  return llvm::hardware_concurrency().compute_thread_count();
+}
+
+/// Ranks share the machine's cores, and a rank that is bound has its own.
+static void limitBlasThreads(int64_t worldSize) {
+  int64_t neighbours = worldSize;
+  if (const char *text = std::getenv("OMPI_COMM_WORLD_LOCAL_SIZE"))
+    neighbours = std::max<int64_t>(std::strtoll(text, nullptr, 10), 1);
+  int64_t threads = std::clamp<int64_t>(
+      sysconf(_SC_NPROCESSORS_ONLN) / neighbours, 1, countCores());
+  if (!isInsideJob())
+    threads = std::max<int64_t>(countCores() / worldSize, 1);
+  setenv("OPENBLAS_NUM_THREADS", std::to_string(threads).c_str(),
+         /*replace=*/0);
+}
+
+/// Open MPI, kept to this machine. The user's own OMPI_MCA_ settings win.
+static std::vector<std::string> prepareLocalLauncher(int64_t worldSize) {
+  const std::pair<const char *, const char *> settings[] = {
+      {"OMPI_MCA_plm", "isolated"},
+      {"OMPI_MCA_pml", "ob1"},
+      {"OMPI_MCA_btl", "self,vader"},
+      {"OMPI_MCA_oob_tcp_if_include", "lo"},
+      {"OMPI_MCA_mpi_yield_when_idle", worldSize > countCores() ? "1" : "0"}};
+  for (auto [name, value] : settings)
+    setenv(name, value, /*replace=*/0);
+  std::string count = std::to_string(worldSize);
+  return {DTOPT_MPIEXEC,
+          "--quiet",
+          "--allow-run-as-root",
+          "--oversubscribe",
+          "--bind-to",
+          "none",
+          "--stdin",
+          "none",
+          "--host",
+          "localhost:" + count,
+          "-n",
+          count};
+}
+
+void launch(const char *self, const CompiledModule &module,
+            const RunOptions &options) {
+  std::vector<std::string> words;
+  if (!isInsideJob()) {
+    if (module.worldSize > kMaxLocalRanks) {
+      complain() << "the mesh has " << module.worldSize
+                 << " ranks, and at most " << kMaxLocalRanks
+                 << " are started on one machine; use mpirun -n "
+                 << module.worldSize << " dtopt-run ...\n";
+      return;
+    }
+    words = prepareLocalLauncher(module.worldSize);
+  }
+  limitBlasThreads(module.worldSize);
+
+  llvm::SmallString<128> rankTool(llvm::sys::fs::getMainExecutable(
+      self, reinterpret_cast<void *>(&isInsideJob)));
+  llvm::sys::path::remove_filename(rankTool);
+  llvm::sys::path::append(rankTool, "dtopt-rank");
+  words.emplace_back(rankTool);
+  words.push_back(module.library);
+  llvm::append_range(words, options.toArguments());
+
+  std::vector<char *> argv;
+  argv.reserve(words.size() + 1);
+  for (std::string &word : words)
+    argv.push_back(word.data());
+  argv.push_back(nullptr);
+  llvm::outs().flush();
+  execvp(argv.front(), argv.data());
+  complain() << "cannot start " << words.front() << ": "
+             << llvm::errnoAsErrorCode().message() << "\n";
+}
+
+} // namespace dtopt

@@ -1,0 +1,38 @@
+#include "RunOptions.h"
+
+namespace cl = llvm::cl;
+
+namespace dtopt {
+
+RunOptions::RunOptions()
+    : category("dtopt-run options"),
+      programs(
+          "program", cl::cat(category), cl::value_desc("name"),
+          cl::desc("The program to call: main, or the only one, by default. "
+                   "Repeat it to call several in turn in each step")),
+      settings("set", cl::cat(category), cl::value_desc("name=value"),
+               cl::desc("Give a value to the arguments with this dtopt.uniform "
+                        "name, or to argK")),
+      steps("steps", cl::cat(category), cl::init(1),
+            cl::desc("How often to call the program (default 1)")),
+      inputs(
+          "inputs", cl::cat(category), cl::value_desc("path"),
+          cl::desc("Safetensors file of parameters, gradients and arguments; "
+                   "{rank} and {step} are filled in. Without it, values are "
+                   "seeded random numbers")),
+      outputs("outputs", cl::cat(category), cl::value_desc("path"),
+              cl::desc("Safetensors file for parameters and results; {rank} is "
+                       "filled in")) {}
+
+std::vector<std::string> RunOptions::toArguments() const {
+  std::vector<std::string> words = {"--steps=" + std::to_string(steps),
+                                    "--inputs=" + inputs,
+                                    "--outputs=" + outputs};
+  for (const std::string &program : programs)
+    words.push_back("--program=" + program);
+  for (const std::string &setting : settings)
+    words.push_back("--set=" + setting);
+  return words;
+}
+
+} // namespace dtopt

@@ -1,0 +1,28 @@
+// The options that dtopt-run passes on to its ranks.
+
+#ifndef DTOPT_TOOLS_RUN_RUNOPTIONS_H
+#define DTOPT_TOOLS_RUN_RUNOPTIONS_H
+
+#include "llvm/Support/CommandLine.h"
+
+#include <string>
+#include <vector>
+
+namespace dtopt {
+
+struct RunOptions {
+  RunOptions();
+
+  /// The same options as one word each, so that no launcher can misread a
+  /// value.
+  std::vector<std::string> toArguments() const;
+
+  llvm::cl::OptionCategory category;
+  llvm::cl::list<std::string> programs, settings;
+  llvm::cl::opt<unsigned> steps;
+  llvm::cl::opt<std::string> inputs, outputs;
+};
+
+} // namespace dtopt
+
+#endif // DTOPT_TOOLS_RUN_RUNOPTIONS_H

@@ -1,0 +1,47 @@
+// Where a run's values come from: --inputs, --set, or seeded random numbers.
+
+#ifndef DTOPT_TOOLS_RUN_RANK_INPUTS_H
+#define DTOPT_TOOLS_RUN_RANK_INPUTS_H
+
+#include "RunOptions.h"
+#include "Safetensors.h"
+#include "World.h"
+
+#include <set>
+
+namespace dtopt {
+
+/// `pattern` with each `placeholder` replaced by `number`.
+std::string fillIn(std::string pattern, llvm::StringRef placeholder,
+                   int64_t number);
+
+/// All ranks call each method together.
+class Inputs {
+public:
+  Inputs(const World &world, const RunOptions &options, dtopt_job *job,
+         const std::vector<Call> &calls);
+
+  void loadParameters();
+  /// Adds to the gradients and sets the arguments of every call.
+  void loadStep(unsigned step);
+
+private:
+  void open(unsigned step);
+  void checkKeys();
+  void addGradients(unsigned step);
+  void setArgument(const Call &call, size_t index);
+  void checkUniformArguments(unsigned step) const;
+
+  const World &world;
+  const RunOptions &options;
+  dtopt_job *job;
+  const std::vector<Call> &calls;
+  std::vector<const dtopt_param *> params;
+  std::optional<SafetensorsReader> file;
+  /// The keys that mean something, or that have been warned of.
+  std::set<std::string> expectedKeys;
+};
+
+} // namespace dtopt
+
+#endif // DTOPT_TOOLS_RUN_RANK_INPUTS_H

@@ -1,0 +1,122 @@
+#include "Values.h"
+
+#include "World.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/xxhash.h"
+
+#include <span>
+#include <sstream>
+
+namespace dtopt {
+
+template <typename From, typename To>
+static To convertOne(From value, To present, Merge merge) {
+  if constexpr (!std::is_integral_v<To>) {
+    auto wide = static_cast<double>(value);
+    return static_cast<To>(
+        merge == Merge::Add ? static_cast<double>(present) + wide : wide);
+  } else if constexpr (!std::is_integral_v<From>) {
+    refuse("it holds floats where integers are needed");
+  } else {
+    int64_t wide = value; // NOLINT(*-signed-char-misuse)
+    if (std::is_same_v<To, uint8_t> ? wide != 0 && wide != 1
+                                    : wide != static_cast<To>(wide))
+      refuse(llvm::Twine(wide) + " does not fit the type that is needed");
+    return static_cast<To>(wide);
+  }
+}
+
+void convert(const void *from, dtopt_dtype fromType, void *to,
+             dtopt_dtype toType, int64_t count, Merge merge) {
+  visitElement(fromType, [&]<typename From>() {
+    visitElement(toType, [&]<typename To>() {
+      const auto *source = static_cast<const From *>(from);
+      for (To &element : std::span(static_cast<To *>(to), count))
+        element = convertOne(*source++, element, merge);
+    });
+  });
+}
+
+void fillFromText(TensorView tensor, llvm::StringRef text) {
+  dtopt_dtype type = tensor.type.type;
+  double real = 0;
+  int64_t integer = text == "true" ? 1 : 0;
+  if (isFloat(type)
+          ? text.getAsDouble(real)
+          : text != "true" && text != "false" && text.getAsInteger(10, integer))
+    refuse("'" + text + "' is not " +
+           (isFloat(type) ? "a number" : "an integer, true or false"));
+  for (int64_t index = 0; index < tensor.type.elements; ++index)
+    convert(isFloat(type) ? static_cast<void *>(&real) : &integer,
+            isFloat(type) ? DTOPT_F64 : DTOPT_I64,
+            elementAt(tensor.data, type, index), type, 1, Merge::Replace);
+}
+
+void fillRandomly(TensorView tensor, uint64_t seed, float low, float high,
+                  Merge merge) {
+  visitElement(tensor.type.type, [&]<typename T>() {
+    // A linear congruential generator, of whose state only the top bits are
+    // used.
+    uint64_t state = seed;
+    for (T &element :
+         std::span(static_cast<T *>(tensor.data), tensor.type.elements)) {
+      state = state * 6364136223846793005U + 1442695040888963407U;
+      if constexpr (std::is_integral_v<T>) {
+        element = static_cast<T>(state >> 63);
+      } else {
+        float unit =
+            static_cast<float>(static_cast<int32_t>(state >> 40)) * 0x1p-24F;
+        element = convertOne(low + (high - low) * unit, element, merge);
+      }
+    }
+  });
+}
+
+std::string firstElementAsText(TensorView tensor) {
+  return visitElement(tensor.type.type, [&]<typename T>() -> std::string {
+    T value = *static_cast<const T *>(tensor.data);
+    std::ostringstream text;
+    text << static_cast<
+        std::conditional_t<std::is_integral_v<T>, int64_t, double>>(value);
+    return text.str();
+  });
+}
+
+uint64_t digest(llvm::StringRef bytes, uint64_t salt) {
+  const uint64_t both[] = {llvm::xxh3_64bits(bytes), salt};
+  return llvm::xxh3_64bits(
+      llvm::StringRef(reinterpret_cast<const char *>(both), sizeof(both)));
+}
+
+Call::Call(const dtopt_job *job, std::string name) : program(std::move(name)) {
+  if (dtopt_error error = dtopt_job_signature(job, program.c_str(), &signature))
+    refuse(error);
+  auto makeRoom = [&](const dtopt_value *value) {
+    TensorView view{value->tensor, nullptr};
+    view.data =
+        storage.emplace_back(view.bytes().size() / sizeof(int64_t) + 1).data();
+    return view;
+  };
+  llvm::transform(std::span(signature->arguments, signature->argument_count),
+                  std::back_inserter(arguments), makeRoom);
+  llvm::transform(std::span(signature->results, signature->result_count),
+                  std::back_inserter(results), makeRoom);
+}
+
+dtopt_error Call::run(dtopt_job *job) const {
+  llvm::SmallVector<void *> pointers;
+  for (const TensorView &value :
+       llvm::concat<const TensorView>(arguments, results))
+    pointers.push_back(value.data);
+  return dtopt_job_call(job, program.c_str(), pointers.data(),
+                        pointers.data() + arguments.size());
+}
+
+std::vector<const dtopt_param *> paramsOf(const dtopt_job *job) {
+  std::vector<const dtopt_param *> params;
+  while (const dtopt_param *param = dtopt_job_param(job, params.size()))
+    params.push_back(param);
+  return params;
+}
+
+} // namespace dtopt

@@ -1,0 +1,51 @@
+// The ranks' talk about the run itself, apart from the job's communication.
+
+#ifndef DTOPT_TOOLS_RUN_RANK_WORLD_H
+#define DTOPT_TOOLS_RUN_RANK_WORLD_H
+
+#include "llvm/ADT/STLFunctionalExtras.h"
+#include "llvm/ADT/Twine.h"
+
+#include <stdexcept>
+#include <vector>
+
+namespace dtopt {
+
+[[noreturn]] inline void refuse(const llvm::Twine &message) {
+  throw std::runtime_error(message.str());
+}
+
+/// A digest of something that must be equal on all ranks that give its `key`.
+struct Claim {
+  uint64_t key, digest;
+};
+
+class World {
+public:
+  World(int &argc, char **&argv);
+  World(const World &) = delete;
+  World &operator=(const World &) = delete;
+  ~World();
+
+  /// Runs `work` on all ranks. If any refuses, the lowest of them says why, and
+  /// all exit.
+  void together(llvm::function_ref<void()> work) const;
+  /// For a fault that other ranks may be waiting behind.
+  [[noreturn]] void abort(const llvm::Twine &message) const;
+
+  double largest(double value) const;
+  /// Each rank's text, by rank.
+  std::vector<std::string> gather(llvm::StringRef text) const;
+  /// One of this rank's claims that another rank contradicts, and that rank.
+  std::optional<std::pair<size_t, int>>
+  findConflict(const std::vector<Claim> &claims) const;
+
+  int rank = 0, size = 1;
+
+private:
+  void report(const llvm::Twine &message) const;
+};
+
+} // namespace dtopt
+
+#endif // DTOPT_TOOLS_RUN_RANK_WORLD_H

@@ -1,0 +1,144 @@
+// One rank of dtopt-run: a host of the runtime that loads the compiled module,
+// feeds it, times it and saves what it leaves.
+
+#include "Inputs.h"
+#include "Outputs.h"
+#include "dtopt-c/Cpu.h"
+#include "dtopt-c/Mpi.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <dlfcn.h>
+
+namespace cl = llvm::cl;
+using llvm::formatv;
+
+namespace dtopt {
+
+constexpr double kSecondsBetweenProgressLines = 2;
+constexpr double kMebibyte = 1 << 20;
+
+static dtopt_module loadModule(const std::string &path) {
+  void *library = dlopen(path.c_str(), RTLD_NOW);
+  void *setup = library ? dlsym(library, "dtopt_module_setup") : nullptr;
+  if (!setup)
+    refuse(llvm::Twine("cannot load the compiled module: ") + dlerror());
+  return reinterpret_cast<dtopt_module>(setup);
+}
+
+/// Unlike getrusage, this starts afresh at exec, and so leaves the compiler
+/// out.
+static double peakResidentBytes() {
+  std::ifstream status("/proc/self/status");
+  double kibibytes = 0;
+  for (std::string word; status >> word;)
+    if (word == "VmHWM:")
+      status >> kibibytes;
+  return kibibytes * 1024;
+}
+
+/// For each result that is one number, its text; nothing for the others.
+static std::vector<std::string> scalarResults(const Call &call) {
+  std::vector<std::string> texts;
+  texts.reserve(call.results.size());
+  for (const TensorView &result : call.results)
+    texts.push_back(result.type.elements == 1 ? firstElementAsText(result)
+                                              : "");
+  return texts;
+}
+
+static void printSummary(const World &world, const dtopt_job *job,
+                         std::vector<double> seconds,
+                         const std::vector<std::string> &firstResults,
+                         const Call &call) {
+  std::string own;
+  for (auto [index, last] : llvm::enumerate(scalarResults(call)))
+    if (!last.empty() && !seconds.empty())
+      own += formatv("rank {0}: result{1} = {2}{3}\n", world.rank, index, last,
+                     seconds.size() > 1
+                         ? " (" + firstResults[index] + " in the first step)"
+                         : "");
+  std::vector<std::string> results = world.gather(own);
+  double peak = world.largest(peakResidentBytes());
+  double planned = world.largest(static_cast<double>(dtopt_job_memory(job)));
+  if (world.rank != 0 || seconds.empty())
+    return;
+  for (const std::string &lines : results)
+    llvm::outs() << lines;
+  llvm::sort(seconds);
+  double median =
+      (seconds[(seconds.size() - 1) / 2] + seconds[seconds.size() / 2]) / 2;
+  llvm::outs()
+      << formatv("{0} step{1} on {2} rank{3}: {4:F6} s per step (median; "
+                 "{5:F6} to {6:F6})\n",
+                 seconds.size(), seconds.size() == 1 ? "" : "s", world.size,
+                 world.size == 1 ? "" : "s", median, seconds.front(),
+                 seconds.back())
+      << formatv("peak memory of a rank: {0:F1} MiB ({1:F1} MiB planned)\n",
+                 peak / kMebibyte, planned / kMebibyte);
+  llvm::outs().flush();
+}
+
+static void run(const World &world, const RunOptions &options, dtopt_job *job) {
+  std::vector<Call> calls;
+  calls.reserve(options.programs.size());
+  world.together([&] {
+    if (options.programs.empty())
+      refuse("name a --program");
+    for (const std::string &program : options.programs)
+      calls.emplace_back(job, program);
+  });
+  Outputs outputs(world, options.outputs, job, calls.back());
+  Inputs inputs(world, options, job, calls);
+  inputs.loadParameters();
+
+  std::vector<double> seconds;
+  std::vector<std::string> firstResults;
+  double lastProgress = MPI_Wtime();
+  for (unsigned step = 0; step < options.steps; ++step) {
+    // Loading ends on all ranks together, so it does not count as waiting.
+    inputs.loadStep(step);
+    double start = MPI_Wtime();
+    for (const Call &call : calls)
+      if (dtopt_error error = call.run(job))
+        world.abort("in step " + llvm::Twine(step) + ": " + error);
+    seconds.push_back(world.largest(MPI_Wtime() - start));
+    if (step == 0)
+      firstResults = scalarResults(calls.back());
+    if (world.rank == 0 &&
+        MPI_Wtime() - lastProgress >= kSecondsBetweenProgressLines) {
+      llvm::errs() << formatv("step {0} of {1}: {2:F6} s\n", step + 1,
+                              options.steps.getValue(), seconds.back())
+                          .str();
+      lastProgress = MPI_Wtime();
+    }
+  }
+  outputs.write();
+  printSummary(world, job, std::move(seconds), firstResults, calls.back());
+}
+
+} // namespace dtopt
+
+int main(int argc, char **argv) {
+  dtopt::RunOptions options;
+  cl::opt<std::string> library(cl::Positional, cl::Required,
+                               cl::desc("<compiled module>"));
+  cl::ParseCommandLineOptions(argc, argv,
+                              "One rank of dtopt-run, which starts it\n");
+
+  dtopt::World world(argc, argv);
+  dtopt_module module = nullptr;
+  world.together([&] { module = dtopt::loadModule(library); });
+  dtopt_communicator *communicator = nullptr;
+  if (dtopt_error error = dtopt_mpi_create(MPI_COMM_WORLD, 0, &communicator))
+    world.abort(error);
+  dtopt_job *job = nullptr;
+  world.together([&] {
+    if (dtopt_error error = dtopt_job_create(module, dtopt_cpu_device(),
+                                             communicator, -1, &job))
+      dtopt::refuse(error);
+  });
+  dtopt::run(world, options, job);
+  dtopt_job_destroy(job);
+  dtopt_mpi_destroy(communicator);
+  return EXIT_SUCCESS;
+}
