@@ -54,6 +54,15 @@ Value RuntimeBuilder::i64(int64_t value) {
 
 void RuntimeBuilder::addSymbol(Operation *op) { symbols.insert(op); }
 
+static Operation *findOutermostUnregistered(Operation *op) {
+  Operation *found = nullptr;
+  for (; op && !op->hasTrait<OpTrait::IsIsolatedFromAbove>();
+       op = op->getParentOp())
+    if (!op->isRegistered())
+      found = op;
+  return found;
+}
+
 Value RuntimeBuilder::call(StringRef name, ValueRange arguments, Type result) {
   std::string symbol = (kRuntimePrefix + name).str();
   auto callee = symbols.lookup<func::FuncOp>(symbol);
@@ -65,8 +74,18 @@ Value RuntimeBuilder::call(StringRef name, ValueRange arguments, Type result) {
     callee.setPrivate();
     addSymbol(callee);
   }
-  auto op = func::CallOp::create(*this, callee, arguments);
-  return result ? op.getResult(0) : Value();
+  Operation *op = nullptr;
+  if (Operation *opaque =
+          findOutermostUnregistered(getBlock()->getParentOp())) {
+    // No symbol can be resolved in there, so the function comes in as a value.
+    OpBuilder outside(opaque);
+    Value function = func::ConstantOp::create(outside, getLoc(),
+                                              callee.getFunctionType(), symbol);
+    op = func::CallIndirectOp::create(*this, function, arguments);
+  } else {
+    op = func::CallOp::create(*this, callee, arguments);
+  }
+  return result ? op->getResult(0) : Value();
 }
 
 func::FuncOp RuntimeBuilder::beginFunction(const Twine &name) {

@@ -1,4 +1,5 @@
 dtopt_compiler_library(DtoptPipelines
+  DecomposeForeignOps.cpp
   LowerToLLVM.cpp
   Pipeline.cpp
   PrepareForLLVM.cpp

@@ -44,14 +44,16 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
       .run(module, modules);
 }
 
-static LogicalResult verifyKnownOps(ModuleOp module) {
+static LogicalResult verifyAllOps(ModuleOp module,
+                                  function_ref<bool(Operation *)> hasCode) {
   WalkResult result =
-      module.walk<WalkOrder::PreOrder>([](Operation *op) -> WalkResult {
-        if (op->isRegistered())
+      module.walk<WalkOrder::PreOrder>([&](Operation *op) -> WalkResult {
+        if (hasCode(op))
           return WalkResult::advance();
         return error(op, Rule::UnsupportedOnTarget)
                << "there is no code for " << op->getName().getStringRef()
-               << "; lower it to linalg, tensor, scf, math or arith first";
+               << "; rewrite it with simpler ops of linalg, tensor, scf, math "
+                  "or arith";
       });
   return failure(result.wasInterrupted());
 }
@@ -60,7 +62,12 @@ LogicalResult emitObjectFile(ModuleOp module, llvm::raw_pwrite_stream &out) {
   MLIRContext &context = *module.getContext();
   PassManager passes(&context);
   populateLowerToLLVM(passes);
-  if (failed(verifyKnownOps(module)) || failed(passes.run(module)))
+  auto isLowered = [](Operation *op) {
+    return llvm::is_contained({"builtin", "llvm"},
+                              op->getName().getDialectNamespace());
+  };
+  if (failed(verifyAllOps(module, std::mem_fn(&Operation::isRegistered))) ||
+      failed(passes.run(module)) || failed(verifyAllOps(module, isLowered)))
     return failure();
 
   registerBuiltinDialectTranslation(context);

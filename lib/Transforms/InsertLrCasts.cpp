@@ -33,8 +33,11 @@ static void insertCasts(const Model &model) {
   DenseSet<Location> warned;
   for (StepOp step : steps) {
     SmallVector<Value> rates;
+    // A step that has both rates already has the f32 one first.
     for (FloatType type : findComputeTypes(model, step))
-      rates.push_back(caster.castTo(step.getRates().back(), type));
+      rates.push_back(caster.castTo(type.isF32() ? step.getRates().front()
+                                                 : step.getRates().back(),
+                                    type));
     if (rates.empty())
       continue;
     step.getRatesMutable().assign(rates);
@@ -45,8 +48,8 @@ static void insertCasts(const Model &model) {
     InFlightDiagnostic diagnostic =
         warning(step.getLoc(), Rule::LrPrecision)
         << "the learning rate of " << spell(step.getOptimizerAttr())
-        << " comes from a " << spell(narrow.getType())
-        << " value, and no later cast restores its digits";
+        << " comes from a value of type " << spell(narrow.getType())
+        << ", and no later cast restores its digits";
     diagnostic.attachNote(narrow.getLoc())
         << "make this f32 or f64, whatever the parameters' type";
   }

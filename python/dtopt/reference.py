@@ -116,11 +116,14 @@ class Muon:
     def scale_for(self, rows: int, columns: int) -> float:
         if self.input_major:
             rows, columns = columns, rows
-        return self.extra_scale * {
-            "aspect": math.sqrt(max(1, rows / columns)),
-            "spectral": math.sqrt(rows / columns),
-            "match_adamw": 0.2 * math.sqrt(max(rows, columns)),
-        }[self.scale]
+        return (
+            self.extra_scale
+            * {
+                "aspect": math.sqrt(max(1, rows / columns)),
+                "spectral": math.sqrt(rows / columns),
+                "match_adamw": 0.2 * math.sqrt(max(rows, columns)),
+            }[self.scale]
+        )
 
     def step(self, param: Parameter, grad: Array, lr: float) -> None:
         if grad.size == 0:

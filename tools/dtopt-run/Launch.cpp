@@ -41,6 +41,8 @@ static std::vector<std::string> prepareLocalLauncher(int64_t worldSize) {
       {"OMPI_MCA_plm", "isolated"},
       {"OMPI_MCA_pml", "ob1"},
       {"OMPI_MCA_btl", "self,vader"},
+      // Containers often forbid the other mechanisms, which are no faster here.
+      {"OMPI_MCA_btl_vader_single_copy_mechanism", "none"},
       {"OMPI_MCA_oob_tcp_if_include", "lo"},
       {"OMPI_MCA_mpi_yield_when_idle", worldSize > countCores() ? "1" : "0"}};
   for (auto [name, value] : settings)

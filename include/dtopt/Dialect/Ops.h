@@ -67,7 +67,8 @@ template <typename Symbol = mlir::Operation *>
 Symbol lookUp(mlir::SymbolTableCollection &symbols, mlir::Operation *user,
               mlir::SymbolRefAttr name) {
   auto module = user->getParentOfType<mlir::ModuleOp>();
-  mlir::Operation *found = module && name ? symbols.lookupSymbolIn(module, name) : nullptr;
+  mlir::Operation *found =
+      module && name ? symbols.lookupSymbolIn(module, name) : nullptr;
   if constexpr (std::is_pointer_v<Symbol>)
     return found;
   else

@@ -17,6 +17,18 @@ def PipelinePass : Pass<"dtopt-pipeline", "::mlir::ModuleOp"> {
     Option<"plan", "plan", "std::string", "", "Where to write the plan report">];
 }
 
+def DecomposeForeignOpsPass
+    : Pass<"dtopt-decompose-foreign-ops", "::mlir::ModuleOp"> {
+  let summary = "Rewrite linalg ops that have no loop form (internal)";
+  let description = [{
+    Part of `--dtopt-lower-to-llvm`. It expands `linalg.softmax`, `linalg.pack`
+    and `linalg.unpack`.
+  }];
+  let dependentDialects = [
+    "::mlir::affine::AffineDialect", "::mlir::arith::ArithDialect",
+    "::mlir::math::MathDialect", "::mlir::tensor::TensorDialect"];
+}
+
 def PrepareForLLVMPass : Pass<"dtopt-prepare-for-llvm", "::mlir::ModuleOp"> {
   let summary = "Make a bufferized module self-contained (internal)";
   let description = [{

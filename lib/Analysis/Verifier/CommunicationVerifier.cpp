@@ -164,7 +164,7 @@ static std::optional<Finding> verifyProgram(const Model &model,
     finding->rule = Rule::LaunchOrder;
     finding->message =
         "this finishes with a queue per group, but with one queue "
-        "per rank " +
+        "per rank, " +
         finding->message;
   }
   return finding;

@@ -24,8 +24,7 @@ Reach::Reach(const Model &model) : model(model) {
     if (isDtoptOp(op) || op == model.module)
       return;
     op->getAttrDictionary().walk([&](SymbolRefAttr name) {
-      auto function =
-          lookUp<FunctionOpInterface>(symbols, op, name);
+      auto function = lookUp<FunctionOpInterface>(symbols, op, name);
       if (!function || function.isExternal())
         return;
       users[function].push_back(op);

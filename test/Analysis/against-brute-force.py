@@ -1,0 +1,211 @@
+"""On random programs, the verdict agrees with playing out every rank and value."""
+# RUN: %python %s 600
+
+import itertools
+import random
+import re
+import subprocess
+import sys
+from collections import Counter, defaultdict
+
+# A 3 x 3 mesh. No op names a position in "dp", so the verifier samples that axis.
+RANKS = list(itertools.product(range(3), range(3)))
+GROUPS = {"pp": (0,), "other": (0,), "dp": (1,), "all": (0, 1)}
+HEAD = """dtopt.mesh [pp = 3, dp = 3]
+dtopt.group @pp axes [pp] dtopt.group @other axes [pp]
+dtopt.group @dp axes [dp] dtopt.group @all axes [pp, dp]
+"""
+ARGUMENTS = """%x: tensor<1xf32>, %local: i1, %u: i1 {dtopt.uniform = "u"},
+    %v: i1 {dtopt.uniform = "v"}, %n: index {dtopt.uniform = "n"}"""
+
+
+def draw_programs(rng, depth=0):
+    """A correct list of statements for each of the three stages."""
+    stages = [[], [], []]
+    for _ in range(rng.randint(1, 3)):
+        kind = rng.choice(["message", "message", "barrier", "if", "for"][: 5 - depth])
+        if kind == "message":
+            (a, b), group = rng.sample(range(3), 2), rng.choice(["pp", "other"])
+            stages[a].append(["ops", [("send", group, b)], rng.random() < 0.3])
+            stages[b].append(["ops", [("recv", group, a)], rng.random() < 0.3])
+            continue
+        group, flag, count = (
+            rng.choice(list(GROUPS)),
+            rng.choice("uv"),
+            rng.choice(["n", "two"]),
+        )
+        arms = (
+            [draw_programs(rng, depth + 1) for _ in range(2)]
+            if kind != "barrier"
+            else []
+        )
+        for index, stage in enumerate(stages):
+            if kind == "barrier":
+                stage.append(["ops", [("barrier", group, None)], rng.random() < 0.3])
+            elif kind == "if":
+                stage.append(["if", flag, arms[0][index], arms[1][index]])
+            else:
+                stage.append(["for", count, arms[0][index]])
+    return stages
+
+
+def blocks(block):
+    yield block
+    for statement in block:
+        for inner in statement[2:] if statement[0] != "ops" else []:
+            yield from blocks(inner)
+
+
+def mutate(rng, stage):
+    """A change that may or may not break the program."""
+    block = rng.choice([b for b in blocks(stage) if b] or [None])
+    if not block:
+        return
+    at, how = rng.randrange(len(block)), rng.randrange(5)
+    first, second = block[at - 1], block[at]
+    if how == 0:
+        block[at - 1], block[at] = second, first
+    elif how == 1 and at and first[0] == second[0] == "ops":
+        first[1] += block.pop(at)[1]
+    elif how == 2 and at and first[0] == second[0] == "for":
+        first[2] += block.pop(at)[2]
+    elif how == 3 and second[0] == "if":
+        second[1] = rng.choice(["u", "v", "local"])
+    elif how == 4 and second[0] == "if":
+        block[at : at + 1] = [
+            ["if", second[1], second[2], []],
+            ["if", second[1], [], second[3]],
+        ]
+
+
+def spell(block, names):
+    """A batch that is left open is waited for at the end of its block."""
+    lines, waits = [], []
+    for kind, *rest in block:
+        if kind == "if":
+            arms = [spell(arm, names) for arm in rest[1:]]
+            lines.append(f"scf.if %{rest[0]} {{ {arms[0]} }} else {{ {arms[1]} }}")
+        elif kind == "for":
+            head = f"scf.for %i{next(names)} = %zero to %{rest[0]} step %one"
+            lines.append(f"{head} {{ {spell(rest[1], names)} }}")
+        else:
+            ops = [
+                {
+                    "send": f"dtopt.send %x to {peer} in @{group} : tensor<1xf32>",
+                    "recv": f"dtopt.recv from {peer} in @{group} : tensor<1xf32>",
+                    "barrier": f"dtopt.barrier in @{group}",
+                }[op]
+                for op, group, peer in rest[0]
+            ]
+            future = f"%f{next(names)}"
+            lines.append(
+                f"{future} = dtopt.start {{ {' '.join(ops)} }} : !dtopt.future<>"
+            )
+            (waits if rest[1] else lines).append(
+                f"dtopt.wait {future} : !dtopt.future<>"
+            )
+    return " ".join(lines + waits)
+
+
+def module(stages):
+    constants = " ".join(
+        f"%{name} = arith.constant {n} : index"
+        for n, name in enumerate(["zero", "one", "two"])
+    )
+    return HEAD + "\n".join(
+        f"func.func @f{index}({ARGUMENTS}) attributes {{dtopt.ranks = #dtopt.ranks<pp = {index}>}}"
+        f" {{ {constants} {spell(stage, itertools.count())} return }}"
+        for index, stage in enumerate(stages)
+    )
+
+
+def expand(block, values):
+    """Yields ("start" or "wait", batch)."""
+    waits = []
+    for kind, *rest in block:
+        if kind == "if":
+            yield from expand(rest[1] if values[rest[0]] else rest[2], values)
+        elif kind == "for":
+            for _ in range(values[rest[0]]):
+                yield from expand(rest[1], values)
+        else:
+            batch = {"ops": rest[0]}
+            yield "start", batch
+            yield from [] if rest[1] else [("wait", batch)]
+            waits += [("wait", batch)] * rest[1]
+    yield from waits
+
+
+def finishes(traces):
+    """The queue model, run to a fixed point."""
+    for rank, trace in traces.items():
+        turns = Counter()
+        for batch in (batch for kind, batch in trace if kind == "start"):
+            batch["meetings"] = []
+            for op, group, peer in batch["ops"]:
+                instance = tuple(
+                    c for axis, c in enumerate(rank) if axis not in GROUPS[group]
+                )
+                ends = {
+                    "send": (rank[0], peer),
+                    "recv": (peer, rank[0]),
+                    "barrier": None,
+                }[op]
+                turns[op, group, ends] += 1
+                size = 2 if ends else 3 ** len(GROUPS[group])
+                batch["meetings"].append(
+                    (size, group, instance, ends, turns[op, group, ends])
+                )
+
+    arrived, count = defaultdict(set), -1
+
+    def is_done(batch):
+        return all(len(arrived[meeting]) == meeting[0] for meeting in batch["meetings"])
+
+    while count < (count := sum(map(len, arrived.values()))):
+        for rank, trace in traces.items():
+            busy = set()
+            for kind, batch in trace:
+                if kind == "wait" and not is_done(batch):
+                    break
+                groups = {meeting[1] for meeting in batch["meetings"]}
+                if kind == "start" and not groups & busy:
+                    for meeting in batch["meetings"]:
+                        arrived[meeting].add(rank)
+                busy |= set() if is_done(batch) else groups
+    return all(is_done(batch) for trace in traces.values() for _, batch in trace)
+
+
+def can_hang(stages):
+    odd_ranks = [None, (0, 2), (1, 2), (2, 2)] if "local" in str(stages) else [None]
+    for u, v, n, odd in itertools.product([0, 1], [0, 1], [0, 1, 3], odd_ranks):
+        values = {"u": u, "v": v, "n": n, "two": 2}
+        if not finishes(
+            {r: list(expand(stages[r[0]], values | {"local": r == odd})) for r in RANKS}
+        ):
+            return True
+    return False
+
+
+rng = random.Random(0)
+verdicts = Counter()
+for _ in range(int(sys.argv[1])):
+    stages = draw_programs(rng)
+    for _ in range(rng.randint(0, 4)):
+        mutate(rng, rng.choice(stages))
+    text = module(stages)
+    command = ["dtopt-opt", "--dtopt-verify-comm", "-o", "/dev/null"]
+    result = subprocess.run(
+        command, input=text, capture_output=True, text=True, check=False
+    )
+    verdict = (
+        re.search(r"error: \[(.*?)\]", result.stderr)[1] if result.returncode else "ok"
+    )
+    verdicts[verdict] += 1
+    if verdict in ("ok", "deadlock"):
+        assert can_hang(stages) == (verdict == "deadlock"), f"{text}\n{result.stderr}"
+
+print(verdicts)
+total = verdicts.total()
+assert verdicts["ok"] > total / 3 and verdicts["deadlock"] > total / 20
+assert verdicts["unproven"] < total / 10

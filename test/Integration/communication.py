@@ -1,0 +1,181 @@
+"""Every communication op, in every element type, against NumPy."""
+# RUN: %python %s
+
+import unittest
+
+import numpy as np
+from running import DTYPES, run, tensor_type
+
+# Instances of different sizes, whose positions are not in rank order.
+INSTANCES = [[3, 0, 4], [2, 1]]
+WORLD = 5
+HEAD = f"dtopt.mesh [dp = {WORLD}]\ndtopt.group @g ranks {INSTANCES}\n"
+
+
+def reduce(name, stacked):
+    wide = stacked if stacked.dtype.kind in "bi" else stacked.astype(np.float64)
+    # Integers wrap around, and booleans add up to "or".
+    return getattr(wide, name)(0).astype(stacked.dtype)
+
+
+def cases(dtype, size):
+    """An op, its result's rows, and what position `at` gets from the inputs `xs`."""
+    part = 6 // size
+    for name in ["sum", "prod", "min", "max"] + ["mean"] * ("f" in dtype):
+        yield f"all_reduce {name} %x", 6, lambda xs, at, n=name: reduce(n, xs)
+        yield (
+            f"reduce {name} %x to 1",
+            6,
+            lambda xs, at, n=name: reduce(n, xs) if at == 1 else xs[at],
+        )
+        yield (
+            f"reduce_scatter {name} %x",
+            part,
+            lambda xs, at, n=name: np.split(reduce(n, xs), size)[at],
+        )
+    yield "broadcast %x from %one", 6, lambda xs, at: xs[1]
+    yield "all_gather %x", 6 * size, lambda xs, at: np.concatenate(xs)
+    yield "all_to_all %x", 6, lambda xs, at: np.concatenate(np.split(xs, size, 1)[at])
+
+
+def entry(dtype, members):
+    size, given = len(members), tensor_type((6, 37), dtype)
+    body, types = [], []
+    for index, (op, rows, _) in enumerate(cases(dtype, size)):
+        types.append(tensor_type((rows, 37), dtype))
+        arrow = f" -> {types[-1]}" if rows != 6 else ""
+        body.append(f"%r{index} = dtopt.{op} in @g : {given}{arrow}")
+    names = ", ".join(f"%r{index}" for index in range(len(body)))
+    return f"""
+        func.func @of{size}(%x: {given}) -> ({", ".join(types)}, {given})
+            attributes {{dtopt.ranks = #dtopt.ranks<dp = {members}>}} {{
+          %one = arith.constant 1 : index
+          %size = arith.constant {size} : index
+          {" ".join(body)}
+          dtopt.barrier in @g
+          %me = dtopt.rank in @g
+          %ahead = arith.addi %me, %one : index
+          %next = arith.remui %ahead, %size : index
+          %back = arith.constant {size - 1} : index
+          %behind = arith.addi %me, %back : index
+          %prev = arith.remui %behind, %size : index
+          %ring = dtopt.start {{
+            %y = dtopt.recv from %prev in @g : {given}
+            dtopt.send %x to %next in @g : {given}
+            dtopt.yield %y : {given}
+          }} : !dtopt.future<{given}>
+          %got = dtopt.wait %ring : !dtopt.future<{given}>
+          return {names}, %got : {", ".join(types)}, {given}
+        }}"""
+
+
+def draw(dtype, random):
+    shape = (WORLD, 6, 37)
+    if dtype == "i1":
+        return random.random(shape) < 0.5
+    if dtype.startswith("i"):
+        limits = np.iinfo(DTYPES[dtype])
+        return random.integers(limits.min, limits.max, shape, DTYPES[dtype])
+    values = random.integers(-12, 13, shape) / 4
+    values[0, 0, 0] = np.nan
+    return values.astype(DTYPES[dtype])
+
+
+class Communication(unittest.TestCase):
+    def test_all_ops_in_all_types(self):
+        for dtype in DTYPES:
+            xs = draw(dtype, np.random.default_rng(0))
+            module = HEAD + "".join(entry(dtype, members) for members in INSTANCES)
+            outputs = run(module, [[{"arg0": x} for x in xs]])
+            for members in INSTANCES:
+                ring = ("ring", 6, lambda xs, at: xs[at - 1])
+                for at, rank in enumerate(members):
+                    for index, (op, _, expect) in enumerate(
+                        [*cases(dtype, len(members)), ring]
+                    ):
+                        actual = outputs[rank][f"result{index}"]
+                        self.assertEqual(actual.dtype, xs.dtype)
+                        wide = np.float64 if "f" in dtype else xs.dtype
+                        np.testing.assert_array_equal(
+                            actual.astype(wide),
+                            expect(xs[members], at).astype(wide),
+                            f"{op} of {dtype} on rank {rank}",
+                        )
+
+    def test_a_half_precision_mean_does_not_overflow(self):
+        module = """dtopt.mesh [dp = 3]
+            dtopt.group @g axes [dp]
+            func.func @f(%x: tensor<f16>) -> tensor<f16>
+                attributes {dtopt.ranks = #dtopt.ranks<>} {
+              %y = dtopt.all_reduce mean %x in @g : tensor<f16>
+              return %y : tensor<f16>
+            }"""
+        for output in run(module, [[{"arg0": np.float16(60000)}] * 3]):
+            self.assertEqual(output["result0"], 60000)
+
+    def test_futures_pass_through_loops_and_calls(self):
+        """The tensor in flight is overwritten before the wait, and must arrive whole."""
+        module = """dtopt.mesh [dp = 3]
+            dtopt.group @g axes [dp]
+            !t = tensor<100000xi64>
+            !future = !dtopt.future<!t>
+            func.func private @begin(%x: !t) -> !future {
+              %future = dtopt.start {
+                %sum = dtopt.all_reduce sum %x in @g : !t
+                dtopt.yield %sum : !t
+              } : !future
+              return %future : !future
+            }
+            func.func @f(%x: !t) -> (!t, !t) attributes {dtopt.ranks = #dtopt.ranks<>} {
+              %c0 = arith.constant 0 : index
+              %c1 = arith.constant 1 : index
+              %c3 = arith.constant 3 : index
+              %seven = arith.constant 7 : i64
+              %first = func.call @begin(%x) : (!t) -> !future
+              %last, %junk = scf.for %i = %c0 to %c3 step %c1
+                  iter_args(%pending = %first, %old = %x) -> (!future, !t) {
+                %sum = dtopt.wait %pending : !future
+                %next = func.call @begin(%sum) : (!t) -> !future
+                %filled = linalg.fill ins(%seven : i64) outs(%sum : !t) -> !t
+                scf.yield %next, %filled : !future, !t
+              }
+              %y = dtopt.wait %last : !future
+              return %y, %junk : !t, !t
+            }"""
+        ramp = np.arange(100000)
+        for output in run(module, [[{"arg0": ramp * (rank + 1)} for rank in range(3)]]):
+            np.testing.assert_array_equal(output["result0"], ramp * 6 * 27)
+            np.testing.assert_array_equal(output["result1"], 7)
+
+    def test_groups_have_their_own_queues(self):
+        """Two ranks start in opposite orders, beside an empty and a self message."""
+        entries = [
+            f"""func.func @on{rank}(%x: tensor<2xf32>, %none: tensor<0xf32>)
+                  -> (tensor<2xf32>, tensor<2xf32>)
+                  attributes {{dtopt.ranks = #dtopt.ranks<dp = {rank}>}} {{
+              %pending = dtopt.start {{
+                dtopt.send %x to {rank} in @{first} : tensor<2xf32>
+                %own = dtopt.recv from {rank} in @{first} : tensor<2xf32>
+                %empty = dtopt.all_gather %none in @{first} : tensor<0xf32> -> tensor<0xf32>
+                dtopt.yield %own : tensor<2xf32>
+              }} : !dtopt.future<tensor<2xf32>>
+              %gathered = dtopt.all_gather %none in @{second} : tensor<0xf32> -> tensor<0xf32>
+              %own = dtopt.wait %pending : !dtopt.future<tensor<2xf32>>
+              %sum = dtopt.all_reduce sum %own in @a : tensor<2xf32>
+              return %own, %sum : tensor<2xf32>, tensor<2xf32>
+            }}"""
+            for rank, (first, second) in enumerate(["ab", "ba"])
+        ]
+        head = "dtopt.mesh [dp = 2] dtopt.group @a axes [dp] dtopt.group @b axes [dp]"
+        inputs = [
+            {"arg0": np.full(2, rank + 1.0), "arg1": np.zeros(0)} for rank in range(2)
+        ]
+        outputs = run(
+            head + "\n".join(["", *entries]), [inputs], warning="launch-order"
+        )
+        for rank, output in enumerate(outputs):
+            np.testing.assert_array_equal(output["result0"], rank + 1)
+            np.testing.assert_array_equal(output["result1"], 3)
+
+
+unittest.main()

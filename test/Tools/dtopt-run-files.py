@@ -1,0 +1,97 @@
+"""Input files that are wrong are refused by name, before any step runs."""
+# RUN: %python %s
+
+import json
+import tempfile
+import unittest
+from pathlib import Path
+
+import numpy as np
+from running import dtopt_run
+from safetensors.numpy import load, save
+
+MODULE = """dtopt.mesh [dp = 2]
+dtopt.sgd @sgd
+dtopt.param @w : tensor<2x3xf32> {optimizer = @sgd}
+func.func @f(%lr: f32 {dtopt.uniform = "lr"}) attributes {dtopt.ranks = #dtopt.ranks<>} {
+  dtopt.sync_grads
+  dtopt.step @sgd lr %lr : f32
+  return
+}"""
+W = np.arange(6, dtype=np.float32).reshape(2, 3)
+GOOD = {"w": W, "w.grad": W, "arg0": np.full(1, 0.5)}
+
+
+def raw(header, data=b""):
+    text = header if isinstance(header, bytes) else json.dumps(header).encode()
+    return len(text).to_bytes(8, "little") + text + data
+
+
+class Files(unittest.TestCase):
+    def run_on(self, first, second=None, module=MODULE, outputs="out"):
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "m.mlir").write_text(module)
+            for rank, content in enumerate([first, second or first]):
+                data = save(content) if isinstance(content, dict) else content
+                Path(folder, f"in{rank}").write_bytes(data)
+            result = dtopt_run(
+                "m.mlir", "--inputs=in{rank}", f"--outputs={outputs}", cwd=folder
+            )
+            out = Path(folder, outputs)
+            return result, load(out.read_bytes()) if out.exists() else None
+
+    def refused(self, message, *files, **options):
+        result, written = self.run_on(*files, **options)
+        self.assertEqual(result.returncode, 1, result.stderr)
+        self.assertEqual(result.stderr.count(message), 1, result.stderr)
+        self.assertIsNone(written)
+
+    def test_types_are_converted_and_a_missing_gradient_is_zero(self):
+        second = {
+            "w": W.astype(np.float16),
+            "arg0": np.array(0.5, np.float32),
+            "w.grads": W,
+        }
+        result, written = self.run_on(GOOD, second)
+        self.assertIn("warning: in1: 'w.grads' is no parameter", result.stderr)
+        np.testing.assert_array_equal(written["w"], W * 0.75)
+
+    def test_wrong_contents(self):
+        self.refused("in1 has no 'w'", GOOD, {"arg0": GOOD["arg0"]})
+        self.refused("has no 'arg0'; add it, or pass --set lr=VALUE", {"w": W})
+        self.refused(
+            "its shape is [3, 2], and the module's is [2, 3]",
+            GOOD | {"w": W.reshape(3, 2)},
+        )
+        self.refused("'w': its type is U16", GOOD | {"w": W.astype(np.uint16)})
+
+    def test_broken_promises(self):
+        self.refused(
+            "'w' starts with another value on rank 1", GOOD, GOOD | {"w": W + 1}
+        )
+        self.refused(
+            '"lr" has another value on rank 1', GOOD, GOOD | {"arg0": np.ones(1)}
+        )
+
+    def test_damaged_files(self):
+        entry = {"dtype": "F32", "shape": [2, 3], "data_offsets": [0, 24]}
+        for message, data in {
+            "it ends before byte 8": b"",
+            "lies outside the file": save(GOOD)[:-1],
+            "its first 8 bytes are not the length of a header": b"w,w.grad\n1,2\n",
+            "in its header": raw(b'{"w": '),
+            "nests too deeply": raw(b"[" * 100000),
+            "needs a dtype, a shape and two data_offsets": raw({"w": 3}),
+            "overlap or leave a gap": raw({"w": entry, "w.grad": entry}, bytes(24)),
+            "do not span its shape": raw({"w": entry | {"dtype": "F16"}}, bytes(24)),
+        }.items():
+            self.refused(message, data)
+
+    def test_nothing_would_be_lost(self):
+        staged = MODULE.replace("= @sgd}", "= @sgd, ranks = #dtopt.ranks<dp = 1>}")
+        self.refused("put {rank} in the --outputs path", GOOD, module=staged)
+        clash = MODULE + '\ndtopt.param @"w.grad" : tensor<2x3xf32>'
+        self.refused("'w.grad' would have two meanings", GOOD, module=clash)
+
+
+unittest.main()

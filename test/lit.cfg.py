@@ -1,0 +1,55 @@
+# ruff: noqa: F821 (lit defines config and lit_config)
+import os
+import shlex
+import subprocess
+
+import lit.formats
+
+source, binary = config.dtopt_source_dir, config.dtopt_binary_dir
+
+config.name = "dtopt"
+config.test_format = lit.formats.ShTest(execute_external=True)
+config.suffixes = [".mlir", ".py", ".test"]
+config.excludes = ["Inputs", "Support", "lit.cfg.py"]
+config.test_source_root = f"{source}/test"
+config.test_exec_root = f"{binary}/test"
+
+config.environment |= {
+    "PATH": os.pathsep.join(
+        [f"{binary}/bin", config.llvm_tools_dir, config.environment["PATH"]]
+    ),
+    "PYTHONPATH": os.pathsep.join([f"{source}/python", f"{source}/test/Support"]),
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "HOME": os.environ.get("HOME", binary),
+}
+
+# Every run on several ranks has a time limit and stays on this machine.
+mpirun = (
+    f"timeout 120 {shlex.quote(config.mpiexec)} --allow-run-as-root --oversubscribe"
+    " --bind-to none --mca plm isolated --mca pml ob1 --mca btl self,vader"
+    " --mca btl_vader_single_copy_mechanism none --mca oob_tcp_if_include lo"
+    " --mca mpi_yield_when_idle 1"
+)
+config.substitutions += [
+    ("%python", shlex.quote(config.python)),
+    ("%run", "timeout 120 dtopt-run"),
+    ("%mpirun", mpirun),
+    ("%cc", shlex.quote(config.c_compiler)),
+    ("%root", shlex.quote(source)),
+    ("%build", shlex.quote(binary)),
+    # Each part of the file gets the diagnostics that it expects.
+    ("%faults", "dtopt-opt --split-input-file --verify-diagnostics=only-expected"),
+    # The same, and no others.
+    ("%exactly", "dtopt-opt --split-input-file --verify-diagnostics"),
+]
+
+
+def python_has(*modules):
+    check = f"import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, {modules})))"
+    return subprocess.run([config.python, "-c", check], check=False).returncode == 0
+
+
+if not python_has("numpy", "ml_dtypes", "safetensors"):
+    lit_config.fatal(f"{config.python} needs the packages in test/requirements.txt")
+if python_has("torch"):
+    config.available_features.add("torch")
