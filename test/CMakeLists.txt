@@ -6,6 +6,6 @@ add_subdirectory(Runtime)
 
 add_custom_target(check-dtopt
   COMMAND ${DTOPT_LIT} --succinct --verbose --output results.json ${CMAKE_CURRENT_BINARY_DIR}
-  DEPENDS dtopt-opt dtopt-run dtopt-headers dtopt-test-host dtopt-test-mpi
+  DEPENDS dtopt-opt dtopt-run dtopt-reference dtopt-test-host dtopt-test-mpi
   COMMENT "Running dtopt's tests"
   USES_TERMINAL)
