@@ -69,9 +69,7 @@ def main() -> int:
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         faulty = list(pool.map(check, changed)).count(False)
-    print(
-        f"clang-tidy: checked {len(changed)} of {len(stamps)} files, {faulty} faulty"
-    )
+    print(f"clang-tidy: checked {len(changed)} of {len(stamps)} files, {faulty} faulty")
     return 1 if faulty else 0
 
 

@@ -5,6 +5,7 @@ dtopt_compiler_library(DtoptAnalysis
   Verifier/Agreement.cpp
   Verifier/CommunicationVerifier.cpp
   Verifier/Deadlock.cpp
+  Verifier/Demand.cpp
   Verifier/Finding.cpp
   Verifier/Matching.cpp
   Verifier/Reach.cpp

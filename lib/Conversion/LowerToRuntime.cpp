@@ -30,9 +30,6 @@ static LogicalResult verifyLowerable(const Model &model, Operation *op) {
     return error(op, Rule::PassOrder)
            << "this op was added after --dtopt-fuse-grad-buffers; start from "
               "the input";
-  if (isDtoptOp(op) && op->getParentOfType<ModuleOp>() != model.module)
-    return error(op, Rule::BadMesh)
-           << "a module with a mesh cannot hold another";
   if (auto communication = dyn_cast<CommunicationOpInterface>(op)) {
     Transfer transfer = communication.getTransfer();
     if (!model.findGroup(transfer.group))

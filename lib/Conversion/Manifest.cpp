@@ -57,6 +57,7 @@ private:
   dtopt_span addEach(Range &&range, const Convert &convert) {
     using Item = decltype(convert(*std::begin(range)));
     std::vector<Item> items;
+    items.reserve(llvm::range_size(range));
     for (auto &&element : range)
       items.push_back(convert(element));
     return add(items);

@@ -250,9 +250,13 @@ LogicalResult ModelBuilder::add(FunctionOpInterface function) {
 }
 
 LogicalResult ModelBuilder::build() {
-  for (MeshOp other : model.module.getOps<MeshOp>())
-    if (other != model.meshOp)
-      return error(other, Rule::BadMesh) << "a module has only one dtopt.mesh";
+  WalkResult meshes = model.module.walk([&](MeshOp other) -> WalkResult {
+    if (other == model.meshOp)
+      return WalkResult::advance();
+    return error(other, Rule::BadMesh) << "a module has only one dtopt.mesh";
+  });
+  if (meshes.wasInterrupted())
+    return failure();
   model.mesh = Mesh(model.meshOp.getAxisSizes().vec());
   addGroupOf(RankSet::all(model.mesh));
   findSelections();

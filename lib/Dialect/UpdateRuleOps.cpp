@@ -76,9 +76,11 @@ SmallVector<Triple> coefficientsOf(Attribute attribute) {
       auto numbers = dyn_cast<ArrayAttr>(item);
       if (!numbers || numbers.size() != 3)
         return {};
-      for (auto [slot, number] : llvm::zip(triples.emplace_back(), numbers))
-        if (!std::isfinite(slot = numberOf(number).value_or(NAN)))
+      for (auto [slot, number] : llvm::zip(triples.emplace_back(), numbers)) {
+        slot = numberOf(number).value_or(NAN);
+        if (!std::isfinite(slot))
           return {};
+      }
     }
     return triples;
   }

@@ -1,4 +1,5 @@
 dtopt_compiler_library(DtoptPipelines
+  CopySharedTensors.cpp
   DecomposeForeignOps.cpp
   LowerToLLVM.cpp
   Pipeline.cpp

@@ -1,7 +1,10 @@
+#include "dtopt/Dialect/Diagnostics.h"
 #include "dtopt/Pipelines/Passes.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 
@@ -10,27 +13,130 @@ namespace dtopt {
 #define GEN_PASS_DEF_DECOMPOSEFOREIGNOPSPASS
 #include "dtopt/Pipelines/Passes.h.inc"
 
-/// An op that stays is reported once all other lowerings have had their turn.
-static void decompose(Operation *op) {
-  IRRewriter rewriter(op);
-  if (auto pack = dyn_cast<linalg::PackOp>(op)) {
-    (void)linalg::lowerPack(rewriter, pack);
-  } else if (auto unpack = dyn_cast<linalg::UnPackOp>(op)) {
-    (void)linalg::lowerUnPack(rewriter, unpack);
-  } else if (auto softmax = dyn_cast<linalg::SoftmaxOp>(op);
-             softmax && softmax.hasPureTensorSemantics()) {
-    FailureOr<SmallVector<Value>> results =
-        softmax.decomposeOperation(rewriter);
-    if (succeeded(results))
-      rewriter.replaceOp(op, *results);
+/// For a gather or scatter: where the element at `position` among the slices
+/// lies in the whole tensor.
+static SmallVector<Value> locate(OpBuilder &builder, Location loc,
+                                 ValueRange position,
+                                 TypedValue<RankedTensorType> indices,
+                                 ArrayRef<int64_t> indexedDims,
+                                 int64_t wholeRank) {
+  int64_t batchRank = indices.getType().getRank() - 1;
+  ValueRange within = position.drop_front(batchRank);
+  bool keepsUnitDims = std::ssize(within) == wholeRank;
+  SmallVector<Value> coordinates;
+  for (int64_t dim = 0, next = 0; dim < wholeRank; ++dim) {
+    const int64_t *indexed = llvm::find(indexedDims, dim);
+    if (indexed == indexedDims.end()) {
+      coordinates.push_back(within[keepsUnitDims ? dim : next++]);
+      continue;
+    }
+    SmallVector<Value> at = position.take_front(batchRank);
+    at.push_back(arith::ConstantIndexOp::create(builder, loc,
+                                                indexed - indexedDims.begin()));
+    Value index = tensor::ExtractOp::create(builder, loc, indices, at);
+    if (!index.getType().isIndex())
+      index = arith::IndexCastOp::create(builder, loc, builder.getIndexType(),
+                                         index);
+    coordinates.push_back(index);
   }
+  return coordinates;
+}
+
+static LogicalResult expandGather(RewriterBase &rewriter, tensor::GatherOp op) {
+  if (!op.getResultType().hasStaticShape())
+    return failure();
+  rewriter.replaceOpWithNewOp<tensor::GenerateOp>(
+      op, op.getResultType(), ValueRange(),
+      [&](OpBuilder &builder, Location loc, ValueRange position) {
+        SmallVector<Value> at =
+            locate(builder, loc, position, op.getIndices(), op.getGatherDims(),
+                   op.getSourceType().getRank());
+        tensor::YieldOp::create(
+            builder, loc,
+            tensor::ExtractOp::create(builder, loc, op.getSource(), at));
+      });
+  return success();
+}
+
+static LogicalResult expandScatter(RewriterBase &rewriter,
+                                   tensor::ScatterOp op) {
+  SmallVector<Value> zeros, sizes, ones;
+  for (int64_t dim = 0; dim < op.getSourceType().getRank(); ++dim) {
+    zeros.push_back(arith::ConstantIndexOp::create(rewriter, op.getLoc(), 0));
+    ones.push_back(arith::ConstantIndexOp::create(rewriter, op.getLoc(), 1));
+    sizes.push_back(
+        rewriter.createOrFold<tensor::DimOp>(op.getLoc(), op.getSource(), dim));
+  }
+  scf::LoopNest nest = scf::buildLoopNest(
+      rewriter, op.getLoc(), zeros, sizes, ones, op.getDest(),
+      [&](OpBuilder &builder, Location loc, ValueRange position,
+          ValueRange whole) -> scf::ValueVector {
+        SmallVector<Value> at =
+            locate(builder, loc, position, op.getIndices(), op.getScatterDims(),
+                   op.getDestType().getRank());
+        Value element =
+            tensor::ExtractOp::create(builder, loc, op.getSource(), position);
+        return {
+            tensor::InsertOp::create(builder, loc, element, whole.front(), at)};
+      });
+  rewriter.replaceOp(op, nest.results);
+  return success();
+}
+
+static LogicalResult decompose(Operation *any) {
+  IRRewriter rewriter(any);
+  return TypeSwitch<Operation *, LogicalResult>(any)
+      .Case([&](linalg::PackOp op) { return linalg::lowerPack(rewriter, op); })
+      .Case([&](linalg::UnPackOp op) {
+        return linalg::lowerUnPack(rewriter, op);
+      })
+      .Case([&](linalg::SoftmaxOp op) -> LogicalResult {
+        if (!op.hasPureTensorSemantics())
+          return failure();
+        FailureOr<SmallVector<Value>> results = op.decomposeOperation(rewriter);
+        if (succeeded(results))
+          rewriter.replaceOp(op, *results);
+        return results;
+      })
+      .Case([&](tensor::GatherOp op) { return expandGather(rewriter, op); })
+      .Case([&](tensor::ScatterOp op) { return expandScatter(rewriter, op); })
+      .Case([&](tensor::BitcastOp op) {
+        rewriter.replaceOpWithNewOp<arith::BitcastOp>(op, op.getType(),
+                                                      op.getSource());
+        return success();
+      })
+      .Case([&](math::ClampFOp op) {
+        Value atMost = arith::MinimumFOp::create(rewriter, op.getLoc(),
+                                                 op.getValue(), op.getMax());
+        rewriter.replaceOpWithNewOp<arith::MaximumFOp>(op, atMost, op.getMin());
+        return success();
+      })
+      // LLVM would take any other mode for a description of the processor's
+      // state.
+      .Case([&](arith::TruncFOp op) {
+        if (op.getRoundingmode() == arith::RoundingMode::to_nearest_even)
+          op.removeRoundingmodeAttr();
+        return success(!op.getRoundingmode());
+      })
+      // It calls a library of MLIR's, which the runtime does not have.
+      .Case([&](vector::PrintOp) { return failure(); })
+      .Default(success());
 }
 
 namespace {
 
 struct DecomposeForeignOps
     : impl::DecomposeForeignOpsPassBase<DecomposeForeignOps> {
-  void runOnOperation() override { getOperation().walk(decompose); }
+  void runOnOperation() override {
+    getOperation().walk([&](Operation *op) {
+      if (succeeded(decompose(op)))
+        return;
+      error(op, Rule::UnsupportedOnTarget)
+          << "there is no code for this form of "
+          << op->getName().getStringRef();
+      signalPassFailure();
+    });
+  }
 };
 
 } // namespace

@@ -1,6 +1,7 @@
 #include "dtopt/Pipelines/Passes.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Conversion/BufferizationToMemRef/BufferizationToMemRef.h"
+#include "mlir/Conversion/ControlFlowToSCF/ControlFlowToSCF.h"
 #include "mlir/Conversion/ConvertToLLVM/ToLLVMPass.h"
 #include "mlir/Conversion/MathToFuncs/MathToFuncs.h"
 #include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
@@ -23,9 +24,13 @@ using namespace mlir;
 namespace dtopt {
 
 static void addBufferization(OpPassManager &passes) {
+  // Buffers are freed correctly only in scf's control flow.
+  passes.addPass(createLowerAffinePass());
+  passes.addPass(createLiftControlFlowToSCFPass());
   passes.addPass(createDecomposeForeignOpsPass());
   passes.addPass(createConvertTensorToLinalgPass());
   passes.addPass(createConvertElementwiseToLinalgPass());
+  passes.addPass(createCopySharedTensorsPass());
   bufferization::OneShotBufferizePassOptions options;
   options.bufferizeFunctionBoundaries = true;
   options.allowReturnAllocsFromLoops = true;

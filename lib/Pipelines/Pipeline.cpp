@@ -19,9 +19,10 @@ static bool hasBackEnd(StringRef name) {
 
 void populatePipeline(OpPassManager &passes,
                       const PipelinePassOptions &options) {
+  // Casts change the rates that replicas must agree on, so they come first.
+  passes.addPass(createInsertLrCastsPass());
   passes.addPass(createVerifyCommPass(
       {options.target, options.allowUnproven, options.allowLaunchOrder}));
-  passes.addPass(createInsertLrCastsPass());
   passes.addPass(createPartitionParamsPass({options.partition}));
   passes.addPass(createPlaceDevicesPass({options.target}));
   passes.addPass(createFuseGradBuffersPass({options.commBufferMb}));

@@ -7,6 +7,7 @@
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/Analysis/TargetLibraryInfo.h"
 #include "llvm/ExecutionEngine/Orc/JITTargetMachineBuilder.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
@@ -58,6 +59,23 @@ static LogicalResult verifyAllOps(ModuleOp module,
   return failure(result.wasInterrupted());
 }
 
+/// The linker matches names alone, so `tanh` on an f32 would get the f64
+/// function.
+static LogicalResult verifyLibraryPrototypes(ModuleOp module,
+                                             const llvm::Module &code) {
+  llvm::TargetLibraryInfoImpl library(code.getTargetTriple());
+  for (const llvm::Function &function : code)
+    if (llvm::LibFunc known{}; function.isDeclaration() &&
+                               !function.use_empty() &&
+                               library.getLibFunc(function.getName(), known) &&
+                               !library.getLibFunc(function, known)) {
+      Operation *declaration = module.lookupSymbol(function.getName());
+      return error(declaration ? declaration : module, Rule::BadType)
+             << "the C library's " << function.getName() << " has another type";
+    }
+  return success();
+}
+
 LogicalResult emitObjectFile(ModuleOp module, llvm::raw_pwrite_stream &out) {
   MLIRContext &context = *module.getContext();
   PassManager passes(&context);
@@ -66,8 +84,12 @@ LogicalResult emitObjectFile(ModuleOp module, llvm::raw_pwrite_stream &out) {
     return llvm::is_contained({"builtin", "llvm"},
                               op->getName().getDialectNamespace());
   };
-  if (failed(verifyAllOps(module, std::mem_fn(&Operation::isRegistered))) ||
-      failed(passes.run(module)) || failed(verifyAllOps(module, isLowered)))
+  if (failed(verifyAllOps(module, std::mem_fn(&Operation::isRegistered))))
+    return failure();
+  if (failed(passes.run(module)))
+    return error(module, Rule::UnsupportedOnTarget)
+           << "the foreign code above cannot be compiled for this processor";
+  if (failed(verifyAllOps(module, isLowered)))
     return failure();
 
   registerBuiltinDialectTranslation(context);
@@ -83,6 +105,8 @@ LogicalResult emitObjectFile(ModuleOp module, llvm::raw_pwrite_stream &out) {
            << llvm::toString(machine.takeError());
   code->setTargetTriple((*machine)->getTargetTriple());
   code->setDataLayout((*machine)->createDataLayout());
+  if (failed(verifyLibraryPrototypes(module, *code)))
+    return failure();
   for (llvm::GlobalObject &symbol : code->global_objects())
     if (!symbol.isDeclaration() && symbol.getName() != kSetupFunction)
       symbol.setLinkage(llvm::GlobalValue::InternalLinkage);

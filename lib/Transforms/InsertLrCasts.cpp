@@ -32,17 +32,16 @@ static void insertCasts(const Model &model) {
   RateCaster caster(model.module);
   DenseSet<Location> warned;
   for (StepOp step : steps) {
-    SmallVector<Value> rates;
-    // A step that has both rates already has the f32 one first.
-    for (FloatType type : findComputeTypes(model, step))
-      rates.push_back(caster.castTo(type.isF32() ? step.getRates().front()
-                                                 : step.getRates().back(),
-                                    type));
-    if (rates.empty())
+    SmallVector<FloatType, 2> types = findComputeTypes(model, step);
+    if (types.empty())
       continue;
-    step.getRatesMutable().assign(rates);
+    if (step.getRates().size() != types.size())
+      step.getRatesMutable().assign(
+          SmallVector<Value>(types.size(), step.getRates().back()));
+    for (auto [rate, type] : llvm::zip(step.getRatesMutable(), types))
+      rate.set(caster.castTo(rate.get(), type));
 
-    Value narrow = caster.findNarrowSource(rates.back());
+    Value narrow = caster.findNarrowSource(step.getRates().back());
     if (!narrow || !warned.insert(narrow.getLoc()).second)
       continue;
     InFlightDiagnostic diagnostic =
@@ -53,7 +52,7 @@ static void insertCasts(const Model &model) {
     diagnostic.attachNote(narrow.getLoc())
         << "make this f32 or f64, whatever the parameters' type";
   }
-  caster.eraseBypassedCasts();
+  caster.eraseLeftovers();
 }
 
 namespace {

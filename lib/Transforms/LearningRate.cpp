@@ -3,6 +3,7 @@
 #include "dtopt/Dialect/Ops.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Interfaces/ControlFlowInterfaces.h"
@@ -37,10 +38,31 @@ static Value stepBack(Value value) {
   return holdsOneFloat(op->getOperand(0)) ? op->getOperand(0) : Value();
 }
 
-static Value originOf(Value rate) {
-  while (Value earlier = stepBack(rate))
-    rate = earlier;
-  return rate;
+/// `rate`, then each value that it is a cast of. In a graph region they may
+/// form a cycle.
+static SmallVector<Value> castChainOf(Value rate) {
+  llvm::SmallSetVector<Value, 4> chain;
+  while (rate && chain.insert(rate))
+    rate = stepBack(rate);
+  return llvm::to_vector(chain);
+}
+
+static Value originOf(Value rate) { return castChainOf(rate).back(); }
+
+/// Replaces `op` by one with a further result, and gives that. `op` is only
+/// detached, so that its address is not used again.
+static Value appendResult(Operation *op, Type type) {
+  OperationState state(op->getLoc(), op->getName(), op->getOperands(),
+                       op->getResultTypes(),
+                       op->getAttrDictionary().getValue());
+  state.addTypes(type);
+  for (Region &region : op->getRegions())
+    state.addRegion()->takeBody(region);
+  Operation *longer = OpBuilder(op).create(state);
+  op->replaceAllUsesWith(longer->getResults().drop_back());
+  op->dropAllReferences();
+  op->remove();
+  return longer->getResults().back();
 }
 
 RateCaster::RateCaster(ModuleOp module) {
@@ -90,39 +112,105 @@ bool RateCaster::losesDigits(Value rate, FloatType type) {
              [&](Value origin) { return widthOf(origin) > widthOf(rate); });
 }
 
-/// Adds a wide twin of a select or of a private function's argument.
-Value RateCaster::widenMerge(Value merge, FloatType type) {
-  if (auto select = merge.getDefiningOp<arith::SelectOp>();
-      select && select.getCondition().getType().isInteger(1) &&
-      !select->hasAttr(attr::kUniform)) {
-    Value ifTrue = castTo(select.getTrueValue(), type);
-    Value ifFalse = castTo(select.getFalseValue(), type);
-    bypassed.insert(select);
-    OpBuilder builder(select);
-    return arith::SelectOp::create(builder, select.getLoc(),
-                                   select.getCondition(), ifTrue, ifFalse);
-  }
-  auto argument = dyn_cast<BlockArgument>(merge);
-  auto function =
-      dyn_cast<func::FuncOp>(merge.getParentRegion()->getParentOp());
-  if (!argument || !function || !function.isPrivate() ||
-      !argument.getOwner()->isEntryBlock())
-    return {};
+/// Whether all that uses `function` is in `calls`, so that its type can change.
+bool RateCaster::isOnlyCalled(Operation *op) {
+  auto function = dyn_cast_if_present<func::FuncOp>(op);
+  if (!function || !function.isPrivate() || function.isExternal())
+    return false;
   SmallVector<Operation *> callers = calls.lookup(function);
   auto uses = SymbolTable::getSymbolUses(function, function->getParentOp());
-  if (!uses || llvm::range_size(*uses) != callers.size() ||
-      !llvm::all_of(callers, llvm::IsaPred<func::CallOp>))
+  return uses && llvm::range_size(*uses) == callers.size() &&
+         llvm::all_of(callers, llvm::IsaPred<func::CallOp>);
+}
+
+/// Appends to each of the operands' owners the operand's value as `type`.
+void RateCaster::passAlong(ArrayRef<OpOperand *> narrow, FloatType type) {
+  // All are appended first, since a cast may come back to these ops.
+  SmallVector<std::pair<Operation *, unsigned>> twins;
+  for (OpOperand *operand : narrow)
+    twins.emplace_back(operand->getOwner(), operand->getOperandNumber());
+  for (auto &[op, index] : twins) {
+    Value value = op->getOperand(index);
+    index = op->getNumOperands();
+    op->insertOperands(index, value);
+  }
+  for (auto [op, index] : twins) {
+    Value wide = castTo(current(op)->getOperand(index), type);
+    current(op)->setOperand(index, wide);
+  }
+}
+
+Operation *RateCaster::current(Operation *op) {
+  while (Operation *successor = replaced.lookup(op))
+    op = successor;
+  return op;
+}
+
+Value RateCaster::current(Value value) {
+  auto result = dyn_cast<OpResult>(value);
+  return result
+             ? current(result.getOwner())->getResult(result.getResultNumber())
+             : value;
+}
+
+/// Gives `op` a result of `type` that stands for its result `index`.
+Value RateCaster::addTwinResult(Operation *op, unsigned index, FloatType type) {
+  Value twin = appendResult(op, type);
+  replaced[op] = twin.getDefiningOp();
+  return casts[{twin.getDefiningOp()->getResult(index), type}] = twin;
+}
+
+/// Adds a wide twin of a value that a select, a branch or a call passes on.
+/// Gives null for any other.
+Value RateCaster::widenMerge(Value merge, FloatType type) {
+  SmallVector<OpOperand *> incoming = findIncoming(merge);
+  if (auto argument = dyn_cast<BlockArgument>(merge)) {
+    Operation *owner = argument.getOwner()->getParentOp();
+    if (!argument.getOwner()->isEntryBlock() || !isOnlyCalled(owner))
+      return {};
+    auto function = cast<func::FuncOp>(owner);
+    if (failed(function.insertArgument(function.getNumArguments(), type, {},
+                                       merge.getLoc())))
+      return {};
+    Value twin = casts[{merge, type}] = function.getArguments().back();
+    passAlong(incoming, type);
+    return twin;
+  }
+
+  Operation *op = merge.getDefiningOp();
+  unsigned index = cast<OpResult>(merge).getResultNumber();
+  if (op->hasAttr(attr::kUniform))
     return {};
-  unsigned index = function.getNumArguments();
-  if (failed(function.insertArgument(index, type, {}, merge.getLoc())))
+  if (auto select = dyn_cast<arith::SelectOp>(op);
+      select && select.getCondition().getType().isInteger(1)) {
+    OpBuilder builder(select);
+    Operation *twin = builder.clone(*op);
+    twin->getResult(0).setType(type);
+    casts[{merge, type}] = twin->getResult(0);
+    for (unsigned arm : {1, 2})
+      twin->setOperand(arm, castTo(twin->getOperand(arm), type));
+    bypassed.insert(select);
+    return twin->getResult(0);
+  }
+  Value twin;
+  if (isa<scf::IfOp, scf::IndexSwitchOp>(op)) {
+    twin = addTwinResult(op, index, type);
+  } else if (auto call = dyn_cast<func::CallOp>(op);
+             call && isOnlyCalled(call.resolveCallableInTable(&symbols))) {
+    auto function = cast<func::FuncOp>(call.resolveCallableInTable(&symbols));
+    if (failed(function.insertResult(function.getNumResults(), type, {})))
+      return {};
+    for (Operation *&caller : calls[function]) {
+      Value added = addTwinResult(caller, index, type);
+      twin = caller == op ? added : twin;
+      caller = added.getDefiningOp();
+    }
+  } else {
     return {};
-  // Known before the calls are visited, since one of them may be recursive.
-  casts[{merge, type}] = function.getArgument(index);
-  for (Operation *call : callers)
-    call->insertOperands(index, call->getOperand(argument.getArgNumber()));
-  for (Operation *call : callers)
-    call->setOperand(index, castTo(call->getOperand(index), type));
-  return function.getArgument(index);
+  }
+  auto number = cast<OpResult>(twin).getResultNumber();
+  passAlong(incoming, type);
+  return current(op)->getResult(number);
 }
 
 Value RateCaster::convert(Value source, FloatType type) {
@@ -143,27 +231,23 @@ Value RateCaster::convert(Value source, FloatType type) {
 }
 
 Value RateCaster::castTo(Value rate, FloatType type) {
-  // The program's own cast will do if nothing narrower lies before it.
-  Value origin = rate, existing;
-  for (Value value = rate; value; value = stepBack(value)) {
-    origin = value;
-    if (!existing && value.getType() == type)
-      existing = value;
-    if (!stepBack(value))
-      break;
-    bypassed.insert(value.getDefiningOp());
-    Value earlier = stepBack(value);
-    if (widthOf(value) < type.getWidth() &&
-        isa<arith::TruncFOp>(value.getDefiningOp()) &&
-        widthOf(earlier) > widthOf(value))
-      existing = {};
-  }
+  SmallVector<Value> chain = castChainOf(rate);
+  Value origin = chain.back();
+  for (Value cast : llvm::drop_end(chain))
+    bypassed.insert(cast.getDefiningOp());
   if (Value known = casts.lookup({origin, type}))
-    return known;
-  Value result = losesDigits(origin, type) ? widenMerge(origin, type) : Value();
-  if (!result && existing)
-    return existing;
-  return casts[{origin, type}] = result ? result : convert(origin, type);
+    return current(known);
+  if (Value twin =
+          losesDigits(origin, type) ? widenMerge(origin, type) : Value())
+    return casts[{origin, type}] = twin;
+  // The program's own cast will do if no digits were lost before it.
+  for (Value value : llvm::reverse(chain)) {
+    if (value.getType() == type)
+      return value;
+    if (widthOf(value) < std::min(widthOf(origin), type.getWidth()))
+      break;
+  }
+  return casts[{origin, type}] = convert(origin, type);
 }
 
 Value RateCaster::findNarrowSource(Value rate) {
@@ -188,13 +272,16 @@ Value RateCaster::findNarrowSource(Value rate) {
   return narrow;
 }
 
-void RateCaster::eraseBypassedCasts() {
+void RateCaster::eraseLeftovers() {
   auto eraseIfUnused = [](Operation *op) {
     if (!op->use_empty())
       return false;
     op->erase();
     return true;
   };
+  for (auto [op, successor] : replaced)
+    op->erase();
+  replaced.clear();
   while (bypassed.remove_if(eraseIfUnused)) {
   }
   casts.clear();

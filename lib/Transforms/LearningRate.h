@@ -18,12 +18,19 @@ public:
   mlir::Value castTo(mlir::Value rate, mlir::FloatType type);
   /// The earliest value of fewer than 32 bits that `rate` is computed from.
   mlir::Value findNarrowSource(mlir::Value rate);
-  /// Erases the casts that castTo() left without users.
-  void eraseBypassedCasts();
+  /// Erases the ops that castTo() left without users.
+  void eraseLeftovers();
 
 private:
   llvm::SmallVector<mlir::OpOperand *> findIncoming(mlir::Value value);
   bool losesDigits(mlir::Value rate, mlir::FloatType type);
+  bool isOnlyCalled(mlir::Operation *op);
+  void passAlong(llvm::ArrayRef<mlir::OpOperand *> narrow,
+                 mlir::FloatType type);
+  mlir::Operation *current(mlir::Operation *op);
+  mlir::Value current(mlir::Value value);
+  mlir::Value addTwinResult(mlir::Operation *op, unsigned index,
+                            mlir::FloatType type);
   mlir::Value widenMerge(mlir::Value merge, mlir::FloatType type);
   mlir::Value convert(mlir::Value source, mlir::FloatType type);
 
@@ -32,6 +39,8 @@ private:
   llvm::DenseMap<mlir::Operation *, llvm::SmallVector<mlir::Operation *>> calls;
   llvm::DenseMap<std::pair<mlir::Value, mlir::Type>, mlir::Value> casts;
   llvm::SetVector<mlir::Operation *> bypassed;
+  /// Ops that await erasure, and those with more results that took their place.
+  llvm::DenseMap<mlir::Operation *, mlir::Operation *> replaced;
 };
 
 } // namespace dtopt

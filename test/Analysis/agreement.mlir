@@ -184,3 +184,31 @@ func.func @f(%x: tensor<4xf32>)
   }
   return
 }
+
+// -----
+
+dtopt.mesh [pp = 2]
+dtopt.group @g axes [pp]
+func.func @f(%x: tensor<4xf32>) attributes {dtopt.ranks = #dtopt.ranks<>} {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %rounds = arith.constant 5000 : index
+  scf.for %root = %c0 to %rounds step %c1 {
+    // expected-error @below {{[bad-peer] rank 0 (pp = 0) names position 2}}
+    %y = dtopt.broadcast %x from %root in @g : tensor<4xf32>
+  }
+  return
+}
+
+// -----
+
+dtopt.mesh [pp = 2]
+dtopt.group @g axes [pp]
+func.func @f(%x: tensor<4xf32>, %u: i1 {dtopt.uniform = "u"}) attributes {dtopt.ranks = #dtopt.ranks<>} {
+  %c0 = arith.constant 0 : index
+  %c5 = arith.constant 5 : index
+  %root = arith.select %u, %c0, %c5 : index
+  // expected-error @below {{[bad-peer] rank 0 (pp = 0) names position 5}}
+  %y = dtopt.broadcast %x from %root in @g : tensor<4xf32>
+  return
+}

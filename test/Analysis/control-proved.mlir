@@ -282,3 +282,77 @@ llvm.func @f() attributes {dtopt.ranks = #dtopt.ranks<>} {
   dtopt.barrier in @g
   llvm.return
 }
+
+// -----
+
+// Arithmetic on the rank is worked out, however it is written.
+dtopt.mesh [pp = 2]
+dtopt.group @g axes [pp]
+func.func @f(%x: tensor<4xf32>) attributes {dtopt.ranks = #dtopt.ranks<>} {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %me = dtopt.rank in @g
+  %next = arith.addi %me, %c1 : index
+  %again = arith.subi %next, %c1 : index
+  %table = tensor.from_elements %c1, %c0 : tensor<2xindex>
+  %peer = tensor.extract %table[%me] : tensor<2xindex>
+  %is_first = arith.cmpi eq, %again, %c0 : index
+  scf.if %is_first {
+    dtopt.send %x to %peer in @g : tensor<4xf32>
+  } else {
+    %y = dtopt.recv from %peer in @g : tensor<4xf32>
+  }
+  return
+}
+
+// -----
+
+// Arms are alike with conditions inside them, and later values are still equal.
+dtopt.mesh [pp = 2]
+dtopt.group @g axes [pp]
+func.func private @maybe(%u: i1) {
+  scf.if %u {
+    dtopt.barrier in @g
+  }
+  return
+}
+func.func @f(%local: i1, %u: i1 {dtopt.uniform = "u"}, %flag: tensor<i1>)
+    attributes {dtopt.ranks = #dtopt.ranks<>} {
+  scf.if %local {
+    func.call @maybe(%u) : (i1) -> ()
+  } else {
+    func.call @maybe(%u) : (i1) -> ()
+  }
+  %any = dtopt.all_reduce max %flag in @g : tensor<i1>
+  %c = tensor.extract %any[] : tensor<i1>
+  func.call @maybe(%c) : (i1) -> ()
+  return
+}
+
+// -----
+
+// Code that only computes is not followed to its end, even if it decides.
+dtopt.mesh [pp = 2]
+dtopt.group @g axes [pp]
+func.func private @forever(%n: index) -> index {
+  %a = func.call @forever(%n) : (index) -> index
+  %b = func.call @forever(%a) : (index) -> index
+  return %b : index
+}
+func.func @f(%n: index) -> index attributes {dtopt.ranks = #dtopt.ranks<>} {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %side = arith.constant 1000 : index
+  %count = scf.for %i = %c0 to %side step %c1 iter_args(%outer = %c0) -> index {
+    %row = scf.for %j = %c0 to %side step %c1 iter_args(%inner = %outer) -> index {
+      %more = arith.addi %inner, %c1 : index
+      scf.yield %more : index
+    }
+    scf.yield %row : index
+  }
+  scf.for %i = %c0 to %count step %c1 {
+    dtopt.barrier in @g
+  }
+  %unused = func.call @forever(%n) : (index) -> index
+  return %unused : index
+}

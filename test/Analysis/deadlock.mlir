@@ -174,3 +174,37 @@ func.func @f(%local: i1)
   }
   return
 }
+
+// -----
+
+// The flag is equal where it has to be; the order is the fault.
+dtopt.mesh [pp = 2]
+dtopt.group @g axes [pp]
+func.func @f(%flag: tensor<i1>) attributes {dtopt.ranks = #dtopt.ranks<>} {
+  %c1 = arith.constant 1 : index
+  %me = dtopt.rank in @g
+  %other = arith.subi %c1, %me : index
+  %any = dtopt.all_reduce max %flag in @g : tensor<i1>
+  %c = tensor.extract %any[] : tensor<i1>
+  scf.if %c {
+    // expected-error @below {{[deadlock]}}
+    dtopt.send %flag to %other in @g : tensor<i1>
+    %y = dtopt.recv from %other in @g : tensor<i1>
+  }
+  return
+}
+
+// -----
+
+dtopt.mesh [pp = 2]
+dtopt.group @g axes [pp]
+func.func @f(%n: index {dtopt.uniform = "n"}) attributes {dtopt.ranks = #dtopt.ranks<>} {
+  %c1 = arith.constant 1 : index
+  scf.for %i = %c1 to %n step %c1 {
+    // expected-error @below {{[unwaited] a round of the loop ends without waiting}}
+    %p = dtopt.start {
+      dtopt.barrier in @g
+    } : !dtopt.future<>
+  }
+  return
+}

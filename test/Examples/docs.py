@@ -15,6 +15,10 @@ for page in ["README.md", "docs/language.md"]:
     result = dtopt_run("-", input=module)
     assert result.returncode == 0 and not result.stderr, f"{page}: {result.stderr}"
 
-rules = re.findall(r'return "(.*)";', (root / "lib/Dialect/Diagnostics.cpp").read_text())
-documented = re.findall(r"^\| `(.*?)`", (root / "docs/diagnostics.md").read_text(), re.M)
+rules = re.findall(
+    r'return "(.*)";', (root / "lib/Dialect/Diagnostics.cpp").read_text()
+)
+documented = re.findall(
+    r"^\| `(.*?)`", (root / "docs/diagnostics.md").read_text(), re.M
+)
 assert rules and sorted(rules) == sorted(documented)

@@ -63,6 +63,7 @@ class Files(unittest.TestCase):
             "its shape is [3, 2], and the module's is [2, 3]",
             GOOD | {"w": W.reshape(3, 2)},
         )
+        self.refused("'w': a value is too large", GOOD | {"w": np.full((2, 3), 1e300)})
         self.refused("'w': its type is U16", GOOD | {"w": W.astype(np.uint16)})
 
     def test_broken_promises(self):

@@ -87,6 +87,46 @@ func.func private @callee(%lr: f16) {
   return
 }
 
+// CHECK-LABEL: @from_a_branch_in_a_callee
+// CHECK-NEXT: %[[RATES:.*]]:2 = call @schedule
+// CHECK-NEXT: dtopt.step @half lr %[[RATES]]#1 : f32
+// CHECK: scf.yield %{{.*}}, %arg1 : f16, f32
+// CHECK: scf.yield %{{.*}}, %arg2 : f16, f32
+func.func @from_a_branch_in_a_callee(%warm: i1, %early: f32, %late: f32) {
+  %lr = func.call @schedule(%warm, %early, %late) : (i1, f32, f32) -> f16
+  dtopt.step @half lr %lr : f16
+  return
+}
+func.func private @schedule(%warm: i1, %early: f32, %late: f32) -> f16 {
+  %lr = scf.if %warm -> f16 {
+    %half = arith.truncf %early : f32 to f16
+    scf.yield %half : f16
+  } else {
+    %half = arith.truncf %late : f32 to f16
+    scf.yield %half : f16
+  }
+  return %lr : f16
+}
+
+// CHECK-LABEL: @through_recursion
+// CHECK-NOT: lr %{{.*}} : f16
+// CHECK: dtopt.step @mixed lr %{{.*}}, %{{.*}} : f32, f64
+func.func @through_recursion(%again: i1, %wide: f64) {
+  %half = arith.truncf %wide : f64 to f16
+  %lr = func.call @identity(%again, %half) : (i1, f16) -> f16
+  dtopt.step @mixed lr %lr : f16
+  return
+}
+func.func private @identity(%again: i1, %x: f16) -> f16 {
+  %y = scf.if %again -> f16 {
+    %z = func.call @identity(%again, %x) : (i1, f16) -> f16
+    scf.yield %z : f16
+  } else {
+    scf.yield %x : f16
+  }
+  return %y : f16
+}
+
 // CHECK-LABEL: @narrow_argument
 // CHECK-NEXT: %[[WIDE:.*]] = arith.extf %arg0 : f16 to f32
 // CHECK-NEXT: dtopt.step @half lr %[[WIDE]] : f32

@@ -67,7 +67,10 @@ static LogicalResult checkExternalFunctions(ModuleOp module) {
   for (auto function : module.getOps<FunctionOpInterface>())
     if (function.isExternal() &&
         !SymbolTable::symbolKnownUseEmpty(function, module) &&
-        !dlsym(RTLD_DEFAULT, function.getName().str().c_str()))
+        (!dlsym(RTLD_DEFAULT, function.getName().str().c_str()) ||
+         llvm::any_of(llvm::concat<const Type>(function.getArgumentTypes(),
+                                               function.getResultTypes()),
+                      llvm::IsaPred<ShapedType>)))
       return error(function, Rule::BadSymbol)
              << "@" << function.getName()
              << " has no body, and dtopt-run links only the C library";

@@ -6,7 +6,7 @@ include "dtopt/Transforms/Options.td"
 def PipelinePass : Pass<"dtopt-pipeline", "::mlir::ModuleOp"> {
   let summary = "Run everything from the input language to runtime calls";
   let description = [{
-    It verifies, casts learning rates, partitions, places, fuses, writes the
+    It casts learning rates, verifies, partitions, places, fuses, writes the
     plan if asked, and lowers. Only `cpu` has a back end: for the other targets
     it stops before the lowering, and says so in a remark. A module that is
     lowered already is left alone.
@@ -19,14 +19,27 @@ def PipelinePass : Pass<"dtopt-pipeline", "::mlir::ModuleOp"> {
 
 def DecomposeForeignOpsPass
     : Pass<"dtopt-decompose-foreign-ops", "::mlir::ModuleOp"> {
-  let summary = "Rewrite linalg ops that have no loop form (internal)";
+  let summary = "Rewrite ops that upstream cannot lower (internal)";
   let description = [{
-    Part of `--dtopt-lower-to-llvm`. It expands `linalg.softmax`, `linalg.pack`
-    and `linalg.unpack`.
+    Part of `--dtopt-lower-to-llvm`. It expands `linalg.softmax`, `pack` and
+    `unpack`, `tensor.gather`, `scatter` and `bitcast`, and `math.clampf`.
   }];
   let dependentDialects = [
     "::mlir::affine::AffineDialect", "::mlir::arith::ArithDialect",
-    "::mlir::math::MathDialect", "::mlir::tensor::TensorDialect"];
+    "::mlir::math::MathDialect", "::mlir::scf::SCFDialect",
+    "::mlir::tensor::TensorDialect"];
+}
+
+def CopySharedTensorsPass
+    : Pass<"dtopt-copy-shared-tensors", "::mlir::ModuleOp"> {
+  let summary = "Give what loops and functions pass on its own buffer (internal)";
+  let description = [{
+    Part of `--dtopt-lower-to-llvm`. Upstream's bufferization assumes that the
+    tensors which a loop yields or a function returns share no memory with each
+    other or with a constant, and overwrites them in place. This pass copies
+    those for which that is not certain.
+  }];
+  let dependentDialects = ["::mlir::bufferization::BufferizationDialect"];
 }
 
 def PrepareForLLVMPass : Pass<"dtopt-prepare-for-llvm", "::mlir::ModuleOp"> {

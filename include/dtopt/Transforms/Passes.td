@@ -19,7 +19,7 @@ def InsertLrCastsPass : Pass<"dtopt-insert-lr-casts", "::mlir::ModuleOp"> {
   let summary = "Give every update its learning rate in its compute type";
   let description = [{
     A rate that the program narrows is taken from the wider value, also through
-    selects and function arguments. A rate that enters the program in fewer than
+    selects, branches and calls. A rate that enters the program in fewer than
     32 bits, or has fewer anywhere else on its way, gets the `lr-precision` warning.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect",

@@ -150,11 +150,18 @@ std::optional<Finding> findDisagreement(const Model &model, const Party &a,
   if (a.guard != b.guard) {
     bool aIsFreer = a.guard->operands.size() < b.guard->operands.size();
     const Party &bound = aIsFreer ? b : a, &other = aIsFreer ? a : b;
-    return blameGuards(bound.message.op->getLoc(), bound.message.describe(),
-                       bound.guard, other.guard)
-        .note(other.message.op->getLoc(),
-              formatv("{0} has to meet {1} here", model.describe(bound.rank),
-                      model.describe(other.rank)));
+    Finding finding =
+        blameGuards(bound.message.op->getLoc(), bound.message.describe(),
+                    bound.guard, other.guard)
+            .note(other.message.op->getLoc(),
+                  formatv("{0} has to meet {1} here",
+                          model.describe(bound.rank),
+                          model.describe(other.rank)));
+    // Alike collectives under unknown conditions are clearly meant to meet.
+    finding.canBeTrusted = a.guard->spread == Spread::Unknown &&
+                           b.guard->spread == Spread::Unknown &&
+                           a.message.isAlike(b.message);
+    return finding;
   }
   if (!a.message.isPointToPoint())
     if (std::optional<Finding> finding = compareCollectives(model, a, b))
@@ -167,10 +174,12 @@ using Steps = SmallVector<const ReplicaStep *>;
 
 static std::optional<Finding> compareReplicas(const Model &model, Rank rank,
                                               const Steps &mine, Rank other,
-                                              const Steps &theirs) {
+                                              const Steps &theirs,
+                                              bool areWhole) {
   if (mine.size() < theirs.size())
-    return compareReplicas(model, other, theirs, rank, mine);
-  for (auto [index, step] : llvm::enumerate(mine)) {
+    return compareReplicas(model, other, theirs, rank, mine, areWhole);
+  for (auto [index, step] : llvm::enumerate(
+           ArrayRef(mine).take_front(areWhole ? mine.size() : theirs.size()))) {
     const ReplicaStep *match = index < theirs.size() ? theirs[index] : nullptr;
     Location loc = step->op->getLoc();
     std::string name = step->op->getName().stripDialect().str();
@@ -197,8 +206,15 @@ static std::optional<Finding> compareReplicas(const Model &model, Rank rank,
                               : "the factor for these synced gradients";
     Terms both = step->scalars;
     llvm::append_range(both, match->scalars);
+    // With the same ingredients, they may be two spellings of one value.
+    bool mayBeEqual = llvm::all_of(
+        std::array{Term::Kind::Source, Term::Kind::Constant},
+        [&](Term::Kind kind) {
+          return leaves(step->scalars, kind) == leaves(match->scalars, kind);
+        });
     return blameSpread(loc, subject, both)
-        .value_or(Finding(Rule::DivergentControl, loc,
+        .value_or(Finding(mayBeEqual ? Rule::Unproven : Rule::DivergentControl,
+                          loc,
                           subject + " is computed differently on two replicas")
                       .dependsOn(both))
         .note(match->op->getLoc(), replicas + ", which must stay equal");
@@ -208,6 +224,8 @@ static std::optional<Finding> compareReplicas(const Model &model, Rank rank,
 
 std::optional<Finding> findDivergentReplicas(const Model &model,
                                              ArrayRef<Trace> traces) {
+  bool areWhole = llvm::none_of(
+      traces, [](const Trace &trace) { return trace.stop.has_value(); });
   // The first rank of each instance, and its steps.
   DenseMap<std::pair<const ColorInfo *, Rank>, std::pair<Rank, Steps>> firsts;
   for (const Trace &trace : traces) {
@@ -224,7 +242,7 @@ std::optional<Finding> findDivergentReplicas(const Model &model,
         continue;
       if (std::optional<Finding> finding =
               compareReplicas(model, first->second.first, first->second.second,
-                              trace.rank, steps))
+                              trace.rank, steps, areWhole))
         return finding;
     }
   }

@@ -15,16 +15,16 @@ namespace {
 /// Traced ops for one program, over all its ranks and cases.
 constexpr int64_t kOpBudget = 20'000'000;
 /// The part of that which unrolling long loops may take.
-constexpr int64_t kUnrollBudget = 2'000'000;
+constexpr int64_t kUnrollBudget = 4'000'000;
 constexpr int kMaxCaseSplits = 1024;
 
 class ProgramVerifier {
 public:
-  ProgramVerifier(const Model &model, const Reach &reach, ArrayRef<Rank> ranks,
-                  ArrayRef<Entry> entries, Queues queues)
+  ProgramVerifier(const Model &model, const Reach &reach, const Demand &demand,
+                  ArrayRef<Rank> ranks, ArrayRef<Entry> entries, Queues queues)
       : model(model), terms(model.module->getContext()),
-        context(model, reach, terms, kOpBudget), ranks(ranks), entries(entries),
-        queues(queues) {}
+        context(model, reach, demand, terms, kOpBudget), ranks(ranks),
+        entries(entries), queues(queues) {}
 
   std::optional<Finding> prove();
   /// Whether any rank had two batches in flight, so that queues matter.
@@ -85,12 +85,15 @@ std::optional<Finding> ProgramVerifier::check() {
   }
   // A fault in what could be traced still counts.
   Matching matching(traces);
-  std::optional<Finding> finding = Simulation(model, matching, queues).run();
-  if (unproven && (!finding || finding->rule == Rule::Unproven))
-    return unproven;
+  std::optional<Finding> finding = unproven;
+  if (keepFirstDefinite(finding, Simulation(model, matching, queues).run()))
+    return finding;
   if (!finding)
     finding = checkLoops(matching);
-  return finding ? finding : findDivergentReplicas(model, traces);
+  // If a case split could clear the finding, the traces may be out of step.
+  if (!finding || !findCaseSplit(finding->conditions))
+    keepFirstDefinite(finding, findDivergentReplicas(model, traces));
+  return finding;
 }
 
 std::optional<Finding> ProgramVerifier::checkUnrollingIfNeeded() {
@@ -112,6 +115,7 @@ Finding ProgramVerifier::withAssumptions(Finding finding) const {
     auto [term, value] = assumption;
     finding.note(term->origin ? Location(term->origin) : finding.loc,
                  value ? "when this is true" : "when this is false");
+    related |= !shareSource(term, term);
     for (auto [earlier, unused] : ArrayRef(assumptions).take_front(index)) {
       bool casesOfOneSwitch = term->kind == Term::Kind::Equal &&
                               earlier->kind == Term::Kind::Equal &&
@@ -119,7 +123,7 @@ Finding ProgramVerifier::withAssumptions(Finding finding) const {
       related |= !casesOfOneSwitch && shareSource(term, earlier);
     }
   }
-  if (related && finding.rule != Rule::Unproven &&
+  if (related && !finding.isRootCause && finding.rule != Rule::Unproven &&
       finding.rule != Rule::DivergentControl) {
     finding.rule = Rule::Unproven;
     finding.message =
@@ -140,34 +144,16 @@ std::optional<Finding> ProgramVerifier::prove() {
     return Finding(Rule::Unproven, finding->loc,
                    "too many conditions decide whether this op finds its "
                    "partners; put partners under the same conditions");
+  std::optional<Finding> inCase;
   for (bool value : {true, false}) {
     assumptions.emplace_back(condition, value);
-    std::optional<Finding> inCase = prove();
+    bool isDefinite = keepFirstDefinite(inCase, prove());
     assumptions.pop_back();
-    if (inCase)
-      return finding->isRootCause ? finding : inCase;
+    if (isDefinite || (inCase && (finding->isRootCause || splitsLeft < 0 ||
+                                  context.budget < 0)))
+      break;
   }
-  return std::nullopt;
-}
-
-static std::optional<Finding> verifyProgram(const Model &model,
-                                            const Reach &reach,
-                                            ArrayRef<Rank> ranks,
-                                            ArrayRef<Entry> entries) {
-  ProgramVerifier verifier(model, reach, ranks, entries, Queues::PerGroup);
-  std::optional<Finding> finding = verifier.prove();
-  if (finding || !verifier.overlapsBatches())
-    return finding;
-  finding =
-      ProgramVerifier(model, reach, ranks, entries, Queues::OnePerRank).prove();
-  if (finding) {
-    finding->rule = Rule::LaunchOrder;
-    finding->message =
-        "this finishes with a queue per group, but with one queue "
-        "per rank, " +
-        finding->message;
-  }
-  return finding;
+  return inCase && finding->isRootCause ? withAssumptions(*finding) : inCase;
 }
 
 LogicalResult verifyCommunication(const Model &model, VerifierOptions options) {
@@ -193,11 +179,28 @@ LogicalResult verifyCommunication(const Model &model, VerifierOptions options) {
                           "it; give its function dtopt.ranks, or call it from "
                           "an entry",
                           op->getName().stripDialect())});
-  std::vector<Rank> ranks = model.sampleRanks(reach.positionalGroups());
-  for (const auto &[name, entries] : model.programs)
-    if (std::optional<Finding> finding =
-            verifyProgram(model, reach, ranks, entries))
+  Demand demand(model, reach);
+  std::vector<Rank> ranks = model.sampleRanks(demand.positionalGroups());
+  for (const auto &[name, entries] : model.programs) {
+    ProgramVerifier perGroup(model, reach, demand, ranks, entries,
+                             Queues::PerGroup);
+    std::optional<Finding> finding = perGroup.prove();
+    if (finding)
       report(*finding);
+    if ((finding && finding->rule != Rule::Unproven) ||
+        !perGroup.overlapsBatches())
+      continue;
+    std::optional<Finding> serial = ProgramVerifier(model, reach, demand, ranks,
+                                                    entries, Queues::OnePerRank)
+                                        .prove();
+    if (!serial || (finding && serial->rule == Rule::Unproven))
+      continue;
+    serial->rule = Rule::LaunchOrder;
+    serial->message =
+        "this finishes with a queue per group, but with one queue per rank, " +
+        serial->message;
+    report(*serial);
+  }
   return failure(anyError);
 }
 

@@ -57,21 +57,23 @@ std::optional<unsigned> Simulation::findAbsentTrace(Meeting::Seat seat) const {
 
 /// The waits form a deadlock only if their guards can all hold at once.
 static Finding weighGuards(Finding finding, const Terms &guards) {
-  if (std::optional<Finding> spread =
-          blameSpread(finding.loc, "whether this finishes", guards))
-    return spread->note(finding.loc, finding.message);
   const Term *strictest =
       *llvm::max_element(guards, [](const Term *a, const Term *b) {
         return a->operands.size() < b->operands.size();
       });
-  for (const Term *guard : guards)
-    for (const Term *literal : guard->operands)
-      if (!llvm::is_contained(strictest->operands, literal)) {
-        finding.rule = Rule::Unproven;
-        finding.message = "under conditions that the verifier cannot relate, " +
-                          finding.message;
-        return finding.dependsOn(guards);
-      }
+  bool areNested = llvm::all_of(guards, [&](const Term *guard) {
+    return std::ranges::includes(strictest->operands, guard->operands,
+                                 Term::isOlder);
+  });
+  finding.isRootCause = areNested;
+  if (areNested && strictest->spread <= Spread::PerInstance)
+    return finding.dependsOn(guards);
+  if (std::optional<Finding> spread =
+          blameSpread(finding.loc, "whether this finishes", guards))
+    return spread->note(finding.loc, finding.message);
+  finding.rule = Rule::Unproven;
+  finding.message =
+      "under conditions that the verifier cannot relate, " + finding.message;
   return finding.dependsOn(guards);
 }
 

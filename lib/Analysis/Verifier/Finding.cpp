@@ -20,16 +20,23 @@ std::optional<Finding> blameSpread(Location loc, const std::string &subject,
         .note(culprit->origin, "it comes from here; dtopt.uniform on an op "
                                "promises that its results are equal")
         .dependsOn(values);
-  return Finding(Rule::DivergentControl, loc,
-                 subject + " depends on a value that can differ among the "
-                           "ranks that take part")
-      .note(culprit->origin,
-            culprit->spread == Spread::PerInstance
-                ? "this is equal only within one instance of its group; reduce "
-                  "it over the other ranks too"
-                : "it comes from here; agree on it with an all_reduce, or "
-                  "promise one value with {dtopt.uniform = \"name\"}")
-      .dependsOn(values);
+  Finding finding(
+      Rule::DivergentControl, loc,
+      subject +
+          " depends on a value that can differ among the ranks that take part");
+  finding.note(culprit->origin,
+               culprit->spread == Spread::PerInstance
+                   ? "this is equal only within one instance of its group; "
+                     "reduce it over the other ranks too"
+                   : "it comes from here; agree on it with an all_reduce, or "
+                     "promise one value with {dtopt.uniform = \"name\"}");
+  // The value of a single instance is no cause of disagreement.
+  finding.isRootCause =
+      culprit->spread == Spread::PerRank ||
+      llvm::any_of(leaves(values, Term::Kind::Source), [&](const Term *other) {
+        return other != culprit && other->tag == culprit->tag;
+      });
+  return finding.dependsOn(values);
 }
 
 } // namespace dtopt

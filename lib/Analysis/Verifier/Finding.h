@@ -32,7 +32,19 @@ struct Finding {
   Terms conditions;
   /// It explains any fault that a case split finds better than that fault does.
   bool isRootCause = false;
+  /// It is unproven, and the search for other faults can go on as if it held.
+  bool canBeTrusted = false;
 };
+
+/// Keeps the earlier finding, unless only the later one is definite. Tells
+/// whether `kept` is definite now.
+inline bool keepFirstDefinite(std::optional<Finding> &kept,
+                              const std::optional<Finding> &later) {
+  if (!kept ||
+      (later && kept->rule == Rule::Unproven && later->rule != Rule::Unproven))
+    kept = later;
+  return kept && kept->rule != Rule::Unproven;
+}
 
 /// The finding for `subject`, which had to be equal on several ranks and
 /// depends on `values`. Null if nothing shows that those can differ.

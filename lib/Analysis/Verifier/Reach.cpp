@@ -10,13 +10,6 @@ Reach::Reach(const Model &model) : model(model) {
   SymbolTableCollection symbols;
   SmallVector<Operation *> actors, observers;
   model.module->walk([&](Operation *op) {
-    if (auto rank = dyn_cast<RankOp>(op))
-      positional.push_back(model.findGroup(rank.getGroupAttr()));
-    if (auto communication = dyn_cast<CommunicationOpInterface>(op))
-      if (Transfer transfer = communication.getTransfer();
-          transfer.isPointToPoint())
-        positional.push_back(model.findGroup(transfer.group));
-
     if (isa<CommunicationOpInterface, GradientOpInterface, StartOp, WaitOp>(op))
       actors.push_back(op);
     else if (isa<RankOp, ReadOp>(op))
@@ -34,7 +27,6 @@ Reach::Reach(const Model &model) : model(model) {
         callees[op] = function;
     });
   });
-  llvm::erase(positional, nullptr);
   for (Operation *op : actors)
     spreadUp(op, /*acts=*/true);
   for (Operation *op : observers)

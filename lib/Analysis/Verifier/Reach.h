@@ -24,9 +24,10 @@ public:
 
   /// One acting op from each top-level op that no entry leads to.
   llvm::SmallVector<mlir::Operation *> findUnreached() const;
-  /// The groups whose positions some op tells apart.
-  llvm::ArrayRef<const GroupInfo *> positionalGroups() const {
-    return positional;
+  /// The ops that name `function`.
+  llvm::SmallVector<mlir::Operation *>
+  findUsers(mlir::Operation *function) const {
+    return users.lookup(function);
   }
 
 private:
@@ -39,7 +40,6 @@ private:
   /// For a function, the ops that name it, and the functions that it names.
   llvm::DenseMap<mlir::Operation *, llvm::SmallVector<mlir::Operation *>> users,
       named;
-  llvm::SmallVector<const GroupInfo *> positional;
 };
 
 } // namespace dtopt

@@ -102,8 +102,11 @@ std::optional<Finding> Simulation::activate(Site site) {
   for (unsigned message = 0; message < meetings.size(); ++message) {
     const Meeting &meeting = matching.meetings[meetings[message]];
     Attendance &attendance = attendances[meetings[message]];
-    if (std::optional<Finding> finding = compare(attendance, {site, message}))
+    std::optional<Finding> finding = compare(attendance, {site, message});
+    if (finding && !finding->canBeTrusted)
       return finding;
+    if (!doubt)
+      doubt = finding;
     if (++attendance.count == meeting.expected)
       for (Meeting::Seat seat : meeting.seats)
         if (--batch(seat.site).openMessages == 0)
@@ -115,13 +118,16 @@ std::optional<Finding> Simulation::activate(Site site) {
 std::optional<Finding> Simulation::run() {
   for (unsigned trace = 0; trace < nextActions.size(); ++trace)
     advance(trace);
-  for (; !newlyActive.empty(); newlyActive.pop_front())
-    if (std::optional<Finding> finding = activate(newlyActive.front()))
-      return finding;
-  for (unsigned trace = 0; trace < nextActions.size(); ++trace)
-    if (isStuck(trace))
-      return explainDeadlock(trace);
-  return std::nullopt;
+  std::optional<Finding> fault;
+  for (; !newlyActive.empty() && !fault; newlyActive.pop_front())
+    fault = activate(newlyActive.front());
+  for (unsigned trace = 0; trace < nextActions.size() && !fault; ++trace)
+    if (isStuck(trace)) {
+      fault = explainDeadlock(trace);
+      break;
+    }
+  keepFirstDefinite(doubt, fault);
+  return doubt;
 }
 
 } // namespace dtopt

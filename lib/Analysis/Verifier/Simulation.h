@@ -55,6 +55,8 @@ private:
   /// For each trace, the action that it runs next.
   std::vector<unsigned> nextActions;
   std::deque<Site> newlyActive;
+  /// The first unproven meeting that was passed over.
+  std::optional<Finding> doubt;
 };
 
 } // namespace dtopt

@@ -9,8 +9,6 @@ namespace dtopt {
 
 using Kind = Term::Kind;
 
-static bool byAge(const Term *a, const Term *b) { return a->id < b->id; }
-
 std::optional<int64_t> Term::asInteger() const {
   auto integer = dyn_cast_if_present<IntegerAttr>(tag);
   if (kind != Kind::Constant || !integer)
@@ -86,14 +84,16 @@ const Term *TermTable::conjunction(const Term *a, const Term *b) {
   if (a == b)
     return a;
   return make({.kind = Kind::And,
-               .operands = {std::min(a, b, byAge), std::max(a, b, byAge)},
+               .operands = {std::min(a, b, Term::isOlder),
+                            std::max(a, b, Term::isOlder)},
                .isBoolean = true});
 }
 
 const Term *TermTable::equality(const Term *a, const Term *b, Location origin) {
   if (a == b || (a->asInteger() && b->asInteger()))
     return boolean(a == b);
-  if (a->kind == Kind::Constant || (b->kind != Kind::Constant && byAge(b, a)))
+  if (a->kind == Kind::Constant ||
+      (b->kind != Kind::Constant && Term::isOlder(b, a)))
     std::swap(a, b);
   return make({.kind = Kind::Equal,
                .operands = {a, b},
@@ -125,7 +125,7 @@ const Term *TermTable::guardWith(const Term *guard, const Term *literal) {
     else
       longer.operands.push_back(part);
   }
-  llvm::sort(longer.operands, byAge);
+  llvm::sort(longer.operands, Term::isOlder);
   return make(std::move(longer));
 }
 
@@ -137,14 +137,20 @@ Terms subterms(ArrayRef<const Term *> roots) {
       found.push_back(term);
       llvm::append_range(open, term->operands);
     }
-  llvm::sort(found, byAge);
+  llvm::sort(found, Term::isOlder);
+  return found;
+}
+
+Terms leaves(ArrayRef<const Term *> roots, Kind kind) {
+  Terms found = subterms(roots);
+  llvm::erase_if(found, [&](const Term *term) { return term->kind != kind; });
   return found;
 }
 
 const Term *findCaseSplit(ArrayRef<const Term *> roots) {
   for (const Term *term : subterms(roots))
-    if (term->isBoolean && term->isFixed && term->spread == Spread::Same &&
-        term->kind != Kind::Constant)
+    if (term->isBoolean && term->isFixed &&
+        term->spread <= Spread::PerInstance && term->kind != Kind::Constant)
       return term;
   return nullptr;
 }
@@ -153,7 +159,7 @@ bool shareSource(ArrayRef<const Term *> a, ArrayRef<const Term *> b) {
   Terms theirs = subterms(b);
   return llvm::any_of(subterms(a), [&](const Term *term) {
     return (term->kind == Kind::Source || term->kind == Kind::Recurrence) &&
-           llvm::binary_search(theirs, term, byAge);
+           llvm::binary_search(theirs, term, Term::isOlder);
   });
 }
 

@@ -64,6 +64,7 @@ struct Term : llvm::FoldingSetNode {
 
   /// The value of an integer, index or boolean constant.
   std::optional<int64_t> asInteger() const;
+  static bool isOlder(const Term *a, const Term *b) { return a->id < b->id; }
   void Profile(llvm::FoldingSetNodeID &profile) const; // NOLINT(*-naming)
 };
 
@@ -102,7 +103,9 @@ private:
 
 /// `roots` and all that they are made of, operands before their users.
 Terms subterms(llvm::ArrayRef<const Term *> roots);
-/// A boolean inside `roots` on which all ranks agree and cases can be split.
+/// The sources, or the constants, among those.
+Terms leaves(llvm::ArrayRef<const Term *> roots, Term::Kind kind);
+/// A boolean inside `roots` that ranks share and that cases can be split on.
 const Term *findCaseSplit(llvm::ArrayRef<const Term *> roots);
 /// Whether the two depend on a common value, and so may be related.
 bool shareSource(llvm::ArrayRef<const Term *> a,

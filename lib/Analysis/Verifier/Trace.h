@@ -32,10 +32,10 @@ struct Message {
   }
   bool isAlike(const Message &other) const {
     auto fields = [](const Message &m) {
-      return std::tie(m.kind, m.group, m.peer, m.reduction, m.type, m.label,
-                      m.cohorts);
+      return std::tie(m.kind, m.group, m.peer, m.reduction, m.type, m.cohorts);
     };
-    return fields(*this) == fields(other);
+    return fields(*this) == fields(other) &&
+           (!label || !other.label || label == other.label);
   }
   /// "send in @pipe".
   std::string describe() const {

@@ -16,17 +16,28 @@ bool Tracer::mergeAlikeArms(size_t first, size_t second, const Term *firstGuard,
   auto moved = [&](size_t index) {
     return index >= second ? index - length : index;
   };
-  for (size_t index = first; index < second; ++index) {
-    const Action &a = trace.actions[index], &b = trace.actions[index + length];
-    if (a.kind != b.kind || a.guard != firstGuard || b.guard != secondGuard ||
+  auto withoutArm = [&](const Term *inner, const Term *arm) {
+    const Term *rest = guard;
+    for (const Term *literal : inner->operands)
+      if (!llvm::is_contained(arm->operands, literal))
+        rest = terms.guardWith(rest, literal);
+    return rest;
+  };
+  MutableArrayRef<Action> kept =
+      MutableArrayRef(trace.actions).slice(first, length);
+  ArrayRef<Action> dropped = ArrayRef(trace.actions).drop_front(second);
+  for (auto [a, b] : llvm::zip(kept, dropped))
+    if (a.kind != b.kind ||
+        withoutArm(a.guard, firstGuard) != withoutArm(b.guard, secondGuard) ||
         a.target != moved(b.target) || a.takesAllQueues != b.takesAllQueues ||
         !llvm::equal(a.messages, b.messages, std::mem_fn(&Message::isAlike)))
       return false;
+  for (auto [a, b] : llvm::zip(kept, dropped)) {
+    a.guard = withoutArm(a.guard, firstGuard);
+    for (auto [mine, theirs] : llvm::zip(a.messages, b.messages))
+      mine.label = mine.label ? mine.label : theirs.label;
   }
-  trace.actions.erase(trace.actions.end() - static_cast<ptrdiff_t>(length),
-                      trace.actions.end());
-  for (Action &action : MutableArrayRef(trace.actions).drop_front(first))
-    action.guard = guard;
+  trace.actions.resize(second);
   std::set<size_t> pending;
   for (size_t start : state.pending)
     pending.insert(moved(start));
@@ -60,7 +71,7 @@ Tracer::Results Tracer::runBranch(Operation *op, const Term *condition,
   if (failed(ifTrue))
     return failure();
   size_t second = trace.actions.size();
-  before.counters = state.counters;
+  auto countersBefore = std::exchange(before.counters, state.counters);
   State afterTrue = std::exchange(state, before);
   guard = falseGuard;
   Results ifFalse = whenFalse();
@@ -70,8 +81,20 @@ Tracer::Results Tracer::runBranch(Operation *op, const Term *condition,
 
   bool merged =
       second > first && mergeAlikeArms(first, second, trueGuard, falseGuard);
-  if (merged)
-    state.counters = afterTrue.counters;
+  if (merged) {
+    // Communication is now counted once, and may be certain again.
+    ArrayRef<Action> kept = ArrayRef(trace.actions).drop_front(first);
+    bool isCertain = llvm::all_of(kept, [](const Action &action) {
+      return action.guard->operands.empty();
+    });
+    for (const GroupInfo &group : model.groups)
+      if (state.counters.contains(&group)) {
+        Counter counter = afterTrue.counters.lookup(&group);
+        state.counters[&group] = {
+            counter.next, isCertain ? countersBefore.lookup(&group).isBlurred
+                                    : counter.isBlurred};
+      }
+  }
   joinGradients(afterTrue.gradients, condition);
   if (state.pending != afterTrue.pending) {
     auto waitedIn = [&](const State &arm) {
@@ -108,7 +131,7 @@ Tracer::Results Tracer::runBranch(Operation *op, const Term *condition,
 }
 
 Tracer::Results Tracer::runSwitch(scf::IndexSwitchOp op, size_t firstCase) {
-  const Term *selector = values.at(op.getArg());
+  const Term *selector = termOf(op.getArg());
   for (auto [index, value] :
        llvm::drop_begin(llvm::enumerate(op.getCases()), firstCase)) {
     const Term *matches =

@@ -65,30 +65,41 @@ LogicalResult Tracer::checkShapes(const Message &message,
 
 LogicalResult Tracer::checkPeer(const Message &message) {
   Location loc = message.op->getLoc();
-  std::optional<int64_t> position = message.peer->asInteger();
-  if (!position) {
-    // Members compare their roots when they meet. A peer decides who meets.
-    if (!message.isPointToPoint())
-      return success();
-    std::string subject = "the peer of this " + message.describe();
-    return stop(blameSpread(loc, subject, message.peer)
-                    .value_or(Finding(Rule::Unproven, loc,
-                                      subject + " does not follow from "
-                                                "constants and the rank")
-                                  .dependsOn(message.peer)));
+  const Term *peer = message.peer;
+  // Members compare a root when they meet, and the runtime checks one that
+  // comes from outside. A peer decides who meets, so it has to be known.
+  if (!peer->asInteger() &&
+      (message.isPointToPoint() || leaves(peer, Term::Kind::Source).empty())) {
+    std::string subject =
+        (message.isPointToPoint() ? "the peer of this " : "the root of this ") +
+        message.describe();
+    Finding unknown(Rule::Unproven, loc,
+                    subject +
+                        " cannot be worked out from constants and the rank");
+    return stop(peer->spread > Spread::PerInstance
+                    ? blameSpread(loc, subject, peer).value_or(unknown)
+                    : unknown.dependsOn(peer));
   }
   int64_t size = message.group->layout.size(trace.rank);
-  if (*position >= 0 && *position < size)
-    return success();
-  return stop(
-      Finding(Rule::BadPeer, loc,
-              formatv("{0} names position {1} in this {2}, whose positions are "
-                      "0 to {3}",
-                      model.describe(trace.rank), *position, message.describe(),
-                      size - 1))
-          .note(
-              message.group->op->getLoc(),
-              "a root or peer is a position in this group, not a rank number"));
+  llvm::SmallSetVector<const Term *, 4> choices;
+  choices.insert(peer);
+  for (size_t next = 0; next < choices.size(); ++next) {
+    const Term *choice = choices[next];
+    if (choice->kind == Term::Kind::Select)
+      choices.insert_range(llvm::drop_begin(choice->operands));
+    if (int64_t position = choice->asInteger().value_or(0);
+        position < 0 || position >= size)
+      return stop(Finding(Rule::BadPeer, loc,
+                          formatv("{0} names position {1} in this {2}, whose "
+                                  "positions are 0 to {3}",
+                                  model.describe(trace.rank), position,
+                                  message.describe(), size - 1))
+                      .note(message.group->op->getLoc(),
+                            "a root or peer is a position in this group, not a "
+                            "rank number")
+                      .dependsOn(peer));
+  }
+  return success();
 }
 
 Tracer::Results Tracer::addMessage(CommunicationOpInterface op, Action &batch) {
@@ -104,7 +115,7 @@ Tracer::Results Tracer::addMessage(CommunicationOpInterface op, Action &batch) {
                   transfer.getType(),
                   transfer.label};
   if (auto value = dyn_cast_if_present<Value>(transfer.peer))
-    message.peer = values.at(value);
+    message.peer = termOf(value);
   else if (transfer.peer)
     message.peer =
         terms.index(cast<IntegerAttr>(cast<Attribute>(transfer.peer)).getInt());
@@ -123,7 +134,7 @@ Tracer::Results Tracer::addMessage(CommunicationOpInterface op, Action &batch) {
     }
     // Instances that are given equal operands agree too, but that is not
     // followed, so it must not be called divergent either.
-    bool differs = values.at(transfer.input)->spread == Spread::PerRank;
+    bool differs = termOf(transfer.input)->spread == Spread::PerRank;
     results.push_back(sharedValue(
         result, transfer.group, (*group)->layout.leader(trace.rank),
         advance(*group), differs ? Spread::PerInstance : Spread::Unknown));
@@ -163,7 +174,7 @@ Tracer::Results Tracer::runStart(StartOp op) {
 }
 
 Tracer::Results Tracer::runWait(WaitOp op) {
-  const Term *future = values.at(op.getFuture());
+  const Term *future = termOf(op.getFuture());
   if (future->kind != Term::Kind::Future)
     return stop(Finding(Rule::Unproven, op.getLoc(),
                         "the verifier cannot tell which batch this waits for")

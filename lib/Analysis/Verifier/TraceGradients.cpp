@@ -79,11 +79,13 @@ Tracer::Results Tracer::runRead(ReadOp op) {
   // Replicas agree between two steps of their color. Steps are counted once for
   // all rounds of a loop, so a value in a loop is not the one before it.
   const ColorInfo *color = param.cohort->color;
+  Counter steps = state.counters.lookup(color);
+  steps.isBlurred |= loopDepth > 0;
   Builder builder(op);
   Attribute tag = builder.getArrayAttr(
       {op.getParamAttr(), builder.getIndexAttr(loopDepth)});
   return Terms{sharedValue(op, tag, color->sync->layout.leader(trace.rank),
-                           state.counters.lookup(color), Spread::PerInstance)};
+                           steps, Spread::PerInstance)};
 }
 
 /// The order is that of the lowered code: slices are gathered before results

@@ -12,7 +12,8 @@ namespace dtopt {
 
 using Kind = Term::Kind;
 
-constexpr uint64_t kLongLoop = 1024;
+/// Rounds of one loop, and of loops inside each other.
+constexpr uint64_t kLongLoop = 1024, kLongNest = 32768;
 
 /// The value of carried variable `index` in the current round. It is equal on
 /// two ranks if it starts equal and is computed alike, and so are the variables
@@ -53,7 +54,18 @@ Tracer::summarizeLoop(Operation *loop, const Terms &initial, Round round,
     guard = terms.guardWith(outer, trips);
     Results next = round(carried);
     guard = outer;
-    if (succeeded(next) && state.pending != pending)
+    if (failed(next))
+      return next;
+    for (size_t start : state.pending)
+      if (!pending.contains(start) &&
+          llvm::none_of(subterms(*next), [&](const Term *passed) {
+            return passed->kind == Kind::Future &&
+                   passed->numbers[0] == static_cast<int64_t>(start);
+          }))
+        return stop({Rule::Unwaited, trace.actions[start].op->getLoc(),
+                     "a round of the loop ends without waiting for this batch "
+                     "or passing its future on"});
+    if (state.pending != pending)
       return stop(
           Finding(Rule::Unproven, loop->getLoc(),
                   "a future crosses the rounds of this loop, whose "
@@ -135,11 +147,10 @@ Tracer::Results Tracer::runFor(scf::ForOp loop) {
   };
 
   std::optional<uint64_t> rounds = countRounds(loop, bounds);
-  bool worthUnrolling =
-      context.reach.matters(loop) ||
-      llvm::any_of(loop.getResultTypes(), std::mem_fn(&Type::isIntOrIndex));
-  if (rounds && worthUnrolling &&
-      (*rounds <= kLongLoop || context.unrollLongLoops)) {
+  if (rounds &&
+      (context.unrollLongLoops ||
+       (*rounds <= kLongLoop && *rounds * unrolledRounds <= kLongNest))) {
+    llvm::SaveAndRestore nest(unrolledRounds, unrolledRounds * *rounds);
     auto first = cast<IntegerAttr>(bounds[0]->tag);
     APInt counter = first.getValue();
     Results carried = initial;
@@ -151,7 +162,7 @@ Tracer::Results Tracer::runFor(scf::ForOp loop) {
     return carried;
   }
 
-  context.summarizedLongLoop |= rounds && worthUnrolling;
+  context.summarizedLongLoop |= rounds.has_value();
   const Term *counter = terms.make({.kind = Kind::Recurrence,
                                     .numbers = {0, loopDepth + 1},
                                     .operands = {bounds[0], bounds[2]},
@@ -161,10 +172,23 @@ Tracer::Results Tracer::runFor(scf::ForOp loop) {
     length = {terms.index(static_cast<int64_t>(*rounds))};
   else if (loop.getUnsignedCmp())
     length.push_back(terms.boolean(true));
+  // A value that the body only passes on keeps all that is known of it.
+  auto isPassedOn = [&](size_t index) {
+    return loop.getYieldedValues()[index] == loop.getRegionIterArg(index);
+  };
+  auto round = [&](const Terms &carried) {
+    Terms known = carried;
+    for (size_t index = 0; index < known.size(); ++index)
+      if (isPassedOn(index))
+        known[index] = initial[index];
+    Results next = runBody(counter, known);
+    for (size_t index = 0; succeeded(next) && index < known.size(); ++index)
+      if (isPassedOn(index))
+        (*next)[index] = carried[index];
+    return next;
+  };
   return summarizeLoop(
-      loop, initial,
-      [&](Terms carried) { return runBody(counter, std::move(carried)); },
-      [&](const Terms &) { return length; }, rounds > 0);
+      loop, initial, round, [&](const Terms &) { return length; }, rounds > 0);
 }
 
 Tracer::Results Tracer::runWhile(scf::WhileOp loop) {

@@ -3,6 +3,9 @@
 #include "Tracer.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/LinalgInterfaces.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -102,7 +105,8 @@ static Attribute keyOf(Operation *op) {
        TypeAttr::get(builder.getTupleType(op->getResultTypes()))});
 }
 
-/// Folds a copy, because a folder may change its op.
+/// Folds a copy on constants of its own: a folder may change its op, and looks
+/// at what defines its operands.
 static Attribute foldResult(Operation *op, ArrayRef<const Term *> inputs,
                             unsigned result) {
   constexpr int64_t kMaxFoldedElements = 1024;
@@ -112,25 +116,45 @@ static Attribute foldResult(Operation *op, ArrayRef<const Term *> inputs,
        (!shaped.hasStaticShape() ||
         shaped.getNumElements() > kMaxFoldedElements)))
     return {};
-  SmallVector<Attribute> constants;
-  for (const Term *input : inputs) {
-    if (input->kind != Kind::Constant)
+  Block scratch;
+  OpBuilder builder(op->getContext());
+  builder.setInsertionPointToEnd(&scratch);
+  SmallVector<Value> operands;
+  for (auto [input, type] : llvm::zip(inputs, op->getOperandTypes())) {
+    auto constant = input->kind == Kind::Constant
+                        ? arith::ConstantOp::materialize(builder, input->tag,
+                                                         type, op->getLoc())
+                        : nullptr;
+    if (!constant)
       return {};
-    constants.push_back(input->tag);
+    operands.push_back(constant);
   }
-  OwningOpRef<Operation *> copy = op->clone();
-  SmallVector<OpFoldResult> folded;
-  if (failed(copy.get()->fold(constants, folded)) || folded.empty())
+  if (operands.size() != op->getNumOperands())
     return {};
-  if (auto value = dyn_cast<Value>(folded[result])) {
-    auto operand = llvm::find(op->getOperands(), value);
-    return operand == op->operand_end()
-               ? Attribute()
-               : constants[operand - op->operand_begin()];
-  }
-  Attribute constant = cast<Attribute>(folded[result]);
-  return isa<IntegerAttr, FloatAttr, ElementsAttr>(constant) ? constant
-                                                             : Attribute();
+  Operation *copy = builder.clone(*op);
+  copy->setOperands(operands);
+  SmallVector<OpFoldResult> folded;
+  if (failed(copy->fold(folded)) || folded.empty())
+    return {};
+  auto constant = dyn_cast<Attribute>(folded[result]);
+  if (!constant)
+    matchPattern(cast<Value>(folded[result]), m_Constant(&constant));
+  return isa_and_present<IntegerAttr, FloatAttr, ElementsAttr>(constant)
+             ? constant
+             : Attribute();
+}
+
+/// Whether the op writes all of this destination without reading it, as is
+/// usual for a tensor.empty.
+static bool isOverwritten(OpOperand &operand) {
+  if (auto insert = dyn_cast<tensor::InsertOp>(operand.getOwner()))
+    return &operand == &insert.getDestMutable() &&
+           insert.getType().hasStaticShape() &&
+           insert.getType().getNumElements() == 1;
+  auto op = dyn_cast<linalg::LinalgOp>(operand.getOwner());
+  return op && op.isDpsInit(&operand) && op.hasPureTensorSemantics() &&
+         !op.hasDynamicShape() && !op.payloadUsesValueFromOperand(&operand) &&
+         op.getMatchingIndexingMap(&operand).isPermutation();
 }
 
 const Term *Tracer::apply(Operation *op, const Terms &inputs, unsigned result) {
@@ -177,14 +201,13 @@ Terms Tracer::evaluate(Operation *op) {
   Terms inputs = lookup(op->getOperands());
   if (const Term *logic = evaluateLogic(op, inputs))
     return {logic};
-  // A fill overwrites its destination, which is usually a tensor.empty.
-  if (op->getName().getStringRef() == "linalg.fill" && op->getNumResults() == 1)
-    if (auto type = dyn_cast<ShapedType>(op->getResult(0).getType());
-        type && type.hasStaticShape())
-      inputs.truncate(1);
+  for (OpOperand &operand : op->getOpOperands())
+    if (isOverwritten(operand))
+      inputs[operand.getOperandNumber()] = terms.boolean(false);
+  if (op->hasTrait<OpTrait::IsCommutative>())
+    llvm::sort(inputs, Term::isOlder);
   visitUsedValuesDefinedAbove(op->getRegions(), [&](OpOperand *use) {
-    if (const Term *captured = values.lookup(use->get()))
-      inputs.push_back(captured);
+    inputs.push_back(termOf(use->get()));
   });
 
   auto [key, isNew] = context.opKeys.try_emplace(op);

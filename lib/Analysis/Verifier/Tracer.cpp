@@ -14,6 +14,7 @@ namespace dtopt {
 
 /// Regions and calls inside each other. The tracer recurses on the C++ stack.
 constexpr int64_t kMaxNesting = 512;
+constexpr int64_t kComputationBudget = 50'000;
 
 LogicalResult Tracer::stop(Finding finding) {
   trace.stop = finding.dependsOn(guard);
@@ -21,7 +22,8 @@ LogicalResult Tracer::stop(Finding finding) {
 }
 
 LogicalResult Tracer::spend(Operation *op) {
-  if (--context.budget >= 0)
+  if (--context.budget >= 0 &&
+      (!computationBudget || --*computationBudget >= 0))
     return success();
   trace.stop = Finding(Rule::Unproven, op->getLoc(),
                        "the program runs more ops than the verifier follows, "
@@ -29,9 +31,17 @@ LogicalResult Tracer::spend(Operation *op) {
   return failure();
 }
 
-Terms Tracer::lookup(ValueRange range) const {
+/// A value that was not traced could be anything.
+const Term *Tracer::termOf(Value value) {
+  const Term *&term = values[value];
+  if (!term)
+    term = privateValue(value, Spread::PerRank);
+  return term;
+}
+
+Terms Tracer::lookup(ValueRange range) {
   return llvm::map_to_vector<4>(range,
-                                [&](Value value) { return values.at(value); });
+                                [&](Value value) { return termOf(value); });
 }
 
 Trace Tracer::run(const Entry &entry) && {
@@ -72,11 +82,13 @@ Tracer::Results Tracer::runBlock(Block &block,
   for (auto [argument, term] : llvm::zip(block.getArguments(), arguments))
     values[argument] = term;
   for (Operation &op : block.without_terminator()) {
-    if (op.getNumResults() == 0 && !context.reach.matters(&op))
+    bool matters = context.reach.matters(&op);
+    if (!matters && !context.demand.needsResultOf(&op))
       continue;
     if (failed(spend(&op)))
       return failure();
-    Results results = runOp(&op);
+    Results results =
+        matters || computationBudget ? runOp(&op) : runComputation(&op);
     if (failed(results))
       return failure();
     if (op.hasAttr(attr::kUniform))
@@ -148,8 +160,19 @@ Tracer::Results Tracer::runForeign(Operation *op) {
   return evaluate(op);
 }
 
+/// Code that only computes need not be followed to its end: as a whole, it is
+/// still a function of its inputs or an unknown op.
+Tracer::Results Tracer::runComputation(Operation *op) {
+  llvm::SaveAndRestore limit(computationBudget, {kComputationBudget});
+  llvm::SaveAndRestore outerGuard(guard);
+  Results results = runOp(op);
+  if (succeeded(results) || context.budget < 0)
+    return results;
+  trace.stop.reset();
+  return evaluate(op);
+}
+
 Tracer::Results Tracer::runOp(Operation *op) {
-  const Term *outerGuard = guard;
   auto arm = [&](Region &region) {
     return [this, &region] { return runRegion(region, {}); };
   };
@@ -162,7 +185,7 @@ Tracer::Results Tracer::runOp(Operation *op) {
           .Case([&](CommunicationOpInterface one) { return runBlocking(one); })
           .Case([&](GradientOpInterface one) { return runGradientOp(one); })
           .Case([&](scf::IfOp branch) {
-            return runBranch(op, values.at(branch.getCondition()),
+            return runBranch(op, termOf(branch.getCondition()),
                              arm(branch.getThenRegion()),
                              arm(branch.getElseRegion()));
           })
@@ -178,12 +201,7 @@ Tracer::Results Tracer::runOp(Operation *op) {
           });
   if (succeeded(results) && results->size() != op->getNumResults())
     return evaluate(op);
-  if (succeeded(results) || context.reach.matters(op) || context.budget < 0)
-    return results;
-  // Code that only computes need not be followed; its results are just unknown.
-  trace.stop.reset();
-  guard = outerGuard;
-  return evaluate(op);
+  return results;
 }
 
 } // namespace dtopt

@@ -3,7 +3,7 @@
 #ifndef DTOPT_LIB_ANALYSIS_VERIFIER_TRACER_H
 #define DTOPT_LIB_ANALYSIS_VERIFIER_TRACER_H
 
-#include "Reach.h"
+#include "Demand.h"
 #include "Trace.h"
 
 #include <set>
@@ -18,12 +18,14 @@ namespace dtopt {
 
 /// What the tracers of all ranks share.
 struct TraceContext {
-  TraceContext(const Model &model, const Reach &reach, TermTable &terms,
-               int64_t budget)
-      : model(model), reach(reach), terms(terms), budget(budget) {}
+  TraceContext(const Model &model, const Reach &reach, const Demand &demand,
+               TermTable &terms, int64_t budget)
+      : model(model), reach(reach), demand(demand), terms(terms),
+        budget(budget) {}
 
   const Model &model;
   const Reach &reach;
+  const Demand &demand;
   TermTable &terms;
 
   /// Ops that may still be traced. It bounds time and memory.
@@ -74,10 +76,12 @@ private:
   // Tracer.cpp
   mlir::LogicalResult stop(Finding finding);
   mlir::LogicalResult spend(mlir::Operation *op);
-  Terms lookup(mlir::ValueRange values) const;
+  const Term *termOf(mlir::Value value);
+  Terms lookup(mlir::ValueRange values);
   Results runBlock(mlir::Block &block, llvm::ArrayRef<const Term *> arguments);
   Results runRegion(mlir::Region &region, Terms arguments);
   Results runOp(mlir::Operation *op);
+  Results runComputation(mlir::Operation *op);
   Results runCall(mlir::Operation *call, mlir::FunctionOpInterface callee);
   Results runForeign(mlir::Operation *op);
 
@@ -149,6 +153,10 @@ private:
   /// What each started batch yields.
   llvm::DenseMap<size_t, Terms> yielded;
   int64_t privateValues = 0, loopDepth = 0, nesting = 0;
+  /// The product of the lengths of the unrolled loops around the current op.
+  uint64_t unrolledRounds = 1;
+  /// Inside code that only computes, the ops left before it is given up.
+  std::optional<int64_t> computationBudget;
 };
 
 } // namespace dtopt

@@ -15,8 +15,8 @@ static T combine(T a, T b) {
            1;
   } else if constexpr (Reduction == DTOPT_SUM || Reduction == DTOPT_PROD) {
     using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
-    auto x = static_cast<Wrapping>(a),
-         y = static_cast<Wrapping>(b); // NOLINT(*-char-*)
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): an i8 is a signed number.
+    auto x = static_cast<Wrapping>(a), y = static_cast<Wrapping>(b);
     return static_cast<T>(Reduction == DTOPT_SUM ? x + y : x * y);
   } else {
     if constexpr (std::is_floating_point_v<T>) {

@@ -13,8 +13,13 @@ template <typename From, typename To>
 static To convertOne(From value, To present, Merge merge) {
   if constexpr (!std::is_integral_v<To>) {
     auto wide = static_cast<double>(value);
-    return static_cast<To>(
-        merge == Merge::Add ? static_cast<double>(present) + wide : wide);
+    // Gradients may overflow, which is what a skipped step is for.
+    if (merge == Merge::Add)
+      return static_cast<To>(static_cast<double>(present) + wide);
+    auto narrow = static_cast<To>(wide);
+    if (std::isfinite(wide) && !std::isfinite(static_cast<double>(narrow)))
+      refuse("a value is too large for the type that is needed");
+    return narrow;
   } else if constexpr (!std::is_integral_v<From>) {
     refuse("it holds floats where integers are needed");
   } else {

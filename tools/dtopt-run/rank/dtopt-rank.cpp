@@ -87,6 +87,8 @@ static void run(const World &world, const RunOptions &options, dtopt_job *job) {
     for (const std::string &program : options.programs)
       calls.emplace_back(job, program);
   });
+  if (options.steps == 0)
+    calls.back().results.clear();
   Outputs outputs(world, options.outputs, job, calls.back());
   Inputs inputs(world, options, job, calls);
   inputs.loadParameters();

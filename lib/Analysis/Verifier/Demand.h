@@ -1,0 +1,38 @@
+#ifndef DTOPT_LIB_ANALYSIS_VERIFIER_DEMAND_H
+#define DTOPT_LIB_ANALYSIS_VERIFIER_DEMAND_H
+
+#include "Reach.h"
+
+namespace dtopt {
+
+/// The values that the verifier has to know: conditions, bounds, peers,
+/// futures, learning rates and factors, and what they are computed from. The
+/// rest of a model's code is never traced.
+class Demand {
+public:
+  Demand(const Model &model, const Reach &reach);
+
+  bool needsResultOf(mlir::Operation *op) const {
+    return llvm::any_of(op->getResults(), [&](mlir::Value result) {
+      return needed.contains(result);
+    });
+  }
+  /// The groups whose positions make a difference.
+  llvm::ArrayRef<const GroupInfo *> positionalGroups() const {
+    return positional;
+  }
+
+private:
+  void needControlOf(mlir::Operation *op);
+  void needExitsOf(mlir::Operation *op);
+  void needSourcesOf(mlir::Value value);
+
+  const Reach &reach;
+  llvm::SetVector<mlir::Value> needed;
+  llvm::DenseMap<mlir::Type, llvm::SmallVector<mlir::Operation *>> startsByType;
+  llvm::SmallVector<const GroupInfo *> positional;
+};
+
+} // namespace dtopt
+
+#endif // DTOPT_LIB_ANALYSIS_VERIFIER_DEMAND_H
