@@ -1,5 +1,22 @@
-add_library(dtopt-stand-in-ptx STATIC)
+add_library(dtopt-stand-in-ptx STATIC
+  AddressMap.cpp
+  Builder.cpp
+  Decode.cpp
+  DecodeBits.cpp
+  DecodeCompare.cpp
+  DecodeControl.cpp
+  DecodeConvert.cpp
+  DecodeFloat.cpp
+  DecodeInteger.cpp
+  DecodeMove.cpp
+  Lexer.cpp
+  Parser.cpp
+  Ptx.cpp
+  Rounding.cpp
+  Scheduler.cpp
+  Statement.cpp
+  Type.cpp)
 set_target_properties(dtopt-stand-in-ptx PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(dtopt-stand-in-ptx PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-# Each instruction rounds once, in the direction that it names.
-target_compile_options(dtopt-stand-in-ptx PRIVATE -ffp-contract=off -frounding-math)
+# Each instruction rounds on its own.
+target_compile_options(dtopt-stand-in-ptx PRIVATE -ffp-contract=off)
