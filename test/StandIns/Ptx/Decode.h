@@ -54,13 +54,10 @@ uint64_t toWord(T value) {
 
 template <typename Function, typename... Sources>
 const Instruction *runFunction(const Instruction &instruction, Thread &thread) {
-  size_t index = 0;
-  // Braces evaluate from left to right.
-  struct Call {
-    uint64_t result;
-    Call(Sources... sources) : result(toWord(Function()(sources...))) {}
-  } call{fromWord<Sources>(thread.operand(instruction, ++index))...};
-  thread.operand(instruction, 0) = call.result;
+  [&]<size_t... Index>(std::index_sequence<Index...>) {
+    thread.operand(instruction, 0) = toWord(Function()(
+        fromWord<Sources>(thread.operand(instruction, Index + 1))...));
+  }(std::index_sequence_for<Sources...>());
   return &instruction + 1;
 }
 

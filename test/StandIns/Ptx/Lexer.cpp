@@ -81,7 +81,7 @@ uint64_t parseLiteral(std::string_view word, Type type) {
   auto digitsOf = [&](std::string_view digits, int base) {
     uint64_t value = 0;
     const char *end = digits.data() + digits.size();
-    auto result = std::from_chars(digits.data(), end, value, base);
+    auto result = std::from_chars(end - digits.size(), end, value, base);
     if (result.ec != std::errc() || result.ptr != end)
       fail("unsupported literal " + quoted(word));
     return value;
