@@ -1,0 +1,206 @@
+// The stand-in for NCCL.
+
+#include "Cuda/Capture.h"
+#include "Machine/Group.h"
+
+#include <nccl.h>
+#include <set>
+
+using namespace dtopt::standin;
+using namespace dtopt::standin::cuda;
+
+static Type typeOf(ncclDataType_t type) {
+  // In the order of ncclDataType_t.
+  constexpr Type types[] = {Type::I8,  Type::U8,  Type::I32, Type::U32,
+                            Type::I64, Type::U64, Type::F16, Type::F32,
+                            Type::F64, Type::BF16};
+  if (type > ncclBfloat16)
+    fail("unsupported NCCL type ", type);
+  return types[type];
+}
+
+static Reduction reductionOf(ncclRedOp_t op) {
+  // In the order of ncclRedOp_t.
+  constexpr Reduction reductions[] = {Reduction::Sum, Reduction::Product,
+                                      Reduction::Max, Reduction::Min,
+                                      Reduction::Mean};
+  if (op > ncclAvg)
+    fail("unsupported NCCL reduction ", op);
+  return reductions[op];
+}
+
+static bool order(Stream &earlier, Stream &later) {
+  Event event;
+  return !record(earlier, event) && !wait(later, event);
+}
+
+static ncclResult_t closeGroup() {
+  std::vector<Transfer> transfers = Group::ofThisThread().close();
+  if (transfers.empty())
+    return ncclSuccess;
+  // A group on several streams waits for them all and holds them all up.
+  Stream &first = *transfers.front().stream;
+  std::set<Stream *> others;
+  for (const Transfer &transfer : transfers)
+    others.insert(transfer.stream);
+  others.erase(&first);
+  bool succeeded = true;
+  for (Stream *other : others)
+    succeeded &= order(*other, first);
+  succeeded &= submit(first, workOf(transfers)) == CUDA_SUCCESS;
+  for (Stream *other : others)
+    succeeded &= order(first, *other);
+  return succeeded ? ncclSuccess : ncclUnhandledCudaError;
+}
+
+static ncclResult_t start(std::string_view function, Transfer transfer,
+                          ncclComm_t comm, cudaStream_t stream) {
+  auto bind = [&] { return transfer.bind(comm, stream); };
+  return call(function, bind, ncclSystemError, [&] {
+    requireContext();
+    if (transfer.isCollective() && transfer.count == 0)
+      return ncclSuccess;
+    Group::ofThisThread().open();
+    Group::ofThisThread().add(transfer);
+    return closeGroup();
+  });
+}
+
+ncclResult_t ncclGetVersion(int *version) {
+  return call(__func__, "", ncclSystemError, [&] {
+    *version =
+        static_cast<int>(setting("STAND_IN_NCCL_VERSION", NCCL_VERSION_CODE));
+    return ncclSuccess;
+  });
+}
+
+const char *ncclGetErrorString(ncclResult_t result) {
+  Call(__func__).begin("");
+  if (result == ncclSuccess)
+    return "no error";
+  return result == ncclUnhandledCudaError ? "unhandled CUDA error"
+                                          : "unhandled system error";
+}
+
+const char *ncclGetLastError(ncclComm_t) {
+  Call(__func__).begin("");
+  return "";
+}
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
+  return call(__func__, "", ncclSystemError, [&] {
+    makeUniqueId(id->internal);
+    return ncclSuccess;
+  });
+}
+
+ncclResult_t ncclCommInitRank(ncclComm_t *comm, int size, ncclUniqueId id,
+                              int rank) {
+  return call(
+      __func__, text("rank=", rank, " ranks=", size), ncclSystemError, [&] {
+        requireContext();
+        if (refuseInCapture())
+          return ncclUnhandledCudaError;
+        all<CommunicatorHandle>().add(
+            comm, {std::make_shared<Communicator>(id.internal, rank, size,
+                                                  setting("NCCL_HOSTID"))});
+        return ncclSuccess;
+      });
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  return call(__func__, "", ncclSystemError, [&] {
+    if (comm)
+      destroyCommunicator(comm);
+    return ncclSuccess;
+  });
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  return call(__func__, "", ncclSystemError, [&] {
+    if (comm)
+      abortCommunicator(comm);
+    return ncclSuccess;
+  });
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error) {
+  return call(__func__, "", ncclSystemError, [&] {
+    // Only the handle can be wrong: every other fault ends the process.
+    all<CommunicatorHandle>()[comm];
+    *error = ncclSuccess;
+    return ncclSuccess;
+  });
+}
+
+ncclResult_t ncclGroupStart() {
+  return call(__func__, "", ncclSystemError, [] {
+    Group::ofThisThread().open();
+    return ncclSuccess;
+  });
+}
+
+ncclResult_t ncclGroupEnd() {
+  return call(__func__, "", ncclSystemError, closeGroup);
+}
+
+ncclResult_t ncclAllReduce(const void *input, void *output, size_t count,
+                           ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm,
+                           cudaStream_t stream) {
+  return start(__func__,
+               {Kind::AllReduce, addressOf(input), addressOf(output), count,
+                typeOf(type), reductionOf(op)},
+               comm, stream);
+}
+
+ncclResult_t ncclReduce(const void *input, void *output, size_t count,
+                        ncclDataType_t type, ncclRedOp_t op, int root,
+                        ncclComm_t comm, cudaStream_t stream) {
+  return start(__func__,
+               {Kind::Reduce, addressOf(input), addressOf(output), count,
+                typeOf(type), reductionOf(op), root},
+               comm, stream);
+}
+
+ncclResult_t ncclBroadcast(const void *input, void *output, size_t count,
+                           ncclDataType_t type, int root, ncclComm_t comm,
+                           cudaStream_t stream) {
+  return start(__func__,
+               {Kind::Broadcast, addressOf(input), addressOf(output), count,
+                typeOf(type), Reduction::None, root},
+               comm, stream);
+}
+
+ncclResult_t ncclAllGather(const void *input, void *output, size_t count,
+                           ncclDataType_t type, ncclComm_t comm,
+                           cudaStream_t stream) {
+  return start(__func__,
+               {Kind::AllGather, addressOf(input), addressOf(output), count,
+                typeOf(type)},
+               comm, stream);
+}
+
+ncclResult_t ncclReduceScatter(const void *input, void *output, size_t count,
+                               ncclDataType_t type, ncclRedOp_t op,
+                               ncclComm_t comm, cudaStream_t stream) {
+  return start(__func__,
+               {Kind::ReduceScatter, addressOf(input), addressOf(output), count,
+                typeOf(type), reductionOf(op)},
+               comm, stream);
+}
+
+ncclResult_t ncclSend(const void *input, size_t count, ncclDataType_t type,
+                      int peer, ncclComm_t comm, cudaStream_t stream) {
+  return start(__func__,
+               {Kind::Send, addressOf(input), 0, count, typeOf(type),
+                Reduction::None, peer},
+               comm, stream);
+}
+
+ncclResult_t ncclRecv(void *output, size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t comm, cudaStream_t stream) {
+  return start(__func__,
+               {Kind::Receive, 0, addressOf(output), count, typeOf(type),
+                Reduction::None, peer},
+               comm, stream);
+}

@@ -1,0 +1,57 @@
+#include "Machine/Communicator.h"
+
+#include "Machine/Device.h"
+#include "Machine/Stream.h"
+
+namespace dtopt::standin {
+
+Communicator::Communicator(std::span<const char> id, int rank, int size,
+                           const std::string &host)
+    : rank(rank), size(size), mailbox(id, rank) {
+  if (rank < 0 || rank >= size)
+    fail("no rank ", rank, " among ", size);
+  sendsTo.resize(size);
+  receivesFrom.resize(size);
+
+  std::string members = text(size, " ranks, ");
+  std::string greeting =
+      text(members, "device ", currentDevice(), " of ", host);
+  mailbox.post("join", otherRanks(), greeting, {});
+  for (int other : otherRanks())
+    waitUntil([&] {
+      std::optional<Message> message = mailbox.take("join", other);
+      if (!message)
+        return false;
+      if (!message->header.starts_with(members))
+        fail("mismatch: ranks ", rank, " and ", other,
+             " disagree on the number of ranks");
+      if (message->header == greeting)
+        fail("wrong current device: ranks ", rank, " and ", other,
+             " are both on device ", currentDevice());
+      return true;
+    });
+}
+
+std::vector<int> Communicator::otherRanks() const {
+  std::vector<int> others;
+  for (int other = 0; other < size; ++other)
+    if (other != rank)
+      others.push_back(other);
+  return others;
+}
+
+void destroyCommunicator(const void *handle) {
+  auto communicator = all<CommunicatorHandle>()[handle].communicator;
+  waitUntil([&] {
+    return communicator->groupsFinished == communicator->groupsIssued;
+  });
+  communicator->isDestroyed = true;
+  all<CommunicatorHandle>().remove(handle);
+}
+
+void abortCommunicator(const void *handle) {
+  auto communicator = all<CommunicatorHandle>().remove(handle).communicator;
+  communicator->isAborted = communicator->isDestroyed = true;
+}
+
+} // namespace dtopt::standin

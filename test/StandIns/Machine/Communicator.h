@@ -1,0 +1,43 @@
+// One rank's end of a communicator.
+
+#ifndef DTOPT_TEST_STANDINS_MACHINE_COMMUNICATOR_H
+#define DTOPT_TEST_STANDINS_MACHINE_COMMUNICATOR_H
+
+#include "Machine/Mailbox.h"
+
+#include <memory>
+
+namespace dtopt::standin {
+
+struct Communicator {
+  /// Blocks until all ranks have joined. Those with equal `host` need different
+  /// devices.
+  Communicator(std::span<const char> id, int rank, int size,
+               const std::string &host);
+
+  std::vector<int> otherRanks() const;
+
+  const int rank, size;
+  const Mailbox mailbox;
+
+  /// Groups run in the order of issue, even on different streams.
+  uint64_t groupsIssued = 0, groupsFinished = 0;
+  /// The n-th of each meets the n-th of its partners.
+  uint64_t collectives = 0;
+  std::vector<uint64_t> sendsTo, receivesFrom;
+
+  bool isAborted = false, isDestroyed = false;
+};
+
+struct CommunicatorHandle {
+  static constexpr const char *kName = "communicator";
+  std::shared_ptr<Communicator> communicator;
+};
+
+void destroyCommunicator(const void *handle);
+/// Pending work ends without its results.
+void abortCommunicator(const void *handle);
+
+} // namespace dtopt::standin
+
+#endif // DTOPT_TEST_STANDINS_MACHINE_COMMUNICATOR_H
