@@ -96,16 +96,15 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
 
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int size, ncclUniqueId id,
                               int rank) {
-  return call(
-      __func__, text("rank=", rank, " ranks=", size), ncclSystemError, [&] {
-        requireContext();
-        if (refuseInCapture())
-          return ncclUnhandledCudaError;
-        all<CommunicatorHandle>().add(
-            comm, {std::make_shared<Communicator>(id.internal, rank, size,
-                                                  setting("NCCL_HOSTID"))});
-        return ncclSuccess;
-      });
+  return call(__func__, text("rank=", rank, " ranks=", size), ncclSystemError,
+              [&] {
+                requireContext();
+                if (refuseInCapture())
+                  return ncclUnhandledCudaError;
+                *comm = static_cast<ncclComm_t>(createCommunicator(
+                    id.internal, rank, size, setting("NCCL_HOSTID")));
+                return ncclSuccess;
+              });
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
@@ -127,7 +126,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error) {
   return call(__func__, "", ncclSystemError, [&] {
     // Only the handle can be wrong: every other fault ends the process.
-    all<CommunicatorHandle>()[comm];
+    communicatorOf(comm);
     *error = ncclSuccess;
     return ncclSuccess;
   });

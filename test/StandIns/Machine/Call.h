@@ -30,10 +30,11 @@ template <typename... Parts>
 std::string setting(const char *variable);
 double setting(const char *variable, double fallback);
 
-/// The one `T` of the process. It is never destroyed, since a caller may
-/// release its resources from a static destructor.
+/// This library's one `T`. Libraries that are loaded one by one would not share
+/// it, so none does. It is never destroyed, since a caller may release its
+/// resources from a static destructor.
 template <typename T>
-T &the() {
+[[gnu::visibility("hidden")]] T &the() {
   static T &instance = *new T;
   return instance;
 }

@@ -4,6 +4,14 @@
 #include "Machine/Stream.h"
 
 namespace dtopt::standin {
+namespace {
+
+struct CommunicatorHandle {
+  static constexpr const char *kName = "communicator";
+  std::shared_ptr<Communicator> communicator;
+};
+
+} // namespace
 
 Communicator::Communicator(std::span<const char> id, int rank, int size,
                            const std::string &host)
@@ -40,8 +48,20 @@ std::vector<int> Communicator::otherRanks() const {
   return others;
 }
 
+void *createCommunicator(std::span<const char> id, int rank, int size,
+                         const std::string &host) {
+  void *handle = nullptr;
+  all<CommunicatorHandle>().add(
+      &handle, {std::make_shared<Communicator>(id, rank, size, host)});
+  return handle;
+}
+
+std::shared_ptr<Communicator> communicatorOf(const void *handle) {
+  return all<CommunicatorHandle>()[handle].communicator;
+}
+
 void destroyCommunicator(const void *handle) {
-  auto communicator = all<CommunicatorHandle>()[handle].communicator;
+  auto communicator = communicatorOf(handle);
   waitUntil([&] {
     return communicator->groupsFinished == communicator->groupsIssued;
   });

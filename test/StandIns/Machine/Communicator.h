@@ -29,11 +29,10 @@ struct Communicator {
   bool isAborted = false, isDestroyed = false;
 };
 
-struct CommunicatorHandle {
-  static constexpr const char *kName = "communicator";
-  std::shared_ptr<Communicator> communicator;
-};
-
+/// Returns a handle.
+void *createCommunicator(std::span<const char> id, int rank, int size,
+                         const std::string &host);
+std::shared_ptr<Communicator> communicatorOf(const void *handle);
 void destroyCommunicator(const void *handle);
 /// Pending work ends without its results.
 void abortCommunicator(const void *handle);

@@ -61,7 +61,7 @@ private:
 };
 
 template <typename T>
-Handles<T> &all() {
+[[gnu::visibility("hidden")]] Handles<T> &all() {
   return the<Handles<T>>();
 }
 

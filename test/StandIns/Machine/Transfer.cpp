@@ -15,7 +15,7 @@ static std::string describeElements(const Transfer &transfer) {
 
 std::string Transfer::bind(const void *communicatorHandle,
                            const void *streamHandle) {
-  communicator = all<CommunicatorHandle>()[communicatorHandle].communicator;
+  communicator = communicatorOf(communicatorHandle);
   stream = &Stream::of(streamHandle);
   return text(
       describeElements(*this), isCollective() ? "" : text(" peer=", peer),

@@ -1,4 +1,4 @@
-// The stand-in for BKCL. What no caller is known to do is refused.
+// The stand-in for BKCL. What is not known to work is refused.
 
 #include "Machine/Group.h"
 #include "Xpu/Xre.h"
@@ -93,8 +93,8 @@ BKCLResult_t bkcl_get_unique_id(BKCLUniqueId *id) {
 BKCLResult_t bkcl_init_rank(BKCLContext_t *context, int rank, int ranks,
                             const BKCLUniqueId *id) {
   return callBkcl(__func__, text("rank=", rank, " ranks=", ranks), [&] {
-    all<CommunicatorHandle>().add(
-        context, {std::make_shared<Communicator>(id->opaque, rank, ranks, "")});
+    *context = static_cast<BKCLContext_t>(
+        createCommunicator(id->opaque, rank, ranks, ""));
   });
 }
 

@@ -50,11 +50,10 @@ void xpu::checkOverlaps(const Accesses &accesses, InPlace inPlace) {
   for (size_t i = 0; i < accesses.size(); ++i)
     for (const Access &other : std::span(accesses).first(i)) {
       const Access &access = accesses[i];
-      bool isInPlace = access.begin == other.begin &&
-                       access.size == other.size &&
-                       access.isWrite != other.isWrite;
-      if (access.conflictsWith(other) &&
-          !(isInPlace && inPlace == InPlace::Allowed))
+      bool isAllowed =
+          inPlace == InPlace::Allowed && access.begin == other.begin &&
+          access.size == other.size && access.isWrite != other.isWrite;
+      if (access.conflictsWith(other) && !isAllowed)
         fail("overlap of a kernel's result with another argument");
     }
 }
