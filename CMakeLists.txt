@@ -20,6 +20,7 @@ option(DTOPT_WERROR "Treat compiler warnings as errors" OFF)
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(DtoptDependencies)
 include(AddDtopt)
+include(DtoptXpu)
 
 add_subdirectory(include/dtopt)
 add_subdirectory(lib)

@@ -30,7 +30,24 @@ mpirun = (
     " --mca btl_vader_single_copy_mechanism none --mca oob_tcp_if_include lo"
     " --mca mpi_yield_when_idle 1"
 )
+stand_ins = f"{binary}/test/stand-ins"
+
+
+def on_stand_ins(target, **settings):
+    settings |= {"TEST_TARGET": target, "LD_LIBRARY_PATH": f"{stand_ins}/{target}"}
+    return shlex.join(["env", *(f"{name}={value}" for name, value in settings.items())])
+
+
+if config.cuda_include_dir:
+    config.available_features.add("cuda-stand-ins")
+    config.environment["DTOPT_LIBDEVICE"] = config.libdevice
+
 config.substitutions += [
+    # What follows runs on the vendors' stand-ins. Python tests also compile for them.
+    ("%on_cuda", on_stand_ins("cuda")),
+    ("%on_xpu", on_stand_ins("xpu")),
+    ("%on_legacy", on_stand_ins("xpu-legacy", STAND_IN_XPU="legacy")),
+    ("%ptxas", shlex.quote(config.ptxas)),
     ("%python", shlex.quote(config.python)),
     ("%run", "timeout 120 dtopt-run"),
     ("%mpirun", mpirun),

@@ -9,32 +9,37 @@
 
 #include "dtopt-c/Types.h"
 
-/* A rectangle of a matrix, and where its rows lie in a buffer. In elements. */
+/* result = alpha · op(left) · op(right) + beta · addend, for each matrix of a
+ * batch. Matrices are dense and row-major, and those of a batch follow each
+ * other. `result` overlaps no other operand. */
 typedef struct {
-  int64_t row, column, rows, columns;
-  int64_t offset, row_stride;
-} dtopt_tile;
+  int64_t batch, rows, columns, inner;
+  /* Without an addend, beta is 0. */
+  const void *left, *right, *addend;
+  void *result;
+  int transposes_left, transposes_right;
+  /* Set if op(left) is the transpose of op(right), and any addend symmetric. */
+  int is_symmetric;
+  double alpha, beta;
+  /* Elements are stored as `type`; results are rounded to `precision` first.
+   * Sums have at least 32 bits. */
+  dtopt_dtype type, precision;
+} dtopt_product;
 
-/* Replace a matrix U by `scale` times the Newton-Schulz iterate of
- * U / max(norm(U), eps). */
+enum { DTOPT_BLOCK_THREADS = 256 };
+
 typedef struct {
-  int64_t rows, columns;
-  void *data;
-  dtopt_dtype data_type;
-  /* They cover the matrix. */
-  const dtopt_tile *tiles;
-  size_t tile_count;
-  /* (a, b, c) for each step. */
-  const double *coefficients;
-  size_t steps;
-  double eps, scale;
-  dtopt_dtype operand_type;
-  /* Room for two such matrices and two Gram matrices of `workspace_type`. */
-  void *workspace;
-  dtopt_dtype workspace_type;
-} dtopt_orthogonalization;
+  /* A dtopt_function, or what `load_kernels` gave. */
+  void *kernel;
+  /* Blocks of DTOPT_BLOCK_THREADS threads. A dtopt_function ignores it. */
+  uint32_t grid[3];
+  /* One 64-bit word for each of the kernel's parameters. */
+  const void *words;
+  size_t word_count;
+} dtopt_launch;
 
-/* Work takes effect in the order of the calls. */
+/* Work takes effect in the order of the calls, which may return before it has.
+ */
 typedef struct {
   size_t struct_size;
   void *self;
@@ -45,11 +50,34 @@ typedef struct {
   dtopt_error (*allocate)(void *self, size_t bytes, void **memory);
   void (*release)(void *self, void *memory, size_t bytes);
   dtopt_error (*zero)(void *self, void *memory, size_t bytes);
+  dtopt_error (*copy)(void *self, void *to, const void *from, size_t bytes);
+  /* These two are done with `host` when they return. */
   dtopt_error (*copy_to_host)(void *self, void *host, const void *memory,
                               size_t bytes);
-  dtopt_error (*launch)(void *self, dtopt_function kernel,
-                        const void *arguments);
-  dtopt_error (*orthogonalize)(void *self, const dtopt_orthogonalization *work);
+  dtopt_error (*copy_from_host)(void *self, void *memory, const void *host,
+                                size_t bytes);
+  dtopt_error (*launch)(void *self, const dtopt_launch *launch);
+  dtopt_error (*multiply)(void *self, const dtopt_product *product);
+  /* Returns when all work has taken effect. */
+  dtopt_error (*synchronize)(void *self);
+
+  /* The rest may be null. */
+
+  /* For a device that runs PTX. The kernels last as long as the device. */
+  dtopt_error (*load_kernels)(void *self, const char *image,
+                              const char *const *names, size_t count,
+                              void **kernels);
+  /* Called when a job is created that will multiply. */
+  dtopt_error (*prepare_to_multiply)(void *self);
+  /* Nested ranges, for the vendor's profiler. */
+  void (*begin_range)(void *self, const char *name);
+  void (*end_range)(void *self);
+  /* Notes the time at which the work so far ends, without waiting for it. The
+   * stamp is null if there is no such time, as in a graph's capture. */
+  dtopt_error (*stamp)(void *self, void **stamp);
+  /* Waits for a stamp, frees it, and gives its time in seconds. Stamps are
+   * redeemed in their order. */
+  dtopt_error (*redeem)(void *self, void *stamp, double *seconds);
 } dtopt_device;
 
 typedef struct {
@@ -63,7 +91,7 @@ typedef struct {
    * and for a barrier 0. */
   int64_t count;
   /* Two buffers for gathers, scatters and all-to-all; otherwise the same one.
-   */
+   * Neither is null. */
   const void *input;
   void *output;
 } dtopt_transfer;
@@ -73,6 +101,26 @@ typedef struct {
   int64_t offset, count, owner;
 } dtopt_segment;
 
+/* A bucket's trip to or from its owners. It is collective, and in place. */
+typedef struct {
+  void *group;
+  /* If not null, the owners of the same segments in other instances of
+   * `group`, over which a sum goes on. */
+  void *co_owners;
+  void *buffer;
+  /* If they differ, sums are converted to `wire_type`, and what is published
+   * travels bit for bit as whole elements of it. */
+  dtopt_dtype type, wire_type;
+  /* In the order of their offsets. */
+  const dtopt_segment *segments;
+  size_t segment_count;
+} dtopt_exchange;
+
+/* What a group is made for. */
+enum { DTOPT_FOR_COLLECTIVES = 1, DTOPT_FOR_MESSAGES = 2 };
+
+/* Communication starts after the device's work so far. It gets only the types
+ * and reductions that the module's target has; see docs/targets.md. */
 typedef struct {
   size_t struct_size;
   void *self;
@@ -80,23 +128,33 @@ typedef struct {
   /* Only the members call this, and all ranks make their groups in one order.
    * `ranks` are in position order. */
   dtopt_error (*create_group)(void *self, const int64_t *ranks, size_t count,
-                              void **group);
+                              int uses, void **group);
   void (*destroy_group)(void *self, void *group);
-  /* Starts a batch. All members of an all-reduce must get the same bits. */
+  /* These three give a request, or null if there is nothing to wait for. */
+  /* All members of an all-reduce must get the same bits. */
   dtopt_error (*start)(void *self, const dtopt_transfer *transfers,
                        size_t count, void **request);
-  /* Finishes a batch and frees its request. Other batches go on meanwhile. */
+  /* Each owner gets the sum of its segments. The rest of its buffer may hold
+   * anything afterwards. */
+  dtopt_error (*reduce_to_owners)(void *self, const dtopt_exchange *exchange,
+                                  void **request);
+  /* Every member gets each segment from its owner. */
+  dtopt_error (*publish_from_owners)(void *self, const dtopt_exchange *exchange,
+                                     void **request);
+  /* Puts the device's later work after the request's end, and frees the
+   * request. Others go on meanwhile. */
   dtopt_error (*wait)(void *self, void *request);
-  /* Collective and in place: each owner gets the sum of its segments. The rest
-   * of its buffer may hold anything afterwards. */
-  dtopt_error (*reduce_to_owners)(void *self, void *group, void *buffer,
-                                  dtopt_dtype type,
-                                  const dtopt_segment *segments, size_t count);
-  /* Collective and in place: every member gets each segment from its owner. */
-  dtopt_error (*publish_from_owners)(void *self, void *group, void *buffer,
-                                     dtopt_dtype type,
-                                     const dtopt_segment *segments,
-                                     size_t count);
 } dtopt_communicator;
+
+/* How ranks find each other before NCCL or BKCL connects them. */
+typedef struct {
+  size_t struct_size;
+  void *self;
+  int64_t rank, world_size;
+  /* Copies the first listed rank's `bytes` to the others. Only those ranks call
+   * it, and any two ranks make their shared calls in one order. */
+  dtopt_error (*share)(void *self, const int64_t *ranks, size_t count,
+                       void *bytes, size_t size);
+} dtopt_rendezvous;
 
 #endif /* DTOPT_C_BACKEND_H */

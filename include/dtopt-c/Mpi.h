@@ -15,4 +15,9 @@ DTOPT_API dtopt_error dtopt_mpi_create(MPI_Comm world, int max_count,
 /* After its jobs are destroyed, and before MPI_Finalize. */
 DTOPT_API void dtopt_mpi_destroy(dtopt_communicator *communicator);
 
+/* For NCCL and BKCL. It lasts as long as `communicator`, which is from
+ * dtopt_mpi_create. */
+DTOPT_API const dtopt_rendezvous *
+dtopt_mpi_rendezvous(const dtopt_communicator *communicator);
+
 #endif /* DTOPT_C_MPI_H */

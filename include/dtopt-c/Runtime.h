@@ -24,7 +24,8 @@ typedef struct {
 typedef struct {
   const char *name;
   dtopt_tensor_type tensor;
-  /* A view into its bucket; null if this rank does not hold it. */
+  /* A view into its bucket, in the device's memory; null if this rank does not
+   * hold it. */
   void *data;
   /* The local gradient, which the host may write between calls; null if the
    * parameter is frozen or not held. */
@@ -40,6 +41,8 @@ typedef struct {
   dtopt_tensor_type tensor;
   /* An argument's dtopt.uniform name, or null. */
   const char *uniform;
+  /* Whether it is passed in the device's memory rather than the host's. */
+  int is_on_device;
 } dtopt_value;
 
 typedef struct {
@@ -76,9 +79,18 @@ DTOPT_API dtopt_error dtopt_job_signature(const dtopt_job *job,
                                           const dtopt_signature **signature);
 /* All ranks call their programs in one order. Each pointer leads to the
  * elements of one value, and arguments are only read. If an entry fails while
- * it runs, the job refuses further calls. */
+ * it runs, the job refuses further calls. On a CUDA or XPU device the work may
+ * go on after the call returns; the device's table has `synchronize`. */
 DTOPT_API dtopt_error dtopt_job_call(dtopt_job *job, const char *program,
                                      const void *const *arguments,
                                      void *const *results);
+
+/* Records the time of each part of later calls, and shows them as NVTX ranges
+ * on CUDA. It communicates nothing, so any set of ranks may do this. */
+DTOPT_API dtopt_error dtopt_job_start_profile(dtopt_job *job);
+/* Waits for the device and gives the record as a Chrome trace, which lasts
+ * until the next profile ends. */
+DTOPT_API dtopt_error dtopt_job_finish_profile(dtopt_job *job,
+                                               const char **json);
 
 #endif /* DTOPT_C_RUNTIME_H */

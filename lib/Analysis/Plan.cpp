@@ -8,11 +8,15 @@ using namespace mlir;
 
 namespace dtopt {
 
-FloatType Bucket::iterationStorageType() const {
-  const std::optional<Orthogonalization> &iteration = cohort->orthogonalization;
-  if (iteration && iteration->iterationType && iteration->iterationType.isF64())
-    return cast<FloatType>(iteration->iterationType);
-  return computeType;
+static void chooseIterationTypes(const Target &target, Bucket &bucket) {
+  Builder builder(bucket.op);
+  Type type = bucket.cohort->orthogonalization->iterationType;
+  if (!type)
+    type = target.hasTensorCores ? builder.getF16Type() : bucket.computeType;
+  bucket.iterationType = cast<FloatType>(type);
+  bucket.iterationStorageType = target.hasTensorCores || type.isF64()
+                                    ? bucket.iterationType
+                                    : builder.getF32Type();
 }
 
 static LogicalResult readOwners(Slot &slot) {
@@ -88,11 +92,18 @@ static FailureOr<Bucket> readBucket(const Model &model, BucketOp op,
 
 FailureOr<Plan> Plan::read(const Model &model) {
   Plan plan;
+  plan.target =
+      findTarget(valueOr<StringRef>(model.module->getAttr(attr::kTarget), ""),
+                 model.meshOp->getLoc());
+  if (!plan.target)
+    return failure();
   std::vector<int> slotCounts(model.params.size());
   for (BucketOp op : ModuleOp(model.module).getOps<BucketOp>()) {
     FailureOr<Bucket> bucket = readBucket(model, op, plan.buckets.size());
     if (failed(bucket))
       return failure();
+    if (bucket->cohort->orthogonalization)
+      chooseIterationTypes(*plan.target, *bucket);
     for (const Slot &slot : bucket->slots)
       ++slotCounts[slot.param->index];
     plan.bucketsByName[op.getSymNameAttr()] = bucket->index;

@@ -22,7 +22,7 @@ struct Footprint {
     parameters += other.parameters;
     gradients += other.gradients;
     state += other.state;
-    // Matrices are worked on one at a time.
+    // Batches of matrices are worked on one at a time.
     scratch = std::max(scratch, other.scratch);
   }
   auto operator<=>(const Footprint &) const = default;
@@ -36,7 +36,7 @@ struct Share {
 
 int64_t bytesOf(FloatType type) { return type.getWidth() / 8; }
 
-void addToShare(const Bucket &bucket, Share &share) {
+void addToShare(const Target &target, const Bucket &bucket, Share &share) {
   share.common.parameters +=
       alignBuffer(bucket.size * bytesOf(bucket.paramType));
   if (!bucket.cohort->rule)
@@ -52,17 +52,19 @@ void addToShare(const Bucket &bucket, Share &share) {
         stateFor(bucket.size / bucket.cohort->color->shardSize);
     return;
   }
+  std::map<std::pair<int64_t, MatrixLayout>, int64_t> layersByOwner;
+  for (const Slot &slot : bucket.slots)
+    for (int64_t owner : slot.owners)
+      if (slot.param->elements > 0)
+        ++layersByOwner[{owner, slot.param->matrix}];
   DenseMap<int64_t, int64_t> owned;
-  for (const Slot &slot : bucket.slots) {
-    const MatrixLayout &matrix = slot.param->matrix;
-    if (matrix.localElements() == 0)
-      continue;
+  for (const auto &[key, layers] : layersByOwner) {
+    const auto &[owner, matrix] = key;
+    owned[owner] += layers * matrix.localElements();
     MatrixScratch scratch = matrix.scratch(
-        bytesOf(bucket.computeType), bytesOf(bucket.iterationStorageType()));
-    for (int64_t owner : slot.owners) {
-      owned[owner] += matrix.localElements();
-      share.byPosition[owner].add({.scratch = scratch.size});
-    }
+        matrix.layersAtOnce(layers, target.batchElements),
+        bytesOf(bucket.computeType), bytesOf(bucket.iterationStorageType));
+    share.byPosition[owner].add({.scratch = scratch.size});
   }
   for (auto [owner, elements] : owned)
     share.byPosition[owner].state += stateFor(elements);
@@ -72,7 +74,7 @@ void addToShare(const Bucket &bucket, Share &share) {
 void writeMemory(const Model &model, const Plan &plan, json::OStream &out) {
   llvm::MapVector<std::pair<const RankSet *, const GroupInfo *>, Share> shares;
   for (const Bucket &bucket : plan.buckets)
-    addToShare(bucket,
+    addToShare(*plan.target, bucket,
                shares[{bucket.cohort->holders, bucket.cohort->color->shard}]);
 
   std::map<Footprint, int64_t> counts;

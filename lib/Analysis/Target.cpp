@@ -8,11 +8,75 @@ using namespace mlir;
 namespace dtopt {
 
 static constexpr Target kTargets[] = {
-    {"cpu", DeviceKind::Cpu, Target::LaunchOrder::Harmless, 64, true},
-    {"cuda", DeviceKind::Cuda, Target::LaunchOrder::Risky, 256, false},
-    {"xpu", DeviceKind::Xpu, Target::LaunchOrder::Hangs, 256, false},
-    {"xpu-legacy", DeviceKind::Xpu, Target::LaunchOrder::Hangs, 256, false},
+    {.name = "cpu",
+     .device = DeviceKind::Cpu,
+     .launchOrder = Target::LaunchOrder::Harmless,
+     .kernels = Target::Kernels::Vector,
+     .library = {.hasMean = true,
+                 .keepsNaN = true,
+                 .reducesI1 = true,
+                 .reducesI8 = true,
+                 .hasBf16 = true,
+                 .broadcastsAnyType = true},
+     .defaultBufferMb = 64},
+    // NCCL's mean multiplies by a rounded 1/n, and its min and max drop NaN.
+    {.name = "cuda",
+     .device = DeviceKind::Cuda,
+     .launchOrder = Target::LaunchOrder::Risky,
+     .kernels = Target::Kernels::Gpu,
+     .library = {.reducesI8 = true, .hasBf16 = true, .broadcastsAnyType = true},
+     .defaultBufferMb = 256,
+     .overlapsTravel = true,
+     .hasTensorCores = true,
+     .batchElements = int64_t{1} << 26},
+    {.name = "xpu",
+     .device = DeviceKind::Xpu,
+     .launchOrder = Target::LaunchOrder::Hangs,
+     .kernels = Target::Kernels::LibraryCalls,
+     .library = {.hasBf16 = true, .broadcastsAnyType = true},
+     .defaultBufferMb = 256},
+    {.name = "xpu-legacy",
+     .device = DeviceKind::Xpu,
+     .launchOrder = Target::LaunchOrder::Hangs,
+     .kernels = Target::Kernels::LibraryCalls,
+     .library = {},
+     .defaultBufferMb = 256},
 };
+
+static Wire wireForReduction(const Target::Library &library, Wire wire) {
+  Builder builder(wire.type.getContext());
+  Reduction reduction = *wire.reduction;
+  if (!isa<FloatType>(wire.type)) {
+    if (wire.type.isInteger(1) && !library.reducesI1)
+      wire = {builder.getI8Type(),
+              reduction == Reduction::Sum || reduction == Reduction::Max
+                  ? Reduction::Max
+                  : Reduction::Min};
+    if (wire.type.isInteger(8) && !library.reducesI8)
+      wire.type = builder.getI32Type();
+    return wire;
+  }
+  bool isWide = wire.type.isF64();
+  if (reduction == Reduction::Mean && !library.hasMean)
+    return {isWide ? wire.type : builder.getF32Type(), Reduction::Sum};
+  if ((reduction == Reduction::Min || reduction == Reduction::Max) &&
+      !library.keepsNaN)
+    return {builder.getIntegerType(isWide ? 64 : 32), reduction};
+  if (wire.type.isBF16() && !library.hasBf16)
+    wire.type = builder.getF32Type();
+  return wire;
+}
+
+Wire Target::wireFor(TransferKind kind, Wire written) const {
+  if (written.reduction)
+    return wireForReduction(library, written);
+  Builder builder(written.type.getContext());
+  if (kind == TransferKind::Broadcast && !library.broadcastsAnyType)
+    return {builder.getF32Type()};
+  if (written.type.isBF16() && !library.hasBf16)
+    return {builder.getF16Type()};
+  return written;
+}
 
 const Target *lookUpTarget(StringRef name) {
   for (const Target &target : kTargets)
@@ -31,6 +95,10 @@ const Target *findTarget(StringRef name, Location loc) {
     diagnostic << target.name;
   });
   return nullptr;
+}
+
+const Target *targetOf(Operation *module) {
+  return lookUpTarget(valueOr<StringRef>(module->getAttr(attr::kTarget), ""));
 }
 
 static bool canTravel(Type element) {

@@ -1,9 +1,20 @@
 dtopt_compiler_library(DtoptConversion
   EntryWrappers.cpp
-  Kernels.cpp
+  Gpu/EmbedPtx.cpp
+  Gpu/ForeignKernel.cpp
+  Gpu/GpuModule.cpp
+  Gpu/KeepScalarsOnDevice.cpp
+  Gpu/OffloadToGpu.cpp
+  Gpu/Ptx.cpp
+  Kernels/GpuKernel.cpp
+  Kernels/Kernel.cpp
+  Kernels/StepKernels.cpp
+  Kernels/XpuKernel.cpp
   LowerCommunication.cpp
   LowerStep.cpp
   LowerToRuntime.cpp
   Manifest.cpp
   RuntimeBuilder.cpp
+  WireForms.cpp
   LINK DtoptTransforms)
+target_include_directories(DtoptConversion PRIVATE .)

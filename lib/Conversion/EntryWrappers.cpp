@@ -5,8 +5,8 @@
 
 #include "dtopt/Dialect/Diagnostics.h"
 #include "dtopt/Support/Limits.h"
-#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
 
@@ -48,25 +48,27 @@ int64_t buildEntryWrapper(Lowering &lowering, const Entry &entry) {
                              builder.pointerType());
   };
 
+  const Target &target = *lowering.plan.target;
   SmallVector<Value> arguments;
   for (Type type : callee.getArgumentTypes()) {
-    // Not writable, so an entry that overwrites its argument gets a copy.
     if (auto tensor = dyn_cast<RankedTensorType>(type))
-      arguments.push_back(bufferization::ToTensorOp::create(
-          builder, type, builder.view(nextPointer(), memRefFor(tensor)),
-          /*restrict=*/true));
+      arguments.push_back(builder.tensorAt(nextPointer(), tensor));
+    else if (target.isPassedOnDevice(type))
+      arguments.push_back(tensor::ExtractOp::create(
+          builder,
+          builder.tensorAt(nextPointer(), RankedTensorType::get({}, type)),
+          ValueRange()));
     else
-      arguments.push_back(memref::LoadOp::create(
-          builder, builder.view(nextPointer(), MemRefType::get({}, type))));
+      arguments.push_back(builder.loadField(nextPointer(), 0, type));
   }
   for (Value result :
        func::CallOp::create(builder, callee, arguments).getResults()) {
     if (isa<RankedTensorType>(result.getType()))
       builder.copyTo(nextPointer(), result);
+    else if (target.isPassedOnDevice(result.getType()))
+      builder.copyTo(nextPointer(), builder.asTensor(result));
     else
-      memref::StoreOp::create(
-          builder, result,
-          builder.view(nextPointer(), MemRefType::get({}, result.getType())));
+      builder.storeField(nextPointer(), 0, result);
   }
   return lowering.define(wrapper);
 }

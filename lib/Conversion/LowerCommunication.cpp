@@ -1,5 +1,6 @@
 #include "Lowering.h"
 
+#include "dtopt/Transforms/Legalization.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 using namespace mlir;
@@ -36,17 +37,39 @@ void addTransfer(Lowering &lowering, Value batch, CommunicationOpInterface op) {
   else
     peer = builder.i64(
         integerOf(dyn_cast_if_present<Attribute>(transfer.peer)).value_or(0));
+  auto [written, wire] = findWires(lowering.plan, op)
+                             .value_or(std::pair<Wire, Wire>(
+                                 {builder.getI8Type()}, {builder.getI8Type()}));
+  int64_t count = type ? type.getNumElements() : 0;
+  // What is only moved keeps its bits, and fills whole elements of the wire.
+  if (!wire.reduction)
+    count = llvm::divideCeilSigned(count * bytesOf(written.type),
+                                   bytesOf(wire.type));
+  Value input = transfer.input;
+  if (wire.reduction && wire.type != written.type)
+    input = encode(builder, input, wire);
   Value buffer = builder.call(
       "batch_add",
       {batch, builder.i64(static_cast<int64_t>(transfer.kind)),
        builder.i64(lowering.model.findGroup(transfer.group)->index), peer,
        builder.i64(
-           static_cast<int64_t>(transfer.reduction.value_or(Reduction::Sum))),
-       builder.i64(type ? dtypeWord(type.getElementType()) : DTOPT_I8),
-       builder.i64(type ? type.getNumElements() : 0)},
+           static_cast<int64_t>(wire.reduction.value_or(Reduction::Sum))),
+       builder.i64(dtypeWord(wire.type)), builder.i64(count)},
       builder.pointerType());
-  if (transfer.input)
-    builder.copyTo(buffer, transfer.input);
+  if (input)
+    builder.copyTo(buffer, input);
+}
+
+void yield(Lowering &lowering, Value batch, int64_t transfer, Value result) {
+  RuntimeBuilder &builder = lowering.builder;
+  auto type = cast<RankedTensorType>(result.getType());
+  auto [written, wire] = *findWires(lowering.plan, result.getDefiningOp());
+  int64_t decoder = wire.reduction && wire != written
+                        ? buildDecoder(lowering, type, *written.reduction, wire)
+                        : DTOPT_NONE;
+  builder.call("batch_yield",
+               {batch, builder.i64(transfer), builder.i64(decoder),
+                builder.i64(type.getNumElements() * bytesOf(written.type))});
 }
 
 /// Gives the batch's handle. `yielded` are results of `ops`.
@@ -59,7 +82,7 @@ Value start(Lowering &lowering, ArrayRef<CommunicationOpInterface> ops,
   for (Value result : yielded) {
     const auto *op =
         llvm::find(ops, result.getDefiningOp<CommunicationOpInterface>());
-    builder.call("batch_yield", {batch, builder.i64(op - ops.begin())});
+    yield(lowering, batch, op - ops.begin(), result);
   }
   builder.call("batch_start", batch);
   return batch;

@@ -1,8 +1,11 @@
 #include "Lowering.h"
 
+#include "dtopt/Transforms/Legalization.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -15,6 +18,22 @@ struct StepLowering {
   const Model &model;
   const Plan &plan;
   RuntimeBuilder &builder;
+  /// One tensor serves all the buckets that get a scalar in a block.
+  using ScalarTensors = DenseMap<std::tuple<Block *, Value, Type>, Value>;
+  ScalarTensors scalarTensors;
+
+  /// The address in program memory of `scalar`, converted to `type`.
+  Value pointerTo(Value scalar, Type type) {
+    Value &tensor = scalarTensors[{builder.getBlock(), scalar, type}];
+    if (!tensor)
+      tensor = builder.asTensor(builder.convertFloat(scalar, type));
+    return builder.addressOf(bufferization::ToBufferOp::create(
+        builder, MemRefType::get({}, type), tensor, /*read_only=*/true));
+  }
+
+  Value wireTypeOf(Operation *op) {
+    return builder.i64(dtypeWord(findWires(plan, op)->second.type));
+  }
 
   Value indexOf(FlatSymbolRefAttr bucket) {
     return builder.i64(plan.bucket(bucket).index);
@@ -65,43 +84,54 @@ struct StepLowering {
     bufferization::MaterializeInDestinationOp::create(
         builder, Type(), sum.getResult(0), view,
         /*restrict=*/false, /*writable=*/true);
-    return {};
+    return builder.call("gradient_written", builder.i64(info.index));
   }
 
   Value lower(ReduceBucketOp op) {
-    return builder.call("reduce", indexOf(op.getBucketAttr()));
+    return builder.call("reduce",
+                        {indexOf(op.getBucketAttr()), wireTypeOf(op)});
   }
   Value lower(PublishBucketOp op) {
-    return builder.call("publish", indexOf(op.getBucketAttr()));
+    return builder.call("publish",
+                        {indexOf(op.getBucketAttr()), wireTypeOf(op)});
   }
   Value lower(ZeroBucketOp op) {
     return builder.call("zero", indexOf(op.getBucketAttr()));
   }
 
   Value lower(ScaleBucketOp op) {
-    return builder.call(
-        "scale", {indexOf(op.getBucketAttr()),
-                  builder.convertFloat(op.getFactor(), builder.getF64Type())});
+    return builder.call("scale",
+                        {indexOf(op.getBucketAttr()),
+                         pointerTo(op.getFactor(), builder.getF64Type())});
   }
 
   Value lower(UpdateBucketOp op) {
-    return builder.call(op.getRate().getType().isF32() ? "update_f32"
-                                                       : "update_f64",
-                        {indexOf(op.getBucketAttr()), op.getRate()});
+    Value condition =
+        op.getCondition()
+            ? pointerTo(op.getCondition(), builder.getI1Type())
+            : LLVM::ZeroOp::create(builder, builder.pointerType());
+    Type type = plan.bucket(op.getBucketAttr()).computeType;
+    return builder.call("update", {indexOf(op.getBucketAttr()),
+                                   pointerTo(op.getRate(), type), condition});
   }
 
   Value lower(BucketNormOp op) {
     for (auto bucket : op.getBuckets().getAsRange<FlatSymbolRefAttr>())
       builder.call("norm_add", indexOf(bucket));
-    return builder.convertFloat(
-        builder.call("norm_finish", {}, builder.getF64Type()), op.getType());
+    Value sum =
+        builder.copyFrom(builder.call("norm_finish", {}, builder.pointerType()),
+                         RankedTensorType::get({}, builder.getF64Type()));
+    sum = tensor::ExtractOp::create(builder, sum, ValueRange());
+    return builder.convertFloat(math::SqrtOp::create(builder, sum),
+                                op.getType());
   }
 };
 
 } // namespace
 
 void lowerStep(Lowering &lowering) {
-  StepLowering step{lowering.model, lowering.plan, lowering.builder};
+  StepLowering step{lowering.model, lowering.plan, lowering.builder,
+                    StepLowering::ScalarTensors()};
   lowering.model.module->walk([&](Operation *any) {
     TypeSwitch<Operation *>(any)
         .Case<SelectDeviceOp, RankOp, ReadOp, AccumulateOp, ReduceBucketOp,

@@ -1,11 +1,12 @@
 #include "Lowering.h"
 
-#include "dtopt/Analysis/Target.h"
 #include "dtopt/Conversion/Passes.h"
 #include "dtopt/Dialect/Diagnostics.h"
+#include "dtopt/Transforms/Legalization.h"
 #include "dtopt/Transforms/PassOrder.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -20,16 +21,22 @@ namespace dtopt {
 #define GEN_PASS_DEF_LOWERTORUNTIMEPASS
 #include "dtopt/Conversion/Passes.h.inc"
 
-static LogicalResult verifyLowerable(const Model &model, Operation *op) {
+static LogicalResult verifyLowerable(const Model &model, const Plan &plan,
+                                     Operation *op) {
   auto name = op->getAttrOfType<StringAttr>(SymbolTable::getSymbolAttrName());
   if (name &&
-      (name == kSetupFunction || name.strref().starts_with(kRuntimePrefix)))
+      (name == kSetupFunction || name.strref().starts_with(kRuntimePrefix) ||
+       name.strref().starts_with(kXpuPrefix) || name == kGpuModule))
     return error(op, Rule::BadSymbol)
            << "the name " << name << " is the runtime's";
   if (isa<SyncGradsOp, GradNormOp, ScaleGradsOp, StepOp, ZeroGradsOp>(op))
     return error(op, Rule::PassOrder)
            << "this op was added after --dtopt-fuse-grad-buffers; start from "
               "the input";
+  if (!isLegalized(plan, op))
+    return error(op, Rule::PassOrder)
+           << "this cannot travel as it stands on " << plan.target->name
+           << "; run --dtopt-legalize-for-target first";
   if (auto communication = dyn_cast<CommunicationOpInterface>(op)) {
     Transfer transfer = communication.getTransfer();
     if (!model.findGroup(transfer.group))
@@ -64,11 +71,11 @@ static void buildSetup(Lowering &lowering, ArrayRef<int64_t> manifest) {
   builder.setInsertionPointToStart(setup.addEntryBlock());
   builder.call("declare",
                LLVM::AddressOfOp::create(builder, global).getResult());
-  for (auto [index, function] : llvm::enumerate(lowering.functions))
+  for (func::FuncOp function : lowering.functions)
     builder.call("define",
-                 {builder.i64(static_cast<int64_t>(index)),
-                  func::ConstantOp::create(builder, function.getFunctionType(),
-                                           function.getName())});
+                 func::ConstantOp::create(builder, function.getFunctionType(),
+                                          function.getName())
+                     .getResult());
   builder.call("select_device");
   builder.call("connect");
   builder.call("allocate");
@@ -95,24 +102,19 @@ static LogicalResult lower(const Model &model, StringRef pass) {
           model, pass, {attr::kPartition, attr::kTarget, attr::kCommBufferMb})))
     return failure();
   ModuleOp module = model.module;
-  const Target *target = findTarget(
-      module->getAttrOfType<StringAttr>(attr::kTarget), model.meshOp->getLoc());
-  if (!target)
-    return failure();
-  if (!target->hasBackEnd)
-    return error(model.meshOp, Rule::UnsupportedOnTarget)
-           << "there is no back end for " << target->name << "; use target=cpu";
-  auto check = [&](Operation *op) -> WalkResult {
-    return op == module ? success() : verifyLowerable(model, op);
-  };
-  if (failed(verifyWireTypes(module)) || module.walk(check).wasInterrupted())
-    return failure();
   FailureOr<Plan> plan = Plan::read(model);
   if (failed(plan))
     return failure();
+  auto check = [&](Operation *op) -> WalkResult {
+    return op == module ? success() : verifyLowerable(model, *plan, op);
+  };
+  if (failed(verifyWireTypes(module)) || module.walk(check).wasInterrupted())
+    return failure();
 
   Lowering lowering(model, *plan);
-  std::vector<int64_t> manifest = buildManifest(lowering, target->device);
+  std::vector<int64_t> manifest = buildManifest(lowering);
+  if (lowering.hasFailed)
+    return failure();
   lowerCommunication(lowering);
   lowerStep(lowering);
   buildSetup(lowering, manifest);

@@ -23,19 +23,33 @@ struct Lowering {
   const Plan &plan;
   RuntimeBuilder builder;
   std::vector<mlir::func::FuncOp> functions;
+  /// How many kernels are in the gpu.module.
+  int64_t gpuKernelCount = 0;
+  /// Set, after an error, if a kernel cannot be built for the target.
+  bool hasFailed = false;
 };
 
 /// The kernels of each bucket. Buckets that are alike share theirs.
 std::vector<dtopt_kernel_record> buildKernels(Lowering &lowering);
+
+/// The kernel that finishes every reduction.
+int64_t buildTotalKernel(Lowering &lowering);
 
 /// Why a host cannot call `entry` through the runtime; empty if it can.
 std::string findCallObstacle(const Entry &entry);
 /// Builds the function through which it does, and gives its index.
 int64_t buildEntryWrapper(Lowering &lowering, const Entry &entry);
 
+/// Converts a tensor to the form in which it is reduced.
+mlir::Value encode(RuntimeBuilder &builder, mlir::Value tensor, Wire wire);
+/// Builds the function that converts a reduction's output back to `type`, and
+/// gives its index.
+int64_t buildDecoder(Lowering &lowering, mlir::RankedTensorType type,
+                     Reduction written, Wire wire);
+
 /// Describes the module to the runtime, and builds the kernels and wrappers
 /// that the description names. It reads ops that the functions below replace.
-std::vector<int64_t> buildManifest(Lowering &lowering, DeviceKind device);
+std::vector<int64_t> buildManifest(Lowering &lowering);
 
 /// Replaces sends, receives, collectives and batches. Futures become handles.
 void lowerCommunication(Lowering &lowering);

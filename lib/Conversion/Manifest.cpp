@@ -2,6 +2,7 @@
 
 #include "Lowering.h"
 
+#include "dtopt-c/Backend.h"
 #include "mlir/IR/TypeUtilities.h"
 
 #include <cstring>
@@ -11,7 +12,9 @@ using namespace mlir;
 namespace dtopt {
 namespace {
 
-static_assert(static_cast<int>(DeviceKind::Cpu) == DTOPT_DEVICE_CPU);
+static_assert(static_cast<int>(DeviceKind::Cpu) == DTOPT_DEVICE_CPU &&
+              static_cast<int>(DeviceKind::Cuda) == DTOPT_DEVICE_CUDA &&
+              static_cast<int>(DeviceKind::Xpu) == DTOPT_DEVICE_XPU);
 static_assert(static_cast<int>(Orthogonalization::Scale::Aspect) ==
                   DTOPT_SCALE_ASPECT &&
               static_cast<int>(Orthogonalization::Scale::Spectral) ==
@@ -25,17 +28,20 @@ public:
       : lowering(lowering), model(lowering.model),
         words(sizeof(dtopt_manifest) / sizeof(int64_t)) {}
 
-  std::vector<int64_t> write(DeviceKind device) && {
+  std::vector<int64_t> write() && {
+    const Target &target = *lowering.plan.target;
     MeshOp mesh = model.meshOp;
     dtopt_manifest header{.abi_version = DTOPT_ABI_VERSION,
-                          .device_kind = static_cast<int64_t>(device),
+                          .device_kind = static_cast<int64_t>(target.device),
+                          .has_tensors_on_host = target.hasTensorsOnHost(),
                           .axis_sizes = add(mesh.getAxisSizes()),
                           .devices = add(mesh.getNodeDevices()),
                           .groups = addGroups(),
                           .buckets = addBuckets(),
                           .params = addParams(),
                           .entries = addEntries(),
-                          .function_count = std::ssize(lowering.functions)};
+                          .batch_elements = target.batchElements,
+                          .total_kernel = buildTotalKernel(lowering)};
     std::memcpy(words.data(), &header, sizeof(header));
     return std::move(words);
   }
@@ -83,23 +89,30 @@ private:
 } // namespace
 
 dtopt_span ManifestWriter::addGroups() {
-  DenseSet<const GroupInfo *> used;
+  DenseMap<const GroupInfo *, int64_t> uses;
   model.module->walk([&](Operation *op) {
-    if (auto communication = dyn_cast<CommunicationOpInterface>(op))
-      used.insert(model.findGroup(communication.getTransfer().group));
-    else if (isa<BucketNormOp>(op))
-      used.insert(&model.world());
+    if (auto communication = dyn_cast<CommunicationOpInterface>(op)) {
+      Transfer transfer = communication.getTransfer();
+      uses[model.findGroup(transfer.group)] |= transfer.isPointToPoint()
+                                                   ? DTOPT_FOR_MESSAGES
+                                                   : DTOPT_FOR_COLLECTIVES;
+    } else if (isa<BucketNormOp>(op) && model.mesh.worldSize() > 1) {
+      uses[&model.world()] |= DTOPT_FOR_COLLECTIVES;
+    }
   });
-  for (const Cohort &cohort : model.cohorts)
-    if (cohort.rule)
-      used.insert_range(std::array{cohort.color->shard, cohort.sliceGroup});
+  for (const Cohort &cohort : model.cohorts) {
+    if (cohort.rule && cohort.color->syncSize > 1)
+      uses[cohort.color->shard] |= DTOPT_FOR_COLLECTIVES;
+    if (cohort.sliceGroup)
+      uses[cohort.sliceGroup] |= DTOPT_FOR_COLLECTIVES;
+  }
   return addEach(model.groups, [&](const GroupInfo &group) {
     return dtopt_group_record{.name = addText(group.name()),
                               .instances = addLists(group.layout.getLists()),
                               .axes = add(group.layout.getAxes()),
                               .filter =
                                   addLists(group.layout.getFilter().allowed),
-                              .communicates = used.contains(&group)};
+                              .uses = uses.lookup(&group)};
   });
 }
 
@@ -115,10 +128,8 @@ dtopt_iteration_record ManifestWriter::describeIteration(const Bucket &bucket) {
           .extra_scale = iteration.extraScale,
           .scale = static_cast<int64_t>(iteration.scale),
           .input_major = iteration.inputMajor,
-          .operand_type =
-              dtypeWord(iteration.iterationType ? iteration.iterationType
-                                                : Type(bucket.computeType)),
-          .workspace_type = dtypeWord(bucket.iterationStorageType()),
+          .operand_type = dtypeWord(bucket.iterationType),
+          .workspace_type = dtypeWord(bucket.iterationStorageType),
           .slice_group = cohort.sliceGroup ? int64_t{cohort.sliceGroup->index}
                                            : DTOPT_NONE};
 }
@@ -138,6 +149,8 @@ dtopt_span ManifestWriter::addBuckets() {
                                .sync_group = color.sync->index,
                                .shard_group = color.shard->index,
                                .divisor = color.divisor,
+                               .tally = int64_t{bucket.cohort->index} * 2 +
+                                        (bucket.computeType.isF64() ? 1 : 0),
                                .kernels = kernels[bucket.index],
                                .iteration = describeIteration(bucket)};
   });
@@ -173,7 +186,8 @@ dtopt_value_record ManifestWriter::describeValue(Type type,
   auto tensor = dyn_cast<RankedTensorType>(type);
   return {.type = dtypeWord(getElementTypeOrSelf(type)),
           .shape = add(tensor ? tensor.getShape() : ArrayRef<int64_t>()),
-          .uniform = uniform ? addText(uniform) : dtopt_span{0, DTOPT_NONE}};
+          .uniform = uniform ? addText(uniform) : dtopt_span{0, DTOPT_NONE},
+          .is_on_device = lowering.plan.target->isPassedOnDevice(type)};
 }
 
 dtopt_entry_record ManifestWriter::describeEntry(StringRef program,
@@ -209,8 +223,8 @@ dtopt_span ManifestWriter::addEntries() {
   return add(records);
 }
 
-std::vector<int64_t> buildManifest(Lowering &lowering, DeviceKind device) {
-  return ManifestWriter(lowering).write(device);
+std::vector<int64_t> buildManifest(Lowering &lowering) {
+  return ManifestWriter(lowering).write();
 }
 
 } // namespace dtopt

@@ -6,6 +6,7 @@
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -64,7 +65,12 @@ static Operation *findOutermostUnregistered(Operation *op) {
 }
 
 Value RuntimeBuilder::call(StringRef name, ValueRange arguments, Type result) {
-  std::string symbol = (kRuntimePrefix + name).str();
+  return callSymbol(kRuntimePrefix + name, arguments, result);
+}
+
+Value RuntimeBuilder::callSymbol(const Twine &name, ValueRange arguments,
+                                 Type result) {
+  std::string symbol = name.str();
   auto callee = symbols.lookup<func::FuncOp>(symbol);
   if (!callee) {
     callee = func::FuncOp::create(
@@ -102,11 +108,35 @@ Value RuntimeBuilder::advance(Value pointer, Type type, Value count) {
   return LLVM::GEPOp::create(*this, pointerType(), type, pointer, count);
 }
 
-Value RuntimeBuilder::loadField(Value pointer, size_t offset, Type type) {
+static Value fieldAt(RuntimeBuilder &builder, Value pointer, size_t offset) {
+  if (offset == 0)
+    return pointer;
   auto word = static_cast<int32_t>(offset / sizeof(int64_t));
-  Value address = LLVM::GEPOp::create(*this, pointerType(), getI64Type(),
-                                      pointer, ArrayRef<LLVM::GEPArg>{word});
-  return LLVM::LoadOp::create(*this, type, address);
+  return LLVM::GEPOp::create(builder, builder.pointerType(),
+                             builder.getI64Type(), pointer,
+                             ArrayRef<LLVM::GEPArg>{word});
+}
+
+Value RuntimeBuilder::loadField(Value pointer, size_t offset, Type type) {
+  if (type.isIndex())
+    return arith::IndexCastOp::create(*this, type,
+                                      loadField(pointer, offset, getI64Type()));
+  return LLVM::LoadOp::create(*this, type, fieldAt(*this, pointer, offset));
+}
+
+void RuntimeBuilder::storeField(Value pointer, size_t offset, Value value) {
+  if (value.getType().isIndex())
+    value = arith::IndexCastOp::create(*this, getI64Type(), value);
+  else if (value.getType().isInteger(1))
+    value = arith::ExtUIOp::create(*this, getI8Type(), value);
+  LLVM::StoreOp::create(*this, value, fieldAt(*this, pointer, offset));
+}
+
+Value RuntimeBuilder::addressOf(Value memref) {
+  Value address = arith::IndexCastOp::create(
+      *this, getI64Type(),
+      memref::ExtractAlignedPointerAsIndexOp::create(*this, memref));
+  return LLVM::IntToPtrOp::create(*this, pointerType(), address);
 }
 
 Value RuntimeBuilder::view(Value pointer, MemRefType type, Value size) {
@@ -118,6 +148,16 @@ Value RuntimeBuilder::view(Value pointer, MemRefType type, Value size) {
     descriptor.setSize(*this, getLoc(), 0, size);
   return UnrealizedConversionCastOp::create(*this, type, Value(descriptor))
       .getResult(0);
+}
+
+Value RuntimeBuilder::tensorAt(Value pointer, RankedTensorType type) {
+  return bufferization::ToTensorOp::create(
+      *this, type, view(pointer, memRefFor(type)), /*restrict=*/true);
+}
+
+Value RuntimeBuilder::asTensor(Value scalar) {
+  return tensor::FromElementsOp::create(
+      *this, RankedTensorType::get({}, scalar.getType()), scalar);
 }
 
 Value RuntimeBuilder::copyFrom(Value pointer, RankedTensorType type) {

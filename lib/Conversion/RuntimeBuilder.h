@@ -9,6 +9,9 @@
 namespace dtopt {
 
 constexpr llvm::StringLiteral kRuntimePrefix = "dtopt_rt_";
+constexpr llvm::StringLiteral kXpuPrefix = "dtopt_xpu_";
+/// The gpu.module. The runtime numbers its kernels in their order.
+constexpr llvm::StringLiteral kGpuModule = "dtopt.kernels";
 
 /// The runtime's name for an element type, if it has one.
 std::optional<dtopt_dtype> dtypeOf(mlir::Type type);
@@ -25,19 +28,31 @@ public:
   /// Calls dtopt_rt_`name`, and declares it if need be.
   mlir::Value call(llvm::StringRef name, mlir::ValueRange arguments = {},
                    mlir::Type result = {});
+  mlir::Value callSymbol(const llvm::Twine &name, mlir::ValueRange arguments,
+                         mlir::Type result = {});
   /// Adds `op` to the module under a name that is free.
   void addSymbol(mlir::Operation *op);
+  mlir::Operation *lookUpSymbol(llvm::StringRef name) const {
+    return symbols.lookup(name);
+  }
   /// Adds a private dtopt_function, and moves to the start of its body.
   mlir::func::FuncOp beginFunction(const llvm::Twine &name);
 
   /// The address `count` elements of `type` after `pointer`.
   mlir::Value advance(mlir::Value pointer, mlir::Type type, mlir::Value count);
-  /// Loads the 64-bit word at byte `offset` after `pointer`.
+  /// Loads the scalar in the 64-bit word at byte `offset` after `pointer`.
   mlir::Value loadField(mlir::Value pointer, size_t offset, mlir::Type type);
+  void storeField(mlir::Value pointer, size_t offset, mlir::Value value);
+  /// The address of a dense memref.
+  mlir::Value addressOf(mlir::Value memref);
   /// The memory at `pointer` as a dense memref. A dynamic one has one
   /// dimension, of the i64 `size`.
   mlir::Value view(mlir::Value pointer, mlir::MemRefType type,
                    mlir::Value size = {});
+  /// A tensor in the memory at `pointer`, which it never overwrites.
+  mlir::Value tensorAt(mlir::Value pointer, mlir::RankedTensorType type);
+  /// A tensor of no dimensions.
+  mlir::Value asTensor(mlir::Value scalar);
   /// A tensor with the present contents of the memory at `pointer`.
   mlir::Value copyFrom(mlir::Value pointer, mlir::RankedTensorType type);
   void copyTo(mlir::Value pointer, mlir::Value tensor);
@@ -50,6 +65,14 @@ private:
 
 inline mlir::MemRefType memRefFor(mlir::ShapedType type) {
   return mlir::MemRefType::get(type.getShape(), type.getElementType());
+}
+
+/// The bytes that an element takes in memory.
+inline int64_t bytesOf(mlir::Type element) {
+  return element.isIndex()
+             ? 8
+             : static_cast<int64_t>(llvm::PowerOf2Ceil(
+                   llvm::divideCeil(element.getIntOrFloatBitWidth(), 8)));
 }
 
 /// The type in which values of these float types are added or multiplied.

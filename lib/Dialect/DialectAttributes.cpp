@@ -57,7 +57,7 @@ LogicalResult DtoptDialect::verifyOperationAttribute(Operation *op,
   else if (isa<ParamOp>(op))
     known = {attr::kOwners, attr::kShards, attr::kDevice};
   else if (isDtoptOp(op))
-    known = {attr::kDevice};
+    known = {attr::kDevice, attr::kWireType, attr::kWireReduction};
   else
     known = {attr::kUniform, attr::kDevice};
   if (!llvm::is_contained(known, name))
@@ -71,6 +71,8 @@ LogicalResult DtoptDialect::verifyOperationAttribute(Operation *op,
       .is<DenseI64ArrayAttr>(attr::kOwners, "an array<i64>")
       .is<IntegerAttr>(attr::kShards, "an integer")
       .is<DeviceKindAttr>(attr::kDevice, "a #dtopt.own_device<...>")
+      .is<TypeAttr>(attr::kWireType, "a type")
+      .is<StringAttr>(attr::kWireReduction, "a string")
       .check(attr::kUniform, "a name, or have no value",
              llvm::IsaPred<StringAttr, UnitAttr>)
       .result();

@@ -51,7 +51,30 @@ Real operator-(double a, Real b) { return b.constant(a) - b; }
 Real operator*(double a, Real b) { return b.constant(a) * b; }
 Real operator/(double a, Real b) { return b.constant(a) / b; }
 Real sqrt(Real a) { return a.apply<math::SqrtOp>(); }
-Real pow(double a, Real b) { return b.constant(a).apply<math::PowFOp>(b); }
+
+/// For a `base` below 1 and a whole `count`: one constant factor for each bit
+/// of the count, so that no target needs a math library.
+Real pow(double base, Real count) {
+  // Less than this does not show in 1 - base^count.
+  constexpr double kNegligible = 0x1p-60;
+  ImplicitLocOpBuilder &builder = count.builder;
+  Value bits = arith::FPToUIOp::create(builder, builder.getI64Type(), count);
+  auto hasAnyOf = [&](int64_t mask) -> Value {
+    Value masked = arith::AndIOp::create(
+        builder, bits, arith::ConstantIntOp::create(builder, mask, 64));
+    return arith::CmpIOp::create(builder, arith::CmpIPredicate::ne, masked,
+                                 arith::ConstantIntOp::create(builder, 0, 64));
+  };
+  Real power = count.constant(1);
+  int64_t bit = 1;
+  for (; std::pow(base, bit) >= kNegligible; bit *= 2) {
+    Value times = std::pow(base, bit) * power;
+    power.value = arith::SelectOp::create(builder, hasAnyOf(bit), times, power);
+  }
+  Value none = count.constant(0);
+  return {builder,
+          arith::SelectOp::create(builder, hasAnyOf(-bit), none, power)};
+}
 
 /// beta·average + (1 - beta)·sample
 Real blend(double beta, Real average, Real sample) {

@@ -105,6 +105,14 @@ static LogicalResult decompose(Operation *any) {
                                                       op.getSource());
         return success();
       })
+      // A device cannot reach the host's stack.
+      .Case([&](memref::AllocaOp op) {
+        if (!op->getParentOfType<linalg::LinalgOp>())
+          rewriter.replaceOpWithNewOp<memref::AllocOp>(
+              op, op.getType(), op.getDynamicSizes(), op.getSymbolOperands(),
+              op.getAlignmentAttr());
+        return success();
+      })
       .Case([&](math::ClampFOp op) {
         Value atMost = arith::MinimumFOp::create(rewriter, op.getLoc(),
                                                  op.getValue(), op.getMax());

@@ -1,3 +1,4 @@
+#include "dtopt/Conversion/Passes.h"
 #include "dtopt/Pipelines/Passes.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Conversion/BufferizationToMemRef/BufferizationToMemRef.h"
@@ -30,6 +31,7 @@ static void addBufferization(OpPassManager &passes) {
   passes.addPass(createDecomposeForeignOpsPass());
   passes.addPass(createConvertTensorToLinalgPass());
   passes.addPass(createConvertElementwiseToLinalgPass());
+  passes.addPass(createKeepScalarsOnDevicePass());
   passes.addPass(createCopySharedTensorsPass());
   bufferization::OneShotBufferizePassOptions options;
   options.bufferizeFunctionBoundaries = true;
@@ -43,6 +45,8 @@ static void addBufferization(OpPassManager &passes) {
 
 void populateLowerToLLVM(OpPassManager &passes) {
   addBufferization(passes);
+  passes.addPass(createOffloadToGpuPass());
+  passes.addPass(createEmbedPtxPass());
   passes.addPass(createPrepareForLLVMPass());
   passes.addPass(createConvertLinalgToLoopsPass());
   passes.addPass(createConvertVectorToSCFPass());

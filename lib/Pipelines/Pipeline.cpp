@@ -1,4 +1,3 @@
-#include "dtopt/Analysis/Target.h"
 #include "dtopt/Conversion/Passes.h"
 #include "dtopt/Dialect/Ops.h"
 #include "dtopt/Pipelines/Passes.h"
@@ -12,11 +11,6 @@ namespace dtopt {
 #define GEN_PASS_DEF_PIPELINEPASS
 #include "dtopt/Pipelines/Passes.h.inc"
 
-static bool hasBackEnd(StringRef name) {
-  const Target *target = lookUpTarget(name);
-  return target && target->hasBackEnd;
-}
-
 void populatePipeline(OpPassManager &passes,
                       const PipelinePassOptions &options) {
   // Casts change the rates that replicas must agree on, so they come first.
@@ -26,10 +20,12 @@ void populatePipeline(OpPassManager &passes,
   passes.addPass(createPartitionParamsPass({options.partition}));
   passes.addPass(createPlaceDevicesPass({options.target}));
   passes.addPass(createFuseGradBuffersPass({options.commBufferMb}));
+  passes.addPass(createPredicateStepsPass());
+  passes.addPass(createLegalizeForTargetPass());
   if (!options.plan.empty())
     passes.addPass(createReportPlanPass({options.plan}));
-  if (hasBackEnd(options.target))
-    passes.addPass(createLowerToRuntimePass());
+
+  passes.addPass(createLowerToRuntimePass());
 }
 
 namespace {
@@ -50,14 +46,8 @@ struct Pipeline : impl::PipelinePassBase<Pipeline> {
     OpPassManager passes(ModuleOp::getOperationName());
     populatePipeline(passes, {target, partition, commBufferMb, allowUnproven,
                               allowLaunchOrder, plan});
-    if (failed(runPipeline(passes, module))) {
+    if (failed(runPipeline(passes, module)))
       signalPassFailure();
-      return;
-    }
-    for (MeshOp mesh : module.getOps<MeshOp>())
-      emitRemark(mesh.getLoc())
-          << "there is no back end for " << target
-          << ", so the module is verified and planned but not lowered";
   }
 };
 

@@ -9,14 +9,20 @@ dtopt_runtime_library(dtopt_runtime
   Core/Groups.cpp
   Core/HostApi.cpp
   Core/Job.cpp
+  Core/Launcher.cpp
   Core/MatrixUpdate.cpp
+  Core/Memory.cpp
   Core/ModuleApi.cpp
+  Core/NewtonSchulz.cpp
+  Core/Profile.cpp
+  Core/Storage.cpp
+  Core/Tally.cpp
   LINK DtoptSupport)
 
-dtopt_runtime_library(dtopt_cpu
-  Cpu/Device.cpp
-  Cpu/NewtonSchulz.cpp
-  LINK PkgConfig::OpenBLAS)
+add_library(DtoptHostProduct OBJECT Cpu/Product.cpp)
+set_target_properties(DtoptHostProduct PROPERTIES CXX_VISIBILITY_PRESET hidden)
+target_link_libraries(DtoptHostProduct PUBLIC PkgConfig::OpenBLAS)
+dtopt_runtime_library(dtopt_cpu Cpu/Device.cpp LINK DtoptHostProduct)
 
 dtopt_runtime_library(dtopt_mpi
   Mpi/Communicator.cpp
@@ -25,3 +31,16 @@ dtopt_runtime_library(dtopt_mpi
   Mpi/Request.cpp)
 target_link_libraries(dtopt_mpi PUBLIC MPI::MPI_C)
 target_compile_definitions(dtopt_mpi PUBLIC OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+
+dtopt_runtime_library(dtopt_cuda
+  Cuda/Communicator.cpp
+  Cuda/Device.cpp
+  Cuda/Gpu.cpp
+  Cuda/Lane.cpp
+  Cuda/Libraries.cpp
+  LINK ${CMAKE_DL_LIBS})
+
+if(DTOPT_XPU_FOUND)
+  dtopt_xpu_library(dtopt_xpu
+    INCLUDES ${DTOPT_XPU_INCLUDE_DIRS} LINK ${DTOPT_XPU_LIBRARIES})
+endif()

@@ -1,1 +1,1 @@
-dtopt_compiler_library(DtoptTarget ObjectFile.cpp LINK DtoptPipelines)
+dtopt_compiler_library(DtoptTarget Header.cpp ObjectFile.cpp LINK DtoptPipelines)

@@ -3,6 +3,8 @@
 #include "dtopt/Conversion/Passes.h"
 #include "dtopt/Dialect/Diagnostics.h"
 #include "dtopt/Pipelines/Passes.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/ExecutionEngine/OptUtils.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
@@ -11,38 +13,36 @@
 #include "llvm/ExecutionEngine/Orc/JITTargetMachineBuilder.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
-#include "llvm/Passes/PassBuilder.h"
+#include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/Support/TargetSelect.h"
+#include "llvm/TargetParser/X86TargetParser.h"
 
 using namespace mlir;
 
 namespace dtopt {
 
 static llvm::Expected<std::unique_ptr<llvm::TargetMachine>>
-createHostMachine() {
+createHostMachine(const std::string &processor) {
   llvm::InitializeNativeTarget();
   llvm::InitializeNativeTargetAsmPrinter();
   auto host = llvm::orc::JITTargetMachineBuilder::detectHost();
   if (!host)
     return host.takeError();
-  return host->setRelocationModel(llvm::Reloc::PIC_)
-      .setCodeModel(llvm::CodeModel::Small)
-      .createTargetMachine();
-}
-
-static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
-  llvm::LoopAnalysisManager loops;
-  llvm::FunctionAnalysisManager functions;
-  llvm::CGSCCAnalysisManager callGraph;
-  llvm::ModuleAnalysisManager modules;
-  llvm::PassBuilder builder(&machine);
-  builder.registerModuleAnalyses(modules);
-  builder.registerCGSCCAnalyses(callGraph);
-  builder.registerFunctionAnalyses(functions);
-  builder.registerLoopAnalyses(loops);
-  builder.crossRegisterProxies(loops, functions, callGraph, modules);
-  builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O2)
-      .run(module, modules);
+  host->setRelocationModel(llvm::Reloc::PIC_)
+      .setCodeModel(llvm::CodeModel::Small);
+  auto machine = host->createTargetMachine();
+  if (!machine || processor == "native")
+    return machine;
+  // LLVM would abort on one that has no 64-bit mode.
+  const llvm::Triple &triple = host->getTargetTriple();
+  if (processor != "generic" &&
+      (!(*machine)->getMCSubtargetInfo()->isCPUStringValid(processor) ||
+       (triple.isX86() &&
+        llvm::X86::parseArchX86(processor, /*Only64Bit=*/true) ==
+            llvm::X86::CK_None)))
+    return llvm::createStringError("there is no " + triple.getArchName() +
+                                   " processor '" + processor + "'");
+  return host->setCPU(processor).setFeatures("").createTargetMachine();
 }
 
 static LogicalResult verifyAllOps(ModuleOp module,
@@ -76,9 +76,8 @@ static LogicalResult verifyLibraryPrototypes(ModuleOp module,
   return success();
 }
 
-LogicalResult emitObjectFile(ModuleOp module, llvm::raw_pwrite_stream &out) {
-  MLIRContext &context = *module.getContext();
-  PassManager passes(&context);
+static LogicalResult lowerToLLVM(ModuleOp module) {
+  PassManager passes(module.getContext());
   populateLowerToLLVM(passes);
   auto isLowered = [](Operation *op) {
     return llvm::is_contained({"builtin", "llvm"},
@@ -88,9 +87,31 @@ LogicalResult emitObjectFile(ModuleOp module, llvm::raw_pwrite_stream &out) {
     return failure();
   if (failed(passes.run(module)))
     return error(module, Rule::UnsupportedOnTarget)
-           << "the foreign code above cannot be compiled for this processor";
-  if (failed(verifyAllOps(module, isLowered)))
+           << "the foreign code above cannot be compiled for this target";
+  return verifyAllOps(module, isLowered);
+}
+
+LogicalResult emitPtx(ModuleOp module, llvm::raw_ostream &out) {
+  if (failed(lowerToLLVM(module)))
     return failure();
+  for (auto global : module.getOps<LLVM::GlobalOp>())
+    if (global.getSection() == kPtxSection) {
+      out << cast<StringAttr>(global.getValueAttr()).strref().drop_back();
+      return success();
+    }
+  return error(module, Rule::BadOption) << "only target=cuda has PTX";
+}
+
+LogicalResult emitObjectFile(ModuleOp module, llvm::raw_pwrite_stream &out,
+                             const CodeOptions &options) {
+  auto machine = createHostMachine(options.processor);
+  if (!machine)
+    return error(module, Rule::BadOption)
+           << llvm::toString(machine.takeError());
+  if (failed(lowerToLLVM(module)))
+    return failure();
+
+  MLIRContext &context = *module.getContext();
 
   registerBuiltinDialectTranslation(context);
   registerLLVMDialectTranslation(context);
@@ -99,10 +120,7 @@ LogicalResult emitObjectFile(ModuleOp module, llvm::raw_pwrite_stream &out) {
       translateModuleToLLVMIR(module, llvmContext);
   if (!code)
     return failure();
-  auto machine = createHostMachine();
-  if (!machine)
-    return error(module, Rule::UnsupportedOnTarget)
-           << llvm::toString(machine.takeError());
+
   code->setTargetTriple((*machine)->getTargetTriple());
   code->setDataLayout((*machine)->createDataLayout());
   if (failed(verifyLibraryPrototypes(module, *code)))
@@ -110,7 +128,12 @@ LogicalResult emitObjectFile(ModuleOp module, llvm::raw_pwrite_stream &out) {
   for (llvm::GlobalObject &symbol : code->global_objects())
     if (!symbol.isDeclaration() && symbol.getName() != kSetupFunction)
       symbol.setLinkage(llvm::GlobalValue::InternalLinkage);
-  optimize(*code, **machine);
+  if (llvm::Error problem = makeOptimizingTransformer(
+          /*optLevel=*/2, /*sizeLevel=*/0, machine->get())(code.get()))
+    return error(module, Rule::UnsupportedOnTarget)
+           << llvm::toString(std::move(problem));
+  if (!options.alias.empty() && !code->getNamedValue(options.alias))
+    llvm::GlobalAlias::create(options.alias, code->getFunction(kSetupFunction));
 
   llvm::legacy::PassManager emitter;
   if ((*machine)->addPassesToEmitFile(emitter, out, nullptr,

@@ -2,9 +2,11 @@ dtopt_compiler_library(DtoptTransforms
   FuseGradBuffers.cpp
   InsertLrCasts.cpp
   LearningRate.cpp
+  LegalizeForTarget.cpp
   PartitionParams.cpp
   PassOrder.cpp
   PlaceDevices.cpp
+  PredicateSteps.cpp
   ReportPlan.cpp
   VerifyComm.cpp
   LINK DtoptAnalysis)

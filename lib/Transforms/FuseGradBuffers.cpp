@@ -88,8 +88,8 @@ int64_t firstOwner(const ParamInfo *param) {
 
 class Fuser {
 public:
-  explicit Fuser(const Model &model)
-      : model(model), builder(model.module->getContext()),
+  Fuser(const Model &model, const Target &target)
+      : model(model), target(target), builder(model.module->getContext()),
         symbols(model.module) {}
 
   LogicalResult run(double limitBytes) {
@@ -163,7 +163,8 @@ private:
     return op;
   }
 
-  /// Owners finish all of a color's work before anyone waits for a result.
+  /// Where publishing blocks, owners finish all of a color's work before anyone
+  /// waits for a result.
   LogicalResult expandStep(StepOp step, ArrayRef<Declared> buckets) {
     while (!buckets.empty()) {
       ArrayRef<Declared> ofColor =
@@ -171,6 +172,9 @@ private:
             return bucket.first->cohort->color ==
                    buckets.front().first->cohort->color;
           });
+      // All slices are gathered before anything is published.
+      bool publishesEarly =
+          target.overlapsTravel && !ofColor.back().first->cohort->sliceGroup;
       for (const Declared &bucket : ofColor) {
         Type type = ParamOp(bucket.first->op).getComputeType();
         auto rate = llvm::find_if(
@@ -180,10 +184,13 @@ private:
                  << "this step has no " << spell(type)
                  << " learning rate; run --dtopt-insert-lr-casts before "
                     "--dtopt-fuse-grad-buffers";
-        emit<UpdateBucketOp>(step, bucket.name, *rate);
+        emit<UpdateBucketOp>(step, bucket.name, *rate, Value());
+        if (publishesEarly)
+          emit<PublishBucketOp>(step, bucket.name);
       }
-      for (const Declared &bucket : ofColor)
-        emit<PublishBucketOp>(step, bucket.name);
+      if (!publishesEarly)
+        for (const Declared &bucket : ofColor)
+          emit<PublishBucketOp>(step, bucket.name);
       buckets = buckets.drop_front(ofColor.size());
     }
     return success();
@@ -217,6 +224,7 @@ private:
   }
 
   const Model &model;
+  const Target &target;
   OpBuilder builder;
   SymbolTable symbols;
   DenseMap<const Cohort *, SmallVector<Declared>> bucketsByCohort;
@@ -249,7 +257,7 @@ struct FuseGradBuffers : impl::FuseGradBuffersPassBase<FuseGradBuffers> {
           if (auto buckets = module.getOps<BucketOp>(); !buckets.empty())
             return error(*buckets.begin(), Rule::BadPlan)
                    << "buckets are made by this pass, not written by hand";
-          return Fuser(model).run(std::ldexp(megabytes, 20));
+          return Fuser(model, *target).run(std::ldexp(megabytes, 20));
         });
   }
 

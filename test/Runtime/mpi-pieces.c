@@ -52,7 +52,9 @@ int main(int argc, char **argv) {
   require(dtopt_mpi_create(MPI_COMM_WORLD, 4, &mpi));
   const int64_t ranks[kRanks] = {0, 1, 2};
   void *group = NULL, *request = NULL;
-  require(mpi->create_group(mpi->self, ranks, kRanks, &group));
+  require(mpi->create_group(mpi->self, ranks, kRanks,
+                            DTOPT_FOR_COLLECTIVES | DTOPT_FOR_MESSAGES,
+                            &group));
 
   static float inputs[DTOPT_BARRIER][kRanks * kCount],
       outputs[DTOPT_BARRIER][kRanks * kCount];

@@ -26,23 +26,21 @@ static dtopt_error logAllocate(void *self, size_t bytes, void **memory) {
   return dtopt_cpu_device()->allocate(self, bytes, memory);
 }
 
-static dtopt_error logLaunch(void *self, dtopt_function kernel,
-                             const void *arguments) {
+static dtopt_error logLaunch(void *self, const dtopt_launch *launch) {
   fprintf(journal, "launch\n");
-  return dtopt_cpu_device()->launch(self, kernel, arguments);
+  return dtopt_cpu_device()->launch(self, launch);
 }
 
 static dtopt_error logCreateGroup(void *self, const int64_t *ranks,
-                                  size_t count, void **group) {
+                                  size_t count, int uses, void **group) {
   fprintf(journal, "group of %zu\n", count);
-  return mpi->create_group(self, ranks, count, group);
+  return mpi->create_group(self, ranks, count, uses, group);
 }
 
-static dtopt_error logReduce(void *self, void *group, void *buffer,
-                             dtopt_dtype type, const dtopt_segment *segments,
-                             size_t count) {
-  fprintf(journal, "reduce %zu segments\n", count);
-  return mpi->reduce_to_owners(self, group, buffer, type, segments, count);
+static dtopt_error logReduce(void *self, const dtopt_exchange *exchange,
+                             void **request) {
+  fprintf(journal, "reduce %zu segments\n", exchange->segment_count);
+  return mpi->reduce_to_owners(self, exchange, request);
 }
 
 static void run(dtopt_job *job, char **programs) {

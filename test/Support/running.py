@@ -1,5 +1,6 @@
 """Runs a module with dtopt-run, on tensors in files."""
 
+import os
 import re
 import subprocess
 import tempfile
@@ -9,6 +10,7 @@ import ml_dtypes
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+TARGET = os.environ.get("TEST_TARGET", "cpu")
 DTYPES = {
     "f16": np.float16,
     "bf16": ml_dtypes.bfloat16,
@@ -33,7 +35,7 @@ def dtopt_run(*arguments, time_limit=120, **options):
     )
 
 
-def run(module, inputs, *options, warning=None):
+def run(module, inputs, *options, pipeline="", warning=None):
     """inputs[step][rank] maps keys to arrays. Gives the same for each rank's outputs."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "module.mlir").write_text(module)
@@ -48,6 +50,7 @@ def run(module, inputs, *options, warning=None):
             f"--steps={len(inputs)}",
             f"--inputs={folder}/in-{{step}}-{{rank}}",
             f"--outputs={folder}/out-{{rank}}",
+            f"--pipeline=target={TARGET} {pipeline}",
             *options,
         )
         assert result.returncode == 0, f"{result.stderr}\n{module}"

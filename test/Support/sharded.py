@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import ml_dtypes
 import numpy as np
-from running import DTYPES, run, tensor_type
+from running import DTYPES, TARGET, run, tensor_type
 
 from dtopt import reference
 
@@ -129,9 +129,12 @@ class Job:
     def declarations(self):
         def rule_text(rule):
             fields = dataclasses.asdict(rule).items()
-            return attributes(
-                **{k: v if isinstance(v, float) else json.dumps(v) for k, v in fields}
-            )
+            values = {k: v if isinstance(v, float) else json.dumps(v) for k, v in fields}
+            if TARGET == "cuda" and isinstance(rule, reference.Muon):
+                # Its default, f16, would hide errors; numerics.py covers that.
+                is_wide = any(p.dtype == "f64" for p in self.params.values())
+                values["iteration_type"] = "f64" if is_wide else "f32"
+            return attributes(**values)
 
         axes = ", ".join(f"{axis} = {size}" for axis, size in self.mesh.items())
         return [
@@ -241,7 +244,7 @@ class Job:
 
     def check(self, pipeline="", seed=0):
         inputs, wholes, norm = self.play(seed)
-        outputs = run(self.module(), inputs, f"--pipeline={pipeline}")
+        outputs = run(self.module(), inputs, pipeline=pipeline)
         for whole in wholes:
             for replicas, expected in zip(whole.slices, whole.parts(), strict=True):
                 values = [outputs[rank].pop(whole.name) for rank in replicas]

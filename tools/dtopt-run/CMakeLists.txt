@@ -1,19 +1,21 @@
 add_executable(dtopt-run dtopt-run.cpp Compile.cpp Launch.cpp RunOptions.cpp)
-target_link_libraries(dtopt-run PRIVATE DtoptTarget ${CMAKE_DL_LIBS})
-target_compile_definitions(dtopt-run PRIVATE
-  DTOPT_C_COMPILER="${CMAKE_C_COMPILER}" DTOPT_MPIEXEC="${MPIEXEC_EXECUTABLE}")
+target_link_libraries(dtopt-run PRIVATE DtoptFrontend ${CMAKE_DL_LIBS})
+target_compile_definitions(dtopt-run PRIVATE DTOPT_MPIEXEC="${MPIEXEC_EXECUTABLE}")
 
 # The ranks hold no compiler: of LLVM they link only its static support library.
 add_executable(dtopt-rank RunOptions.cpp
   rank/dtopt-rank.cpp
+  rank/Call.cpp
+  rank/Hardware.cpp
   rank/Inputs.cpp
   rank/Outputs.cpp
   rank/Safetensors.cpp
+  rank/Trace.cpp
   rank/Values.cpp
   rank/World.cpp)
 target_include_directories(dtopt-rank PRIVATE .)
 target_include_directories(dtopt-rank SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(dtopt-rank PRIVATE
-  dtopt_runtime dtopt_cpu dtopt_mpi LLVMSupport ${CMAKE_DL_LIBS})
+  dtopt_runtime dtopt_cpu dtopt_cuda dtopt_mpi LLVMSupport ${CMAKE_DL_LIBS})
 target_link_options(dtopt-rank PRIVATE LINKER:--as-needed)
 add_dependencies(dtopt-run dtopt-rank)

@@ -1,18 +1,10 @@
 #include "Driver.h"
 
+#include "Frontend.h"
+#include "dtopt/Analysis/Target.h"
 #include "dtopt/Dialect/Diagnostics.h"
-#include "dtopt/Dialect/Model.h"
-#include "dtopt/Pipelines/Passes.h"
-#include "dtopt/Target/ObjectFile.h"
-#include "mlir/InitAllDialects.h"
-#include "mlir/InitAllExtensions.h"
-#include "mlir/Parser/Parser.h"
-#include "mlir/Pass/PassManager.h"
-#include "mlir/Support/FileUtilities.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/FileUtilities.h"
-#include "llvm/Support/Program.h"
-#include "llvm/Support/SourceMgr.h"
+#include "llvm/Support/Error.h"
 
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -77,103 +69,42 @@ static LogicalResult checkExternalFunctions(ModuleOp module) {
   return success();
 }
 
-/// Links the module into a file without a name, which leaves nothing behind
+/// Puts the library into a file without a name, which leaves nothing behind
 /// however the job ends.
-static std::optional<std::string> link(ModuleOp module) {
-  namespace fs = llvm::sys::fs;
-  SmallString<128> object, library;
-  int descriptor = -1;
-  std::error_code problem =
-      fs::createTemporaryFile("dtopt", "o", descriptor, object);
-  llvm::FileRemover objectRemover(object, !problem);
-  if (!problem)
-    problem = fs::createTemporaryFile("dtopt", "so", library);
-  llvm::FileRemover libraryRemover(library, !problem);
-  if (!problem) {
-    llvm::raw_fd_ostream out(descriptor, /*shouldClose=*/true);
-    if (failed(emitObjectFile(module, out)))
-      return std::nullopt;
-    out.close();
+static std::optional<std::string> keepInMemory(StringRef library) {
+  int descriptor = memfd_create("dtopt-module", 0);
+  std::error_code problem = llvm::errnoAsErrorCode();
+  if (descriptor >= 0) {
+    llvm::raw_fd_ostream out(descriptor, /*shouldClose=*/false);
+    (out << library).flush();
     problem = out.error();
     out.clear_error();
   }
-  if (!problem) {
-    auto found = llvm::sys::findProgramByName("cc");
-    std::string linker = found ? *found : DTOPT_C_COMPILER;
-    if (llvm::sys::ExecuteAndWait(
-            linker, {linker, "-shared", object, "-o", library, "-lm"})) {
-      complain() << "linking with " << linker << " failed\n";
-      return std::nullopt;
-    }
-    descriptor = memfd_create("dtopt-module", 0);
-    problem = descriptor < 0 ? llvm::errnoAsErrorCode()
-                             : fs::copy_file(library, descriptor);
-  }
-  if (problem) {
-    complain() << "cannot write a temporary file: " << problem.message()
-               << "\n";
-    return std::nullopt;
-  }
-  return ("/proc/" + Twine(getpid()) + "/fd/" + Twine(descriptor)).str();
+  if (!problem)
+    return ("/proc/" + Twine(getpid()) + "/fd/" + Twine(descriptor)).str();
+  complain() << "cannot write a temporary file: " << problem.message() << "\n";
+  return std::nullopt;
 }
 
-static LogicalResult runPipeline(ModuleOp module, StringRef options) {
-  std::unique_ptr<Pass> pipeline = createPipelinePass();
-  if (failed(pipeline->initializeOptions(options, [](const Twine &message) {
-        complain() << "--pipeline: " << StringRef(message.str()).trim() << "\n";
-        return failure();
-      })))
-    return failure();
-  PassManager passes(module.getContext());
-  passes.addPass(std::move(pipeline));
-  if (failed(passes.run(module)))
-    return failure();
-  if (!module->hasAttr(attr::kLowered))
-    complain() << "only target=cpu can be run\n";
-  return success(module->hasAttr(attr::kLowered));
-}
-
-std::optional<CompiledModule> compile(StringRef path, StringRef pipeline,
-                                      RunOptions &options) {
-  DialectRegistry registry;
-  registerAllDialects(registry);
-  registerAllExtensions(registry);
-  registry.insert<DtoptDialect>();
-  MLIRContext context(registry, MLIRContext::Threading::DISABLED);
-  context.allowUnregisteredDialects();
-  context.printOpOnDiagnostic(false);
-
-  std::string problem;
-  std::unique_ptr<llvm::MemoryBuffer> file = openInputFile(path, &problem);
-  if (!file) {
-    complain() << problem << "\n";
+std::optional<CompiledModule> compile(const char *self, StringRef path,
+                                      StringRef pipeline, RunOptions &options) {
+  Frontend frontend("dtopt-run", self);
+  if (failed(frontend.load(path)))
     return std::nullopt;
-  }
-  llvm::SourceMgr sources;
-  sources.AddNewSourceBuffer(std::move(file), {});
-  SourceMgrDiagnosticHandler handler(sources, &context);
-  OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &context);
-  if (!module)
+  int64_t worldSize = frontend.getModel().mesh.worldSize();
+  if (failed(checkPrograms(frontend.getModel(), options)) ||
+      failed(checkSettings(frontend.getModel(), options)) ||
+      failed(checkExternalFunctions(frontend.getModule())) ||
+      failed(frontend.runPipeline(pipeline)))
     return std::nullopt;
-  FailureOr<std::unique_ptr<Model>> model = buildModel(*module);
-  if (failed(model))
-    return std::nullopt;
-  if (!*model) {
-    complain() << path
-               << " has no dtopt.mesh; give the module as it was before the "
-                  "lowering\n";
-    return std::nullopt;
-  }
-  int64_t worldSize = (*model)->mesh.worldSize();
-  if (failed(checkPrograms(**model, options)) ||
-      failed(checkSettings(**model, options)) ||
-      failed(checkExternalFunctions(*module)) ||
-      failed(runPipeline(*module, pipeline)))
-    return std::nullopt;
-  std::optional<std::string> library = link(*module);
+  StringRef device =
+      stringifyDeviceKind(targetOf(frontend.getModule())->device);
+  std::unique_ptr<llvm::MemoryBuffer> bytes = frontend.link({}, "dtopt-module");
+  std::optional<std::string> library =
+      bytes ? keepInMemory(bytes->getBuffer()) : std::nullopt;
   if (!library)
     return std::nullopt;
-  return CompiledModule{*library, worldSize};
+  return CompiledModule{*library, device.str(), worldSize};
 }
 
 } // namespace dtopt

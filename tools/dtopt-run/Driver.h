@@ -18,12 +18,15 @@ inline llvm::raw_ostream &complain() {
 struct CompiledModule {
   /// A path that lasts as long as this process does, also through exec.
   std::string library;
+  /// cpu, cuda or xpu.
+  std::string device;
   int64_t worldSize;
 };
 
 /// Also checks `options` against the module, and fills in the default program.
-std::optional<CompiledModule>
-compile(llvm::StringRef path, llvm::StringRef pipeline, RunOptions &options);
+std::optional<CompiledModule> compile(const char *self, llvm::StringRef path,
+                                      llvm::StringRef pipeline,
+                                      RunOptions &options);
 
 /// Whether mpirun or a scheduler has started this process as one rank of a job.
 bool isInsideJob();

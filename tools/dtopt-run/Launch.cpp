@@ -83,6 +83,7 @@ void launch(const char *self, const CompiledModule &module,
   llvm::sys::path::append(rankTool, "dtopt-rank");
   words.emplace_back(rankTool);
   words.push_back(module.library);
+  words.push_back(module.device);
   llvm::append_range(words, options.toArguments());
 
   std::vector<char *> argv;

@@ -22,12 +22,20 @@ RunOptions::RunOptions()
                    "seeded random numbers")),
       outputs("outputs", cl::cat(category), cl::value_desc("path"),
               cl::desc("Safetensors file for parameters and results; {rank} is "
-                       "filled in")) {}
+                       "filled in")),
+      profile("profile", cl::cat(category), cl::value_desc("path"),
+              cl::desc("Write a Chrome trace here, and add NVTX ranges on "
+                       "CUDA; {rank} is filled in")),
+      profiledRanks("profile-ranks", cl::cat(category), cl::CommaSeparated,
+                    cl::value_desc("0,3"),
+                    cl::desc("Profile only these ranks")) {}
 
 std::vector<std::string> RunOptions::toArguments() const {
-  std::vector<std::string> words = {"--steps=" + std::to_string(steps),
-                                    "--inputs=" + inputs,
-                                    "--outputs=" + outputs};
+  std::vector<std::string> words = {
+      "--steps=" + std::to_string(steps), "--inputs=" + inputs,
+      "--outputs=" + outputs, "--profile=" + profile};
+  for (unsigned rank : profiledRanks)
+    words.push_back("--profile-ranks=" + std::to_string(rank));
   for (const std::string &program : programs)
     words.push_back("--program=" + program);
   for (const std::string &setting : settings)

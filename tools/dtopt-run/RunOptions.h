@@ -20,7 +20,8 @@ struct RunOptions {
   llvm::cl::OptionCategory category;
   llvm::cl::list<std::string> programs, settings;
   llvm::cl::opt<unsigned> steps;
-  llvm::cl::opt<std::string> inputs, outputs;
+  llvm::cl::opt<std::string> inputs, outputs, profile;
+  llvm::cl::list<unsigned> profiledRanks;
 };
 
 } // namespace dtopt

@@ -4,6 +4,7 @@
 #ifndef DTOPT_ANALYSIS_PLAN_H
 #define DTOPT_ANALYSIS_PLAN_H
 
+#include "dtopt/Analysis/Target.h"
 #include "dtopt/Dialect/Model.h"
 
 namespace dtopt {
@@ -24,10 +25,10 @@ struct Bucket {
   mlir::FloatType paramType, gradientType, computeType;
   bool hasMasterCopy;
   int64_t stateCount;
+  /// For a matrix rule: the type of the products' operands, and the type in
+  /// which they are stored.
+  mlir::FloatType iterationType, iterationStorageType;
   std::vector<Slot> slots;
-
-  /// The type in which Newton-Schulz keeps its matrices.
-  mlir::FloatType iterationStorageType() const;
 };
 
 class Plan {
@@ -39,6 +40,7 @@ public:
     return buckets[bucketsByName.at(name.getAttr())];
   }
 
+  const Target *target = nullptr;
   std::vector<Bucket> buckets;
 
 private:

@@ -3,29 +3,65 @@
 #ifndef DTOPT_ANALYSIS_TARGET_H
 #define DTOPT_ANALYSIS_TARGET_H
 
-#include "dtopt/Dialect/Dialect.h"
+#include "dtopt/Dialect/Interfaces.h"
 
 namespace dtopt {
+
+/// The form in which a transfer's elements travel.
+struct Wire {
+  mlir::Type type;
+  std::optional<Reduction> reduction;
+
+  bool operator==(const Wire &) const = default;
+};
 
 struct Target {
   /// What follows when ranks launch work on two groups in different orders.
   enum class LaunchOrder : uint8_t { Harmless, Risky, Hangs };
+  /// What the step's kernels are. Foreign code runs on the host unless they are
+  /// Gpu.
+  enum class Kernels : uint8_t { Vector, Gpu, LibraryCalls };
+  /// What its communication library can do.
+  struct Library {
+    bool hasMean, keepsNaN, reducesI1, reducesI8, hasBf16, broadcastsAnyType;
+  };
 
   llvm::StringLiteral name;
   DeviceKind device;
   LaunchOrder launchOrder;
+  Kernels kernels;
+  Library library;
   double defaultBufferMb;
-  /// Whether dtopt-lower-to-runtime can generate code for it.
-  bool hasBackEnd;
+  /// Whether one bucket can travel while another is updated.
+  bool overlapsTravel;
+  /// Whether it multiplies 16-bit floats, and so iterates in f16 by default.
+  bool hasTensorCores;
+  /// Matrices of one form are iterated together up to this many elements.
+  int64_t batchElements;
 
   /// Whether each rank needs a device to itself.
   bool hasExclusiveDevices() const { return device != DeviceKind::Cpu; }
+  bool hasTensorsOnHost() const { return kernels == Kernels::LibraryCalls; }
+  /// Whether the host would have to wait to learn a computed float.
+  bool hasScalarsOnDevice() const { return kernels == Kernels::Gpu; }
+
+  /// Whether an entry's argument or result of this type is in device memory.
+  bool isPassedOnDevice(mlir::Type type) const {
+    return hasScalarsOnDevice() &&
+           llvm::isa<mlir::TensorType, mlir::FloatType>(type);
+  }
+
+  /// `written` itself, or a form that the library has and that gives the same
+  /// result.
+  Wire wireFor(TransferKind kind, Wire written) const;
 };
 
 /// Null if there is no such target.
 const Target *lookUpTarget(llvm::StringRef name);
 /// The same, with an error at `loc`.
 const Target *findTarget(llvm::StringRef name, mlir::Location loc);
+/// The one for which `module` has been placed, or null.
+const Target *targetOf(mlir::Operation *module);
 
 /// Checks that the elements of everything that `root` communicates can travel.
 mlir::LogicalResult verifyWireTypes(mlir::Operation *root);

@@ -12,6 +12,9 @@ namespace dtopt {
 /// The function of a lowered module that a host hands to dtopt_job_create.
 constexpr llvm::StringLiteral kSetupFunction = "dtopt_module_setup";
 
+/// The section of the global in which dtopt-embed-ptx puts the kernels.
+constexpr llvm::StringLiteral kPtxSection = ".dtopt_ptx";
+
 } // namespace dtopt
 
 #endif // DTOPT_CONVERSION_PASSES_H

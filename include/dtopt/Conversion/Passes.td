@@ -4,20 +4,58 @@
 include "mlir/Pass/PassBase.td"
 
 def LowerToRuntimePass : Pass<"dtopt-lower-to-runtime", "::mlir::ModuleOp"> {
-  let summary = "Replace dtopt's ops with runtime calls and vector kernels";
+  let summary = "Replace dtopt's ops with runtime calls and kernels";
   let description = [{
     It adds the kernels, a manifest of the plan, a wrapper for each entry, and
     `dtopt_module_setup`, which a host hands to [the runtime](../runtime.md).
-    Foreign ops stay as they are, on tensors.
+    The kernels are vector loops on `cpu`, a `gpu.module` on `cuda`, and calls
+    that lead to XDNN on the XPU targets. Foreign ops stay as they are, on
+    tensors.
 
-    It runs after fusion, and only for `target=cpu`.
+    It runs after fusion and, where the target needs it, legalization.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::bufferization::BufferizationDialect",
-    "::mlir::func::FuncDialect", "::mlir::LLVM::LLVMDialect",
-    "::mlir::linalg::LinalgDialect",
+    "::mlir::func::FuncDialect", "::mlir::gpu::GPUDialect",
+    "::mlir::LLVM::LLVMDialect", "::mlir::linalg::LinalgDialect",
     "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
-    "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"];
+    "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect",
+    "::mlir::vector::VectorDialect"];
+}
+
+def KeepScalarsOnDevicePass
+    : Pass<"dtopt-keep-scalars-on-device", "::mlir::ModuleOp"> {
+  let summary = "Compute with a tensor's elements where they are (internal)";
+  let description = [{
+    Part of `--dtopt-lower-to-llvm`, on `cuda`. Scalar arithmetic that starts at
+    a `tensor.extract` moves into the linalg ops that use its result, or into a
+    new one if the result becomes a tensor. Such floats cross calls as tensors.
+    What the host still needs, for a branch or a loop, it waits for.
+  }];
+  let dependentDialects = ["::mlir::linalg::LinalgDialect",
+                           "::mlir::tensor::TensorDialect"];
+}
+
+def OffloadToGpuPass : Pass<"dtopt-offload-to-gpu", "::mlir::ModuleOp"> {
+  let summary = "Move foreign buffers and their ops to the GPU (internal)";
+  let description = [{
+    Part of `--dtopt-lower-to-llvm`, on `cuda`. A linalg op becomes a kernel
+    with a thread for each element of its result. Any other code that touches a
+    buffer becomes a kernel of one thread.
+  }];
+  let dependentDialects = [
+    "::mlir::affine::AffineDialect", "::mlir::arith::ArithDialect",
+    "::mlir::gpu::GPUDialect", "::mlir::LLVM::LLVMDialect",
+    "::mlir::linalg::LinalgDialect", "::mlir::memref::MemRefDialect",
+    "::mlir::scf::SCFDialect"];
+}
+
+def EmbedPtxPass : Pass<"dtopt-embed-ptx", "::mlir::ModuleOp"> {
+  let summary = "Replace the GPU kernels with their PTX (internal)";
+  let description = [{
+    Part of `--dtopt-lower-to-llvm`, on `cuda`. It lowers the kernels through
+    the NVVM dialect to PTX for sm_80, and makes the module's setup load that.
+  }];
 }
 
 #endif // DTOPT_CONVERSION_PASSES_TD

@@ -78,7 +78,7 @@ struct Orthogonalization {
   Scale scale;
   double extraScale;
   bool inputMajor;
-  /// The type of the products' operands, or null for the compute type.
+  /// The type of the products' operands, or null for the target's choice.
   mlir::Type iterationType;
 };
 

@@ -62,10 +62,14 @@ def Dtopt_UpdateBucketOp : Dtopt_BucketOpBase<"update_bucket", "Step",
   let summary = "Updates the part of a bucket that this rank owns (internal)";
   let description = [{
     The learning rate has the bucket's compute type. The owners of a sliced
-    matrix gather its direction over `slice_of`.
+    matrix gather its direction over `slice_of`. If the condition is false,
+    that still happens, but nothing changes and no step is counted.
   }];
-  let arguments = (ins FlatSymbolRefAttr:$bucket, AnyTypeOf<[F32, F64]>:$rate);
-  let assemblyFormat = "$bucket `lr` $rate attr-dict `:` type($rate)";
+  let arguments = (ins FlatSymbolRefAttr:$bucket, AnyTypeOf<[F32, F64]>:$rate,
+                       Optional<I1>:$condition);
+  let assemblyFormat = [{
+    $bucket (`if` $condition^)? `lr` $rate attr-dict `:` type($rate)
+  }];
 }
 
 def Dtopt_PublishBucketOp : Dtopt_BucketOpBase<"publish_bucket", "Publish",

@@ -9,8 +9,7 @@ namespace dtopt {
 #define GEN_PASS_REGISTRATION
 #include "dtopt/Pipelines/Passes.h.inc"
 
-/// Adds the passes of dtopt-pipeline. The lowering is among them only if the
-/// target has a back end.
+/// Adds the passes of dtopt-pipeline.
 void populatePipeline(mlir::OpPassManager &passes,
                       const PipelinePassOptions &options);
 

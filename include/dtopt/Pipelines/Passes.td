@@ -6,10 +6,9 @@ include "dtopt/Transforms/Options.td"
 def PipelinePass : Pass<"dtopt-pipeline", "::mlir::ModuleOp"> {
   let summary = "Run everything from the input language to runtime calls";
   let description = [{
-    It casts learning rates, verifies, partitions, places, fuses, writes the
-    plan if asked, and lowers. Only `cpu` has a back end: for the other targets
-    it stops before the lowering, and says so in a remark. A module that is
-    lowered already is left alone.
+    It casts learning rates, verifies, partitions, places, fuses, predicates,
+    legalizes, writes the plan if asked, and lowers. A module that is lowered
+    already is left alone.
   }];
   let options = [
     Dtopt_TargetOption, Dtopt_PartitionOption, Dtopt_CommBufferOption,

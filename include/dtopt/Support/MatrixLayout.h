@@ -5,6 +5,7 @@
 #define DTOPT_SUPPORT_MATRIXLAYOUT_H
 
 #include <array>
+#include <compare>
 #include <cstdint>
 #include <vector>
 
@@ -20,11 +21,15 @@ struct MatrixBlock {
   int64_t first, length, runs, period;
 };
 
-/// Where the parts of one layer's work lie in the scratch buffer, in bytes.
+/// The most matrices that are iterated together.
+constexpr int64_t kMaxBatch = 256;
+
+/// Where the parts of the work on some layers lie in the scratch buffer, in
+/// bytes.
 struct MatrixScratch {
-  /// This rank's slice of the direction starts at 0; all slices are here.
+  /// This rank's slices of the directions start at 0; all slices are here.
   int64_t slices;
-  /// Two copies of the largest block, and two of its Gram matrix.
+  /// Two copies of a batch of blocks, and two of their Gram matrices.
   int64_t iteration;
   int64_t size;
 };
@@ -45,7 +50,12 @@ struct MatrixLayout {
   std::vector<MatrixBlock> blocks() const;
   /// Floating-point operations of `steps` Newton-Schulz steps on every block.
   double work(int64_t steps) const;
-  MatrixScratch scratch(int64_t computeBytes, int64_t iterationBytes) const;
+  /// How many of `layers` such layers are worked on together.
+  int64_t layersAtOnce(int64_t layers, int64_t batchElements) const;
+  MatrixScratch scratch(int64_t layers, int64_t computeBytes,
+                        int64_t iterationBytes) const;
+
+  auto operator<=>(const MatrixLayout &) const = default;
 };
 
 } // namespace dtopt

@@ -1,3 +1,6 @@
+// Each of these consumes a module that dtopt-lower-to-runtime has produced. Its
+// context needs upstream's dialects and extensions.
+
 #ifndef DTOPT_TARGET_OBJECTFILE_H
 #define DTOPT_TARGET_OBJECTFILE_H
 
@@ -5,12 +8,20 @@
 
 namespace dtopt {
 
-/// Compiles a module that dtopt-lower-to-runtime has produced into
-/// position-independent code for this machine's processor. The object exports
-/// only the setup function. It consumes `module`, whose context needs
-/// upstream's dialects and extensions.
+struct CodeOptions {
+  /// LLVM's name for the host's processor; "native" is this machine's.
+  std::string processor = "native";
+  /// A second name for the setup function, if it is not empty.
+  std::string alias;
+};
+
+/// Writes position-independent code that exports only the setup function.
 mlir::LogicalResult emitObjectFile(mlir::ModuleOp module,
-                                   llvm::raw_pwrite_stream &out);
+                                   llvm::raw_pwrite_stream &out,
+                                   const CodeOptions &options = {});
+
+/// Writes the PTX that the object file of a `cuda` module would hold.
+mlir::LogicalResult emitPtx(mlir::ModuleOp module, llvm::raw_ostream &out);
 
 } // namespace dtopt
 

@@ -67,6 +67,30 @@ def FuseGradBuffersPass : Pass<"dtopt-fuse-grad-buffers", "::mlir::ModuleOp"> {
   let options = [Dtopt_CommBufferOption];
 }
 
+def PredicateStepsPass : Pass<"dtopt-predicate-steps", "::mlir::ModuleOp"> {
+  let summary = "Let the GPU decide whether a step is skipped";
+  let description = [{
+    On `cuda`, it flattens each `scf.if` whose condition comes from a float or a
+    tensor, and that holds only scalar arithmetic, `scale_grads`, `step` and
+    calls of such functions. The updates take the condition instead, so the host
+    need not wait for it. Unchanged parameters are then published too. The
+    result is verified again, and if it cannot be proved, all branches stay.
+
+    It runs after fusion, and does nothing on other targets.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect"];
+}
+
+def LegalizeForTargetPass
+    : Pass<"dtopt-legalize-for-target", "::mlir::ModuleOp"> {
+  let summary = "Choose forms that the target's library has for what travels";
+  let description = [{
+    Where the target lacks a type or a reduction, it gives the op a
+    `dtopt.wire_type` and a `dtopt.wire_reduction` that have the same result.
+    [Targets](../targets.md#legalization) lists them. It runs after fusion.
+  }];
+}
+
 def ReportPlanPass : Pass<"dtopt-report-plan", "::mlir::ModuleOp"> {
   let summary = "Write owners, buckets and memory as JSON";
   let description = [{

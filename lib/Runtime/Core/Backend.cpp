@@ -2,51 +2,53 @@
 
 #include "Error.h"
 
-#include <algorithm>
+#include <cstring>
+#include <utility>
 
 namespace dtopt::runtime {
 
 Backend::Backend(const dtopt_device &device,
                  const dtopt_communicator &communicator)
-    : device(device), communicator(communicator) {
+    : device(device), communicator(communicator), memory(device),
+      profile(device) {
   if (device.struct_size < sizeof(dtopt_device) ||
       communicator.struct_size < sizeof(dtopt_communicator))
     fail("set struct_size of the device and of the communicator");
 }
 
-DeviceMemory Backend::allocate(int64_t bytes) const {
-  size_t size = std::max<int64_t>(bytes, 1);
-  void *memory = nullptr;
-  check(device.allocate(device.self, size, &memory));
-  return {memory, [&owner = device, size](void *allocated) {
-            owner.release(owner.self, allocated, size);
-          }};
+void Backend::loadKernels(const char *image, const char *names) {
+  if (!device.load_kernels)
+    fail("the module has PTX kernels, and the device has no load_kernels");
+  std::vector<const char *> list;
+  for (; *names != '\0'; names += std::strlen(names) + 1)
+    list.push_back(names);
+  loadedKernels.resize(list.size());
+  check(device.load_kernels(device.self, image, list.data(), list.size(),
+                            loadedKernels.data()));
 }
 
-void Backend::zero(void *memory, int64_t bytes) const {
-  check(device.zero(device.self, memory, bytes));
+void Backend::launch(int64_t kernel, std::array<int64_t, 3> grid,
+                     const void *words, size_t wordCount) const {
+  dtopt_launch launch{.kernel =
+                          loadedKernels.empty()
+                              ? reinterpret_cast<void *>(functions.at(kernel))
+                              : loadedKernels.at(kernel),
+                      .words = words,
+                      .word_count = wordCount};
+  std::ranges::copy(grid, launch.grid);
+  check(device.launch(device.self, &launch));
 }
 
-void Backend::launch(int64_t kernel,
-                     const dtopt_kernel_arguments &arguments) const {
-  check(device.launch(device.self, functions.at(kernel), &arguments));
+void Backend::wait(void *&request) const {
+  if (request)
+    check(
+        communicator.wait(communicator.self, std::exchange(request, nullptr)));
 }
 
 void Backend::run(const dtopt_transfer &transfer) const {
   void *request = nullptr;
   check(communicator.start(communicator.self, &transfer, 1, &request));
-  check(communicator.wait(communicator.self, request));
-}
-
-void Backend::sumInPlace(void *group, void *buffer, dtopt_dtype type,
-                         int64_t count) const {
-  run({.kind = DTOPT_ALL_REDUCE,
-       .group = group,
-       .type = type,
-       .reduction = DTOPT_SUM,
-       .count = count,
-       .input = buffer,
-       .output = buffer});
+  wait(request);
 }
 
 } // namespace dtopt::runtime

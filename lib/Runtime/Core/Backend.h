@@ -1,32 +1,35 @@
 #ifndef DTOPT_LIB_RUNTIME_CORE_BACKEND_H
 #define DTOPT_LIB_RUNTIME_CORE_BACKEND_H
 
-#include "dtopt-c/Backend.h"
-#include "dtopt-c/Module.h"
+#include "Memory.h"
+#include "Profile.h"
 
-#include <functional>
-#include <memory>
-#include <vector>
+#include <array>
 
 namespace dtopt::runtime {
 
-using DeviceMemory = std::unique_ptr<void, std::function<void(void *)>>;
-
-/// A job's device and communicator, and the functions that its module defines.
+/// What all parts of a job share: its device, communicator and memory, and the
+/// code that its module defines.
 struct Backend {
   Backend(const dtopt_device &device, const dtopt_communicator &communicator);
 
-  DeviceMemory allocate(int64_t bytes) const;
-  void zero(void *memory, int64_t bytes) const;
-  void launch(int64_t kernel, const dtopt_kernel_arguments &arguments) const;
+  void loadKernels(const char *image, const char *names);
+  void launch(int64_t kernel, std::array<int64_t, 3> grid, const void *words,
+              size_t wordCount) const;
+  /// Does nothing for a null request, and leaves it null.
+  void wait(void *&request) const;
   /// Starts one transfer and waits for it.
   void run(const dtopt_transfer &transfer) const;
-  void sumInPlace(void *group, void *buffer, dtopt_dtype type,
-                  int64_t count) const;
 
   const dtopt_device &device;
   const dtopt_communicator &communicator;
+  Memory memory;
+  Profile profile;
   std::vector<dtopt_function> functions;
+
+private:
+  /// Empty if the kernels are among `functions`.
+  std::vector<void *> loadedKernels;
 };
 
 } // namespace dtopt::runtime

@@ -9,40 +9,68 @@ void *Batch::add(dtopt_transfer transfer, const Instance &group) {
   if (transfer.peer < 0 || transfer.peer >= group.size)
     fail("[bad-peer] position ", transfer.peer, " is outside ", group.name,
          ", whose positions are 0 to ", group.size - 1);
-  auto allocate = [&](int64_t count) {
-    return buffers.emplace_back(backend.allocate(count * sizeOf(transfer.type)))
-        .get();
-  };
-  void *input = allocate(transfer.count);
+  int64_t bytes = transfer.count * sizeOf(transfer.type);
+  Details &own = details.emplace_back(Details{&group, bytes, bytes});
+  bool scatters = transfer.kind == DTOPT_REDUCE_SCATTER;
+  if (scatters)
+    own.outputBytes /= group.size;
+  else if (transfer.kind == DTOPT_ALL_GATHER)
+    own.outputBytes *= group.size;
+  if (scatters || transfer.kind == DTOPT_ALL_TO_ALL)
+    transfer.count /= group.size;
+
+  Memory &memory = backend.memory;
+  void *input = keep(memory.lease(bytes));
+  bool isInPlace = !scatters && transfer.kind != DTOPT_ALL_GATHER &&
+                   transfer.kind != DTOPT_ALL_TO_ALL;
   transfer.group = group.handle;
-  transfer.input = transfer.output = input;
-  switch (transfer.kind) {
-  case DTOPT_ALL_GATHER:
-    transfer.output = allocate(transfer.count * group.size);
-    break;
-  case DTOPT_REDUCE_SCATTER:
-    transfer.count /= group.size;
-    transfer.output = allocate(transfer.count);
-    break;
-  case DTOPT_ALL_TO_ALL:
-    transfer.output = allocate(transfer.count);
-    transfer.count /= group.size;
-    break;
-  default:
-    break;
-  }
+  transfer.input = input;
+  transfer.output = isInPlace ? input : keep(memory.lease(own.outputBytes));
   transfers.push_back(transfer);
-  return input;
+  if (!memory.hasTensorsOnHost || transfer.kind == DTOPT_RECV)
+    return input;
+  return own.hostInput = keep(memory.leaseForProgram(bytes));
 }
 
 void Batch::start() {
-  const dtopt_communicator &communicator = backend.communicator;
-  check(communicator.start(communicator.self, transfers.data(),
-                           transfers.size(), &request));
+  backend.profile.time("start batch", "", [&] {
+    for (size_t index = 0; index < transfers.size(); ++index)
+      if (const Details &own = details[index]; own.hostInput)
+        backend.memory.copyFromHost(const_cast<void *>(transfers[index].input),
+                                    own.hostInput, own.inputBytes);
+    const dtopt_communicator &communicator = backend.communicator;
+    check(communicator.start(communicator.self, transfers.data(),
+                             transfers.size(), &request));
+  });
+}
+
+void *Batch::deliver(const Result &result) {
+  const dtopt_transfer &transfer = transfers.at(result.transfer);
+  const Details &own = details[result.transfer];
+  Memory &memory = backend.memory;
+  void *output = transfer.output;
+  if (memory.hasTensorsOnHost) {
+    output = keep(memory.leaseForProgram(own.outputBytes));
+    memory.copyToHost(output, transfer.output, own.outputBytes);
+  }
+  if (result.decoder == DTOPT_NONE)
+    return output;
+  int64_t terms =
+      transfer.kind == DTOPT_REDUCE && transfer.peer != own.group->position
+          ? 1
+          : own.group->size;
+  void *pointers[] = {output, &terms,
+                      keep(memory.leaseForProgram(result.bytes))};
+  backend.functions.at(result.decoder)(static_cast<const void *>(pointers));
+  return pointers[2];
 }
 
 void Batch::wait() {
-  check(backend.communicator.wait(backend.communicator.self, request));
+  backend.profile.time("wait for batch", "", [&] {
+    backend.wait(request);
+    for (Result &result : results)
+      result.memory = deliver(result);
+  });
 }
 
 } // namespace dtopt::runtime

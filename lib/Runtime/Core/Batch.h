@@ -8,23 +8,42 @@ namespace dtopt::runtime {
 /// Transfers that start together, and their buffers.
 class Batch {
 public:
-  explicit Batch(const Backend &backend) : backend(backend) {}
+  explicit Batch(Backend &backend) : backend(backend) {}
 
   /// Completes `transfer`, whose count is that of the whole input, with its
-  /// group and buffers. Gives the buffer to write the input to.
+  /// group and buffers. Gives the program memory to write the input to.
   void *add(dtopt_transfer transfer, const Instance &group);
-  void yield(int64_t transfer) {
-    results.push_back(transfers.at(transfer).output);
+  /// See dtopt_rt_batch_yield.
+  void yield(int64_t transfer, int64_t decoder, int64_t bytes) {
+    results.push_back({transfer, decoder, bytes});
   }
   void start();
   void wait();
-  void *result(int64_t index) const { return results.at(index); }
+  void *result(int64_t index) const { return results.at(index).memory; }
 
 private:
-  const Backend &backend;
+  /// What the batch knows of a transfer beyond the communicator's view.
+  struct Details {
+    const Instance *group;
+    int64_t inputBytes, outputBytes;
+    /// Where the program writes the input, if that is on the host.
+    void *hostInput = nullptr;
+  };
+  struct Result {
+    int64_t transfer, decoder, bytes;
+    void *memory = nullptr;
+  };
+
+  void *keep(Buffer buffer) {
+    return buffers.emplace_back(std::move(buffer)).get();
+  }
+  void *deliver(const Result &result);
+
+  Backend &backend;
   std::vector<dtopt_transfer> transfers;
-  std::vector<DeviceMemory> buffers;
-  std::vector<void *> results;
+  std::vector<Details> details;
+  std::vector<Result> results;
+  std::vector<Buffer> buffers;
   void *request = nullptr;
 };
 

@@ -8,51 +8,66 @@
 
 namespace dtopt::runtime {
 
-Bucket::Bucket(const Backend &backend, const Manifest &manifest,
-               const Groups &groups, const dtopt_bucket_record &record,
+Bucket::Bucket(Backend &backend, const Manifest &manifest, const Groups &groups,
+               int64_t index, const dtopt_bucket_record &record,
                std::vector<dtopt_param_record> params)
     : paramType(static_cast<dtopt_dtype>(record.param_type)),
       gradientType(static_cast<dtopt_dtype>(record.gradient_type)),
       computeType(static_cast<dtopt_dtype>(record.compute_type)),
-      backend(backend), record(record),
+      backend(backend), index(index), record(record),
       shard(groups.instance(record.shard_group)),
       coOwners(groups.coOwners(record)) {
-  if (record.kernels.update != DTOPT_NONE) {
+  if (record.is_trained == 0 || record.size == 0)
+    return;
+  if (record.kernels.update == DTOPT_NONE) {
+    addMatrices(manifest, groups, std::move(params));
+  } else {
     int64_t count = record.size / shard.size;
     for (int64_t owner = 0; owner < shard.size; ++owner)
-      addSegment({owner * count, count, owner}, nullptr);
-    return;
+      addSegment({owner * count, count, owner});
   }
-  std::ranges::sort(params, {}, &dtopt_param_record::offset);
-  for (const dtopt_param_record &param : params) {
-    if (param.owners.count == 0)
-      continue;
-    const MatrixUpdate *matrix =
-        matrices
-            .emplace_back(std::make_unique<MatrixUpdate>(backend, manifest,
-                                                         groups, record, param))
-            .get();
-    int64_t offset = param.offset, count = param.rows * param.columns;
-    for (int64_t owner : manifest.read<int64_t>(param.owners)) {
-      addSegment({offset, count, owner}, matrix);
-      offset += count;
-    }
-  }
+  owned = PartTable(backend.memory, parts);
+  whole = PartTable(backend.memory, {{.count = record.size}});
 }
 
-void Bucket::addSegment(dtopt_segment segment, const MatrixUpdate *matrix) {
+const dtopt_part *Bucket::addSegment(dtopt_segment segment) {
   if (segment.count == 0)
-    return;
-  if (segment.owner == shard.position) {
-    parts.push_back({segment.offset, segment.count, ownedElements, matrix});
-    ownedElements += segment.count;
-  }
+    return nullptr;
   // Neighbours with one owner travel together, with the padding between them.
   if (!segments.empty() && segments.back().owner == segment.owner)
     segments.back().count =
         segment.offset + segment.count - segments.back().offset;
   else
     segments.push_back(segment);
+  if (segment.owner != shard.position)
+    return nullptr;
+  parts.push_back({segment.count, segment.offset, ownedElements});
+  ownedElements += segment.count;
+  return &parts.back();
+}
+
+void Bucket::addMatrices(const Manifest &manifest, const Groups &groups,
+                         std::vector<dtopt_param_record> params) {
+  std::map<MatrixLayout, std::vector<dtopt_part>> layersByLayout;
+  std::ranges::sort(params, {}, &dtopt_param_record::offset);
+  for (const dtopt_param_record &param : params) {
+    int64_t offset = param.offset, count = param.rows * param.columns;
+    for (int64_t owner : manifest.read<int64_t>(param.owners)) {
+      if (const dtopt_part *layer = addSegment({offset, count, owner}))
+        layersByLayout[layoutOf(manifest, param)].push_back(*layer);
+      offset += count;
+    }
+  }
+  for (const auto &[layout, layers] : layersByLayout) {
+    int64_t atOnce =
+        layout.layersAtOnce(std::ssize(layers), manifest.header.batch_elements);
+    for (auto first = layers.begin(); first != layers.end();) {
+      auto last = first + std::min<int64_t>(atOnce, layers.end() - first);
+      matrices.emplace_back(backend, manifest, groups, record, layout,
+                            std::vector(first, last));
+      first = last;
+    }
+  }
 }
 
 /// Of one state tensor, or of the master copy.
@@ -71,13 +86,20 @@ int64_t Bucket::storageBytes() const {
 
 int64_t Bucket::scratchBytes() const {
   int64_t bytes = 0;
-  for (const Part &part : parts)
-    if (part.matrix)
-      bytes = std::max(bytes, part.matrix->scratchBytes());
+  for (const MatrixUpdate &matrix : matrices)
+    bytes = std::max(bytes, matrix.scratchBytes());
   return bytes;
 }
 
-void Bucket::bind(void *storage, void *sharedScratch) {
+int64_t Bucket::largestBatch() const {
+  int64_t count = 0;
+  for (const MatrixUpdate &matrix : matrices)
+    count = std::max(count, matrix.largestBatch());
+  return count;
+}
+
+void Bucket::bind(void *storage, void *sharedScratch,
+                  const Launcher &sharedLauncher, Tally *sharedTally) {
   auto take = [next = static_cast<char *>(storage)](int64_t bytes) mutable {
     return std::exchange(next, next + alignBuffer(bytes));
   };
@@ -89,6 +111,8 @@ void Bucket::bind(void *storage, void *sharedScratch) {
   if (record.kernels.load_master != DTOPT_NONE)
     master = take(stateBytes());
   scratch = sharedScratch;
+  launcher = &sharedLauncher;
+  tally = sharedTally;
 }
 
 void *Bucket::paramAt(int64_t offset) const {
@@ -105,88 +129,114 @@ void Bucket::expectSynced(bool needed, const char *user) const {
          " gradients");
 }
 
-dtopt_kernel_arguments Bucket::argumentsFor(const Part &part) const {
-  return {.param = paramAt(part.offset),
-          .master = master ? elementAt(master, computeType, part.stateOffset)
-                           : nullptr,
-          .gradient = gradientAt(part.offset),
-          .state = elementAt(state, computeType, part.stateOffset),
-          .count = part.count,
+dtopt_kernel_arguments Bucket::arguments() const {
+  return {.param = params,
+          .master = master,
+          .gradient = gradients,
+          .state = state,
+          .tally = tally->get(),
+          .factor = factor,
           .state_stride = stateBytes() / sizeOf(computeType),
-          .step = static_cast<double>(steps),
-          .factor = pendingFactor.value_or(1)};
+          .scale = 1 / record.divisor};
 }
 
-void Bucket::reduce() {
+void Bucket::settle() {
+  if (request)
+    backend.profile.time("wait for bucket ", index,
+                         [&] { backend.wait(request); });
+}
+
+template <typename Work>
+void Bucket::perform(const char *verb, const Work &work) {
+  settle();
+  backend.profile.time(verb, index, work);
+}
+
+void Bucket::reduce(dtopt_dtype wireType) {
   expectSynced(false, "sync_grads");
-  const dtopt_communicator &communicator = backend.communicator;
-  if (shard.size > 1)
-    check(communicator.reduce_to_owners(communicator.self, shard.handle,
-                                        gradients, gradientType,
-                                        segments.data(), segments.size()));
-  for (const dtopt_segment &segment : segments)
-    if (coOwners.size > 1 && segment.owner == shard.position)
-      backend.sumInPlace(coOwners.handle, gradientAt(segment.offset),
-                         gradientType, segment.count);
-  pendingFactor = 1 / record.divisor;
-}
-
-void Bucket::scale(double factor) {
-  if (pendingFactor)
-    *pendingFactor *= factor;
-  else
-    backend.launch(
-        record.kernels.scale,
-        {.gradient = gradients, .count = record.size, .factor = factor});
-}
-
-void Bucket::addSquares(double *sum) const {
-  expectSynced(true, "grad_norm");
-  if (coOwners.position != 0)
+  factor = launcher->one();
+  if (segments.empty() || shard.size * coOwners.size == 1)
     return;
-  for (const Part &part : parts) {
-    dtopt_kernel_arguments arguments = argumentsFor(part);
-    arguments.sum = sum;
-    backend.launch(record.kernels.square_sum, arguments);
-  }
+  perform("reduce bucket ", [&] {
+    dtopt_exchange exchange{shard.handle,   coOwners.handle, gradients,
+                            gradientType,   wireType,        segments.data(),
+                            segments.size()};
+    const dtopt_communicator &communicator = backend.communicator;
+    check(
+        communicator.reduce_to_owners(communicator.self, &exchange, &request));
+    travelling = gradients;
+  });
 }
 
-void Bucket::update(double lr) {
+void Bucket::scale(const double *by) {
+  if (isSynced()) {
+    tally->noteFactor(*launcher, ++turns, factor, by);
+    factor = &tally->get()->factor;
+    return;
+  }
+  perform("scale bucket ", [&] {
+    launcher->onParts(record.kernels.scale,
+                      {.gradient = gradients, .factor = by, .scale = 1}, whole);
+  });
+}
+
+void Bucket::addSquares() {
+  expectSynced(true, "grad_norm");
+  if (coOwners.position == 0)
+    perform("norm of bucket ", [&] {
+      launcher->reduce(record.kernels.square_sum, arguments(), owned);
+    });
+}
+
+void Bucket::update(const void *lr, const uint8_t *condition) {
   expectSynced(true, "step");
-  ++steps;
-  for (const Part &part : parts) {
-    dtopt_kernel_arguments arguments = argumentsFor(part);
-    arguments.lr = lr;
-    if (part.matrix)
-      part.matrix->run(arguments, scratch);
-    else
-      backend.launch(record.kernels.update, arguments);
-  }
+  tally->countStep(*launcher, ++turns, lr, condition);
+  perform("update bucket ", [&] {
+    if (record.kernels.update != DTOPT_NONE)
+      launcher->onParts(record.kernels.update, arguments(), owned);
+    for (const MatrixUpdate &matrix : matrices)
+      matrix.run(*launcher, arguments(), scratch);
+  });
 }
 
-void Bucket::publish() const {
-  const dtopt_communicator &communicator = backend.communicator;
-  if (shard.size > 1)
-    check(communicator.publish_from_owners(communicator.self, shard.handle,
-                                           params, paramType, segments.data(),
-                                           segments.size()));
+void Bucket::publish(dtopt_dtype wireType) {
+  if (segments.empty() || shard.size == 1)
+    return;
+  perform("publish bucket ", [&] {
+    dtopt_exchange exchange{shard.handle,   nullptr,  params,
+                            paramType,      wireType, segments.data(),
+                            segments.size()};
+    const dtopt_communicator &communicator = backend.communicator;
+    check(communicator.publish_from_owners(communicator.self, &exchange,
+                                           &request));
+    travelling = params;
+  });
 }
 
 void Bucket::zero() {
-  backend.zero(gradients, record.size * sizeOf(gradientType));
-  pendingFactor.reset();
+  if (travelling == gradients)
+    settle();
+  backend.profile.time("zero bucket ", index, [&] {
+    backend.memory.zero(gradients, record.size * sizeOf(gradientType));
+  });
+  factor = nullptr;
 }
 
-void Bucket::loadMaster(int64_t offset, int64_t count) const {
-  for (const Part &part : parts) {
-    int64_t begin = std::max(offset, part.offset);
-    int64_t end = std::min(offset + count, part.offset + part.count);
-    if (master && begin < end)
-      backend.launch(
-          record.kernels.load_master,
-          argumentsFor({begin, end - begin,
-                        part.stateOffset + begin - part.offset, nullptr}));
+void Bucket::loadMaster(int64_t offset, int64_t count) {
+  if (!master)
+    return;
+  std::vector<dtopt_part> overlaps;
+  for (const dtopt_part &part : parts) {
+    int64_t begin = std::max(offset, part.bucket_offset);
+    int64_t end = std::min(offset + count, part.bucket_offset + part.count);
+    if (begin < end)
+      overlaps.push_back(
+          {end - begin, begin, part.state_offset + begin - part.bucket_offset});
   }
+  PartTable table(backend.memory, overlaps);
+  launcher->onParts(record.kernels.load_master, arguments(), table);
+  // The table must outlive the kernel.
+  check(backend.device.synchronize(backend.device.self));
 }
 
 } // namespace dtopt::runtime

@@ -1,10 +1,8 @@
 #ifndef DTOPT_LIB_RUNTIME_CORE_BUCKET_H
 #define DTOPT_LIB_RUNTIME_CORE_BUCKET_H
 
-#include "Groups.h"
 #include "MatrixUpdate.h"
-
-#include <optional>
+#include "Tally.h"
 
 namespace dtopt::runtime {
 
@@ -12,61 +10,75 @@ namespace dtopt::runtime {
 class Bucket {
 public:
   /// `params` are those in the bucket.
-  Bucket(const Backend &backend, const Manifest &manifest, const Groups &groups,
-         const dtopt_bucket_record &record,
+  Bucket(Backend &backend, const Manifest &manifest, const Groups &groups,
+         int64_t index, const dtopt_bucket_record &record,
          std::vector<dtopt_param_record> params);
 
   int64_t storageBytes() const;
   int64_t scratchBytes() const;
-  /// Gives it `storage` of its own, and `scratch` that it shares.
-  void bind(void *storage, void *scratch);
+  /// The most matrices that it iterates together.
+  int64_t largestBatch() const;
+  /// Gives it `storage` of its own, and the rest to share. A frozen bucket has
+  /// no tally.
+  void bind(void *storage, void *scratch, const Launcher &launcher,
+            Tally *tally);
 
   void *paramAt(int64_t offset) const;
   /// Null if it is frozen.
   void *gradientAt(int64_t offset) const;
-  bool isSynced() const { return pendingFactor.has_value(); }
+  bool isSynced() const { return factor != nullptr; }
   /// Fails unless the gradients are in the state that `user` needs.
   void expectSynced(bool needed, const char *user) const;
+  /// Puts later work after the bucket's travel. The methods below do so too.
+  void settle();
 
-  void reduce();
-  void scale(double factor);
-  /// Adds to `*sum` the squares that this rank counts for the whole mesh.
-  void addSquares(double *sum) const;
-  void update(double lr);
-  void publish() const;
+  void reduce(dtopt_dtype wireType);
+  void scale(const double *by);
+  /// Adds to the launcher's sums the squares that this rank counts for the
+  /// whole mesh.
+  void addSquares();
+  void update(const void *lr, const uint8_t *condition);
+  void publish(dtopt_dtype wireType);
   void zero();
   /// Copies these elements of the parameters into the master copy.
-  void loadMaster(int64_t offset, int64_t count) const;
+  void loadMaster(int64_t offset, int64_t count);
 
   const dtopt_dtype paramType, gradientType, computeType;
 
 private:
-  /// Elements that this rank owns: its flat shard, or one layer.
-  struct Part {
-    int64_t offset, count;
-    /// Where they are in each state tensor.
-    int64_t stateOffset;
-    const MatrixUpdate *matrix;
-  };
-
-  void addSegment(dtopt_segment segment, const MatrixUpdate *matrix);
+  /// Gives the part that this rank owns of it, if any.
+  const dtopt_part *addSegment(dtopt_segment segment);
+  void addMatrices(const Manifest &manifest, const Groups &groups,
+                   std::vector<dtopt_param_record> params);
   int64_t stateBytes() const;
-  dtopt_kernel_arguments argumentsFor(const Part &part) const;
+  dtopt_kernel_arguments arguments() const;
+  /// Runs `work` when the bucket has arrived, as a range of the profile.
+  template <typename Work>
+  void perform(const char *verb, const Work &work);
 
-  const Backend &backend;
+  Backend &backend;
+  const int64_t index;
   const dtopt_bucket_record record;
   const Instance &shard, &coOwners;
-  std::vector<std::unique_ptr<MatrixUpdate>> matrices;
   /// Who owns what, for all members of `shard`.
   std::vector<dtopt_segment> segments;
-  std::vector<Part> parts;
+  /// What this rank owns: its flat shard, or some layers.
+  std::vector<dtopt_part> parts;
   int64_t ownedElements = 0;
+  PartTable owned, whole;
+  std::vector<MatrixUpdate> matrices;
 
   void *params = nullptr, *gradients = nullptr, *master = nullptr,
        *state = nullptr, *scratch = nullptr;
-  /// While the gradients are synced, what readers must multiply them by.
-  std::optional<double> pendingFactor;
-  int64_t steps = 0;
+  const Launcher *launcher = nullptr;
+  Tally *tally = nullptr;
+  int64_t turns = 0;
+  /// While the gradients are synced, what readers must multiply them by,
+  /// besides dividing by the divisor.
+  const double *factor = nullptr;
+  /// Travel that later work is not yet behind. Only `travelling` is in use.
+  void *request = nullptr;
+  const void *travelling = nullptr;
 };
 
 } // namespace dtopt::runtime

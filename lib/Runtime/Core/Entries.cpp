@@ -23,7 +23,8 @@ Entries::Entries(const Manifest &manifest, Rank rank) : manifest(manifest) {
         entry.values.push_back(&values.emplace_back(dtopt_value{
             tensorTypeOf(manifest, value.type, value.shape),
             value.uniform.count == DTOPT_NONE ? nullptr
-                                              : manifest.text(value.uniform)}));
+                                              : manifest.text(value.uniform),
+            static_cast<int>(value.is_on_device)}));
     entry.signature = {static_cast<size_t>(record.arguments.count),
                        static_cast<size_t>(record.results.count),
                        entry.values.data(),

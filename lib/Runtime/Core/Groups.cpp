@@ -12,10 +12,11 @@ Groups::~Groups() {
     communicator.destroy_group(communicator.self, handle);
 }
 
-void *Groups::create(const std::vector<Rank> &members) {
+void *Groups::create(const std::vector<Rank> &members, int64_t uses) {
   void *handle = nullptr;
   check(communicator.create_group(communicator.self, members.data(),
-                                  members.size(), &handle));
+                                  members.size(), static_cast<int>(uses),
+                                  &handle));
   return handles.emplace_back(handle);
 }
 
@@ -34,7 +35,8 @@ void Groups::connect() {
         instances.emplace_back(Instance{manifest.text(record.name)});
     if (std::optional<int64_t> position = layout.position(rank))
       own = {own.name, *position, layout.size(rank), layout.leader(rank),
-             record.communicates != 0 ? create(layout.members(rank)) : nullptr};
+             record.uses != 0 ? create(layout.members(rank), record.uses)
+                              : nullptr};
   }
 
   for (const auto &bucket :
@@ -46,10 +48,10 @@ void Groups::connect() {
       continue;
     std::vector<Rank> members =
         dtopt::coOwners(sync, layouts[bucket.shard_group], rank);
-    entry->second = {"co-owners",
-                     std::ranges::find(members, rank) - members.begin(),
-                     std::ssize(members), members.front(),
-                     members.size() > 1 ? create(members) : nullptr};
+    entry->second = {
+        "co-owners", std::ranges::find(members, rank) - members.begin(),
+        std::ssize(members), members.front(),
+        members.size() > 1 ? create(members, DTOPT_FOR_COLLECTIVES) : nullptr};
   }
 }
 

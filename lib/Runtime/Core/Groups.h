@@ -36,7 +36,7 @@ public:
   }
 
 private:
-  void *create(const std::vector<Rank> &members);
+  void *create(const std::vector<Rank> &members, int64_t uses);
 
   const Manifest &manifest;
   const dtopt_communicator &communicator;

@@ -21,14 +21,20 @@ dtopt_error dtopt_job_create(dtopt_module module, const dtopt_device *device,
 
 void dtopt_job_destroy(dtopt_job *job) { delete job; }
 
-size_t dtopt_job_memory(const dtopt_job *job) { return job->getMemoryBytes(); }
+size_t dtopt_job_memory(const dtopt_job *job) {
+  return job->getStorage().getBytes();
+}
 
 const dtopt_param *dtopt_job_param(const dtopt_job *job, size_t index) {
-  return index < job->getParams().size() ? &job->getParams()[index] : nullptr;
+  const std::vector<dtopt_param> &params = job->getStorage().getParams();
+  return index < params.size() ? &params[index] : nullptr;
 }
 
 dtopt_error dtopt_job_param_written(dtopt_job *job, size_t index) {
-  return guarded([&] { job->paramWritten(index); });
+  return guarded([&] {
+    job->selectDevice();
+    job->getStorage().paramWritten(static_cast<int64_t>(index));
+  });
 }
 
 int dtopt_job_holds_synced_gradients(const dtopt_job *job) {
@@ -44,4 +50,16 @@ dtopt_error dtopt_job_signature(const dtopt_job *job, const char *program,
 dtopt_error dtopt_job_call(dtopt_job *job, const char *program,
                            const void *const *arguments, void *const *results) {
   return guarded([&] { job->call(program, arguments, results); });
+}
+
+dtopt_error dtopt_job_start_profile(dtopt_job *job) {
+  return guarded([&] { job->getBackend().profile.start(); });
+}
+
+dtopt_error dtopt_job_finish_profile(dtopt_job *job, const char **json) {
+  return guarded([&] {
+    Backend &backend = job->getBackend();
+    job->selectDevice();
+    *json = backend.profile.finish(backend.communicator.rank).c_str();
+  });
 }

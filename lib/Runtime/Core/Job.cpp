@@ -1,7 +1,5 @@
 #include "Job.h"
 
-#include <algorithm>
-#include <cmath>
 #include <utility>
 
 namespace dtopt::runtime {
@@ -29,8 +27,21 @@ Job::Job(dtopt_module module, const dtopt_device &device,
          const dtopt_communicator &communicator, int64_t deviceOrdinal)
     : backend(device, communicator), deviceOrdinal(deviceOrdinal) {
   runGenerated(module);
-  if (!memory)
+  if (!storage)
     fail("this is not the setup function of a dtopt module");
+  // The host may use the buffers at once, on any stream.
+  check(device.synchronize(device.self));
+}
+
+Job::~Job() {
+  // This thread may be new to the device, and nobody is left to hear of faults.
+  guarded([&] {
+    selectDevice();
+    if (backend.profile.isRunning())
+      backend.profile.finish(backend.communicator.rank);
+    if (!isInterrupted)
+      check(backend.device.synchronize(backend.device.self));
+  });
 }
 
 void Job::declare(const int64_t *words) {
@@ -45,12 +56,13 @@ void Job::declare(const int64_t *words) {
     auto devices = manifest->read<int64_t>(manifest->header.devices);
     deviceOrdinal = devices[communicator.rank % devices.size()];
   }
-  backend.functions.resize(manifest->header.function_count);
+  backend.memory.hasTensorsOnHost = manifest->header.has_tensors_on_host != 0;
+
   entries = std::make_unique<Entries>(*manifest, communicator.rank);
 }
 
-void Job::define(int64_t index, dtopt_function function) {
-  backend.functions.at(index) = function;
+void Job::define(dtopt_function function) {
+  backend.functions.push_back(function);
 }
 
 void Job::selectDevice() const {
@@ -63,57 +75,7 @@ void Job::connect() {
 }
 
 void Job::allocate() {
-  auto records = manifest->read<dtopt_bucket_record>(manifest->header.buckets);
-  paramRecords = manifest->read<dtopt_param_record>(manifest->header.params);
-  std::vector<std::vector<dtopt_param_record>> contents(records.size());
-  for (const dtopt_param_record &param : paramRecords)
-    contents[param.bucket].push_back(param);
-
-  int64_t scratchBytes = 0;
-  buckets.resize(records.size());
-  for (size_t index = 0; index < records.size(); ++index) {
-    if (!manifest->includes(records[index].holders, backend.communicator.rank))
-      continue;
-    buckets[index] =
-        std::make_unique<Bucket>(backend, *manifest, *groups, records[index],
-                                 std::move(contents[index]));
-    memoryBytes += buckets[index]->storageBytes();
-    scratchBytes = std::max(scratchBytes, buckets[index]->scratchBytes());
-  }
-  memoryBytes += scratchBytes;
-  memory = backend.allocate(memoryBytes);
-  squareSum = backend.allocate(sizeof(double));
-  char *next = static_cast<char *>(memory.get()) + scratchBytes;
-  for (const auto &held : buckets)
-    if (held)
-      held->bind(std::exchange(next, next + held->storageBytes()),
-                 memory.get());
-  describeParams();
-}
-
-void Job::describeParams() {
-  auto records = manifest->read<dtopt_bucket_record>(manifest->header.buckets);
-  for (const dtopt_param_record &param : paramRecords) {
-    const dtopt_bucket_record &record = records[param.bucket];
-    const Bucket *held = bucket(param.bucket);
-    params.push_back(
-        {.name = manifest->text(param.name),
-         .tensor = tensorTypeOf(*manifest, record.param_type, param.shape),
-         .data = held ? held->paramAt(param.offset) : nullptr,
-         .gradient = held ? held->gradientAt(param.offset) : nullptr,
-         .gradient_type = static_cast<dtopt_dtype>(record.gradient_type),
-         .first_replica = held ? instance(record.sync_group).leader : -1,
-         .is_accumulated = static_cast<int>(param.is_accumulated)});
-  }
-}
-
-void Job::paramWritten(size_t index) {
-  if (index >= params.size())
-    fail("the module has no parameter ", index);
-  const dtopt_param &param = heldParam(static_cast<int64_t>(index));
-  selectDevice();
-  const dtopt_param_record &record = paramRecords[index];
-  bucket(record.bucket)->loadMaster(record.offset, param.tensor.elements);
+  storage = std::make_unique<Storage>(backend, *manifest, *groups);
 }
 
 void Job::call(const char *program, const void *const *arguments,
@@ -137,43 +99,18 @@ void Job::call(const char *program, const void *const *arguments,
                                      arguments + record.arguments.count);
   pointers.insert(pointers.end(), results, results + record.results.count);
   runGenerated([&] {
-    backend.functions.at(record.function)(
-        static_cast<const void *>(pointers.data()));
-    if (!batches.empty())
-      fail("[unwaited] program \"", program, "\" left a batch in flight");
-    handsOverGradients = record.leaves_synced != 0;
-    // Synced gradients exist only in shards, so they cannot outlast the call.
-    for (const auto &held : buckets)
-      if (held && held->isSynced() && !handsOverGradients)
-        held->zero();
+    // The entry selects the device too, but the profile reaches it earlier.
+    if (backend.profile.isRunning())
+      selectDevice();
+    backend.profile.time("call ", program, [&] {
+      backend.functions.at(record.function)(
+          static_cast<const void *>(pointers.data()));
+      if (!batches.empty())
+        fail("[unwaited] program \"", program, "\" left a batch in flight");
+      handsOverGradients = record.leaves_synced != 0;
+      storage->endCall(handsOverGradients);
+    });
   });
-}
-
-const dtopt_param &Job::heldParam(int64_t index) const {
-  const dtopt_param &param = params.at(index);
-  if (!param.data)
-    fail("[not-a-member] this rank does not hold @", param.name);
-  return param;
-}
-
-void *Job::localGradient(int64_t param) {
-  void *gradient = heldParam(param).gradient;
-  bucket(paramRecords[param].bucket)->expectSynced(false, "accumulate");
-  return gradient;
-}
-
-void Job::addToNorm(int64_t index) {
-  if (const Bucket *held = bucket(index))
-    held->addSquares(static_cast<double *>(squareSum.get()));
-}
-
-double Job::finishNorm() {
-  double sum = 0;
-  backend.sumInPlace(groups->world().handle, squareSum.get(), DTOPT_F64, 1);
-  check(backend.device.copy_to_host(backend.device.self, &sum, squareSum.get(),
-                                    sizeof(sum)));
-  backend.zero(squareSum.get(), sizeof(sum));
-  return std::sqrt(sum);
 }
 
 int64_t Job::createBatch() {

@@ -2,8 +2,8 @@
 #define DTOPT_LIB_RUNTIME_CORE_JOB_H
 
 #include "Batch.h"
-#include "Bucket.h"
 #include "Entries.h"
+#include "Storage.h"
 
 namespace dtopt::runtime {
 
@@ -12,6 +12,9 @@ class Job {
 public:
   Job(dtopt_module module, const dtopt_device &device,
       const dtopt_communicator &communicator, int64_t deviceOrdinal);
+  Job(const Job &) = delete;
+  Job &operator=(const Job &) = delete;
+  ~Job();
 
   /// The job whose generated code is running on this thread.
   static Job &current();
@@ -19,15 +22,12 @@ public:
   // For the host.
   void call(const char *program, const void *const *arguments,
             void *const *results);
-  void paramWritten(size_t index);
   const Entries &getEntries() const { return *entries; }
-  const std::vector<dtopt_param> &getParams() const { return params; }
-  int64_t getMemoryBytes() const { return memoryBytes; }
   bool holdsSyncedGradients() const { return handsOverGradients; }
 
   // For the module's setup, in this order.
   void declare(const int64_t *words);
-  void define(int64_t index, dtopt_function function);
+  void define(dtopt_function function);
   void selectDevice() const;
   void connect();
   void allocate();
@@ -36,33 +36,23 @@ public:
   const Instance &instance(int64_t group) const {
     return groups->instance(group);
   }
-  /// Null if this rank does not hold it.
-  Bucket *bucket(int64_t index) { return buckets.at(index).get(); }
-  /// Fails if this rank does not hold it.
-  const dtopt_param &heldParam(int64_t index) const;
-  void *localGradient(int64_t param);
-  void addToNorm(int64_t index);
-  double finishNorm();
   int64_t createBatch();
   Batch &batch(int64_t id);
   void releaseBatch(int64_t id) { batches.erase(id); }
 
+  Backend &getBackend() { return backend; }
+  Storage &getStorage() const { return *storage; }
+
 private:
   template <typename Body>
   void runGenerated(const Body &body);
-  void describeParams();
 
   Backend backend;
   int64_t deviceOrdinal;
   std::unique_ptr<Manifest> manifest;
   std::unique_ptr<Entries> entries;
   std::unique_ptr<Groups> groups;
-
-  DeviceMemory memory, squareSum;
-  int64_t memoryBytes = 0;
-  std::vector<std::unique_ptr<Bucket>> buckets;
-  std::vector<dtopt_param_record> paramRecords;
-  std::vector<dtopt_param> params;
+  std::unique_ptr<Storage> storage;
 
   std::map<int64_t, Batch> batches;
   int64_t nextBatch = 0;

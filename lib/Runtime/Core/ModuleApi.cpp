@@ -1,44 +1,79 @@
 #include "Job.h"
 
+#include <algorithm>
+
 using namespace dtopt::runtime;
 
 static Job &job() { return Job::current(); }
+static Storage &storage() { return job().getStorage(); }
+static Memory &memory() { return job().getBackend().memory; }
 
 /// Runs `work` on the bucket if this rank holds it.
 template <typename Work, typename... Args>
 static void onBucket(int64_t index, Work work, Args... args) {
-  if (Bucket *held = job().bucket(index))
+  if (Bucket *held = storage().bucket(index))
     std::invoke(work, *held, args...);
 }
 
 void dtopt_rt_declare(const int64_t *manifest) { job().declare(manifest); }
-void dtopt_rt_define(int64_t index, dtopt_function function) {
-  job().define(index, function);
-}
+void dtopt_rt_define(dtopt_function function) { job().define(function); }
 void dtopt_rt_select_device(void) { job().selectDevice(); }
+void dtopt_rt_load_kernels(const char *image, const char *names) {
+  job().getBackend().loadKernels(image, names);
+}
 void dtopt_rt_connect(void) { job().connect(); }
 void dtopt_rt_allocate(void) { job().allocate(); }
 
 int64_t dtopt_rt_position(int64_t group) {
   return job().instance(group).position;
 }
-void *dtopt_rt_param(int64_t param) { return job().heldParam(param).data; }
-void *dtopt_rt_gradient(int64_t param) { return job().localGradient(param); }
+void *dtopt_rt_param(int64_t param) { return storage().read(param); }
+void *dtopt_rt_gradient(int64_t param) {
+  return storage().localGradient(param);
+}
+void dtopt_rt_gradient_written(int64_t param) {
+  storage().gradientWritten(param);
+}
 
-void dtopt_rt_reduce(int64_t bucket) { onBucket(bucket, &Bucket::reduce); }
-void dtopt_rt_scale(int64_t bucket, double factor) {
+void dtopt_rt_reduce(int64_t bucket, int64_t wire_type) {
+  onBucket(bucket, &Bucket::reduce, static_cast<dtopt_dtype>(wire_type));
+}
+void dtopt_rt_scale(int64_t bucket, const double *factor) {
   onBucket(bucket, &Bucket::scale, factor);
 }
-void dtopt_rt_update_f32(int64_t bucket, float lr) {
-  onBucket(bucket, &Bucket::update, lr);
+void dtopt_rt_update(int64_t bucket, const void *lr, const uint8_t *condition) {
+  onBucket(bucket, &Bucket::update, lr, condition);
 }
-void dtopt_rt_update_f64(int64_t bucket, double lr) {
-  onBucket(bucket, &Bucket::update, lr);
+void dtopt_rt_publish(int64_t bucket, int64_t wire_type) {
+  onBucket(bucket, &Bucket::publish, static_cast<dtopt_dtype>(wire_type));
 }
-void dtopt_rt_publish(int64_t bucket) { onBucket(bucket, &Bucket::publish); }
 void dtopt_rt_zero(int64_t bucket) { onBucket(bucket, &Bucket::zero); }
-void dtopt_rt_norm_add(int64_t bucket) { job().addToNorm(bucket); }
-double dtopt_rt_norm_finish(void) { return job().finishNorm(); }
+void dtopt_rt_norm_add(int64_t bucket) {
+  onBucket(bucket, &Bucket::addSquares);
+}
+const double *dtopt_rt_norm_finish(void) { return storage().finishNorm(); }
+
+void *dtopt_rt_borrow(int64_t bytes) { return memory().borrow(bytes); }
+void dtopt_rt_give_back(void *block) { memory().giveBack(block); }
+void *dtopt_rt_global(const void *host, int64_t bytes) {
+  return memory().global(host, bytes);
+}
+void dtopt_rt_copy(void *to, const void *from, int64_t bytes) {
+  memory().copy(to, from, bytes);
+}
+void dtopt_rt_copy_to_host(void *host, const void *from, int64_t bytes) {
+  memory().copyToHost(host, from, bytes);
+}
+void dtopt_rt_launch(int64_t kernel, int64_t threads, const void *words,
+                     int64_t word_count) {
+  // The kernel loops over what the grid leaves.
+  constexpr int64_t kMaxBlocks = int64_t{1} << 20;
+  if (threads > 0)
+    job().getBackend().launch(
+        kernel,
+        {std::min((threads - 1) / DTOPT_BLOCK_THREADS + 1, kMaxBlocks), 1, 1},
+        words, word_count);
+}
 
 int64_t dtopt_rt_batch_create(void) { return job().createBatch(); }
 void *dtopt_rt_batch_add(int64_t batch, int64_t kind, int64_t group,
@@ -52,8 +87,9 @@ void *dtopt_rt_batch_add(int64_t batch, int64_t kind, int64_t group,
        .count = count},
       job().instance(group));
 }
-void dtopt_rt_batch_yield(int64_t batch, int64_t transfer) {
-  job().batch(batch).yield(transfer);
+void dtopt_rt_batch_yield(int64_t batch, int64_t transfer, int64_t decoder,
+                          int64_t bytes) {
+  job().batch(batch).yield(transfer, decoder, bytes);
 }
 void dtopt_rt_batch_start(int64_t batch) { job().batch(batch).start(); }
 void dtopt_rt_batch_wait(int64_t batch) { job().batch(batch).wait(); }

@@ -1,7 +1,7 @@
 #include "dtopt-c/Cpu.h"
 
 #include "Error.h"
-#include "NewtonSchulz.h"
+#include "Product.h"
 #include "dtopt/Support/Alignment.h"
 
 #include <cstdlib>
@@ -43,6 +43,11 @@ static void release(void *, void *memory, size_t bytes) {
     munmap(memory, bytes);
 }
 
+static dtopt_error copy(void *, void *to, const void *from, size_t bytes) {
+  std::memcpy(to, from, bytes);
+  return nullptr;
+}
+
 static constexpr dtopt_device kDevice = {
     .struct_size = sizeof(dtopt_device),
     .self = nullptr,
@@ -55,21 +60,18 @@ static constexpr dtopt_device kDevice = {
       std::memset(memory, 0, bytes);
       return nullptr;
     },
-    .copy_to_host = [](void *, void *host, const void *memory,
-                       size_t bytes) -> dtopt_error {
-      std::memcpy(host, memory, bytes);
+    .copy = copy,
+    .copy_to_host = copy,
+    .copy_from_host = copy,
+    .launch = [](void *, const dtopt_launch *launch) -> dtopt_error {
+      reinterpret_cast<dtopt_function>(launch->kernel)(launch->words);
       return nullptr;
     },
-    .launch = [](void *, dtopt_function kernel,
-                 const void *arguments) -> dtopt_error {
-      kernel(arguments);
+    .multiply = [](void *, const dtopt_product *product) -> dtopt_error {
+      multiplyOnHost(*product);
       return nullptr;
     },
-    .orthogonalize = [](void *,
-                        const dtopt_orthogonalization *work) -> dtopt_error {
-      orthogonalize(*work);
-      return nullptr;
-    }};
+    .synchronize = [](void *) -> dtopt_error { return nullptr; }};
 
 } // namespace dtopt::runtime
 

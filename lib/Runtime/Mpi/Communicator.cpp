@@ -1,5 +1,6 @@
 #include "OwnerExchange.h"
 #include "Request.h"
+#include "dtopt/Support/Elements.h"
 
 #include <memory>
 
@@ -44,7 +45,35 @@ public:
     return request.release();
   }
 
+  void reduceToOwners(const dtopt_exchange &trip) {
+    const Group &group = *static_cast<Group *>(trip.group);
+    std::span segments(trip.segments, trip.segment_count);
+    if (group.size > 1)
+      exchange.reduce(group, trip.buffer, trip.type, segments);
+    for (const dtopt_segment &segment : segments) {
+      if (!trip.co_owners || segment.owner != group.position)
+        continue;
+      void *own = elementAt(trip.buffer, trip.type, segment.offset);
+      Request request(reductions, maxCount);
+      request.post({DTOPT_ALL_REDUCE, trip.co_owners, trip.type, DTOPT_SUM, 0,
+                    segment.count, own, own});
+      request.wait();
+    }
+  }
+
+  void share(std::span<const int64_t> ranks, void *bytes, int size) const {
+    auto first = static_cast<int>(ranks.front());
+    if (first != world.position)
+      checkMpi(MPI_Recv(bytes, size, MPI_BYTE, first, kProgramTag, world.comm,
+                        MPI_STATUS_IGNORE));
+    else
+      for (int64_t other : ranks.subspan(1))
+        checkMpi(MPI_Send(bytes, size, MPI_BYTE, static_cast<int>(other),
+                          kProgramTag, world.comm));
+  }
+
   dtopt_communicator table = {};
+  dtopt_rendezvous rendezvous = {};
   Group world;
   int maxCount;
   OwnerExchange exchange;
@@ -60,7 +89,7 @@ private:
 
 Communicator &unwrap(void *self) { return *static_cast<Communicator *>(self); }
 
-dtopt_error createGroup(void *self, const int64_t *ranks, size_t count,
+dtopt_error createGroup(void *self, const int64_t *ranks, size_t count, int,
                         void **group) {
   return guarded([&] { *group = unwrap(self).createGroup({ranks, count}); });
 }
@@ -80,13 +109,26 @@ dtopt_error wait(void *, void *handle) {
   return guarded([&] { request->wait(); });
 }
 
-template <auto Method>
-dtopt_error exchangeWithOwners(void *self, void *group, void *buffer,
-                               dtopt_dtype type, const dtopt_segment *segments,
-                               size_t count) {
+dtopt_error reduceToOwners(void *self, const dtopt_exchange *exchange,
+                           void **request) {
+  *request = nullptr;
+  return guarded([&] { unwrap(self).reduceToOwners(*exchange); });
+}
+
+dtopt_error publishFromOwners(void *self, const dtopt_exchange *exchange,
+                              void **request) {
+  *request = nullptr;
   return guarded([&] {
-    (unwrap(self).exchange.*Method)(*static_cast<Group *>(group), buffer, type,
-                                    {segments, count});
+    unwrap(self).exchange.publish(
+        *static_cast<Group *>(exchange->group), exchange->buffer,
+        exchange->type, {exchange->segments, exchange->segment_count});
+  });
+}
+
+dtopt_error share(void *self, const int64_t *ranks, size_t count, void *bytes,
+                  size_t size) {
+  return guarded([&] {
+    unwrap(self).share({ranks, count}, bytes, static_cast<int>(size));
   });
 }
 
@@ -110,11 +152,11 @@ dtopt_error dtopt_mpi_create(MPI_Comm world, int max_count,
                    .create_group = mpi::createGroup,
                    .destroy_group = mpi::destroyGroup,
                    .start = mpi::start,
-                   .wait = mpi::wait,
-                   .reduce_to_owners =
-                       mpi::exchangeWithOwners<&mpi::OwnerExchange::reduce>,
-                   .publish_from_owners =
-                       mpi::exchangeWithOwners<&mpi::OwnerExchange::publish>};
+                   .reduce_to_owners = mpi::reduceToOwners,
+                   .publish_from_owners = mpi::publishFromOwners,
+                   .wait = mpi::wait};
+    self->rendezvous = {sizeof(dtopt_rendezvous), self, self->world.position,
+                        self->world.size, mpi::share};
     *communicator = &self->table;
   });
 }
@@ -122,4 +164,9 @@ dtopt_error dtopt_mpi_create(MPI_Comm world, int max_count,
 void dtopt_mpi_destroy(dtopt_communicator *communicator) {
   if (communicator)
     delete &mpi::unwrap(communicator->self);
+}
+
+const dtopt_rendezvous *
+dtopt_mpi_rendezvous(const dtopt_communicator *communicator) {
+  return &mpi::unwrap(communicator->self).rendezvous;
 }

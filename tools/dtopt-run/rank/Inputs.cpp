@@ -28,9 +28,10 @@ static bool isNumbered(StringRef key, StringRef prefix) {
          llvm::all_of(key, llvm::isDigit);
 }
 
-Inputs::Inputs(const World &world, const RunOptions &options, dtopt_job *job,
+Inputs::Inputs(const World &world, const RunOptions &options,
+               const dtopt_device &device, dtopt_job *job,
                const std::vector<Call> &calls)
-    : world(world), options(options), job(job), calls(calls),
+    : world(world), options(options), device(device), job(job), calls(calls),
       params(paramsOf(job)) {
   if (options.inputs.empty())
     return;
@@ -85,7 +86,8 @@ void Inputs::loadParameters() {
     for (auto [index, param] : llvm::enumerate(params)) {
       if (!param->data)
         continue;
-      TensorView value = TensorView::of(*param);
+      HostCopy copy(device, TensorView::of(*param));
+      TensorView value = copy.view;
       uint64_t replicas = digest(param->name, param->first_replica);
       if (file) {
         file->read(param->name, value, Merge::Replace);
@@ -94,8 +96,8 @@ void Inputs::loadParameters() {
       } else {
         fillRandomly(value, replicas, -0.1F, 0.1F, Merge::Replace);
       }
-      if (dtopt_error error = dtopt_job_param_written(job, index))
-        refuse(error);
+      copy.writeBack();
+      require(dtopt_job_param_written(job, index));
     }
   });
   auto conflict = world.findConflict(claims);
@@ -113,13 +115,17 @@ void Inputs::addGradients(unsigned step) {
     if (!param->gradient)
       continue;
     std::string key = gradientKey(*param);
-    TensorView gradient = TensorView::gradientOf(*param);
-    if (file && file->contains(key))
-      file->read(key, gradient, Merge::Add);
     // Noise would spoil a gradient that the module computes.
-    else if (!file && !param->is_accumulated)
-      fillRandomly(gradient, digest(key, uint64_t{step} << 32 | world.rank),
-                   -0.01F, 0.01F, Merge::Add);
+    if (file ? !file->contains(key) : param->is_accumulated != 0)
+      continue;
+    HostCopy gradient(device, TensorView::gradientOf(*param));
+    if (file)
+      file->read(key, gradient.view, Merge::Add);
+    else
+      fillRandomly(gradient.view,
+                   digest(key, uint64_t{step} << 32 | world.rank), -0.01F,
+                   0.01F, Merge::Add);
+    gradient.writeBack();
   }
 }
 
@@ -174,10 +180,13 @@ void Inputs::loadStep(unsigned step) {
     open(step);
     if (!dtopt_job_holds_synced_gradients(job))
       addGradients(step);
-    for (const Call &call : calls)
+    if (step > 0 && !file)
+      return;
+    for (const Call &call : calls) {
       for (size_t index = 0; index < call.arguments.size(); ++index)
-        if (step == 0 || file)
-          setArgument(call, index);
+        setArgument(call, index);
+      call.sendArguments();
+    }
   });
   if (!options.inputs.empty())
     checkUniformArguments(step);

@@ -3,6 +3,7 @@
 #ifndef DTOPT_TOOLS_RUN_RANK_INPUTS_H
 #define DTOPT_TOOLS_RUN_RANK_INPUTS_H
 
+#include "Call.h"
 #include "RunOptions.h"
 #include "Safetensors.h"
 #include "World.h"
@@ -18,7 +19,8 @@ std::string fillIn(std::string pattern, llvm::StringRef placeholder,
 /// All ranks call each method together.
 class Inputs {
 public:
-  Inputs(const World &world, const RunOptions &options, dtopt_job *job,
+  Inputs(const World &world, const RunOptions &options,
+         const dtopt_device &device, dtopt_job *job,
          const std::vector<Call> &calls);
 
   void loadParameters();
@@ -34,6 +36,7 @@ private:
 
   const World &world;
   const RunOptions &options;
+  const dtopt_device &device;
   dtopt_job *job;
   const std::vector<Call> &calls;
   std::vector<const dtopt_param *> params;

@@ -5,6 +5,8 @@
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/Path.h"
 
+#include <deque>
+
 namespace dtopt {
 
 Outputs::Outputs(const World &world, llvm::StringRef pattern,
@@ -25,7 +27,6 @@ Outputs::Outputs(const World &world, llvm::StringRef pattern,
 }
 
 void Outputs::checkWritable() const {
-  namespace fs = llvm::sys::fs;
   if (llvm::StringRef(path).contains("{step}"))
     refuse("--outputs is written once, after the last step, so it takes no "
            "{step}");
@@ -34,8 +35,12 @@ void Outputs::checkWritable() const {
     if (!keys.insert(key).second || !llvm::json::isUTF8(key))
       refuse("--outputs cannot hold a parameter named '" + key +
              "'; rename it");
-  if (isShared && world.rank != 0)
-    return;
+  if (!isShared || world.rank == 0)
+    requireWritable(path);
+}
+
+void requireWritable(const std::string &path) {
+  namespace fs = llvm::sys::fs;
   llvm::StringRef folder = llvm::sys::path::parent_path(path);
   std::error_code problem =
       fs::access(folder.empty() ? "." : folder, fs::AccessMode::Write);
@@ -61,12 +66,17 @@ void Outputs::checkOneFileServesAll(const dtopt_job *job) const {
   });
 }
 
-void Outputs::write() const {
+void Outputs::write(const dtopt_device &device) const {
   if (path.empty())
     return;
   world.together([&] {
-    if (!isShared || world.rank == 0)
-      writeSafetensors(path, tensors);
+    if (isShared && world.rank != 0)
+      return;
+    std::deque<HostCopy> copies;
+    auto onHost = tensors;
+    for (auto &[key, tensor] : llvm::drop_end(onHost, lastCall.results.size()))
+      tensor = copies.emplace_back(device, tensor).view;
+    writeSafetensors(path, std::move(onHost));
   });
   if (!isShared)
     return;

@@ -1,10 +1,13 @@
 #ifndef DTOPT_TOOLS_RUN_RANK_OUTPUTS_H
 #define DTOPT_TOOLS_RUN_RANK_OUTPUTS_H
 
-#include "Values.h"
+#include "Call.h"
 #include "World.h"
 
 namespace dtopt {
+
+/// Refuses a path that cannot be written.
+void requireWritable(const std::string &path);
 
 /// The --outputs file. All ranks call each method together.
 class Outputs {
@@ -13,7 +16,7 @@ public:
   Outputs(const World &world, llvm::StringRef pattern, const dtopt_job *job,
           const Call &lastCall);
 
-  void write() const;
+  void write(const dtopt_device &device) const;
 
 private:
   void checkWritable() const;
@@ -24,6 +27,7 @@ private:
   std::string path;
   /// The path has no {rank}, so only rank 0 writes.
   bool isShared;
+  /// The parameters, in the device's memory, and then the results.
   std::vector<std::pair<std::string, TensorView>> tensors;
 };
 

@@ -93,28 +93,20 @@ uint64_t digest(llvm::StringRef bytes, uint64_t salt) {
       llvm::StringRef(reinterpret_cast<const char *>(both), sizeof(both)));
 }
 
-Call::Call(const dtopt_job *job, std::string name) : program(std::move(name)) {
-  if (dtopt_error error = dtopt_job_signature(job, program.c_str(), &signature))
-    refuse(error);
-  auto makeRoom = [&](const dtopt_value *value) {
-    TensorView view{value->tensor, nullptr};
-    view.data =
-        storage.emplace_back(view.bytes().size() / sizeof(int64_t) + 1).data();
-    return view;
-  };
-  llvm::transform(std::span(signature->arguments, signature->argument_count),
-                  std::back_inserter(arguments), makeRoom);
-  llvm::transform(std::span(signature->results, signature->result_count),
-                  std::back_inserter(results), makeRoom);
+HostCopy::HostCopy(const dtopt_device &device, TensorView original)
+    : view(original), device(device), original(original.data) {
+  if (device.kind == DTOPT_DEVICE_CPU || view.type.elements == 0)
+    return;
+  size_t bytes = view.bytes().size();
+  storage.resize(bytes / sizeof(int64_t) + 1);
+  view.data = storage.data();
+  require(device.copy_to_host(device.self, view.data, original.data, bytes));
 }
 
-dtopt_error Call::run(dtopt_job *job) const {
-  llvm::SmallVector<void *> pointers;
-  for (const TensorView &value :
-       llvm::concat<const TensorView>(arguments, results))
-    pointers.push_back(value.data);
-  return dtopt_job_call(job, program.c_str(), pointers.data(),
-                        pointers.data() + arguments.size());
+void HostCopy::writeBack() const {
+  if (!storage.empty())
+    require(device.copy_from_host(device.self, original, view.data,
+                                  view.bytes().size()));
 }
 
 std::vector<const dtopt_param *> paramsOf(const dtopt_job *job) {

@@ -50,18 +50,20 @@ void fillRandomly(TensorView tensor, uint64_t seed, float low, float high,
 std::string firstElementAsText(TensorView tensor);
 uint64_t digest(llvm::StringRef bytes, uint64_t salt = 0);
 
-/// One call of a program on this rank, with room for its values.
-class Call {
+/// Gives the host a tensor that lies in a device's memory: that very memory on
+/// a CPU, otherwise a copy.
+class HostCopy {
 public:
-  Call(const dtopt_job *job, std::string program);
-  dtopt_error run(dtopt_job *job) const;
+  HostCopy(const dtopt_device &device, TensorView original);
 
-  std::string program;
-  const dtopt_signature *signature = nullptr;
-  std::vector<TensorView> arguments, results;
+  TensorView view;
+  /// Makes the original equal to `view` again.
+  void writeBack() const;
 
 private:
-  std::vector<std::vector<int64_t>> storage;
+  const dtopt_device &device;
+  void *original;
+  std::vector<int64_t> storage;
 };
 
 /// All of the module's, whether this rank holds them or not.

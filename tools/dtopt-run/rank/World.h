@@ -15,6 +15,12 @@ namespace dtopt {
   throw std::runtime_error(message.str());
 }
 
+/// Refuses with the message of a dtopt_error.
+inline void require(const char *error) {
+  if (error)
+    refuse(error);
+}
+
 /// A digest of something that must be equal on all ranks that give its `key`.
 struct Claim {
   uint64_t key, digest;

@@ -1,13 +1,14 @@
 // One rank of dtopt-run: a host of the runtime that loads the compiled module,
 // feeds it, times it and saves what it leaves.
 
+#include "Hardware.h"
 #include "Inputs.h"
 #include "Outputs.h"
-#include "dtopt-c/Cpu.h"
-#include "dtopt-c/Mpi.h"
+#include "Trace.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <dlfcn.h>
+#include <mpi.h>
 
 namespace cl = llvm::cl;
 using llvm::formatv;
@@ -23,6 +24,18 @@ static dtopt_module loadModule(const std::string &path) {
   if (!setup)
     refuse(llvm::Twine("cannot load the compiled module: ") + dlerror());
   return reinterpret_cast<dtopt_module>(setup);
+}
+
+static dtopt_job *createJob(const World &world, const Hardware &hardware,
+                            dtopt_module module) {
+  dtopt_job *job = nullptr;
+  dtopt_error error = dtopt_job_create(module, hardware.device,
+                                       hardware.communicator, -1, &job);
+  // On a device one rank may fail alone, while the others wait to connect.
+  if (error && hardware.device->kind != DTOPT_DEVICE_CPU)
+    world.abort(error);
+  world.together([&] { require(error); });
+  return job;
 }
 
 /// Unlike getrusage, this starts afresh at exec, and so leaves the compiler
@@ -46,8 +59,8 @@ static std::vector<std::string> scalarResults(const Call &call) {
   return texts;
 }
 
-static void printSummary(const World &world, const dtopt_job *job,
-                         std::vector<double> seconds,
+static void printSummary(const World &world, const dtopt_device &device,
+                         const dtopt_job *job, std::vector<double> seconds,
                          const std::vector<std::string> &firstResults,
                          const Call &call) {
   std::string own;
@@ -73,25 +86,33 @@ static void printSummary(const World &world, const dtopt_job *job,
                  seconds.size(), seconds.size() == 1 ? "" : "s", world.size,
                  world.size == 1 ? "" : "s", median, seconds.front(),
                  seconds.back())
-      << formatv("peak memory of a rank: {0:F1} MiB ({1:F1} MiB planned)\n",
-                 peak / kMebibyte, planned / kMebibyte);
+      << (device.kind == DTOPT_DEVICE_CPU
+              ? formatv(
+                    "peak memory of a rank: {0:F1} MiB ({1:F1} MiB planned)\n",
+                    peak / kMebibyte, planned / kMebibyte)
+                    .str()
+              : formatv("device memory of a rank: {0:F1} MiB planned\n",
+                        planned / kMebibyte)
+                    .str());
   llvm::outs().flush();
 }
 
-static void run(const World &world, const RunOptions &options, dtopt_job *job) {
+static void run(const World &world, const RunOptions &options,
+                const dtopt_device &device, dtopt_job *job) {
   std::vector<Call> calls;
   calls.reserve(options.programs.size());
   world.together([&] {
     if (options.programs.empty())
       refuse("name a --program");
     for (const std::string &program : options.programs)
-      calls.emplace_back(job, program);
+      calls.emplace_back(device, job, program);
   });
   if (options.steps == 0)
     calls.back().results.clear();
   Outputs outputs(world, options.outputs, job, calls.back());
-  Inputs inputs(world, options, job, calls);
+  Inputs inputs(world, options, device, job, calls);
   inputs.loadParameters();
+  Trace trace(world, options, job);
 
   std::vector<double> seconds;
   std::vector<std::string> firstResults;
@@ -100,10 +121,16 @@ static void run(const World &world, const RunOptions &options, dtopt_job *job) {
     // Loading ends on all ranks together, so it does not count as waiting.
     inputs.loadStep(step);
     double start = MPI_Wtime();
-    for (const Call &call : calls)
-      if (dtopt_error error = call.run(job))
+    auto check = [&](dtopt_error error) {
+      if (error)
         world.abort("in step " + llvm::Twine(step) + ": " + error);
+    };
+    for (const Call &call : calls)
+      check(call.run(job));
+    check(device.synchronize(device.self));
     seconds.push_back(world.largest(MPI_Wtime() - start));
+    if (step == 0 || step + 1 == options.steps)
+      world.together([&] { calls.back().fetchResults(); });
     if (step == 0)
       firstResults = scalarResults(calls.back());
     if (world.rank == 0 &&
@@ -114,8 +141,10 @@ static void run(const World &world, const RunOptions &options, dtopt_job *job) {
       lastProgress = MPI_Wtime();
     }
   }
-  outputs.write();
-  printSummary(world, job, std::move(seconds), firstResults, calls.back());
+  outputs.write(device);
+  trace.write();
+  printSummary(world, device, job, std::move(seconds), firstResults,
+               calls.back());
 }
 
 } // namespace dtopt
@@ -124,23 +153,17 @@ int main(int argc, char **argv) {
   dtopt::RunOptions options;
   cl::opt<std::string> library(cl::Positional, cl::Required,
                                cl::desc("<compiled module>"));
+  cl::opt<std::string> deviceKind(cl::Positional, cl::Required,
+                                  cl::desc("<cpu, cuda or xpu>"));
   cl::ParseCommandLineOptions(argc, argv,
                               "One rank of dtopt-run, which starts it\n");
 
   dtopt::World world(argc, argv);
+  dtopt::Hardware hardware(world, deviceKind);
   dtopt_module module = nullptr;
   world.together([&] { module = dtopt::loadModule(library); });
-  dtopt_communicator *communicator = nullptr;
-  if (dtopt_error error = dtopt_mpi_create(MPI_COMM_WORLD, 0, &communicator))
-    world.abort(error);
-  dtopt_job *job = nullptr;
-  world.together([&] {
-    if (dtopt_error error = dtopt_job_create(module, dtopt_cpu_device(),
-                                             communicator, -1, &job))
-      dtopt::refuse(error);
-  });
-  dtopt::run(world, options, job);
+  dtopt_job *job = dtopt::createJob(world, hardware, module);
+  dtopt::run(world, options, *hardware.device, job);
   dtopt_job_destroy(job);
-  dtopt_mpi_destroy(communicator);
   return EXIT_SUCCESS;
 }

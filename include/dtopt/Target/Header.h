@@ -1,0 +1,21 @@
+#ifndef DTOPT_TARGET_HEADER_H
+#define DTOPT_TARGET_HEADER_H
+
+#include "dtopt/Analysis/Target.h"
+#include "dtopt/Dialect/Model.h"
+
+namespace dtopt {
+
+/// How every such header starts.
+constexpr llvm::StringLiteral kHeaderStart = "/* Written by dtopt-compile";
+
+/// The setup function's second name in a library called `name`.
+std::string aliasFor(llvm::StringRef name);
+
+/// Writes the C header of a library called `name`. `model` is the input's.
+void writeHeader(const Model &model, const Target &target, llvm::StringRef name,
+                 llvm::raw_ostream &out);
+
+} // namespace dtopt
+
+#endif // DTOPT_TARGET_HEADER_H

@@ -1,0 +1,19 @@
+// How dtopt-legalize-for-target's decisions are read back.
+
+#ifndef DTOPT_TRANSFORMS_LEGALIZATION_H
+#define DTOPT_TRANSFORMS_LEGALIZATION_H
+
+#include "dtopt/Analysis/Plan.h"
+
+namespace dtopt {
+
+/// The form in which `op`'s elements are written, and that in which they must
+/// travel. Nothing, for an op that moves no elements.
+std::optional<std::pair<Wire, Wire>> findWires(const Plan &plan,
+                                               mlir::Operation *op);
+/// Whether `op` states the form in which its elements must travel.
+bool isLegalized(const Plan &plan, mlir::Operation *op);
+
+} // namespace dtopt
+
+#endif // DTOPT_TRANSFORMS_LEGALIZATION_H

@@ -1,0 +1,219 @@
+#include "ForeignKernel.h"
+
+#include "dtopt/Dialect/Diagnostics.h"
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
+#include "mlir/Transforms/RegionUtils.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+constexpr size_t kWordBytes = sizeof(int64_t);
+
+static llvm::SetVector<Value> inputsOf(Operation *op) {
+  llvm::SetVector<Value> inputs(llvm::from_range, op->getOperands());
+  getUsedValuesDefinedAbove(op->getRegions(), inputs);
+  return inputs;
+}
+
+/// The kernel has its own copy of a constant, and takes the rest as words.
+static bool isConstant(Value value) {
+  return value.getDefiningOp<arith::ConstantOp>() != nullptr;
+}
+
+static bool fitsWord(Type type) {
+  return type.isIndex() ||
+         (type.isIntOrFloat() && type.getIntOrFloatBitWidth() <= 64);
+}
+
+static Value toWord(RuntimeBuilder &builder, Value value) {
+  Type type = value.getType(), word = builder.getI64Type();
+  if (type.isIndex())
+    return arith::IndexCastOp::create(builder, word, value);
+  value = builder.createOrFold<arith::BitcastOp>(
+      builder.getIntegerType(type.getIntOrFloatBitWidth()), value);
+  return value.getType() == word ? value
+                                 : arith::ExtUIOp::create(builder, word, value);
+}
+
+static Value fromWord(RuntimeBuilder &builder, Value word, Type type) {
+  if (type.isIndex())
+    return arith::IndexCastOp::create(builder, type, word);
+  if (unsigned width = type.getIntOrFloatBitWidth(); width < 64)
+    word =
+        arith::TruncIOp::create(builder, builder.getIntegerType(width), word);
+  return builder.createOrFold<arith::BitcastOp>(type, word);
+}
+
+/// The loops whose rounds write different elements of every result.
+static SmallVector<unsigned> findIndependentLoops(linalg::LinalgOp op) {
+  SmallVector<unsigned> loops;
+  op.getParallelDims(loops);
+  llvm::erase_if(loops, [&](unsigned loop) {
+    return llvm::any_of(op.getDpsInitsMutable(), [&](OpOperand &result) {
+      return !llvm::is_contained(
+          op.getMatchingIndexingMap(&result).getResults(),
+          getAffineDimExpr(loop, op.getContext()));
+    });
+  });
+  return loops;
+}
+
+/// How often each independent loop of `any` runs.
+static SmallVector<Value> buildExtents(RuntimeBuilder &builder,
+                                       Operation *any) {
+  auto op = dyn_cast<linalg::LinalgOp>(any);
+  if (!op)
+    return {};
+  auto ranges = op.createLoopRanges(builder, builder.getLoc());
+  return llvm::map_to_vector(findIndependentLoops(op), [&](unsigned loop) {
+    return getValueOrCreateConstantIndexOp(builder, builder.getLoc(),
+                                           ranges[loop].size);
+  });
+}
+
+static Value buildProduct(RuntimeBuilder &builder, ValueRange extents) {
+  Value product = arith::ConstantIndexOp::create(builder, 1);
+  for (Value extent : extents)
+    product = builder.createOrFold<arith::MulIOp>(product, extent);
+  return product;
+}
+
+/// Makes loops of `op`, and leaves of each independent one the round that
+/// thread number `position` stands for.
+static LogicalResult takeOneRound(RuntimeBuilder &builder, linalg::LinalgOp op,
+                                  Value position, ValueRange extents) {
+  builder.setInsertionPoint(op);
+  SmallVector<std::pair<Value, Value>> rounds(extents.size());
+  Value one = arith::ConstantIndexOp::create(builder, 1);
+  for (auto [round, extent] : llvm::reverse(llvm::zip(rounds, extents))) {
+    round.first = arith::RemUIOp::create(builder, position, extent);
+    round.second = arith::AddIOp::create(builder, round.first, one);
+    position = arith::DivUIOp::create(builder, position, extent);
+  }
+  IRRewriter rewriter(op);
+  FailureOr<linalg::LinalgLoops> loops = linalg::linalgOpToLoops(rewriter, op);
+  if (failed(loops))
+    return error(op, Rule::UnsupportedOnTarget)
+           << "this op cannot be made into loops";
+  for (auto [number, round] : llvm::zip(findIndependentLoops(op), rounds)) {
+    auto loop = cast<scf::ForOp>((*loops)[number]);
+    loop.setLowerBound(round.first);
+    loop.setUpperBound(round.second);
+  }
+  op.erase();
+  return success();
+}
+
+FailureOr<ForeignKernel> ForeignKernel::build(RuntimeBuilder &builder,
+                                              Operation *op, int64_t index) {
+  llvm::SetVector<Value> inputs = inputsOf(op);
+  SmallVector<Type> parameters;
+  for (Value input : inputs) {
+    auto memref = dyn_cast<MemRefType>(input.getType());
+    if (isConstant(input))
+      continue;
+    if (memref ? !memref.isStrided() : !fitsWord(input.getType()))
+      return error(op, Rule::UnsupportedOnTarget)
+             << "a " << spell(input.getType())
+             << " cannot be passed to a GPU kernel; compute it inside the same "
+                "linalg op or loop";
+    parameters.push_back(memref ? Type(memref) : builder.getI64Type());
+  }
+  if (!llvm::all_of(op->getResultTypes(), fitsWord))
+    return error(op, Rule::UnsupportedOnTarget)
+           << "only scalars can come back from a GPU kernel; use this op's "
+              "result inside the same linalg op or loop";
+  if (op->getNumResults() > 0)
+    parameters.push_back(builder.pointerType());
+
+  ForeignKernel kernel;
+  kernel.op = op;
+  kernel.index = index;
+  builder.setLoc(op->getLoc());
+  kernel.function =
+      beginGpuKernel(builder, index, op->getName().getStringRef(), parameters);
+  IRMapping copies;
+  const auto *parameter = kernel.function.getArguments().begin();
+  for (Value input : inputs)
+    if (isConstant(input))
+      builder.clone(*input.getDefiningOp(), copies);
+    else if (isa<MemRefType>(input.getType()))
+      copies.map(input, *parameter++);
+    else
+      copies.map(input, fromWord(builder, *parameter++, input.getType()));
+
+  Operation *copy = builder.clone(*op, copies);
+  builder.setInsertionPoint(copy);
+  SmallVector<Value> extents = buildExtents(builder, copy);
+  auto [first, stride] = buildThreadRange(builder);
+  auto threads = scf::ForOp::create(builder, first,
+                                    buildProduct(builder, extents), stride);
+  copy->moveBefore(threads.getBody()->getTerminator());
+  builder.setInsertionPointAfter(copy);
+  for (OpResult result : copy->getResults())
+    builder.storeField(*parameter, result.getResultNumber() * kWordBytes,
+                       toWord(builder, result));
+  if (auto structured = dyn_cast<linalg::LinalgOp>(copy);
+      structured && failed(takeOneRound(builder, structured,
+                                        threads.getInductionVar(), extents)))
+    return failure();
+  return kernel;
+}
+
+/// In the form in which a kernel takes a memref.
+static void appendDescriptor(RuntimeBuilder &builder, Value memref,
+                             SmallVector<Value> &words) {
+  words.append(2, builder.addressOf(memref));
+  auto layout = memref::ExtractStridedMetadataOp::create(builder, memref);
+  llvm::append_range(words, layout.getResults().drop_front());
+}
+
+/// On the stack, at the start of the function so that no loop makes it grow.
+static Value allocateWords(RuntimeBuilder &builder, Operation *user,
+                           size_t count) {
+  OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPointToStart(
+      &user->getParentOfType<FunctionOpInterface>().front());
+  return LLVM::AllocaOp::create(builder, builder.pointerType(),
+                                builder.getI64Type(),
+                                builder.i64(static_cast<int64_t>(count)));
+}
+
+void ForeignKernel::launch(RuntimeBuilder &builder) const {
+  builder.setInsertionPoint(op);
+  builder.setLoc(op->getLoc());
+  SmallVector<Value> words;
+  for (Value input : inputsOf(op))
+    if (isa<MemRefType>(input.getType()))
+      appendDescriptor(builder, input, words);
+    else if (!isConstant(input))
+      words.push_back(toWord(builder, input));
+  Value resultBytes =
+      builder.i64(static_cast<int64_t>(op->getNumResults() * kWordBytes));
+  if (op->getNumResults() > 0)
+    words.push_back(builder.call("borrow", resultBytes, builder.pointerType()));
+
+  Value array = allocateWords(builder, op, words.size() + op->getNumResults());
+  for (auto [position, word] : llvm::enumerate(words))
+    builder.storeField(array, position * kWordBytes, word);
+  Value threads = buildProduct(builder, buildExtents(builder, op));
+  builder.call("launch", {builder.i64(index), toWord(builder, threads), array,
+                          builder.i64(std::ssize(words))});
+  if (op->getNumResults() > 0) {
+    builder.call("copy_to_host", {array, words.back(), resultBytes});
+    builder.call("give_back", words.back());
+  }
+  for (OpResult result : op->getResults())
+    result.replaceAllUsesWith(
+        fromWord(builder,
+                 builder.loadField(array, result.getResultNumber() * kWordBytes,
+                                   builder.getI64Type()),
+                 result.getType()));
+  op->erase();
+}
+
+} // namespace dtopt

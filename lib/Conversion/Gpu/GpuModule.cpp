@@ -1,0 +1,52 @@
+#include "GpuModule.h"
+
+#include "dtopt-c/Backend.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+std::string toPtxName(const Twine &name) {
+  std::string text = name.str();
+  std::ranges::replace_if(
+      text, [](char letter) { return !llvm::isAlnum(letter); }, '_');
+  return text;
+}
+
+gpu::GPUFuncOp beginGpuKernel(RuntimeBuilder &builder, int64_t index,
+                              const Twine &name, TypeRange words) {
+  auto module =
+      cast_if_present<gpu::GPUModuleOp>(builder.lookUpSymbol(kGpuModule));
+  if (!module) {
+    builder.clearInsertionPoint();
+    module = gpu::GPUModuleOp::create(builder, kGpuModule);
+    builder.addSymbol(module);
+  }
+  builder.setInsertionPointToEnd(module.getBody());
+  auto kernel = gpu::GPUFuncOp::create(
+      builder, toPtxName("dtopt" + Twine(index) + "_" + name),
+      builder.getFunctionType(words, {}));
+  kernel->setAttr(gpu::GPUDialect::getKernelFuncAttrName(),
+                  builder.getUnitAttr());
+  kernel.setKnownBlockSizeAttr(
+      builder.getDenseI32ArrayAttr({DTOPT_BLOCK_THREADS, 1, 1}));
+  builder.setInsertionPointToStart(&kernel.front());
+  builder.setInsertionPoint(gpu::ReturnOp::create(builder));
+  return kernel;
+}
+
+std::pair<Value, Value> buildThreadRange(RuntimeBuilder &builder) {
+  Value threads = arith::ConstantIndexOp::create(builder, DTOPT_BLOCK_THREADS);
+  Value before = arith::MulIOp::create(
+      builder, gpu::BlockIdOp::create(builder, gpu::Dimension::x), threads);
+  return {
+      arith::AddIOp::create(
+          builder, before, gpu::ThreadIdOp::create(builder, gpu::Dimension::x)),
+      arith::MulIOp::create(builder,
+                            gpu::GridDimOp::create(builder, gpu::Dimension::x),
+                            threads)};
+}
+
+} // namespace dtopt

@@ -1,0 +1,25 @@
+// What the step's kernels and those of foreign code share.
+
+#ifndef DTOPT_LIB_CONVERSION_GPU_GPUMODULE_H
+#define DTOPT_LIB_CONVERSION_GPU_GPUMODULE_H
+
+#include "RuntimeBuilder.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+
+namespace dtopt {
+
+/// Adds the module's `index`-th kernel, and moves to the start of its body.
+/// Each of `words` takes 64 bits.
+mlir::gpu::GPUFuncOp beginGpuKernel(RuntimeBuilder &builder, int64_t index,
+                                    const llvm::Twine &name,
+                                    mlir::TypeRange words);
+
+/// This thread's number along x in the grid, and how many there are.
+std::pair<mlir::Value, mlir::Value> buildThreadRange(RuntimeBuilder &builder);
+
+/// `name` with only what PTX allows in one.
+std::string toPtxName(const llvm::Twine &name);
+
+} // namespace dtopt
+
+#endif // DTOPT_LIB_CONVERSION_GPU_GPUMODULE_H

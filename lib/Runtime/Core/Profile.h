@@ -1,0 +1,63 @@
+#ifndef DTOPT_LIB_RUNTIME_CORE_PROFILE_H
+#define DTOPT_LIB_RUNTIME_CORE_PROFILE_H
+
+#include "dtopt-c/Backend.h"
+
+#include <string>
+#include <vector>
+
+namespace dtopt::runtime {
+
+/// Times the parts of a rank's calls. It has no communicator, so it cannot
+/// change what is communicated.
+class Profile {
+public:
+  explicit Profile(const dtopt_device &device) : device(device) {}
+
+  void start();
+  /// Gives a Chrome trace in which this rank is process `rank`.
+  const std::string &finish(int64_t rank);
+  bool isRunning() const { return running; }
+
+  /// Runs `work` inside a range named `verb` and `subject`.
+  template <typename Subject, typename Work>
+  void time(const char *verb, const Subject &subject, const Work &work) {
+    if (!running) {
+      work();
+      return;
+    }
+    if constexpr (std::is_integral_v<Subject>)
+      begin(verb + std::to_string(subject));
+    else
+      begin(verb + std::string(subject));
+    try {
+      work();
+    } catch (...) {
+      closeVendorRange();
+      throw;
+    }
+    closeVendorRange();
+    mark("");
+  }
+
+private:
+  /// The start of a range, or without a name the end of the innermost one.
+  struct Mark {
+    std::string name;
+    void *stamp;
+    double seconds;
+  };
+
+  void begin(std::string name);
+  void mark(std::string name);
+  void closeVendorRange() const;
+
+  const dtopt_device &device;
+  bool running = false;
+  std::vector<Mark> marks;
+  std::string trace;
+};
+
+} // namespace dtopt::runtime
+
+#endif // DTOPT_LIB_RUNTIME_CORE_PROFILE_H

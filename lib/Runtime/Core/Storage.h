@@ -1,0 +1,50 @@
+#ifndef DTOPT_LIB_RUNTIME_CORE_STORAGE_H
+#define DTOPT_LIB_RUNTIME_CORE_STORAGE_H
+
+#include "Bucket.h"
+#include "dtopt-c/Runtime.h"
+
+namespace dtopt::runtime {
+
+/// The buckets that a rank holds, and the parameters in them.
+class Storage {
+public:
+  Storage(Backend &backend, const Manifest &manifest, const Groups &groups);
+
+  int64_t getBytes() const { return bytes; }
+  const std::vector<dtopt_param> &getParams() const { return params; }
+  /// Null if this rank does not hold it.
+  Bucket *bucket(int64_t index) { return buckets.at(index).get(); }
+
+  // These fail if this rank does not hold the parameter.
+  void *read(int64_t param);
+  void paramWritten(int64_t param);
+  void *localGradient(int64_t param);
+  void gradientWritten(int64_t param);
+
+  /// The sum over the mesh of the squares that the buckets have added.
+  const double *finishNorm();
+  /// Puts later work after all travel.
+  void endCall(bool keepsSyncedGradients);
+
+private:
+  void describeParams(const Manifest &manifest,
+                      const std::vector<dtopt_bucket_record> &records);
+  Bucket &bucketOf(int64_t param);
+  /// `memory` itself, or a copy in program memory.
+  void *forProgram(void *memory, int64_t size);
+
+  Backend &backend;
+  const Groups &groups;
+  std::vector<dtopt_param_record> paramRecords;
+  std::vector<dtopt_param> params;
+  std::vector<std::unique_ptr<Bucket>> buckets;
+  std::map<int64_t, Tally> tallies;
+  std::unique_ptr<Launcher> launcher;
+  Buffer arena, hostCopy;
+  int64_t bytes = 0;
+};
+
+} // namespace dtopt::runtime
+
+#endif // DTOPT_LIB_RUNTIME_CORE_STORAGE_H

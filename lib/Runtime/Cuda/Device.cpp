@@ -1,0 +1,135 @@
+// The C table of a Gpu.
+
+#include "dtopt-c/Cuda.h"
+
+#include "Gpu.h"
+
+namespace dtopt::runtime::cuda {
+namespace {
+
+Gpu &gpu(void *self) { return *static_cast<Gpu *>(self); }
+
+dtopt_error select(void *self, int64_t ordinal) {
+  return guarded([&] { gpu(self).select(ordinal); });
+}
+
+dtopt_error allocate(void *self, size_t bytes, void **memory) {
+  return guarded([&] { *memory = gpu(self).allocate(bytes); });
+}
+
+void release(void *, void *memory, size_t) {
+  guarded([&] { driver().free(addressOf(memory)); });
+}
+
+dtopt_error zero(void *self, void *memory, size_t bytes) {
+  return guarded([&] {
+    driver().fill(addressOf(memory), 0, bytes, gpu(self).getStream());
+  });
+}
+
+dtopt_error copy(void *self, void *to, const void *from, size_t bytes) {
+  return guarded([&] {
+    driver().copy(addressOf(to), addressOf(from), bytes, gpu(self).getStream());
+  });
+}
+
+dtopt_error copyToHost(void *self, void *host, const void *memory,
+                       size_t bytes) {
+  return guarded([&] {
+    gpu(self).refuseCapture("needs a value on the host, for a branch, a loop "
+                            "or an integer result");
+    driver().copyToHost(host, addressOf(memory), bytes, gpu(self).getStream());
+    gpu(self).synchronize();
+  });
+}
+
+dtopt_error copyFromHost(void *self, void *memory, const void *host,
+                         size_t bytes) {
+  return guarded([&] {
+    gpu(self).refuseCapture("copies from the host");
+    driver().copyFromHost(addressOf(memory), host, bytes,
+                          gpu(self).getStream());
+    gpu(self).synchronize();
+  });
+}
+
+dtopt_error launch(void *self, const dtopt_launch *launch) {
+  return guarded([&] { gpu(self).launch(*launch); });
+}
+
+dtopt_error multiply(void *self, const dtopt_product *product) {
+  return guarded([&] { gpu(self).multiply(*product); });
+}
+
+dtopt_error synchronize(void *self) {
+  return guarded([&] { gpu(self).synchronize(); });
+}
+
+dtopt_error loadKernels(void *self, const char *image, const char *const *names,
+                        size_t count, void **kernels) {
+  return guarded([&] { gpu(self).loadKernels(image, names, count, kernels); });
+}
+
+dtopt_error prepareToMultiply(void *self) {
+  return guarded([&] { gpu(self).prepareToMultiply(); });
+}
+
+// NVTX gives the depth of a range, and a negative number when no tool listens.
+void beginRange(void *, const char *name) {
+  if (nvtx().push)
+    nvtx().push(name);
+}
+
+void endRange(void *) {
+  if (nvtx().pop)
+    nvtx().pop();
+}
+
+dtopt_error stamp(void *self, void **stamp) {
+  return guarded([&] { *stamp = gpu(self).stamp(); });
+}
+
+dtopt_error redeem(void *self, void *stamp, double *seconds) {
+  return guarded([&] { *seconds = gpu(self).redeem(stamp); });
+}
+
+} // namespace
+} // namespace dtopt::runtime::cuda
+
+using namespace dtopt::runtime;
+
+dtopt_error dtopt_cuda_create(void *stream, dtopt_device **device) {
+  return guarded([&] {
+    cuda::driver();
+    auto *self = new cuda::Gpu(stream);
+    self->table = {.struct_size = sizeof(dtopt_device),
+                   .self = self,
+                   .kind = DTOPT_DEVICE_CUDA,
+                   .select = cuda::select,
+                   .allocate = cuda::allocate,
+                   .release = cuda::release,
+                   .zero = cuda::zero,
+                   .copy = cuda::copy,
+                   .copy_to_host = cuda::copyToHost,
+                   .copy_from_host = cuda::copyFromHost,
+                   .launch = cuda::launch,
+                   .multiply = cuda::multiply,
+                   .synchronize = cuda::synchronize,
+                   .load_kernels = cuda::loadKernels,
+                   .prepare_to_multiply = cuda::prepareToMultiply,
+                   .begin_range = cuda::beginRange,
+                   .end_range = cuda::endRange,
+                   .stamp = cuda::stamp,
+                   .redeem = cuda::redeem};
+    *device = &self->table;
+  });
+}
+
+void dtopt_cuda_destroy(dtopt_device *device) {
+  if (device)
+    delete &cuda::gpu(device->self);
+}
+
+void *dtopt_cuda_stream(const dtopt_device *device) {
+  return cuda::gpu(device->self).getStream();
+}

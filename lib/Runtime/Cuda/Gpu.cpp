@@ -1,0 +1,188 @@
+#include "Gpu.h"
+
+#include "dtopt/Support/Elements.h"
+
+#include <utility>
+
+namespace dtopt::runtime::cuda {
+
+/// What NVIDIA recommends for Hopper. With it, cuBLAS never allocates.
+constexpr size_t kBlasWorkspaceBytes = size_t{32} << 20;
+
+void Gpu::open(int64_t chosen) {
+  const Driver &api = driver();
+  int count = 0, major = 0;
+  if (int status = api.init.unchecked(0); status == 0)
+    api.countDevices(&count);
+  else if (status != kNoDevice)
+    fail("cuInit failed: ", api.init.describe(status));
+  if (count == 0)
+    fail("the NVIDIA driver finds no GPU; check nvidia-smi and "
+         "CUDA_VISIBLE_DEVICES");
+  if (chosen < 0 || chosen >= count)
+    fail("[wrong-device] this rank uses GPU ", chosen, ", but it sees only ",
+         count, "; check the mesh's ranks_per_node and devices");
+  api.getDevice(&device, static_cast<int>(chosen));
+  api.getAttribute(&major, kCapabilityMajor, device);
+  if (major < 8)
+    fail("GPU ", chosen, " has compute capability ", major,
+         ".x, and dtopt needs 8.0 or later");
+  api.retainContext(&context, device);
+  ordinal = chosen;
+}
+
+void Gpu::select(int64_t chosen) {
+  if (!context)
+    open(chosen);
+  if (chosen != ordinal)
+    fail("[wrong-device] this device is GPU ", ordinal, ", not ", chosen,
+         "; create another");
+  makeCurrent();
+  if (!stream) {
+    driver().createStream(&ownStream, kNonBlockingStream, 0);
+    stream = ownStream;
+  }
+}
+
+void Gpu::makeCurrent() const {
+  if (!context)
+    fail("no GPU has been selected");
+  driver().setContext(context);
+}
+
+Gpu::~Gpu() {
+  if (!context)
+    return;
+  // After a fault these fail too, and that fault has been reported.
+  guarded([&] {
+    makeCurrent();
+    if (blasHandle)
+      blas().destroy(blasHandle);
+    if (blasWorkspace)
+      driver().free(addressOf(blasWorkspace));
+    for (Handle module : modules)
+      driver().unloadModule(module);
+    if (lastStamp)
+      driver().destroyEvent(lastStamp);
+    if (ownStream)
+      driver().destroyStream(ownStream);
+  });
+  guarded([&] { driver().releaseContext(device); });
+}
+
+bool Gpu::isCapturing() const {
+  int status = kNotCapturing;
+  driver().getCaptureStatus(stream, &status);
+  return status != kNotCapturing;
+}
+
+void Gpu::refuseCapture(const char *what) const {
+  if (isCapturing())
+    fail("a CUDA graph cannot capture this call, because it ", what);
+}
+
+void *Gpu::allocate(size_t bytes) const {
+  refuseCapture("needs new memory; make the call once before the capture");
+  Address memory = 0;
+  if (int status = driver().allocate.unchecked(&memory, bytes); status != 0)
+    fail("cuMemAlloc failed for ", bytes, " bytes on GPU ", ordinal, ": ",
+         driver().allocate.describe(status));
+  try {
+    driver().fill(memory, 0, bytes, stream);
+  } catch (...) {
+    guarded([&] { driver().free(memory); });
+    throw;
+  }
+  return reinterpret_cast<void *>(memory); // NOLINT(*-no-int-to-ptr)
+}
+
+void Gpu::synchronize() const {
+  refuseCapture("makes the host wait for the device");
+  driver().awaitStream(stream);
+}
+
+void Gpu::loadKernels(const char *image, const char *const *names, size_t count,
+                      Handle *kernels) {
+  Handle module = nullptr;
+  driver().loadModule(&module, image);
+  modules.push_back(module);
+  // All at once, since loading one later could wait for a receive.
+  for (size_t index = 0; index < count; ++index)
+    driver().getFunction(&kernels[index], module, names[index]);
+}
+
+void Gpu::launch(const dtopt_launch &launch) {
+  parameters.resize(launch.word_count);
+  auto *words = static_cast<int64_t *>(const_cast<void *>(launch.words));
+  for (void *&parameter : parameters)
+    parameter = words++;
+  driver().launch(launch.kernel, launch.grid[0], launch.grid[1], launch.grid[2],
+                  DTOPT_BLOCK_THREADS, 1, 1, 0, stream, parameters.data(),
+                  nullptr);
+}
+
+void Gpu::prepareToMultiply() {
+  if (blasWorkspace)
+    return;
+  if (!blasHandle)
+    blas().create(&blasHandle);
+  blas().setStream(blasHandle, stream);
+  blas().setMathMode(blasHandle, kNoNarrowSums);
+  blasWorkspace = allocate(kBlasWorkspaceBytes);
+  blas().setWorkspace(blasHandle, blasWorkspace, kBlasWorkspaceBytes);
+}
+
+void Gpu::multiply(const dtopt_product &product) const {
+  if (product.precision != product.type)
+    fail("on CUDA a product is stored in its own precision");
+  int64_t size = product.rows * product.columns;
+  if (product.addend)
+    driver().copy(addressOf(product.result), addressOf(product.addend),
+                  product.batch * size * sizeOf(product.type), stream);
+  constexpr int kTypes[] = {kBlasF16, kBlasBf16, kBlasF32, kBlasF64};
+  int type = kTypes[product.type];
+  bool isWide = product.type == DTOPT_F64;
+  const double wide[] = {product.alpha, product.beta};
+  const float narrow[] = {static_cast<float>(product.alpha),
+                          static_cast<float>(product.beta)};
+  auto scalar = [&](int index) {
+    return isWide ? static_cast<const void *>(&wide[index]) : &narrow[index];
+  };
+  auto rows = static_cast<int>(product.rows),
+       columns = static_cast<int>(product.columns),
+       inner = static_cast<int>(product.inner);
+  bool turnsLeft = product.transposes_left != 0,
+       turnsRight = product.transposes_right != 0;
+  // cuBLAS is column-major, so it is asked for the transposed product.
+  blas().multiply(blasHandle, turnsRight ? kTransposed : kAsStored,
+                  turnsLeft ? kTransposed : kAsStored, columns, rows, inner,
+                  scalar(0), product.right, type, turnsRight ? inner : columns,
+                  product.inner * columns, product.left, type,
+                  turnsLeft ? rows : inner, product.inner * rows, scalar(1),
+                  product.result, type, columns, size,
+                  static_cast<int>(product.batch),
+                  isWide ? kSumInF64 : kSumInF32, kDefaultAlgorithm);
+}
+
+Handle Gpu::stamp() const {
+  Handle event = nullptr;
+  if (isCapturing())
+    return event;
+  driver().createEvent(&event, kTimedEvent);
+  driver().record(event, stream);
+  return event;
+}
+
+/// Each is measured from the one before, as the driver's times have 24 bits.
+double Gpu::redeem(Handle stamp) {
+  driver().awaitEvent(stamp);
+  if (Handle before = std::exchange(lastStamp, stamp)) {
+    float milliseconds = 0;
+    driver().getMilliseconds(&milliseconds, before, stamp);
+    driver().destroyEvent(before);
+    lastSeconds += milliseconds / 1e3;
+  }
+  return lastSeconds;
+}
+
+} // namespace dtopt::runtime::cuda

@@ -1,0 +1,160 @@
+#include "Lane.h"
+
+#include "Rendezvous.h"
+#include "dtopt/Support/Elements.h"
+
+namespace dtopt::runtime::cuda {
+
+static int ncclTypeOf(dtopt_dtype type) {
+  constexpr int kTypes[] = {kNcclF16, kNcclBf16, kNcclF32, kNcclF64,
+                            kNcclU8,  kNcclI8,   kNcclI32, kNcclI64};
+  return kTypes[type];
+}
+
+static int ncclOpOf(const dtopt_transfer &transfer) {
+  if (transfer.reduction == DTOPT_MEAN || transfer.type == DTOPT_I1)
+    fail("NCCL has no exact mean, and no reduction of i1");
+  return transfer.reduction == DTOPT_SUM    ? kNcclSum
+         : transfer.reduction == DTOPT_PROD ? kNcclProd
+         : transfer.reduction == DTOPT_MIN  ? kNcclMin
+                                            : kNcclMax;
+}
+
+Lane::Lane(const Gpu &gpu, const dtopt_rendezvous &rendezvous,
+           std::span<const int64_t> ranks)
+    : position(positionAmong(rendezvous, ranks)),
+      size(static_cast<int>(ranks.size())) {
+  auto id = shareId<NcclId>(rendezvous, ranks,
+                            [](NcclId *made) { nccl().makeId(made); });
+  try {
+    nccl().join(&communicator, size, id, position);
+    // Otherwise a long update would keep the other ranks waiting.
+    int lowest = 0, highest = 0;
+    driver().getPriorities(&lowest, &highest);
+    driver().createStream(&stream, kNonBlockingStream, highest);
+    token = gpu.allocate(1);
+  } catch (...) {
+    release();
+    throw;
+  }
+}
+
+void Lane::release() {
+  // If work is left, the job has failed, and its partners may never come.
+  guarded([&] {
+    if (communicator && stream && driver().queryStream.unchecked(stream) == 0)
+      nccl().destroy(communicator);
+    else if (communicator)
+      nccl().abort(communicator);
+    if (stream)
+      driver().destroyStream(stream);
+    if (token)
+      driver().free(addressOf(token));
+  });
+}
+
+void Lane::checkHealth() const {
+  int status = 0;
+  nccl().getLateStatus(communicator, &status);
+  if (status != 0)
+    fail("NCCL failed in flight: ", nccl().getLateStatus.describe(status));
+}
+
+void Lane::post(const dtopt_transfer &transfer) const {
+  const Nccl &api = nccl();
+  int type = ncclTypeOf(transfer.type), peer = static_cast<int>(transfer.peer);
+  const void *input = transfer.input;
+  void *output = transfer.output;
+  int64_t count = transfer.count;
+  if (transfer.kind == DTOPT_SEND) {
+    api.send(input, count, type, peer, communicator, stream);
+  } else if (transfer.kind == DTOPT_RECV) {
+    api.receive(output, count, type, peer, communicator, stream);
+  } else if (count == 0) {
+    // NCCL would skip it, but its members must still meet.
+    api.allReduce(token, token, 1, kNcclU8, kNcclMax, communicator, stream);
+  } else if (transfer.kind == DTOPT_ALL_REDUCE) {
+    api.allReduce(input, output, count, type, ncclOpOf(transfer), communicator,
+                  stream);
+  } else if (transfer.kind == DTOPT_REDUCE) {
+    api.reduce(input, output, count, type, ncclOpOf(transfer), peer,
+               communicator, stream);
+  } else if (transfer.kind == DTOPT_REDUCE_SCATTER) {
+    api.reduceScatter(input, output, count, type, ncclOpOf(transfer),
+                      communicator, stream);
+  } else if (transfer.kind == DTOPT_BROADCAST) {
+    api.broadcast(input, output, count, type, peer, communicator, stream);
+  } else if (transfer.kind == DTOPT_ALL_GATHER) {
+    api.allGather(input, output, count, type, communicator, stream);
+  } else {
+    for (int other = 0; other < size; ++other) {
+      api.send(elementAt(input, transfer.type, other * count), count, type,
+               other, communicator, stream);
+      api.receive(elementAt(output, transfer.type, other * count), count, type,
+                  other, communicator, stream);
+    }
+  }
+}
+
+static std::span<const dtopt_segment> segmentsOf(const dtopt_exchange &trip) {
+  return {trip.segments, trip.segment_count};
+}
+
+static void *startOf(const dtopt_exchange &trip, const dtopt_segment &segment) {
+  return elementAt(trip.buffer, trip.type, segment.offset);
+}
+
+bool Lane::hasEqualShards(const dtopt_exchange &exchange) const {
+  int64_t count = exchange.segments[0].count, owner = 0;
+  for (const dtopt_segment &segment : segmentsOf(exchange)) {
+    if (segment.owner != owner || segment.count != count ||
+        segment.offset != owner * count)
+      return false;
+    ++owner;
+  }
+  return owner == size;
+}
+
+void Lane::reduceToOwners(const dtopt_exchange &exchange) const {
+  int type = ncclTypeOf(exchange.type);
+  if (hasEqualShards(exchange)) {
+    const dtopt_segment &own = exchange.segments[position];
+    nccl().reduceScatter(exchange.buffer, startOf(exchange, own), own.count,
+                         type, kNcclSum, communicator, stream);
+    return;
+  }
+  asGroup([&] {
+    for (const dtopt_segment &segment : segmentsOf(exchange))
+      nccl().reduce(startOf(exchange, segment), startOf(exchange, segment),
+                    segment.count, type, kNcclSum,
+                    static_cast<int>(segment.owner), communicator, stream);
+  });
+}
+
+void Lane::publishFromOwners(const dtopt_exchange &exchange) const {
+  int type = ncclTypeOf(exchange.type);
+  if (hasEqualShards(exchange)) {
+    const dtopt_segment &own = exchange.segments[position];
+    nccl().allGather(startOf(exchange, own), exchange.buffer, own.count, type,
+                     communicator, stream);
+    return;
+  }
+  asGroup([&] {
+    for (const dtopt_segment &segment : segmentsOf(exchange))
+      nccl().broadcast(startOf(exchange, segment), startOf(exchange, segment),
+                       segment.count, type, static_cast<int>(segment.owner),
+                       communicator, stream);
+  });
+}
+
+void Lane::sumSegments(const dtopt_exchange &exchange, int64_t owner) const {
+  asGroup([&] {
+    for (const dtopt_segment &segment : segmentsOf(exchange))
+      if (segment.owner == owner)
+        nccl().allReduce(startOf(exchange, segment), startOf(exchange, segment),
+                         segment.count, ncclTypeOf(exchange.type), kNcclSum,
+                         communicator, stream);
+  });
+}
+
+} // namespace dtopt::runtime::cuda

@@ -1,0 +1,50 @@
+// How the members of a new NCCL or BKCL communicator find each other.
+
+#ifndef DTOPT_LIB_RUNTIME_RENDEZVOUS_H
+#define DTOPT_LIB_RUNTIME_RENDEZVOUS_H
+
+#include "Error.h"
+#include "dtopt-c/Backend.h"
+
+#include <algorithm>
+#include <span>
+
+namespace dtopt::runtime {
+
+inline void checkRendezvous(const dtopt_rendezvous *rendezvous) {
+  if (!rendezvous || rendezvous->struct_size < sizeof(dtopt_rendezvous))
+    fail("pass a rendezvous, with its struct_size set");
+}
+
+inline int positionAmong(const dtopt_rendezvous &rendezvous,
+                         std::span<const int64_t> ranks) {
+  return static_cast<int>(std::ranges::find(ranks, rendezvous.rank) -
+                          ranks.begin());
+}
+
+/// The first of `ranks` makes an id for all. If it cannot, all of them fail.
+template <typename Id, typename Make>
+Id shareId(const dtopt_rendezvous &rendezvous, std::span<const int64_t> ranks,
+           const Make &make) {
+  struct {
+    Id id;
+    bool isMissing;
+  } message{};
+  std::string problem;
+  if (ranks.front() == rendezvous.rank)
+    if (dtopt_error error = guarded([&] { make(&message.id); })) {
+      problem = error;
+      message.isMissing = true;
+    }
+  check(rendezvous.share(rendezvous.self, ranks.data(), ranks.size(), &message,
+                         sizeof(message)));
+  if (!problem.empty())
+    fail(problem);
+  if (message.isMissing)
+    fail("rank ", ranks.front(), " could not start a communicator");
+  return message.id;
+}
+
+} // namespace dtopt::runtime
+
+#endif // DTOPT_LIB_RUNTIME_RENDEZVOUS_H

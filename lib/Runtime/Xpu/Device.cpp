@@ -1,0 +1,65 @@
+// The C table of an Xpu.
+
+#include "dtopt-c/Xpu.h"
+
+#include "Xpu.h"
+
+namespace dtopt::runtime::xpu {
+namespace {
+
+Xpu &unwrap(void *self) { return *static_cast<Xpu *>(self); }
+
+template <auto Method, typename... Parameters>
+dtopt_error forward(void *self, Parameters... arguments) {
+  return guarded([&] { (unwrap(self).*Method)(arguments...); });
+}
+
+dtopt_error allocate(void *self, size_t bytes, void **memory) {
+  return guarded([&] {
+    *memory = unwrap(self).allocate(bytes);
+    unwrap(self).zero(*memory, bytes);
+  });
+}
+
+void release(void *self, void *memory, size_t) {
+  forward<&Xpu::release>(self, memory);
+}
+
+dtopt_error launch(void *self, const dtopt_launch *launch) {
+  return forward<&Xpu::launch>(self, *launch);
+}
+
+dtopt_error multiply(void *self, const dtopt_product *product) {
+  return forward<&Xpu::multiply>(self, *product);
+}
+
+} // namespace
+} // namespace dtopt::runtime::xpu
+
+using namespace dtopt::runtime;
+using xpu::Xpu;
+
+dtopt_error dtopt_xpu_create(void *stream, dtopt_device **device) {
+  return guarded([&] {
+    auto *self = new Xpu(static_cast<XPUStream>(stream));
+    self->table = {.struct_size = sizeof(dtopt_device),
+                   .self = self,
+                   .kind = DTOPT_DEVICE_XPU,
+                   .select = xpu::forward<&Xpu::select>,
+                   .allocate = xpu::allocate,
+                   .release = xpu::release,
+                   .zero = xpu::forward<&Xpu::zero>,
+                   .copy = xpu::forward<&Xpu::copy>,
+                   .copy_to_host = xpu::forward<&Xpu::copyToHost>,
+                   .copy_from_host = xpu::forward<&Xpu::copyFromHost>,
+                   .launch = xpu::launch,
+                   .multiply = xpu::multiply,
+                   .synchronize = xpu::forward<&Xpu::synchronize>};
+    *device = &self->table;
+  });
+}
+
+void dtopt_xpu_destroy(dtopt_device *device) {
+  if (device)
+    delete &xpu::unwrap(device->self);
+}

@@ -1,0 +1,164 @@
+#include "Group.h"
+
+#include "Rendezvous.h"
+#include "dtopt/Support/Elements.h"
+
+namespace dtopt::runtime::xpu {
+
+static BKCLDataType bkclTypeOf(dtopt_dtype type) {
+  switch (type) {
+  case DTOPT_F16:
+    return BKCL_FLOAT16;
+  case DTOPT_BF16:
+#ifdef DTOPT_XPU_HAS_BF16
+    return BKCL_BFLOAT16;
+#else
+    fail("this BKCL has no bf16; compile the module with target=xpu-legacy");
+#endif
+  case DTOPT_F32:
+    return BKCL_FLOAT;
+  case DTOPT_F64:
+    return BKCL_FLOAT64;
+  case DTOPT_I32:
+    return BKCL_INT32;
+  case DTOPT_I64:
+    return BKCL_INT64;
+  default:
+    return BKCL_UINT8;
+  }
+}
+
+static BKCLOp bkclOpOf(const dtopt_transfer &transfer) {
+  if (transfer.reduction == DTOPT_MEAN || sizeOf(transfer.type) == 1)
+    fail("BKCL has no mean, and no reduction of i1 or i8");
+  return transfer.reduction == DTOPT_SUM    ? BKCL_ADD
+         : transfer.reduction == DTOPT_PROD ? BKCL_PRODUCT
+         : transfer.reduction == DTOPT_MIN  ? BKCL_MIN
+                                            : BKCL_MAX;
+}
+
+Group::Group(const Xpu &xpu, const dtopt_rendezvous &rendezvous,
+             std::span<const int64_t> ranks)
+    : position(positionAmong(rendezvous, ranks)),
+      size(static_cast<int>(ranks.size())), xpu(xpu) {
+  auto id = shareId<BKCLUniqueId>(rendezvous, ranks, [](BKCLUniqueId *made) {
+    DTOPT_XPU_CALL(bkcl_get_unique_id, made);
+  });
+  DTOPT_XPU_CALL(bkcl_init_rank, &context, position, size, &id);
+}
+
+Group::~Group() {
+  guarded([&] { DTOPT_XPU_CALL(bkcl_destroy_context, context); });
+}
+
+void Group::post(dtopt_transfer transfer, void *token) const {
+  if (transfer.count == 0) {
+    bool isMessage = transfer.kind == DTOPT_SEND || transfer.kind == DTOPT_RECV;
+    transfer = {.kind = isMessage ? transfer.kind : DTOPT_ALL_REDUCE,
+                .type = DTOPT_I32,
+                .reduction = DTOPT_MAX,
+                .peer = transfer.peer,
+                .count = 1,
+                .input = token,
+                .output = token};
+  }
+  BKCLDataType type = bkclTypeOf(transfer.type);
+  auto peer = static_cast<int>(transfer.peer);
+  const void *input = transfer.input;
+  void *output = transfer.output;
+  size_t count = transfer.count;
+  XPUStream stream = xpu.getStream();
+  switch (transfer.kind) {
+  case DTOPT_SEND:
+    DTOPT_XPU_CALL(bkcl_send, context, input, count, peer, type, stream);
+    break;
+  case DTOPT_RECV:
+    DTOPT_XPU_CALL(bkcl_recv, context, output, count, peer, type, stream);
+    break;
+  case DTOPT_REDUCE:
+    DTOPT_XPU_CALL(bkcl_reduce, context, input, output, count, type,
+                   bkclOpOf(transfer), peer, stream);
+    break;
+  case DTOPT_BROADCAST:
+    DTOPT_XPU_CALL(bkcl_broadcast, context, input, output, count, type, peer,
+                   stream);
+    break;
+  case DTOPT_ALL_GATHER:
+    DTOPT_XPU_CALL(bkcl_all_gather, context, input, count, output, type,
+                   stream);
+    break;
+  case DTOPT_REDUCE_SCATTER:
+    DTOPT_XPU_CALL(bkcl_reduce_scatter, context, input, output, count, type,
+                   bkclOpOf(transfer), stream);
+    break;
+  case DTOPT_ALL_TO_ALL:
+    DTOPT_XPU_CALL(bkcl_all_to_all, context, input, count, output, type,
+                   stream);
+    break;
+  default:
+    DTOPT_XPU_CALL(bkcl_all_reduce, context, input, output, count, type,
+                   bkclOpOf(transfer), stream);
+  }
+}
+
+void Group::postInPlace(dtopt_transfer_kind kind, void *buffer,
+                        dtopt_dtype type, int64_t count, int64_t root) const {
+  if (size > 1)
+    post({kind, nullptr, type, DTOPT_SUM, root, count, buffer, buffer},
+         nullptr);
+}
+
+void Group::reduceToOwners(const dtopt_exchange &exchange) const {
+  const auto *coOwners = static_cast<const Group *>(exchange.co_owners);
+  for (const dtopt_segment &segment :
+       std::span(exchange.segments, exchange.segment_count)) {
+    bool isOwner = segment.owner == position;
+    auto sum = [&](void *buffer, int64_t count) {
+      postInPlace(DTOPT_REDUCE, buffer, exchange.wire_type, count,
+                  segment.owner);
+      if (isOwner && coOwners)
+        coOwners->postInPlace(DTOPT_ALL_REDUCE, buffer, exchange.wire_type,
+                              count, 0);
+    };
+    void *start = elementAt(exchange.buffer, exchange.type, segment.offset);
+    if (exchange.wire_type == exchange.type) {
+      sum(start, segment.count);
+      continue;
+    }
+    inPieces(segment.count, DTOPT_XPU_CHUNK, [&](int64_t first, int count) {
+      void *piece = elementAt(start, exchange.type, first);
+      void *wide = xpu.ownTemporary();
+      xpu.cast(exchange.wire_type, count, wide, piece, exchange.type);
+      sum(wide, count);
+      if (isOwner)
+        xpu.cast(exchange.type, count, piece, wide, exchange.wire_type);
+    });
+  }
+}
+
+void Group::publishFromOwners(const dtopt_exchange &exchange) const {
+  int64_t word = sizeOf(exchange.wire_type);
+  for (const dtopt_segment &segment :
+       std::span(exchange.segments, exchange.segment_count)) {
+    int64_t offset = segment.offset * sizeOf(exchange.type);
+    int64_t bytes = segment.count * sizeOf(exchange.type);
+    char *start = static_cast<char *>(exchange.buffer) + offset;
+    if (offset % word == 0 && bytes % word == 0) {
+      postInPlace(DTOPT_BROADCAST, start, exchange.wire_type, bytes / word,
+                  segment.owner);
+      continue;
+    }
+    // Whole words in place would overwrite a neighbour's element.
+    inPieces(bytes, DTOPT_XPU_CHUNK * word, [&](int64_t first, int count) {
+      void *padded = xpu.ownTemporary();
+      if (segment.owner == position)
+        xpu.copy(padded, start + first, count);
+      postInPlace(DTOPT_BROADCAST, padded, exchange.wire_type,
+                  (count + word - 1) / word, segment.owner);
+      if (segment.owner != position)
+        xpu.copy(start + first, padded, count);
+    });
+  }
+}
+
+} // namespace dtopt::runtime::xpu

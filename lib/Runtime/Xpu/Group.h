@@ -1,0 +1,39 @@
+#ifndef DTOPT_LIB_RUNTIME_XPU_GROUP_H
+#define DTOPT_LIB_RUNTIME_XPU_GROUP_H
+
+#include "Xpu.h"
+
+#include <bkcl.h>
+#include <span>
+
+namespace dtopt::runtime::xpu {
+
+/// A BKCL communicator. It avoids what BKCL is not known to do: gathers and
+/// scatters in place, zero counts, and sends to oneself.
+class Group {
+public:
+  /// All of `ranks` call this together.
+  Group(const Xpu &xpu, const dtopt_rendezvous &rendezvous,
+        std::span<const int64_t> ranks);
+  Group(const Group &) = delete;
+  Group &operator=(const Group &) = delete;
+  ~Group();
+
+  /// `token` is four bytes that can travel in place of nothing.
+  void post(dtopt_transfer transfer, void *token) const;
+  void reduceToOwners(const dtopt_exchange &exchange) const;
+  void publishFromOwners(const dtopt_exchange &exchange) const;
+
+  const int position, size;
+
+private:
+  void postInPlace(dtopt_transfer_kind kind, void *buffer, dtopt_dtype type,
+                   int64_t count, int64_t root) const;
+
+  const Xpu &xpu;
+  BKCLContext_t context = nullptr;
+};
+
+} // namespace dtopt::runtime::xpu
+
+#endif // DTOPT_LIB_RUNTIME_XPU_GROUP_H

@@ -1,0 +1,68 @@
+#include "Xpu.h"
+
+#include "Cpu/Product.h"
+
+#include <utility>
+
+namespace dtopt::runtime::xpu {
+
+static void multiplyWide(const Xpu &xpu, dtopt_product product) {
+  auto fetch = [&](const void *matrices, int64_t rows, int64_t columns) {
+    return matrices
+               ? xpu.fetch<double>(matrices, product.batch * rows * columns)
+               : std::vector<double>();
+  };
+  auto left = fetch(product.left, product.rows, product.inner);
+  auto right = fetch(product.right, product.inner, product.columns);
+  auto addend = fetch(product.addend, product.rows, product.columns);
+  std::vector<double> result(product.batch * product.rows * product.columns);
+  void *onDevice = std::exchange(product.result, result.data());
+  product.left = left.data();
+  product.right = right.data();
+  product.addend = product.addend ? addend.data() : nullptr;
+  multiplyOnHost(product);
+  xpu.put(onDevice, result);
+}
+
+void Xpu::multiplyOne(const dtopt_product &product, int64_t index) const {
+  auto rows = static_cast<int>(product.rows),
+       columns = static_cast<int>(product.columns),
+       inner = static_cast<int>(product.inner);
+  bool turnsLeft = product.transposes_left != 0,
+       turnsRight = product.transposes_right != 0;
+  // The last float asks for f32 arithmetic; other choices quantize.
+  checkStatus(
+      "xdnn::fc_fusion",
+      xdnn::fc_fusion<float, float, float, float>(
+          context,
+          static_cast<const float *>(product.left) + index * rows * inner,
+          static_cast<const float *>(product.right) + index * inner * columns,
+          static_cast<float *>(product.result) + index * rows * columns, rows,
+          columns, inner, turnsLeft, turnsRight, nullptr, nullptr, nullptr,
+          turnsLeft ? rows : inner, turnsRight ? inner : columns, columns,
+          static_cast<float>(product.alpha), static_cast<float>(product.beta),
+          nullptr, xdnn::Activation_t::LINEAR));
+}
+
+void Xpu::multiply(const dtopt_product &product) const {
+  if (product.type == DTOPT_F64) {
+    multiplyWide(*this, product);
+    return;
+  }
+  int64_t size = product.batch * product.rows * product.columns;
+  // Nothing says that a beta of 0 keeps a NaN in the result from being read.
+  if (product.addend)
+    copy(product.result, product.addend, size * sizeof(float));
+  else
+    zero(product.result, size * sizeof(float));
+  for (int64_t index = 0; index < product.batch; ++index)
+    multiplyOne(product, index);
+  if (product.precision != product.type)
+    inPieces(size, DTOPT_XPU_CHUNK, [&](int64_t first, int count) {
+      float *piece = static_cast<float *>(product.result) + first;
+      cast(product.precision, count, ownTemporary(), piece, product.type);
+      cast(product.type, count, piece, ownTemporary(), product.precision);
+    });
+}
+
+} // namespace dtopt::runtime::xpu

@@ -1,0 +1,74 @@
+#include "dtopt/Target/Header.h"
+
+#include "dtopt/Dialect/Diagnostics.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+static std::string toIdentifier(StringRef name) {
+  std::string text = name.str();
+  std::ranges::replace_if(
+      text, [](char letter) { return !llvm::isAlnum(letter); }, '_');
+  return text;
+}
+
+std::string aliasFor(StringRef name) {
+  return "dtopt_module_" + toIdentifier(name);
+}
+
+/// Users' text, such that it can neither end a comment nor a line.
+static std::string inComment(StringRef text) {
+  std::string safe;
+  for (char letter : text)
+    if (llvm::isPrint(letter) && letter != '*' && letter != '?')
+      safe += letter;
+    else
+      safe += "\\" + llvm::toHex(StringRef(&letter, 1));
+  return safe;
+}
+
+static void describeValue(const Target &target, const Twine &name, Type type,
+                          StringAttr uniform, raw_ostream &out) {
+  out << " *   " << name << ": " << inComment(spell(type)) << ", in "
+      << (target.isPassedOnDevice(type) ? "device" : "host") << " memory";
+  if (uniform)
+    out << ", uniform as " << inComment(spell(uniform));
+  out << "\n";
+}
+
+static void describeEntry(const Target &target, StringRef program, Entry entry,
+                          raw_ostream &out) {
+  FunctionOpInterface function = entry.function;
+  out << " *\n * Program "
+      << inComment(spell(StringAttr::get(function.getContext(), program)))
+      << " on " << inComment(spell(function->getAttr(attr::kRanks))) << "\n";
+  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
+    describeValue(target, "arguments[" + Twine(index) + "]", type,
+                  function.getArgAttrOfType<StringAttr>(index, attr::kUniform),
+                  out);
+  for (auto [index, type] : llvm::enumerate(function.getResultTypes()))
+    describeValue(target, "results[" + Twine(index) + "]", type, nullptr, out);
+}
+
+void writeHeader(const Model &model, const Target &target, StringRef name,
+                 raw_ostream &out) {
+  std::string macro = StringRef(aliasFor(name)).upper();
+  out << kHeaderStart << " for target=" << target.name << ".\n";
+  for (const auto &[program, entries] : model.programs)
+    for (const Entry &entry : entries)
+      describeEntry(target, program, entry, out);
+  out << " */\n\n"
+      << "#ifndef " << macro << "_H\n#define " << macro << "_H\n\n"
+      << "#include \"dtopt-c/Runtime.h\"\n\n"
+      << "#define " << macro << "_RANKS " << model.mesh.worldSize() << "\n"
+      << "#define " << macro << "_PARAMS " << model.params.size() << "\n"
+      << "#define " << macro << "_FOR_"
+      << stringifyDeviceKind(target.device).upper() << " 1\n\n"
+      << "/* Pass this to dtopt_job_create. */\n"
+      << "DTOPT_API void " << aliasFor(name) << "(void);\n\n"
+      << "#endif\n";
+}
+
+} // namespace dtopt

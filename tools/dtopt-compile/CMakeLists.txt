@@ -1,0 +1,3 @@
+add_executable(dtopt-compile dtopt-compile.cpp)
+target_link_libraries(dtopt-compile PRIVATE DtoptFrontend)
+add_dependencies(dtopt-compile dtopt_runtime)

@@ -1,0 +1,120 @@
+// Compiles a module ahead of time, into a shared library and its C header.
+
+#include "Frontend.h"
+#include "dtopt/Support/OutputFile.h"
+#include "dtopt/Target/Header.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/Path.h"
+
+using namespace mlir;
+namespace cl = llvm::cl;
+
+namespace dtopt {
+namespace {
+
+enum class Product : uint8_t { Library, Ptx };
+
+struct Options {
+  cl::OptionCategory category{"dtopt-compile options"};
+  cl::opt<std::string> input{cl::Positional, cl::Required, cl::cat(category),
+                             cl::desc("<module.mlir>")};
+  cl::opt<std::string> output{
+      "o", cl::Required, cl::cat(category), cl::value_desc("step.so"),
+      cl::desc("The library to write. Its header goes beside it, as step.h")};
+  cl::opt<std::string> pipeline{
+      "pipeline", cl::cat(category), cl::value_desc("options"),
+      cl::desc("Options of --dtopt-pipeline, such as 'target=cuda'")};
+  cl::opt<std::string> processor{
+      "processor", cl::cat(category), cl::value_desc("name"),
+      cl::desc("The processor of the job's machines, such as x86-64-v3. By "
+               "default this machine's for target=cpu, else the most general")};
+  cl::opt<Product> product{
+      "emit", cl::cat(category), cl::desc("What to write"),
+      cl::values(
+          clEnumValN(Product::Library, "library",
+                     "library and header (default)"),
+          clEnumValN(Product::Ptx, "ptx", "the kernels of target=cuda"))};
+};
+
+LogicalResult write(const Frontend &frontend, StringRef path, StringRef bytes) {
+  llvm::Error problem =
+      writeFile(path, [&](raw_ostream &out) { out << bytes; });
+  if (!problem)
+    return success();
+  frontend.complain() << "cannot write " << path << ": "
+                      << llvm::errorToErrorCode(std::move(problem)).message()
+                      << "\n";
+  return failure();
+}
+
+LogicalResult writeLibrary(Frontend &frontend, const Options &options,
+                           const Model &input, StringRef headerPath) {
+  const Target &target = *targetOf(frontend.getModule());
+  StringRef name = llvm::sys::path::stem(options.output);
+  CodeOptions code{options.processor, aliasFor(name)};
+  if (code.processor.empty())
+    code.processor = target.device == DeviceKind::Cpu ? "native" : "generic";
+  std::unique_ptr<llvm::MemoryBuffer> library =
+      frontend.link(code, llvm::sys::path::filename(options.output));
+  std::string header;
+  llvm::raw_string_ostream stream(header);
+  writeHeader(input, target, name, stream);
+  return success(
+      library &&
+      succeeded(write(frontend, options.output, library->getBuffer())) &&
+      succeeded(write(frontend, headerPath, header)));
+}
+
+/// A header of the user's own must not be lost.
+bool mayReplaceHeader(StringRef path) {
+  auto present = llvm::MemoryBuffer::getFile(path);
+  return !present || (*present)->getBuffer().starts_with(kHeaderStart);
+}
+
+LogicalResult checkPaths(const Frontend &frontend, const Options &options,
+                         StringRef headerPath) {
+  bool isLibrary = options.product == Product::Library;
+  if (llvm::sys::fs::equivalent(options.input, options.output))
+    frontend.complain() << "-o names the input\n";
+  else if (isLibrary && llvm::sys::path::extension(options.output) != ".so")
+    frontend.complain() << "the library's name must end in .so\n";
+  else if (isLibrary && !mayReplaceHeader(headerPath))
+    frontend.complain() << headerPath
+                        << " exists and was not written by dtopt-compile; "
+                           "move it, or choose another name\n";
+  else
+    return success();
+  return failure();
+}
+
+LogicalResult compile(const char *self, const Options &options) {
+  Frontend frontend("dtopt-compile", self);
+  SmallString<128> headerPath(options.output);
+  llvm::sys::path::replace_extension(headerPath, "h");
+  if (failed(checkPaths(frontend, options, headerPath)) ||
+      failed(frontend.load(options.input)))
+    return failure();
+  OwningOpRef<ModuleOp> input = frontend.getModule().clone();
+  if (failed(frontend.runPipeline(options.pipeline)))
+    return failure();
+  if (options.product == Product::Library)
+    return writeLibrary(frontend, options, **buildModel(*input), headerPath);
+  std::string ptx;
+  llvm::raw_string_ostream stream(ptx);
+  return success(succeeded(emitPtx(frontend.getModule(), stream)) &&
+                 succeeded(write(frontend, options.output, ptx)));
+}
+
+} // namespace
+} // namespace dtopt
+
+int main(int argc, char **argv) {
+  llvm::InitLLVM init(argc, argv);
+  dtopt::Options options;
+  cl::HideUnrelatedOptions(options.category);
+  cl::ParseCommandLineOptions(
+      argc, argv, "Compiles a module into a shared library and a C header\n");
+  return succeeded(dtopt::compile(argv[0], options)) ? EXIT_SUCCESS
+                                                     : EXIT_FAILURE;
+}

@@ -1,0 +1,30 @@
+#ifndef DTOPT_TOOLS_RUN_RANK_HARDWARE_H
+#define DTOPT_TOOLS_RUN_RANK_HARDWARE_H
+
+#include "Values.h"
+#include "World.h"
+
+#include <functional>
+
+namespace dtopt {
+
+/// The device and communicator of one rank. All ranks make theirs together.
+class Hardware {
+public:
+  /// `kind` is cpu, cuda or xpu.
+  Hardware(const World &world, llvm::StringRef kind);
+  Hardware(const Hardware &) = delete;
+  Hardware &operator=(const Hardware &) = delete;
+  ~Hardware();
+
+  const dtopt_device *device = nullptr;
+  const dtopt_communicator *communicator = nullptr;
+
+private:
+  dtopt_communicator *mpi = nullptr;
+  std::vector<std::function<void()>> destructors;
+};
+
+} // namespace dtopt
+
+#endif // DTOPT_TOOLS_RUN_RANK_HARDWARE_H
