@@ -136,6 +136,15 @@ dtopt_iteration_record ManifestWriter::describeIteration(const Bucket &bucket) {
 
 dtopt_span ManifestWriter::addBuckets() {
   std::vector<dtopt_kernel_record> kernels = buildKernels(lowering);
+  DenseMap<std::pair<Attribute, int64_t>, int64_t> tallies;
+  auto tallyOf = [&](const Bucket &bucket) -> int64_t {
+    Attribute cohort = BucketOp(bucket.op).getCohortAttr();
+    if (!cohort)
+      return bucket.index;
+    return tallies
+        .try_emplace({cohort, kernels[bucket.index].count_step}, bucket.index)
+        .first->second;
+  };
   return addEach(lowering.plan.buckets, [&](const Bucket &bucket) {
     const ColorInfo &color = *bucket.cohort->color;
     return dtopt_bucket_record{.holders =
@@ -149,8 +158,7 @@ dtopt_span ManifestWriter::addBuckets() {
                                .sync_group = color.sync->index,
                                .shard_group = color.shard->index,
                                .divisor = color.divisor,
-                               .tally = int64_t{bucket.cohort->index} * 2 +
-                                        (bucket.computeType.isF64() ? 1 : 0),
+                               .tally = tallyOf(bucket),
                                .kernels = kernels[bucket.index],
                                .iteration = describeIteration(bucket)};
   });

@@ -108,6 +108,11 @@ Value RuntimeBuilder::advance(Value pointer, Type type, Value count) {
   return LLVM::GEPOp::create(*this, pointerType(), type, pointer, count);
 }
 
+/// Without it, LLVM takes an i64 to be aligned to four bytes.
+static unsigned alignmentOf(Type type) {
+  return type.isIntOrFloat() ? bytesOf(type) : sizeof(int64_t);
+}
+
 static Value fieldAt(RuntimeBuilder &builder, Value pointer, size_t offset) {
   if (offset == 0)
     return pointer;
@@ -121,7 +126,8 @@ Value RuntimeBuilder::loadField(Value pointer, size_t offset, Type type) {
   if (type.isIndex())
     return arith::IndexCastOp::create(*this, type,
                                       loadField(pointer, offset, getI64Type()));
-  return LLVM::LoadOp::create(*this, type, fieldAt(*this, pointer, offset));
+  return LLVM::LoadOp::create(*this, type, fieldAt(*this, pointer, offset),
+                              alignmentOf(type));
 }
 
 void RuntimeBuilder::storeField(Value pointer, size_t offset, Value value) {
@@ -129,7 +135,8 @@ void RuntimeBuilder::storeField(Value pointer, size_t offset, Value value) {
     value = arith::IndexCastOp::create(*this, getI64Type(), value);
   else if (value.getType().isInteger(1))
     value = arith::ExtUIOp::create(*this, getI8Type(), value);
-  LLVM::StoreOp::create(*this, value, fieldAt(*this, pointer, offset));
+  LLVM::StoreOp::create(*this, value, fieldAt(*this, pointer, offset),
+                        alignmentOf(value.getType()));
 }
 
 Value RuntimeBuilder::addressOf(Value memref) {

@@ -128,9 +128,12 @@ private:
     if (first->cohort->rule && !first->cohort->orthogonalization)
       size = roundUp(size, first->cohort->color->shardSize * kShardAlignment);
 
-    auto op = BucketOp::create(builder, first->op->getLoc(),
-                               "bucket" + std::to_string(bucketCount), size,
-                               builder.getArrayAttr(names), offsets);
+    auto op = BucketOp::create(
+        builder, first->op->getLoc(),
+        builder.getStringAttr("bucket" + Twine(bucketCount)),
+        builder.getI64IntegerAttr(size), builder.getArrayAttr(names),
+        builder.getDenseI64ArrayAttr(offsets),
+        builder.getI64IntegerAttr(first->cohort->index));
     copyDevice(first->op, op);
     bucketsByCohort[first->cohort].push_back(
         {bucketCount++, first, FlatSymbolRefAttr::get(symbols.insert(op))});

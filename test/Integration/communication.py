@@ -4,7 +4,7 @@
 import unittest
 
 import numpy as np
-from running import DTYPES, run, tensor_type
+from running import DTYPES, TARGET, run, tensor_type
 
 # Instances of different sizes, whose positions are not in rank order.
 INSTANCES = [[3, 0, 4], [2, 1]]
@@ -102,6 +102,46 @@ class Communication(unittest.TestCase):
                             f"{op} of {dtype} on rank {rank}",
                         )
 
+    def test_min_and_max_order_zeros_and_infinities(self):
+        module = """dtopt.mesh [dp = 2]
+            dtopt.group @g axes [dp]
+            !t = tensor<4xf32>
+            func.func @f(%x: !t) -> (!t, !t) attributes {dtopt.ranks = #dtopt.ranks<>} {
+              %min = dtopt.all_reduce min %x in @g : !t
+              %max = dtopt.all_reduce max %x in @g : !t
+              return %min, %max : !t, !t
+            }"""
+        low = np.float32([-0.0, -np.inf, -2, 1e-45])
+        high = np.float32([0.0, -3e38, -1, np.inf])
+        for output in run(module, [[{"arg0": high}, {"arg0": low}]]):
+            self.assertEqual(output["result0"].tobytes(), low.tobytes())
+            self.assertEqual(output["result1"].tobytes(), high.tobytes())
+
+    def test_a_batch_may_be_answered_op_by_op(self):
+        module = """dtopt.mesh [dp = 2]
+            dtopt.group @g axes [dp]
+            !t = tensor<3xbf16>
+            func.func @batched(%x: !t) -> (!t, !t) attributes {dtopt.ranks = #dtopt.ranks<dp = 0>} {
+              %pending = dtopt.start {
+                %mean = dtopt.all_reduce mean %x in @g : !t
+                %shared = dtopt.broadcast %x from 1 in @g : !t
+                dtopt.send %x to 1 in @g : !t
+                dtopt.yield %mean, %shared : !t, !t
+              } : !dtopt.future<!t, !t>
+              %mean, %shared = dtopt.wait %pending : !dtopt.future<!t, !t>
+              return %mean, %shared : !t, !t
+            }
+            func.func @singly(%x: !t) -> (!t, !t) attributes {dtopt.ranks = #dtopt.ranks<dp = 1>} {
+              %mean = dtopt.all_reduce mean %x in @g : !t
+              %sent = dtopt.recv from 0 in @g : !t
+              %shared = dtopt.broadcast %x from 1 in @g : !t
+              return %mean, %sent : !t, !t
+            }"""
+        xs = [np.float32([1, 2, 3]), np.float32([3, 6, 9])]
+        for rank, output in enumerate(run(module, [[{"arg0": x} for x in xs]])):
+            np.testing.assert_array_equal(output["result0"].astype(float), [2, 4, 6])
+            np.testing.assert_array_equal(output["result1"].astype(float), xs[1 - rank])
+
     def test_a_half_precision_mean_does_not_overflow(self):
         module = """dtopt.mesh [dp = 3]
             dtopt.group @g axes [dp]
@@ -149,6 +189,8 @@ class Communication(unittest.TestCase):
 
     def test_groups_have_their_own_queues(self):
         """Two ranks start in opposite orders, beside an empty and a self message."""
+        has_one_stream = TARGET.startswith("xpu")
+        orders = ["ab", "ab" if has_one_stream else "ba"]
         entries = [
             f"""func.func @on{rank}(%x: tensor<2xf32>, %none: tensor<0xf32>)
                   -> (tensor<2xf32>, tensor<2xf32>)
@@ -164,14 +206,14 @@ class Communication(unittest.TestCase):
               %sum = dtopt.all_reduce sum %own in @a : tensor<2xf32>
               return %own, %sum : tensor<2xf32>, tensor<2xf32>
             }}"""
-            for rank, (first, second) in enumerate(["ab", "ba"])
+            for rank, (first, second) in enumerate(orders)
         ]
         head = "dtopt.mesh [dp = 2] dtopt.group @a axes [dp] dtopt.group @b axes [dp]"
         inputs = [
             {"arg0": np.full(2, rank + 1.0), "arg1": np.zeros(0)} for rank in range(2)
         ]
         outputs = run(
-            head + "\n".join(["", *entries]), [inputs], warning="launch-order"
+            head + "\n".join(["", *entries]), [inputs], pipeline="allow-launch-order=true", warning=None if has_one_stream else "launch-order"
         )
         for rank, output in enumerate(outputs):
             np.testing.assert_array_equal(output["result0"], rank + 1)

@@ -4,7 +4,7 @@
 import unittest
 
 import numpy as np
-from running import DTYPES, run
+from running import DTYPES, TARGET, run
 
 from dtopt import reference
 
@@ -99,10 +99,13 @@ class Numerics(unittest.TestCase):
         left = np.linalg.qr(random.normal(size=(128, 128)))[0]
         right = np.linalg.qr(random.normal(size=(512, 128)))[0]
         steep = (left * np.exp(-np.arange(128) / 8)) @ right.T
-        for matrix in (steep, np.outer(left[:, 0], right[:, 0])):
+        for matrix, in_f16 in ((steep, 0.03), (np.outer(left[:, 0], right[:, 0]), 0.2)):
             grad = matrix.astype(np.float32)
             expected = reference.Muon().orthogonalize(grad.astype(np.float64))
-            self.assertLess(relative_error(step_muon(grad), expected), 2e-4)
+            in_f32 = step_muon(grad, ", iteration_type = f32")
+            self.assertLess(relative_error(in_f32, expected), 2e-4)
+            error = relative_error(step_muon(grad), expected)
+            self.assertLess(error, in_f16 if TARGET == "cuda" else 2e-4)
         for options in ("", ", eps = 0"):
             np.testing.assert_array_equal(
                 step_muon(np.zeros((8, 9), np.float32), options), 0

@@ -255,7 +255,9 @@ class Job:
                 assert_close(values[0], expected, whole.param, what)
         for rest in outputs:
             assert list(rest) == ["result0"], "a rank wrote a parameter of another"
-            np.testing.assert_allclose(rest["result0"], norm, rtol=1e-12)
+            # XDNN sums squares in f32.
+            rtol = 1e-6 if TARGET.startswith("xpu") else 1e-12
+            np.testing.assert_allclose(rest["result0"], norm, rtol)
 
 
 def assert_close(actual, expected, param, what):

@@ -21,10 +21,12 @@ def Dtopt_BucketOp : Dtopt_DeclarationOp<"bucket"> {
     - The parameters agree in color, holders, optimizer and types.
     - Offsets are aligned, and the slots are disjoint, in order and in bounds.
     - For an elementwise rule, the size divides into equal aligned shards.
+    - Buckets of one `cohort` get the same ops, so they can share a step count.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, I64Attr:$size,
                        FlatSymbolRefArrayAttr:$params,
-                       DenseI64ArrayAttr:$offsets);
+                       DenseI64ArrayAttr:$offsets,
+                       OptionalAttr<I64Attr>:$cohort);
   let assemblyFormat = [{
     $sym_name `size` $size custom<Slots>($params, $offsets) attr-dict
   }];
