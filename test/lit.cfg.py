@@ -51,6 +51,7 @@ config.substitutions += [
     ("%python", shlex.quote(config.python)),
     ("%run", "timeout 120 dtopt-run"),
     ("%mpirun", mpirun),
+    ("%mpicc", shlex.quote(config.mpicc)),
     ("%cc", shlex.quote(config.c_compiler)),
     ("%root", shlex.quote(source)),
     ("%build", shlex.quote(binary)),

@@ -31,7 +31,7 @@ static void addBufferization(OpPassManager &passes) {
   passes.addPass(createDecomposeForeignOpsPass());
   passes.addPass(createConvertTensorToLinalgPass());
   passes.addPass(createConvertElementwiseToLinalgPass());
-  passes.addPass(createKeepScalarsOnDevicePass());
+
   passes.addPass(createCopySharedTensorsPass());
   bufferization::OneShotBufferizePassOptions options;
   options.bufferizeFunctionBoundaries = true;
@@ -44,6 +44,8 @@ static void addBufferization(OpPassManager &passes) {
 }
 
 void populateLowerToLLVM(OpPassManager &passes) {
+  // First, as later passes fold a constant rate into data that needs an upload.
+  passes.addPass(createKeepScalarsOnDevicePass());
   addBufferization(passes);
   passes.addPass(createOffloadToGpuPass());
   passes.addPass(createEmbedPtxPass());

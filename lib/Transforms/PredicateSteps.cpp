@@ -58,6 +58,9 @@ public:
     branch.erase();
   }
 
+  /// The functions whose bodies have been copied.
+  llvm::SetVector<Operation *> inlined;
+
 private:
   Region &bodyOf(func::CallOp call) {
     return symbols.lookup<func::FuncOp>(call.getCallee()).getBody();
@@ -119,6 +122,7 @@ private:
     if (auto branch = dyn_cast<scf::IfOp>(op)) {
       emitBranch(branch, predicate, copies);
     } else if (auto call = dyn_cast<func::CallOp>(op)) {
+      inlined.insert(bodyOf(call).getParentOp());
       IRMapping inside;
       for (auto [argument, value] :
            llvm::zip(bodyOf(call).getArguments(), call.getOperands()))
@@ -156,6 +160,24 @@ bool isProved(const Model &model) {
   return succeeded(verifyCommunication(model, {.launchOrderIsError = true}));
 }
 
+/// Takes out those that nothing calls any more, and gives them. Left in, they
+/// would be communication that no entry reaches.
+SmallVector<OwningOpRef<Operation *>>
+removeUnused(ModuleOp module, SmallVector<Operation *> functions) {
+  SmallVector<OwningOpRef<Operation *>> removed;
+  auto removeIfUnused = [&](Operation *function) {
+    if (function->hasAttr(attr::kRanks) ||
+        !SymbolTable::symbolKnownUseEmpty(function, module))
+      return false;
+    function->remove();
+    removed.emplace_back(function);
+    return true;
+  };
+  for (int depth = 0; depth < kMaxCallDepth; ++depth)
+    llvm::erase_if(functions, removeIfUnused);
+  return removed;
+}
+
 void predicateSteps(const Model &model) {
   ModuleOp module = model.module;
   Predicator predicator(module);
@@ -187,10 +209,13 @@ void predicateSteps(const Model &model) {
   }
   for (scf::IfOp branch : branches)
     predicator.flatten(branch);
+  auto removed = removeUnused(module, llvm::to_vector(predicator.inlined));
   // Now parameters are published on every path. That hangs if one replica's
   // branch stayed, or if the branches excluded each other.
   if (isProved(model))
     return;
+  for (OwningOpRef<Operation *> &function : removed)
+    module.push_back(function.release());
   for (auto &[function, original] : originals)
     for (auto [changed, kept] :
          llvm::zip(function->getRegions(), original.get()->getRegions()))

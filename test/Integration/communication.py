@@ -118,6 +118,9 @@ class Communication(unittest.TestCase):
             self.assertEqual(output["result1"].tobytes(), high.tobytes())
 
     def test_a_batch_may_be_answered_op_by_op(self):
+        # On one stream, several collectives beside a message must be batched alike.
+        send = "dtopt.send %x to 1 in @g : !t"
+        inside, after = ("", send) if TARGET.startswith("xpu") else (send, "")
         module = """dtopt.mesh [dp = 2]
             dtopt.group @g axes [dp]
             !t = tensor<3xbf16>
@@ -125,18 +128,19 @@ class Communication(unittest.TestCase):
               %pending = dtopt.start {
                 %mean = dtopt.all_reduce mean %x in @g : !t
                 %shared = dtopt.broadcast %x from 1 in @g : !t
-                dtopt.send %x to 1 in @g : !t
+                INSIDE
                 dtopt.yield %mean, %shared : !t, !t
               } : !dtopt.future<!t, !t>
               %mean, %shared = dtopt.wait %pending : !dtopt.future<!t, !t>
+              AFTER
               return %mean, %shared : !t, !t
             }
             func.func @singly(%x: !t) -> (!t, !t) attributes {dtopt.ranks = #dtopt.ranks<dp = 1>} {
               %mean = dtopt.all_reduce mean %x in @g : !t
-              %sent = dtopt.recv from 0 in @g : !t
               %shared = dtopt.broadcast %x from 1 in @g : !t
+              %sent = dtopt.recv from 0 in @g : !t
               return %mean, %sent : !t, !t
-            }"""
+            }""".replace("INSIDE", inside).replace("AFTER", after)
         xs = [np.float32([1, 2, 3]), np.float32([3, 6, 9])]
         for rank, output in enumerate(run(module, [[{"arg0": x} for x in xs]])):
             np.testing.assert_array_equal(output["result0"].astype(float), [2, 4, 6])
@@ -213,7 +217,10 @@ class Communication(unittest.TestCase):
             {"arg0": np.full(2, rank + 1.0), "arg1": np.zeros(0)} for rank in range(2)
         ]
         outputs = run(
-            head + "\n".join(["", *entries]), [inputs], pipeline="allow-launch-order=true", warning=None if has_one_stream else "launch-order"
+            head + "\n".join(["", *entries]),
+            [inputs],
+            pipeline="allow-launch-order=true",
+            warning=None if has_one_stream else "launch-order",
         )
         for rank, output in enumerate(outputs):
             np.testing.assert_array_equal(output["result0"], rank + 1)

@@ -31,9 +31,3 @@ func.func @f(%lr: f64 {dtopt.uniform = "lr"}) attributes {dtopt.ranks = #dtopt.r
 // BUFFER: error: [bad-option] comm-buffer-mb is a number of MiB
 // RUN: not dtopt-opt %s --dtopt-pipeline=plan=%t/no/such/folder %{says}=PLAN
 // PLAN: error: [bad-option] cannot write the plan
-
-// RUN: dtopt-opt %s --dtopt-pipeline=target=cuda %{says}=CUDA
-// CUDA: remark: there is no back end for cuda, so the module is verified and planned but not lowered
-// CUDA: dtopt.update_bucket
-// RUN: not dtopt-opt %s --dtopt-pipeline=target=cuda --dtopt-lower-to-runtime %{says}=NO-BACK-END
-// NO-BACK-END: error: [unsupported-on-target] there is no back end for cuda

@@ -4,9 +4,15 @@ target_link_libraries(dtopt-test-host PRIVATE dtopt_runtime dtopt_cpu dtopt_mpi 
 add_executable(dtopt-test-mpi mpi-pieces.c)
 target_link_libraries(dtopt-test-mpi PRIVATE dtopt_mpi)
 
+find_package(Threads REQUIRED)
+add_executable(dtopt-test-threads thread-host.cpp)
+target_link_libraries(dtopt-test-threads PRIVATE
+  dtopt_runtime dtopt_mpi Threads::Threads ${CMAKE_DL_LIBS})
+
 add_custom_target(dtopt-test-programs ALL)
 add_dependencies(dtopt-test-programs
-  dtopt-test-host dtopt-test-mpi dtopt-stand-in-test-ptx dtopt-stand-in-test-xpu)
+  dtopt-example-train dtopt-test-host dtopt-test-mpi dtopt-test-threads
+  dtopt-stand-in-test-ptx dtopt-stand-in-test-xpu)
 
 # The XPU back end, built against each generation of the stand-in SDK.
 foreach(generation xpu xpu-legacy)
@@ -24,5 +30,12 @@ foreach(generation xpu xpu-legacy)
 endforeach()
 
 if(DTOPT_CUDA_INCLUDE_DIR)
-  add_dependencies(dtopt-test-programs dtopt-stand-in-test-cuda dtopt-stand-in-nvtx)
+  include_directories(SYSTEM ${DTOPT_CUDA_INCLUDE_DIR})
+  add_executable(dtopt-test-graph graph-host.c)
+  target_link_libraries(dtopt-test-graph PRIVATE
+    dtopt_runtime dtopt_cuda dtopt_mpi dtopt-stand-in-cuda ${CMAKE_DL_LIBS})
+  add_library(dtopt-test-cuda-headers OBJECT cuda-headers.cpp)
+  target_include_directories(dtopt-test-cuda-headers PRIVATE ${PROJECT_SOURCE_DIR}/lib/Runtime)
+  add_dependencies(dtopt-test-programs
+    dtopt-test-graph dtopt-test-cuda-headers dtopt-stand-in-test-cuda)
 endif()

@@ -1,6 +1,4 @@
-// RUN: dtopt-opt %s --dtopt-pipeline="partition=size plan=%t.json" --dtopt-lower-to-llvm \
-// RUN:   | mlir-translate --mlir-to-llvmir | llc --relocation-model=pic --filetype=obj -o %t.o
-// RUN: %cc -shared %t.o -o %t.so -lm
+// RUN: dtopt-compile %s --pipeline="partition=size plan=%t.json" -o %t.so
 
 dtopt.mesh [dp = 2] {devices = [5, 3]}
 dtopt.group @dp axes [dp]
@@ -26,16 +24,16 @@ dtopt.param @small : tensor<8x8xf32> {optimizer = @muon}
 // CHECK-NEXT: select 3
 // CHECK-NEXT: group of 2
 // CHECK-NEXT: group of 2
-// CHECK-NEXT: allocate [[TOTAL]]
-// CHECK-NEXT: allocate 8
-// CHECK-NEXT: memory [[TOTAL]]
+// CHECK:      allocate [[TOTAL]]
+// CHECK:      memory [[TOTAL]]
 // Parameters and gradients are views into buckets with one layout.
 // CHECK-NEXT: a at 0, its gradient at 0
 // CHECK-NEXT: b at -128, its gradient at -256
-// CHECK:      select 3
+// CHECK-COUNT-2: select 3
 // CHECK-NEXT: reduce 2 segments
 // CHECK-NEXT: reduce 2 segments
-// One kernel updates the whole shard, and nothing is allocated.
+// One kernel counts the step and one updates the shard. Nothing is allocated.
+// CHECK-NEXT: launch
 // CHECK-NEXT: launch
 // CHECK-NEXT: update: done
 func.func @update() attributes {dtopt.program = "update", dtopt.ranks = #dtopt.ranks<>} {

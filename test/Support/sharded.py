@@ -129,7 +129,9 @@ class Job:
     def declarations(self):
         def rule_text(rule):
             fields = dataclasses.asdict(rule).items()
-            values = {k: v if isinstance(v, float) else json.dumps(v) for k, v in fields}
+            values = {
+                k: v if isinstance(v, float) else json.dumps(v) for k, v in fields
+            }
             if TARGET == "cuda" and isinstance(rule, reference.Muon):
                 # Its default, f16, would hide errors; numerics.py covers that.
                 is_wide = any(p.dtype == "f64" for p in self.params.values())

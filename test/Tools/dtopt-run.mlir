@@ -39,8 +39,6 @@ func.func @echo(%n: i8) -> i8 attributes {dtopt.program = "echo", dtopt.ranks = 
 // PROGRAM: the module has no program "train"; choose with --program from: main, echo
 // RUN: not %run %s --pipeline partitions=size %{says}=OPTION
 // OPTION: --pipeline: {{.*}}partitions
-// RUN: not %run %s --pipeline target=cuda %{says}=TARGET
-// TARGET: only target=cpu can be run
 // RUN: not %run %s --outputs %t/missing/out %{says}=FOLDER
 // FOLDER: cannot write {{.*}}/missing/out: No such file or directory
 // RUN: not %run %t/nothing.mlir %{says}=FILE

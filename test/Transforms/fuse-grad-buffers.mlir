@@ -37,7 +37,7 @@ func.func @f(%b: tensor<7xf32>, %c: tensor<300xf32>) attributes {dtopt.ranks = #
 
 // Color, type, gradient type and an `of` list each keep parameters apart. The
 // name of a bucket gives way to the user's.
-// CHECK:      dtopt.bucket @[[SECOND:bucket0_.*]] size 64 [@bucket0 at 0] {dtopt.device = #dtopt.own_device<cpu>}
+// CHECK:      dtopt.bucket @[[SECOND:bucket0_.*]] size 64 [@bucket0 at 0] {cohort = {{[0-9]}} : i64, dtopt.device = #dtopt.own_device<cpu>}
 // CHECK-NEXT: dtopt.bucket @bucket1 size 64 [@listed at 0]
 // CHECK-NEXT: dtopt.bucket @bucket2 size 64 [@half_gradient at 0]
 // CHECK-NEXT: dtopt.bucket @bucket3 size 64 [@half at 0]

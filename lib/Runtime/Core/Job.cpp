@@ -99,9 +99,8 @@ void Job::call(const char *program, const void *const *arguments,
                                      arguments + record.arguments.count);
   pointers.insert(pointers.end(), results, results + record.results.count);
   runGenerated([&] {
-    // The entry selects the device too, but the profile reaches it earlier.
-    if (backend.profile.isRunning())
-      selectDevice();
+    // The entry does so too, but its wrapper and the profile come earlier.
+    selectDevice();
     backend.profile.time("call ", program, [&] {
       backend.functions.at(record.function)(
           static_cast<const void *>(pointers.data()));

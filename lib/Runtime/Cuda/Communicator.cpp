@@ -4,7 +4,7 @@
 #include "dtopt-c/Cuda.h"
 
 #include "Lane.h"
-#include "Rendezvous.h"
+#include "VendorCommunicator.h"
 
 #include <map>
 #include <memory>
@@ -20,10 +20,6 @@ struct Group {
 
 /// For each lane that works on it, an event at the end of that work.
 using Request = std::vector<std::pair<const Lane *, Handle>>;
-
-bool isMessage(const dtopt_transfer &transfer) {
-  return transfer.kind == DTOPT_SEND || transfer.kind == DTOPT_RECV;
-}
 
 const Lane &laneOf(void *group, bool forMessages = false) {
   const Group &lanes = *static_cast<Group *>(group);

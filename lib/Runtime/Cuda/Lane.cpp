@@ -1,6 +1,6 @@
 #include "Lane.h"
 
-#include "Rendezvous.h"
+#include "VendorCommunicator.h"
 #include "dtopt/Support/Elements.h"
 
 namespace dtopt::runtime::cuda {

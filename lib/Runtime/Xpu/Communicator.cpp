@@ -4,7 +4,7 @@
 #include "dtopt-c/Xpu.h"
 
 #include "Group.h"
-#include "Rendezvous.h"
+#include "VendorCommunicator.h"
 #include "dtopt/Support/Elements.h"
 
 #include <deque>
@@ -25,7 +25,7 @@ const Group &groupAt(const void *handle) {
 }
 
 bool isToSelf(const dtopt_transfer &transfer) {
-  return (transfer.kind == DTOPT_SEND || transfer.kind == DTOPT_RECV) &&
+  return isMessage(transfer) &&
          transfer.peer == groupAt(transfer.group).position;
 }
 
@@ -59,7 +59,13 @@ void startBatch(const Xpu &xpu, std::span<const dtopt_transfer> transfers) {
             .post(transfer,
                   token + (&transfer - transfers.data()) % DTOPT_XPU_CHUNK);
   };
-  if (transfers.size() < 2) {
+  // Collectives of one group finish in turn anyway. Alone, each meets its
+  // partners however they have batched theirs.
+  if (transfers.size() < 2 ||
+      std::ranges::all_of(transfers, [&](const dtopt_transfer &transfer) {
+        return !isMessage(transfer) &&
+               transfer.group == transfers.front().group;
+      })) {
     postAll();
     return;
   }

@@ -1,6 +1,6 @@
 #include "Group.h"
 
-#include "Rendezvous.h"
+#include "VendorCommunicator.h"
 #include "dtopt/Support/Elements.h"
 
 namespace dtopt::runtime::xpu {
@@ -53,8 +53,8 @@ Group::~Group() {
 
 void Group::post(dtopt_transfer transfer, void *token) const {
   if (transfer.count == 0) {
-    bool isMessage = transfer.kind == DTOPT_SEND || transfer.kind == DTOPT_RECV;
-    transfer = {.kind = isMessage ? transfer.kind : DTOPT_ALL_REDUCE,
+
+    transfer = {.kind = isMessage(transfer) ? transfer.kind : DTOPT_ALL_REDUCE,
                 .type = DTOPT_I32,
                 .reduction = DTOPT_MAX,
                 .peer = transfer.peer,

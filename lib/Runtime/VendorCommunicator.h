@@ -1,7 +1,7 @@
-// How the members of a new NCCL or BKCL communicator find each other.
+// What the communicators over NCCL and BKCL share.
 
-#ifndef DTOPT_LIB_RUNTIME_RENDEZVOUS_H
-#define DTOPT_LIB_RUNTIME_RENDEZVOUS_H
+#ifndef DTOPT_LIB_RUNTIME_VENDORCOMMUNICATOR_H
+#define DTOPT_LIB_RUNTIME_VENDORCOMMUNICATOR_H
 
 #include "Error.h"
 #include "dtopt-c/Backend.h"
@@ -10,6 +10,10 @@
 #include <span>
 
 namespace dtopt::runtime {
+
+inline bool isMessage(const dtopt_transfer &transfer) {
+  return transfer.kind == DTOPT_SEND || transfer.kind == DTOPT_RECV;
+}
 
 inline void checkRendezvous(const dtopt_rendezvous *rendezvous) {
   if (!rendezvous || rendezvous->struct_size < sizeof(dtopt_rendezvous))
@@ -47,4 +51,4 @@ Id shareId(const dtopt_rendezvous &rendezvous, std::span<const int64_t> ranks,
 
 } // namespace dtopt::runtime
 
-#endif // DTOPT_LIB_RUNTIME_RENDEZVOUS_H
+#endif // DTOPT_LIB_RUNTIME_VENDORCOMMUNICATOR_H

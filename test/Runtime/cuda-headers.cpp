@@ -1,0 +1,63 @@
+// Compiles only if dtopt's own declarations of NVIDIA's interfaces agree with
+// the real headers.
+
+#include "Cuda/Api.h"
+
+#include <cublas_v2.h>
+#include <cuda.h>
+#include <nccl.h>
+#include <type_traits>
+
+// The header maps this name to a newer function, which older drivers lack.
+#undef cuEventElapsedTime
+extern "C" decltype(cuEventElapsedTime_v2) cuEventElapsedTime;
+
+namespace dtopt::runtime::cuda {
+
+// In C++ the header overloads this one. The cast fails unless it has this form.
+using Product = cublasStatus_t(cublasHandle_t, cublasOperation_t,
+                               cublasOperation_t, int, int, int, const void *,
+                               const void *, cudaDataType, int, long long,
+                               const void *, cudaDataType, int, long long,
+                               const void *, void *, cudaDataType, int,
+                               long long, int, cublasComputeType_t,
+                               cublasGemmAlgo_t);
+static_assert(sizeof(static_cast<Product *>(&::cublasGemmStridedBatchedEx)) >
+              0);
+Product cublasGemmStridedBatchedEx;
+
+template <typename Ours, typename Theirs>
+constexpr bool isPassedAlike() {
+  if constexpr (std::is_enum_v<Theirs>)
+    return std::is_same_v<Ours, int> && sizeof(Theirs) == sizeof(int);
+  else if constexpr (std::is_same_v<Ours, Handle>)
+    return std::is_pointer_v<Theirs>;
+  else if constexpr (std::is_pointer_v<Ours> && std::is_pointer_v<Theirs>)
+    return isPassedAlike<std::remove_pointer_t<Ours>,
+                         std::remove_pointer_t<Theirs>>();
+  else if constexpr (std::is_same_v<Ours, NcclId>)
+    return std::is_class_v<Theirs> && sizeof(Ours) == sizeof(Theirs);
+  else
+    return std::is_same_v<Ours, Theirs>;
+}
+
+template <typename Ours, typename Theirs>
+constexpr bool kAgree = false;
+template <typename... Ours, typename Status, typename... Theirs>
+constexpr bool kAgree<int(Ours...), Status(Theirs...)> =
+    isPassedAlike<int, Status>() && (isPassedAlike<Ours, Theirs>() && ...);
+
+#define CHECK_CONSTANT(name, original, value) static_assert(name == original);
+DTOPT_CUDA_CONSTANTS(CHECK_CONSTANT)
+
+#define CHECK_FUNCTION(name, symbol, ...)                                      \
+  static_assert(kAgree<int(__VA_ARGS__), decltype(symbol)>);
+DTOPT_DRIVER_FUNCTIONS(CHECK_FUNCTION)
+DTOPT_BLAS_FUNCTIONS(CHECK_FUNCTION)
+DTOPT_NCCL_FUNCTIONS(CHECK_FUNCTION)
+
+static_assert(CUDA_SUCCESS == 0 && CUBLAS_STATUS_SUCCESS == 0 &&
+              ncclSuccess == 0);
+static_assert(!kAgree<int(Handle, int), CUresult(CUstream, size_t)>);
+
+} // namespace dtopt::runtime::cuda
