@@ -1,0 +1,1 @@
+"""The modules of the check and their expected values. This runs at pack time."""
