@@ -144,6 +144,9 @@ typedef struct {
   /* Puts the device's later work after the request's end, and frees the
    * request. Others go on meanwhile. */
   dtopt_error (*wait)(void *self, void *request);
+  /* May be null. Called before a job that has failed is destroyed: it ends all
+   * communication, whose partners may never come. */
+  void (*abort)(void *self);
 } dtopt_communicator;
 
 /* How ranks find each other before NCCL or BKCL connects them. */

@@ -7,7 +7,9 @@
 #include "dtopt-c/Backend.h"
 
 /* It works in the primary context of the GPU that is first selected. `stream`
- * is a CUstream of that context, or null for one of its own. */
+ * is a CUstream of that context, or null for one of its own. For the default
+ * stream, pass CU_STREAM_LEGACY. Destroy a graph before the job that it has
+ * captured, or NCCL waits for it forever. */
 DTOPT_API dtopt_error dtopt_cuda_create(void *stream, dtopt_device **device);
 /* After its jobs and communicators are destroyed. */
 DTOPT_API void dtopt_cuda_destroy(dtopt_device *device);

@@ -184,6 +184,13 @@ DTOPT_API void dtopt_rt_copy_to_host(void *host, const void *from,
 DTOPT_API void dtopt_rt_launch(int64_t kernel, int64_t threads,
                                const void *words, int64_t word_count);
 
+/* For dynamic shapes. `place` is the op's, in its source file. */
+DTOPT_API int64_t dtopt_rt_group_size(int64_t group);
+DTOPT_API int64_t dtopt_rt_rows_for_each(int64_t group, int64_t rows,
+                                         const char *place);
+DTOPT_API void dtopt_rt_expect_size(int64_t own, int64_t other,
+                                    const char *place);
+
 /* A batch owns its buffers from its creation to its release, so no tensor of
  * the program is in flight. */
 DTOPT_API int64_t dtopt_rt_batch_create(void);
@@ -193,10 +200,15 @@ DTOPT_API void *dtopt_rt_batch_add(int64_t batch, int64_t kind, int64_t group,
                                    int64_t peer, int64_t reduction,
                                    int64_t type, int64_t count);
 /* Makes the output of its `transfer`-th transfer the batch's next result. A
- * `decoder` first makes a result of `bytes` from it. That is a function on
- * pointers to the output, the number of tensors in it, and the result. */
+ * `decoder` first makes elements of `element_bytes` from it. That is a function
+ * on pointers to the output, the number of tensors reduced into it, its count,
+ * and the result. */
 DTOPT_API void dtopt_rt_batch_yield(int64_t batch, int64_t transfer,
-                                    int64_t decoder, int64_t bytes);
+                                    int64_t decoder, int64_t element_bytes);
+/* Keeps the last result's next dynamic extent, for whoever waits. */
+DTOPT_API void dtopt_rt_batch_note_extent(int64_t batch, int64_t extent);
+DTOPT_API int64_t dtopt_rt_batch_extent(int64_t batch, int64_t result,
+                                        int64_t index);
 DTOPT_API void dtopt_rt_batch_start(int64_t batch);
 DTOPT_API void dtopt_rt_batch_wait(int64_t batch);
 DTOPT_API void *dtopt_rt_batch_result(int64_t batch, int64_t result);

@@ -6,6 +6,8 @@ dtopt_compiler_library(DtoptAnalysis
   Verifier/CommunicationVerifier.cpp
   Verifier/Deadlock.cpp
   Verifier/Demand.cpp
+  Verifier/EqualResults.cpp
+  Verifier/Extents.cpp
   Verifier/Finding.cpp
   Verifier/Matching.cpp
   Verifier/Reach.cpp
@@ -13,6 +15,7 @@ dtopt_compiler_library(DtoptAnalysis
   Verifier/Terms.cpp
   Verifier/TraceBranches.cpp
   Verifier/TraceCommunication.cpp
+  Verifier/TraceFutures.cpp
   Verifier/TraceGradients.cpp
   Verifier/TraceLoops.cpp
   Verifier/TraceValues.cpp

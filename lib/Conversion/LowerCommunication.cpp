@@ -2,6 +2,8 @@
 
 #include "dtopt/Transforms/Legalization.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/Utils/Utils.h"
+#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 
@@ -26,7 +28,74 @@ static_assert(kSameCode<Reduction::Sum, DTOPT_SUM> &&
               kSameCode<Reduction::Min, DTOPT_MIN> &&
               kSameCode<Reduction::Max, DTOPT_MAX>);
 
-void addTransfer(Lowering &lowering, Value batch, CommunicationOpInterface op) {
+Value groupOf(Lowering &lowering, const Transfer &transfer) {
+  return lowering.builder.i64(lowering.model.findGroup(transfer.group)->index);
+}
+
+/// "file:line:column", for a message at run time.
+Value buildPlace(RuntimeBuilder &builder) {
+  auto place = builder.getLoc()->findInstanceOf<FileLineColLoc>();
+  return builder.text(place ? llvm::formatv("{0}:{1}:{2}",
+                                            place.getFilename().strref(),
+                                            place.getLine(), place.getColumn())
+                                  .str()
+                            : "an unknown place");
+}
+
+/// The dynamic extents of the transfer's type, as i64.
+SmallVector<Value> buildExtents(RuntimeBuilder &builder,
+                                const Transfer &transfer) {
+  SmallVector<Value> extents = transfer.sizes;
+  if (transfer.input)
+    extents = tensor::createDynamicDimValues(builder, builder.getLoc(),
+                                             transfer.input);
+  for (Value &extent : extents)
+    extent = arith::IndexCastOp::create(builder, builder.getI64Type(), extent);
+  return extents;
+}
+
+/// Those of its result. Dynamic rows must divide among the members.
+SmallVector<Value> buildResultExtents(Lowering &lowering,
+                                      const Transfer &transfer,
+                                      SmallVector<Value> extents) {
+  RuntimeBuilder &builder = lowering.builder;
+  bool divides = transfer.kind == TransferKind::ReduceScatter ||
+                 transfer.kind == TransferKind::AllToAll;
+  if ((!divides && !transfer.changesRows()) ||
+      !transfer.getType().isDynamicDim(0))
+    return extents;
+  Value group = groupOf(lowering, transfer), &rows = extents.front();
+  Value changed =
+      divides
+          ? builder.call("rows_for_each", {group, rows, buildPlace(builder)},
+                         builder.getI64Type())
+          : arith::MulIOp::create(
+                builder, rows,
+                builder.call("group_size", group, builder.getI64Type()));
+  if (transfer.changesRows())
+    rows = changed;
+  return extents;
+}
+
+Value buildCount(RuntimeBuilder &builder, RankedTensorType type,
+                 ValueRange extents, Wire written, Wire wire) {
+  int64_t fixed = type ? 1 : 0;
+  for (int64_t extent : type ? type.getShape() : ArrayRef<int64_t>())
+    fixed *= ShapedType::isDynamic(extent) ? 1 : extent;
+  // What is only moved keeps its bits, and fills whole elements of the wire.
+  int64_t own = wire.reduction ? 1 : bytesOf(written.type),
+          word = wire.reduction ? 1 : bytesOf(wire.type);
+  if (extents.empty())
+    return builder.i64(llvm::divideCeilSigned(fixed * own, word));
+  Value total = builder.i64(fixed * own);
+  for (Value extent : extents)
+    total = arith::MulIOp::create(builder, total, extent);
+  return arith::CeilDivSIOp::create(builder, total, builder.i64(word));
+}
+
+/// Gives the dynamic extents of the result.
+SmallVector<Value> addTransfer(Lowering &lowering, Value batch,
+                               CommunicationOpInterface op) {
   RuntimeBuilder &builder = lowering.builder;
   builder.setLoc(op.getLoc());
   Transfer transfer = op.getTransfer();
@@ -40,36 +109,37 @@ void addTransfer(Lowering &lowering, Value batch, CommunicationOpInterface op) {
   auto [written, wire] = findWires(lowering.plan, op)
                              .value_or(std::pair<Wire, Wire>(
                                  {builder.getI8Type()}, {builder.getI8Type()}));
-  int64_t count = type ? type.getNumElements() : 0;
-  // What is only moved keeps its bits, and fills whole elements of the wire.
-  if (!wire.reduction)
-    count = llvm::divideCeilSigned(count * bytesOf(written.type),
-                                   bytesOf(wire.type));
+  SmallVector<Value> extents = buildExtents(builder, transfer);
+  SmallVector<Value> ofResult = buildResultExtents(lowering, transfer, extents);
   Value input = transfer.input;
   if (wire.reduction && wire.type != written.type)
     input = encode(builder, input, wire);
-  Value buffer = builder.call(
-      "batch_add",
-      {batch, builder.i64(static_cast<int64_t>(transfer.kind)),
-       builder.i64(lowering.model.findGroup(transfer.group)->index), peer,
-       builder.i64(
-           static_cast<int64_t>(wire.reduction.value_or(Reduction::Sum))),
-       builder.i64(dtypeWord(wire.type)), builder.i64(count)},
-      builder.pointerType());
+  Value buffer =
+      builder.call("batch_add",
+                   {batch, builder.i64(static_cast<int64_t>(transfer.kind)),
+                    groupOf(lowering, transfer), peer,
+                    builder.i64(static_cast<int64_t>(
+                        wire.reduction.value_or(Reduction::Sum))),
+                    builder.i64(dtypeWord(wire.type)),
+                    buildCount(builder, type, extents, written, wire)},
+                   builder.pointerType());
   if (input)
-    builder.copyTo(buffer, input);
+    builder.copyTo(buffer, input, extents);
+  return ofResult;
 }
 
-void yield(Lowering &lowering, Value batch, int64_t transfer, Value result) {
+void yield(Lowering &lowering, Value batch, int64_t transfer, Value result,
+           ValueRange extents) {
   RuntimeBuilder &builder = lowering.builder;
-  auto type = cast<RankedTensorType>(result.getType());
   auto [written, wire] = *findWires(lowering.plan, result.getDefiningOp());
   int64_t decoder = wire.reduction && wire != written
-                        ? buildDecoder(lowering, type, *written.reduction, wire)
+                        ? buildDecoder(lowering, written, wire)
                         : DTOPT_NONE;
   builder.call("batch_yield",
                {batch, builder.i64(transfer), builder.i64(decoder),
-                builder.i64(type.getNumElements() * bytesOf(written.type))});
+                builder.i64(bytesOf(written.type))});
+  for (Value extent : extents)
+    builder.call("batch_note_extent", {batch, extent});
 }
 
 /// Gives the batch's handle. `yielded` are results of `ops`.
@@ -77,12 +147,13 @@ Value start(Lowering &lowering, ArrayRef<CommunicationOpInterface> ops,
             ValueRange yielded) {
   RuntimeBuilder &builder = lowering.builder;
   Value batch = builder.call("batch_create", {}, builder.getI64Type());
-  for (CommunicationOpInterface op : ops)
-    addTransfer(lowering, batch, op);
+  auto extents = llvm::map_to_vector(ops, [&](CommunicationOpInterface op) {
+    return addTransfer(lowering, batch, op);
+  });
   for (Value result : yielded) {
     const auto *op =
         llvm::find(ops, result.getDefiningOp<CommunicationOpInterface>());
-    yield(lowering, batch, op - ops.begin(), result);
+    yield(lowering, batch, op - ops.begin(), result, extents[op - ops.begin()]);
   }
   builder.call("batch_start", batch);
   return batch;
@@ -92,10 +163,16 @@ SmallVector<Value> wait(RuntimeBuilder &builder, Value batch, TypeRange types) {
   builder.call("batch_wait", batch);
   SmallVector<Value> results;
   for (Type type : types) {
+    auto tensor = cast<RankedTensorType>(type);
+    Value index = builder.i64(std::ssize(results));
+    SmallVector<Value> extents;
+    while (extents.size() < tensor.getNumDynamicDims())
+      extents.push_back(builder.call(
+          "batch_extent", {batch, index, builder.i64(std::ssize(extents))},
+          builder.getI64Type()));
     Value buffer =
-        builder.call("batch_result", {batch, builder.i64(std::ssize(results))},
-                     builder.pointerType());
-    results.push_back(builder.copyFrom(buffer, cast<RankedTensorType>(type)));
+        builder.call("batch_result", {batch, index}, builder.pointerType());
+    results.push_back(builder.copyFrom(buffer, tensor, extents));
   }
   builder.call("batch_release", batch);
   return results;
@@ -113,12 +190,19 @@ void lowerCommunication(Lowering &lowering) {
       /*replaceLocs=*/false, /*replaceTypes=*/true);
 
   lowering.model.module->walk<WalkOrder::PreOrder>([&](Operation *op) {
-    if (!isa<StartOp, WaitOp, CommunicationOpInterface>(op))
+    if (!isa<StartOp, WaitOp, ExpectSizeOp, CommunicationOpInterface>(op))
       return WalkResult::advance();
     builder.setInsertionPoint(op);
     builder.setLoc(op->getLoc());
     SmallVector<Value> results;
-    if (auto batch = dyn_cast<StartOp>(op)) {
+    if (auto expect = dyn_cast<ExpectSizeOp>(op)) {
+      auto word = [&](Value size) -> Value {
+        return arith::IndexCastOp::create(builder, builder.getI64Type(), size);
+      };
+      builder.call("expect_size",
+                   {word(expect.getOwn()), word(expect.getOther()),
+                    buildPlace(builder)});
+    } else if (auto batch = dyn_cast<StartOp>(op)) {
       Block *body = batch.getBody();
       results = {start(
           lowering, llvm::to_vector(body->getOps<CommunicationOpInterface>()),

@@ -42,11 +42,17 @@ static LogicalResult verifyLowerable(const Model &model, const Plan &plan,
     if (!model.findGroup(transfer.group))
       return error(op, Rule::BadSymbol)
              << spell(transfer.group) << " names no group";
-    for (Value value : {transfer.input, transfer.result})
-      if (value && !cast<ShapedType>(value.getType()).hasStaticShape())
-        return error(op, Rule::UnsupportedOnTarget)
-               << "only static shapes can travel, not "
-               << spell(value.getType());
+    RankedTensorType type = transfer.getType();
+    if (type && !type.hasStaticShape() &&
+        (!op->hasAttr(attr::kSizes) ||
+         (!transfer.input && transfer.sizes.empty())))
+      return error(op, Rule::PassOrder)
+             << "this has dynamic sizes; run --dtopt-check-sizes first";
+    if (transfer.input && transfer.result &&
+        type.getNumDynamicDims() !=
+            cast<ShapedType>(transfer.result.getType()).getNumDynamicDims())
+      return error(op, Rule::ShapeMismatch)
+             << "dimension 0 must be dynamic in both tensors or in neither";
   }
   return success();
 }

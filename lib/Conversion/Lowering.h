@@ -42,10 +42,9 @@ int64_t buildEntryWrapper(Lowering &lowering, const Entry &entry);
 
 /// Converts a tensor to the form in which it is reduced.
 mlir::Value encode(RuntimeBuilder &builder, mlir::Value tensor, Wire wire);
-/// Builds the function that converts a reduction's output back to `type`, and
-/// gives its index.
-int64_t buildDecoder(Lowering &lowering, mlir::RankedTensorType type,
-                     Reduction written, Wire wire);
+/// Builds the function that converts a reduction's output back, and gives its
+/// index.
+int64_t buildDecoder(Lowering &lowering, Wire written, Wire wire);
 
 /// Describes the module to the runtime, and builds the kernels and wrappers
 /// that the description names. It reads ops that the functions below replace.

@@ -146,20 +146,43 @@ Value RuntimeBuilder::addressOf(Value memref) {
   return LLVM::IntToPtrOp::create(*this, pointerType(), address);
 }
 
-Value RuntimeBuilder::view(Value pointer, MemRefType type, Value size) {
+Value RuntimeBuilder::text(StringRef bytes, StringRef section) {
+  std::string contents = bytes.str() + '\0';
+  OpBuilder detached(context);
+  auto global = LLVM::GlobalOp::create(
+      detached, getLoc(),
+      LLVM::LLVMArrayType::get(getI8Type(), contents.size()),
+      /*isConstant=*/true, LLVM::Linkage::Private,
+      "dtopt.text" + std::to_string(textCount++), getStringAttr(contents));
+  if (!section.empty())
+    global.setSection(section);
+  addSymbol(global);
+  return LLVM::AddressOfOp::create(*this, global);
+}
+
+Value RuntimeBuilder::view(Value pointer, MemRefType type, ValueRange sizes) {
+  SmallVector<int64_t> shape(type.getShape());
+  std::ranges::replace(shape, ShapedType::kDynamic, 1);
   LLVMTypeConverter converter(context);
   auto descriptor = MemRefDescriptor::fromStaticShape(
-      *this, getLoc(), converter,
-      size ? MemRefType::get({1}, type.getElementType()) : type, pointer);
-  if (size)
-    descriptor.setSize(*this, getLoc(), 0, size);
+      *this, getLoc(), converter, MemRefType::get(shape, type.getElementType()),
+      pointer);
+  Value stride = sizes.empty() ? Value() : i64(1);
+  for (int64_t dim = type.getRank() - 1; stride && dim >= 0; --dim) {
+    Value size = type.isDynamicDim(dim) ? sizes[type.getDynamicDimIndex(dim)]
+                                        : i64(shape[dim]);
+    descriptor.setSize(*this, getLoc(), dim, size);
+    descriptor.setStride(*this, getLoc(), dim, stride);
+    stride = createOrFold<arith::MulIOp>(size, stride);
+  }
   return UnrealizedConversionCastOp::create(*this, type, Value(descriptor))
       .getResult(0);
 }
 
-Value RuntimeBuilder::tensorAt(Value pointer, RankedTensorType type) {
+Value RuntimeBuilder::tensorAt(Value pointer, RankedTensorType type,
+                               ValueRange sizes) {
   return bufferization::ToTensorOp::create(
-      *this, type, view(pointer, memRefFor(type)), /*restrict=*/true);
+      *this, type, view(pointer, memRefFor(type), sizes), /*restrict=*/true);
 }
 
 Value RuntimeBuilder::asTensor(Value scalar) {
@@ -167,15 +190,20 @@ Value RuntimeBuilder::asTensor(Value scalar) {
       *this, RankedTensorType::get({}, scalar.getType()), scalar);
 }
 
-Value RuntimeBuilder::copyFrom(Value pointer, RankedTensorType type) {
-  Value copy = memref::AllocOp::create(*this, memRefFor(type));
-  memref::CopyOp::create(*this, view(pointer, memRefFor(type)), copy);
+Value RuntimeBuilder::copyFrom(Value pointer, RankedTensorType type,
+                               ValueRange sizes) {
+  auto extents = llvm::map_to_vector(sizes, [&](Value size) -> Value {
+    return arith::IndexCastOp::create(*this, getIndexType(), size);
+  });
+  Value copy = memref::AllocOp::create(*this, memRefFor(type), extents);
+  memref::CopyOp::create(*this, view(pointer, memRefFor(type), sizes), copy);
   return bufferization::ToTensorOp::create(*this, type, copy, /*restrict=*/true,
                                            /*writable=*/true);
 }
 
-void RuntimeBuilder::copyTo(Value pointer, Value tensor) {
-  Value target = view(pointer, memRefFor(cast<ShapedType>(tensor.getType())));
+void RuntimeBuilder::copyTo(Value pointer, Value tensor, ValueRange sizes) {
+  Value target =
+      view(pointer, memRefFor(cast<ShapedType>(tensor.getType())), sizes);
   bufferization::MaterializeInDestinationOp::create(
       *this, Type(), tensor, target,
       /*restrict=*/false, /*writable=*/true);

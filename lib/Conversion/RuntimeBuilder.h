@@ -45,22 +45,30 @@ public:
   void storeField(mlir::Value pointer, size_t offset, mlir::Value value);
   /// The address of a dense memref.
   mlir::Value addressOf(mlir::Value memref);
-  /// The memory at `pointer` as a dense memref. A dynamic one has one
-  /// dimension, of the i64 `size`.
+  /// The address of a copy of `bytes` and a zero byte, in the module's data.
+  mlir::Value text(llvm::StringRef bytes, llvm::StringRef section = "");
+
+  // Here `sizes` has an i64 for each dynamic dimension.
+  /// The memory at `pointer` as a dense memref.
   mlir::Value view(mlir::Value pointer, mlir::MemRefType type,
-                   mlir::Value size = {});
+                   mlir::ValueRange sizes = {});
   /// A tensor in the memory at `pointer`, which it never overwrites.
-  mlir::Value tensorAt(mlir::Value pointer, mlir::RankedTensorType type);
+  mlir::Value tensorAt(mlir::Value pointer, mlir::RankedTensorType type,
+                       mlir::ValueRange sizes = {});
+  /// A tensor with the present contents of the memory at `pointer`.
+  mlir::Value copyFrom(mlir::Value pointer, mlir::RankedTensorType type,
+                       mlir::ValueRange sizes = {});
+  void copyTo(mlir::Value pointer, mlir::Value tensor,
+              mlir::ValueRange sizes = {});
+
   /// A tensor of no dimensions.
   mlir::Value asTensor(mlir::Value scalar);
-  /// A tensor with the present contents of the memory at `pointer`.
-  mlir::Value copyFrom(mlir::Value pointer, mlir::RankedTensorType type);
-  void copyTo(mlir::Value pointer, mlir::Value tensor);
   /// Converts a float, or a vector of floats, to other elements.
   mlir::Value convertFloat(mlir::Value value, mlir::Type element);
 
 private:
   mlir::SymbolTable symbols;
+  int64_t textCount = 0;
 };
 
 inline mlir::MemRefType memRefFor(mlir::ShapedType type) {

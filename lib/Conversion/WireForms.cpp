@@ -12,7 +12,8 @@ namespace dtopt {
 static Value mapElements(RuntimeBuilder &builder, Value tensor, Type element,
                          function_ref<Value(Value)> convert) {
   Value empty = tensor::EmptyOp::create(
-      builder, cast<ShapedType>(tensor.getType()).getShape(), element);
+      builder, tensor::getMixedSizes(builder, builder.getLoc(), tensor),
+      element);
   auto map = linalg::MapOp::create(
       builder, tensor, empty, [&](OpBuilder &body, Location, ValueRange own) {
         OpBuilder::InsertPoint outside = builder.saveInsertionPoint();
@@ -66,8 +67,7 @@ Value encode(RuntimeBuilder &builder, Value tensor, Wire wire) {
   });
 }
 
-int64_t buildDecoder(Lowering &lowering, RankedTensorType type,
-                     Reduction written, Wire wire) {
+int64_t buildDecoder(Lowering &lowering, Wire written, Wire wire) {
   RuntimeBuilder &builder = lowering.builder;
   OpBuilder::InsertionGuard guard(builder);
   func::FuncOp function = builder.beginFunction("dtopt.decode");
@@ -76,21 +76,24 @@ int64_t buildDecoder(Lowering &lowering, RankedTensorType type,
                              builder.pointerType());
   };
   Value terms = builder.loadField(pointer(1), 0, builder.getI64Type());
-  Type wanted = type.getElementType();
+  Value count = builder.loadField(pointer(2), 0, builder.getI64Type());
+  Type wanted = written.type;
   auto decode = [&](Value element) -> Value {
     if (!isa<FloatType>(wanted))
       return arith::TruncIOp::create(builder, wanted, element);
     if (!isa<FloatType>(wire.type))
       element = arith::BitcastOp::create(builder, floatLike(builder, wire.type),
                                          flipIfNegative(builder, element));
-    else if (written == Reduction::Mean)
+    else if (written.reduction == Reduction::Mean)
       element = arith::DivFOp::create(
           builder, element, arith::SIToFPOp::create(builder, wire.type, terms));
     return builder.convertFloat(element, wanted);
   };
-  Value output = builder.tensorAt(pointer(0), type.clone(wire.type));
+  Value output = builder.tensorAt(
+      pointer(0), RankedTensorType::get({ShapedType::kDynamic}, wire.type),
+      count);
   Value result = mapElements(builder, output, wanted, decode);
-  builder.copyTo(pointer(2), result);
+  builder.copyTo(pointer(3), result, count);
   return lowering.define(function);
 }
 

@@ -38,6 +38,11 @@ LogicalResult verifyTransfer(CommunicationOpInterface op) {
     if (failed(verifyElementCount(op, type)))
       return failure();
   }
+  if (size_t given = transfer.sizes.size();
+      given > 0 && given != transfer.getType().getNumDynamicDims())
+    return error(op, Rule::BadType)
+           << "expected one size for each dynamic dimension of "
+           << spell(transfer.getType());
   if (transfer.reduction == Reduction::Mean &&
       !isa<FloatType>(transfer.getType().getElementType()))
     return error(op, Rule::BadType)

@@ -56,8 +56,9 @@ LogicalResult DtoptDialect::verifyOperationAttribute(Operation *op,
              attr::kCommBufferMb, attr::kLowered};
   else if (isa<ParamOp>(op))
     known = {attr::kOwners, attr::kShards, attr::kDevice};
-  else if (isDtoptOp(op))
-    known = {attr::kDevice, attr::kWireType, attr::kWireReduction};
+  else if (isDtoptOp(op) || isa<CommunicationOpInterface>(op))
+    known = {attr::kDevice, attr::kSizes, attr::kWireType,
+             attr::kWireReduction};
   else
     known = {attr::kUniform, attr::kDevice};
   if (!llvm::is_contained(known, name))
@@ -71,6 +72,7 @@ LogicalResult DtoptDialect::verifyOperationAttribute(Operation *op,
       .is<DenseI64ArrayAttr>(attr::kOwners, "an array<i64>")
       .is<IntegerAttr>(attr::kShards, "an integer")
       .is<DeviceKindAttr>(attr::kDevice, "a #dtopt.own_device<...>")
+      .oneOf(attr::kSizes, {"proved", "checked"})
       .is<TypeAttr>(attr::kWireType, "a type")
       .is<StringAttr>(attr::kWireReduction, "a string")
       .check(attr::kUniform, "a name, or have no value",

@@ -4,6 +4,8 @@
 
 #include "dtopt/Dialect/Diagnostics.h"
 
+#include <map>
+
 using namespace mlir;
 
 namespace dtopt {
@@ -41,25 +43,52 @@ SmallVector<const Cohort *> Model::select(const GradientAction &action) const {
   return selected;
 }
 
-std::vector<Rank>
-Model::sampleRanks(ArrayRef<const GroupInfo *> positional) const {
+/// Up to two of each kind. A coordinate's kind is the sets that it is in.
+static std::vector<int64_t>
+sampleCoordinates(int64_t size, const std::set<std::vector<int64_t>> &sets) {
+  std::map<int64_t, std::vector<size_t>> kinds;
+  for (auto [number, set] : llvm::enumerate(sets))
+    for (int64_t coordinate : set)
+      kinds[coordinate].push_back(number);
+  for (int64_t next = 0, unnamed = 0; next < size && unnamed < 2; ++next)
+    unnamed += kinds.try_emplace(next).second ? 1 : 0;
+  std::map<std::vector<size_t>, int> counts;
+  std::vector<int64_t> kept;
+  for (const auto &[coordinate, kind] : kinds)
+    if (counts[kind]++ < 2)
+      kept.push_back(coordinate);
+  return kept;
+}
+
+std::vector<Rank> Model::sampleRanks(ArrayRef<Position> positions) const {
   bool listed = llvm::any_of(
       groups, [](const GroupInfo &group) { return group.layout.isListed(); });
-  SmallVector<bool> named(mesh.axisCount(), listed);
+  SmallVector<bool> keepsAll(mesh.axisCount(), listed);
+  std::vector<std::set<std::vector<int64_t>>> named(mesh.axisCount());
   for (const RankSet &set : rankSets)
-    for (auto [isNamed, allowed] : llvm::zip(named, set.allowed))
-      isNamed |= !allowed.empty();
-  for (const GroupInfo *group : positional)
-    for (int64_t axis : group->layout.getAxes())
-      named[axis] = true;
+    for (auto [sets, allowed] : llvm::zip(named, set.allowed))
+      sets.insert(allowed);
+  for (auto [group, number] : listed ? ArrayRef<Position>() : positions) {
+    const Group &layout = group->layout;
+    Rank member = *layout.getFilter().firstShared(mesh, layout.getFilter());
+    for (int64_t axis : layout.getAxes())
+      if (!number)
+        keepsAll[axis] = true;
+      else if (*number >= 0 && *number < layout.size(member))
+        named[axis].insert(
+            {mesh.coordinate(layout.member(member, *number), axis)});
+  }
 
   std::vector<Rank> ranks = {0};
   for (size_t axis = 0; axis < mesh.axisCount(); ++axis) {
-    int64_t size = mesh.axisSize(axis);
-    int64_t kept = named[axis] ? size : std::min<int64_t>(size, 2);
+    std::vector<int64_t> kept;
+    if (keepsAll[axis])
+      llvm::append_range(kept, llvm::seq(mesh.axisSize(axis)));
+    else
+      kept = sampleCoordinates(mesh.axisSize(axis), named[axis]);
     std::vector<Rank> longer;
     for (Rank prefix : ranks)
-      for (int64_t coordinate = 0; coordinate < kept; ++coordinate)
+      for (int64_t coordinate : kept)
         longer.push_back(prefix + coordinate * mesh.stride(axis));
     ranks = std::move(longer);
   }

@@ -50,6 +50,8 @@ static Transfer describeTransfer(Op op, TransferKind kind) {
     transfer.result = op->getResult(0);
   if constexpr (requires { op.getReduction(); })
     transfer.reduction = op.getReduction();
+  if constexpr (requires { op.getSizes(); })
+    transfer.sizes = op.getSizes();
   if constexpr (requires { op.getPeer(); }) {
     if (Value peer = op.getPeer())
       transfer.peer = peer;

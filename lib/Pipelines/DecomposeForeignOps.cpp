@@ -1,6 +1,8 @@
 #include "dtopt/Dialect/Diagnostics.h"
 #include "dtopt/Pipelines/Passes.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -83,6 +85,49 @@ static LogicalResult expandScatter(RewriterBase &rewriter,
   return success();
 }
 
+/// Whether the magnitude of the op's operand lies from `low` up to `high`.
+static LogicalResult expandRangeTest(RewriterBase &rewriter, Operation *op,
+                                     const APFloat &low, const APFloat &high) {
+  ImplicitLocOpBuilder builder(op->getLoc(), rewriter);
+  Value size = math::AbsFOp::create(builder, op->getOperand(0));
+  auto shaped = dyn_cast<ShapedType>(size.getType());
+  if (shaped && !shaped.hasStaticShape())
+    return failure();
+  auto compare = [&](arith::CmpFPredicate how, const APFloat &bound) -> Value {
+    return arith::CmpFOp::create(
+        builder, how, size,
+        createScalarOrSplatConstant(builder, op->getLoc(), size.getType(),
+                                    bound));
+  };
+  Value isAbove = compare(arith::CmpFPredicate::OGE, low);
+  rewriter.replaceOpWithNewOp<arith::AndIOp>(
+      op, isAbove, compare(arith::CmpFPredicate::OLE, high));
+  return success();
+}
+
+static const llvm::fltSemantics &semanticsOf(Value value) {
+  return cast<FloatType>(getElementTypeOrSelf(value)).getFloatSemantics();
+}
+
+/// With static shapes, nothing needs to read the shape operand.
+static LogicalResult expandReshape(RewriterBase &rewriter,
+                                   tensor::ReshapeOp op) {
+  auto from = cast<TensorType>(op.getSource().getType()),
+       to = op.getResultType();
+  if (!from.hasStaticShape() || !to.hasStaticShape() || from.getRank() == 0 ||
+      to.getRank() == 0)
+    return success();
+  auto allOf = [](TensorType type) {
+    return SmallVector<ReassociationIndices>{
+        llvm::to_vector<2>(llvm::seq(type.getRank()))};
+  };
+  Value flat = rewriter.createOrFold<tensor::CollapseShapeOp>(
+      op.getLoc(), op.getSource(), allOf(from));
+  rewriter.replaceOp(op, rewriter.createOrFold<tensor::ExpandShapeOp>(
+                             op.getLoc(), to, flat, allOf(to)));
+  return success();
+}
+
 static LogicalResult decompose(Operation *any) {
   IRRewriter rewriter(any);
   return TypeSwitch<Operation *, LogicalResult>(any)
@@ -100,6 +145,19 @@ static LogicalResult decompose(Operation *any) {
       })
       .Case([&](tensor::GatherOp op) { return expandGather(rewriter, op); })
       .Case([&](tensor::ScatterOp op) { return expandScatter(rewriter, op); })
+      .Case([&](tensor::ReshapeOp op) { return expandReshape(rewriter, op); })
+      .Case([&](math::IsInfOp op) {
+        APFloat infinity = APFloat::getInf(semanticsOf(op.getOperand()));
+        return expandRangeTest(rewriter, op, infinity, infinity);
+      })
+      .Case([&](math::IsNormalOp op) {
+        const llvm::fltSemantics &format = semanticsOf(op.getOperand());
+        return expandRangeTest(rewriter, op,
+                               APFloat::getSmallestNormalized(format),
+                               APFloat::getLargest(format));
+      })
+      // It would abort the host's process.
+      .Case([&](cf::AssertOp) { return failure(); })
       .Case([&](tensor::BitcastOp op) {
         rewriter.replaceOpWithNewOp<arith::BitcastOp>(op, op.getType(),
                                                       op.getSource());

@@ -47,6 +47,7 @@ void populateLowerToLLVM(OpPassManager &passes) {
   // First, as later passes fold a constant rate into data that needs an upload.
   passes.addPass(createKeepScalarsOnDevicePass());
   addBufferization(passes);
+  passes.addPass(createConvertMathToFuncs());
   passes.addPass(createOffloadToGpuPass());
   passes.addPass(createEmbedPtxPass());
   passes.addPass(createPrepareForLLVMPass());
@@ -58,7 +59,7 @@ void populateLowerToLLVM(OpPassManager &passes) {
   arith::ArithExpandOpsPassOptions expansions;
   expansions.includeBf16 = true;
   passes.addPass(arith::createArithExpandOpsPass(expansions));
-  passes.addPass(createConvertMathToFuncs());
+
   passes.addPass(createSCFToControlFlowPass());
   passes.addPass(createConvertMathToLLVMPass());
   passes.addPass(createConvertMathToLibmPass());

@@ -13,10 +13,13 @@ namespace dtopt {
 
 void populatePipeline(OpPassManager &passes,
                       const PipelinePassOptions &options) {
+  if (options.reconcileWireTypes)
+    passes.addPass(createReconcileWireTypesPass());
   // Casts change the rates that replicas must agree on, so they come first.
   passes.addPass(createInsertLrCastsPass());
   passes.addPass(createVerifyCommPass(
       {options.target, options.allowUnproven, options.allowLaunchOrder}));
+  passes.addPass(createCheckSizesPass());
   passes.addPass(createPartitionParamsPass({options.partition}));
   passes.addPass(createPlaceDevicesPass({options.target}));
   passes.addPass(createFuseGradBuffersPass({options.commBufferMb}));
@@ -35,7 +38,7 @@ struct Pipeline : impl::PipelinePassBase<Pipeline> {
 
   void getDependentDialects(DialectRegistry &registry) const override {
     OpPassManager passes(ModuleOp::getOperationName());
-    populatePipeline(passes, {});
+    populatePipeline(passes, {.reconcileWireTypes = true});
     passes.getDependentDialects(registry);
   }
 
@@ -45,7 +48,7 @@ struct Pipeline : impl::PipelinePassBase<Pipeline> {
       return;
     OpPassManager passes(ModuleOp::getOperationName());
     populatePipeline(passes, {target, partition, commBufferMb, allowUnproven,
-                              allowLaunchOrder, plan});
+                              allowLaunchOrder, plan, reconcileWireTypes});
     if (failed(runPipeline(passes, module)))
       signalPassFailure();
   }

@@ -1,4 +1,5 @@
 dtopt_compiler_library(DtoptTransforms
+  CheckSizes.cpp
   FuseGradBuffers.cpp
   InsertLrCasts.cpp
   LearningRate.cpp
@@ -7,6 +8,7 @@ dtopt_compiler_library(DtoptTransforms
   PassOrder.cpp
   PlaceDevices.cpp
   PredicateSteps.cpp
+  ReconcileWireTypes.cpp
   ReportPlan.cpp
   VerifyComm.cpp
   LINK DtoptAnalysis)

@@ -154,12 +154,6 @@ private:
   DenseMap<std::pair<Value, Value>, Value> factors;
 };
 
-bool isProved(const Model &model) {
-  ScopedDiagnosticHandler silence(model.module->getContext(),
-                                  [](Diagnostic &) { return success(); });
-  return succeeded(verifyCommunication(model, {.launchOrderIsError = true}));
-}
-
 /// Takes out those that nothing calls any more, and gives them. Left in, they
 /// would be communication that no entry reaches.
 SmallVector<OwningOpRef<Operation *>>
@@ -212,7 +206,7 @@ void predicateSteps(const Model &model) {
   auto removed = removeUnused(module, llvm::to_vector(predicator.inlined));
   // Now parameters are published on every path. That hangs if one replica's
   // branch stayed, or if the branches excluded each other.
-  if (isProved(model))
+  if (observeCommunication(model).isProved)
     return;
   for (OwningOpRef<Operation *> &function : removed)
     module.push_back(function.release());

@@ -1,5 +1,5 @@
 """On random programs, the verdict agrees with playing out every rank and value."""
-# RUN: %python %s 600
+# RUN: %python %s 500 6
 
 import itertools
 import random
@@ -8,13 +8,30 @@ import subprocess
 import sys
 from collections import Counter, defaultdict
 
-# A 3 x 3 mesh. No op names a position in "dp", so the verifier samples that axis.
-RANKS = list(itertools.product(range(3), range(3)))
-GROUPS = {"pp": (0,), "other": (0,), "dp": (1,), "all": (0, 1)}
-HEAD = """dtopt.mesh [pp = 3, dp = 3]
+from running import dtopt_run
+
+# The verifier keeps only some coordinates of "dp": those that a `where` or a
+# comparison tells apart, and two of the rest.
+STAGES, REPLICAS = 3, 6
+RANKS = list(itertools.product(range(STAGES), range(REPLICAS)))
+# Each group's axes, and the stages and replicas that it keeps.
+ANY = range(max(STAGES, REPLICAS))
+GROUPS = {
+    "pp": ((0,), ANY, ANY),
+    "other": ((0,), ANY, ANY),
+    "dp": ((1,), ANY, ANY),
+    "all": ((0, 1), ANY, ANY),
+    "ends": ((0, 1), (0, 2), ANY),
+    "pair": ((1,), ANY, (3, 5)),
+}
+HEAD = f"""dtopt.mesh [pp = {STAGES}, dp = {REPLICAS}]
 dtopt.group @pp axes [pp] dtopt.group @other axes [pp]
 dtopt.group @dp axes [dp] dtopt.group @all axes [pp, dp]
+dtopt.group @ends axes [pp, dp] where #dtopt.ranks<pp = [0, 2]>
+dtopt.group @pair axes [dp] where #dtopt.ranks<dp = [3, 5]>
 """
+# Conditions on the rank's own "dp" coordinate.
+BY_RANK = {"is4": (4,), "is5": (5,), "paired": (3, 5)}
 ARGUMENTS = """%x: tensor<1xf32>, %local: i1, %u: i1 {dtopt.uniform = "u"},
     %v: i1 {dtopt.uniform = "v"}, %n: index {dtopt.uniform = "n"}"""
 
@@ -31,7 +48,7 @@ def draw_programs(rng, depth=0):
             continue
         group, flag, count = (
             rng.choice(list(GROUPS)),
-            rng.choice("uv"),
+            rng.choice(["u", "v", "u", "v", "is4", "is5"]),
             rng.choice(["n", "two"]),
         )
         arms = (
@@ -41,7 +58,11 @@ def draw_programs(rng, depth=0):
         )
         for index, stage in enumerate(stages):
             if kind == "barrier":
-                stage.append(["ops", [("barrier", group, None)], rng.random() < 0.3])
+                barrier = ["ops", [("barrier", group, None)], rng.random() < 0.3]
+                if group == "pair":
+                    stage.append(["if", "paired", [barrier], []])
+                elif index in GROUPS[group][1]:
+                    stage.append(barrier)
             elif kind == "if":
                 stage.append(["if", flag, arms[0][index], arms[1][index]])
             else:
@@ -70,7 +91,7 @@ def mutate(rng, stage):
     elif how == 2 and at and first[0] == second[0] == "for":
         first[2] += block.pop(at)[2]
     elif how == 3 and second[0] == "if":
-        second[1] = rng.choice(["u", "v", "local"])
+        second[1] = rng.choice(["u", "v", "local", *BY_RANK])
     elif how == 4 and second[0] == "if":
         block[at : at + 1] = [
             ["if", second[1], second[2], []],
@@ -110,8 +131,12 @@ def spell(block, names):
 def module(stages):
     constants = " ".join(
         f"%{name} = arith.constant {n} : index"
-        for n, name in enumerate(["zero", "one", "two"])
+        for n, name in enumerate(["zero", "one", "two", "c3", "c4", "c5"])
     )
+    constants += " %me = dtopt.rank in @dp " + " ".join(
+        f"%is{n} = arith.cmpi eq, %me, %c{n} : index" for n in (3, 4, 5)
+    )
+    constants += " %paired = arith.ori %is3, %is5 : i1"
     return HEAD + "\n".join(
         f"func.func @f{index}({ARGUMENTS}) attributes {{dtopt.ranks = #dtopt.ranks<pp = {index}>}}"
         f" {{ {constants} {spell(stage, itertools.count())} return }}"
@@ -136,6 +161,9 @@ def expand(block, values):
     yield from waits
 
 
+SIZES = {"pp": 3, "other": 3, "dp": 6, "all": 18, "ends": 12, "pair": 2}
+
+
 def finishes(traces):
     """The queue model, run to a fixed point."""
     for rank, trace in traces.items():
@@ -143,16 +171,17 @@ def finishes(traces):
         for batch in (batch for kind, batch in trace if kind == "start"):
             batch["meetings"] = []
             for op, group, peer in batch["ops"]:
-                instance = tuple(
-                    c for axis, c in enumerate(rank) if axis not in GROUPS[group]
-                )
+                axes, stages, replicas = GROUPS[group]
+                if rank[0] not in stages or rank[1] not in replicas:
+                    return False
+                instance = tuple(c for axis, c in enumerate(rank) if axis not in axes)
                 ends = {
                     "send": (rank[0], peer),
                     "recv": (peer, rank[0]),
                     "barrier": None,
                 }[op]
                 turns[op, group, ends] += 1
-                size = 2 if ends else 3 ** len(GROUPS[group])
+                size = 2 if ends else SIZES[group]
                 batch["meetings"].append(
                     (size, group, instance, ends, turns[op, group, ends])
                 )
@@ -179,16 +208,19 @@ def finishes(traces):
 def can_hang(stages):
     odd_ranks = [None, (0, 2), (1, 2), (2, 2)] if "local" in str(stages) else [None]
     for u, v, n, odd in itertools.product([0, 1], [0, 1], [0, 1, 3], odd_ranks):
-        values = {"u": u, "v": v, "n": n, "two": 2}
-        if not finishes(
-            {r: list(expand(stages[r[0]], values | {"local": r == odd})) for r in RANKS}
-        ):
+        traces = {}
+        for rank in RANKS:
+            values = {"u": u, "v": v, "n": n, "two": 2, "local": rank == odd}
+            values |= {name: rank[1] in kept for name, kept in BY_RANK.items()}
+            traces[rank] = list(expand(stages[rank[0]], values))
+        if not finishes(traces):
             return True
     return False
 
 
 rng = random.Random(0)
 verdicts = Counter()
+accepted = []
 for _ in range(int(sys.argv[1])):
     stages = draw_programs(rng)
     for _ in range(rng.randint(0, 4)):
@@ -202,8 +234,16 @@ for _ in range(int(sys.argv[1])):
         re.search(r"error: \[(.*?)\]", result.stderr)[1] if result.returncode else "ok"
     )
     verdicts[verdict] += 1
-    if verdict in ("ok", "deadlock"):
-        assert can_hang(stages) == (verdict == "deadlock"), f"{text}\n{result.stderr}"
+    if verdict in ("ok", "deadlock", "not-a-member"):
+        assert can_hang(stages) == (verdict != "ok"), f"{text}\n{result.stderr}"
+    if verdict == "ok":
+        accepted.append(text)
+
+# The longest accepted programs finish on real ranks, with unbuffered sends.
+for text in sorted(accepted, key=len)[-int(sys.argv[2]) :]:
+    flags = [f"--set={name}={rng.randrange(2)}" for name in "uv"]
+    result = dtopt_run("-", *flags, "--set=n=3", "--steps=2", input=text)
+    assert result.returncode == 0, f"{text}\n{result.stderr}"
 
 print(verdicts)
 total = verdicts.total()

@@ -202,7 +202,7 @@ func.func @a(%x: tensor<4xf32>, %n: index {dtopt.uniform = "n"})
     attributes {dtopt.ranks = #dtopt.ranks<pp = 0>} {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
-  // expected-error @below {{[unproven] a rank must leave a loop}}
+  // expected-error @below {{[unproven] a round of a loop of unknown length may depend}}
   scf.for %i = %c0 to %n step %c1 {
     dtopt.send %x to 1 in @g : tensor<4xf32>
   }
@@ -294,17 +294,6 @@ func.func @f()
     attributes {dtopt.ranks = #dtopt.ranks<>} {
   dtopt.barrier in @g
   func.call @f() : () -> ()
-  return
-}
-
-// -----
-
-dtopt.mesh [pp = 2]
-dtopt.group @g axes [pp]
-func.func @f(%x: tensor<?xf32>)
-    attributes {dtopt.ranks = #dtopt.ranks<>} {
-  // expected-error @below {{[unproven] the verifier cannot compare dynamic shapes}}
-  %y = dtopt.all_reduce sum %x in @g : tensor<?xf32>
   return
 }
 

@@ -4,6 +4,7 @@
 # RUN: diff -r %root/docs/reference %build/docs/reference
 
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -14,6 +15,13 @@ for page in ["README.md", "docs/language.md"]:
     [module] = re.findall(r"```mlir\n(.*?)```", (root / page).read_text(), re.DOTALL)
     result = dtopt_run("-", input=module)
     assert result.returncode == 0 and not result.stderr, f"{page}: {result.stderr}"
+
+page = (root / "docs/verifier-rules.md").read_text()
+head, *examples = re.findall(r"```mlir\n(.*?)```", page, re.DOTALL)
+for rule, example in zip(re.findall(r"^## (.*)", page, re.M), examples, strict=True):
+    assert f"[{rule}]" in example
+    check = ["dtopt-opt", "--dtopt-verify-comm", "--verify-diagnostics=only-expected"]
+    subprocess.run(check, input=head + example, text=True, check=True)
 
 rules = re.findall(
     r'return "(.*)";', (root / "lib/Dialect/Diagnostics.cpp").read_text()

@@ -73,6 +73,7 @@ for profiled in ([0], [1], [0, 1]):
 
 for options, message in [
     (["--profile=trace"], "put {rank} in the --profile path"),
+    (["--profile=o{rank}", "--outputs=o{rank}"], "would overwrite o{rank}"),
     (["--profile-ranks=1"], "--profile-ranks needs --profile"),
     (["--profile=t", "--profile-ranks=2"], "there is no rank 2"),
     (["--profile=/no/such/{rank}"], "cannot write /no/such/0"),

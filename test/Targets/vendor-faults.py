@@ -13,7 +13,11 @@ from running import TARGET, dtopt_run
 MODULE = sys.argv.pop()
 # Nobody is left to hear that these have failed, or they have no status.
 SILENT = {
-    *("cuMemFree", "cuModuleUnload", "cuStreamDestroy", "cuStreamQuery"),
+    *(
+        "cuMemFree",
+        "cuModuleUnload",
+        "cuStreamDestroy",
+    ),
     *("cuDevicePrimaryCtxRelease", "cublasDestroy", "ncclCommDestroy", "ncclCommAbort"),
     *("nvtxRangePushA", "nvtxRangePop"),
     *("xpu_free", "xpu_stream_destroy", "destroy_context", "bkcl_destroy_context"),

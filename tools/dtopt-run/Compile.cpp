@@ -5,6 +5,7 @@
 #include "dtopt/Dialect/Diagnostics.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Error.h"
+#include "llvm/Support/FileSystem.h"
 
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -88,6 +89,14 @@ static std::optional<std::string> keepInMemory(StringRef library) {
 
 std::optional<CompiledModule> compile(const char *self, StringRef path,
                                       StringRef pipeline, RunOptions &options) {
+  for (StringRef other :
+       {path, StringRef(options.inputs), StringRef(options.outputs)})
+    if (!options.profile.empty() &&
+        (other == options.profile ||
+         llvm::sys::fs::equivalent(other, options.profile))) {
+      complain() << "--profile would overwrite " << other << "\n";
+      return std::nullopt;
+    }
   Frontend frontend("dtopt-run", self);
   if (failed(frontend.load(path)))
     return std::nullopt;

@@ -4,20 +4,38 @@
 #ifndef DTOPT_ANALYSIS_COMMUNICATIONVERIFIER_H
 #define DTOPT_ANALYSIS_COMMUNICATIONVERIFIER_H
 
-#include "llvm/Support/LogicalResult.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/SetVector.h"
 
 namespace dtopt {
 
 class Model;
+struct GroupInfo;
 
 struct VerifierOptions {
   bool unprovenIsError = true;
   bool launchOrderIsError = false;
 };
 
-/// Reports the first fault of each program. Fails if any is an error.
+/// Reports each program's first fault, and those that are independent of it.
+/// Fails if any is an error.
 llvm::LogicalResult verifyCommunication(const Model &model,
                                         VerifierOptions options);
+
+/// What the verifier has seen of the ops that meet, as far as it came.
+struct Observations {
+  /// Whether it has nothing to report, or nothing but launch-order.
+  bool isProved = true, finishesWithQueuePerGroup = true;
+  /// For each receive and broadcast, the sends and roots that supply it.
+  llvm::MapVector<mlir::Operation *, llvm::SmallSetVector<mlir::Operation *, 1>>
+      senders;
+  /// Where dynamic sizes meet that it cannot show to be equal.
+  llvm::DenseSet<const GroupInfo *> groupsWithOpenSizes;
+};
+
+/// Verifies without reporting.
+Observations observeCommunication(const Model &model);
 
 } // namespace dtopt
 

@@ -29,7 +29,7 @@ def KeepScalarsOnDevicePass
   let description = [{
     Part of `--dtopt-lower-to-llvm`, on `cuda`. Scalar arithmetic that starts at
     a `tensor.extract` moves into the linalg ops that use its result, or into a
-    new one if the result becomes a tensor. Such floats cross calls as tensors.
+    new one if the result becomes a tensor. Such scalars cross calls as tensors.
     What the host still needs, for a branch or a loop, it waits for.
   }];
   let dependentDialects = ["::mlir::linalg::LinalgDialect",

@@ -144,19 +144,31 @@ def Dtopt_SendOp : Dtopt_CommunicationOp<"send", "Send"> {
   }];
 }
 
-def Dtopt_RecvOp : Dtopt_CommunicationOp<"recv", "Recv"> {
+def Dtopt_RecvOp
+    : Dtopt_CommunicationOp<"recv", "Recv", [AttrSizedOperandSegments]> {
   let summary = "Receives a tensor from one member";
   let description = [{
     ```mlir
     %x = dtopt.recv from 0 in @g {label = "activation"} : tensor<8xf32>
+    %y = dtopt.recv from 0 in @g sizes [%tokens] : tensor<?x768xf32>
     ```
+
+    - `sizes` has an `index` for each dynamic dimension. Without it, those
+      dimensions are the sender's.
   }];
-  let arguments = !con(peerArgs, groupArgs);
+  let arguments = !con(peerArgs, groupArgs, (ins Variadic<Index>:$sizes));
   let results = (outs Dtopt_Tensor:$result);
   let assemblyFormat = [{
-    `from` custom<Position>($peer, $static_peer) `in` $group attr-dict `:`
-    type($result)
+    `from` custom<Position>($peer, $static_peer) `in` $group
+    (`sizes` ` ` `[` $sizes^ `]`)? attr-dict `:` type($result)
   }];
+}
+
+def Dtopt_ExpectSizeOp
+    : Dtopt_Op<"expect_size", [MemoryEffects<Dtopt_Communicates>]> {
+  let summary = "Ends the call with an error unless two sizes are equal (internal)";
+  let arguments = (ins Index:$own, Index:$other);
+  let assemblyFormat = "$own `,` $other attr-dict";
 }
 
 def Dtopt_StartOp : Dtopt_Op<"start", [

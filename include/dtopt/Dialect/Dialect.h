@@ -32,6 +32,7 @@ constexpr llvm::StringLiteral kUniform = "dtopt.uniform";
 constexpr llvm::StringLiteral kOwners = "dtopt.owners";
 constexpr llvm::StringLiteral kShards = "dtopt.shards";
 constexpr llvm::StringLiteral kDevice = "dtopt.device";
+constexpr llvm::StringLiteral kSizes = "dtopt.sizes";
 constexpr llvm::StringLiteral kWireType = "dtopt.wire_type";
 constexpr llvm::StringLiteral kWireReduction = "dtopt.wire_reduction";
 // Written by passes, on the module: that a pass has run, and with what option.

@@ -31,7 +31,14 @@ struct Transfer {
   mlir::OpFoldResult peer;
   std::optional<Reduction> reduction;
   mlir::StringAttr label;
+  /// For a receive, the extent of each dynamic dimension. Without them it takes
+  /// the sender's.
+  mlir::ValueRange sizes = {};
 
+  bool changesRows() const {
+    return kind == TransferKind::AllGather ||
+           kind == TransferKind::ReduceScatter;
+  }
   bool isPointToPoint() const {
     return kind == TransferKind::Send || kind == TransferKind::Recv;
   }

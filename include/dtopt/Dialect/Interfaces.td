@@ -7,7 +7,8 @@ def Dtopt_CommunicationOpInterface : OpInterface<"CommunicationOpInterface"> {
   let cppNamespace = "::dtopt";
   let description = [{
     An op that is one send, receive or collective. The verifier and the lowering
-    know such ops only through this interface.
+    know such ops only through this interface, so a host's own op can implement
+    it. Such an op needs memory effects, and no result but the transfer's.
   }];
   let methods = [
     InterfaceMethod<"Says what travels.", "::dtopt::Transfer", "getTransfer">

@@ -25,6 +25,12 @@ struct GroupInfo {
   std::string name() const;
 };
 
+/// One position in each instance of a group, or without a number every one.
+struct Position {
+  const GroupInfo *group;
+  std::optional<int64_t> number;
+};
+
 struct ColorInfo {
   /// Declared colors come first, in order. Steps communicate in this order.
   unsigned index;
@@ -96,10 +102,9 @@ public:
   llvm::SmallVector<const Cohort *> select(const GradientAction &action) const;
 
   /// Ranks that stand for all. Coordinates on an axis are interchangeable
-  /// unless a declaration names one or the axis belongs to a group in
-  /// `positional`. Two of them are kept, so that ranks can still disagree.
-  std::vector<Rank>
-  sampleRanks(llvm::ArrayRef<const GroupInfo *> positional = {}) const;
+  /// unless a declaration or one of `positions` tells them apart. Two of each
+  /// kind are kept, so that ranks can still disagree.
+  std::vector<Rank> sampleRanks(llvm::ArrayRef<Position> positions = {}) const;
 
   /// "rank 5 (pp = 1, dp = 1)".
   std::string describe(Rank rank) const;

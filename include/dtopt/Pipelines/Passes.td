@@ -13,7 +13,9 @@ def PipelinePass : Pass<"dtopt-pipeline", "::mlir::ModuleOp"> {
   let options = [
     Dtopt_TargetOption, Dtopt_PartitionOption, Dtopt_CommBufferOption,
     Dtopt_AllowUnprovenOption, Dtopt_AllowLaunchOrderOption,
-    Option<"plan", "plan", "std::string", "", "Where to write the plan report">];
+    Option<"plan", "plan", "std::string", "", "Where to write the plan report">,
+    Option<"reconcileWireTypes", "reconcile-wire-types", "bool", "false",
+           "Repair receivers that expect another type than their sender's">];
 }
 
 def DecomposeForeignOpsPass
@@ -21,7 +23,8 @@ def DecomposeForeignOpsPass
   let summary = "Rewrite ops that upstream cannot lower (internal)";
   let description = [{
     Part of `--dtopt-lower-to-llvm`. It expands `linalg.softmax`, `pack` and
-    `unpack`, `tensor.gather`, `scatter` and `bitcast`, and `math.clampf`.
+    `unpack`, `tensor.gather`, `scatter`, `reshape` and `bitcast`, and
+    `math.clampf`, `isinf` and `isnormal`.
   }];
   let dependentDialects = [
     "::mlir::affine::AffineDialect", "::mlir::arith::ArithDialect",

@@ -15,6 +15,32 @@ def VerifyCommPass : Pass<"dtopt-verify-comm", "::mlir::ModuleOp"> {
                  Dtopt_AllowLaunchOrderOption];
 }
 
+def ReconcileWireTypesPass
+    : Pass<"dtopt-reconcile-wire-types", "::mlir::ModuleOp"> {
+  let summary = "Make receivers take their sender's element type, and cast it";
+  let description = [{
+    It repairs a `dtype-mismatch` at a receive or a broadcast, and says so in a
+    remark. It casts only between floats or between integers, and only where
+    shapes and labels agree and the op always gets one type. In a batch, the
+    future must go straight to its waits. The rest is left for the verifier.
+
+    A cast can hide a real mistake, so the pipeline runs this pass only with
+    `reconcile-wire-types=true`.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect"];
+}
+
+def CheckSizesPass : Pass<"dtopt-check-sizes", "::mlir::ModuleOp"> {
+  let summary = "Check at run time the dynamic sizes that are not proved equal";
+  let description = [{
+    In a group where any such sizes meet, each transfer of a dynamic shape gets
+    an exchange of its sizes before its batch. The result is verified again. See
+    [dynamic shapes](../verifier.md#dynamic-shapes).
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+                           "::mlir::tensor::TensorDialect"];
+}
+
 def InsertLrCastsPass : Pass<"dtopt-insert-lr-casts", "::mlir::ModuleOp"> {
   let summary = "Give every update its learning rate in its compute type";
   let description = [{

@@ -76,23 +76,25 @@ compareCollectives(const Model &model, const Party &a, const Party &b) {
                   mine.cohorts == theirs.cohorts;
   if (sameKind && mine.peer == theirs.peer)
     return std::nullopt;
-  std::string partner = formatv("{0} runs {1} here", model.describe(b.rank),
-                                describeKind(model, theirs, mine));
+  std::string partner =
+      formatv("{0} runs {1} here{2}", model.describe(b.rank),
+              describeKind(model, theirs, mine), describe(b.iteration));
   if (sameKind && !(mine.peer->asInteger() && theirs.peer->asInteger()))
     return blameDifference(loc, "the root of this " + mine.describe(),
                            {mine.peer}, {theirs.peer})
         .note(theirs.op->getLoc(), partner);
   return Finding(Rule::CollectiveMismatch, loc,
-                 formatv("{0} runs {1} in {2}, but it meets {3}",
+                 formatv("{0} runs {1} in {2}{3}, but it meets {4}",
                          model.describe(a.rank),
                          describeKind(model, mine, theirs), mine.group->name(),
+                         describe(a.iteration),
                          describeKind(model, theirs, mine)))
       .note(theirs.op->getLoc(), partner)
       .note(loc, "collectives meet by order: run the same ones in the same "
                  "order on every member");
 }
 
-static bool isSender(const Party &party) {
+bool isSender(const Party &party) {
   const Message &message = party.message;
   return message.is(TransferKind::Send) ||
          (message.is(TransferKind::Broadcast) &&
@@ -107,21 +109,23 @@ static std::optional<Finding> compareContents(const Model &model,
   bool hasSender = isSender(b);
   auto mismatch = [&](Rule rule, const auto &expected, const auto &got,
                       const std::string &advice) {
+    std::string subject = mine.describe() + describe(a.iteration);
     std::string message =
         hasSender
             ? formatv("{0} expects {1} from this {2}, but its {3} sends {4}",
-                      model.describe(a.rank), spell(expected), mine.describe(),
+                      model.describe(a.rank), spell(expected), subject,
                       mine.isPointToPoint() ? "peer" : "root", spell(got))
                   .str()
             : formatv("{0} brings {1} to this {2}, but it meets {3}",
-                      model.describe(a.rank), spell(expected), mine.describe(),
+                      model.describe(a.rank), spell(expected), subject,
                       spell(got))
                   .str();
     return Finding(rule, mine.op->getLoc(), message)
         .note(theirs.op->getLoc(),
-              formatv("{0} {1} {2} here", model.describe(b.rank),
+              formatv("{0} {1} {2} here{3}", model.describe(b.rank),
                       hasSender ? "sends" : "brings",
-                      theirs.type ? spell(theirs.type) : spell(got)))
+                      theirs.type ? spell(theirs.type) : spell(got),
+                      describe(b.iteration)))
         .note(mine.op->getLoc(), advice);
   };
   auto adviseOn = [&](StringRef conversion) -> std::string {
@@ -137,7 +141,16 @@ static std::optional<Finding> compareContents(const Model &model,
                     theirs.type.getElementType(), adviseOn("cast"));
   if (mine.type && mine.type.getShape() != theirs.type.getShape())
     return mismatch(Rule::ShapeMismatch, mine.type, theirs.type,
-                    adviseOn("reshape"));
+                    mine.sizes.empty() && theirs.sizes.empty()
+                        ? adviseOn("reshape")
+                        : "a dimension must be dynamic on both sides or on "
+                          "neither; use tensor.cast");
+  for (auto [size, other] : llvm::zip(mine.sizes, theirs.sizes))
+    if (size && other && size->asInteger() && other->asInteger() &&
+        size != other)
+      return mismatch(Rule::ShapeMismatch,
+                      "a dynamic size of " + Twine(*size->asInteger()),
+                      *other->asInteger(), "give both sides the same sizes");
   if (mine.label && theirs.label && mine.label != theirs.label)
     return mismatch(Rule::LabelMismatch, mine.label, theirs.label,
                     "ops meet by order, not by label: use one order on both "

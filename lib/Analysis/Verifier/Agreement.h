@@ -12,7 +12,10 @@ struct Party {
   Rank rank;
   const Term *guard;
   const Message &message;
+  const Iteration *iteration;
 };
+
+bool isSender(const Party &party);
 
 /// Compares two messages that meet.
 std::optional<Finding> findDisagreement(const Model &model, const Party &a,

@@ -17,21 +17,26 @@ constexpr int64_t kOpBudget = 20'000'000;
 /// The part of that which unrolling long loops may take.
 constexpr int64_t kUnrollBudget = 4'000'000;
 constexpr int kMaxCaseSplits = 1024;
+constexpr int kMaxReductionsInTurn = 16;
 
 class ProgramVerifier {
 public:
   ProgramVerifier(const Model &model, const Reach &reach, const Demand &demand,
-                  ArrayRef<Rank> ranks, ArrayRef<Entry> entries, Queues queues)
+                  ArrayRef<Rank> ranks, ArrayRef<Entry> entries, Queues queues,
+                  Observations *observations)
       : model(model), terms(model.module->getContext()),
         context(model, reach, demand, terms, kOpBudget), ranks(ranks),
-        entries(entries), queues(queues) {}
+        entries(entries), queues(queues), observations(observations) {}
 
   std::optional<Finding> prove();
   /// Whether any rank had two batches in flight, so that queues matter.
   bool overlapsBatches() const { return overlaps; }
 
 private:
-  std::optional<Finding> check();
+  /// Gives a fault of one rank, if that ends the search.
+  std::optional<Finding> traceRanks(std::vector<Trace> &traces);
+  std::optional<Finding> check(ArrayRef<Trace> traces);
+  std::optional<Finding> checkRelatingInstances();
   std::optional<Finding> checkUnrollingIfNeeded();
   std::optional<Finding> checkLoops(Matching &matching);
   Finding withAssumptions(Finding finding) const;
@@ -42,6 +47,7 @@ private:
   ArrayRef<Rank> ranks;
   ArrayRef<Entry> entries;
   Queues queues;
+  Observations *observations;
   SmallVector<Assumption> assumptions;
   int splitsLeft = kMaxCaseSplits;
   bool overlaps = false;
@@ -55,18 +61,20 @@ std::optional<Finding> ProgramVerifier::checkLoops(Matching &matching) {
     return finding;
   if (matching.meetings.size() == untied)
     return std::nullopt;
-  std::optional<Finding> finding = Simulation(model, matching, queues).run();
+  std::optional<Finding> finding =
+      Simulation(model, matching, {queues, /*hasAssumedWaits=*/true}).run();
   if (finding) {
+    finding->others.clear();
     finding->rule = Rule::Unproven;
-    finding->message = "a rank must leave a loop of unknown length before its "
-                       "partner can finish a round, which may hang";
+    finding->message = "a round of a loop of unknown length may depend on what "
+                       "comes after the loop, and then hangs";
   }
   return finding;
 }
 
-std::optional<Finding> ProgramVerifier::check() {
-  std::vector<Trace> traces;
-  std::optional<Finding> unproven;
+std::optional<Finding> ProgramVerifier::traceRanks(std::vector<Trace> &traces) {
+  std::optional<Finding> first;
+  DenseSet<Location> blamed;
   for (Rank rank : ranks) {
     const Entry *entry = llvm::find_if(entries, [&](const Entry &candidate) {
       return candidate.ranks->contains(model.mesh, rank);
@@ -74,19 +82,32 @@ std::optional<Finding> ProgramVerifier::check() {
     const Trace &trace = traces.emplace_back(
         entry == entries.end() ? Trace{rank}
                                : Tracer(context, rank).run(*entry));
-    if (trace.stop &&
-        (trace.stop->rule != Rule::Unproven || context.budget < 0))
-      return trace.stop;
-    if (!unproven)
-      unproven = trace.stop;
+    if (context.budget < 0)
+      return first ? first : trace.stop;
     overlaps |= llvm::any_of(trace.actions, [](const Action &action) {
       return isa<StartOp>(action.op);
     });
+    if (!trace.stop || trace.stop->rule == Rule::Unproven ||
+        !blamed.insert(trace.stop->loc).second)
+      continue;
+    if (first)
+      first->others.push_back(*trace.stop);
+    else
+      first = trace.stop;
+    if (findCaseSplit(first->conditions))
+      break;
   }
+  return first;
+}
+
+std::optional<Finding> ProgramVerifier::check(ArrayRef<Trace> traces) {
+  std::optional<Finding> finding;
+  for (const Trace &trace : traces)
+    keepFirstDefinite(finding, trace.stop);
   // A fault in what could be traced still counts.
   Matching matching(traces);
-  std::optional<Finding> finding = unproven;
-  if (keepFirstDefinite(finding, Simulation(model, matching, queues).run()))
+  if (keepFirstDefinite(
+          finding, Simulation(model, matching, {queues}, observations).run()))
     return finding;
   if (!finding)
     finding = checkLoops(matching);
@@ -96,20 +117,51 @@ std::optional<Finding> ProgramVerifier::check() {
   return finding;
 }
 
+/// Which instances get equal results shows only when all ranks are traced, so
+/// they are traced again with that knowledge.
+std::optional<Finding> ProgramVerifier::checkRelatingInstances() {
+  context.equalResults.clear();
+  std::optional<Finding> finding;
+  for (int pass = 0; pass < kMaxReductionsInTurn; ++pass) {
+    std::vector<Trace> traces;
+    std::optional<Finding> ofOneRank = traceRanks(traces);
+    EqualResults found;
+    if (pass > 0) {
+      found = findEqualResults(traces);
+      if (!follows(context.equalResults, found))
+        break;
+    }
+    finding = ofOneRank ? ofOneRank : check(traces);
+    if (!finding || finding->conditions.empty() || context.budget < 0)
+      break;
+    if (pass == 0)
+      found = findEqualResults(traces);
+    if (follows(found, context.equalResults))
+      break;
+    context.equalResults = std::move(found);
+  }
+  return finding;
+}
+
 std::optional<Finding> ProgramVerifier::checkUnrollingIfNeeded() {
   context.summarizedLongLoop = context.unrollLongLoops = false;
-  std::optional<Finding> finding = check();
+  std::optional<Finding> finding = checkRelatingInstances();
   if (!finding || !context.summarizedLongLoop || context.budget < kUnrollBudget)
     return finding;
   int64_t rest = std::exchange(context.budget, kUnrollBudget) - kUnrollBudget;
   context.unrollLongLoops = true;
-  std::optional<Finding> exact = check();
+  std::optional<Finding> exact = checkRelatingInstances();
   bool gaveUp = context.budget < 0;
   context.budget += rest;
   return gaveUp ? finding : exact;
 }
 
 Finding ProgramVerifier::withAssumptions(Finding finding) const {
+  // The others were not put through the same cases.
+  llvm::erase_if(finding.others, [&](const Finding &other) {
+    return !assumptions.empty() || other.rule == Rule::Unproven ||
+           findCaseSplit(other.conditions);
+  });
   bool related = false;
   for (auto [index, assumption] : llvm::enumerate(assumptions)) {
     auto [term, value] = assumption;
@@ -156,9 +208,47 @@ std::optional<Finding> ProgramVerifier::prove() {
   return inCase && finding->isRootCause ? withAssumptions(*finding) : inCase;
 }
 
+static std::vector<Finding> findFaults(const Model &model,
+                                       Observations *observations) {
+  std::vector<Finding> faults;
+  Reach reach(model);
+  for (Operation *op : reach.findUnreached())
+    faults.emplace_back(
+        Rule::Unproven, op->getLoc(),
+        llvm::formatv("no entry reaches this {0}, so nothing says who runs it; "
+                      "give its function dtopt.ranks, or call it from an entry",
+                      op->getName().stripDialect()));
+  Demand demand(model, reach);
+  std::vector<Rank> ranks = model.sampleRanks(demand.getPositions());
+  for (const auto &[name, entries] : model.programs) {
+    ProgramVerifier perGroup(model, reach, demand, ranks, entries,
+                             Queues::PerGroup, observations);
+    std::optional<Finding> finding = perGroup.prove();
+    if (finding) {
+      faults.push_back(*finding);
+      llvm::append_range(faults, finding->others);
+    }
+    if ((finding && finding->rule != Rule::Unproven) ||
+        !perGroup.overlapsBatches())
+      continue;
+    std::optional<Finding> serial =
+        ProgramVerifier(model, reach, demand, ranks, entries,
+                        Queues::OnePerRank, nullptr)
+            .prove();
+    if (!serial || (finding && serial->rule == Rule::Unproven))
+      continue;
+    serial->rule = Rule::LaunchOrder;
+    serial->message =
+        "this finishes with a queue per group, but with one queue per rank, " +
+        serial->message;
+    faults.push_back(*serial);
+  }
+  return faults;
+}
+
 LogicalResult verifyCommunication(const Model &model, VerifierOptions options) {
   bool anyError = false;
-  auto report = [&](const Finding &finding) {
+  for (const Finding &finding : findFaults(model, nullptr)) {
     bool isError = finding.rule == Rule::Unproven ? options.unprovenIsError
                    : finding.rule == Rule::LaunchOrder
                        ? options.launchOrderIsError
@@ -170,38 +260,17 @@ LogicalResult verifyCommunication(const Model &model, VerifierOptions options) {
     diagnostic << finding.message;
     for (const auto &[loc, text] : finding.notes)
       diagnostic.attachNote(loc) << text;
-  };
-
-  Reach reach(model);
-  for (Operation *op : reach.findUnreached())
-    report({Rule::Unproven, op->getLoc(),
-            llvm::formatv("no entry reaches this {0}, so nothing says who runs "
-                          "it; give its function dtopt.ranks, or call it from "
-                          "an entry",
-                          op->getName().stripDialect())});
-  Demand demand(model, reach);
-  std::vector<Rank> ranks = model.sampleRanks(demand.positionalGroups());
-  for (const auto &[name, entries] : model.programs) {
-    ProgramVerifier perGroup(model, reach, demand, ranks, entries,
-                             Queues::PerGroup);
-    std::optional<Finding> finding = perGroup.prove();
-    if (finding)
-      report(*finding);
-    if ((finding && finding->rule != Rule::Unproven) ||
-        !perGroup.overlapsBatches())
-      continue;
-    std::optional<Finding> serial = ProgramVerifier(model, reach, demand, ranks,
-                                                    entries, Queues::OnePerRank)
-                                        .prove();
-    if (!serial || (finding && serial->rule == Rule::Unproven))
-      continue;
-    serial->rule = Rule::LaunchOrder;
-    serial->message =
-        "this finishes with a queue per group, but with one queue per rank, " +
-        serial->message;
-    report(*serial);
   }
   return failure(anyError);
+}
+
+Observations observeCommunication(const Model &model) {
+  Observations observations;
+  for (const Finding &finding : findFaults(model, &observations)) {
+    observations.isProved = false;
+    observations.finishesWithQueuePerGroup &= finding.rule == Rule::LaunchOrder;
+  }
+  return observations;
 }
 
 } // namespace dtopt

@@ -2,6 +2,8 @@
 
 #include "Simulation.h"
 
+#include "llvm/ADT/ScopeExit.h"
+
 using namespace mlir;
 using llvm::formatv;
 
@@ -77,60 +79,66 @@ static Finding weighGuards(Finding finding, const Terms &guards) {
   return finding.dependsOn(guards);
 }
 
-std::optional<Finding> Simulation::explainDeadlock(unsigned trace) {
-  auto who = [&](unsigned index) {
-    return model.describe(matching.traces[index].rank);
-  };
-  auto opAt = [&](Meeting::Seat seat) {
-    const Action &action = matching.action(seat.site);
-    return action.messages.empty() ? action.op
-                                   : action.messages[seat.message].op;
-  };
-  auto what = [&](Meeting::Seat seat) -> std::string {
-    const Action &action = matching.action(seat.site);
-    return action.messages.empty() ? "loop"
-                                   : action.messages[seat.message].describe();
-  };
+std::string Simulation::who(unsigned trace) const {
+  return model.describe(matching.traces[trace].rank);
+}
 
-  Terms guards;
-  std::vector<Meeting::Seat> chain;
-  DenseMap<unsigned, size_t> places;
-  Meeting::Seat seat = findBlocker({trace, nextActions[trace]}, guards);
-  for (;
-       places.try_emplace(matching.indexOf(seat.site), chain.size()).second;) {
-    chain.push_back(seat);
-    if (std::optional<unsigned> absent = findAbsentTrace(seat)) {
-      // What a rank does after its trace was cut off is unknown.
-      if (matching.traces[*absent].stop)
-        return std::nullopt;
-      Finding finding(Rule::Deadlock, opAt(seat)->getLoc(),
-                      formatv("{0} waits forever in this {1}: {2} never comes",
-                              who(seat.site.trace), what(seat), who(*absent)));
-      if (isStuck(*absent)) {
-        Terms unrelated;
-        Meeting::Seat other =
-            findBlocker({*absent, nextActions[*absent]}, unrelated);
-        finding.note(opAt(other)->getLoc(),
-                     formatv("{0} waits in this {1} instead", who(*absent),
-                             what(other)));
-      }
-      finding.note(finding.loc, "give " + who(*absent) +
-                                    " the matching op, or take this one out");
-      return weighGuards(finding, {matching.action(seat.site).guard});
-    }
-    const Meeting &meeting =
-        matching.meetings[matching.meetingsOf(seat.site)[seat.message]];
-    const auto *late = llvm::find_if(meeting.seats, [&](Meeting::Seat other) {
-      return batch(other.site).obstacles > 0;
-    });
-    seat = findBlocker(late->site, guards);
+Operation *Simulation::opAt(Meeting::Seat seat) const {
+  const Action &action = matching.action(seat.site);
+  return action.messages.empty() ? action.op : action.messages[seat.message].op;
+}
+
+std::string Simulation::what(Meeting::Seat seat) const {
+  const Action &action = matching.action(seat.site);
+  return action.messages.empty() ? "loop"
+                                 : action.messages[seat.message].describe() +
+                                       describe(action.iteration);
+}
+
+bool Simulation::finishesIfSendsAreBuffered() {
+  if (!needsBuffering) {
+    SimulationRules lenient = rules;
+    lenient.buffersSends = true;
+    Simulation other(model, matching, lenient);
+    needsBuffering =
+        !other.play() &&
+        llvm::none_of(llvm::seq<unsigned>(nextActions.size()),
+                      [&](unsigned trace) { return other.isStuck(trace); });
   }
+  return *needsBuffering;
+}
 
-  auto cycle = ArrayRef(chain).drop_front(places[matching.indexOf(seat.site)]);
+constexpr StringLiteral kBufferingWarning =
+    "this finishes as long as sends are buffered, so it may pass with small "
+    "messages and hang with large ones";
+
+void Simulation::explainAbsence(Meeting::Seat seat, unsigned absent) {
+  // What a rank does after its trace was cut off is unknown.
+  if (matching.traces[absent].stop)
+    return;
+  Finding finding(Rule::Deadlock, opAt(seat)->getLoc(),
+                  formatv("{0} waits forever in this {1}: {2} never comes",
+                          who(seat.site.trace), what(seat), who(absent)));
+  SmallVector<Meeting::Seat> involved = {seat};
+  if (isStuck(absent)) {
+    Terms unrelated;
+    Meeting::Seat other = findBlocker({absent, nextActions[absent]}, unrelated);
+    finding.note(opAt(other)->getLoc(), formatv("{0} waits in this {1} instead",
+                                                who(absent), what(other)));
+    involved.push_back(other);
+  }
+  if (finishesIfSendsAreBuffered())
+    finding.note(finding.loc, kBufferingWarning.str());
+  finding.note(finding.loc, "give " + who(absent) +
+                                " the matching op, or take this one out");
+  keep(weighGuards(finding, {matching.action(seat.site).guard}), involved);
+}
+
+void Simulation::explainCycle(ArrayRef<Meeting::Seat> cycle,
+                              const Terms &guards) {
   Finding finding(
       Rule::Deadlock, opAt(cycle.front())->getLoc(),
-      formatv("{0} waits forever in this {1}: the waits form a cycle "
-              "of {2}",
+      formatv("{0} waits forever in this {1}: the waits form a cycle of {2}",
               who(cycle.front().site.trace), what(cycle.front()),
               cycle.size()));
   for (auto [index, wait] : llvm::enumerate(cycle.take_front(kMaxCycleNotes)))
@@ -143,13 +151,48 @@ std::optional<Finding> Simulation::explainDeadlock(unsigned trace) {
                  formatv("{0} more waits lead back to {1}",
                          cycle.size() - kMaxCycleNotes,
                          who(cycle.front().site.trace)));
-  bool sends = llvm::any_of(
-      cycle, [&](Meeting::Seat wait) { return isa<SendOp>(opAt(wait)); });
+  bool needsBuffers = finishesIfSendsAreBuffered();
+  if (needsBuffers)
+    finding.note(finding.loc, kBufferingWarning.str());
+  bool sends = llvm::any_of(cycle, [&](Meeting::Seat wait) {
+    return !matching.action(wait.site).messages.empty() &&
+           partyAt(wait).message.is(TransferKind::Send);
+  });
   finding.note(finding.loc,
                sends ? "sends are not buffered: let one rank receive first, or "
                        "put the send and the receive in one dtopt.start"
                      : "issue these ops in one order on all ranks");
-  return weighGuards(finding, guards);
+  keep(weighGuards(finding, guards), cycle);
+}
+
+/// Follows the waits from `trace` to their root, unless that is known already.
+void Simulation::explainDeadlock(unsigned trace) {
+  Terms guards;
+  std::vector<Meeting::Seat> chain;
+  DenseMap<unsigned, size_t> places;
+  llvm::scope_exit account([&] {
+    for (Meeting::Seat seat : chain)
+      explained.insert(seat.site.trace);
+  });
+  Meeting::Seat seat = findBlocker({trace, nextActions[trace]}, guards);
+  while (places.try_emplace(matching.indexOf(seat.site), chain.size()).second) {
+    if (explained.contains(seat.site.trace))
+      return;
+    chain.push_back(seat);
+    if (std::optional<unsigned> absent = findAbsentTrace(seat)) {
+      if (explained.insert(*absent).second)
+        explainAbsence(seat, *absent);
+      return;
+    }
+    const Meeting &meeting =
+        matching.meetings[matching.meetingsOf(seat.site)[seat.message]];
+    const auto *late = llvm::find_if(meeting.seats, [&](Meeting::Seat other) {
+      return batch(other.site).obstacles > 0;
+    });
+    seat = findBlocker(late->site, guards);
+  }
+  explainCycle(ArrayRef(chain).drop_front(places[matching.indexOf(seat.site)]),
+               guards);
 }
 
 } // namespace dtopt

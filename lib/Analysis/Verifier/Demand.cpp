@@ -1,6 +1,9 @@
 #include "Demand.h"
 
+#include "Extents.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
 
@@ -12,8 +15,15 @@ Demand::Demand(const Model &model, const Reach &reach) : reach(reach) {
       Transfer transfer = communication.getTransfer();
       if (auto peer = dyn_cast_if_present<Value>(transfer.peer))
         needed.insert(peer);
+      for (OpFoldResult extent : findDynamicExtents(transfer))
+        if (auto size = dyn_cast_if_present<Value>(extent))
+          needed.insert(size);
+      const GroupInfo *group = model.findGroup(transfer.group);
       if (transfer.isPointToPoint())
-        positional.push_back(model.findGroup(transfer.group));
+        positions.push_back({group, std::nullopt});
+      else if (auto root = transfer.peer ? getConstantIntValue(transfer.peer)
+                                         : std::nullopt)
+        positions.push_back({group, root});
     } else if (auto acting = dyn_cast<GradientOpInterface>(op)) {
       needed.insert_range(acting.getAction().scalars);
     } else if (auto wait = dyn_cast<WaitOp>(op)) {
@@ -27,10 +37,25 @@ Demand::Demand(const Model &model, const Reach &reach) : reach(reach) {
   for (size_t next = 0; next < needed.size(); ++next) {
     Value value = needed[next];
     if (auto rank = value.getDefiningOp<RankOp>())
-      positional.push_back(model.findGroup(rank.getGroupAttr()));
+      singleOut(model, rank);
     needSourcesOf(value);
   }
-  llvm::erase(positional, nullptr);
+  llvm::erase_if(positions, [](const Position &one) { return !one.group; });
+}
+
+/// A position that is only compared with constants tells just those apart.
+void Demand::singleOut(const Model &model, RankOp rank) {
+  const GroupInfo *group = model.findGroup(rank.getGroupAttr());
+  for (OpOperand &use : rank->getUses()) {
+    auto compare = dyn_cast<arith::CmpIOp>(use.getOwner());
+    bool isEquality =
+        compare && (compare.getPredicate() == arith::CmpIPredicate::eq ||
+                    compare.getPredicate() == arith::CmpIPredicate::ne);
+    positions.push_back({group, isEquality
+                                    ? getConstantIntValue(compare->getOperand(
+                                          1 - use.getOperandNumber()))
+                                    : std::nullopt});
+  }
 }
 
 /// What decides which of the op's blocks run, and how often.

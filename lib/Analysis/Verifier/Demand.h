@@ -17,12 +17,11 @@ public:
       return needed.contains(result);
     });
   }
-  /// The groups whose positions make a difference.
-  llvm::ArrayRef<const GroupInfo *> positionalGroups() const {
-    return positional;
-  }
+  /// Those that make a difference.
+  llvm::ArrayRef<Position> getPositions() const { return positions; }
 
 private:
+  void singleOut(const Model &model, RankOp rank);
   void needControlOf(mlir::Operation *op);
   void needExitsOf(mlir::Operation *op);
   void needSourcesOf(mlir::Value value);
@@ -30,7 +29,7 @@ private:
   const Reach &reach;
   llvm::SetVector<mlir::Value> needed;
   llvm::DenseMap<mlir::Type, llvm::SmallVector<mlir::Operation *>> startsByType;
-  llvm::SmallVector<const GroupInfo *> positional;
+  llvm::SmallVector<Position> positions;
 };
 
 } // namespace dtopt

@@ -28,6 +28,8 @@ struct Finding {
   mlir::Location loc;
   std::string message;
   std::vector<std::pair<mlir::Location, std::string>> notes;
+  /// Faults that were found with it, and that it cannot have caused.
+  std::vector<Finding> others;
   /// What the fault might not survive knowing.
   Terms conditions;
   /// It explains any fault that a case split finds better than that fault does.

@@ -11,10 +11,7 @@ Rank peerOf(const Message &message, Rank rank) {
                                       message.peer->asInteger().value_or(0));
 }
 
-/// A group with a sender and a receiver, or with an instance's leader and -1.
-using Channel = std::tuple<const GroupInfo *, Rank, Rank>;
-
-static Channel channelOf(const Message &message, Rank rank) {
+Channel channelOf(const Message &message, Rank rank) {
   if (message.is(TransferKind::Send))
     return {message.group, rank, peerOf(message, rank)};
   if (message.is(TransferKind::Recv))

@@ -55,6 +55,10 @@ private:
   std::vector<llvm::SmallVector<unsigned, 2>> meetingsByAction;
 };
 
+/// A group with a sender and a receiver, or with an instance's leader and -1.
+using Channel = std::tuple<const GroupInfo *, Rank, Rank>;
+Channel channelOf(const Message &message, Rank rank);
+
 /// The rank at the other end of a send or receive of `rank`.
 Rank peerOf(const Message &message, Rank rank);
 

@@ -1,21 +1,20 @@
 #include "Simulation.h"
 
-#include "Agreement.h"
-
 using namespace mlir;
 
 namespace dtopt {
 
 Simulation::Simulation(const Model &model, const Matching &matching,
-                       Queues queues)
-    : model(model), matching(matching), batches(matching.actionCount()),
+                       SimulationRules rules, Observations *observations)
+    : model(model), matching(matching), rules(rules),
+      observations(observations), batches(matching.actionCount()),
       attendances(matching.meetings.size()),
       nextActions(matching.traces.size()) {
   for (unsigned trace = 0; trace < matching.traces.size(); ++trace)
-    orderQueues(trace, queues);
+    orderQueues(trace);
 }
 
-void Simulation::orderQueues(unsigned trace, Queues queues) {
+void Simulation::orderQueues(unsigned trace) {
   // The last batch in each queue. Null stands for the queues not listed.
   llvm::SmallMapVector<const GroupInfo *, unsigned, 4> last;
   for (unsigned index = 0; index < matching.traces[trace].actions.size();
@@ -31,7 +30,7 @@ void Simulation::orderQueues(unsigned trace, Queues queues) {
       ++current.obstacles;
       batch({trace, earlier}).behind.push_back(index);
     };
-    if (action.takesAllQueues || queues == Queues::OnePerRank) {
+    if (action.takesAllQueues || rules.queues == Queues::OnePerRank) {
       for (auto [group, earlier] : last)
         queueBehind(earlier);
       last.clear();
@@ -57,6 +56,8 @@ void Simulation::advance(unsigned trace) {
   for (unsigned &next = nextActions[trace]; isStuck(trace); ++next) {
     Site site{trace, next};
     const Action &action = matching.action(site);
+    if (action.isAssumed && !rules.hasAssumedWaits)
+      continue;
     if (action.kind == Action::Kind::Wait)
       site.action = action.target;
     else if (action.kind == Action::Kind::Start || batch(site).obstacles > 0)
@@ -73,25 +74,81 @@ void Simulation::finish(Site site) {
   advance(site.trace);
 }
 
+Party Simulation::partyAt(Meeting::Seat seat) const {
+  const Action &action = matching.action(seat.site);
+  return {matching.traces[seat.site.trace].rank, action.guard,
+          action.messages[seat.message], action.iteration};
+}
+
+void Simulation::keep(Finding finding, ArrayRef<Meeting::Seat> involved) {
+  bool isNew = true;
+  for (Meeting::Seat seat : involved) {
+    isNew &= !blamedOps.contains(opAt(seat));
+    if (!matching.action(seat.site).messages.empty())
+      isNew &= !blamedChannels.contains(
+          channelOf(partyAt(seat).message, partyAt(seat).rank));
+  }
+  for (Meeting::Seat seat : involved) {
+    blamedOps.insert(opAt(seat));
+    if (!matching.action(seat.site).messages.empty())
+      blamedChannels.insert(
+          channelOf(partyAt(seat).message, partyAt(seat).rank));
+  }
+  if (isNew)
+    faults.push_back(std::move(finding));
+}
+
 std::optional<Finding> Simulation::compare(Attendance &attendance,
                                            Meeting::Seat seat) {
   if (matching.action(seat.site).messages.empty())
     return std::nullopt;
-  auto partyAt = [&](Meeting::Seat at) -> Party {
-    const Action &action = matching.action(at.site);
-    return {matching.traces[at.site.trace].rank, action.guard,
-            action.messages[at.message]};
-  };
   if (attendance.count == 0) {
     attendance.first = seat;
     return std::nullopt;
   }
   std::optional<Finding> finding =
       findDisagreement(model, partyAt(attendance.first), partyAt(seat));
+  // Ops that disagree in what they carry still meet in order, so the rest
+  // holds.
+  if (finding && finding->conditions.empty() &&
+      finding->rule != Rule::Unproven) {
+    keep(*finding, {attendance.first, seat});
+    finding.reset();
+  }
   // A message without a label meets any, so it cannot be the yardstick.
   if (!partyAt(attendance.first).message.label)
     attendance.first = seat;
   return finding;
+}
+
+void Simulation::observe(const Meeting &meeting) const {
+  if (matching.action(meeting.seats.front().site).messages.empty())
+    return;
+  const Message &first = partyAt(meeting.seats.front()).message;
+  const auto *sender = llvm::find_if(meeting.seats, [&](Meeting::Seat seat) {
+    return isSender(partyAt(seat));
+  });
+  for (Meeting::Seat seat : meeting.seats) {
+    const Message &message = partyAt(seat).message;
+    if (message.sizes != first.sizes ||
+        llvm::is_contained(message.sizes, nullptr))
+      observations->groupsWithOpenSizes.insert(message.group);
+    if (sender != meeting.seats.end() && !message.is(TransferKind::Send))
+      observations->senders[message.op].insert(opAt(*sender));
+  }
+}
+
+void Simulation::complete(const Meeting &meeting) {
+  if (observations)
+    observe(meeting);
+  for (Meeting::Seat seat : meeting.seats) {
+    const Action &action = matching.action(seat.site);
+    if (rules.buffersSends && !action.messages.empty() &&
+        action.messages[seat.message].is(TransferKind::Send))
+      continue;
+    if (--batch(seat.site).openMessages == 0)
+      finish(seat.site);
+  }
 }
 
 std::optional<Finding> Simulation::activate(Site site) {
@@ -108,25 +165,35 @@ std::optional<Finding> Simulation::activate(Site site) {
     if (!doubt)
       doubt = finding;
     if (++attendance.count == meeting.expected)
-      for (Meeting::Seat seat : meeting.seats)
-        if (--batch(seat.site).openMessages == 0)
-          finish(seat.site);
+      complete(meeting);
+    if (rules.buffersSends && !matching.action(site).messages.empty() &&
+        partyAt({site, message}).message.is(TransferKind::Send) &&
+        --batch(site).openMessages == 0)
+      finish(site);
   }
   return std::nullopt;
 }
 
-std::optional<Finding> Simulation::run() {
+std::optional<Finding> Simulation::play() {
   for (unsigned trace = 0; trace < nextActions.size(); ++trace)
     advance(trace);
-  std::optional<Finding> fault;
-  for (; !newlyActive.empty() && !fault; newlyActive.pop_front())
-    fault = activate(newlyActive.front());
-  for (unsigned trace = 0; trace < nextActions.size() && !fault; ++trace)
-    if (isStuck(trace)) {
-      fault = explainDeadlock(trace);
-      break;
-    }
-  keepFirstDefinite(doubt, fault);
+  for (; !newlyActive.empty(); newlyActive.pop_front())
+    if (std::optional<Finding> finding = activate(newlyActive.front()))
+      return finding;
+  return std::nullopt;
+}
+
+std::optional<Finding> Simulation::run() {
+  if (std::optional<Finding> last = play())
+    faults.push_back(std::move(*last));
+  else
+    for (unsigned trace = 0; trace < nextActions.size(); ++trace)
+      if (isStuck(trace) && !explained.contains(trace))
+        explainDeadlock(trace);
+  if (!faults.empty()) {
+    faults.front().others.assign(faults.begin() + 1, faults.end());
+    keepFirstDefinite(doubt, faults.front());
+  }
   return doubt;
 }
 

@@ -3,7 +3,9 @@
 #ifndef DTOPT_LIB_ANALYSIS_VERIFIER_SIMULATION_H
 #define DTOPT_LIB_ANALYSIS_VERIFIER_SIMULATION_H
 
+#include "Agreement.h"
 #include "Matching.h"
+#include "dtopt/Analysis/CommunicationVerifier.h"
 
 #include <deque>
 
@@ -11,11 +13,21 @@ namespace dtopt {
 
 enum class Queues : uint8_t { PerGroup, OnePerRank };
 
+struct SimulationRules {
+  Queues queues = Queues::PerGroup;
+  bool hasAssumedWaits = false;
+  /// A send finishes without its receive.
+  bool buffersSends = false;
+};
+
 class Simulation {
 public:
-  Simulation(const Model &model, const Matching &matching, Queues queues);
+  /// It adds to `observations` unless that is null.
+  Simulation(const Model &model, const Matching &matching,
+             SimulationRules rules, Observations *observations = nullptr);
 
-  /// Gives the first disagreement, or else the deadlock, if there is one.
+  /// Gives the first disagreement, or else the deadlock, if there is one. Its
+  /// `others` are independent of it.
   std::optional<Finding> run();
 
 private:
@@ -35,21 +47,37 @@ private:
 
   // Simulation.cpp
   Batch &batch(Site site) { return batches[matching.indexOf(site)]; }
-  void orderQueues(unsigned trace, Queues queues);
+  Party partyAt(Meeting::Seat seat) const;
+  void orderQueues(unsigned trace);
   void advance(unsigned trace);
   void removeObstacle(Site site);
   void finish(Site site);
   std::optional<Finding> activate(Site site);
   std::optional<Finding> compare(Attendance &attendance, Meeting::Seat seat);
 
+  void complete(const Meeting &meeting);
+  void observe(const Meeting &meeting) const;
+  /// Keeps a fault, unless one that is known may have caused it.
+  void keep(Finding finding, llvm::ArrayRef<Meeting::Seat> involved);
+  /// Gives a disagreement after which nothing can be trusted.
+  std::optional<Finding> play();
+
   // Deadlock.cpp
   bool isStuck(unsigned trace) const;
   Meeting::Seat findBlocker(Site site, Terms &guards);
   std::optional<unsigned> findAbsentTrace(Meeting::Seat seat) const;
-  std::optional<Finding> explainDeadlock(unsigned trace);
+  bool finishesIfSendsAreBuffered();
+  void explainDeadlock(unsigned trace);
+  void explainAbsence(Meeting::Seat seat, unsigned absent);
+  void explainCycle(llvm::ArrayRef<Meeting::Seat> cycle, const Terms &guards);
+  std::string who(unsigned trace) const;
+  mlir::Operation *opAt(Meeting::Seat seat) const;
+  std::string what(Meeting::Seat seat) const;
 
   const Model &model;
   const Matching &matching;
+  SimulationRules rules;
+  Observations *observations;
   std::vector<Batch> batches;
   std::vector<Attendance> attendances;
   /// For each trace, the action that it runs next.
@@ -57,6 +85,12 @@ private:
   std::deque<Site> newlyActive;
   /// The first unproven meeting that was passed over.
   std::optional<Finding> doubt;
+  std::vector<Finding> faults;
+  llvm::DenseSet<mlir::Operation *> blamedOps;
+  llvm::DenseSet<Channel> blamedChannels;
+  /// The traces whose being stuck is accounted for.
+  llvm::DenseSet<unsigned> explained;
+  std::optional<bool> needsBuffering;
 };
 
 } // namespace dtopt

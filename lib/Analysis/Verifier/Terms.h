@@ -36,7 +36,8 @@ struct Term : llvm::FoldingSetNode {
     And,
     Equal,
     Select,
-    /// numbers[0] is the index of the action that started the batch.
+    /// numbers[0] is the index of the action that started the batch, and
+    /// numbers[1] the future's name.
     Future,
     /// Stands for a loop-carried value while its loop's body is explored.
     Formal,

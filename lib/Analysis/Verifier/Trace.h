@@ -9,6 +9,7 @@
 #include "Finding.h"
 #include "dtopt/Dialect/Model.h"
 
+#include <deque>
 #include <variant>
 
 namespace dtopt {
@@ -25,6 +26,11 @@ struct Message {
   mlir::StringAttr label;
   /// For a gradient op, the indices of the cohorts that it acts on.
   mlir::DenseI32ArrayAttr cohorts;
+  /// One for each dynamic dimension, null where it is not known.
+  llvm::SmallVector<const Term *, 0> sizes;
+  /// If all members get one result: what this one brings, if that is known, and
+  /// the instance's own term for the result.
+  const Term *operand = nullptr, *result = nullptr;
 
   bool is(TransferKind other) const { return kind == decltype(kind)(other); }
   bool isPointToPoint() const {
@@ -44,6 +50,15 @@ struct Message {
   }
 };
 
+/// A round of an unrolled loop, inside a round of the next loop out.
+struct Iteration {
+  const Iteration *outer;
+  uint64_t number;
+};
+
+/// " in iteration 3", " in iteration (2, 5)", or nothing outside any loop.
+std::string describe(const Iteration *iteration);
+
 struct Action {
   enum class Kind : uint8_t { Start, Wait, LeaveLoop };
 
@@ -55,6 +70,9 @@ struct Action {
   size_t target = 0;
   llvm::SmallVector<Message, 1> messages;
   bool takesAllQueues = false;
+  /// A Wait that the program does not have. See TraceFutures.cpp.
+  bool isAssumed = false;
+  const Iteration *iteration = nullptr;
 };
 
 /// A gradient op that all replicas of a color must run alike.
@@ -73,6 +91,9 @@ struct Trace {
   std::vector<ReplicaStep> replicaSteps;
   /// Why the trace ends early, if it does.
   std::optional<Finding> stop;
+  /// What the actions point to.
+  std::unique_ptr<std::deque<Iteration>> iterations =
+      std::make_unique<std::deque<Iteration>>();
 };
 
 } // namespace dtopt

@@ -30,17 +30,22 @@ bool Tracer::mergeAlikeArms(size_t first, size_t second, const Term *firstGuard,
     if (a.kind != b.kind ||
         withoutArm(a.guard, firstGuard) != withoutArm(b.guard, secondGuard) ||
         a.target != moved(b.target) || a.takesAllQueues != b.takesAllQueues ||
+        a.isAssumed != b.isAssumed ||
         !llvm::equal(a.messages, b.messages, std::mem_fn(&Message::isAlike)))
       return false;
   for (auto [a, b] : llvm::zip(kept, dropped)) {
     a.guard = withoutArm(a.guard, firstGuard);
-    for (auto [mine, theirs] : llvm::zip(a.messages, b.messages))
+    for (auto [mine, theirs] : llvm::zip(a.messages, b.messages)) {
       mine.label = mine.label ? mine.label : theirs.label;
+      mine.operand = mine.operand == theirs.operand ? mine.operand : nullptr;
+      for (auto [size, other] : llvm::zip(mine.sizes, theirs.sizes))
+        size = size == other ? size : nullptr;
+    }
   }
   trace.actions.resize(second);
-  std::set<size_t> pending;
-  for (size_t start : state.pending)
-    pending.insert(moved(start));
+  Pending pending;
+  for (auto [start, name] : state.pending)
+    pending[moved(start)] = name;
   state.pending = std::move(pending);
   return true;
 }
@@ -96,11 +101,15 @@ Tracer::Results Tracer::runBranch(Operation *op, const Term *condition,
       }
   }
   joinGradients(afterTrue.gradients, condition);
-  if (state.pending != afterTrue.pending) {
+  // Each arm has its own name for a batch that both have started.
+  auto isAlike = [&](const auto &a, const auto &b) {
+    return a.first == b.first && (a.second == b.second || a.first >= first);
+  };
+  if (!llvm::equal(state.pending, afterTrue.pending, isAlike)) {
     auto waitedIn = [&](const State &arm) {
-      return llvm::make_filter_range(before.pending, [&](size_t start) {
-        return !arm.pending.contains(start);
-      });
+      return llvm::make_filter_range(
+          llvm::make_first_range(before.pending),
+          [&](size_t start) { return !arm.pending.contains(start); });
     };
     bool waitsAlike = llvm::equal(waitedIn(state), waitedIn(afterTrue));
     Finding finding =
@@ -117,9 +126,11 @@ Tracer::Results Tracer::runBranch(Operation *op, const Term *condition,
     auto start = static_cast<size_t>(a->numbers[0]);
     if (merged && a->kind == Term::Kind::Future && start >= first &&
         b->kind == Term::Kind::Future &&
-        static_cast<size_t>(b->numbers[0]) == start + (second - first)) {
-      yielded.erase(start);
-      results.push_back(a);
+        static_cast<size_t>(b->numbers[0]) == start + (second - first) &&
+        afterTrue.pending.contains(start) &&
+        afterTrue.pending[start] == a->numbers[1] &&
+        state.pending[start] == b->numbers[1]) {
+      results.push_back(makeFuture(start));
     } else if (merged && a != b && !b->isFixed) {
       // The dropped arm's results are numbered like later ones.
       results.push_back(privateValue(result, Spread::Unknown));

@@ -2,6 +2,8 @@
 
 #include "Tracer.h"
 
+#include "Extents.h"
+
 using namespace mlir;
 using llvm::formatv;
 
@@ -36,15 +38,11 @@ LogicalResult Tracer::checkShapes(const Message &message,
   Location loc = message.op->getLoc();
   auto result = dyn_cast_if_present<RankedTensorType>(
       transfer.result ? transfer.result.getType() : Type());
-  for (RankedTensorType type : {message.type, result})
-    if (type && !type.hasStaticShape())
-      return stop({Rule::Unproven, loc,
-                   formatv("the verifier cannot compare dynamic shapes such as "
-                           "{0}; pad to a static one",
-                           type)});
-
   int64_t size = message.group->layout.size(trace.rank);
   auto isMultiple = [&](RankedTensorType whole, RankedTensorType part) {
+    // The runtime checks that dynamic rows divide.
+    if (whole.isDynamicDim(0) || part.isDynamicDim(0))
+      return whole.isDynamicDim(0) && part.isDynamicDim(0);
     return whole.getDimSize(0) % size == 0 &&
            whole.getDimSize(0) / size == part.getDimSize(0);
   };
@@ -52,7 +50,7 @@ LogicalResult Tracer::checkShapes(const Message &message,
        !isMultiple(result, message.type)) ||
       (message.is(TransferKind::ReduceScatter) &&
        !isMultiple(message.type, result)) ||
-      (message.is(TransferKind::AllToAll) &&
+      (message.is(TransferKind::AllToAll) && !message.type.isDynamicDim(0) &&
        message.type.getDimSize(0) % size != 0))
     return stop(
         {Rule::ShapeMismatch, loc,
@@ -122,27 +120,36 @@ Tracer::Results Tracer::addMessage(CommunicationOpInterface op, Action &batch) {
   if (failed(checkShapes(message, transfer)) ||
       (message.peer && failed(checkPeer(message))))
     return failure();
-  batch.messages.push_back(message);
+  for (OpFoldResult extent : findDynamicExtents(transfer))
+    if (auto value = dyn_cast_if_present<Value>(extent))
+      message.sizes.push_back(termOf(value));
+    else
+      message.sizes.push_back(extent ? terms.constant(cast<Attribute>(extent))
+                                     : nullptr);
 
   Terms results;
   for (Value result : op->getResults()) {
-    if (!message.is(TransferKind::AllReduce) &&
-        !message.is(TransferKind::Broadcast) &&
-        !message.is(TransferKind::AllGather)) {
+    if (result != transfer.result || (!message.is(TransferKind::AllReduce) &&
+                                      !message.is(TransferKind::Broadcast) &&
+                                      !message.is(TransferKind::AllGather))) {
       results.push_back(privateValue(result, Spread::PerRank));
       continue;
     }
-    // Instances that are given equal operands agree too, but that is not
-    // followed, so it must not be called divergent either.
-    bool differs = termOf(transfer.input)->spread == Spread::PerRank;
-    results.push_back(sharedValue(
+    message.operand = termOf(transfer.input);
+    message.result = sharedValue(
         result, transfer.group, (*group)->layout.leader(trace.rank),
-        advance(*group), differs ? Spread::PerInstance : Spread::Unknown));
+        advance(*group),
+        message.operand->spread == Spread::Unknown ? Spread::Unknown
+                                                   : Spread::PerInstance);
+    results.push_back(
+        context.equalResults.lookup_or(message.result, message.result));
   }
+  batch.messages.push_back(std::move(message));
   return results;
 }
 
 void Tracer::runToCompletion(Action batch) {
+  batch.iteration = iteration;
   Action wait{Action::Kind::Wait, batch.op, guard, trace.actions.size()};
   trace.actions.push_back(std::move(batch));
   trace.actions.push_back(std::move(wait));
@@ -165,12 +172,11 @@ Tracer::Results Tracer::runStart(StartOp op) {
     for (auto [result, term] : llvm::zip(member->getResults(), *results))
       values[result] = term;
   }
-  size_t index = trace.actions.size();
+  batch.iteration = iteration;
+  const Term *future = makeFuture(trace.actions.size());
   trace.actions.push_back(std::move(batch));
-  state.pending.insert(index);
-  yielded[index] = lookup(op.getBody()->getTerminator()->getOperands());
-  return Terms{terms.make(
-      {.kind = Term::Kind::Future, .numbers = {static_cast<int64_t>(index)}})};
+  yielded[future] = lookup(op.getBody()->getTerminator()->getOperands());
+  return Terms{future};
 }
 
 Tracer::Results Tracer::runWait(WaitOp op) {
@@ -180,14 +186,17 @@ Tracer::Results Tracer::runWait(WaitOp op) {
                         "the verifier cannot tell which batch this waits for")
                     .dependsOn(future));
   auto start = static_cast<size_t>(future->numbers[0]);
-  if (state.pending.erase(start) == 0)
+  if (!isPending(future))
     return stop(Finding(Rule::Unwaited, op.getLoc(),
                         model.describe(trace.rank) +
                             " waits for this future a second time")
-                    .note(trace.actions[start].op->getLoc(),
+                    .note(start < trace.actions.size()
+                              ? trace.actions[start].op->getLoc()
+                              : op.getLoc(),
                           "the batch starts here; wait for it exactly once"));
+  state.pending.erase(start);
   trace.actions.push_back({Action::Kind::Wait, op, guard, start});
-  if (auto known = yielded.find(start); known != yielded.end())
+  if (auto known = yielded.find(future); known != yielded.end())
     return known->second;
   return unknownResults(op, {});
 }

@@ -44,33 +44,19 @@ Tracer::summarizeLoop(Operation *loop, const Terms &initial, Round round,
   llvm::SaveAndRestore deeper(loopDepth, loopDepth + 1);
   const Term *outer = guard;
   const Term *trips = nullptr;
+  llvm::SmallBitVector replaced(initial.size());
   auto runRound = [&](const Terms &carried) -> Results {
     Terms length = lengthOf(carried);
     trips = terms.make({.kind = Kind::Trips,
                         .numbers = {loopDepth},
                         .operands = {length.begin(), length.end()},
                         .isFixed = false});
-    std::set<size_t> pending = state.pending;
     guard = terms.guardWith(outer, trips);
-    Results next = round(carried);
+    // A round may wait for a later one of these than the first round does.
+    for (unsigned slot : replaced.set_bits())
+      assumeWait(loop, initial[slot]);
+    Results next = runRoundWithFutures(loop, carried, round, replaced);
     guard = outer;
-    if (failed(next))
-      return next;
-    for (size_t start : state.pending)
-      if (!pending.contains(start) &&
-          llvm::none_of(subterms(*next), [&](const Term *passed) {
-            return passed->kind == Kind::Future &&
-                   passed->numbers[0] == static_cast<int64_t>(start);
-          }))
-        return stop({Rule::Unwaited, trace.actions[start].op->getLoc(),
-                     "a round of the loop ends without waiting for this batch "
-                     "or passing its future on"});
-    if (state.pending != pending)
-      return stop(
-          Finding(Rule::Unproven, loop->getLoc(),
-                  "a future crosses the rounds of this loop, whose "
-                  "length is not a constant; start and wait in one round")
-              .dependsOn(trips));
     return next;
   };
 
@@ -114,7 +100,15 @@ Tracer::summarizeLoop(Operation *loop, const Terms &initial, Round round,
                           .numbers = {/*afterLastRound=*/1},
                           .operands = {value, trips},
                           .isBoolean = value->isBoolean});
+  for (unsigned slot : replaced.set_bits())
+    carried[slot] = makeFuture(static_cast<size_t>(initial[slot]->numbers[0]));
   return carried;
+}
+
+const Iteration *Tracer::enterIteration(Operation *loop, uint64_t number) {
+  if (!context.reach.findActing(loop))
+    return iteration;
+  return &trace.iterations->emplace_back(Iteration{iteration, number});
 }
 
 /// How often a loop with these constant bounds and step runs.
@@ -154,7 +148,8 @@ Tracer::Results Tracer::runFor(scf::ForOp loop) {
     auto first = cast<IntegerAttr>(bounds[0]->tag);
     APInt counter = first.getValue();
     Results carried = initial;
-    for (uint64_t left = *rounds; left > 0 && succeeded(carried); --left) {
+    for (uint64_t done = 0; done < *rounds && succeeded(carried); ++done) {
+      llvm::SaveAndRestore inside(iteration, enterIteration(loop, done));
       carried = runBody(
           terms.constant(IntegerAttr::get(first.getType(), counter)), *carried);
       counter += cast<IntegerAttr>(bounds[2]->tag).getValue();
@@ -174,7 +169,8 @@ Tracer::Results Tracer::runFor(scf::ForOp loop) {
     length.push_back(terms.boolean(true));
   // A value that the body only passes on keeps all that is known of it.
   auto isPassedOn = [&](size_t index) {
-    return loop.getYieldedValues()[index] == loop.getRegionIterArg(index);
+    return loop.getYieldedValues()[index] == loop.getRegionIterArg(index) &&
+           initial[index]->kind != Kind::Future;
   };
   auto round = [&](const Terms &carried) {
     Terms known = carried;
@@ -205,6 +201,7 @@ Tracer::Results Tracer::runWhile(scf::WhileOp loop) {
       context.summarizedLongLoop = true;
       break;
     }
+    llvm::SaveAndRestore inside(iteration, enterIteration(loop, rounds));
     carried = round(*carried);
   }
   if (succeeded(carried) && carried->front()->asInteger() != 0)

@@ -16,7 +16,20 @@ namespace dtopt {
 constexpr int64_t kMaxNesting = 512;
 constexpr int64_t kComputationBudget = 50'000;
 
+std::string describe(const Iteration *iteration) {
+  SmallVector<uint64_t> numbers;
+  for (; iteration; iteration = iteration->outer)
+    numbers.insert(numbers.begin(), iteration->number);
+  if (numbers.empty())
+    return "";
+  return formatv(numbers.size() == 1 ? " in iteration {0}"
+                                     : " in iteration ({0})",
+                 llvm::make_range(numbers.begin(), numbers.end()));
+}
+
 LogicalResult Tracer::stop(Finding finding) {
+  if (iteration)
+    finding.note(finding.loc, "this happens" + describe(iteration));
   trace.stop = finding.dependsOn(guard);
   return failure();
 }
@@ -55,7 +68,7 @@ Trace Tracer::run(const Entry &entry) && {
   if (!context.reach.matters(function) ||
       succeeded(runRegion(function.getFunctionBody(), arguments))) {
     if (!state.pending.empty()) {
-      Location start = trace.actions[*state.pending.begin()].op->getLoc();
+      Location start = trace.actions[state.pending.begin()->first].op->getLoc();
       trace.stop = Finding(Rule::Unwaited, start,
                            model.describe(trace.rank) +
                                " returns without waiting for this batch")

@@ -4,9 +4,10 @@
 #define DTOPT_LIB_ANALYSIS_VERIFIER_TRACER_H
 
 #include "Demand.h"
-#include "Trace.h"
+#include "EqualResults.h"
+#include "llvm/ADT/SmallBitVector.h"
 
-#include <set>
+#include <map>
 
 namespace mlir::scf {
 class ForOp;
@@ -32,6 +33,7 @@ struct TraceContext {
   int64_t budget;
   bool unrollLongLoops = false;
   bool summarizedLongLoop = false;
+  EqualResults equalResults;
 
   // Caches.
   llvm::DenseMap<mlir::Operation *, mlir::Attribute> opKeys;
@@ -64,12 +66,14 @@ private:
     /// It has counted something that may not happen.
     bool isBlurred = false;
   };
+  /// The Start actions not yet waited for, and the name of the one future that
+  /// may wait for each.
+  using Pending = std::map<size_t, int64_t>;
   /// What a branch or a loop has to merge.
   struct State {
     /// By cohort.
     std::vector<GradientState> gradients;
-    /// The Start actions not yet waited for.
-    std::set<size_t> pending;
+    Pending pending;
     llvm::DenseMap<const void *, Counter> counters;
   };
 
@@ -100,6 +104,15 @@ private:
                         Round round,
                         llvm::function_ref<Terms(const Terms &)> lengthOf,
                         bool runsAtLeastOnce);
+
+  const Iteration *enterIteration(mlir::Operation *loop, uint64_t number);
+
+  // TraceFutures.cpp
+  const Term *makeFuture(size_t start);
+  bool isPending(const Term *future) const;
+  void assumeWait(mlir::Operation *loop, const Term *future);
+  Results runRoundWithFutures(mlir::Operation *loop, Terms carried, Round round,
+                              llvm::SmallBitVector &replaced);
 
   // TraceValues.cpp
   const Term *privateValue(mlir::Value value, Spread spread);
@@ -150,9 +163,10 @@ private:
   const Term *guard;
   /// The values of the function that is running.
   llvm::DenseMap<mlir::Value, const Term *> values;
-  /// What each started batch yields.
-  llvm::DenseMap<size_t, Terms> yielded;
-  int64_t privateValues = 0, loopDepth = 0, nesting = 0;
+  /// What waiting for each future gives, where that is known.
+  llvm::DenseMap<const Term *, Terms> yielded;
+  const Iteration *iteration = nullptr;
+  int64_t futureNames = 0, privateValues = 0, loopDepth = 0, nesting = 0;
   /// The product of the lengths of the unrolled loops around the current op.
   uint64_t unrolledRounds = 1;
   /// Inside code that only computes, the ops left before it is given up.

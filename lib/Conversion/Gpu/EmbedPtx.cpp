@@ -6,11 +6,13 @@
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Conversion/ComplexToStandard/ComplexToStandard.h"
 #include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
+#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVMPass.h"
 #include "mlir/Conversion/VectorToSCF/VectorToSCF.h"
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/Transforms/Passes.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "mlir/Pass/PassManager.h"
 
 using namespace mlir;
@@ -27,38 +29,36 @@ static OpPassManager buildLoweringToNVVM() {
   passes.addPass(memref::createExpandStridedMetadataPass());
   passes.addPass(createLowerAffinePass());
   passes.addPass(createSCFToControlFlowPass());
+  passes.addPass(createConvertVectorToLLVMPass());
   passes.addPass(createConvertGpuOpsToNVVMOps({.indexBitwidth = 64}));
+  passes.addPass(createConvertMathToLLVMPass());
   passes.addPass(createReconcileUnrealizedCastsPass());
   return passes;
 }
 
-static LLVM::GlobalOp addText(RuntimeBuilder &builder, StringRef name,
-                              std::string text) {
-  OpBuilder::InsertionGuard guard(builder);
-  builder.clearInsertionPoint();
-  text.push_back('\0');
-  auto global = LLVM::GlobalOp::create(
-      builder, LLVM::LLVMArrayType::get(builder.getI8Type(), text.size()),
-      /*isConstant=*/true, LLVM::Linkage::Private, name,
-      builder.getStringAttr(text));
-  builder.addSymbol(global);
-  return global;
+static LogicalResult verifyFloatTypes(gpu::GPUModuleOp device) {
+  WalkResult result = device.walk([](Operation *op) -> WalkResult {
+    for (Type type : op->getResultTypes())
+      if (auto real = dyn_cast<FloatType>(getElementTypeOrSelf(type));
+          real && real.getWidth() > 64)
+        return error(op, Rule::UnsupportedOnTarget)
+               << "a GPU has no " << spell(real);
+    return WalkResult::advance();
+  });
+  return failure(result.wasInterrupted());
 }
 
 /// Right after the device is selected.
-static LogicalResult loadAtSetup(ModuleOp module, std::string ptx,
-                                 std::string names) {
+static LogicalResult loadAtSetup(ModuleOp module, StringRef ptx,
+                                 StringRef names) {
   RuntimeBuilder builder(module);
   if (auto setup = module.lookupSymbol<func::FuncOp>(kSetupFunction))
     for (auto call : setup.getOps<func::CallOp>()) {
       if (call.getCallee() != (kRuntimePrefix + "select_device").str())
         continue;
       builder.setInsertionPointAfter(call);
-      LLVM::GlobalOp image = addText(builder, "dtopt.ptx", std::move(ptx));
-      image.setSection(kPtxSection);
-      LLVM::GlobalOp list = addText(builder, "dtopt.names", std::move(names));
-      builder.call("load_kernels", {LLVM::AddressOfOp::create(builder, image),
-                                    LLVM::AddressOfOp::create(builder, list)});
+      builder.call("load_kernels",
+                   {builder.text(ptx, kPtxSection), builder.text(names)});
       return success();
     }
   return error(module, Rule::PassOrder)
@@ -78,13 +78,13 @@ struct EmbedPtx : impl::EmbedPtxPassBase<EmbedPtx> {
     for (auto kernel : device.getOps<gpu::GPUFuncOp>())
       names += kernel.getName().str() + '\0';
     OpPassManager passes = buildLoweringToNVVM();
-    if (failed(runPipeline(passes, device)))
+    if (failed(verifyFloatTypes(device)) || failed(runPipeline(passes, device)))
       return failure();
     FailureOr<std::string> ptx = translateToPtx(device);
     if (failed(ptx))
       return failure();
     device.erase();
-    return loadAtSetup(getOperation(), std::move(*ptx), std::move(names));
+    return loadAtSetup(getOperation(), *ptx, names);
   }
 
   void runOnOperation() override {

@@ -12,6 +12,8 @@ using namespace mlir;
 namespace dtopt {
 
 constexpr size_t kWordBytes = sizeof(int64_t);
+/// A kernel's parameters have 4 KiB.
+constexpr size_t kMaxWords = 512;
 
 static llvm::SetVector<Value> inputsOf(Operation *op) {
   llvm::SetVector<Value> inputs(llvm::from_range, op->getOperands());
@@ -22,6 +24,16 @@ static llvm::SetVector<Value> inputsOf(Operation *op) {
 /// The kernel has its own copy of a constant, and takes the rest as words.
 static bool isConstant(Value value) {
   return value.getDefiningOp<arith::ConstantOp>() != nullptr;
+}
+
+/// Such a buffer is passed as its address alone.
+static bool isPlain(MemRefType type) {
+  return type.hasStaticShape() && type.getLayout().isIdentity();
+}
+
+static size_t countWords(Type parameter) {
+  auto memref = dyn_cast<MemRefType>(parameter);
+  return memref ? 3 + 2 * memref.getRank() : 1;
 }
 
 static bool fitsWord(Type type) {
@@ -121,7 +133,9 @@ FailureOr<ForeignKernel> ForeignKernel::build(RuntimeBuilder &builder,
              << "a " << spell(input.getType())
              << " cannot be passed to a GPU kernel; compute it inside the same "
                 "linalg op or loop";
-    parameters.push_back(memref ? Type(memref) : builder.getI64Type());
+    parameters.push_back(!memref           ? builder.getI64Type()
+                         : isPlain(memref) ? builder.pointerType()
+                                           : memref);
   }
   if (!llvm::all_of(op->getResultTypes(), fitsWord))
     return error(op, Rule::UnsupportedOnTarget)
@@ -129,6 +143,11 @@ FailureOr<ForeignKernel> ForeignKernel::build(RuntimeBuilder &builder,
               "result inside the same linalg op or loop";
   if (op->getNumResults() > 0)
     parameters.push_back(builder.pointerType());
+
+  if (llvm::sum_of(llvm::map_range(parameters, countWords), size_t{0}) >
+      kMaxWords)
+    return error(op, Rule::UnsupportedOnTarget)
+           << "this uses more values than a GPU kernel can take; split it";
 
   ForeignKernel kernel;
   kernel.op = op;
@@ -141,8 +160,9 @@ FailureOr<ForeignKernel> ForeignKernel::build(RuntimeBuilder &builder,
   for (Value input : inputs)
     if (isConstant(input))
       builder.clone(*input.getDefiningOp(), copies);
-    else if (isa<MemRefType>(input.getType()))
-      copies.map(input, *parameter++);
+    else if (auto memref = dyn_cast<MemRefType>(input.getType()))
+      copies.map(input, isPlain(memref) ? builder.view(*parameter++, memref)
+                                        : Value(*parameter++));
     else
       copies.map(input, fromWord(builder, *parameter++, input.getType()));
 
@@ -167,7 +187,10 @@ FailureOr<ForeignKernel> ForeignKernel::build(RuntimeBuilder &builder,
 /// In the form in which a kernel takes a memref.
 static void appendDescriptor(RuntimeBuilder &builder, Value memref,
                              SmallVector<Value> &words) {
-  words.append(2, builder.addressOf(memref));
+  words.push_back(builder.addressOf(memref));
+  if (isPlain(cast<MemRefType>(memref.getType())))
+    return;
+  words.push_back(Value(words.back()));
   auto layout = memref::ExtractStridedMetadataOp::create(builder, memref);
   llvm::append_range(words, layout.getResults().drop_front());
 }

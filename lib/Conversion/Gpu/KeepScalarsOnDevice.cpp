@@ -38,7 +38,9 @@ public:
     module.walk([&](linalg::LinalgOp op) { computeInside(op); });
     findResidents();
     module.walk([&](tensor::FromElementsOp op) {
-      if (op.getType().getRank() == 0)
+      if (op.getType().getRank() == 0 ||
+          llvm::any_of(op.getElements(),
+                       [&](Value one) { return isResident(one); }))
         computeAsTensor(op);
     });
     module.walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
@@ -126,8 +128,7 @@ private:
         llvm::to_vector_of<Operation *>(function.getOps<func::ReturnOp>());
     auto passesResident = [&](ArrayRef<Operation *> ops, unsigned index) {
       return llvm::any_of(ops, [&](Operation *op) {
-        return isa<FloatType>(op->getOperand(index).getType()) &&
-               isResident(op->getOperand(index));
+        return isResident(op->getOperand(index));
       });
     };
     FunctionType before = function.getFunctionType();
@@ -203,10 +204,32 @@ private:
                                  op->getRegion(0));
   }
 
+  /// The element of `op` at the place for which a linalg body is running.
+  Value recomputeElement(tensor::FromElementsOp op, IRMapping &copies) {
+    Value place = arith::ConstantIndexOp::create(builder, 0);
+    for (auto [dim, extent] : llvm::enumerate(op.getType().getShape())) {
+      place = arith::MulIOp::create(
+          builder, place, arith::ConstantIndexOp::create(builder, extent));
+      place = arith::AddIOp::create(builder, place,
+                                    linalg::IndexOp::create(builder, dim));
+    }
+    Value chosen = recompute(op.getElements().front(), copies);
+    for (auto [index, element] :
+         llvm::drop_begin(llvm::enumerate(op.getElements()))) {
+      Value isHere = arith::CmpIOp::create(
+          builder, arith::CmpIPredicate::eq, place,
+          arith::ConstantIndexOp::create(builder, static_cast<int64_t>(index)));
+      chosen = arith::SelectOp::create(builder, isHere,
+                                       recompute(element, copies), chosen);
+    }
+    return chosen;
+  }
+
   void computeAsTensor(tensor::FromElementsOp op) {
     Value scalar = op.getElements().front();
     if (auto element = scalar.getDefiningOp<tensor::ExtractOp>();
-        element && element.getTensor().getType() == op.getType()) {
+        element && op.getElements().size() == 1 &&
+        element.getTensor().getType() == op.getType()) {
       op.replaceAllUsesWith(element.getTensor());
       op.erase();
       return;
@@ -219,7 +242,7 @@ private:
         [&](OpBuilder &body, Location, ValueRange) {
           IRMapping copies;
           builder.setInsertionPointToStart(body.getBlock());
-          linalg::YieldOp::create(builder, recompute(scalar, copies));
+          linalg::YieldOp::create(builder, recomputeElement(op, copies));
           builder.setInsertionPoint(op);
         });
     op.replaceAllUsesWith(kernel->getResult(0));

@@ -121,8 +121,9 @@ private:
         else if (seen.insert(calleeOf(call)).second)
           found = findHostOp(calleeOf(call), /*skipsRoot=*/true, seen);
       } else if (!isa<func::ReturnOp, linalg::YieldOp, linalg::IndexOp>(op) &&
-                 (!llvm::is_contained({"affine", "arith", "complex", "index",
-                                       "math", "memref", "scf", "ub", "vector"},
+                 (!llvm::is_contained({"affine", "arith", "cf", "complex",
+                                       "index", "math", "memref", "scf", "ub",
+                                       "vector"},
                                       op->getName().getDialectNamespace()) ||
                   isa<memref::AllocOp, memref::DeallocOp, memref::CopyOp,
                       memref::GetGlobalOp>(op) ||

@@ -59,10 +59,12 @@ void *Batch::deliver(const Result &result) {
       transfer.kind == DTOPT_REDUCE && transfer.peer != own.group->position
           ? 1
           : own.group->size;
-  void *pointers[] = {output, &terms,
-                      keep(memory.leaseForProgram(result.bytes))};
+  int64_t count = own.outputBytes / sizeOf(transfer.type);
+  void *pointers[] = {
+      output, &terms, &count,
+      keep(memory.leaseForProgram(count * result.elementBytes))};
   backend.functions.at(result.decoder)(static_cast<const void *>(pointers));
-  return pointers[2];
+  return pointers[3];
 }
 
 void Batch::wait() {

@@ -14,8 +14,12 @@ public:
   /// group and buffers. Gives the program memory to write the input to.
   void *add(dtopt_transfer transfer, const Instance &group);
   /// See dtopt_rt_batch_yield.
-  void yield(int64_t transfer, int64_t decoder, int64_t bytes) {
-    results.push_back({transfer, decoder, bytes});
+  void yield(int64_t transfer, int64_t decoder, int64_t elementBytes) {
+    results.push_back({transfer, decoder, elementBytes});
+  }
+  void noteExtent(int64_t extent) { results.back().extents.push_back(extent); }
+  int64_t extent(int64_t result, int64_t index) const {
+    return results.at(result).extents.at(index);
   }
   void start();
   void wait();
@@ -30,7 +34,8 @@ private:
     void *hostInput = nullptr;
   };
   struct Result {
-    int64_t transfer, decoder, bytes;
+    int64_t transfer, decoder, elementBytes;
+    std::vector<int64_t> extents = {};
     void *memory = nullptr;
   };
 

@@ -33,6 +33,8 @@ Entries::Entries(const Manifest &manifest, Rank rank) : manifest(manifest) {
 }
 
 const Entries::Entry &Entries::find(const char *program) const {
+  if (!program)
+    fail("the program's name is null");
   auto found = byProgram.find(program);
   if (found == byProgram.end())
     fail("the module has no program \"", program, "\"");

@@ -34,14 +34,19 @@ Job::Job(dtopt_module module, const dtopt_device &device,
 }
 
 Job::~Job() {
+  bool isIdle = false;
   // This thread may be new to the device, and nobody is left to hear of faults.
   guarded([&] {
     selectDevice();
-    if (backend.profile.isRunning())
-      backend.profile.finish(backend.communicator.rank);
     if (!isInterrupted)
       check(backend.device.synchronize(backend.device.self));
+    isIdle = !isInterrupted;
   });
+  // Freeing memory waits for the device, which would wait for partners.
+  if (!isIdle && backend.communicator.abort)
+    backend.communicator.abort(backend.communicator.self);
+  if (backend.profile.isRunning())
+    guarded([&] { backend.profile.finish(backend.communicator.rank); });
 }
 
 void Job::declare(const int64_t *words) {

@@ -75,6 +75,22 @@ void dtopt_rt_launch(int64_t kernel, int64_t threads, const void *words,
         words, word_count);
 }
 
+int64_t dtopt_rt_group_size(int64_t group) {
+  return job().instance(group).size;
+}
+int64_t dtopt_rt_rows_for_each(int64_t group, int64_t rows, const char *place) {
+  const Instance &members = job().instance(group);
+  if (rows % members.size != 0)
+    fail(place, ": [shape-mismatch] ", rows, " rows do not divide among the ",
+         members.size, " members of ", members.name);
+  return rows / members.size;
+}
+void dtopt_rt_expect_size(int64_t own, int64_t other, const char *place) {
+  if (own != other)
+    fail(place, ": [shape-mismatch] a dynamic size is ", own,
+         " on this rank, and ", other, " on a rank that it meets");
+}
+
 int64_t dtopt_rt_batch_create(void) { return job().createBatch(); }
 void *dtopt_rt_batch_add(int64_t batch, int64_t kind, int64_t group,
                          int64_t peer, int64_t reduction, int64_t type,
@@ -88,8 +104,14 @@ void *dtopt_rt_batch_add(int64_t batch, int64_t kind, int64_t group,
       job().instance(group));
 }
 void dtopt_rt_batch_yield(int64_t batch, int64_t transfer, int64_t decoder,
-                          int64_t bytes) {
-  job().batch(batch).yield(transfer, decoder, bytes);
+                          int64_t element_bytes) {
+  job().batch(batch).yield(transfer, decoder, element_bytes);
+}
+void dtopt_rt_batch_note_extent(int64_t batch, int64_t extent) {
+  job().batch(batch).noteExtent(extent);
+}
+int64_t dtopt_rt_batch_extent(int64_t batch, int64_t result, int64_t index) {
+  return job().batch(batch).extent(result, index);
 }
 void dtopt_rt_batch_start(int64_t batch) { job().batch(batch).start(); }
 void dtopt_rt_batch_wait(int64_t batch) { job().batch(batch).wait(); }

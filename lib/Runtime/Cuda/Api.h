@@ -19,6 +19,7 @@ struct NcclId {
 // X(our name, the header's name, value)
 #define DTOPT_CUDA_CONSTANTS(X)                                                \
   X(kNoDevice, CUDA_ERROR_NO_DEVICE, 100)                                      \
+  X(kNotReady, CUDA_ERROR_NOT_READY, 600)                                      \
   X(kCapabilityMajor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)        \
   X(kNonBlockingStream, CU_STREAM_NON_BLOCKING, 1)                             \
   X(kTimedEvent, CU_EVENT_DEFAULT, 0)                                          \

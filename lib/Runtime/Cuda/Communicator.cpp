@@ -6,7 +6,6 @@
 #include "Lane.h"
 #include "VendorCommunicator.h"
 
-#include <map>
 #include <memory>
 
 namespace dtopt::runtime::cuda {
@@ -29,9 +28,32 @@ const Lane &laneOf(void *group, bool forMessages = false) {
   return *lane;
 }
 
+/// What one NCCL group holds.
+using Call = std::vector<const dtopt_transfer *>;
+
+/// A batch is one call, unless it has two collectives on a communicator. NCCL
+/// may reorder those, and a partner may not have batched them alike.
+std::vector<Call> splitIntoCalls(std::span<const dtopt_transfer> transfers) {
+  Call messages;
+  std::vector<Call> calls(1);
+  for (const dtopt_transfer &transfer : transfers) {
+    if (!isMessage(transfer) &&
+        std::ranges::any_of(calls.back(), [&](const dtopt_transfer *earlier) {
+          return earlier->group == transfer.group;
+        }))
+      calls.emplace_back();
+    (isMessage(transfer) ? messages : calls.back()).push_back(&transfer);
+  }
+  if (calls.size() == 1)
+    calls.front().insert(calls.front().end(), messages.begin(), messages.end());
+  else if (!messages.empty())
+    calls.insert(calls.begin(), messages);
+  return calls;
+}
+
 class Communicator {
 public:
-  Communicator(const Gpu &gpu, const dtopt_rendezvous &rendezvous)
+  Communicator(Gpu &gpu, const dtopt_rendezvous &rendezvous)
       : gpu(gpu), rendezvous(rendezvous) {}
   Communicator(const Communicator &) = delete;
   Communicator &operator=(const Communicator &) = delete;
@@ -53,24 +75,20 @@ public:
     return group.release();
   }
 
-  /// NCCL may reorder the collectives of one group call, and a partner may not
-  /// have batched them alike. So each lane has one collective in each call.
+  void abort() const {
+    for (Lane *lane : gpu.lanes)
+      lane->abort();
+  }
+
   Request *start(std::span<const dtopt_transfer> transfers) {
     std::vector<const Lane *> lanes;
-    std::map<const Lane *, size_t> collectives;
-    std::vector<std::vector<const dtopt_transfer *>> calls;
-    for (const dtopt_transfer &transfer : transfers) {
-      const Lane *lane = &laneOf(transfer.group, isMessage(transfer));
-      auto [count, isNew] = collectives.try_emplace(lane);
-      if (isNew)
+    for (const dtopt_transfer &transfer : transfers)
+      if (const Lane *lane = &laneOf(transfer.group, isMessage(transfer));
+          std::ranges::find(lanes, lane) == lanes.end())
         lanes.push_back(lane);
-      size_t call = isMessage(transfer) ? 0 : count->second++;
-      calls.resize(std::max(calls.size(), call + 1));
-      calls[call].push_back(&transfer);
-    }
     for (const Lane *lane : lanes)
       order(gpu.getStream(), *lane);
-    for (const auto &call : calls)
+    for (const Call &call : splitIntoCalls(transfers))
       asGroup([&] {
         for (const dtopt_transfer *transfer : call)
           laneOf(transfer->group, isMessage(*transfer)).post(*transfer);
@@ -135,7 +153,7 @@ private:
     return request.release();
   }
 
-  const Gpu &gpu;
+  Gpu &gpu;
   const dtopt_rendezvous &rendezvous;
   std::vector<Handle> allEvents, unusedEvents;
 };
@@ -196,7 +214,8 @@ dtopt_error dtopt_nccl_create(const dtopt_device *device,
                    .start = cuda::start,
                    .reduce_to_owners = cuda::reduceToOwners,
                    .publish_from_owners = cuda::publishFromOwners,
-                   .wait = cuda::wait};
+                   .wait = cuda::wait,
+                   .abort = [](void *own) { cuda::unwrap(own).abort(); }};
     *communicator = &self->table;
   });
 }

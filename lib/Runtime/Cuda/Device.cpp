@@ -38,6 +38,8 @@ dtopt_error copyToHost(void *self, void *host, const void *memory,
   return guarded([&] {
     gpu(self).refuseCapture("needs a value on the host, for a branch, a loop "
                             "or an integer result");
+    // The copy itself would wait without watching for faults.
+    gpu(self).synchronize();
     driver().copyToHost(host, addressOf(memory), bytes, gpu(self).getStream());
     gpu(self).synchronize();
   });

@@ -1,7 +1,9 @@
 #include "Gpu.h"
 
+#include "Lane.h"
 #include "dtopt/Support/Elements.h"
 
+#include <thread>
 #include <utility>
 
 namespace dtopt::runtime::cuda {
@@ -98,6 +100,17 @@ void *Gpu::allocate(size_t bytes) const {
 
 void Gpu::synchronize() const {
   refuseCapture("makes the host wait for the device");
+  // A stream that waits for a failed transfer would never come back.
+  while (!lanes.empty()) {
+    int status = driver().queryStream.unchecked(stream);
+    if (status == 0)
+      break;
+    if (status != kNotReady)
+      fail("cuStreamQuery failed: ", driver().queryStream.describe(status));
+    for (const Lane *lane : lanes)
+      lane->checkHealth();
+    std::this_thread::yield();
+  }
   driver().awaitStream(stream);
 }
 

@@ -4,6 +4,7 @@
 #include "Libraries.h"
 #include "dtopt-c/Backend.h"
 
+#include <set>
 #include <vector>
 
 namespace dtopt::runtime::cuda {
@@ -11,6 +12,8 @@ namespace dtopt::runtime::cuda {
 inline Address addressOf(const void *memory) {
   return reinterpret_cast<Address>(memory);
 }
+
+class Lane;
 
 /// One GPU's primary context, and the stream that does a rank's computing.
 class Gpu {
@@ -40,6 +43,8 @@ public:
   double redeem(Handle stamp);
 
   dtopt_device table = {};
+  /// Those that exist on it. Waiting for the device watches them for faults.
+  std::set<Lane *> lanes;
 
 private:
   void open(int64_t chosen);

@@ -3,6 +3,8 @@
 #include "VendorCommunicator.h"
 #include "dtopt/Support/Elements.h"
 
+#include <utility>
+
 namespace dtopt::runtime::cuda {
 
 static int ncclTypeOf(dtopt_dtype type) {
@@ -20,10 +22,10 @@ static int ncclOpOf(const dtopt_transfer &transfer) {
                                             : kNcclMax;
 }
 
-Lane::Lane(const Gpu &gpu, const dtopt_rendezvous &rendezvous,
+Lane::Lane(Gpu &gpu, const dtopt_rendezvous &rendezvous,
            std::span<const int64_t> ranks)
     : position(positionAmong(rendezvous, ranks)),
-      size(static_cast<int>(ranks.size())) {
+      size(static_cast<int>(ranks.size())), gpu(gpu) {
   auto id = shareId<NcclId>(rendezvous, ranks,
                             [](NcclId *made) { nccl().makeId(made); });
   try {
@@ -33,19 +35,25 @@ Lane::Lane(const Gpu &gpu, const dtopt_rendezvous &rendezvous,
     driver().getPriorities(&lowest, &highest);
     driver().createStream(&stream, kNonBlockingStream, highest);
     token = gpu.allocate(1);
+    gpu.lanes.insert(this);
   } catch (...) {
     release();
     throw;
   }
 }
 
-void Lane::release() {
-  // If work is left, the job has failed, and its partners may never come.
+void Lane::abort() {
   guarded([&] {
-    if (communicator && stream && driver().queryStream.unchecked(stream) == 0)
+    if (communicator)
+      nccl().abort(std::exchange(communicator, nullptr));
+  });
+}
+
+void Lane::release() {
+  gpu.lanes.erase(this);
+  guarded([&] {
+    if (communicator)
       nccl().destroy(communicator);
-    else if (communicator)
-      nccl().abort(communicator);
     if (stream)
       driver().destroyStream(stream);
     if (token)
@@ -54,6 +62,8 @@ void Lane::release() {
 }
 
 void Lane::checkHealth() const {
+  if (!communicator)
+    return;
   int status = 0;
   nccl().getLateStatus(communicator, &status);
   if (status != 0)

@@ -11,7 +11,7 @@ namespace dtopt::runtime::cuda {
 class Lane {
 public:
   /// All of `ranks` call this together.
-  Lane(const Gpu &gpu, const dtopt_rendezvous &rendezvous,
+  Lane(Gpu &gpu, const dtopt_rendezvous &rendezvous,
        std::span<const int64_t> ranks);
   Lane(const Lane &) = delete;
   Lane &operator=(const Lane &) = delete;
@@ -20,6 +20,8 @@ public:
   Handle getStream() const { return stream; }
   /// Fails if work that has started has failed.
   void checkHealth() const;
+  /// Ends its work, finished or not. It can do no more.
+  void abort();
 
   /// The caller makes an NCCL group of these.
   void post(const dtopt_transfer &transfer) const;
@@ -34,6 +36,7 @@ private:
   void release();
   bool hasEqualShards(const dtopt_exchange &exchange) const;
 
+  Gpu &gpu;
   Handle communicator = nullptr, stream = nullptr;
   /// What travels in place of nothing.
   void *token = nullptr;

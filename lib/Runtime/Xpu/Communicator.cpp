@@ -9,6 +9,7 @@
 
 #include <deque>
 #include <map>
+#include <set>
 
 namespace dtopt::runtime::xpu {
 namespace {
@@ -17,6 +18,7 @@ struct Communicator {
   const Xpu &xpu;
   const dtopt_rendezvous &rendezvous;
   dtopt_communicator table = {};
+  std::set<Group *> groups = {};
 };
 
 Communicator &unwrap(void *self) { return *static_cast<Communicator *>(self); }
@@ -83,12 +85,22 @@ void startBatch(const Xpu &xpu, std::span<const dtopt_transfer> transfers) {
 dtopt_error createGroup(void *self, const int64_t *ranks, size_t count, int,
                         void **group) {
   return guarded([&] {
+    Communicator &own = unwrap(self);
     *group =
-        new Group(unwrap(self).xpu, unwrap(self).rendezvous, {ranks, count});
+        *own.groups.insert(new Group(own.xpu, own.rendezvous, {ranks, count}))
+             .first;
   });
 }
 
-void destroyGroup(void *, void *group) { delete &groupAt(group); }
+void destroyGroup(void *self, void *group) {
+  unwrap(self).groups.erase(static_cast<Group *>(group));
+  delete &groupAt(group);
+}
+
+void abortGroups(void *self) {
+  for (Group *group : unwrap(self).groups)
+    group->abort();
+}
 
 dtopt_error start(void *self, const dtopt_transfer *transfers, size_t count,
                   void **request) {
@@ -129,7 +141,8 @@ dtopt_error dtopt_bkcl_create(const dtopt_device *device,
             xpu::exchangeWithOwners<&xpu::Group::reduceToOwners>,
         .publish_from_owners =
             xpu::exchangeWithOwners<&xpu::Group::publishFromOwners>,
-        .wait = [](void *, void *) -> dtopt_error { return nullptr; }};
+        .wait = [](void *, void *) -> dtopt_error { return nullptr; },
+        .abort = xpu::abortGroups};
     *communicator = &self->table;
   });
 }

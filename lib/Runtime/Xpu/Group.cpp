@@ -3,6 +3,8 @@
 #include "VendorCommunicator.h"
 #include "dtopt/Support/Elements.h"
 
+#include <utility>
+
 namespace dtopt::runtime::xpu {
 
 static BKCLDataType bkclTypeOf(dtopt_dtype type) {
@@ -48,7 +50,15 @@ Group::Group(const Xpu &xpu, const dtopt_rendezvous &rendezvous,
 }
 
 Group::~Group() {
-  guarded([&] { DTOPT_XPU_CALL(bkcl_destroy_context, context); });
+  if (context)
+    guarded([&] { DTOPT_XPU_CALL(bkcl_destroy_context, context); });
+}
+
+void Group::abort() {
+  if (context)
+    guarded([&] {
+      DTOPT_XPU_CALL(bkcl_comm_abort, std::exchange(context, nullptr));
+    });
 }
 
 void Group::post(dtopt_transfer transfer, void *token) const {

@@ -19,6 +19,9 @@ public:
   Group &operator=(const Group &) = delete;
   ~Group();
 
+  /// Ends its work, finished or not. It can do no more.
+  void abort();
+
   /// `token` is four bytes that can travel in place of nothing.
   void post(dtopt_transfer transfer, void *token) const;
   void reduceToOwners(const dtopt_exchange &exchange) const;

@@ -49,5 +49,14 @@ module attributes {dtopt.version = 1 : i64} {
     dtopt.zero_grads of [@qkv]
     return
   }
+  func.func @uneven(%arg0: tensor<?xf32>, %arg1: index) attributes {dtopt.program = "uneven", dtopt.ranks = #dtopt.ranks<>} {
+    %0 = dtopt.rank in @pipe
+    %1 = dtopt.start {
+      dtopt.send %arg0 to %0 in @pipe : tensor<?xf32>
+      %2 = dtopt.recv from %0 in @pipe sizes [%arg1] : tensor<?xf32>
+    } : !dtopt.future<>
+    dtopt.wait %1 : !dtopt.future<>
+    return
+  }
 }
 

@@ -1,0 +1,77 @@
+#include "EqualResults.h"
+
+#include <map>
+
+using namespace mlir;
+
+namespace dtopt {
+namespace {
+
+/// What one instance's traced members bring to one collective.
+struct Contributions {
+  const Message *message;
+  const Term *guard;
+  Rank rank;
+  std::map<int64_t, const Term *> byPosition;
+  bool isKnown = true;
+};
+
+} // namespace
+
+static size_t countTracedMembers(ArrayRef<Trace> traces, const Group &group,
+                                 Rank member, DenseMap<Rank, size_t> &counts) {
+  if (counts.empty())
+    for (const Trace &trace : traces)
+      if (group.contains(trace.rank))
+        ++counts[group.leader(trace.rank)];
+  return counts.lookup(group.leader(member));
+}
+
+EqualResults findEqualResults(ArrayRef<Trace> traces) {
+  llvm::MapVector<const Term *, Contributions> collectives;
+  for (const Trace &trace : traces)
+    for (const Action &action : trace.actions)
+      for (const Message &message : action.messages) {
+        if (!message.result)
+          continue;
+        Contributions &own =
+            collectives
+                .try_emplace(message.result,
+                             Contributions{&message, action.guard, trace.rank})
+                .first->second;
+        own.byPosition[*message.group->layout.position(trace.rank)] =
+            message.operand;
+        own.isKnown &= message.operand && action.guard == own.guard;
+      }
+
+  using Key = std::tuple<const GroupInfo *, int64_t, decltype(Message::kind),
+                         std::optional<Reduction>, const Term *, const Term *,
+                         int64_t, std::map<int64_t, const Term *>>;
+  std::map<Key, const Term *> firsts;
+  DenseMap<const GroupInfo *, DenseMap<Rank, size_t>> tracedMembers;
+  EqualResults equal;
+  for (const auto &[result, given] : collectives) {
+    const Message &message = *given.message;
+    const Group &group = message.group->layout;
+    if (!given.isKnown || given.byPosition.size() !=
+                              countTracedMembers(traces, group, given.rank,
+                                                 tracedMembers[message.group]))
+      continue;
+    // Only the k-th collectives are related, which keeps causes before effects.
+    Key key{message.group,      group.size(given.rank), message.kind,
+            message.reduction,  message.peer,           given.guard,
+            result->numbers[1], given.byPosition};
+    if (auto [first, isNew] = firsts.try_emplace(key, result); !isNew)
+      equal[result] = first->second;
+  }
+  return equal;
+}
+
+bool follows(const EqualResults &assumed, const EqualResults &found) {
+  return llvm::all_of(assumed, [&](const auto &pair) {
+    return found.lookup_or(pair.first, pair.first) ==
+           found.lookup_or(pair.second, pair.second);
+  });
+}
+
+} // namespace dtopt

@@ -1,0 +1,22 @@
+// Two instances that are given equal operands, position by position, get equal
+// results. So a flag that is reduced over two groups in turn is equal over
+// both.
+
+#ifndef DTOPT_LIB_ANALYSIS_VERIFIER_EQUALRESULTS_H
+#define DTOPT_LIB_ANALYSIS_VERIFIER_EQUALRESULTS_H
+
+#include "Trace.h"
+
+namespace dtopt {
+
+/// For the result of one instance's collective, an equal one of another's.
+using EqualResults = llvm::DenseMap<const Term *, const Term *>;
+
+EqualResults findEqualResults(llvm::ArrayRef<Trace> traces);
+
+/// Whether all that `assumed` says follows from `found`.
+bool follows(const EqualResults &assumed, const EqualResults &found);
+
+} // namespace dtopt
+
+#endif // DTOPT_LIB_ANALYSIS_VERIFIER_EQUALRESULTS_H

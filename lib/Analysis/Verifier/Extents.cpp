@@ -1,0 +1,62 @@
+#include "Extents.h"
+
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Interfaces/DestinationStyleOpInterface.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+/// A tensor that has the same extent in `dim` as `result`, or null.
+static Value findSameExtent(OpResult result, unsigned dim) {
+  Operation *op = result.getOwner();
+  if (auto update = dyn_cast<DestinationStyleOpInterface>(op))
+    return update.getTiedOpOperand(result)->get();
+  if (auto communication = dyn_cast<CommunicationOpInterface>(op)) {
+    Transfer transfer = communication.getTransfer();
+    return dim == 0 && transfer.changesRows() ? Value() : transfer.input;
+  }
+  if (isa<tensor::CastOp>(op) || op->hasTrait<OpTrait::Elementwise>())
+    for (Value operand : op->getOperands())
+      if (isa<RankedTensorType>(operand.getType()))
+        return operand;
+  return {};
+}
+
+static OpFoldResult findExtent(Value tensor, unsigned dim) {
+  while (tensor) {
+    auto type = cast<RankedTensorType>(tensor.getType());
+    if (!type.isDynamicDim(dim))
+      return Builder(type.getContext()).getIndexAttr(type.getDimSize(dim));
+    auto result = dyn_cast<OpResult>(tensor);
+    if (!result)
+      break;
+    Operation *op = result.getOwner();
+    unsigned place = type.getDynamicDimIndex(dim);
+    if (auto empty = dyn_cast<tensor::EmptyOp>(op))
+      return empty.getDynamicSizes()[place];
+    if (auto splat = dyn_cast<tensor::SplatOp>(op))
+      return splat.getDynamicSizes()[place];
+    if (auto generated = dyn_cast<tensor::GenerateOp>(op))
+      return generated.getDynamicExtents()[place];
+    if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op))
+      return slice.getSizes()[place];
+    if (auto communication = dyn_cast<CommunicationOpInterface>(op))
+      if (ValueRange sizes = communication.getTransfer().sizes; !sizes.empty())
+        return sizes[place];
+    tensor = findSameExtent(result, dim);
+  }
+  return {};
+}
+
+SmallVector<OpFoldResult> findDynamicExtents(const Transfer &transfer) {
+  SmallVector<OpFoldResult> extents;
+  RankedTensorType type = transfer.getType();
+  for (unsigned dim = 0; type && dim < type.getRank(); ++dim)
+    if (type.isDynamicDim(dim))
+      extents.push_back(
+          findExtent(transfer.input ? transfer.input : transfer.result, dim));
+  return extents;
+}
+
+} // namespace dtopt

@@ -1,0 +1,200 @@
+#include "dtopt/Analysis/CommunicationVerifier.h"
+#include "dtopt/Dialect/Diagnostics.h"
+#include "dtopt/Transforms/PassOrder.h"
+#include "dtopt/Transforms/Passes.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Tensor/Utils/Utils.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+#define GEN_PASS_DEF_CHECKSIZESPASS
+#include "dtopt/Transforms/Passes.h.inc"
+
+namespace {
+
+/// Puts one batch that exchanges sizes before the batch of some transfers.
+class SizeExchange {
+public:
+  explicit SizeExchange(Operation *batch) : builder(batch->getLoc(), batch) {}
+
+  void build(ArrayRef<CommunicationOpInterface> ops) {
+    SmallVector<SmallVector<Value>> sizes;
+    SmallVector<Value> offers;
+    for (CommunicationOpInterface op : ops) {
+      builder.setLoc(op.getLoc());
+      sizes.push_back(buildOwnSizes(op.getTransfer()));
+      offers.push_back(buildOffer(op.getTransfer(), sizes.back()));
+    }
+    SmallVector<Value> answers = exchange(ops, offers);
+    for (auto [op, own, answer] : llvm::zip(ops, sizes, answers))
+      if (answer)
+        compare(op, own, answer);
+  }
+
+private:
+  /// None for a receive that takes the sender's.
+  SmallVector<Value> buildOwnSizes(const Transfer &transfer) {
+    if (!transfer.input)
+      return transfer.sizes;
+    return tensor::createDynamicDimValues(builder, builder.getLoc(),
+                                          transfer.input);
+  }
+
+  /// A collective takes the maximum of the sizes and of their negatives, which
+  /// tells every member whether any two differ.
+  Value buildOffer(const Transfer &transfer, ValueRange sizes) {
+    if (transfer.kind == TransferKind::Recv)
+      return {};
+    SmallVector<Value> numbers;
+    for (Value size : sizes)
+      numbers.push_back(
+          arith::IndexCastOp::create(builder, builder.getI64Type(), size));
+    for (size_t index = 0; !transfer.isPointToPoint() && index < sizes.size();
+         ++index)
+      numbers.push_back(negate(numbers[index]));
+    return tensor::FromElementsOp::create(builder, numbers);
+  }
+
+  Value negate(Value number) {
+    return arith::SubIOp::create(
+        builder, arith::ConstantIntOp::create(builder, 0, 64), number);
+  }
+
+  /// Gives what comes back, or null for a send.
+  Value buildTransfer(const Transfer &transfer, Value offer) {
+    StringAttr label = builder.getStringAttr("dtopt.sizes");
+    auto peer = dyn_cast_if_present<Value>(transfer.peer);
+    auto position = cast_if_present<IntegerAttr>(
+        dyn_cast_if_present<Attribute>(transfer.peer));
+    if (transfer.kind == TransferKind::Send) {
+      SendOp::create(builder, offer, peer, position, transfer.group, label);
+      return {};
+    }
+    if (offer)
+      return AllReduceOp::create(
+          builder, offer.getType(),
+          ReductionAttr::get(builder.getContext(), Reduction::Max), offer,
+          transfer.group, label);
+    auto count = static_cast<int64_t>(transfer.getType().getNumDynamicDims());
+    return RecvOp::create(builder,
+                          RankedTensorType::get({count}, builder.getI64Type()),
+                          peer, position, transfer.group, label, ValueRange());
+  }
+
+  SmallVector<Value> exchange(ArrayRef<CommunicationOpInterface> ops,
+                              ArrayRef<Value> offers) {
+    auto start = StartOp::create(
+        builder, FutureType::get(builder.getContext(), {}), StringAttr());
+    builder.createBlock(&start.getBatch());
+    SmallVector<Value> answers;
+    for (auto [op, offer] : llvm::zip(ops, offers)) {
+      builder.setLoc(op->getLoc());
+      answers.push_back(
+          buildTransfer(CommunicationOpInterface(op).getTransfer(), offer));
+    }
+    auto yielded = llvm::filter_to_vector(
+        answers, [](Value answer) { return answer != nullptr; });
+    YieldOp::create(builder, yielded);
+    auto types = llvm::to_vector(ValueRange(yielded).getTypes());
+    start.getFuture().setType(FutureType::get(builder.getContext(), types));
+    builder.setInsertionPointAfter(start);
+    auto wait = WaitOp::create(builder, types, start.getFuture(), StringAttr());
+    unsigned next = 0;
+    for (Value &answer : answers)
+      if (answer)
+        answer = wait.getResult(next++);
+    return answers;
+  }
+
+  void compare(CommunicationOpInterface op, ValueRange own, Value answer) {
+    builder.setLoc(op.getLoc());
+    auto count =
+        static_cast<int64_t>(op.getTransfer().getType().getNumDynamicDims());
+    SmallVector<Value> sizes;
+    for (int64_t index :
+         llvm::seq(cast<ShapedType>(answer.getType()).getDimSize(0))) {
+      Value number = tensor::ExtractOp::create(
+          builder, answer,
+          arith::ConstantIndexOp::create(builder, index).getResult());
+      sizes.push_back(
+          arith::IndexCastOp::create(builder, builder.getIndexType(),
+                                     index < count ? number : negate(number)));
+      if (!own.empty())
+        ExpectSizeOp::create(builder, own[index % count], sizes.back());
+    }
+    if (own.empty())
+      cast<RecvOp>(*op).getSizesMutable().assign(sizes);
+  }
+
+  ImplicitLocOpBuilder builder;
+};
+
+SmallVector<CommunicationOpInterface> findUndecided(ModuleOp module) {
+  SmallVector<CommunicationOpInterface> found;
+  module.walk([&](CommunicationOpInterface op) {
+    RankedTensorType type = op.getTransfer().getType();
+    if (type && !type.hasStaticShape() && !op->hasAttr(attr::kSizes))
+      found.push_back(op);
+  });
+  return found;
+}
+
+LogicalResult checkSizes(const Model &model) {
+  SmallVector<CommunicationOpInterface> ops = findUndecided(model.module);
+  if (ops.empty())
+    return success();
+  Observations before = observeCommunication(model);
+  // The verifier has not seen an op that is in a branch which no rank takes.
+  for (CommunicationOpInterface op : ops) {
+    Transfer transfer = op.getTransfer();
+    bool takesSenders = !transfer.input && transfer.sizes.empty();
+    if (takesSenders && !isa<RecvOp>(op))
+      return error(op, Rule::BadType) << "this op must state its dynamic sizes";
+    if (takesSenders || !before.finishesWithQueuePerGroup)
+      before.groupsWithOpenSizes.insert(model.findGroup(transfer.group));
+  }
+
+  llvm::MapVector<Operation *, SmallVector<CommunicationOpInterface>> byBatch;
+  for (CommunicationOpInterface op : ops) {
+    bool isOpen = before.groupsWithOpenSizes.contains(
+        model.findGroup(op.getTransfer().group));
+    op->setAttr(attr::kSizes, StringAttr::get(op.getContext(),
+                                              isOpen ? "checked" : "proved"));
+    if (isOpen)
+      byBatch[isa<StartOp>(op->getParentOp()) ? op->getParentOp() : op]
+          .push_back(op);
+  }
+  if (byBatch.empty())
+    return success();
+  for (auto &[batch, members] : byBatch)
+    SizeExchange(batch).build(members);
+
+  Observations after = observeCommunication(model);
+  if (before.isProved == after.isProved &&
+      before.finishesWithQueuePerGroup == after.finishesWithQueuePerGroup)
+    return success();
+  auto *inBatch = llvm::find_if(
+      byBatch, [](const auto &entry) { return isa<StartOp>(entry.first); });
+  Operation *blamed =
+      (inBatch == byBatch.end() ? byBatch.front() : *inBatch).second.front();
+  error(blamed, Rule::Unproven)
+          .append("these sizes need a check at run time, which makes a batch "
+                  "wait for its partners before it starts, and that could hang")
+          .attachNote(blamed->getLoc())
+      << "batch dynamic transfers alike on both sides, or compute their sizes "
+         "from uniform values";
+  return failure();
+}
+
+struct CheckSizes : impl::CheckSizesPassBase<CheckSizes> {
+  void runOnOperation() override {
+    if (failed(runOnModel(getOperation(), getArgument(), checkSizes)))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace dtopt

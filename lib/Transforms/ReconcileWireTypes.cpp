@@ -1,0 +1,132 @@
+#include "dtopt/Analysis/CommunicationVerifier.h"
+#include "dtopt/Dialect/Diagnostics.h"
+#include "dtopt/Transforms/PassOrder.h"
+#include "dtopt/Transforms/Passes.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+#define GEN_PASS_DEF_RECONCILEWIRETYPESPASS
+#include "dtopt/Transforms/Passes.h.inc"
+
+/// Integers are signed, and an i1 is 0 or 1.
+static Value convert(ImplicitLocOpBuilder &builder, Value tensor,
+                     RankedTensorType type) {
+  Type from = cast<ShapedType>(tensor.getType()).getElementType();
+  Type to = type.getElementType();
+  bool widens = from.getIntOrFloatBitWidth() < to.getIntOrFloatBitWidth();
+  if (to.isInteger(1)) {
+    Value zero = arith::SubIOp::create(builder, tensor, tensor);
+    return arith::CmpIOp::create(builder, arith::CmpIPredicate::ne, tensor,
+                                 zero);
+  }
+  if (from.isInteger(1))
+    return arith::ExtUIOp::create(builder, type, tensor);
+  if (to.isInteger())
+    return widens ? arith::ExtSIOp::create(builder, type, tensor).getResult()
+                  : arith::TruncIOp::create(builder, type, tensor).getResult();
+  if (from.getIntOrFloatBitWidth() == to.getIntOrFloatBitWidth())
+    tensor = arith::ExtFOp::create(builder, type.clone(builder.getF32Type()),
+                                   tensor);
+  return widens ? arith::ExtFOp::create(builder, type, tensor).getResult()
+                : arith::TruncFOp::create(builder, type, tensor).getResult();
+}
+
+/// Gives `value` another type, and its users the one that it had.
+static void retype(Value value, RankedTensorType type, Location loc) {
+  auto expected = cast<RankedTensorType>(value.getType());
+  auto uses = llvm::to_vector(llvm::make_pointer_range(value.getUses()));
+  value.setType(type);
+  ImplicitLocOpBuilder builder(loc, value.getContext());
+  builder.setInsertionPointAfterValue(value);
+  Value converted = convert(builder, value, expected);
+  for (OpOperand *use : uses)
+    use->set(converted);
+}
+
+/// The type that `receiver` should take, or null to leave it alone.
+static RankedTensorType findRepair(Operation *receiver,
+                                   ArrayRef<Operation *> senders) {
+  auto batch = dyn_cast<StartOp>(receiver->getParentOp());
+  if (!isa<RecvOp, BroadcastOp>(receiver) ||
+      (batch && !llvm::all_of(batch->getUsers(), llvm::IsaPred<WaitOp>)))
+    return {};
+  auto transferOf = [](Operation *op) {
+    return cast<CommunicationOpInterface>(op).getTransfer();
+  };
+  Transfer own = transferOf(receiver);
+  RankedTensorType expected = own.getType(),
+                   sent = transferOf(senders.front()).getType();
+  bool agreesOtherwise = llvm::all_of(senders, [&](Operation *sender) {
+    Transfer other = transferOf(sender);
+    return other.getType() == sent &&
+           (!own.label || !other.label || own.label == other.label);
+  });
+  auto areBoth = [&](auto isKind) {
+    return isKind(expected.getElementType()) && isKind(sent.getElementType());
+  };
+  if (!agreesOtherwise || sent.getShape() != expected.getShape() ||
+      sent.getElementType() == expected.getElementType() ||
+      !(areBoth(isStorageFloat) ||
+        areBoth([](Type type) { return type.isSignlessInteger(); })))
+    return {};
+  return expected.clone(sent.getElementType());
+}
+
+static void repair(Operation *receiver, Operation *sender,
+                   RankedTensorType type) {
+  Location loc = receiver->getLoc();
+  Value result = receiver->getResult(0);
+  emitRemark(loc)
+          .append("this now receives ", spell(type), " and casts it to ",
+                  spell(result.getType()))
+          .attachNote(sender->getLoc())
+      << "that is what is sent here";
+  auto batch = dyn_cast<StartOp>(receiver->getParentOp());
+  if (auto broadcast = dyn_cast<BroadcastOp>(receiver)) {
+    ImplicitLocOpBuilder builder(loc, batch ? batch : receiver);
+    broadcast.getInputMutable().set(
+        convert(builder, broadcast.getInput(), type));
+  }
+  if (!batch) {
+    retype(result, type, loc);
+    return;
+  }
+  result.setType(type);
+  Operation *yield = batch.getBody()->getTerminator();
+  batch.getFuture().setType(FutureType::get(
+      batch.getContext(), llvm::to_vector(yield->getOperandTypes())));
+  for (OpOperand &yielded : result.getUses())
+    for (Operation *wait : batch->getUsers())
+      retype(wait->getResult(yielded.getOperandNumber()), type, loc);
+}
+
+static LogicalResult reconcile(const Model &model) {
+  DenseSet<Operation *> repaired;
+  // A repair can let the verifier get further.
+  for (bool goesOn = true; goesOn;) {
+    goesOn = false;
+    for (auto &[receiver, senders] : observeCommunication(model).senders)
+      if (RankedTensorType type = findRepair(receiver, senders.getArrayRef());
+          type && repaired.insert(receiver).second) {
+        repair(receiver, senders.front(), type);
+        goesOn = true;
+      }
+  }
+  return success();
+}
+
+namespace {
+
+struct ReconcileWireTypes
+    : impl::ReconcileWireTypesPassBase<ReconcileWireTypes> {
+  void runOnOperation() override {
+    if (failed(runOnModel(getOperation(), getArgument(), reconcile)))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace dtopt
