@@ -146,6 +146,21 @@ class Communication(unittest.TestCase):
             np.testing.assert_array_equal(output["result0"].astype(float), [2, 4, 6])
             np.testing.assert_array_equal(output["result1"].astype(float), xs[1 - rank])
 
+    @unittest.skipIf(TARGET.startswith("xpu"), "one stream needs such batches alike")
+    def test_a_batch_keeps_its_order_across_groups(self):
+        ops = [f"dtopt.barrier in @{group}" for group in "ggh"]
+        module = f"""dtopt.mesh [dp = 2] dtopt.group @g axes [dp] dtopt.group @h axes [dp]
+            func.func @batched() attributes {{dtopt.ranks = #dtopt.ranks<dp = 0>}} {{
+              %pending = dtopt.start {{ {" ".join(ops)} }} : !dtopt.future<>
+              dtopt.wait %pending : !dtopt.future<>
+              return
+            }}
+            func.func @singly() attributes {{dtopt.ranks = #dtopt.ranks<dp = 1>}} {{
+              {" ".join(ops)}
+              return
+            }}"""
+        self.assertEqual(run(module, [[{}, {}]]), [{}, {}])
+
     def test_a_half_precision_mean_does_not_overflow(self):
         module = """dtopt.mesh [dp = 3]
             dtopt.group @g axes [dp]

@@ -50,15 +50,22 @@ int main(int argc, char **argv) {
   auto module = find<dtopt_module>(argv[4], "dtopt_module_setup");
 
   dtopt_job *job = nullptr;
+  auto call = [&] {
+    dtopt_error error = dtopt_job_call(job, "main", nullptr, nullptr);
+    std::puts(error ? error : "called");
+  };
   onNewThread([&] {
     require(dtopt_job_create(module, device, communicator, -1, &job));
   });
   onNewThread([&] { require(dtopt_job_param_written(job, 0)); });
-  onNewThread([&] { require(dtopt_job_call(job, "main", nullptr, nullptr)); });
-  onNewThread([&] { require(dtopt_job_start_profile(job)); });
-  onNewThread([&] { require(dtopt_job_call(job, "main", nullptr, nullptr)); });
+  onNewThread(call);
   const char *trace = nullptr;
-  onNewThread([&] { require(dtopt_job_finish_profile(job, &trace)); });
+  if (!std::getenv("STAND_IN_FAIL")) {
+    onNewThread([&] { require(dtopt_job_start_profile(job)); });
+    onNewThread(call);
+    onNewThread([&] { require(dtopt_job_finish_profile(job, &trace)); });
+  }
+
   onNewThread([&] { dtopt_job_destroy(job); });
   onNewThread([&] {
     find<decltype(&dtopt_nccl_destroy)>(argv[1], communicators +
