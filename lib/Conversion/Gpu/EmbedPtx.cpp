@@ -38,7 +38,11 @@ static OpPassManager buildLoweringToNVVM() {
 
 static LogicalResult verifyFloatTypes(gpu::GPUModuleOp device) {
   WalkResult result = device.walk([](Operation *op) -> WalkResult {
-    for (Type type : op->getResultTypes())
+    // A constant has lost its location, and has a user that is refused.
+    if (op->hasTrait<OpTrait::ConstantLike>())
+      return WalkResult::advance();
+    for (Type type : llvm::concat<Type>(llvm::to_vector(op->getResultTypes()),
+                                        llvm::to_vector(op->getOperandTypes())))
       if (auto real = dyn_cast<FloatType>(getElementTypeOrSelf(type));
           real && real.getWidth() > 64)
         return error(op, Rule::UnsupportedOnTarget)
