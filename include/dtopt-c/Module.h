@@ -169,7 +169,12 @@ DTOPT_API void dtopt_rt_update(int64_t bucket, const void *lr,
                                const uint8_t *condition);
 DTOPT_API void dtopt_rt_publish(int64_t bucket, int64_t wire_type);
 DTOPT_API void dtopt_rt_zero(int64_t bucket);
-DTOPT_API void dtopt_rt_norm_add(int64_t bucket);
+/* Gradients travel from a reduce on, and parameters from a publish on, until
+ * these are called or the entry returns. Touching them earlier is a fault. */
+DTOPT_API void dtopt_rt_wait_for_gradients(int64_t bucket);
+DTOPT_API void dtopt_rt_wait_for_params(int64_t bucket);
+/* Of the replicas that own a part, the first `owners` count it. */
+DTOPT_API void dtopt_rt_norm_add(int64_t bucket, int64_t owners);
 /* Gives the sum of the squares. */
 DTOPT_API const double *dtopt_rt_norm_finish(void);
 

@@ -1,4 +1,13 @@
 dtopt_compiler_library(DtoptAnalysis
+  Audit/Audit.cpp
+  Audit/Cohorts.cpp
+  Audit/Coverage.cpp
+  Audit/Expansions.cpp
+  Audit/Progress.cpp
+  Audit/Selections.cpp
+  Audit/Sharing.cpp
+  Audit/Slots.cpp
+  Audit/Travel.cpp
   Plan.cpp
   PlanReport.cpp
   Target.cpp

@@ -19,12 +19,11 @@ static void chooseIterationTypes(const Target &target, Bucket &bucket) {
                                     : builder.getF32Type();
 }
 
-static LogicalResult readOwners(Slot &slot) {
+static LogicalResult readOwners(Slot &slot, int64_t positions) {
   const Cohort &cohort = *slot.param->cohort;
   ParamOp op = slot.param->op;
   if (!cohort.rule)
     return success();
-  int64_t positions = cohort.color->shardSize;
   if (!cohort.orthogonalization) {
     if (integerOf(op->getAttr(attr::kShards)) == positions)
       return success();
@@ -40,6 +39,31 @@ static LogicalResult readOwners(Slot &slot) {
            << "expected " << attr::kOwners << " to list " << slot.param->layers
            << " positions below " << positions;
   slot.owners = owners.asArrayRef();
+  return success();
+}
+
+static LogicalResult readGroups(const Model &model, Bucket &bucket) {
+  BucketOp op = bucket.op;
+  const ColorInfo &color = *bucket.cohort->color;
+  auto find = [&](FlatSymbolRefAttr name, const GroupInfo *fallback) {
+    return name ? model.findGroup(name) : fallback;
+  };
+  auto sizeOf = [](const GroupInfo *group) -> int64_t {
+    return group ? group->layout.commonSize().value_or(0) : 0;
+  };
+  const GroupInfo *holders = color.op ? nullptr : color.sync;
+  bucket.sync = find(op.getSyncAttr(), holders);
+  bucket.shard = find(op.getShardAttr(), holders);
+  bucket.sliceGroup = find(op.getSliceOfAttr(), nullptr);
+  bucket.syncSize = sizeOf(bucket.sync);
+  bucket.shardSize = sizeOf(bucket.shard);
+  bucket.divisor = op.getDivisorAttr().getValueAsDouble();
+  if (bucket.syncSize == 0 || bucket.shardSize == 0)
+    return error(op, Rule::BadPlan)
+           << "sync and shard must name groups whose instances have one size";
+  if (sizeOf(bucket.sliceGroup) != sizeOf(bucket.cohort->sliceGroup))
+    return error(op, Rule::BadPlan)
+           << "slice_of must name a group with a member for each slice";
   return success();
 }
 
@@ -60,7 +84,9 @@ static FailureOr<Bucket> readBucket(const Model &model, BucketOp op,
                 rule ? std::ssize(rule.getStateNames()) : 0};
   if (bucket.size < 0 || bucket.size > 2 * kMaxElements)
     return error(op, Rule::BadPlan) << "the size is out of range";
-  int64_t shards = bucket.cohort->color->shardSize;
+  if (failed(readGroups(model, bucket)))
+    return failure();
+  int64_t shards = bucket.shardSize;
   if (rule && !bucket.cohort->orthogonalization &&
       bucket.size % (shards * kShardAlignment) != 0)
     return error(op, Rule::BadPlan)
@@ -82,7 +108,7 @@ static FailureOr<Bucket> readBucket(const Model &model, BucketOp op,
       return error(op, Rule::BadPlan)
              << "the slot of " << spell(name)
              << " is unaligned, overlaps another or leaves the bucket";
-    if (failed(readOwners(slot)))
+    if (failed(readOwners(slot, shards)))
       return failure();
     end = offset + slot.param->elements;
     bucket.slots.push_back(slot);

@@ -48,8 +48,7 @@ void addToShare(const Target &target, const Bucket &bucket, Share &share) {
            alignBuffer(elements * bytesOf(bucket.computeType));
   };
   if (!bucket.cohort->orthogonalization) {
-    share.common.state +=
-        stateFor(bucket.size / bucket.cohort->color->shardSize);
+    share.common.state += stateFor(bucket.size / bucket.shardSize);
     return;
   }
   std::map<std::pair<int64_t, MatrixLayout>, int64_t> layersByOwner;
@@ -75,7 +74,7 @@ void writeMemory(const Model &model, const Plan &plan, json::OStream &out) {
   llvm::MapVector<std::pair<const RankSet *, const GroupInfo *>, Share> shares;
   for (const Bucket &bucket : plan.buckets)
     addToShare(*plan.target, bucket,
-               shares[{bucket.cohort->holders, bucket.cohort->color->shard}]);
+               shares[{bucket.cohort->holders, bucket.shard}]);
 
   std::map<Footprint, int64_t> counts;
   std::vector<std::pair<Rank, Footprint>> firsts;
@@ -137,9 +136,9 @@ void writeBucket(const Bucket &bucket, json::OStream &out) {
                                  ? json::Value(spell(bucket.gradientType))
                                  : nullptr);
   out.attribute("master", bucket.hasMasterCopy);
-  out.attribute("replicas", cohort.color->syncSize);
-  out.attribute("shards", cohort.color->shardSize);
-  out.attribute("divisor", cohort.color->divisor);
+  out.attribute("replicas", bucket.syncSize);
+  out.attribute("shards", bucket.shardSize);
+  out.attribute("divisor", bucket.divisor);
   out.attribute("elements", bucket.size);
   out.attributeArray("slots", [&] {
     for (const Slot &slot : bucket.slots)

@@ -115,9 +115,22 @@ struct StepLowering {
                                    pointerTo(op.getRate(), type), condition});
   }
 
+  Value lower(ExpansionOp) { return nullptr; }
+
+  Value lower(WaitBucketOp op) {
+    if (op.getGradients())
+      builder.call("wait_for_gradients", indexOf(op.getBucketAttr()));
+    if (op.getParameters())
+      builder.call("wait_for_params", indexOf(op.getBucketAttr()));
+    return nullptr;
+  }
+
+  Value lower(AddSquaresOp op) {
+    return builder.call("norm_add", {indexOf(op.getBucketAttr()),
+                                     builder.i64(op.getOwnersAttr().getInt())});
+  }
+
   Value lower(BucketNormOp op) {
-    for (auto bucket : op.getBuckets().getAsRange<FlatSymbolRefAttr>())
-      builder.call("norm_add", indexOf(bucket));
     Value sum =
         builder.copyFrom(builder.call("norm_finish", {}, builder.pointerType()),
                          RankedTensorType::get({}, builder.getF64Type()));
@@ -136,13 +149,14 @@ void lowerStep(Lowering &lowering) {
     TypeSwitch<Operation *>(any)
         .Case<SelectDeviceOp, RankOp, ReadOp, AccumulateOp, ReduceBucketOp,
               PublishBucketOp, ZeroBucketOp, ScaleBucketOp, UpdateBucketOp,
-              BucketNormOp>([&](auto op) {
-          step.builder.setInsertionPoint(op);
-          step.builder.setLoc(op.getLoc());
-          if (Value result = step.lower(op))
-            op->getResult(0).replaceAllUsesWith(result);
-          op->erase();
-        });
+              ExpansionOp, WaitBucketOp, AddSquaresOp, BucketNormOp>(
+            [&](auto op) {
+              step.builder.setInsertionPoint(op);
+              step.builder.setLoc(op.getLoc());
+              if (Value result = step.lower(op))
+                op->getResult(0).replaceAllUsesWith(result);
+              op->erase();
+            });
   });
 }
 

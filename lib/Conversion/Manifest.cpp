@@ -100,11 +100,11 @@ dtopt_span ManifestWriter::addGroups() {
       uses[&model.world()] |= DTOPT_FOR_COLLECTIVES;
     }
   });
-  for (const Cohort &cohort : model.cohorts) {
-    if (cohort.rule && cohort.color->syncSize > 1)
-      uses[cohort.color->shard] |= DTOPT_FOR_COLLECTIVES;
-    if (cohort.sliceGroup)
-      uses[cohort.sliceGroup] |= DTOPT_FOR_COLLECTIVES;
+  for (const Bucket &bucket : lowering.plan.buckets) {
+    if (bucket.cohort->rule && bucket.syncSize * bucket.shardSize > 1)
+      uses[bucket.shard] |= DTOPT_FOR_COLLECTIVES;
+    if (bucket.sliceGroup)
+      uses[bucket.sliceGroup] |= DTOPT_FOR_COLLECTIVES;
   }
   return addEach(model.groups, [&](const GroupInfo &group) {
     return dtopt_group_record{.name = addText(group.name()),
@@ -130,7 +130,7 @@ dtopt_iteration_record ManifestWriter::describeIteration(const Bucket &bucket) {
           .input_major = iteration.inputMajor,
           .operand_type = dtypeWord(bucket.iterationType),
           .workspace_type = dtypeWord(bucket.iterationStorageType),
-          .slice_group = cohort.sliceGroup ? int64_t{cohort.sliceGroup->index}
+          .slice_group = bucket.sliceGroup ? int64_t{bucket.sliceGroup->index}
                                            : DTOPT_NONE};
 }
 
@@ -146,7 +146,6 @@ dtopt_span ManifestWriter::addBuckets() {
         .first->second;
   };
   return addEach(lowering.plan.buckets, [&](const Bucket &bucket) {
-    const ColorInfo &color = *bucket.cohort->color;
     return dtopt_bucket_record{.holders =
                                    addLists(bucket.cohort->holders->allowed),
                                .size = bucket.size,
@@ -155,9 +154,9 @@ dtopt_span ManifestWriter::addBuckets() {
                                .compute_type = dtypeWord(bucket.computeType),
                                .is_trained = bucket.cohort->rule ? 1 : 0,
                                .state_count = bucket.stateCount,
-                               .sync_group = color.sync->index,
-                               .shard_group = color.shard->index,
-                               .divisor = color.divisor,
+                               .sync_group = bucket.sync->index,
+                               .shard_group = bucket.shard->index,
+                               .divisor = bucket.divisor,
                                .tally = tallyOf(bucket),
                                .kernels = kernels[bucket.index],
                                .iteration = describeIteration(bucket)};

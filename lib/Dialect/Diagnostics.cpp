@@ -8,6 +8,26 @@ StringRef ruleName(Rule rule) {
   switch (rule) {
   case Rule::AmbiguousDivisor:
     return "ambiguous-divisor";
+  case Rule::AuditCohort:
+    return "audit-cohort";
+  case Rule::AuditHang:
+    return "audit-hang";
+  case Rule::AuditInFlight:
+    return "audit-in-flight";
+  case Rule::AuditMatrix:
+    return "audit-matrix";
+  case Rule::AuditNorm:
+    return "audit-norm";
+  case Rule::AuditScale:
+    return "audit-scale";
+  case Rule::AuditSlot:
+    return "audit-slot";
+  case Rule::AuditSum:
+    return "audit-sum";
+  case Rule::AuditUpdate:
+    return "audit-update";
+  case Rule::AuditZero:
+    return "audit-zero";
   case Rule::BadAttribute:
     return "bad-attribute";
   case Rule::BadBatch:

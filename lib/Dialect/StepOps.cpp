@@ -58,6 +58,14 @@ LogicalResult verifyGradientTargets(GradientOpInterface op,
   return success();
 }
 
+LogicalResult WaitBucketOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return verifyReference<BucketOp>(*this, getBucketAttr(), symbols);
+}
+
+LogicalResult AddSquaresOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return verifyReference<BucketOp>(*this, getBucketAttr(), symbols);
+}
+
 static LogicalResult verifyFloat(Operation *op, StringRef role, Type type) {
   if (isStorageFloat(type))
     return success();

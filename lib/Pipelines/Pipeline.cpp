@@ -25,6 +25,8 @@ void populatePipeline(OpPassManager &passes,
   passes.addPass(createFuseGradBuffersPass({options.commBufferMb}));
   passes.addPass(createPredicateStepsPass());
   passes.addPass(createLegalizeForTargetPass());
+  if (options.audit)
+    passes.addPass(createAuditPass());
   if (!options.plan.empty())
     passes.addPass(createReportPlanPass({options.plan}));
 
@@ -47,8 +49,9 @@ struct Pipeline : impl::PipelinePassBase<Pipeline> {
     if (module->hasAttr(attr::kLowered))
       return;
     OpPassManager passes(ModuleOp::getOperationName());
-    populatePipeline(passes, {target, partition, commBufferMb, allowUnproven,
-                              allowLaunchOrder, plan, reconcileWireTypes});
+    populatePipeline(passes,
+                     {target, partition, commBufferMb, allowUnproven,
+                      allowLaunchOrder, plan, reconcileWireTypes, audit});
     if (failed(runPipeline(passes, module)))
       signalPassFailure();
   }

@@ -1,4 +1,5 @@
 dtopt_compiler_library(DtoptTransforms
+  Audit.cpp
   CheckSizes.cpp
   FuseGradBuffers.cpp
   InsertLrCasts.cpp

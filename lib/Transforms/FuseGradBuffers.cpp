@@ -90,7 +90,7 @@ class Fuser {
 public:
   Fuser(const Model &model, const Target &target)
       : model(model), target(target), builder(model.module->getContext()),
-        symbols(model.module) {}
+        symbols(model.module), bucketsByParam(model.params.size()) {}
 
   LogicalResult run(double limitBytes) {
     if (!model.params.empty())
@@ -100,6 +100,7 @@ public:
     WalkResult result = model.module->walk([&](GradientOpInterface op) {
       return WalkResult(isa<AccumulateOp>(op) ? success() : rewrite(op));
     });
+    model.module->walk([&](ReadOp op) { waitBefore(op); });
     return failure(result.wasInterrupted());
   }
 
@@ -128,15 +129,24 @@ private:
     if (first->cohort->rule && !first->cohort->orthogonalization)
       size = roundUp(size, first->cohort->color->shardSize * kShardAlignment);
 
+    const ColorInfo &color = *first->cohort->color;
     auto op = BucketOp::create(
         builder, first->op->getLoc(),
         builder.getStringAttr("bucket" + Twine(bucketCount)),
         builder.getI64IntegerAttr(size), builder.getArrayAttr(names),
         builder.getDenseI64ArrayAttr(offsets),
-        builder.getI64IntegerAttr(first->cohort->index));
+        builder.getI64IntegerAttr(first->cohort->index), nameOf(color.sync),
+        nameOf(color.shard), nameOf(first->cohort->sliceGroup),
+        builder.getF64FloatAttr(color.divisor));
     copyDevice(first->op, op);
-    bucketsByCohort[first->cohort].push_back(
-        {bucketCount++, first, FlatSymbolRefAttr::get(symbols.insert(op))});
+    auto name = FlatSymbolRefAttr::get(symbols.insert(op));
+    bucketsByCohort[first->cohort].push_back({bucketCount++, first, name});
+    for (const ParamInfo *param : filling.params)
+      bucketsByParam[param->index] = name;
+  }
+
+  static FlatSymbolRefAttr nameOf(const GroupInfo *group) {
+    return group && group->op ? FlatSymbolRefAttr::get(group->op) : nullptr;
   }
 
   static void copyDevice(Operation *from, Operation *to) {
@@ -166,6 +176,21 @@ private:
     return op;
   }
 
+  enum class Buffers : uint8_t { Gradients, Parameters, Both };
+
+  void waitFor(Operation *user, FlatSymbolRefAttr bucket, Buffers buffers) {
+    WaitBucketOp::create(builder, user->getLoc(), bucket.getValue(),
+                         buffers != Buffers::Parameters,
+                         buffers != Buffers::Gradients);
+  }
+
+  void waitBefore(ReadOp read) {
+    const ParamInfo &param = *model.findParam(read.getParamAttr());
+    builder.setInsertionPoint(read);
+    if (param.cohort->rule)
+      waitFor(read, bucketsByParam[param.index], Buffers::Parameters);
+  }
+
   /// Where publishing blocks, owners finish all of a color's work before anyone
   /// waits for a result.
   LogicalResult expandStep(StepOp step, ArrayRef<Declared> buckets) {
@@ -187,6 +212,7 @@ private:
                  << "this step has no " << spell(type)
                  << " learning rate; run --dtopt-insert-lr-casts before "
                     "--dtopt-fuse-grad-buffers";
+        waitFor(step, bucket.name, Buffers::Both);
         emit<UpdateBucketOp>(step, bucket.name, *rate, Value());
         if (publishesEarly)
           emit<PublishBucketOp>(step, bucket.name);
@@ -199,28 +225,43 @@ private:
     return success();
   }
 
+  void expandNorm(Operation *norm, ArrayRef<Declared> buckets) {
+    SmallVector<Attribute> names;
+    for (const Declared &bucket : buckets) {
+      waitFor(norm, bucket.name, Buffers::Gradients);
+      emit<AddSquaresOp>(norm, bucket.name, builder.getI64IntegerAttr(1));
+      names.push_back(bucket.name);
+    }
+    norm->replaceAllUsesWith(emit<BucketNormOp>(
+        norm, norm->getResult(0).getType(), builder.getArrayAttr(names)));
+  }
+
+  /// A sync or a scale needs no wait: local gradients never travel, and scaling
+  /// synced ones only changes their factor.
   LogicalResult rewrite(GradientOpInterface op) {
     builder.setInsertionPoint(op);
     GradientAction action = op.getAction();
     SmallVector<Declared> buckets = selectBuckets(action);
+    ExpansionOp::create(
+        builder, op->getLoc(),
+        builder.getStringAttr(op->getName().stripDialect()),
+        action.targets ? builder.getArrayAttr(action.getTargetList()) : nullptr,
+        action.scalars, Value());
     if (auto step = dyn_cast<StepOp>(*op)) {
       if (failed(expandStep(step, buckets)))
         return failure();
     } else if (action.verb == GradientVerb::Norm) {
-      auto names =
-          llvm::map_to_vector(buckets, [](const Declared &bucket) -> Attribute {
-            return bucket.name;
-          });
-      op->replaceAllUsesWith(emit<BucketNormOp>(op, op->getResult(0).getType(),
-                                                builder.getArrayAttr(names)));
+      expandNorm(op, buckets);
     } else {
       for (const Declared &bucket : buckets)
-        if (action.verb == GradientVerb::Sync)
+        if (action.verb == GradientVerb::Sync) {
           emit<ReduceBucketOp>(op, bucket.name);
-        else if (action.verb == GradientVerb::Scale)
+        } else if (action.verb == GradientVerb::Scale) {
           emit<ScaleBucketOp>(op, bucket.name, action.scalars.front());
-        else
+        } else {
+          waitFor(op, bucket.name, Buffers::Gradients);
           emit<ZeroBucketOp>(op, bucket.name);
+        }
     }
     op->erase();
     return success();
@@ -231,6 +272,7 @@ private:
   OpBuilder builder;
   SymbolTable symbols;
   DenseMap<const Cohort *, SmallVector<Declared>> bucketsByCohort;
+  std::vector<FlatSymbolRefAttr> bucketsByParam;
   size_t bucketCount = 0;
 };
 

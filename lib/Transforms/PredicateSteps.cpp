@@ -51,6 +51,7 @@ public:
   void flatten(scf::IfOp branch) {
     builder.setInsertionPoint(branch);
     factors.clear();
+    conjunctions.clear();
     IRMapping copies;
     emit(*branch, nullptr, copies);
     for (Value result : branch.getResults())
@@ -79,7 +80,8 @@ private:
       return llvm::all_of(element.getIndices(), isZeroInteger) &&
              element.getTensor().getType().hasStaticShape() &&
              element.getTensor().getType().getNumElements() > 0;
-    return isa<ScaleBucketOp, UpdateBucketOp, PublishBucketOp>(op) ||
+    return isa<ExpansionOp, WaitBucketOp, ScaleBucketOp, UpdateBucketOp,
+               PublishBucketOp>(op) ||
            (isPure(&op) &&
             llvm::none_of(op.getResultTypes(), llvm::IsaPred<ShapedType>));
   }
@@ -88,7 +90,10 @@ private:
   Value both(Location loc, Value first, Value second) {
     if (!first || !second)
       return first ? first : second;
-    return arith::AndIOp::create(builder, loc, first, second);
+    Value &conjunction = conjunctions[{first, second}];
+    if (!conjunction)
+      conjunction = arith::AndIOp::create(builder, loc, first, second);
+    return conjunction;
   }
 
   /// Gives the values that the region yields.
@@ -117,8 +122,21 @@ private:
       copies.map(result, arith::SelectOp::create(builder, loc, holds, a, b));
   }
 
+  template <typename Op>
+  void emitUnder(Op op, Value predicate, IRMapping &copies) {
+    Value condition =
+        both(op.getLoc(), predicate, copies.lookupOrDefault(op.getCondition()));
+    cast<Op>(builder.clone(*op, copies))
+        .getConditionMutable()
+        .assign(condition);
+  }
+
   void emit(Operation &op, Value predicate, IRMapping &copies) {
     Location loc = op.getLoc();
+    auto record = dyn_cast<ExpansionOp>(op);
+    auto records = [&](StringRef written) {
+      return record && record.getWritten() == written;
+    };
     if (auto branch = dyn_cast<scf::IfOp>(op)) {
       emitBranch(branch, predicate, copies);
     } else if (auto call = dyn_cast<func::CallOp>(op)) {
@@ -129,13 +147,12 @@ private:
         inside.map(argument, copies.lookupOrDefault(value));
       copies.map(call.getResults(), emit(bodyOf(call), predicate, inside));
     } else if (auto update = dyn_cast<UpdateBucketOp>(op)) {
-      Value condition =
-          both(loc, predicate, copies.lookupOrDefault(update.getCondition()));
-      cast<UpdateBucketOp>(builder.clone(op, copies))
-          .getConditionMutable()
-          .assign(condition);
-    } else if (auto scale = dyn_cast<ScaleBucketOp>(op)) {
-      Value given = copies.lookupOrDefault(scale.getFactor());
+      emitUnder(update, predicate, copies);
+    } else if (records("step")) {
+      emitUnder(record, predicate, copies);
+    } else if (isa<ScaleBucketOp>(op) ||
+               (records("scale_grads") && op.getNumOperands() > 0)) {
+      Value given = copies.lookupOrDefault(op.getOperand(0));
       Value &factor = factors[{given, predicate}];
       if (!factor)
         factor = arith::SelectOp::create(
@@ -152,6 +169,7 @@ private:
   OpBuilder builder;
   /// By the factor as written and the predicate, within one branch.
   DenseMap<std::pair<Value, Value>, Value> factors;
+  DenseMap<std::pair<Value, Value>, Value> conjunctions;
 };
 
 /// Takes out those that nothing calls any more, and gives them. Left in, they

@@ -25,6 +25,7 @@ for name in [
     text = run(text, name)
     assert run(text, name) == text, name
     assert run(text, "verify-comm") == text, name
+assert run(text, "audit") == text
 lowered = run(text, "lower-to-runtime")
 assert run(lowered, "lower-to-runtime") == lowered
 assert run(source, "pipeline") == lowered

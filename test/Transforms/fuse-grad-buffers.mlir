@@ -37,7 +37,7 @@ func.func @f(%b: tensor<7xf32>, %c: tensor<300xf32>) attributes {dtopt.ranks = #
 
 // Color, type, gradient type and an `of` list each keep parameters apart. The
 // name of a bucket gives way to the user's.
-// CHECK:      dtopt.bucket @[[SECOND:bucket0_.*]] size 64 [@bucket0 at 0] {cohort = {{[0-9]}} : i64, dtopt.device = #dtopt.own_device<cpu>}
+// CHECK:      dtopt.bucket @[[SECOND:bucket0_.*]] size 64 [@bucket0 at 0] {cohort = {{[0-9]}} : i64, divisor = 2.0{{.*}}, dtopt.device = #dtopt.own_device<cpu>, shard = @dp, sync = @dp}
 // CHECK-NEXT: dtopt.bucket @bucket1 size 64 [@listed at 0]
 // CHECK-NEXT: dtopt.bucket @bucket2 size 64 [@half_gradient at 0]
 // CHECK-NEXT: dtopt.bucket @bucket3 size 64 [@half at 0]
@@ -58,12 +58,19 @@ dtopt.param @bucket0 : tensor<4xf32> {optimizer = @sgd, color = @second}
 // CHECK:         func.func @f
 // CHECK-COUNT-4: dtopt.reduce_bucket @bucket{{[1-4]}}
 // CHECK-NEXT:    dtopt.reduce_bucket @[[SECOND]]
+// CHECK-NEXT:    dtopt.expansion "grad_norm" of [@second]
+// CHECK-NEXT:    dtopt.wait_bucket @[[SECOND]] gradients
+// CHECK-NEXT:    dtopt.add_squares @[[SECOND]] owners 1
 // CHECK-NEXT:    %[[NORM:.*]] = dtopt.bucket_norm [@[[SECOND]]]
+// CHECK-NEXT:    dtopt.expansion "scale_grads" of [@listed] with %[[NORM]] : f32
 // CHECK-NEXT:    dtopt.scale_bucket @bucket1 by %[[NORM]]
 // CHECK-COUNT-4: dtopt.update_bucket @bucket{{[1-4]}} lr %arg0
 // CHECK-COUNT-4: dtopt.publish_bucket @bucket{{[1-4]}}
+// CHECK-NEXT:    dtopt.wait_bucket @[[SECOND]] gradients parameters
 // CHECK-NEXT:    dtopt.update_bucket @[[SECOND]]
 // CHECK-NEXT:    dtopt.publish_bucket @[[SECOND]]
+// CHECK-NEXT:    dtopt.expansion "zero_grads" of [@listed]
+// CHECK-NEXT:    dtopt.wait_bucket @bucket1 gradients{{$}}
 // CHECK-NEXT:    dtopt.zero_bucket @bucket1
 // CHECK-NEXT:    return
 func.func @f(%lr: f32) attributes {dtopt.ranks = #dtopt.ranks<>} {

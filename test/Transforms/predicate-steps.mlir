@@ -1,6 +1,6 @@
 // DEFINE: %{plan} = dtopt-opt %s --split-input-file --dtopt-insert-lr-casts --dtopt-partition-params
 // RUN: %{plan} --dtopt-place-devices=target=cuda --dtopt-fuse-grad-buffers \
-// RUN:   --dtopt-predicate-steps --dtopt-predicate-steps --dtopt-verify-comm | FileCheck %s
+// RUN:   --dtopt-predicate-steps --dtopt-predicate-steps --dtopt-audit | FileCheck %s
 // RUN: %{plan} --dtopt-place-devices --dtopt-fuse-grad-buffers --dtopt-predicate-steps \
 // RUN:   | not grep 'update_bucket .* if '
 
@@ -65,6 +65,8 @@ dtopt.param @w : tensor<64xf32> {optimizer = @sgd}
 // Rank 1's branch has to stay, so rank 0 must not publish on every path.
 // CHECK-LABEL: func.func @first
 // CHECK: scf.if
+// CHECK-NEXT: dtopt.expansion "step" of [@sgd] with
+// CHECK-NEXT: dtopt.wait_bucket
 // CHECK-NEXT: dtopt.update_bucket @bucket0 lr
 func.func @first(%lr: f32 {dtopt.uniform = "lr"}) attributes {dtopt.ranks = #dtopt.ranks<dp = 0>} {
   dtopt.sync_grads

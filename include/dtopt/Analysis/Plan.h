@@ -29,6 +29,10 @@ struct Bucket {
   /// which they are stored.
   mlir::FloatType iterationType, iterationStorageType;
   std::vector<Slot> slots;
+  /// The groups and divisor that the bucket states, whatever its color says.
+  const GroupInfo *sync, *shard, *sliceGroup;
+  int64_t syncSize, shardSize;
+  double divisor;
 };
 
 class Plan {

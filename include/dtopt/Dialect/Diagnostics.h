@@ -13,6 +13,16 @@ namespace dtopt {
 
 enum class Rule : uint8_t {
   AmbiguousDivisor,
+  AuditCohort,
+  AuditHang,
+  AuditInFlight,
+  AuditMatrix,
+  AuditNorm,
+  AuditScale,
+  AuditSlot,
+  AuditSum,
+  AuditUpdate,
+  AuditZero,
   BadAttribute,
   BadBatch,
   BadColor,

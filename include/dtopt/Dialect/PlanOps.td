@@ -16,7 +16,12 @@ def Dtopt_BucketOp : Dtopt_DeclarationOp<"bucket"> {
 
     ```mlir
     dtopt.bucket @bucket0 size 384 [@b at 0, @a at 256]
+        {sync = @dp, shard = @node, divisor = 8.0}
     ```
+
+    Gradients are summed over `sync` and divided by `divisor`, the work is divided
+    over `shard`, and matrices are gathered over `slice_of`. Without `sync` or
+    `shard`, that group is all holders of parameters that have no color.
 
     - The parameters agree in color, holders, optimizer and types.
     - Offsets are aligned, and the slots are disjoint, in order and in bounds.
@@ -26,10 +31,65 @@ def Dtopt_BucketOp : Dtopt_DeclarationOp<"bucket"> {
   let arguments = (ins SymbolNameAttr:$sym_name, I64Attr:$size,
                        FlatSymbolRefArrayAttr:$params,
                        DenseI64ArrayAttr:$offsets,
-                       OptionalAttr<I64Attr>:$cohort);
+                       OptionalAttr<I64Attr>:$cohort,
+                       OptionalAttr<FlatSymbolRefAttr>:$sync,
+                       OptionalAttr<FlatSymbolRefAttr>:$shard,
+                       OptionalAttr<FlatSymbolRefAttr>:$slice_of,
+                       F64Attr:$divisor);
   let assemblyFormat = [{
     $sym_name `size` $size custom<Slots>($params, $offsets) attr-dict
   }];
+}
+
+def Dtopt_ExpansionOp : Dtopt_Op<"expansion", [
+    AttrSizedOperandSegments, MemoryEffects<Dtopt_ChangesGradients>]> {
+  let summary = "Records the written op that the next bucket ops stand for (internal)";
+  let description = [{
+    It does nothing. [The audit](../audit.md) holds the bucket ops that follow it
+    to the op's name, targets and operands, and to the condition of a step whose
+    branch has been flattened.
+
+    ```mlir
+    dtopt.expansion "step" of [@adam] if %finite with %lr : f32
+    ```
+  }];
+  let arguments = (ins StrAttr:$written,
+                       OptionalAttr<FlatSymbolRefArrayAttr>:$targets,
+                       Variadic<AnyType>:$scalars, Optional<I1>:$condition);
+  let assemblyFormat = [{
+    $written (`of` $targets^)? (`if` $condition^)?
+    (`with` $scalars^ `:` type($scalars))? attr-dict
+  }];
+}
+
+def Dtopt_WaitBucketOp : Dtopt_Op<"wait_bucket", [Dtopt_UsesSymbols,
+    MemoryEffects<Dtopt_ChangesGradients # Dtopt_ChangesParameters>]> {
+  let summary = "Puts later work after the travel of a bucket's buffers (internal)";
+  let description = [{
+    Gradients travel from `reduce_bucket` on, and parameters from `publish_bucket`
+    on, until this op names them or the entry returns. It does nothing for a
+    buffer that is not travelling. The runtime refuses to touch one that is.
+
+    ```mlir
+    dtopt.wait_bucket @bucket0 gradients parameters
+    ```
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$bucket, UnitAttr:$gradients,
+                       UnitAttr:$parameters);
+  let assemblyFormat = [{
+    $bucket (`gradients` $gradients^)? (`parameters` $parameters^)? attr-dict
+  }];
+}
+
+def Dtopt_AddSquaresOp : Dtopt_Op<"add_squares", [
+    Dtopt_UsesSymbols, MemoryEffects<Dtopt_ChangesGradients>]> {
+  let summary = "Counts a bucket's gradients for the next norm (internal)";
+  let description = [{
+    Each part of a bucket has one owner in each `shard` instance. The first
+    `owners` of those in a `sync` instance count it.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$bucket, I64Attr:$owners);
+  let assemblyFormat = "$bucket `owners` $owners attr-dict";
 }
 
 class Dtopt_BucketOpBase<string mnemonic, string verb, list<MemoryEffect> effects>
@@ -88,6 +148,10 @@ def Dtopt_BucketNormOp : Dtopt_GradientOp<"bucket_norm",
     "GradientVerb::Norm, getBucketsAttr()",
     [MemRead<Dtopt_Gradients>] # Dtopt_Communicates> {
   let summary = "The L2 norm of buckets' gradients over the mesh (internal)";
+  let description = [{
+    It sums over the mesh what `add_squares` has counted since the last norm.
+    `buckets` names those, for the verifier.
+  }];
   let arguments = (ins FlatSymbolRefArrayAttr:$buckets);
   let results = (outs AnyFloat:$norm);
   let assemblyFormat = "$buckets attr-dict `:` type($norm)";

@@ -7,15 +7,16 @@ def PipelinePass : Pass<"dtopt-pipeline", "::mlir::ModuleOp"> {
   let summary = "Run everything from the input language to runtime calls";
   let description = [{
     It casts learning rates, verifies, partitions, places, fuses, predicates,
-    legalizes, writes the plan if asked, and lowers. A module that is lowered
-    already is left alone.
+    legalizes, audits, writes the plan if asked, and lowers. A module that is
+    lowered already is left alone.
   }];
   let options = [
     Dtopt_TargetOption, Dtopt_PartitionOption, Dtopt_CommBufferOption,
     Dtopt_AllowUnprovenOption, Dtopt_AllowLaunchOrderOption,
     Option<"plan", "plan", "std::string", "", "Where to write the plan report">,
     Option<"reconcileWireTypes", "reconcile-wire-types", "bool", "false",
-           "Repair receivers that expect another type than their sender's">];
+           "Repair receivers that expect another type than their sender's">,
+    Option<"audit", "audit", "bool", "true", "Audit the plan before lowering it">];
 }
 
 def DecomposeForeignOpsPass

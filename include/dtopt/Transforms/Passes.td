@@ -86,7 +86,8 @@ def FuseGradBuffersPass : Pass<"dtopt-fuse-grad-buffers", "::mlir::ModuleOp"> {
     which gradients become ready: that of their last `dtopt.accumulate`, after
     those that only the host writes, which come in reverse order of declaration.
     A bucket is closed before it would pass the limit, and a larger tensor gets
-    one to itself. The gradient ops become ops on buckets.
+    one to itself. The gradient ops become ops on buckets, with a wait before
+    each that could find a buffer travelling.
 
     It runs after the learning-rate, partition and placement passes.
   }];
@@ -114,6 +115,15 @@ def LegalizeForTargetPass
     Where the target lacks a type or a reduction, it gives the op a
     `dtopt.wire_type` and a `dtopt.wire_reduction` that have the same result.
     [Targets](../targets.md#legalization) lists them. It runs after fusion.
+  }];
+}
+
+def AuditPass : Pass<"dtopt-audit", "::mlir::ModuleOp"> {
+  let summary = "Prove that the fused step does what was written";
+  let description = [{
+    Holds owners, buckets and the ops on them to the module's declarations, with
+    no help from the passes that wrote them. It runs after fusion and changes
+    nothing. See [the audit](../audit.md).
   }];
 }
 

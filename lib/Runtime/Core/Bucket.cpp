@@ -140,21 +140,33 @@ dtopt_kernel_arguments Bucket::arguments() const {
           .scale = 1 / record.divisor};
 }
 
-void Bucket::settle() {
-  if (request)
-    backend.profile.time("wait for bucket ", index,
-                         [&] { backend.wait(request); });
-}
-
 template <typename Work>
 void Bucket::perform(const char *verb, const Work &work) {
-  settle();
   backend.profile.time(verb, index, work);
+}
+
+void Bucket::waitFor(Travel &travel) {
+  travel.isUnderway = false;
+  if (travel.request)
+    perform("wait for bucket ", [&] { backend.wait(travel.request); });
+}
+
+void Bucket::expectGradients(const char *user) const {
+  if (gradientTravel.isUnderway)
+    fail("[bad-plan] ", user, " touches the gradients of bucket ", index,
+         " while they travel");
+}
+
+void Bucket::expectParams(const char *user) const {
+  if (paramTravel.isUnderway)
+    fail("[bad-plan] ", user, " touches the parameters of bucket ", index,
+         " while they travel");
 }
 
 void Bucket::reduce(dtopt_dtype wireType) {
   expectSynced(false, "sync_grads");
   factor = launcher->one();
+  gradientTravel.isUnderway = true;
   if (segments.empty() || shard.size * coOwners.size == 1)
     return;
   perform("reduce bucket ", [&] {
@@ -162,9 +174,8 @@ void Bucket::reduce(dtopt_dtype wireType) {
                             gradientType,   wireType,        segments.data(),
                             segments.size()};
     const dtopt_communicator &communicator = backend.communicator;
-    check(
-        communicator.reduce_to_owners(communicator.self, &exchange, &request));
-    travelling = gradients;
+    check(communicator.reduce_to_owners(communicator.self, &exchange,
+                                        &gradientTravel.request));
   });
 }
 
@@ -180,9 +191,10 @@ void Bucket::scale(const double *by) {
   });
 }
 
-void Bucket::addSquares() {
+void Bucket::addSquares(int64_t owners) {
   expectSynced(true, "grad_norm");
-  if (coOwners.position == 0)
+  expectGradients("grad_norm");
+  if (coOwners.position < owners)
     perform("norm of bucket ", [&] {
       launcher->reduce(record.kernels.square_sum, arguments(), owned);
     });
@@ -190,6 +202,8 @@ void Bucket::addSquares() {
 
 void Bucket::update(const void *lr, const uint8_t *condition) {
   expectSynced(true, "step");
+  expectGradients("step");
+  expectParams("step");
   tally->countStep(*launcher, ++turns, lr, condition);
   perform("update bucket ", [&] {
     if (record.kernels.update != DTOPT_NONE)
@@ -200,6 +214,8 @@ void Bucket::update(const void *lr, const uint8_t *condition) {
 }
 
 void Bucket::publish(dtopt_dtype wireType) {
+  expectParams("step");
+  paramTravel.isUnderway = true;
   if (segments.empty() || shard.size == 1)
     return;
   perform("publish bucket ", [&] {
@@ -208,15 +224,13 @@ void Bucket::publish(dtopt_dtype wireType) {
                             segments.size()};
     const dtopt_communicator &communicator = backend.communicator;
     check(communicator.publish_from_owners(communicator.self, &exchange,
-                                           &request));
-    travelling = params;
+                                           &paramTravel.request));
   });
 }
 
 void Bucket::zero() {
-  if (travelling == gradients)
-    settle();
-  backend.profile.time("zero bucket ", index, [&] {
+  expectGradients("zero_grads");
+  perform("zero bucket ", [&] {
     backend.memory.zero(gradients, record.size * sizeOf(gradientType));
   });
   factor = nullptr;

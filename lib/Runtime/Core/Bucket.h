@@ -29,14 +29,17 @@ public:
   bool isSynced() const { return factor != nullptr; }
   /// Fails unless the gradients are in the state that `user` needs.
   void expectSynced(bool needed, const char *user) const;
-  /// Puts later work after the bucket's travel. The methods below do so too.
-  void settle();
+  /// These put later work after a buffer's travel, if there is any.
+  void waitForGradients() { waitFor(gradientTravel); }
+  void waitForParams() { waitFor(paramTravel); }
+  /// Fails if the parameters are travelling. Local gradients never are.
+  void expectParams(const char *user) const;
 
   void reduce(dtopt_dtype wireType);
   void scale(const double *by);
-  /// Adds to the launcher's sums the squares that this rank counts for the
-  /// whole mesh.
-  void addSquares();
+  /// Adds the squares of what this rank owns to the launcher's sums, if it is
+  /// among the first `owners` co-owners.
+  void addSquares(int64_t owners);
   void update(const void *lr, const uint8_t *condition);
   void publish(dtopt_dtype wireType);
   void zero();
@@ -46,13 +49,22 @@ public:
   const dtopt_dtype paramType, gradientType, computeType;
 
 private:
+  /// It lasts until its wait even without a request, so that a plan which lacks
+  /// the wait fails with every communicator.
+  struct Travel {
+    bool isUnderway = false;
+    void *request = nullptr;
+  };
+
   /// Gives the part that this rank owns of it, if any.
   const dtopt_part *addSegment(dtopt_segment segment);
   void addMatrices(const Manifest &manifest, const Groups &groups,
                    std::vector<dtopt_param_record> params);
   int64_t stateBytes() const;
   dtopt_kernel_arguments arguments() const;
-  /// Runs `work` when the bucket has arrived, as a range of the profile.
+  void waitFor(Travel &travel);
+  void expectGradients(const char *user) const;
+  /// Runs `work` as a range of the profile.
   template <typename Work>
   void perform(const char *verb, const Work &work);
 
@@ -76,9 +88,7 @@ private:
   /// While the gradients are synced, what readers must multiply them by,
   /// besides dividing by the divisor.
   const double *factor = nullptr;
-  /// Travel that later work is not yet behind. Only `travelling` is in use.
-  void *request = nullptr;
-  const void *travelling = nullptr;
+  Travel gradientTravel, paramTravel;
 };
 
 } // namespace dtopt::runtime

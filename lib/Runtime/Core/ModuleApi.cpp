@@ -48,8 +48,14 @@ void dtopt_rt_publish(int64_t bucket, int64_t wire_type) {
   onBucket(bucket, &Bucket::publish, static_cast<dtopt_dtype>(wire_type));
 }
 void dtopt_rt_zero(int64_t bucket) { onBucket(bucket, &Bucket::zero); }
-void dtopt_rt_norm_add(int64_t bucket) {
-  onBucket(bucket, &Bucket::addSquares);
+void dtopt_rt_wait_for_gradients(int64_t bucket) {
+  onBucket(bucket, &Bucket::waitForGradients);
+}
+void dtopt_rt_wait_for_params(int64_t bucket) {
+  onBucket(bucket, &Bucket::waitForParams);
+}
+void dtopt_rt_norm_add(int64_t bucket, int64_t owners) {
+  onBucket(bucket, &Bucket::addSquares, owners);
 }
 const double *dtopt_rt_norm_finish(void) { return storage().finishNorm(); }
 

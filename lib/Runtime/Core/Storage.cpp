@@ -75,7 +75,6 @@ Bucket &Storage::bucketOf(int64_t param) {
   Bucket *held = bucket(paramRecords[param].bucket);
   if (!held)
     fail("[not-a-member] this rank does not hold @", params[param].name);
-  held->settle();
   return *held;
 }
 
@@ -88,13 +87,15 @@ void *Storage::forProgram(void *memory, int64_t size) {
 }
 
 void *Storage::read(int64_t param) {
-  dtopt_dtype type = bucketOf(param).paramType;
+  const Bucket &held = bucketOf(param);
+  held.expectParams("read");
   return forProgram(params[param].data,
-                    params[param].tensor.elements * sizeOf(type));
+                    params[param].tensor.elements * sizeOf(held.paramType));
 }
 
 void Storage::paramWritten(int64_t param) {
   Bucket &held = bucketOf(param);
+  held.waitForParams();
   held.loadMaster(paramRecords[param].offset, params[param].tensor.elements);
 }
 
@@ -141,11 +142,15 @@ const double *Storage::finishNorm() {
 void Storage::endCall(bool keepsSyncedGradients) {
   // Synced gradients exist only in shards, so they cannot outlast the call.
   for (const auto &held : buckets)
-    if (held && held->isSynced() && !keepsSyncedGradients)
+    if (held && held->isSynced() && !keepsSyncedGradients) {
+      held->waitForGradients();
       held->zero();
+    }
   for (const auto &held : buckets)
-    if (held)
-      held->settle();
+    if (held) {
+      held->waitForGradients();
+      held->waitForParams();
+    }
   hostCopy.reset();
 }
 

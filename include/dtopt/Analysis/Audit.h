@@ -1,0 +1,18 @@
+// Proves that a fused module does what its declarations and written ops say.
+// docs/audit.md lists what is proved and what is taken on trust.
+
+#ifndef DTOPT_ANALYSIS_AUDIT_H
+#define DTOPT_ANALYSIS_AUDIT_H
+
+#include "llvm/Support/LogicalResult.h"
+
+namespace dtopt {
+
+class Model;
+
+/// Reports the first fault, and changes nothing.
+llvm::LogicalResult auditPlan(const Model &model);
+
+} // namespace dtopt
+
+#endif // DTOPT_ANALYSIS_AUDIT_H

@@ -1,0 +1,72 @@
+// The audit's checks, in the order in which they run. Each relies on those
+// before it. None uses Plan, Model::select or the passes' grouping into
+// cohorts, since a fault in those would then go unseen.
+
+#ifndef DTOPT_LIB_ANALYSIS_AUDIT_CHECKS_H
+#define DTOPT_LIB_ANALYSIS_AUDIT_CHECKS_H
+
+#include "dtopt/Dialect/Diagnostics.h"
+#include "dtopt/Dialect/Model.h"
+
+namespace dtopt::audit {
+
+struct Bucket {
+  unsigned index;
+  BucketOp op;
+  llvm::SmallVector<const ParamInfo *, 1> params;
+
+  /// The color, holders, rule and slice group of its first parameter.
+  const Cohort &declared() const { return *params.front()->cohort; }
+  std::string name() const;
+};
+
+struct Layout {
+  std::vector<Bucket> buckets;
+  llvm::DenseMap<mlir::Attribute, unsigned> bucketsByName;
+  /// By the parameter's index.
+  std::vector<unsigned> bucketsByParam;
+
+  const Bucket &find(mlir::Attribute name) const {
+    return buckets[bucketsByName.at(name)];
+  }
+};
+
+/// A written op, and the bucket ops that stand for it.
+struct Expansion {
+  ExpansionOp record;
+  GradientVerb verb;
+  /// All but waits, in order.
+  llvm::SmallVector<mlir::Operation *> ops;
+  /// The buckets that the written op names.
+  llvm::SmallVector<const Bucket *> named;
+};
+
+/// An error that says whose fault it is.
+mlir::InFlightDiagnostic fault(mlir::Location loc, Rule rule);
+inline mlir::InFlightDiagnostic fault(mlir::Operation *op, Rule rule) {
+  return fault(op->getLoc(), rule);
+}
+/// The rule for what becomes of a written op.
+Rule ruleFor(GradientVerb verb);
+std::string nameOf(const ParamInfo &param);
+/// Null unless `op` works on one bucket. A wait is no work.
+mlir::FlatSymbolRefAttr bucketWorkedOn(mlir::Operation *op);
+
+mlir::FailureOr<Layout> checkSlots(const Model &model);
+mlir::LogicalResult checkSharing(const Layout &layout);
+mlir::FailureOr<std::vector<Expansion>> findExpansions(const Model &model);
+/// Fills in Expansion::named.
+mlir::LogicalResult
+checkSelections(const Model &model, const Layout &layout,
+                llvm::MutableArrayRef<Expansion> expansions);
+mlir::LogicalResult checkCoverage(const Layout &layout,
+                                  const Expansion &expansion);
+mlir::LogicalResult checkCohorts(const Layout &layout,
+                                 llvm::ArrayRef<Expansion> expansions);
+mlir::LogicalResult checkTravel(const Model &model, const Layout &layout);
+mlir::LogicalResult checkProgress(const Model &model, const Layout &layout,
+                                  llvm::ArrayRef<Expansion> expansions);
+
+} // namespace dtopt::audit
+
+#endif // DTOPT_LIB_ANALYSIS_AUDIT_CHECKS_H

@@ -1,0 +1,40 @@
+// Buckets with one `cohort` share a step count and a factor at run time, so no
+// op may tell them apart.
+
+#include "Checks.h"
+
+using namespace mlir;
+
+namespace dtopt::audit {
+
+static Attribute cohortOf(const Bucket *bucket) {
+  return BucketOp(bucket->op).getCohortAttr();
+}
+
+LogicalResult checkCohorts(const Layout &layout,
+                           ArrayRef<Expansion> expansions) {
+  DenseMap<Attribute, SmallVector<const Bucket *>> members;
+  for (const Bucket &bucket : layout.buckets)
+    if (Attribute cohort = cohortOf(&bucket))
+      members[cohort].push_back(&bucket);
+
+  for (const Expansion &expansion : expansions) {
+    DenseSet<const Bucket *> named(llvm::from_range, expansion.named);
+    DenseSet<Attribute> checked;
+    for (const Bucket *bucket : expansion.named) {
+      Attribute cohort = cohortOf(bucket);
+      if (!cohort || !checked.insert(cohort).second)
+        continue;
+      for (const Bucket *other : members[cohort])
+        if (!named.contains(other))
+          return fault(expansion.record, Rule::AuditCohort)
+                 << "this " << ExpansionOp(expansion.record).getWritten()
+                 << " acts on " << bucket->name() << " and not on "
+                 << other->name()
+                 << ", but they share a step count and a factor";
+    }
+  }
+  return success();
+}
+
+} // namespace dtopt::audit

@@ -1,0 +1,75 @@
+// Each bucket op stands for the written op that is recorded before it.
+
+#include "Checks.h"
+#include "llvm/ADT/StringSwitch.h"
+
+using namespace mlir;
+
+namespace dtopt::audit {
+
+static std::optional<GradientVerb> writtenVerb(ExpansionOp record) {
+  return llvm::StringSwitch<std::optional<GradientVerb>>(record.getWritten())
+      .Case("sync_grads", GradientVerb::Sync)
+      .Case("grad_norm", GradientVerb::Norm)
+      .Case("scale_grads", GradientVerb::Scale)
+      .Case("step", GradientVerb::Step)
+      .Case("zero_grads", GradientVerb::Zero)
+      .Default(std::nullopt);
+}
+
+/// The written op that `op` is a part of, if it is a bucket op.
+static std::optional<GradientVerb> verbServedBy(Operation *op) {
+  if (isa<ReduceBucketOp>(op))
+    return GradientVerb::Sync;
+  if (isa<AddSquaresOp, BucketNormOp>(op))
+    return GradientVerb::Norm;
+  if (isa<ScaleBucketOp>(op))
+    return GradientVerb::Scale;
+  if (isa<UpdateBucketOp, PublishBucketOp>(op))
+    return GradientVerb::Step;
+  if (isa<ZeroBucketOp>(op))
+    return GradientVerb::Zero;
+  return std::nullopt;
+}
+
+/// An expansion ends at the first op that could tell it from the written op.
+static LogicalResult addExpansions(Block &block,
+                                   std::vector<Expansion> &expansions) {
+  bool isOpen = false;
+  for (Operation &op : block) {
+    if (auto record = dyn_cast<ExpansionOp>(op)) {
+      std::optional<GradientVerb> verb = writtenVerb(record);
+      if (!verb)
+        return fault(record, Rule::BadPlan)
+               << "no gradient op is called " << record.getWrittenAttr();
+      expansions.push_back({record, *verb});
+      isOpen = true;
+    } else if (std::optional<GradientVerb> verb = verbServedBy(&op)) {
+      if (!isOpen || expansions.back().verb != *verb)
+        return fault(&op, ruleFor(*verb))
+               << "this " << op.getName().stripDialect()
+               << " stands for no op that was written here";
+      expansions.back().ops.push_back(&op);
+    } else if (isa<SyncGradsOp, GradNormOp, ScaleGradsOp, StepOp, ZeroGradsOp>(
+                   op)) {
+      return error(&op, Rule::PassOrder)
+             << "this op was added after --dtopt-fuse-grad-buffers; start from "
+                "the input";
+    } else if (isOpen && !isa<WaitBucketOp>(op)) {
+      isOpen = isMemoryEffectFree(&op);
+    }
+  }
+  return success();
+}
+
+FailureOr<std::vector<Expansion>> findExpansions(const Model &model) {
+  std::vector<Expansion> expansions;
+  WalkResult result = model.module->walk([&](Block *block) {
+    return WalkResult(addExpansions(*block, expansions));
+  });
+  if (result.wasInterrupted())
+    return failure();
+  return expansions;
+}
+
+} // namespace dtopt::audit

@@ -1,0 +1,132 @@
+// Each bucket's groups, divisor and owners are right for all its parameters.
+//
+// Groups are compared by name. Another group with the same members would sum
+// the same, but on another queue than the one that was verified.
+
+#include "Checks.h"
+#include "dtopt/Support/Alignment.h"
+
+using namespace mlir;
+
+namespace dtopt::audit {
+
+static std::string spellGroup(FlatSymbolRefAttr group) {
+  return group ? spell(group) : "all its holders";
+}
+
+static ColorOp colorOf(const ParamInfo &param) {
+  return param.cohort->color->op;
+}
+
+static LogicalResult checkSum(const Bucket &bucket, const ParamInfo &param) {
+  BucketOp op = bucket.op;
+  ColorOp color = colorOf(param);
+  FlatSymbolRefAttr sync = color ? color.getSync() : nullptr;
+  if (op.getSyncAttr() != sync)
+    return fault(op, Rule::AuditSum)
+           << bucket.name() << " sums the gradient of " << nameOf(param)
+           << " over " << spellGroup(op.getSyncAttr()) << " instead of "
+           << spellGroup(sync);
+  double stated = op.getDivisorAttr().getValueAsDouble();
+  double divisor = valueOr(color ? color.getDivisor() : nullptr,
+                           static_cast<double>(param.cohort->color->syncSize));
+  if (stated != divisor)
+    return fault(op, Rule::AuditSum)
+           << bucket.name() << " divides the gradient of " << nameOf(param)
+           << " by " << stated << " instead of " << divisor;
+  if (param.cohort->color != bucket.declared().color ||
+      param.cohort->holders != bucket.declared().holders)
+    return fault(op, Rule::AuditSum)
+           << nameOf(param) << " and " << nameOf(*bucket.params.front())
+           << " are summed together in " << bucket.name()
+           << ", but differ in color or holders";
+  return success();
+}
+
+/// The instances of the declared `shard` tile those of `sync`, so publishing
+/// over it reaches every replica.
+static LogicalResult checkUpdate(const Bucket &bucket, const ParamInfo &param) {
+  BucketOp op = bucket.op;
+  FlatSymbolRefAttr shard;
+  if (ColorOp color = colorOf(param))
+    shard = color.getShard() ? color.getShard() : color.getSync();
+  if (op.getShardAttr() != shard)
+    return fault(op, Rule::AuditUpdate)
+           << bucket.name() << " updates and publishes " << nameOf(param)
+           << " over " << spellGroup(op.getShardAttr()) << " instead of "
+           << spellGroup(shard);
+  const ParamInfo &first = *bucket.params.front();
+  if (ParamOp(param.op).getOptimizer() == ParamOp(first.op).getOptimizer())
+    return success();
+  bool isCut =
+      param.cohort->orthogonalization && !first.cohort->orthogonalization;
+  return fault(op, isCut ? Rule::AuditMatrix : Rule::AuditUpdate)
+         << bucket.name() << (isCut ? " cuts the matrix " : " updates ")
+         << nameOf(param) << " like " << nameOf(first)
+         << ", but they differ in optimizer";
+}
+
+static LogicalResult checkFlatShards(const Bucket &bucket,
+                                     const ParamInfo &param) {
+  BucketOp op = bucket.op;
+  int64_t shards = param.cohort->color->shardSize;
+  if (integerOf(param.op->getAttr(attr::kShards)) != shards ||
+      param.op->hasAttr(attr::kOwners))
+    return fault(param.op, Rule::AuditUpdate)
+           << nameOf(param)
+           << " is not divided into one flat shard for each of " << shards
+           << " positions";
+  if (int64_t size = op.getSizeAttr().getInt();
+      size % (shards * kShardAlignment) != 0)
+    return fault(op, Rule::AuditUpdate)
+           << shards << " equal, aligned shards do not cover the " << size
+           << " elements of " << bucket.name();
+  return success();
+}
+
+static LogicalResult checkMatrices(const ParamInfo &param) {
+  auto owners = param.op->getAttrOfType<DenseI64ArrayAttr>(attr::kOwners);
+  if (!owners || owners.size() != param.layers ||
+      param.op->hasAttr(attr::kShards))
+    return fault(param.op, Rule::AuditMatrix)
+           << "each of the " << param.layers << " layers of " << nameOf(param)
+           << " must go whole to one owner";
+  int64_t positions = param.cohort->color->shardSize;
+  for (auto [layer, owner] : llvm::enumerate(owners.asArrayRef()))
+    if (owner < 0 || owner >= positions)
+      return fault(param.op, Rule::AuditUpdate)
+             << "nobody updates layer " << layer << " of " << nameOf(param)
+             << ": its owner is " << owner << ", and there are " << positions
+             << " positions";
+  return success();
+}
+
+static LogicalResult checkSlices(const Bucket &bucket, const ParamInfo &param) {
+  FlatSymbolRefAttr stated = BucketOp(bucket.op).getSliceOfAttr();
+  FlatSymbolRefAttr slices = param.cohort->orthogonalization
+                                 ? ParamOp(param.op).getSliceOf()
+                                 : nullptr;
+  if (stated == slices)
+    return success();
+  return fault(bucket.op, Rule::AuditMatrix)
+         << bucket.name() << " gathers " << nameOf(param) << " over "
+         << (stated ? spell(stated) : "no group") << ", but it is "
+         << (slices ? "a slice over " + spell(slices) : "no slice of a matrix");
+}
+
+LogicalResult checkSharing(const Layout &layout) {
+  for (const Bucket &bucket : layout.buckets)
+    for (const ParamInfo *param : bucket.params) {
+      if (failed(checkSum(bucket, *param)) ||
+          failed(checkUpdate(bucket, *param)) ||
+          failed(checkSlices(bucket, *param)))
+        return failure();
+      if (param->cohort->rule && failed(param->cohort->orthogonalization
+                                            ? checkMatrices(*param)
+                                            : checkFlatShards(bucket, *param)))
+        return failure();
+    }
+  return success();
+}
+
+} // namespace dtopt::audit
