@@ -29,7 +29,6 @@ void populatePipeline(OpPassManager &passes,
     passes.addPass(createAuditPass());
   if (!options.plan.empty())
     passes.addPass(createReportPlanPass({options.plan}));
-
   passes.addPass(createLowerToRuntimePass());
 }
 

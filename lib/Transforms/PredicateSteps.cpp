@@ -22,22 +22,71 @@ namespace {
 constexpr int kMaxCallDepth = 4;
 
 /// Integers that the host passes or counts are known to it. Anything that comes
-/// from a float or a tensor may be only on the device.
+/// from a float, a tensor or other code may be only on the device.
 bool mayBeOnDevice(Value condition) {
   llvm::SetVector<Value> sources;
   sources.insert(condition);
   for (size_t next = 0; next < sources.size(); ++next) {
     if (isa<FloatType, TensorType>(sources[next].getType()))
       return true;
-    if (Operation *op = sources[next].getDefiningOp())
+    Operation *op = sources[next].getDefiningOp();
+    Operation *around = Value(sources[next]).getParentBlock()->getParentOp();
+    if (op ? isa<func::CallOp, scf::IfOp>(op)
+           : isa<func::FuncOp>(around) && !around->hasAttr(attr::kRanks))
+      return true;
+    if (op)
       sources.insert_range(op->getOperands());
   }
   return false;
 }
 
+/// The ops of the zero_grads that an arm ends with.
+SmallVector<Operation *> findFinalZeroing(Region &arm) {
+  SmallVector<Operation *> found;
+  size_t whole = 0;
+  for (Operation *op = arm.empty() ? nullptr : arm.front().back().getPrevNode();
+       op; op = op->getPrevNode()) {
+    auto record = dyn_cast<ExpansionOp>(op);
+    if (record ? record.getWritten() != "zero_grads"
+               : !isa<WaitBucketOp, ZeroBucketOp>(op))
+      break;
+    found.push_back(op);
+    whole = record ? found.size() : whole;
+  }
+  return llvm::to_vector(llvm::reverse(ArrayRef(found).take_front(whole)));
+}
+
+/// The zeroing to run after `branch` whichever way it goes, in place of that in
+/// its arms; none if that would be wrong. If only one arm zeroes gradients that
+/// were synced, the verifier lets nothing read them afterwards.
+SmallVector<Operation *> findCommonZeroing(scf::IfOp branch) {
+  SmallVector<Operation *> zeroing = findFinalZeroing(branch.getThenRegion()),
+                           other = findFinalZeroing(branch.getElseRegion());
+  if (llvm::equal(zeroing, other, [](Operation *a, Operation *b) {
+        return a->getName() == b->getName() &&
+               a->getAttrDictionary() == b->getAttrDictionary();
+      }))
+    return zeroing;
+  llvm::append_range(zeroing, other);
+  DenseSet<Attribute> synced;
+  branch.walk(
+      [&](UpdateBucketOp update) { synced.insert(update.getBucketAttr()); });
+  if (llvm::any_of(zeroing, [&](Operation *op) {
+        auto zero = dyn_cast<ZeroBucketOp>(op);
+        return zero && !synced.contains(zero.getBucketAttr());
+      }))
+    zeroing.clear();
+  return zeroing;
+}
+
 class Predicator {
 public:
   explicit Predicator(ModuleOp module) : symbols(module), builder(module) {}
+
+  bool canFlatten(scf::IfOp branch) {
+    setZeroingAside(branch);
+    return canPredicate(*branch, 0);
+  }
 
   /// Whether running all of `region`, with its updates switched off, is the
   /// same as not running it.
@@ -53,7 +102,10 @@ public:
     factors.clear();
     conjunctions.clear();
     IRMapping copies;
+    SmallVector<Operation *> zeroing = setZeroingAside(branch);
     emit(*branch, nullptr, copies);
+    for (Operation *op : zeroing)
+      builder.clone(*op);
     for (Value result : branch.getResults())
       result.replaceAllUsesWith(copies.lookup(result));
     branch.erase();
@@ -63,11 +115,22 @@ public:
   llvm::SetVector<Operation *> inlined;
 
 private:
+  SmallVector<Operation *> setZeroingAside(scf::IfOp branch) {
+    SmallVector<Operation *> zeroing = findCommonZeroing(branch);
+    aside.clear();
+    if (!zeroing.empty())
+      for (Region &arm : branch->getRegions())
+        aside.insert_range(findFinalZeroing(arm));
+    return zeroing;
+  }
+
   Region &bodyOf(func::CallOp call) {
     return symbols.lookup<func::FuncOp>(call.getCallee()).getBody();
   }
 
   bool canPredicate(Operation &op, int depth) {
+    if (aside.contains(&op))
+      return true;
     if (auto call = dyn_cast<func::CallOp>(op))
       return depth < kMaxCallDepth && !bodyOf(call).empty() &&
              canPredicate(bodyOf(call), depth + 1);
@@ -77,9 +140,13 @@ private:
              canPredicate(op.getRegion(1), depth);
     // A rate in a tensor is read at constant indices.
     if (auto element = dyn_cast<tensor::ExtractOp>(op))
-      return llvm::all_of(element.getIndices(), isZeroInteger) &&
-             element.getTensor().getType().hasStaticShape() &&
-             element.getTensor().getType().getNumElements() > 0;
+      return llvm::all_of(
+          llvm::zip(element.getIndices(),
+                    element.getTensor().getType().getShape()),
+          [](auto pair) {
+            int64_t index = getConstantIntValue(std::get<0>(pair)).value_or(-1);
+            return index >= 0 && index < std::get<1>(pair);
+          });
     return isa<ExpansionOp, WaitBucketOp, ScaleBucketOp, UpdateBucketOp,
                PublishBucketOp>(op) ||
            (isPure(&op) &&
@@ -132,6 +199,8 @@ private:
   }
 
   void emit(Operation &op, Value predicate, IRMapping &copies) {
+    if (aside.contains(&op))
+      return;
     Location loc = op.getLoc();
     auto record = dyn_cast<ExpansionOp>(op);
     auto records = [&](StringRef written) {
@@ -167,6 +236,8 @@ private:
 
   SymbolTable symbols;
   OpBuilder builder;
+  /// The ops of the branch at hand that move behind it.
+  DenseSet<Operation *> aside;
   /// By the factor as written and the predicate, within one branch.
   DenseMap<std::pair<Value, Value>, Value> factors;
   DenseMap<std::pair<Value, Value>, Value> conjunctions;
@@ -203,9 +274,7 @@ void predicateSteps(const Model &model) {
                        })
                        .wasInterrupted();
     if (!mayStep || !mayBeOnDevice(branch.getCondition()) ||
-        llvm::any_of(branch.getResultTypes(), llvm::IsaPred<ShapedType>) ||
-        !predicator.canPredicate(branch.getThenRegion()) ||
-        !predicator.canPredicate(branch.getElseRegion()))
+        !predicator.canFlatten(branch))
       return WalkResult::advance();
     branches.push_back(branch);
     return WalkResult::skip();
@@ -234,6 +303,20 @@ void predicateSteps(const Model &model) {
       changed.takeBody(kept);
 }
 
+void remarkOnWaits(ModuleOp module) {
+  module.walk([](scf::IfOp branch) {
+    auto updates = [](Region &arm) {
+      return !arm.getOps<UpdateBucketOp>().empty();
+    };
+    if (llvm::any_of(branch->getRegions(), updates) &&
+        mayBeOnDevice(branch.getCondition()))
+      emitRemark(branch.getLoc())
+          << "the host may have to wait for the GPU to decide this branch; it "
+             "need not if, on every rank, it holds only scalar arithmetic, "
+             "scale_grads, step and a final zero_grads";
+  });
+}
+
 struct PredicateSteps : impl::PredicateStepsPassBase<PredicateSteps> {
   void runOnOperation() override {
     auto predicate = [&](const Model &model) {
@@ -241,8 +324,10 @@ struct PredicateSteps : impl::PredicateStepsPassBase<PredicateSteps> {
                                 {attr::kTarget, attr::kCommBufferMb})))
         return failure();
       const Target *target = targetOf(model.module);
-      if (target && target->hasScalarsOnDevice())
+      if (target && target->hasScalarsOnDevice()) {
         predicateSteps(model);
+        remarkOnWaits(model.module);
+      }
       return success();
     };
     if (failed(runOnModel(getOperation(), getArgument(), predicate)))

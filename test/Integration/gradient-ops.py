@@ -81,6 +81,24 @@ class GradientOps(unittest.TestCase):
         steps = [inputs(arg0=[np.bool_(flag)] * 2) for flag in (False, True, True)]
         self.check(functions, steps, {"a": -3 * 2 * RAMP}, "--set=lr=1")
 
+    def test_a_branch_zeroes_only_when_it_is_taken(self):
+        functions = f"""func.func @f({LR}) attributes {{{ALL}}} {{
+            %never = arith.cmpf one, %lr, %lr : f32
+            scf.if %never {{
+              dtopt.zero_grads
+            }}
+            dtopt.sync_grads
+            %always = math.isfinite %lr : f32
+            scf.if %always {{
+              dtopt.step @o lr %lr : f32
+              dtopt.zero_grads
+            }} else {{
+              dtopt.zero_grads
+            }}
+            return
+        }}"""
+        self.check(functions, [inputs()] * 2, {"a": -4 * RAMP}, "--set=lr=1")
+
     def test_a_read_keeps_its_value(self):
         functions = f"""func.func @f({LR}) -> (tensor<20xf32>, tensor<20xf32>)
             attributes {{{ALL}}} {{

@@ -98,8 +98,8 @@ def PredicateStepsPass : Pass<"dtopt-predicate-steps", "::mlir::ModuleOp"> {
   let summary = "Let the GPU decide whether a step is skipped";
   let description = [{
     On `cuda`, it flattens each `scf.if` whose condition comes from a float or a
-    tensor, and that holds only scalar arithmetic, `scale_grads`, `step` and
-    calls of such functions. The updates take the condition instead, so the host
+    tensor, and that holds only scalar arithmetic, `scale_grads`, `step`, calls
+    of such functions and a final `zero_grads`. The updates take the condition instead, so the host
     need not wait for it. Unchanged parameters are then published too. The
     result is verified again, and if it cannot be proved, all branches stay.
 
