@@ -134,7 +134,7 @@ void yield(Lowering &lowering, Value batch, int64_t transfer, Value result,
   auto [written, wire] = *findWires(lowering.plan, result.getDefiningOp());
   int64_t decoder = wire.reduction && wire != written
                         ? buildDecoder(lowering, written, wire)
-                        : DTOPT_NONE;
+                        : int64_t{DTOPT_NONE};
   builder.call("batch_yield",
                {batch, builder.i64(transfer), builder.i64(decoder),
                 builder.i64(bytesOf(written.type))});

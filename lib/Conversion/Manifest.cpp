@@ -131,7 +131,7 @@ dtopt_iteration_record ManifestWriter::describeIteration(const Bucket &bucket) {
           .operand_type = dtypeWord(bucket.iterationType),
           .workspace_type = dtypeWord(bucket.iterationStorageType),
           .slice_group = bucket.sliceGroup ? int64_t{bucket.sliceGroup->index}
-                                           : DTOPT_NONE};
+                                           : int64_t{DTOPT_NONE}};
 }
 
 dtopt_span ManifestWriter::addBuckets() {

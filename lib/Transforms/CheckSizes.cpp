@@ -147,13 +147,13 @@ LogicalResult checkSizes(const Model &model) {
   if (ops.empty())
     return success();
   Observations before = observeCommunication(model);
-  // The verifier has not seen an op that is in a branch which no rank takes.
+
   for (CommunicationOpInterface op : ops) {
     Transfer transfer = op.getTransfer();
     bool takesSenders = !transfer.input && transfer.sizes.empty();
     if (takesSenders && !isa<RecvOp>(op))
       return error(op, Rule::BadType) << "this op must state its dynamic sizes";
-    if (takesSenders || !before.finishesWithQueuePerGroup)
+    if (takesSenders || !before.hasSeenAll)
       before.groupsWithOpenSizes.insert(model.findGroup(transfer.group));
   }
 
@@ -173,8 +173,8 @@ LogicalResult checkSizes(const Model &model) {
     SizeExchange(batch).build(members);
 
   Observations after = observeCommunication(model);
-  if (before.isProved == after.isProved &&
-      before.finishesWithQueuePerGroup == after.finishesWithQueuePerGroup)
+  if (after.faults <= before.faults && after.unproven <= before.unproven &&
+      after.launchOrders <= before.launchOrders)
     return success();
   auto *inBatch = llvm::find_if(
       byBatch, [](const auto &entry) { return isa<StartOp>(entry.first); });

@@ -293,7 +293,7 @@ void predicateSteps(const Model &model) {
   auto removed = removeUnused(module, llvm::to_vector(predicator.inlined));
   // Now parameters are published on every path. That hangs if one replica's
   // branch stayed, or if the branches excluded each other.
-  if (observeCommunication(model).isProved)
+  if (observeCommunication(model).isProved())
     return;
   for (OwningOpRef<Operation *> &function : removed)
     module.push_back(function.release());

@@ -78,3 +78,78 @@ func.func @last(%mine: tensor<i1>) attributes {dtopt.ranks = #dtopt.ranks<pp = 1
   func.call @finish(%mine) : (tensor<i1>) -> ()
   return
 }
+
+// -----
+
+// The loop's own communication runs as often as that flag says.
+dtopt.mesh [pp = 2, dp = 2]
+dtopt.group @pp axes [pp]
+dtopt.group @dp axes [dp]
+dtopt.group @all axes [pp, dp]
+func.func @f(%x: tensor<i1>) attributes {dtopt.ranks = #dtopt.ranks<>} {
+  scf.while : () -> () {
+    %a = dtopt.all_reduce max %x in @pp : tensor<i1>
+    %b = dtopt.all_reduce max %a in @dp : tensor<i1>
+    %f = tensor.extract %b[] : tensor<i1>
+    scf.condition(%f)
+  } do {
+    dtopt.barrier in @all
+    scf.yield
+  }
+  return
+}
+
+// -----
+
+// One stage has reduced something else before.
+dtopt.mesh [pp = 2, dp = 2]
+dtopt.group @pp axes [pp]
+dtopt.group @dp axes [dp]
+dtopt.group @all axes [pp, dp]
+func.func @s0(%x: tensor<i1>, %l: tensor<f32>) attributes {dtopt.ranks = #dtopt.ranks<pp = 0>} {
+  %a = dtopt.all_reduce max %x in @pp : tensor<i1>
+  %b = dtopt.all_reduce max %a in @dp : tensor<i1>
+  %f = tensor.extract %b[] : tensor<i1>
+  scf.if %f { dtopt.barrier in @all }
+  return
+}
+func.func @s1(%x: tensor<i1>, %l: tensor<f32>) attributes {dtopt.ranks = #dtopt.ranks<pp = 1>} {
+  %loss = dtopt.all_reduce mean %l in @dp : tensor<f32>
+  %a = dtopt.all_reduce max %x in @pp : tensor<i1>
+  %b = dtopt.all_reduce max %a in @dp : tensor<i1>
+  %f = tensor.extract %b[] : tensor<i1>
+  scf.if %f { dtopt.barrier in @all }
+  return
+}
+
+// -----
+
+// The factor is equal only within a stage, whatever is reduced after the branch.
+dtopt.mesh [pp = 2, dp = 2]
+dtopt.group @pp axes [pp]
+dtopt.group @dp axes [dp]
+dtopt.group @all axes [pp, dp]
+dtopt.color @c {sync = @all}
+dtopt.sgd @o {}
+dtopt.param @w : tensor<4xf32> {optimizer = @o, color = @c}
+func.func @f(%n: index {dtopt.uniform = "n"}, %u: i1 {dtopt.uniform = "u"}, %x: tensor<f32>) attributes {dtopt.ranks = #dtopt.ranks<>} {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %one = arith.constant dense<1.0> : tensor<f32>
+  scf.for %i = %c0 to %n step %c1 {
+    dtopt.sync_grads
+    scf.if %u {
+      %a = dtopt.all_reduce sum %x in @dp : tensor<f32>
+    } else {
+      %a = dtopt.all_reduce sum %x in @dp : tensor<f32>
+      %s = tensor.extract %a[] : tensor<f32>
+      // expected-error @below {{[unproven] the factor for these synced gradients}}
+      dtopt.scale_grads %s : f32
+    }
+    %count = dtopt.all_reduce sum %one in @dp : tensor<f32>
+    %lr = tensor.extract %count[] : tensor<f32>
+    dtopt.step @o lr %lr : f32
+    dtopt.zero_grads
+  }
+  return
+}

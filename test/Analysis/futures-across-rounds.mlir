@@ -178,3 +178,51 @@ func.func @receiver(%n: index {dtopt.uniform = "n"}) attributes {dtopt.ranks = #
   dtopt.wait %last : !future
   return
 }
+
+// -----
+
+// Through two loops.
+dtopt.mesh [dp = 2]
+dtopt.group @g axes [dp]
+func.func @f(%n: index {dtopt.uniform = "n"}) attributes {dtopt.ranks = #dtopt.ranks<>} {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %f = dtopt.start { dtopt.barrier in @g } : !dtopt.future<>
+  %l = scf.for %e = %c0 to %n step %c1 iter_args(%p = %f) -> !dtopt.future<> {
+    %m = scf.for %i = %c0 to %n step %c1 iter_args(%q = %p) -> !dtopt.future<> {
+      dtopt.wait %q : !dtopt.future<>
+      %x = dtopt.start { dtopt.barrier in @g } : !dtopt.future<>
+      scf.yield %x : !dtopt.future<>
+    }
+    scf.yield %m : !dtopt.future<>
+  }
+  dtopt.wait %l : !dtopt.future<>
+  return
+}
+
+// -----
+
+// It is correct to start anew in only some rounds, but that is not followed.
+dtopt.mesh [dp = 2]
+dtopt.group @g axes [dp]
+func.func @f(%n: index {dtopt.uniform = "n"}) attributes {dtopt.ranks = #dtopt.ranks<>} {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %f = dtopt.start { dtopt.barrier in @g } : !dtopt.future<>
+  %c4 = arith.constant 4 : index
+  %l = scf.for %i = %c0 to %n step %c1 iter_args(%p = %f) -> !dtopt.future<> {
+    %r = arith.remui %i, %c4 : index
+    %z = arith.cmpi eq, %r, %c0 : index
+    // expected-error @below {{[unproven]}}
+    %m = scf.if %z -> !dtopt.future<> {
+      dtopt.wait %p : !dtopt.future<>
+      %x = dtopt.start { dtopt.barrier in @g } : !dtopt.future<>
+      scf.yield %x : !dtopt.future<>
+    } else {
+      scf.yield %p : !dtopt.future<>
+    }
+    scf.yield %m : !dtopt.future<>
+  }
+  dtopt.wait %l : !dtopt.future<>
+  return
+}

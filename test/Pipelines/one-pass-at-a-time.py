@@ -18,6 +18,7 @@ def run(text, *passes):
 source = text = Path(sys.argv[1]).read_text()
 for name in [
     "insert-lr-casts",
+    "check-sizes",
     "partition-params",
     "place-devices",
     "fuse-grad-buffers",

@@ -78,3 +78,23 @@ func.func @last() attributes {dtopt.ranks = #dtopt.ranks<dp = 1>} {
   %x = dtopt.recv from 0 in @a : tensor<?xf32>
   return
 }
+
+// -----
+
+// A select may choose between two sizes.
+// CHECK: dtopt.all_reduce sum {{.*}} {dtopt.sizes = "checked"}
+dtopt.mesh [dp = 2]
+dtopt.group @g axes [dp]
+func.func @f(%n: index {dtopt.uniform = "n"}) attributes {dtopt.ranks = #dtopt.ranks<>} {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %r = dtopt.rank in @g
+  %p = arith.cmpi eq, %r, %c0 : index
+  %big = arith.constant 100000 : index
+  %v = arith.constant 1.0 : f32
+  %a = tensor.splat %v[%n] : tensor<?xf32>
+  %b = tensor.splat %v[%big] : tensor<?xf32>
+  %x = arith.select %p, %a, %b : tensor<?xf32>
+  %y = dtopt.all_reduce sum %x in @g : tensor<?xf32>
+  return
+}

@@ -25,8 +25,12 @@ llvm::LogicalResult verifyCommunication(const Model &model,
 
 /// What the verifier has seen of the ops that meet, as far as it came.
 struct Observations {
-  /// Whether it has nothing to report, or nothing but launch-order.
-  bool isProved = true, finishesWithQueuePerGroup = true;
+  bool isProved() const { return faults + unproven + launchOrders == 0; }
+
+  /// How many of each it would report.
+  int faults = 0, unproven = 0, launchOrders = 0;
+  /// Whether it has followed every program to its end.
+  bool hasSeenAll = true;
   /// For each receive and broadcast, the sends and roots that supply it.
   llvm::MapVector<mlir::Operation *, llvm::SmallSetVector<mlir::Operation *, 1>>
       senders;

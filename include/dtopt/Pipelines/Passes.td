@@ -6,7 +6,7 @@ include "dtopt/Transforms/Options.td"
 def PipelinePass : Pass<"dtopt-pipeline", "::mlir::ModuleOp"> {
   let summary = "Run everything from the input language to runtime calls";
   let description = [{
-    It casts learning rates, verifies, partitions, places, fuses, predicates,
+    It casts learning rates, verifies, checks sizes, partitions, places, fuses, predicates,
     legalizes, audits, writes the plan if asked, and lowers. A module that is
     lowered already is left alone.
   }];

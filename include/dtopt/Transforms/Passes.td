@@ -22,7 +22,9 @@ def ReconcileWireTypesPass
     It repairs a `dtype-mismatch` at a receive or a broadcast, and says so in a
     remark. It casts only between floats or between integers, and only where
     shapes and labels agree and the op always gets one type. In a batch, the
-    future must go straight to its waits. The rest is left for the verifier.
+    future must go straight to its waits. The rest is left for the verifier, as
+    may be a broadcast whose root is no literal, and the second of two arms that
+    communicate alike.
 
     A cast can hide a real mistake, so the pipeline runs this pass only with
     `reconcile-wire-types=true`.

@@ -118,27 +118,41 @@ std::optional<Finding> ProgramVerifier::check(ArrayRef<Trace> traces) {
 }
 
 /// Which instances get equal results shows only when all ranks are traced, so
-/// they are traced again with that knowledge.
+/// they are traced again with that knowledge. A loop's guard may itself depend
+/// on it, so it is first guessed, and then has to bear itself out.
 std::optional<Finding> ProgramVerifier::checkRelatingInstances() {
-  context.equalResults.clear();
-  std::optional<Finding> finding;
-  for (int pass = 0; pass < kMaxReductionsInTurn; ++pass) {
-    std::vector<Trace> traces;
-    std::optional<Finding> ofOneRank = traceRanks(traces);
-    EqualResults found;
-    if (pass > 0) {
-      found = findEqualResults(traces);
-      if (!follows(context.equalResults, found))
-        break;
-    }
-    finding = ofOneRank ? ofOneRank : check(traces);
-    if (!finding || finding->conditions.empty() || context.budget < 0)
+  std::vector<Trace> traces;
+  std::optional<Finding> ofOneRank;
+  auto retrace = [&](EqualResults assumed) {
+    context.equalResults = std::move(assumed);
+    context.representatives = {llvm::from_range,
+                               llvm::make_second_range(context.equalResults)};
+    traces.clear();
+    ofOneRank = traceRanks(traces);
+  };
+  retrace(EqualResults());
+  std::optional<Finding> finding = ofOneRank ? ofOneRank : check(traces);
+  auto isConditional = [](const Finding &one) {
+    return !one.conditions.empty();
+  };
+  if (!finding || (!isConditional(*finding) &&
+                   llvm::none_of(finding->others, isConditional)))
+    return finding;
+
+  int passesLeft = kMaxReductionsInTurn;
+  auto mayGoOn = [&] { return --passesLeft >= 0 && context.budget >= 0; };
+  while (mayGoOn()) {
+    EqualResults guess = findEqualResults(traces, Guards::Ignored);
+    if (follows(guess, context.equalResults))
       break;
-    if (pass == 0)
-      found = findEqualResults(traces);
-    if (follows(found, context.equalResults))
-      break;
-    context.equalResults = std::move(found);
+    retrace(std::move(guess));
+  }
+  for (passesLeft = kMaxReductionsInTurn;
+       !context.equalResults.empty() && mayGoOn();) {
+    EqualResults found = findEqualResults(traces, Guards::Compared);
+    if (follows(context.equalResults, found))
+      return ofOneRank ? ofOneRank : check(traces);
+    retrace(std::move(found));
   }
   return finding;
 }
@@ -225,6 +239,8 @@ static std::vector<Finding> findFaults(const Model &model,
                              Queues::PerGroup, observations);
     std::optional<Finding> finding = perGroup.prove();
     if (finding) {
+      if (observations)
+        observations->hasSeenAll = false;
       faults.push_back(*finding);
       llvm::append_range(faults, finding->others);
     }
@@ -266,10 +282,10 @@ LogicalResult verifyCommunication(const Model &model, VerifierOptions options) {
 
 Observations observeCommunication(const Model &model) {
   Observations observations;
-  for (const Finding &finding : findFaults(model, &observations)) {
-    observations.isProved = false;
-    observations.finishesWithQueuePerGroup &= finding.rule == Rule::LaunchOrder;
-  }
+  for (const Finding &finding : findFaults(model, &observations))
+    ++(finding.rule == Rule::Unproven      ? observations.unproven
+       : finding.rule == Rule::LaunchOrder ? observations.launchOrders
+                                           : observations.faults);
   return observations;
 }
 

@@ -27,7 +27,16 @@ static size_t countTracedMembers(ArrayRef<Trace> traces, const Group &group,
   return counts.lookup(group.leader(member));
 }
 
-EqualResults findEqualResults(ArrayRef<Trace> traces) {
+/// Where this is the same, the traced members of two instances stand for the
+/// same positions.
+static std::vector<std::vector<int64_t>> describeInstances(const Group &group) {
+  std::vector<std::vector<int64_t>> form = {group.getAxes()};
+  for (int64_t axis : group.getAxes())
+    form.push_back(group.getFilter().allowed[axis]);
+  return form;
+}
+
+EqualResults findEqualResults(ArrayRef<Trace> traces, Guards guards) {
   llvm::MapVector<const Term *, Contributions> collectives;
   for (const Trace &trace : traces)
     for (const Action &action : trace.actions)
@@ -41,12 +50,14 @@ EqualResults findEqualResults(ArrayRef<Trace> traces) {
                 .first->second;
         own.byPosition[*message.group->layout.position(trace.rank)] =
             message.operand;
-        own.isKnown &= message.operand && action.guard == own.guard;
+        own.isKnown &= message.operand &&
+                       (guards == Guards::Ignored || action.guard == own.guard);
       }
 
-  using Key = std::tuple<const GroupInfo *, int64_t, decltype(Message::kind),
-                         std::optional<Reduction>, const Term *, const Term *,
-                         int64_t, std::map<int64_t, const Term *>>;
+  using Key = std::tuple<std::vector<std::vector<int64_t>>, int64_t,
+                         decltype(Message::kind), std::optional<Reduction>,
+                         const void *, const Term *, const Term *,
+                         std::map<int64_t, const Term *>>;
   std::map<Key, const Term *> firsts;
   DenseMap<const GroupInfo *, DenseMap<Rank, size_t>> tracedMembers;
   EqualResults equal;
@@ -57,10 +68,19 @@ EqualResults findEqualResults(ArrayRef<Trace> traces) {
                               countTracedMembers(traces, group, given.rank,
                                                  tracedMembers[message.group]))
       continue;
-    // Only the k-th collectives are related, which keeps causes before effects.
-    Key key{message.group,      group.size(given.rank), message.kind,
-            message.reduction,  message.peer,           given.guard,
-            result->numbers[1], given.byPosition};
+    std::map<int64_t, const Term *> operands = given.byPosition;
+    if (auto root = operands.find(
+            message.peer ? message.peer->asInteger().value_or(-1) : -1);
+        root != operands.end())
+      operands = {*root};
+    Key key{describeInstances(group),
+            group.size(given.rank),
+            message.kind,
+            message.reduction,
+            message.type.getAsOpaquePointer(),
+            message.peer,
+            guards == Guards::Compared ? given.guard : nullptr,
+            std::move(operands)};
     if (auto [first, isNew] = firsts.try_emplace(key, result); !isNew)
       equal[result] = first->second;
   }

@@ -12,7 +12,11 @@ namespace dtopt {
 /// For the result of one instance's collective, an equal one of another's.
 using EqualResults = llvm::DenseMap<const Term *, const Term *>;
 
-EqualResults findEqualResults(llvm::ArrayRef<Trace> traces);
+/// Whether instances have to run their collectives under the same guard.
+/// Without that, the answer is only a guess.
+enum class Guards : uint8_t { Ignored, Compared };
+
+EqualResults findEqualResults(llvm::ArrayRef<Trace> traces, Guards guards);
 
 /// Whether all that `assumed` says follows from `found`.
 bool follows(const EqualResults &assumed, const EqualResults &found);

@@ -1,5 +1,6 @@
 #include "Extents.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Interfaces/DestinationStyleOpInterface.h"
 
@@ -16,6 +17,9 @@ static Value findSameExtent(OpResult result, unsigned dim) {
     Transfer transfer = communication.getTransfer();
     return dim == 0 && transfer.changesRows() ? Value() : transfer.input;
   }
+  // With a scalar condition, its two tensors may differ in shape.
+  if (isa<arith::SelectOp>(op) && !isa<TensorType>(op->getOperand(0).getType()))
+    return {};
   if (isa<tensor::CastOp>(op) || op->hasTrait<OpTrait::Elementwise>())
     for (Value operand : op->getOperands())
       if (isa<RankedTensorType>(operand.getType()))

@@ -50,6 +50,44 @@ bool Tracer::mergeAlikeArms(size_t first, size_t second, const Term *firstGuard,
   return true;
 }
 
+/// The shared results of the actions from `first` on.
+Terms Tracer::findResultsFrom(size_t first) const {
+  Terms results;
+  for (const Action &action : ArrayRef(trace.actions).drop_front(first))
+    for (const Message &message : action.messages)
+      if (context.equalResults.contains(message.result) ||
+          context.representatives.contains(message.result))
+        results.push_back(
+            context.equalResults.lookup_or(message.result, message.result));
+  return results;
+}
+
+/// A dropped arm's results are numbered like later ones, and must not be taken
+/// for equal because those are.
+void Tracer::forgetResults(Operation *branch, const Terms &results,
+                           size_t firstStep) {
+  auto forget = [&](const Term *term) {
+    if (llvm::none_of(subterms(term), [&](const Term *part) {
+          return llvm::is_contained(results, part);
+        }))
+      return term;
+    return terms.make({.kind = Term::Kind::Source,
+                       .numbers = {trace.rank, privateValues++,
+                                   static_cast<int64_t>(Spread::Unknown)},
+                       .spread = Spread::Unknown,
+                       .isFixed = false,
+                       .origin = branch->getLoc()});
+  };
+  if (results.empty())
+    return;
+  for (ReplicaStep &step :
+       MutableArrayRef(trace.replicaSteps).drop_front(firstStep)) {
+    llvm::transform(step.scalars, step.scalars.begin(), forget);
+    if (const Term *doubt = forget(step.guard); doubt != step.guard)
+      step.guard = terms.guardWith(step.guard, doubt);
+  }
+}
+
 void Tracer::joinGradients(ArrayRef<GradientState> other, const Term *cause) {
   for (auto [mine, theirs] : llvm::zip(state.gradients, other))
     if (mine.kind != theirs.kind || mine.cause != theirs.cause)
@@ -75,7 +113,7 @@ Tracer::Results Tracer::runBranch(Operation *op, const Term *condition,
   Results ifTrue = whenTrue();
   if (failed(ifTrue))
     return failure();
-  size_t second = trace.actions.size();
+  size_t second = trace.actions.size(), secondStep = trace.replicaSteps.size();
   auto countersBefore = std::exchange(before.counters, state.counters);
   State afterTrue = std::exchange(state, before);
   guard = falseGuard;
@@ -84,9 +122,11 @@ Tracer::Results Tracer::runBranch(Operation *op, const Term *condition,
     return failure();
   guard = outer;
 
+  Terms secondResults = findResultsFrom(second);
   bool merged =
       second > first && mergeAlikeArms(first, second, trueGuard, falseGuard);
   if (merged) {
+    forgetResults(op, secondResults, secondStep);
     // Communication is now counted once, and may be certain again.
     ArrayRef<Action> kept = ArrayRef(trace.actions).drop_front(first);
     bool isCertain = llvm::all_of(kept, [](const Action &action) {
@@ -111,7 +151,15 @@ Tracer::Results Tracer::runBranch(Operation *op, const Term *condition,
           llvm::make_first_range(before.pending),
           [&](size_t start) { return !arm.pending.contains(start); });
     };
-    bool waitsAlike = llvm::equal(waitedIn(state), waitedIn(afterTrue));
+    // An arm that does not wait for a future may pass it on.
+    auto passesOn = [&](const Terms &results) {
+      return llvm::any_of(results, [&](const Term *result) {
+        return result->kind == Term::Kind::Future &&
+               before.pending.contains(result->numbers[0]);
+      });
+    };
+    bool waitsAlike = llvm::equal(waitedIn(state), waitedIn(afterTrue)) ||
+                      passesOn(*ifTrue) || passesOn(*ifFalse);
     Finding finding =
         waitsAlike ? Finding(Rule::Unproven, op->getLoc(),
                              "the arms of this branch leave different batches "

@@ -64,8 +64,11 @@ Tracer::Results Tracer::runRoundWithFutures(Operation *loop, Terms carried,
   };
   for (size_t slot : slots) {
     const Term *passed = std::exchange((*next)[slot], given[slot]);
-    if (!isPending(passed) ||
-        (startOf(passed) < firstAction && !llvm::is_contained(carried, passed)))
+    if (!isPending(passed) || (startOf(passed) < firstAction &&
+                               llvm::none_of(slots, [&](size_t other) {
+                                 return startOf(carried[other]) ==
+                                        startOf(passed);
+                               })))
       return unproven();
     state.pending.erase(startOf(passed));
     untouched.erase(startOf(carried[slot]));

@@ -34,6 +34,8 @@ struct TraceContext {
   bool unrollLongLoops = false;
   bool summarizedLongLoop = false;
   EqualResults equalResults;
+  /// The results that others are taken to equal.
+  llvm::DenseSet<const Term *> representatives;
 
   // Caches.
   llvm::DenseMap<mlir::Operation *, mlir::Attribute> opKeys;
@@ -95,6 +97,9 @@ private:
   Results runSwitch(mlir::scf::IndexSwitchOp op, size_t firstCase);
   bool mergeAlikeArms(size_t first, size_t second, const Term *firstGuard,
                       const Term *secondGuard);
+  Terms findResultsFrom(size_t first) const;
+  void forgetResults(mlir::Operation *branch, const Terms &results,
+                     size_t firstStep);
   void joinGradients(llvm::ArrayRef<GradientState> other, const Term *cause);
 
   // TraceLoops.cpp
