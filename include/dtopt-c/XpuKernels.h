@@ -35,9 +35,9 @@ DTOPT_API void dtopt_xpu_sqrt(int64_t type, int64_t count, void *result,
 DTOPT_API double dtopt_xpu_square_sum(int64_t type, int64_t count,
                                       const void *x, double factor);
 /* XDNN's fused update, in place and in f32. `step` counts from 1. */
-DTOPT_API void dtopt_xpu_adamw(int64_t count, void *weight, void *exp_avg,
-                               void *exp_avg_sq, const void *gradient,
-                               double lr, double step, double beta1,
-                               double beta2, double eps, double weight_decay);
+DTOPT_API void dtopt_xpu_adamw(int64_t count, void *weight, void *mean,
+                               void *variance, const void *gradient, double lr,
+                               double step, double beta1, double beta2,
+                               double eps, double weight_decay);
 
 #endif /* DTOPT_C_XPUKERNELS_H */

@@ -22,9 +22,9 @@ using Product = cublasStatus_t(cublasHandle_t, cublasOperation_t,
                                const void *, void *, cudaDataType, int,
                                long long, int, cublasComputeType_t,
                                cublasGemmAlgo_t);
-static_assert(sizeof(static_cast<Product *>(&::cublasGemmStridedBatchedEx)) >
-              0);
-Product cublasGemmStridedBatchedEx;
+using Overload =
+    decltype(static_cast<Product *>(&::cublasGemmStridedBatchedEx));
+std::remove_pointer_t<Overload> cublasGemmStridedBatchedEx;
 
 template <typename Ours, typename Theirs>
 constexpr bool isPassedAlike() {
@@ -47,7 +47,8 @@ template <typename... Ours, typename Status, typename... Theirs>
 constexpr bool kAgree<int(Ours...), Status(Theirs...)> =
     isPassedAlike<int, Status>() && (isPassedAlike<Ours, Theirs>() && ...);
 
-#define CHECK_CONSTANT(name, original, value) static_assert(name == original);
+#define CHECK_CONSTANT(name, original, value)                                  \
+  static_assert((name) == (original));
 DTOPT_CUDA_CONSTANTS(CHECK_CONSTANT)
 
 #define CHECK_FUNCTION(name, symbol, ...)                                      \

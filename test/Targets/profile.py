@@ -40,7 +40,9 @@ def run(*options):
 def traffic(files, rank):
     if TARGET == "cpu":
         return re.findall(rb"(?m)^[EI]\t.*", files[f"mpi.{rank}.prof"])
-    return re.findall(rb"(?m)^(?:nccl(?!CommGetAsyncError)|bkcl).*", files[f"calls.{rank}"])
+    return re.findall(
+        rb"(?m)^(?:nccl(?!CommGetAsyncError)|bkcl).*", files[f"calls.{rank}"]
+    )
 
 
 def ranges(trace):

@@ -114,7 +114,8 @@ struct NcclId {
   X(send, ncclSend, const void *, size_t, int, int, Handle, Handle)            \
   X(receive, ncclRecv, void *, size_t, int, int, Handle, Handle)
 
-#define DTOPT_DEFINE_CONSTANT(name, original, value) constexpr int name = value;
+#define DTOPT_DEFINE_CONSTANT(name, original, value)                           \
+  constexpr int name = (value);
 DTOPT_CUDA_CONSTANTS(DTOPT_DEFINE_CONSTANT)
 #undef DTOPT_DEFINE_CONSTANT
 

@@ -148,10 +148,9 @@ double dtopt_xpu_square_sum(int64_t type, int64_t count, const void *x,
   return sum * factor * factor;
 }
 
-void dtopt_xpu_adamw(int64_t count, void *weight, void *exp_avg,
-                     void *exp_avg_sq, const void *gradient, double lr,
-                     double step, double beta1, double beta2, double eps,
-                     double weight_decay) {
+void dtopt_xpu_adamw(int64_t count, void *weight, void *mean, void *variance,
+                     const void *gradient, double lr, double step, double beta1,
+                     double beta2, double eps, double weight_decay) {
   // XDNN takes the betas' powers in f32, where 1 - power has few digits. So it
   // gets 0 for them, and the corrections are folded into the other settings.
   auto first = static_cast<float>(beta1), second = static_cast<float>(beta2);
@@ -162,10 +161,10 @@ void dtopt_xpu_adamw(int64_t count, void *weight, void *exp_avg,
   DTOPT_XPU_CALL(xdnn::constant<float>, context(), zero, 1, 0);
   DTOPT_XPU_CALL(xdnn::constant<float>, context(), rate, 1,
                  static_cast<float>(lr * correction));
-  DTOPT_XPU_CALL(xdnn::adamw<float>, context(), floats(gradient),
-                 floats(exp_avg), floats(exp_avg_sq), floats(weight), zero,
-                 zero, rate, floats(exp_avg), floats(exp_avg_sq),
-                 floats(weight), first, second, static_cast<float>(eps * root),
+  DTOPT_XPU_CALL(xdnn::adamw<float>, context(), floats(gradient), floats(mean),
+                 floats(variance), floats(weight), zero, zero, rate,
+                 floats(mean), floats(variance), floats(weight), first, second,
+                 static_cast<float>(eps * root),
                  static_cast<float>(weight_decay / correction),
                  static_cast<int>(count));
 }
