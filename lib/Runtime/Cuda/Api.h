@@ -114,10 +114,12 @@ struct NcclId {
   X(send, ncclSend, const void *, size_t, int, int, Handle, Handle)            \
   X(receive, ncclRecv, void *, size_t, int, int, Handle, Handle)
 
+// NOLINTBEGIN(bugprone-macro-parentheses): a declared name takes none.
 #define DTOPT_DEFINE_CONSTANT(name, original, value)                           \
   constexpr int name = (value);
 DTOPT_CUDA_CONSTANTS(DTOPT_DEFINE_CONSTANT)
 #undef DTOPT_DEFINE_CONSTANT
+// NOLINTEND(bugprone-macro-parentheses)
 
 } // namespace dtopt::runtime::cuda
 
