@@ -20,7 +20,8 @@ page = (root / "docs/verifier-rules.md").read_text()
 head, *examples = re.findall(r"```mlir\n(.*?)```", page, re.DOTALL)
 for rule, example in zip(re.findall(r"^## (.*)", page, re.M), examples, strict=True):
     assert f"[{rule}]" in example
-    check = ["dtopt-opt", "--dtopt-verify-comm", "--verify-diagnostics=only-expected"]
+    pipeline = "--dtopt-pipeline=target=cuda allow-launch-order=true"
+    check = ["dtopt-opt", pipeline, "--verify-diagnostics=only-expected"]
     subprocess.run(check, input=head + example, text=True, check=True)
 
 rules = re.findall(
