@@ -15,6 +15,7 @@ dtopt_compiler_library(DtoptConversion
   LowerToRuntime.cpp
   Manifest.cpp
   RuntimeBuilder.cpp
+  StridedCopies.cpp
   WireForms.cpp
   LINK DtoptTransforms)
 target_include_directories(DtoptConversion PRIVATE .)

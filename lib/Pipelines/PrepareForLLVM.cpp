@@ -1,8 +1,8 @@
 #include "dtopt/Conversion/Passes.h"
+#include "dtopt/Conversion/StridedCopies.h"
 #include "dtopt/Pipelines/Passes.h"
+#include "dtopt/Support/Identifier.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
 
@@ -11,20 +11,6 @@ namespace dtopt {
 #define GEN_PASS_DEF_PREPAREFORLLVMPASS
 #include "dtopt/Pipelines/Passes.h.inc"
 
-static void expandStridedCopies(ModuleOp module) {
-  module.walk([](memref::CopyOp copy) {
-    auto source = dyn_cast<MemRefType>(copy.getSource().getType());
-    auto target = dyn_cast<MemRefType>(copy.getTarget().getType());
-    if (!source || !target ||
-        (source.getLayout().isIdentity() && target.getLayout().isIdentity()))
-      return;
-    OpBuilder builder(copy);
-    linalg::CopyOp::create(builder, copy.getLoc(), copy.getSource(),
-                           copy.getTarget());
-    copy.erase();
-  });
-}
-
 /// A name like "free" or "llvm.trap" would mean something to LLVM or the
 /// linker.
 static void renameDefinitions(ModuleOp module) {
@@ -32,9 +18,7 @@ static void renameDefinitions(ModuleOp module) {
   for (SymbolOpInterface symbol : module.getOps<SymbolOpInterface>()) {
     if (symbol.isDeclaration() || symbol.getName() == kSetupFunction)
       continue;
-    std::string name = symbol.getName().str();
-    std::ranges::replace_if(
-        name, [](char letter) { return !llvm::isAlnum(letter); }, '_');
+    std::string name = toIdentifier(symbol.getName());
     auto renamed = StringAttr::get(module.getContext(),
                                    "dtopt" + Twine(names.size()) + "." + name);
     names[symbol.getNameAttr()] = renamed;

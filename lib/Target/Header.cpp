@@ -1,18 +1,12 @@
 #include "dtopt/Target/Header.h"
 
 #include "dtopt/Dialect/Diagnostics.h"
+#include "dtopt/Support/Identifier.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
 
 namespace dtopt {
-
-static std::string toIdentifier(StringRef name) {
-  std::string text = name.str();
-  std::ranges::replace_if(
-      text, [](char letter) { return !llvm::isAlnum(letter); }, '_');
-  return text;
-}
 
 std::string aliasFor(StringRef name) {
   return "dtopt_module_" + toIdentifier(name);

@@ -1,5 +1,7 @@
 #include "EqualResults.h"
 
+#include "Matching.h"
+
 #include <map>
 
 using namespace mlir;
@@ -17,15 +19,6 @@ struct Contributions {
 };
 
 } // namespace
-
-static size_t countTracedMembers(ArrayRef<Trace> traces, const Group &group,
-                                 Rank member, DenseMap<Rank, size_t> &counts) {
-  if (counts.empty())
-    for (const Trace &trace : traces)
-      if (group.contains(trace.rank))
-        ++counts[group.leader(trace.rank)];
-  return counts.lookup(group.leader(member));
-}
 
 /// Where this is the same, the traced members of two instances stand for the
 /// same positions.
@@ -59,14 +52,14 @@ EqualResults findEqualResults(ArrayRef<Trace> traces, Guards guards) {
                          const void *, const Term *, const Term *,
                          std::map<int64_t, const Term *>>;
   std::map<Key, const Term *> firsts;
-  DenseMap<const GroupInfo *, DenseMap<Rank, size_t>> tracedMembers;
+  TracedMembers tracedMembers(traces);
   EqualResults equal;
   for (const auto &[result, given] : collectives) {
     const Message &message = *given.message;
     const Group &group = message.group->layout;
-    if (!given.isKnown || given.byPosition.size() !=
-                              countTracedMembers(traces, group, given.rank,
-                                                 tracedMembers[message.group]))
+    if (!given.isKnown ||
+        given.byPosition.size() !=
+            tracedMembers.count(message.group, group.leader(given.rank)))
       continue;
     std::map<int64_t, const Term *> operands = given.byPosition;
     if (auto root = operands.find(

@@ -19,18 +19,20 @@ Channel channelOf(const Message &message, Rank rank) {
   return {message.group, message.group->layout.leader(rank), -1};
 }
 
+size_t TracedMembers::count(const GroupInfo *group, Rank leader) {
+  auto [counts, isNew] = byGroup.try_emplace(group);
+  if (isNew)
+    for (const Trace &trace : traces)
+      if (group->layout.contains(trace.rank))
+        ++counts->second[group->layout.leader(trace.rank)];
+  return counts->second.lookup(leader);
+}
+
 Matching::Matching(ArrayRef<Trace> traces) : traces(traces) {
-  DenseMap<const GroupInfo *, DenseMap<Rank, size_t>> tracedMembers;
+  TracedMembers tracedMembers(traces);
   auto countExpected = [&](const Channel &channel) -> size_t {
     auto [group, leader, receiver] = channel;
-    if (receiver >= 0)
-      return 2;
-    auto [counts, isNew] = tracedMembers.try_emplace(group);
-    if (isNew)
-      for (const Trace &trace : traces)
-        if (group->layout.contains(trace.rank))
-          ++counts->second[group->layout.leader(trace.rank)];
-    return counts->second[leader];
+    return receiver >= 0 ? 2 : tracedMembers.count(group, leader);
   };
 
   DenseMap<Channel, SmallVector<unsigned>> channels;

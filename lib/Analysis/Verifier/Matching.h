@@ -25,6 +25,19 @@ struct Meeting {
   size_t expected;
 };
 
+/// Counts the traced members of instances, for each group once.
+class TracedMembers {
+public:
+  explicit TracedMembers(llvm::ArrayRef<Trace> traces) : traces(traces) {}
+
+  /// In the instance of `group` that `leader` leads.
+  size_t count(const GroupInfo *group, Rank leader);
+
+private:
+  llvm::ArrayRef<Trace> traces;
+  llvm::DenseMap<const GroupInfo *, llvm::DenseMap<Rank, size_t>> byGroup;
+};
+
 class Matching {
 public:
   explicit Matching(llvm::ArrayRef<Trace> traces);

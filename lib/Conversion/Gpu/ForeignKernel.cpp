@@ -1,11 +1,11 @@
 #include "ForeignKernel.h"
 
+#include "Inputs.h"
 #include "dtopt/Dialect/Diagnostics.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
-#include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
 
@@ -14,12 +14,6 @@ namespace dtopt {
 constexpr size_t kWordBytes = sizeof(int64_t);
 /// A kernel's parameters have 4 KiB.
 constexpr size_t kMaxWords = 512;
-
-static llvm::SetVector<Value> inputsOf(Operation *op) {
-  llvm::SetVector<Value> inputs(llvm::from_range, op->getOperands());
-  getUsedValuesDefinedAbove(op->getRegions(), inputs);
-  return inputs;
-}
 
 /// The kernel has its own copy of a constant, and takes the rest as words.
 static bool isConstant(Value value) {

@@ -1,19 +1,12 @@
 #include "GpuModule.h"
 
 #include "dtopt-c/Backend.h"
+#include "dtopt/Support/Identifier.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
 
 namespace dtopt {
-
-std::string toPtxName(const Twine &name) {
-  std::string text = name.str();
-  std::ranges::replace_if(
-      text, [](char letter) { return !llvm::isAlnum(letter); }, '_');
-  return text;
-}
 
 gpu::GPUFuncOp beginGpuKernel(RuntimeBuilder &builder, int64_t index,
                               const Twine &name, TypeRange words) {
@@ -26,7 +19,7 @@ gpu::GPUFuncOp beginGpuKernel(RuntimeBuilder &builder, int64_t index,
   }
   builder.setInsertionPointToEnd(module.getBody());
   auto kernel = gpu::GPUFuncOp::create(
-      builder, toPtxName("dtopt" + Twine(index) + "_" + name),
+      builder, toIdentifier("dtopt" + Twine(index) + "_" + name),
       builder.getFunctionType(words, {}));
   kernel->setAttr(gpu::GPUDialect::getKernelFuncAttrName(),
                   builder.getUnitAttr());

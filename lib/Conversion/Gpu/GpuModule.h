@@ -17,9 +17,6 @@ mlir::gpu::GPUFuncOp beginGpuKernel(RuntimeBuilder &builder, int64_t index,
 /// This thread's number along x in the grid, and how many there are.
 std::pair<mlir::Value, mlir::Value> buildThreadRange(RuntimeBuilder &builder);
 
-/// `name` with only what PTX allows in one.
-std::string toPtxName(const llvm::Twine &name);
-
 } // namespace dtopt
 
 #endif // DTOPT_LIB_CONVERSION_GPU_GPUMODULE_H

@@ -1,3 +1,4 @@
+#include "Inputs.h"
 #include "RuntimeBuilder.h"
 
 #include "dtopt/Analysis/Target.h"
@@ -18,13 +19,6 @@ namespace {
 
 bool areScalars(TypeRange types) {
   return llvm::all_of(types, std::mem_fn(&Type::isIntOrIndexOrFloat));
-}
-
-/// Its operands, and what its regions use of the outside.
-llvm::SetVector<Value> inputsOf(Operation *op) {
-  llvm::SetVector<Value> inputs(llvm::from_range, op->getOperands());
-  getUsedValuesDefinedAbove(op->getRegions(), inputs);
-  return inputs;
 }
 
 class ScalarMover {

@@ -1,7 +1,9 @@
 #include "ForeignKernel.h"
 
 #include "dtopt/Conversion/Passes.h"
+#include "dtopt/Conversion/StridedCopies.h"
 #include "dtopt/Dialect/Diagnostics.h"
+#include "dtopt/Support/Identifier.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -54,8 +56,10 @@ public:
         findHostBuffers(function);
       else if (!function.isExternal())
         functions.push_back(function);
-    for (func::FuncOp function : functions)
-      prepare(function);
+    for (func::FuncOp function : functions) {
+      hoistGlobals(function);
+      expandStridedCopies(function);
+    }
     if (failed(buildKernels(functions)))
       return failure();
     for (const ForeignKernel &kernel : kernels)
@@ -85,22 +89,10 @@ private:
            llvm::any_of(op->getResults(), isHosts);
   }
 
-  /// Only the host can fetch a global, and the runtime copies only dense
-  /// buffers.
-  void prepare(func::FuncOp function) {
-    function.walk([&](Operation *op) {
-      if (isa<memref::GetGlobalOp>(op))
-        op->moveBefore(&function.front(), function.front().begin());
-      auto copy = dyn_cast<memref::CopyOp>(op);
-      if (!copy || llvm::all_of(op->getOperandTypes(), [](Type type) {
-            auto memref = dyn_cast<MemRefType>(type);
-            return !memref || memref.getLayout().isIdentity();
-          }))
-        return;
-      builder.setInsertionPoint(op);
-      linalg::CopyOp::create(builder, op->getLoc(), copy.getSource(),
-                             copy.getTarget());
-      op->erase();
+  /// Only the host can fetch a global.
+  static void hoistGlobals(func::FuncOp function) {
+    function.walk([&](memref::GetGlobalOp op) {
+      op->moveBefore(&function.front(), function.front().begin());
     });
   }
 
@@ -141,7 +133,7 @@ private:
       func::FuncOp callee = calleeOf(call);
       auto [entry, isNew] = deviceNames.try_emplace(callee);
       if (isNew)
-        entry->second = builder.getStringAttr(toPtxName(
+        entry->second = builder.getStringAttr(toIdentifier(
             "function" + Twine(deviceNames.size()) + "_" + callee.getName()));
       call.setCallee(entry->second);
       if (!isNew)
