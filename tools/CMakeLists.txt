@@ -1,4 +1,5 @@
 add_subdirectory(Common)
+add_subdirectory(dtopt)
 add_subdirectory(dtopt-compile)
 add_subdirectory(dtopt-opt)
 add_subdirectory(dtopt-run)

@@ -1,0 +1,5 @@
+import sys
+
+from dtopt.cli import main
+
+sys.exit(main())

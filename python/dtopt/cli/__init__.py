@@ -1,0 +1,68 @@
+"""The `dtopt` command.
+
+A subcommand is a module with a docstring, `add_arguments(parser)` and
+`run(args) -> int`. All are imported for every command line, so each imports what is
+slow inside `run`. It raises `InputError` for input that it cannot use.
+"""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from dtopt import progress
+from dtopt.cli.conventions import report_unusable
+from dtopt.inputs import InputError
+
+# Each subcommand's module in this package.
+_SUBCOMMANDS: dict[str, str] = {}
+
+
+def _make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="dtopt",
+        description="Check and plan distributed training jobs.",
+        epilog="Exit status: 0 fine, 1 a fault found, 2 unusable input.",
+    )
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, module_name in _SUBCOMMANDS.items():
+        module = importlib.import_module(f"{__name__}.{module_name}")
+        description = module.__doc__ or ""
+        subparser = subparsers.add_parser(
+            name,
+            help=description.partition("\n")[0],
+            description=description,
+            epilog=parser.epilog,
+            allow_abbrev=False,
+        )
+        subparser.add_argument(
+            "--json", action="store_true", help="print the result as JSON"
+        )
+        subparser.add_argument(
+            "-q", "--quiet", action="store_true", help="show no progress"
+        )
+        module.add_arguments(subparser)
+        subparser.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _make_parser().parse_args(argv)
+    progress.show(not args.quiet)
+    try:
+        status: int = args.run(args)
+        sys.stdout.flush()
+        return status
+    except InputError as problem:
+        return report_unusable(problem, args)
+    except BrokenPipeError:
+        # Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as problem:
+        message = problem.strerror or str(problem)
+        return report_unusable(InputError(message, problem.filename), args)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
