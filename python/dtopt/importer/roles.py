@@ -1,0 +1,176 @@
+"""Says what each parameter of a model is for. It needs no framework."""
+
+import enum
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+# A "transposed" layer is a linear one that stores its weight as [in, out].
+Owner = Literal["embedding", "linear", "transposed", "convolution", "norm"]
+
+
+class Role(enum.Enum):
+    MATRIX = "matrix"
+    EXPERT = "expert"
+    EMBEDDING = "embedding"
+    HEAD = "head"
+    ROUTER = "router"
+    OTHER = "other"
+
+    @property
+    def suits_muon(self) -> bool:
+        """Muon is for hidden matrices: those that map features to features."""
+        return self in (Role.MATRIX, Role.EXPERT)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    shape: tuple[int, ...]
+    owner: Owner | None = None
+    """The kind of layer that it belongs to, if that is known."""
+    aliases: tuple[str, ...] = ()
+    """The other names of a tied weight."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name, *self.aliases)
+
+
+_OWNERS: dict[Owner, str] = {
+    "transposed": r"Conv1D",
+    "embedding": r".*Embedding|EmbeddingBag",
+    "linear": r".*Linear",
+    "convolution": r"Conv(Transpose)?[123]d",
+    "norm": r".*Norm([123]d)?",
+}
+_EXPERTS = re.compile(r"(?:^|\.)(?:local_|routed_|deepspeed_)?experts\.")
+_EXPERT_NUMBER = re.compile(_EXPERTS.pattern + r"(?:expert_)?(\d{1,9})\.")
+_LAYER = re.compile(r"(?:^|\.)(\d{1,9})\.")
+_MOE = re.compile(r"(?:^|[._])moe\.")
+_EMBEDDING = re.compile(
+    r"wte|wpe|shared|relative_attention_bias|(.*_)?(cls|mask|register)_tokens?"
+    r"|(.*_)?(emb|embs|embed|embeds|embedding|embeddings)|embed_(tokens|positions|in)"
+)
+_HEAD = re.compile(
+    r"(.*_)?head|out|output|output_(layer|proj|projection)|proj_out|embed_out"
+    r"|unembed(ding)?|classifier|score|fc|qa_outputs|seq_relationship|(to_)?logits"
+)
+_NO_MATRIX = re.compile(r"(.*_)?bias|a_log|.*norm\d*|ln(_.*|\d*)")
+
+
+def owner_of(layer: object) -> Owner | None:
+    """The kind of a framework's layer, by the names of its class and its bases."""
+    for base in type(layer).__mro__:
+        for owner, pattern in _OWNERS.items():
+            if re.fullmatch(pattern, base.__name__):
+                return owner
+    return None
+
+
+def leaf_of(name: str) -> str:
+    """What a parameter or its layer is called: `q_proj` of `attn.q_proj.weight`."""
+    return name.lower().removesuffix(".weight").rpartition(".")[2]
+
+
+def layer_of(name: str) -> tuple[str, int] | None:
+    """The list of repeated blocks that a name lies in, and its place there."""
+    found = _LAYER.search(name)
+    if not found or _EXPERTS.search(name[: found.start() + 1]):
+        return None
+    return name[: found.start()], int(found[1])
+
+
+def expert_number(name: str) -> re.Match[str] | None:
+    """Where the name of one expert's tensor has its number, as group 1."""
+    return _EXPERT_NUMBER.search(name)
+
+
+def belongs_to_experts(parameter: Parameter) -> bool:
+    """Routed experts' matrices and biases. Shared experts are dense layers."""
+    if _EXPERTS.search(parameter.name):
+        return True
+    is_stack = len(parameter.shape) == 3 and parameter.owner != "convolution"
+    return is_stack and _MOE.search(parameter.name) is not None
+
+
+def _is_matrix(parameter: Parameter) -> bool:
+    shape = parameter.shape
+    if parameter.owner == "norm" or _NO_MATRIX.fullmatch(leaf_of(parameter.name)):
+        return False
+    if len(shape) == 3:
+        # Muon takes it for a stack of matrices, which a 1D convolution is not.
+        return belongs_to_experts(parameter) and min(shape[1:]) > 1
+    return len(shape) > 1 and min(shape[:2]) > 1
+
+
+def _is_embedding(parameter: Parameter) -> bool:
+    if len(parameter.shape) < 2 or parameter.owner == "norm":
+        return False
+    if parameter.owner == "embedding":
+        return True
+    if any(_EMBEDDING.fullmatch(leaf_of(name)) for name in parameter.aliases):
+        return True
+    if parameter.owner in ("linear", "transposed"):
+        return False
+    leaf = leaf_of(parameter.name)
+    if leaf == "shared":  # T5's table; inside a block it is a shared expert.
+        return layer_of(parameter.name) is None
+    return bool(_EMBEDDING.fullmatch(leaf)) or "patch_embed" in parameter.name
+
+
+def _is_router(name: str, mixtures: set[str]) -> bool:
+    """A `gate` beside experts routes. Elsewhere it is half of a gated MLP."""
+    if re.search(r"(?:^|\.)(router|shared_expert_gate)(\.|$)", name):
+        return True
+    found = re.fullmatch(r"(.*\.|)gate(\.wg)?(\.weight|_weight)?", name)
+    return bool(found and found[1] in mixtures)
+
+
+def _mixture_of(name: str) -> str:
+    """The path of the block that holds an expert's tensor, with its last dot."""
+    found = _EXPERTS.search(name)
+    path = name[: found.start()] if found else name.rpartition(".")[0]
+    return path + "." if path else ""
+
+
+def classify(parameters: Iterable[Parameter]) -> dict[str, Role]:
+    """The role of each parameter, by its name. Give them in the model's order.
+
+    A head that is tied to an embedding counts as the embedding.
+    """
+    parameters = list(parameters)
+    mixtures = {_mixture_of(p.name) for p in parameters if belongs_to_experts(p)}
+    roles = {}
+    for parameter in parameters:
+        name = parameter.name
+        if _is_embedding(parameter):
+            role = Role.EMBEDDING
+        elif len(parameter.shape) == 2 and _is_router(name, mixtures):
+            role = Role.ROUTER
+        elif not _is_matrix(parameter):
+            role = Role.OTHER
+        elif belongs_to_experts(parameter):
+            role = Role.EXPERT
+        elif layer_of(name) is None and _HEAD.fullmatch(leaf_of(name)):
+            role = Role.HEAD
+        else:
+            role = Role.MATRIX
+        roles[name] = role
+    _find_head_by_shape(parameters, roles)
+    return roles
+
+
+def _find_head_by_shape(parameters: list[Parameter], roles: dict[str, Role]) -> None:
+    """Whatever its name, a lone last matrix with a row for each token is the head."""
+    tables = [p.shape for p in parameters if roles[p.name] is Role.EMBEDDING]
+    tokens = max((shape[0] for shape in tables if len(shape) == 2), default=None)
+    matrices = [p for p in parameters if roles[p.name] is Role.MATRIX]
+    candidates = [p for p in matrices if p.shape[0] == tokens and len(p.shape) == 2]
+    if not candidates or Role.HEAD in roles.values():
+        return
+    last = candidates[-1]
+    is_apart = len(candidates) == 1 or layer_of(last.name) is None
+    if is_apart and (last is matrices[-1] or layer_of(last.name) is None):
+        roles[last.name] = Role.HEAD

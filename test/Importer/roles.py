@@ -1,0 +1,59 @@
+"""Parameters get their roles from names, shapes, layer kinds and ties."""
+# RUN: %python %s
+
+from dtopt.importer import Parameter, Role, classify, owner_of
+
+
+def expect(*rows):
+    roles = classify(Parameter(*row[1:]) for row in rows)
+    assert roles == {row[1]: Role(row[0]) for row in rows}, roles
+
+
+expect(
+    ("embedding", "model.embed_tokens.weight", (99, 8)),
+    ("matrix", "model.layers.0.self_attn.q_proj.weight", (8, 8)),
+    ("other", "model.layers.0.self_attn.q_proj.bias", (8,)),
+    ("other", "model.layers.0.self_attn.q_norm.weight", (2, 4)),
+    ("router", "model.layers.0.mlp.gate.weight", (4, 8)),
+    ("expert", "model.layers.0.mlp.experts.3.up_proj.weight", (16, 8)),
+    ("matrix", "model.layers.0.mlp.shared_experts.up_proj.weight", (16, 8)),
+    ("router", "model.layers.0.mlp.shared_expert_gate.weight", (1, 8)),
+    ("expert", "model.layers.1.mlp.experts.gate_up_proj", (4, 32, 8)),
+    ("other", "model.layers.1.mlp.experts.gate_up_proj_bias", (4, 32)),
+    ("router", "model.layers.1.mlp.router.weight", (4, 8)),
+    # Without experts beside it, a gate is an ordinary matrix.
+    ("matrix", "model.layers.2.mlp.gate.weight", (16, 8)),
+    ("matrix", "model.layers.2.attention.output.weight", (8, 8)),
+    ("other", "model.layers.2.mixer.conv1d.weight", (16, 8, 4)),
+    ("other", "model.layers.2.mixer.A_log", (16, 4)),
+    ("head", "lm_head.weight", (99, 8)),
+)
+expect(
+    ("embedding", "0.weight", (99, 8), "embedding"),
+    ("matrix", "1.weight", (8, 8), "linear"),
+    ("other", "2.weight", (8, 8), "norm"),
+    ("head", "3.weight", (99, 8), "linear"),
+)
+expect(
+    ("embedding", "decode.weight", (99, 8), "linear", ("tok_emb.weight",)),
+    ("matrix", "time_embed.weight", (8, 8), "linear"),
+)
+expect(
+    ("embedding", "cls_token", (1, 1, 8)),
+    ("embedding", "patch_embed.proj.weight", (8, 3, 4, 4)),
+    ("matrix", "layer1.0.conv1.weight", (8, 8, 3, 3)),
+    ("other", "layer1.0.depthwise.weight", (8, 1, 3, 3)),
+    ("head", "fc.weight", (10, 8)),
+)
+# A vocabulary as large as a hidden layer does not make that layer a head.
+expect(
+    ("embedding", "wte.weight", (32, 8), None, ("lm_head.weight",)),
+    ("matrix", "h.0.up.weight", (32, 8)),
+    ("matrix", "h.1.up.weight", (32, 8)),
+)
+
+linear = type("Linear", (), {})
+assert owner_of(type("Mine", (linear,), {})()) == "linear"
+assert owner_of(type("Conv1D", (), {})()) == "transposed"
+assert owner_of(type("LlamaRMSNorm", (), {})()) == "norm"
+assert owner_of(object()) is None
