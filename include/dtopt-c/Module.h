@@ -32,7 +32,20 @@ typedef struct {
   int64_t batch_elements;
   /* The kernel that moves each set's partial sums to its total. */
   int64_t total_kernel;
+  dtopt_span rules;
 } dtopt_manifest;
+
+/* It starts as `value`, and lies in [0, limit). */
+typedef struct {
+  dtopt_span name;
+  double value, limit;
+} dtopt_setting_record;
+
+typedef struct {
+  /* Its symbol, and its op's name. */
+  dtopt_span name, kind;
+  dtopt_span state_names, settings;
+} dtopt_rule_record;
 
 /* A set of ranks is a list, for each axis, of its allowed coordinates. */
 typedef struct {
@@ -76,6 +89,8 @@ typedef struct {
   int64_t tally;
   dtopt_kernel_record kernels;
   dtopt_iteration_record iteration;
+  /* DTOPT_NONE if it is frozen. */
+  int64_t rule;
 } dtopt_bucket_record;
 
 typedef struct {
@@ -139,6 +154,7 @@ typedef struct {
   /* A rate in the compute type, or a further factor as a double. */
   const void *operand;
   const uint8_t *condition;
+  const double *settings;
   int64_t part_count, set_count, state_stride;
   double scale, eps;
 } dtopt_kernel_arguments;

@@ -22,6 +22,27 @@ typedef struct {
 
 /* The job owns these descriptions. Later versions only append to them. */
 typedef struct {
+  /* Its symbol, and its op's name, such as "dtopt.adamw". */
+  const char *name, *kind;
+  size_t state_count;
+  const char *const *state_names;
+  /* What dtopt_job_set can change, and the present values. */
+  size_t setting_count;
+  const char *const *setting_names;
+  const double *settings;
+} dtopt_rule;
+
+/* A run of a parameter's elements, in row-major order, whose optimizer state
+ * this rank keeps. The pointers are to the device's memory. */
+typedef struct {
+  int64_t first, count;
+  /* Null without a master copy. */
+  void *master;
+  /* One for each of the rule's `state_names`. */
+  void *const *state;
+} dtopt_piece;
+
+typedef struct {
   const char *name;
   dtopt_tensor_type tensor;
   /* A view into its bucket, in the device's memory; null if this rank does not
@@ -35,6 +56,19 @@ typedef struct {
   int64_t first_replica;
   /* Whether the module has a dtopt.accumulate for it. */
   int is_accumulated;
+  /* Null if it is frozen. */
+  const dtopt_rule *rule;
+  /* The type of its state, and of its master copy if it has one. */
+  dtopt_dtype state_type;
+  int has_master;
+  const dtopt_piece *pieces;
+  size_t piece_count;
+  /* Where `shard` is smaller than `sync`, several replicas keep each piece.
+   * This is set on one of them. */
+  int is_first_owner;
+  /* Each `sync` instance that holds it has a tensor of its own. They are
+   * numbered in the order of their `first_replica`; -1 if it is not held. */
+  int64_t instance, instance_count;
 } dtopt_param;
 
 typedef struct {
@@ -69,6 +103,20 @@ DTOPT_API const dtopt_param *dtopt_job_param(const dtopt_job *job,
                                              size_t index);
 /* Call it after writing a parameter, to refresh its master copy. */
 DTOPT_API dtopt_error dtopt_job_param_written(dtopt_job *job, size_t index);
+/* Changes a setting of an optimizer, such as "beta1", from the next call on.
+ * As with a uniform argument, all ranks must give the same value. */
+DTOPT_API dtopt_error dtopt_job_set(dtopt_job *job, const char *optimizer,
+                                    const char *setting, double value);
+/* All ranks call this together, with a flag for each of the module's
+ * parameters. The next call's steps skip those that are unused on all their
+ * replicas and slices: value, state and step count stay. The flags that are
+ * left set say which those are. It waits for the device. */
+DTOPT_API dtopt_error dtopt_job_mark_unused(dtopt_job *job, uint8_t *unused);
+/* These two take a count for each of the module's parameters. It is 0, or
+ * ignored, for one that is frozen or not held. They wait for the device. */
+DTOPT_API dtopt_error dtopt_job_step_counts(dtopt_job *job, int64_t *counts);
+DTOPT_API dtopt_error dtopt_job_set_step_counts(dtopt_job *job,
+                                                const int64_t *counts);
 /* Whether the last call handed synced gradients on. The host must not touch any
  * gradient while this holds. */
 DTOPT_API int dtopt_job_holds_synced_gradients(const dtopt_job *job);

@@ -31,6 +31,7 @@ public:
   std::vector<int64_t> write() && {
     const Target &target = *lowering.plan.target;
     MeshOp mesh = model.meshOp;
+    dtopt_span rules = addRules();
     dtopt_manifest header{.abi_version = DTOPT_ABI_VERSION,
                           .device_kind = static_cast<int64_t>(target.device),
                           .has_tensors_on_host = target.hasTensorsOnHost(),
@@ -41,7 +42,8 @@ public:
                           .params = addParams(),
                           .entries = addEntries(),
                           .batch_elements = target.batchElements,
-                          .total_kernel = buildTotalKernel(lowering)};
+                          .total_kernel = buildTotalKernel(lowering),
+                          .rules = rules};
     std::memcpy(words.data(), &header, sizeof(header));
     return std::move(words);
   }
@@ -73,6 +75,7 @@ private:
                    [&](const std::vector<int64_t> &list) { return add(list); });
   }
 
+  dtopt_span addRules();
   dtopt_span addGroups();
   dtopt_iteration_record describeIteration(const Bucket &bucket);
   dtopt_span addBuckets();
@@ -84,9 +87,29 @@ private:
   Lowering &lowering;
   const Model &model;
   std::vector<int64_t> words;
+  DenseMap<Operation *, int64_t> ruleNumbers;
 };
 
 } // namespace
+
+dtopt_span ManifestWriter::addRules() {
+  return addEach(
+      ModuleOp(model.module).getOps<UpdateRuleOpInterface>(),
+      [&](UpdateRuleOpInterface rule) {
+        ruleNumbers.try_emplace(rule, ruleNumbers.size());
+        return dtopt_rule_record{
+            .name = addText(SymbolTable::getSymbolName(rule)),
+            .kind = addText(rule->getName().getStringRef()),
+            .state_names =
+                addEach(rule.getStateNames(),
+                        [&](StringRef name) { return addText(name); }),
+            .settings =
+                addEach(rule.getSettings(), [&](const Setting &setting) {
+                  return dtopt_setting_record{addText(setting.name),
+                                              setting.value, setting.limit};
+                })};
+      });
+}
 
 dtopt_span ManifestWriter::addGroups() {
   DenseMap<const GroupInfo *, int64_t> uses;
@@ -146,20 +169,21 @@ dtopt_span ManifestWriter::addBuckets() {
         .first->second;
   };
   return addEach(lowering.plan.buckets, [&](const Bucket &bucket) {
-    return dtopt_bucket_record{.holders =
-                                   addLists(bucket.cohort->holders->allowed),
-                               .size = bucket.size,
-                               .param_type = dtypeWord(bucket.paramType),
-                               .gradient_type = dtypeWord(bucket.gradientType),
-                               .compute_type = dtypeWord(bucket.computeType),
-                               .is_trained = bucket.cohort->rule ? 1 : 0,
-                               .state_count = bucket.stateCount,
-                               .sync_group = bucket.sync->index,
-                               .shard_group = bucket.shard->index,
-                               .divisor = bucket.divisor,
-                               .tally = tallyOf(bucket),
-                               .kernels = kernels[bucket.index],
-                               .iteration = describeIteration(bucket)};
+    return dtopt_bucket_record{
+        .holders = addLists(bucket.cohort->holders->allowed),
+        .size = bucket.size,
+        .param_type = dtypeWord(bucket.paramType),
+        .gradient_type = dtypeWord(bucket.gradientType),
+        .compute_type = dtypeWord(bucket.computeType),
+        .is_trained = bucket.cohort->rule ? 1 : 0,
+        .state_count = bucket.stateCount,
+        .sync_group = bucket.sync->index,
+        .shard_group = bucket.shard->index,
+        .divisor = bucket.divisor,
+        .tally = tallyOf(bucket),
+        .kernels = kernels[bucket.index],
+        .iteration = describeIteration(bucket),
+        .rule = ruleNumbers.lookup_or(bucket.cohort->rule, DTOPT_NONE)};
   });
 }
 

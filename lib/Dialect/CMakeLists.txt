@@ -9,6 +9,7 @@ dtopt_compiler_library(DtoptDialect
   ModelBuilder.cpp
   ModelChecks.cpp
   Ops.cpp
+  Real.cpp
   StepOps.cpp
   Syntax.cpp
   UpdateRuleOps.cpp

@@ -1,10 +1,8 @@
 // The optimizers: their attributes' ranges, and their arithmetic.
 
 #include "Verification.h"
+#include "dtopt/Dialect/Real.h"
 #include "dtopt/Support/Limits.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/StringSwitch.h"
 
 #include <cmath>
@@ -14,72 +12,15 @@ using namespace mlir;
 namespace dtopt {
 namespace {
 
-/// A float or vector value whose operators build IR, so that the rules below
-/// read like their formulas. Plain numbers are folded in f64 and rounded once,
-/// which keeps the digits of 1 - beta.
-struct Real {
-  ImplicitLocOpBuilder &builder;
-  Value value;
-
-  operator Value() const { return value; } // NOLINT(*-explicit-*)
-
-  Real constant(double number) const {
-    Type type = value.getType();
-    TypedAttr attribute =
-        builder.getFloatAttr(getElementTypeOrSelf(type), number);
-    if (auto vector = dyn_cast<VectorType>(type))
-      attribute = SplatElementsAttr::get(vector, attribute);
-    return {builder, arith::ConstantOp::create(builder, attribute)};
-  }
-  template <typename Op, typename... Operands>
-  Real apply(Operands... operands) const {
-    return {builder, Op::create(builder, value, Value(operands)...)};
-  }
-  Real roundedTo(Type type) const {
-    if (type == value.getType())
-      return *this;
-    return {builder, arith::TruncFOp::create(builder, type, value)};
-  }
-};
-
-Real operator+(Real a, Value b) { return a.apply<arith::AddFOp>(b); }
-Real operator-(Real a, Value b) { return a.apply<arith::SubFOp>(b); }
-Real operator*(Real a, Value b) { return a.apply<arith::MulFOp>(b); }
-Real operator/(Real a, Value b) { return a.apply<arith::DivFOp>(b); }
-Real operator+(Real a, double b) { return a + a.constant(b); }
-Real operator-(double a, Real b) { return b.constant(a) - b; }
-Real operator*(double a, Real b) { return b.constant(a) * b; }
-Real operator/(double a, Real b) { return b.constant(a) / b; }
-Real sqrt(Real a) { return a.apply<math::SqrtOp>(); }
-
-/// For a `base` below 1 and a whole `count`: one constant factor for each bit
-/// of the count, so that no target needs a math library.
-Real pow(double base, Real count) {
-  // Less than this does not show in 1 - base^count.
-  constexpr double kNegligible = 0x1p-60;
-  ImplicitLocOpBuilder &builder = count.builder;
-  Value bits = arith::FPToUIOp::create(builder, builder.getI64Type(), count);
-  auto hasAnyOf = [&](int64_t mask) -> Value {
-    Value masked = arith::AndIOp::create(
-        builder, bits, arith::ConstantIntOp::create(builder, mask, 64));
-    return arith::CmpIOp::create(builder, arith::CmpIPredicate::ne, masked,
-                                 arith::ConstantIntOp::create(builder, 0, 64));
-  };
-  Real power = count.constant(1);
-  int64_t bit = 1;
-  for (; std::pow(base, bit) >= kNegligible; bit *= 2) {
-    Value times = std::pow(base, bit) * power;
-    power.value = arith::SelectOp::create(builder, hasAnyOf(bit), times, power);
-  }
-  Value none = count.constant(0);
-  return {builder,
-          arith::SelectOp::create(builder, hasAnyOf(-bit), none, power)};
+/// beta·average + rest·sample, where `weights` has beta and then the rest.
+Real blend(ValueRange weights, Real average, Real sample) {
+  Real kept = average * weights[0];
+  return kept + sample * weights[1];
 }
 
-/// beta·average + (1 - beta)·sample
-Real blend(double beta, Real average, Real sample) {
-  Real kept = beta * average;
-  return kept + (1 - beta) * sample;
+/// 1 - lr·weightDecay
+Real decayFactor(Real weightDecay, Value lr) {
+  return 1 - weightDecay.roundedTo(lr.getType()) * lr;
 }
 
 /// w·decay - stepSize·direction, for rules whose scalars start with those two.
@@ -130,6 +71,7 @@ LogicalResult SgdOp::verify() {
   return success(succeeded(verifyDeclaration(*this)) &&
                  succeeded(AttributeChecker(*this)
                                .nonNegative("momentum")
+                               .nonNegative("dampening")
                                .nonNegative("weight_decay")
                                .flag("nesterov")
                                .result()));
@@ -141,22 +83,35 @@ SmallVector<StringRef> SgdOp::getStateNames() {
   return {"momentum_buffer"};
 }
 
-SmallVector<Value> SgdOp::buildScalars(ImplicitLocOpBuilder &, Value lr,
-                                       Value) {
-  return {lr};
+SmallVector<Setting> SgdOp::getSettings() {
+  if (getMomentum() == 0)
+    return {{"weight_decay", getWeightDecay()}};
+  return {{"weight_decay", getWeightDecay()},
+          {"momentum", getMomentum()},
+          {"dampening", getDampening()}};
 }
 
-Value SgdOp::buildDirection(ImplicitLocOpBuilder &builder, ValueRange,
+SmallVector<Value> SgdOp::buildScalars(ImplicitLocOpBuilder &builder, Value lr,
+                                       Value step, ValueRange settings) {
+  if (getMomentum() == 0)
+    return {lr, settings[0]};
+  Real t{builder, step}, dampening{builder, settings[2]};
+  Value isFirst = arith::CmpFOp::create(builder, arith::CmpFPredicate::OEQ, t,
+                                        t.constant(1));
+  Value undamped = 1 - dampening;
+  return {lr, settings[0], settings[1],
+          arith::SelectOp::create(builder, isFirst, t, undamped)};
+}
+
+Value SgdOp::buildDirection(ImplicitLocOpBuilder &builder, ValueRange scalars,
                             Value weight, Value gradient,
                             MutableArrayRef<Value> state) {
-  Real d{builder, gradient};
-  if (getWeightDecay() != 0)
-    d.value = d + getWeightDecay() * Real{builder, weight};
+  Real d = Real{builder, weight} * scalars[1] + gradient;
   if (state.empty())
     return d;
-  Real m = getMomentum() * Real{builder, state[0]} + d;
+  Real m = blend(scalars.drop_front(2), {builder, state[0]}, d);
   state[0] = m;
-  return getNesterov() ? d + getMomentum() * m : m;
+  return getNesterov() ? m * scalars[2] + d : m;
 }
 
 Value SgdOp::buildWeight(ImplicitLocOpBuilder &builder, ValueRange scalars,
@@ -169,32 +124,51 @@ LogicalResult AdamWOp::verify() {
                  succeeded(AttributeChecker(*this)
                                .fraction("beta1")
                                .fraction("beta2")
+                               .flag("amsgrad")
                                .nonNegative("eps")
                                .nonNegative("weight_decay")
                                .result()));
 }
 
 SmallVector<StringRef> AdamWOp::getStateNames() {
+  if (getAmsgrad())
+    return {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"};
   return {"exp_avg", "exp_avg_sq"};
 }
 
+SmallVector<Setting> AdamWOp::getSettings() {
+  return {{"beta1", getBeta1(), 1},
+          {"beta2", getBeta2(), 1},
+          {"eps", getEps()},
+          {"weight_decay", getWeightDecay()}};
+}
+
 SmallVector<Value> AdamWOp::buildScalars(ImplicitLocOpBuilder &builder,
-                                         Value lr, Value step) {
-  Real rate{builder, lr}, t{builder, step};
-  return {1 - getWeightDecay() * rate,
-          rate / (1 - pow(getBeta1(), t)).roundedTo(lr.getType()),
-          (1 / sqrt(1 - pow(getBeta2(), t))).roundedTo(lr.getType())};
+                                         Value lr, Value step,
+                                         ValueRange settings) {
+  Real rate{builder, lr}, beta1{builder, settings[0]},
+      beta2{builder, settings[1]};
+  return {decayFactor({builder, settings[3]}, lr),
+          rate / (1 - pow(beta1, step)).roundedTo(lr.getType()),
+          1 / sqrt(1 - pow(beta2, step)),
+          settings[2],
+          beta1,
+          1 - beta1,
+          beta2,
+          1 - beta2};
 }
 
 Value AdamWOp::buildDirection(ImplicitLocOpBuilder &builder, ValueRange scalars,
                               Value, Value gradient,
                               MutableArrayRef<Value> state) {
   Real g{builder, gradient};
-  Real m = blend(getBeta1(), {builder, state[0]}, g);
-  Real v = blend(getBeta2(), {builder, state[1]}, g * g);
+  Real m = blend(scalars.drop_front(4), {builder, state[0]}, g);
+  Real v = blend(scalars.drop_front(6), {builder, state[1]}, g * g);
   state[0] = m;
   state[1] = v;
-  return m / (sqrt(v) * scalars[2] + getEps());
+  if (getAmsgrad())
+    state[2] = v.value = v.apply<arith::MaximumFOp>(state[2]);
+  return m / (sqrt(v) * scalars[2] + scalars[3]);
 }
 
 Value AdamWOp::buildWeight(ImplicitLocOpBuilder &builder, ValueRange scalars,
@@ -226,17 +200,23 @@ LogicalResult MuonOp::verify() {
 
 SmallVector<StringRef> MuonOp::getStateNames() { return {"momentum_buffer"}; }
 
-SmallVector<Value> MuonOp::buildScalars(ImplicitLocOpBuilder &builder, Value lr,
-                                        Value) {
-  return {1 - getWeightDecay() * Real{builder, lr}, lr};
+SmallVector<Setting> MuonOp::getSettings() {
+  return {{"momentum", getMomentum(), 1}, {"weight_decay", getWeightDecay()}};
 }
 
-Value MuonOp::buildDirection(ImplicitLocOpBuilder &builder, ValueRange, Value,
-                             Value gradient, MutableArrayRef<Value> state) {
+SmallVector<Value> MuonOp::buildScalars(ImplicitLocOpBuilder &builder, Value lr,
+                                        Value, ValueRange settings) {
+  Real momentum{builder, settings[0]};
+  return {decayFactor({builder, settings[1]}, lr), lr, momentum, 1 - momentum};
+}
+
+Value MuonOp::buildDirection(ImplicitLocOpBuilder &builder, ValueRange scalars,
+                             Value, Value gradient,
+                             MutableArrayRef<Value> state) {
   Real g{builder, gradient};
-  Real m = blend(getMomentum(), {builder, state[0]}, g);
+  Real m = blend(scalars.drop_front(2), {builder, state[0]}, g);
   state[0] = m;
-  return getNesterov() ? blend(getMomentum(), m, g) : m;
+  return getNesterov() ? blend(scalars.drop_front(2), m, g) : m;
 }
 
 Value MuonOp::buildWeight(ImplicitLocOpBuilder &builder, ValueRange scalars,

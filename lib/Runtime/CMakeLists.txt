@@ -14,7 +14,10 @@ dtopt_runtime_library(dtopt_runtime
   Core/Memory.cpp
   Core/ModuleApi.cpp
   Core/NewtonSchulz.cpp
+  Core/Ownership.cpp
+  Core/Params.cpp
   Core/Profile.cpp
+  Core/Rule.cpp
   Core/Storage.cpp
   Core/Tally.cpp
   LINK DtoptSupport)

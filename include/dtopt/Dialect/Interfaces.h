@@ -6,6 +6,7 @@
 #include "mlir/IR/OpDefinition.h"
 
 #include <array>
+#include <limits>
 #include <optional>
 
 namespace dtopt {
@@ -73,6 +74,15 @@ struct GradientAction {
       return llvm::to_vector(list);
     return llvm::SmallVector<mlir::Attribute>(targets ? 1 : 0, targets);
   }
+};
+
+/// A number of an update rule that needs no new compilation to change.
+struct Setting {
+  llvm::StringRef name;
+  /// Its value until a host changes it.
+  double value;
+  /// It lies in [0, limit).
+  double limit = std::numeric_limits<double>::infinity();
 };
 
 /// The Newton-Schulz iteration of a matrix rule.

@@ -39,12 +39,20 @@ def Dtopt_UpdateRuleOpInterface : OpInterface<"UpdateRuleOpInterface"> {
     InterfaceMethod<"Names the state tensors, which start as zero.",
       "::llvm::SmallVector<::llvm::StringRef>", "getStateNames">,
     InterfaceMethod<[{
-        Builds what all elements share, in the type of `lr`. `step` is an f64
-        that counts from 1.
+        Lists the numbers that a host may change between steps. Rules that list
+        the same ones, and differ only in the attributes of those names, share
+        their kernels.
+      }],
+      "::llvm::SmallVector<::dtopt::Setting>", "getSettings",
+      (ins), "", "return {};">,
+    InterfaceMethod<[{
+        Builds what all elements share, as floats. Elements get them rounded to
+        the type of `lr`. `step` is an f64 that counts from 1, and `settings` has
+        the present value of each of `getSettings` as an f64.
       }],
       "::llvm::SmallVector<::mlir::Value>", "buildScalars",
       (ins "::mlir::ImplicitLocOpBuilder &":$builder, "::mlir::Value":$lr,
-           "::mlir::Value":$step)>,
+           "::mlir::Value":$step, "::mlir::ValueRange":$settings)>,
     InterfaceMethod<"Builds the direction, and replaces `state`'s values.",
       "::mlir::Value", "buildDirection",
       (ins "::mlir::ImplicitLocOpBuilder &":$builder,

@@ -2,7 +2,8 @@
 
 class Dtopt_UpdateRuleOp<string mnemonic, list<string> overrides = []>
     : Dtopt_DeclarationOp<mnemonic, [
-        DeclareOpInterfaceMethods<Dtopt_UpdateRuleOpInterface, overrides>]> {
+        DeclareOpInterfaceMethods<Dtopt_UpdateRuleOpInterface,
+                                  overrides # ["getSettings"]>]> {
   let assemblyFormat = "$sym_name attr-dict";
 }
 
@@ -11,15 +12,16 @@ def Dtopt_SgdOp : Dtopt_UpdateRuleOp<"sgd"> {
   let description = [{
     ```text
     d = g + weight_decay·w
-    m = momentum·m + d
+    m = momentum·m + (t = 1 ? d : (1 − dampening)·d)
     w = w − lr·(nesterov ? d + momentum·m : m)
     ```
 
-    Without momentum it keeps no state.
+    Without momentum it keeps no state, and m is d. A host can change `weight_decay`
+    between steps, and unless the momentum is 0 here, `momentum` and `dampening`.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, Dtopt_Number<"0.0">:$momentum,
                        Dtopt_Number<"0.0">:$weight_decay,
-                       Dtopt_Flag<"false">:$nesterov);
+                       Dtopt_Flag<"false">:$nesterov, Dtopt_Number<"0.0">:$dampening);
 }
 
 def Dtopt_AdamWOp : Dtopt_UpdateRuleOp<"adamw"> {
@@ -31,11 +33,14 @@ def Dtopt_AdamWOp : Dtopt_UpdateRuleOp<"adamw"> {
     w = w·(1 − lr·weight_decay) − lr/(1−β₁ᵗ) · m / (√v/√(1−β₂ᵗ) + eps)
     ```
 
-    `t` counts the parameter's steps from 1. The betas lie in [0, 1).
+    `t` counts the parameter's steps from 1. The betas lie in [0, 1). With `amsgrad`,
+    the last line uses the largest v so far. A host can change all four numbers
+    between steps.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, Dtopt_Number<"0.9">:$beta1,
                        Dtopt_Number<"0.999">:$beta2, Dtopt_Number<"1.0e-8">:$eps,
-                       Dtopt_Number<"0.01">:$weight_decay);
+                       Dtopt_Number<"0.01">:$weight_decay,
+                       Dtopt_Flag<"false">:$amsgrad);
 }
 
 def Dtopt_MuonOp : Dtopt_UpdateRuleOp<"muon", ["getOrthogonalization"]> {
@@ -51,7 +56,8 @@ def Dtopt_MuonOp : Dtopt_UpdateRuleOp<"muon", ["getOrthogonalization"]> {
     ```
 
     A 3D parameter is a stack of matrices along dimension 0. With more
-    dimensions it is one matrix, dimension 0 by the rest.
+    dimensions it is one matrix, dimension 0 by the rest. A host can change
+    `momentum` and `weight_decay` between steps.
 
     | Attribute | Meaning |
     |---|---|

@@ -62,7 +62,11 @@ int64_t buildCountStep(Kernel &kernel, const Bucket &bucket) {
       };
       keep(offsetof(dtopt_tally, step), step);
       keep(offsetof(dtopt_tally, lr), lr);
-      scalars = rule.buildScalars(builder, lr, step);
+      SmallVector<Value> settings(rule.getSettings().size());
+      for (auto [index, setting] : llvm::enumerate(settings))
+        setting = loadWide(builder, kernel.pointer(DTOPT_FIELD(settings)),
+                           index * sizeof(double));
+      scalars = rule.buildScalars(builder, lr, step, settings);
       for (auto [index, scalar] : llvm::enumerate(scalars))
         keep(scalarOffset(index), scalar);
     });
@@ -248,6 +252,18 @@ public:
   }
 
 private:
+  /// Settings are no part of a kernel.
+  Operation *firstAlike(UpdateRuleOpInterface rule) {
+    NamedAttrList form(rule->getAttrDictionary());
+    form.erase(SymbolTable::getSymbolAttrName());
+    for (const Setting &setting : rule.getSettings())
+      form.set(setting.name, UnitAttr::get(rule->getContext()));
+    return rulesByForm
+        .try_emplace({rule->getName(), form.getDictionary(rule->getContext())},
+                     rule)
+        .first->second;
+  }
+
   /// A kernel is known by its name and, if it depends on one, by its rule.
   int64_t get(const Twine &name, Operation *rule,
               function_ref<void(Kernel &)> build) {
@@ -261,7 +277,7 @@ private:
   }
 
   void addUpdate(const Bucket &bucket, dtopt_kernel_record &record) {
-    Operation *rule = bucket.cohort->rule;
+    Operation *rule = firstAlike(bucket.cohort->rule);
     StringRef ruleName = rule->getName().stripDialect();
     record.count_step =
         get(ruleName + ".count_step." + spell(bucket.computeType), rule,
@@ -314,6 +330,7 @@ private:
   Lowering &lowering;
   std::map<std::pair<std::string, Operation *>, int64_t> built;
   DenseMap<Operation *, int64_t> scalarCounts;
+  DenseMap<std::pair<OperationName, Attribute>, Operation *> rulesByForm;
 };
 
 } // namespace

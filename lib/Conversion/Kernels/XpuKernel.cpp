@@ -164,7 +164,7 @@ public:
   bool updateByRoutine(const Bucket &bucket, Value gradient, Array weights,
                        ArrayRef<Array> states) override {
     auto rule = dyn_cast<AdamWOp>(*UpdateRuleOpInterface(bucket.cohort->rule));
-    if (!rule || !arrays[weights.index].element.isF32())
+    if (!rule || rule.getAmsgrad() || !arrays[weights.index].element.isF32())
       return false;
     Value tally = pointer(DTOPT_FIELD(tally));
     SmallVector<Value> operands = {
@@ -173,10 +173,10 @@ public:
     for (size_t field :
          {offsetof(dtopt_tally, lr), offsetof(dtopt_tally, step)})
       operands.push_back(builder.loadField(tally, field, builder.getF64Type()));
-    for (double setting : {rule.getBeta1(), rule.getBeta2(), rule.getEps(),
-                           rule.getWeightDecay()})
-      operands.push_back(
-          arith::ConstantOp::create(builder, builder.getF64FloatAttr(setting)));
+    for (size_t setting = 0; setting < rule.getSettings().size(); ++setting)
+      operands.push_back(builder.loadField(pointer(DTOPT_FIELD(settings)),
+                                           setting * sizeof(double),
+                                           builder.getF64Type()));
     builder.callSymbol(kXpuPrefix + "adamw", operands);
     return true;
   }

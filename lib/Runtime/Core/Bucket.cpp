@@ -10,54 +10,50 @@ namespace dtopt::runtime {
 
 Bucket::Bucket(Backend &backend, const Manifest &manifest, const Groups &groups,
                int64_t index, const dtopt_bucket_record &record,
-               std::vector<dtopt_param_record> params)
+               std::vector<Slot> slots)
     : paramType(static_cast<dtopt_dtype>(record.param_type)),
       gradientType(static_cast<dtopt_dtype>(record.gradient_type)),
       computeType(static_cast<dtopt_dtype>(record.compute_type)),
-      backend(backend), index(index), record(record),
-      shard(groups.instance(record.shard_group)),
+      ownership(manifest, record, groups.instance(record.shard_group),
+                std::move(slots)),
+      backend(backend), manifest(manifest), groups(groups), index(index),
+      record(record), shard(groups.instance(record.shard_group)),
       coOwners(groups.coOwners(record)) {
   if (record.is_trained == 0 || record.size == 0)
     return;
-  if (record.kernels.update == DTOPT_NONE) {
-    addMatrices(manifest, groups, std::move(params));
-  } else {
-    int64_t count = record.size / shard.size;
-    for (int64_t owner = 0; owner < shard.size; ++owner)
-      addSegment({owner * count, count, owner});
-  }
-  owned = PartTable(backend.memory, parts);
+  owned = PartTable(backend.memory, ownership.parts);
   whole = PartTable(backend.memory, {{.count = record.size}});
+  arrangeWork();
 }
 
-const dtopt_part *Bucket::addSegment(dtopt_segment segment) {
-  if (segment.count == 0)
-    return nullptr;
-  // Neighbours with one owner travel together, with the padding between them.
-  if (!segments.empty() && segments.back().owner == segment.owner)
-    segments.back().count =
-        segment.offset + segment.count - segments.back().offset;
-  else
-    segments.push_back(segment);
-  if (segment.owner != shard.position)
-    return nullptr;
-  parts.push_back({segment.count, segment.offset, ownedElements});
-  ownedElements += segment.count;
-  return &parts.back();
-}
-
-void Bucket::addMatrices(const Manifest &manifest, const Groups &groups,
-                         std::vector<dtopt_param_record> params) {
-  std::map<MatrixLayout, std::vector<dtopt_part>> layersByLayout;
-  std::ranges::sort(params, {}, &dtopt_param_record::offset);
-  for (const dtopt_param_record &param : params) {
-    int64_t offset = param.offset, count = param.rows * param.columns;
-    for (int64_t owner : manifest.read<int64_t>(param.owners)) {
-      if (const dtopt_part *layer = addSegment({offset, count, owner}))
-        layersByLayout[layoutOf(manifest, param)].push_back(*layer);
-      offset += count;
+void Bucket::arrangeWork() {
+  std::map<size_t, std::vector<const Slot *>> slotsByClock;
+  for (const Slot &slot : ownership.slots)
+    if (!slot.owned.empty())
+      slotsByClock[tally ? tally->clockOf(slot.index) : 0].push_back(&slot);
+  work.clear();
+  for (const auto &[clock, slots] : slotsByClock) {
+    if (record.kernels.update == DTOPT_NONE) {
+      work.push_back({clock, {}, arrangeMatrices(slots)});
+      continue;
     }
+    std::vector<dtopt_part> parts;
+    for (const Slot *slot : slots)
+      parts.push_back(slot->owned.front());
+    work.push_back(
+        {clock,
+         {backend.memory, slotsByClock.size() == 1 ? ownership.parts : parts}});
   }
+}
+
+std::vector<MatrixUpdate>
+Bucket::arrangeMatrices(const std::vector<const Slot *> &slots) const {
+  std::map<MatrixLayout, std::vector<dtopt_part>> layersByLayout;
+  for (const Slot *slot : slots)
+    std::ranges::copy(
+        slot->owned,
+        std::back_inserter(layersByLayout[layoutOf(manifest, slot->record)]));
+  std::vector<MatrixUpdate> matrices;
   for (const auto &[layout, layers] : layersByLayout) {
     int64_t atOnce =
         layout.layersAtOnce(std::ssize(layers), manifest.header.batch_elements);
@@ -68,11 +64,20 @@ void Bucket::addMatrices(const Manifest &manifest, const Groups &groups,
       first = last;
     }
   }
+  return matrices;
+}
+
+std::vector<const Instance *> Bucket::partners() const {
+  std::vector<const Instance *> found = {&shard, &coOwners};
+  if (record.kernels.update == DTOPT_NONE &&
+      record.iteration.slice_group != DTOPT_NONE)
+    found.push_back(&groups.instance(record.iteration.slice_group));
+  return found;
 }
 
 /// Of one state tensor, or of the master copy.
 int64_t Bucket::stateBytes() const {
-  return alignBuffer(ownedElements * sizeOf(computeType));
+  return alignBuffer(ownership.ownedElements * sizeOf(computeType));
 }
 
 int64_t Bucket::storageBytes() const {
@@ -86,15 +91,17 @@ int64_t Bucket::storageBytes() const {
 
 int64_t Bucket::scratchBytes() const {
   int64_t bytes = 0;
-  for (const MatrixUpdate &matrix : matrices)
-    bytes = std::max(bytes, matrix.scratchBytes());
+  for (const Work &some : work)
+    for (const MatrixUpdate &matrix : some.matrices)
+      bytes = std::max(bytes, matrix.scratchBytes());
   return bytes;
 }
 
 int64_t Bucket::largestBatch() const {
   int64_t count = 0;
-  for (const MatrixUpdate &matrix : matrices)
-    count = std::max(count, matrix.largestBatch());
+  for (const Work &some : work)
+    for (const MatrixUpdate &matrix : some.matrices)
+      count = std::max(count, matrix.largestBatch());
   return count;
 }
 
@@ -113,6 +120,8 @@ void Bucket::bind(void *storage, void *sharedScratch,
   scratch = sharedScratch;
   launcher = &sharedLauncher;
   tally = sharedTally;
+  for (const Slot &slot : ownership.slots)
+    tally->add(slot.index);
 }
 
 void *Bucket::paramAt(int64_t offset) const {
@@ -121,6 +130,15 @@ void *Bucket::paramAt(int64_t offset) const {
 
 void *Bucket::gradientAt(int64_t offset) const {
   return gradients ? elementAt(gradients, gradientType, offset) : nullptr;
+}
+
+void *Bucket::stateAt(int64_t tensor, int64_t offset) const {
+  return elementAt(static_cast<char *>(state) + tensor * stateBytes(),
+                   computeType, offset);
+}
+
+void *Bucket::masterAt(int64_t offset) const {
+  return master ? elementAt(master, computeType, offset) : nullptr;
 }
 
 void Bucket::expectSynced(bool needed, const char *user) const {
@@ -134,15 +152,15 @@ dtopt_kernel_arguments Bucket::arguments() const {
           .master = master,
           .gradient = gradients,
           .state = state,
-          .tally = tally->get(),
           .factor = factor,
+          .settings = tally->settings,
           .state_stride = stateBytes() / sizeOf(computeType),
           .scale = 1 / record.divisor};
 }
 
-template <typename Work>
-void Bucket::perform(const char *verb, const Work &work) {
-  backend.profile.time(verb, index, work);
+template <typename Body>
+void Bucket::perform(const char *verb, const Body &body) {
+  backend.profile.time(verb, index, body);
 }
 
 void Bucket::waitFor(Travel &travel) {
@@ -167,12 +185,16 @@ void Bucket::reduce(dtopt_dtype wireType) {
   expectSynced(false, "sync_grads");
   factor = launcher->one();
   gradientTravel.isUnderway = true;
-  if (segments.empty() || shard.size * coOwners.size == 1)
+  if (ownership.segments.empty() || shard.size * coOwners.size == 1)
     return;
   perform("reduce bucket ", [&] {
-    dtopt_exchange exchange{shard.handle,   coOwners.handle, gradients,
-                            gradientType,   wireType,        segments.data(),
-                            segments.size()};
+    dtopt_exchange exchange{shard.handle,
+                            coOwners.handle,
+                            gradients,
+                            gradientType,
+                            wireType,
+                            ownership.segments.data(),
+                            ownership.segments.size()};
     const dtopt_communicator &communicator = backend.communicator;
     check(communicator.reduce_to_owners(communicator.self, &exchange,
                                         &gradientTravel.request));
@@ -181,8 +203,7 @@ void Bucket::reduce(dtopt_dtype wireType) {
 
 void Bucket::scale(const double *by) {
   if (isSynced()) {
-    tally->noteFactor(*launcher, ++turns, factor, by);
-    factor = &tally->get()->factor;
+    factor = tally->noteFactor(*launcher, ++turns, factor, by);
     return;
   }
   perform("scale bucket ", [&] {
@@ -206,22 +227,31 @@ void Bucket::update(const void *lr, const uint8_t *condition) {
   expectParams("step");
   tally->countStep(*launcher, ++turns, lr, condition);
   perform("update bucket ", [&] {
-    if (record.kernels.update != DTOPT_NONE)
-      launcher->onParts(record.kernels.update, arguments(), owned);
-    for (const MatrixUpdate &matrix : matrices)
-      matrix.run(*launcher, arguments(), scratch);
+    for (const Work &some : work) {
+      dtopt_kernel_arguments onClock = arguments();
+      onClock.tally = tally->running(some.clock);
+      if (!onClock.tally)
+        continue;
+      launcher->onParts(record.kernels.update, onClock, some.elements);
+      for (const MatrixUpdate &matrix : some.matrices)
+        matrix.run(*launcher, onClock, scratch);
+    }
   });
 }
 
 void Bucket::publish(dtopt_dtype wireType) {
   expectParams("step");
   paramTravel.isUnderway = true;
-  if (segments.empty() || shard.size == 1)
+  if (ownership.segments.empty() || shard.size == 1)
     return;
   perform("publish bucket ", [&] {
-    dtopt_exchange exchange{shard.handle,   nullptr,  params,
-                            paramType,      wireType, segments.data(),
-                            segments.size()};
+    dtopt_exchange exchange{shard.handle,
+                            nullptr,
+                            params,
+                            paramType,
+                            wireType,
+                            ownership.segments.data(),
+                            ownership.segments.size()};
     const dtopt_communicator &communicator = backend.communicator;
     check(communicator.publish_from_owners(communicator.self, &exchange,
                                            &paramTravel.request));
@@ -236,18 +266,10 @@ void Bucket::zero() {
   factor = nullptr;
 }
 
-void Bucket::loadMaster(int64_t offset, int64_t count) {
+void Bucket::loadMaster(int64_t param) {
   if (!master)
     return;
-  std::vector<dtopt_part> overlaps;
-  for (const dtopt_part &part : parts) {
-    int64_t begin = std::max(offset, part.bucket_offset);
-    int64_t end = std::min(offset + count, part.bucket_offset + part.count);
-    if (begin < end)
-      overlaps.push_back(
-          {end - begin, begin, part.state_offset + begin - part.bucket_offset});
-  }
-  PartTable table(backend.memory, overlaps);
+  PartTable table(backend.memory, ownership.slotOf(param).owned);
   launcher->onParts(record.kernels.load_master, arguments(), table);
   // The table must outlive the kernel.
   check(backend.device.synchronize(backend.device.self));

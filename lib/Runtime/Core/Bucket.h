@@ -2,6 +2,7 @@
 #define DTOPT_LIB_RUNTIME_CORE_BUCKET_H
 
 #include "MatrixUpdate.h"
+#include "Ownership.h"
 #include "Tally.h"
 
 namespace dtopt::runtime {
@@ -9,10 +10,9 @@ namespace dtopt::runtime {
 /// A bucket that this rank holds: its buffers, and the step's work on them.
 class Bucket {
 public:
-  /// `params` are those in the bucket.
   Bucket(Backend &backend, const Manifest &manifest, const Groups &groups,
          int64_t index, const dtopt_bucket_record &record,
-         std::vector<dtopt_param_record> params);
+         std::vector<Slot> slots);
 
   int64_t storageBytes() const;
   int64_t scratchBytes() const;
@@ -23,9 +23,18 @@ public:
   void bind(void *storage, void *scratch, const Launcher &launcher,
             Tally *tally);
 
+  /// Groups its work anew after parameters have changed their clocks. No work
+  /// may be pending.
+  void followClocks() { arrangeWork(); }
+  /// The groups over which ranks must agree on what sits out a step.
+  std::vector<const Instance *> partners() const;
+
   void *paramAt(int64_t offset) const;
   /// Null if it is frozen.
   void *gradientAt(int64_t offset) const;
+  void *stateAt(int64_t tensor, int64_t offset) const;
+  /// Null without a master copy.
+  void *masterAt(int64_t offset) const;
   bool isSynced() const { return factor != nullptr; }
   /// Fails unless the gradients are in the state that `user` needs.
   void expectSynced(bool needed, const char *user) const;
@@ -43,10 +52,11 @@ public:
   void update(const void *lr, const uint8_t *condition);
   void publish(dtopt_dtype wireType);
   void zero();
-  /// Copies these elements of the parameters into the master copy.
-  void loadMaster(int64_t offset, int64_t count);
+  /// Copies a parameter into the master copy.
+  void loadMaster(int64_t param);
 
   const dtopt_dtype paramType, gradientType, computeType;
+  const Ownership ownership;
 
 private:
   /// It lasts until its wait even without a request, so that a plan which lacks
@@ -56,29 +66,32 @@ private:
     void *request = nullptr;
   };
 
-  /// Gives the part that this rank owns of it, if any.
-  const dtopt_part *addSegment(dtopt_segment segment);
-  void addMatrices(const Manifest &manifest, const Groups &groups,
-                   std::vector<dtopt_param_record> params);
+  /// The update of what this rank owns of the parameters on one clock.
+  struct Work {
+    size_t clock;
+    PartTable elements;
+    std::vector<MatrixUpdate> matrices;
+  };
+
+  void arrangeWork();
+  std::vector<MatrixUpdate>
+  arrangeMatrices(const std::vector<const Slot *> &slots) const;
   int64_t stateBytes() const;
   dtopt_kernel_arguments arguments() const;
   void waitFor(Travel &travel);
   void expectGradients(const char *user) const;
-  /// Runs `work` as a range of the profile.
-  template <typename Work>
-  void perform(const char *verb, const Work &work);
+  /// Runs `body` as a range of the profile.
+  template <typename Body>
+  void perform(const char *verb, const Body &body);
 
   Backend &backend;
+  const Manifest &manifest;
+  const Groups &groups;
   const int64_t index;
   const dtopt_bucket_record record;
   const Instance &shard, &coOwners;
-  /// Who owns what, for all members of `shard`.
-  std::vector<dtopt_segment> segments;
-  /// What this rank owns: its flat shard, or some layers.
-  std::vector<dtopt_part> parts;
-  int64_t ownedElements = 0;
   PartTable owned, whole;
-  std::vector<MatrixUpdate> matrices;
+  std::vector<Work> work;
 
   void *params = nullptr, *gradients = nullptr, *master = nullptr,
        *state = nullptr, *scratch = nullptr;

@@ -22,7 +22,7 @@ void *Groups::create(const std::vector<Rank> &members, int64_t uses) {
 
 void Groups::connect() {
   Rank rank = communicator.rank;
-  std::vector<Group> layouts;
+
   for (const auto &record :
        manifest.read<dtopt_group_record>(manifest.header.groups)) {
     const Group &layout = layouts.emplace_back(
@@ -34,9 +34,13 @@ void Groups::connect() {
     Instance &own =
         instances.emplace_back(Instance{manifest.text(record.name)});
     if (std::optional<int64_t> position = layout.position(rank))
-      own = {own.name, *position, layout.size(rank), layout.leader(rank),
+      own = {own.name,
+             *position,
+             layout.size(rank),
+             layout.leader(rank),
              record.uses != 0 ? create(layout.members(rank), record.uses)
-                              : nullptr};
+                              : nullptr,
+             std::ssize(instances) - 1};
   }
 
   for (const auto &bucket :
@@ -48,11 +52,30 @@ void Groups::connect() {
       continue;
     std::vector<Rank> members =
         dtopt::coOwners(sync, layouts[bucket.shard_group], rank);
-    entry->second = {
-        "co-owners", std::ranges::find(members, rank) - members.begin(),
-        std::ssize(members), members.front(),
-        members.size() > 1 ? create(members, DTOPT_FOR_COLLECTIVES) : nullptr};
+    entry->second = {"co-owners",
+                     std::ranges::find(members, rank) - members.begin(),
+                     std::ssize(members),
+                     members.front(),
+                     members.size() > 1 ? create(members, DTOPT_FOR_COLLECTIVES)
+                                        : nullptr,
+                     std::ssize(instances) + std::ssize(coOwnersByGroups)};
   }
+}
+
+std::pair<int64_t, int64_t>
+Groups::numberInstances(const dtopt_bucket_record &bucket) const {
+  auto [entry, isNew] = leadersByGroup.try_emplace(bucket.sync_group);
+  for (Rank rank = 0; isNew && rank < communicator.world_size; ++rank)
+    if (layouts[bucket.sync_group].position(rank) == 0)
+      entry->second.push_back(rank);
+  RankSet holders{manifest.lists(bucket.holders)};
+  int64_t own = -1, count = 0;
+  for (Rank leader : entry->second)
+    if (holders.contains(manifest.mesh, leader)) {
+      own = leader == instances[bucket.sync_group].leader ? count : own;
+      ++count;
+    }
+  return {own, count};
 }
 
 const Instance &Groups::instance(int64_t group) const {

@@ -17,6 +17,8 @@ struct Instance {
   Rank leader = -1;
   /// The communicator's group, if anything travels in it.
   void *handle = nullptr;
+  /// Its group's place in the order in which all ranks make them.
+  int64_t number = -1;
 };
 
 class Groups {
@@ -35,12 +37,20 @@ public:
     return coOwnersByGroups.at({bucket.sync_group, bucket.shard_group});
   }
 
+  /// Of the `sync` instances that hold a bucket: the number of this rank's, or
+  /// -1, and their count.
+  std::pair<int64_t, int64_t>
+  numberInstances(const dtopt_bucket_record &bucket) const;
+
 private:
   void *create(const std::vector<Rank> &members, int64_t uses);
 
   const Manifest &manifest;
   const dtopt_communicator &communicator;
+  std::vector<Group> layouts;
   std::vector<Instance> instances;
+  /// The leaders of a group's instances, once they have been asked for.
+  mutable std::map<int64_t, std::vector<Rank>> leadersByGroup;
   std::map<std::pair<int64_t, int64_t>, Instance> coOwnersByGroups;
   std::vector<void *> handles;
 };

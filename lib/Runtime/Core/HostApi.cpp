@@ -6,6 +6,14 @@ struct dtopt_job : Job {
   using Job::Job;
 };
 
+template <typename Body>
+static dtopt_error onStorage(dtopt_job *job, const Body &body) {
+  return guarded([&] {
+    job->selectDevice();
+    body(job->getStorage());
+  });
+}
+
 int dtopt_abi_version(void) { return DTOPT_ABI_VERSION; }
 
 dtopt_error dtopt_job_create(dtopt_module module, const dtopt_device *device,
@@ -31,10 +39,31 @@ const dtopt_param *dtopt_job_param(const dtopt_job *job, size_t index) {
 }
 
 dtopt_error dtopt_job_param_written(dtopt_job *job, size_t index) {
-  return guarded([&] {
-    job->selectDevice();
-    job->getStorage().paramWritten(static_cast<int64_t>(index));
+  return onStorage(job, [&](Storage &storage) {
+    storage.paramWritten(static_cast<int64_t>(index));
   });
+}
+
+dtopt_error dtopt_job_set(dtopt_job *job, const char *optimizer,
+                          const char *setting, double value) {
+  if (!optimizer || !setting)
+    return "dtopt_job_set was given a null pointer";
+  return onStorage(job, [&](Storage &storage) {
+    storage.rule(optimizer).set(setting, value);
+  });
+}
+
+dtopt_error dtopt_job_mark_unused(dtopt_job *job, uint8_t *unused) {
+  return guarded(
+      [&] { job->runTogether([&] { job->getStorage().markUnused(unused); }); });
+}
+
+dtopt_error dtopt_job_step_counts(dtopt_job *job, int64_t *counts) {
+  return onStorage(job, [&](Storage &storage) { storage.readSteps(counts); });
+}
+
+dtopt_error dtopt_job_set_step_counts(dtopt_job *job, const int64_t *counts) {
+  return onStorage(job, [&](Storage &storage) { storage.writeSteps(counts); });
 }
 
 int dtopt_job_holds_synced_gradients(const dtopt_job *job) {

@@ -83,10 +83,22 @@ void Job::allocate() {
   storage = std::make_unique<Storage>(backend, *manifest, *groups);
 }
 
-void Job::call(const char *program, const void *const *arguments,
-               void *const *results) {
+void Job::expectHealthy() const {
   if (isInterrupted)
     fail("an earlier call failed, so the job cannot go on");
+}
+
+void Job::runTogether(const std::function<void()> &body) {
+  expectHealthy();
+  runGenerated([&] {
+    selectDevice();
+    body();
+  });
+}
+
+void Job::call(const char *program, const void *const *arguments,
+               void *const *results) {
+  expectHealthy();
   const Entries::Entry &entry = entries->find(program);
   if (!entry.record)
     return;
@@ -103,9 +115,7 @@ void Job::call(const char *program, const void *const *arguments,
   std::vector<const void *> pointers(arguments,
                                      arguments + record.arguments.count);
   pointers.insert(pointers.end(), results, results + record.results.count);
-  runGenerated([&] {
-    // The entry does so too, but its wrapper and the profile come earlier.
-    selectDevice();
+  runTogether([&] {
     backend.profile.time("call ", program, [&] {
       backend.functions.at(record.function)(
           static_cast<const void *>(pointers.data()));

@@ -22,6 +22,8 @@ public:
   // For the host.
   void call(const char *program, const void *const *arguments,
             void *const *results);
+  /// Runs work in which other ranks take part. If it fails, the job is over.
+  void runTogether(const std::function<void()> &body);
   const Entries &getEntries() const { return *entries; }
   bool holdsSyncedGradients() const { return handsOverGradients; }
 
@@ -46,6 +48,7 @@ public:
 private:
   template <typename Body>
   void runGenerated(const Body &body);
+  void expectHealthy() const;
 
   Backend backend;
   int64_t deviceOrdinal;

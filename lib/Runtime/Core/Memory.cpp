@@ -102,12 +102,25 @@ Buffer Memory::leaseForProgram(int64_t bytes) {
   return hasTensorsOnHost ? allocateForProgram(bytes) : lease(bytes);
 }
 
+void Memory::readForProgram(void *host, const void *memory,
+                            int64_t bytes) const {
+  if (hasTensorsOnHost)
+    std::memcpy(host, memory, bytes);
+  else
+    copyToHost(host, memory, bytes);
+}
+
+void Memory::writeForProgram(void *memory, const void *host,
+                             int64_t bytes) const {
+  if (!hasTensorsOnHost)
+    copyFromHost(memory, host, bytes);
+  else if (bytes > 0)
+    std::memcpy(memory, host, bytes);
+}
+
 Buffer Memory::copyForProgram(std::span<const std::byte> bytes) const {
   Buffer copy = allocateForProgram(std::ssize(bytes));
-  if (hasTensorsOnHost)
-    std::ranges::copy(bytes, static_cast<std::byte *>(copy.get()));
-  else
-    copyFromHost(copy.get(), bytes.data(), std::ssize(bytes));
+  writeForProgram(copy.get(), bytes.data(), std::ssize(bytes));
   return copy;
 }
 

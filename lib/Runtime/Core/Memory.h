@@ -40,6 +40,8 @@ public:
   /// Zeroed program memory.
   Buffer allocateForProgram(int64_t bytes) const;
   Buffer leaseForProgram(int64_t bytes);
+  void readForProgram(void *host, const void *memory, int64_t bytes) const;
+  void writeForProgram(void *memory, const void *host, int64_t bytes) const;
   template <typename Item>
   Buffer copyForProgram(const std::vector<Item> &items) const {
     return copyForProgram(std::as_bytes(std::span(items)));

@@ -8,14 +8,21 @@
 
 namespace dtopt::runtime {
 
+/// Rules take powers by fewer bits of the count than a double has.
+constexpr int64_t kMaxSteps = int64_t{1} << 39;
+
 Storage::Storage(Backend &backend, const Manifest &manifest,
                  const Groups &groups)
     : backend(backend), groups(groups),
       paramRecords(manifest.read<dtopt_param_record>(manifest.header.params)) {
   auto records = manifest.read<dtopt_bucket_record>(manifest.header.buckets);
-  std::vector<std::vector<dtopt_param_record>> contents(records.size());
-  for (const dtopt_param_record &param : paramRecords)
-    contents[param.bucket].push_back(param);
+  std::vector<std::vector<Slot>> contents(records.size());
+  for (int64_t index = 0; const dtopt_param_record &param : paramRecords)
+    contents[param.bucket].push_back(
+        {index++, tensorTypeOf(manifest, 0, param.shape).elements, param});
+  for (const auto &record :
+       manifest.read<dtopt_rule_record>(manifest.header.rules))
+    rules.emplace_back(backend.memory, manifest, record);
 
   int64_t scratchBytes = 0, largestBatch = 0;
   buckets.resize(records.size());
@@ -41,40 +48,29 @@ Storage::Storage(Backend &backend, const Manifest &manifest,
   for (size_t index = 0; index < records.size(); ++index) {
     const dtopt_bucket_record &record = records[index];
     if (Bucket *held = buckets[index].get())
-      held->bind(
-          std::exchange(next, next + held->storageBytes()), arena.get(),
-          *launcher,
-          record.is_trained == 0
-              ? nullptr
-              : &tallies
-                     .try_emplace(record.tally, backend.memory, record.kernels)
-                     .first->second);
+      held->bind(std::exchange(next, next + held->storageBytes()), arena.get(),
+                 *launcher,
+                 record.is_trained == 0
+                     ? nullptr
+                     : &tallies
+                            .try_emplace(record.tally, backend.memory,
+                                         record.kernels,
+                                         rules[record.rule].settings())
+                            .first->second);
   }
-  describeParams(manifest, records);
-}
-
-void Storage::describeParams(const Manifest &manifest,
-                             const std::vector<dtopt_bucket_record> &records) {
   for (const dtopt_param_record &param : paramRecords) {
     const dtopt_bucket_record &record = records[param.bucket];
-    const Bucket *held = bucket(param.bucket);
-    params.push_back(
-        {.name = manifest.text(param.name),
-         .tensor = tensorTypeOf(manifest, record.param_type, param.shape),
-         .data = held ? held->paramAt(param.offset) : nullptr,
-         .gradient = held ? held->gradientAt(param.offset) : nullptr,
-         .gradient_type = static_cast<dtopt_dtype>(record.gradient_type),
-         .first_replica = held ? groups.instance(record.sync_group).leader : -1,
-         .is_accumulated = static_cast<int>(param.is_accumulated)});
+    params.add(manifest, groups, param, record, bucket(param.bucket),
+               record.is_trained == 0 ? nullptr : &rules[record.rule]);
   }
 }
 
 Bucket &Storage::bucketOf(int64_t param) {
-  if (param < 0 || param >= std::ssize(params))
+  if (param < 0 || param >= std::ssize(paramRecords))
     fail("the module has no parameter ", static_cast<uint64_t>(param));
   Bucket *held = bucket(paramRecords[param].bucket);
   if (!held)
-    fail("[not-a-member] this rank does not hold @", params[param].name);
+    fail("[not-a-member] this rank does not hold @", getParams()[param].name);
   return *held;
 }
 
@@ -89,14 +85,15 @@ void *Storage::forProgram(void *memory, int64_t size) {
 void *Storage::read(int64_t param) {
   const Bucket &held = bucketOf(param);
   held.expectParams("read");
-  return forProgram(params[param].data,
-                    params[param].tensor.elements * sizeOf(held.paramType));
+  return forProgram(getParams()[param].data,
+                    getParams()[param].tensor.elements *
+                        sizeOf(held.paramType));
 }
 
 void Storage::paramWritten(int64_t param) {
   Bucket &held = bucketOf(param);
   held.waitForParams();
-  held.loadMaster(paramRecords[param].offset, params[param].tensor.elements);
+  held.loadMaster(param);
 }
 
 static int64_t gradientBytes(const dtopt_param &param) {
@@ -105,13 +102,89 @@ static int64_t gradientBytes(const dtopt_param &param) {
 
 void *Storage::localGradient(int64_t param) {
   bucketOf(param).expectSynced(false, "accumulate");
-  return forProgram(params[param].gradient, gradientBytes(params[param]));
+  return forProgram(getParams()[param].gradient,
+                    gradientBytes(getParams()[param]));
 }
 
 void Storage::gradientWritten(int64_t param) {
   if (backend.memory.hasTensorsOnHost)
-    backend.memory.copyFromHost(params.at(param).gradient, hostCopy.get(),
-                                gradientBytes(params[param]));
+    backend.memory.copyFromHost(getParams().at(param).gradient, hostCopy.get(),
+                                gradientBytes(getParams()[param]));
+}
+
+Rule &Storage::rule(std::string_view name) {
+  for (Rule &rule : rules)
+    if (rule.describe().name == name)
+      return rule;
+  fail("the module has no optimizer @", name);
+}
+
+void Storage::agree(const Instance &group,
+                    const std::vector<const Bucket *> &members,
+                    uint8_t *flags) {
+  // Every target can take the least of i32 values.
+  std::vector<int32_t> words;
+  for (const Bucket *member : members)
+    for (const Slot &slot : member->ownership.slots)
+      words.push_back(flags[slot.index] != 0 ? 1 : 0);
+  int64_t size = std::ssize(words) * int64_t{sizeof(int32_t)};
+  Buffer buffer = backend.memory.lease(size);
+  backend.memory.copyFromHost(buffer.get(), words.data(), size);
+  backend.run({.kind = DTOPT_ALL_REDUCE,
+               .group = group.handle,
+               .type = DTOPT_I32,
+               .reduction = DTOPT_MIN,
+               .count = std::ssize(words),
+               .input = buffer.get(),
+               .output = buffer.get()});
+  backend.memory.copyToHost(words.data(), buffer.get(), size);
+  for (auto word = words.begin(); const Bucket *member : members)
+    for (const Slot &slot : member->ownership.slots)
+      flags[slot.index] = *word++;
+}
+
+void Storage::markUnused(uint8_t *unused) {
+  // Instances are numbered alike on all ranks, which so keep one order.
+  std::map<int64_t, std::pair<const Instance *, std::vector<const Bucket *>>>
+      byGroup;
+  for (const auto &held : buckets)
+    if (held && held->gradientAt(0))
+      for (const Instance *group : held->partners())
+        if (group->size > 1) {
+          byGroup[group->number].first = group;
+          byGroup[group->number].second.push_back(held.get());
+        }
+  for (const auto &[number, sharing] : byGroup)
+    agree(*sharing.first, sharing.second, unused);
+  bool haveChanged = false;
+  for (auto &[number, tally] : tallies)
+    haveChanged |= tally.sitOut(unused);
+  if (haveChanged)
+    followClocks();
+}
+
+void Storage::followClocks() {
+  check(backend.device.synchronize(backend.device.self));
+  for (const auto &held : buckets)
+    if (held && held->gradientAt(0))
+      held->followClocks();
+}
+
+void Storage::readSteps(int64_t *counts) const {
+  std::fill_n(counts, paramRecords.size(), 0);
+  for (const auto &[number, tally] : tallies)
+    tally.readSteps(counts);
+}
+
+void Storage::writeSteps(const int64_t *counts) {
+  for (size_t index = 0; const dtopt_param &param : getParams())
+    if (int64_t count = counts[index++];
+        param.gradient && (count < 0 || count >= kMaxSteps))
+      fail("@", param.name, " cannot have taken ", count, " steps");
+  check(backend.device.synchronize(backend.device.self));
+  for (auto &[number, tally] : tallies)
+    tally.writeSteps(counts);
+  followClocks();
 }
 
 const double *Storage::finishNorm() {
@@ -151,6 +224,8 @@ void Storage::endCall(bool keepsSyncedGradients) {
       held->waitForGradients();
       held->waitForParams();
     }
+  for (auto &[number, tally] : tallies)
+    tally.rejoin();
   hostCopy.reset();
 }
 

@@ -1,8 +1,7 @@
 #ifndef DTOPT_LIB_RUNTIME_CORE_STORAGE_H
 #define DTOPT_LIB_RUNTIME_CORE_STORAGE_H
 
-#include "Bucket.h"
-#include "dtopt-c/Runtime.h"
+#include "Params.h"
 
 namespace dtopt::runtime {
 
@@ -12,7 +11,7 @@ public:
   Storage(Backend &backend, const Manifest &manifest, const Groups &groups);
 
   int64_t getBytes() const { return bytes; }
-  const std::vector<dtopt_param> &getParams() const { return params; }
+  const std::vector<dtopt_param> &getParams() const { return params.get(); }
   /// Null if this rank does not hold it.
   Bucket *bucket(int64_t index) { return buckets.at(index).get(); }
 
@@ -22,14 +21,22 @@ public:
   void *localGradient(int64_t param);
   void gradientWritten(int64_t param);
 
+  Rule &rule(std::string_view name);
+  // These take an item for each parameter.
+  void markUnused(uint8_t *unused);
+  void readSteps(int64_t *counts) const;
+  void writeSteps(const int64_t *counts);
+
   /// The sum over the mesh of the squares that the buckets have added.
   const double *finishNorm();
   /// Puts later work after all travel.
   void endCall(bool keepsSyncedGradients);
 
 private:
-  void describeParams(const Manifest &manifest,
-                      const std::vector<dtopt_bucket_record> &records);
+  /// Leaves each of the buckets' flags set only if it is set in all of `group`.
+  void agree(const Instance &group, const std::vector<const Bucket *> &members,
+             uint8_t *flags);
+  void followClocks();
   Bucket &bucketOf(int64_t param);
   /// `memory` itself, or a copy in program memory.
   void *forProgram(void *memory, int64_t size);
@@ -37,7 +44,8 @@ private:
   Backend &backend;
   const Groups &groups;
   std::vector<dtopt_param_record> paramRecords;
-  std::vector<dtopt_param> params;
+  Params params;
+  std::deque<Rule> rules;
   std::vector<std::unique_ptr<Bucket>> buckets;
   std::map<int64_t, Tally> tallies;
   std::unique_ptr<Launcher> launcher;

@@ -1,0 +1,48 @@
+#include "Rule.h"
+
+#include <algorithm>
+
+namespace dtopt::runtime {
+
+Rule::Rule(const Memory &memory, const Manifest &manifest,
+           const dtopt_rule_record &record)
+    : memory(memory) {
+  for (dtopt_span name : manifest.read<dtopt_span>(record.state_names))
+    stateNames.push_back(manifest.text(name));
+  for (const auto &setting :
+       manifest.read<dtopt_setting_record>(record.settings)) {
+    settingNames.push_back(manifest.text(setting.name));
+    values.push_back(setting.value);
+    limits.push_back(setting.limit);
+  }
+  forKernels = memory.copyForProgram(values);
+  description = {.name = manifest.text(record.name),
+                 .kind = manifest.text(record.kind),
+                 .state_count = stateNames.size(),
+                 .state_names = stateNames.data(),
+                 .setting_count = values.size(),
+                 .setting_names = settingNames.data(),
+                 .settings = values.data()};
+}
+
+void Rule::set(std::string_view name, double value) {
+  size_t index = std::ranges::find(settingNames, name) - settingNames.begin();
+  if (index == values.size()) {
+    std::string known;
+    for (const char *other : settingNames)
+      known += std::string(known.empty() ? "" : ", ") + other;
+    fail("@", description.name, " has no setting '", name, "'; it has ",
+         known.empty() ? "none" : known);
+  }
+  bool isInRange = value >= 0 && value < limits[index];
+  if (!isInRange)
+    fail(name, " of @", description.name, " must lie in [0, ", limits[index],
+         "), and is ", value);
+  if (value == values[index])
+    return;
+  memory.writeForProgram(static_cast<double *>(forKernels.get()) + index,
+                         &value, sizeof(value));
+  values[index] = value;
+}
+
+} // namespace dtopt::runtime

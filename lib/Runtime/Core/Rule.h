@@ -1,0 +1,35 @@
+#ifndef DTOPT_LIB_RUNTIME_CORE_RULE_H
+#define DTOPT_LIB_RUNTIME_CORE_RULE_H
+
+#include "Manifest.h"
+#include "Memory.h"
+#include "dtopt-c/Runtime.h"
+
+namespace dtopt::runtime {
+
+/// An optimizer of the module, and its present settings.
+class Rule {
+public:
+  Rule(const Memory &memory, const Manifest &manifest,
+       const dtopt_rule_record &record);
+  Rule(const Rule &) = delete;
+  Rule &operator=(const Rule &) = delete;
+
+  const dtopt_rule &describe() const { return description; }
+  /// In program memory.
+  const double *settings() const {
+    return static_cast<double *>(forKernels.get());
+  }
+  void set(std::string_view name, double value);
+
+private:
+  const Memory &memory;
+  std::vector<const char *> stateNames, settingNames;
+  std::vector<double> values, limits;
+  Buffer forKernels;
+  dtopt_rule description;
+};
+
+} // namespace dtopt::runtime
+
+#endif // DTOPT_LIB_RUNTIME_CORE_RULE_H
