@@ -18,8 +18,9 @@ config.environment |= {
     "PATH": os.pathsep.join(
         [f"{binary}/bin", config.llvm_tools_dir, config.environment["PATH"]]
     ),
-    "PYTHONPATH": os.pathsep.join([f"{source}/python", f"{source}/test/Support"]),
+    "PYTHONPATH": os.pathsep.join([f"{binary}/python", f"{source}/test/Support"]),
     "PYTHONDONTWRITEBYTECODE": "1",
+    "DTOPT_CACHE_DIR": f"{binary}/test/cache",
     "HOME": os.environ.get("HOME", binary),
 }
 

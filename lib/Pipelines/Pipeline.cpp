@@ -20,6 +20,11 @@ void populatePipeline(OpPassManager &passes,
   passes.addPass(createVerifyCommPass(
       {options.target, options.allowUnproven, options.allowLaunchOrder}));
   passes.addPass(createCheckSizesPass());
+  if (options.until == Stage::Verified) {
+    // It is what finds a wrong device.
+    passes.addPass(createPlaceDevicesPass({options.target}));
+    return;
+  }
   passes.addPass(createPartitionParamsPass({options.partition}));
   passes.addPass(createPlaceDevicesPass({options.target}));
   passes.addPass(createFuseGradBuffersPass({options.commBufferMb}));
@@ -29,7 +34,8 @@ void populatePipeline(OpPassManager &passes,
     passes.addPass(createAuditPass());
   if (!options.plan.empty())
     passes.addPass(createReportPlanPass({options.plan}));
-  passes.addPass(createLowerToRuntimePass());
+  if (options.until == Stage::Lowered)
+    passes.addPass(createLowerToRuntimePass());
 }
 
 namespace {
@@ -48,9 +54,9 @@ struct Pipeline : impl::PipelinePassBase<Pipeline> {
     if (module->hasAttr(attr::kLowered))
       return;
     OpPassManager passes(ModuleOp::getOperationName());
-    populatePipeline(passes,
-                     {target, partition, commBufferMb, allowUnproven,
-                      allowLaunchOrder, plan, reconcileWireTypes, audit});
+    populatePipeline(passes, {target, partition, commBufferMb, allowUnproven,
+                              allowLaunchOrder, plan, reconcileWireTypes, audit,
+                              until});
     if (failed(runPipeline(passes, module)))
       signalPassFailure();
   }

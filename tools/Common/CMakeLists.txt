@@ -1,4 +1,4 @@
-dtopt_compiler_library(DtoptFrontend Frontend.cpp LINK DtoptTarget)
+dtopt_compiler_library(DtoptFrontend Frontend.cpp JsonDiagnostics.cpp LINK DtoptTarget)
 target_include_directories(DtoptFrontend PUBLIC .)
 target_compile_definitions(DtoptFrontend PRIVATE
   DTOPT_C_COMPILER="${CMAKE_C_COMPILER}"

@@ -1,6 +1,6 @@
 #include "Frontend.h"
 
-#include "dtopt/Pipelines/Passes.h"
+#include "JsonDiagnostics.h"
 #include "mlir/InitAllDialects.h"
 #include "mlir/InitAllExtensions.h"
 #include "mlir/Parser/Parser.h"
@@ -16,6 +16,8 @@ namespace fs = llvm::sys::fs;
 
 namespace dtopt {
 
+constexpr StringLiteral kToolItself = "dtopt.tool";
+
 static DialectRegistry allDialects() {
   DialectRegistry registry;
   registerAllDialects(registry);
@@ -24,23 +26,32 @@ static DialectRegistry allDialects() {
   return registry;
 }
 
-Frontend::Frontend(StringRef tool, const char *self)
-    : tool(tool), self(self),
-      context(allDialects(), MLIRContext::Threading::DISABLED),
+Frontend::Frontend(StringRef tool, const char *self, DiagnosticFormat format)
+    : self(self), context(allDialects(), MLIRContext::Threading::DISABLED),
       handler(sources, &context) {
   context.allowUnregisteredDialects();
   context.printOpOnDiagnostic(false);
+  context.getDiagEngine().registerHandler([=](Diagnostic &diagnostic) {
+    if (format == DiagnosticFormat::Json)
+      writeAsJson(diagnostic, llvm::errs());
+    else if (isa<NameLoc>(diagnostic.getLocation()) &&
+             cast<NameLoc>(diagnostic.getLocation()).getName() == kToolItself)
+      llvm::WithColor::error(llvm::errs(), tool) << diagnostic << "\n";
+    else
+      return failure();
+    return success();
+  });
 }
 
-raw_ostream &Frontend::complain() const {
-  return llvm::WithColor::error(llvm::errs(), tool);
+InFlightDiagnostic Frontend::complain() {
+  return emitError(NameLoc::get(StringAttr::get(&context, kToolItself)));
 }
 
 LogicalResult Frontend::load(StringRef path) {
   std::string problem;
   std::unique_ptr<llvm::MemoryBuffer> file = openInputFile(path, &problem);
   if (!file) {
-    complain() << problem << "\n";
+    complain() << problem;
     return failure();
   }
   sources.AddNewSourceBuffer(std::move(file), {});
@@ -54,17 +65,26 @@ LogicalResult Frontend::load(StringRef path) {
   if (!model)
     complain() << path
                << " has no dtopt.mesh; give the module as it was before the "
-                  "lowering\n";
+                  "lowering";
   return success(model != nullptr);
 }
 
-LogicalResult Frontend::runPipeline(StringRef options) {
+static StringRef nameOf(Stage stage) {
+  constexpr StringLiteral kNames[] = {"verified", "planned", "lowered"};
+  return kNames[static_cast<size_t>(stage)];
+}
+
+LogicalResult Frontend::runPipeline(StringRef options, Stage until) {
   model.reset();
   std::unique_ptr<Pass> pipeline = createPipelinePass();
-  if (failed(pipeline->initializeOptions(options, [&](const Twine &message) {
-        complain() << "--pipeline: " << StringRef(message.str()).trim() << "\n";
-        return failure();
-      })))
+  // The last value of an option counts, and a tool needs its own stage.
+  std::string all = (options + " until=" + nameOf(until)).str();
+  if (failed(pipeline->initializeOptions(
+          StringRef(all).ltrim(), [&](const Twine &message) {
+            complain() << "--pipeline: "
+                       << StringRef(message.str()).trim().str();
+            return failure();
+          })))
     return failure();
   PassManager passes(&context);
   passes.addPass(std::move(pipeline));
@@ -105,7 +125,7 @@ std::unique_ptr<llvm::MemoryBuffer> Frontend::link(const CodeOptions &options,
     if (llvm::sys::ExecuteAndWait(linker,
                                   {linker, "-shared", object, runtime, "-lm",
                                    "-Xlinker", name, "-o", library})) {
-      complain() << "linking with " << linker << " failed\n";
+      complain() << "linking with " << linker << " failed";
       return nullptr;
     }
     auto bytes = llvm::MemoryBuffer::getFile(library);
@@ -113,7 +133,7 @@ std::unique_ptr<llvm::MemoryBuffer> Frontend::link(const CodeOptions &options,
       return std::move(*bytes);
     problem = bytes.getError();
   }
-  complain() << "cannot write a temporary file: " << problem.message() << "\n";
+  complain() << "cannot write a temporary file: " << problem.message();
   return nullptr;
 }
 

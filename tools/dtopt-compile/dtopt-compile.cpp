@@ -3,9 +3,15 @@
 #include "Frontend.h"
 #include "dtopt/Support/OutputFile.h"
 #include "dtopt/Target/Header.h"
+#include "dtopt/Transforms/Passes.h"
+#include "mlir/Pass/PassManager.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/Path.h"
+#include "llvm/TargetParser/Host.h"
+
+#include <set>
 
 using namespace mlir;
 namespace cl = llvm::cl;
@@ -13,14 +19,15 @@ namespace cl = llvm::cl;
 namespace dtopt {
 namespace {
 
-enum class Product : uint8_t { Library, Ptx };
+enum class Product : uint8_t { Library, Ptx, Plan };
+enum class Check : uint8_t { None, Syntax, Communication };
 
 struct Options {
   cl::OptionCategory category{"dtopt-compile options"};
-  cl::opt<std::string> input{cl::Positional, cl::Required, cl::cat(category),
+  cl::opt<std::string> input{cl::Positional, cl::cat(category),
                              cl::desc("<module.mlir>")};
   cl::opt<std::string> output{
-      "o", cl::Required, cl::cat(category), cl::value_desc("step.so"),
+      "o", cl::cat(category), cl::value_desc("step.so"),
       cl::desc("The library to write. Its header goes beside it, as step.h")};
   cl::opt<std::string> pipeline{
       "pipeline", cl::cat(category), cl::value_desc("options"),
@@ -31,20 +38,33 @@ struct Options {
                "default this machine's for target=cpu, else the most general")};
   cl::opt<Product> product{
       "emit", cl::cat(category), cl::desc("What to write"),
+      cl::values(clEnumValN(Product::Library, "library",
+                            "library and header (default)"),
+                 clEnumValN(Product::Ptx, "ptx", "the kernels of target=cuda"),
+                 clEnumValN(Product::Plan, "plan",
+                            "the plan report, with no lowering"))};
+  cl::opt<Check> check{
+      "check", cl::cat(category), cl::desc("Write nothing, and only check"),
+      cl::values(clEnumValN(Check::Syntax, "syntax", "syntax and declarations"),
+                 clEnumValN(Check::Communication, "communication",
+                            "also all that the verifier proves"))};
+  cl::opt<DiagnosticFormat> diagnostics{
+      "diagnostics", cl::cat(category), cl::desc("The form of diagnostics"),
       cl::values(
-          clEnumValN(Product::Library, "library",
-                     "library and header (default)"),
-          clEnumValN(Product::Ptx, "ptx", "the kernels of target=cuda"))};
+          clEnumValN(DiagnosticFormat::Text, "text", "for people (default)"),
+          clEnumValN(DiagnosticFormat::Json, "json", "one object a line"))};
+  cl::opt<bool> printHost{
+      "print-host", cl::cat(category),
+      cl::desc("Print what the code depends on besides module and options")};
 };
 
-LogicalResult write(const Frontend &frontend, StringRef path, StringRef bytes) {
+LogicalResult write(Frontend &frontend, StringRef path, StringRef bytes) {
   llvm::Error problem =
       writeFile(path, [&](raw_ostream &out) { out << bytes; });
   if (!problem)
     return success();
   frontend.complain() << "cannot write " << path << ": "
-                      << llvm::errorToErrorCode(std::move(problem)).message()
-                      << "\n";
+                      << llvm::errorToErrorCode(std::move(problem)).message();
   return failure();
 }
 
@@ -72,29 +92,67 @@ bool mayReplaceHeader(StringRef path) {
   return !present || (*present)->getBuffer().starts_with(kHeaderStart);
 }
 
-LogicalResult checkPaths(const Frontend &frontend, const Options &options,
+LogicalResult checkPaths(Frontend &frontend, const Options &options,
                          StringRef headerPath) {
   bool isLibrary = options.product == Product::Library;
-  if (llvm::sys::fs::equivalent(options.input, options.output))
-    frontend.complain() << "-o names the input\n";
+  if (options.output.empty())
+    frontend.complain() << "name the file to write with -o";
+  else if (llvm::sys::fs::equivalent(options.input, options.output))
+    frontend.complain() << "-o names the input";
   else if (isLibrary && llvm::sys::path::extension(options.output) != ".so")
-    frontend.complain() << "the library's name must end in .so\n";
+    frontend.complain() << "the library's name must end in .so";
   else if (isLibrary && !mayReplaceHeader(headerPath))
     frontend.complain() << headerPath
                         << " exists and was not written by dtopt-compile; "
-                           "move it, or choose another name\n";
+                           "move it, or choose another name";
   else
     return success();
   return failure();
 }
 
+LogicalResult check(Frontend &frontend, const Options &options) {
+  if (!options.output.empty())
+    return frontend.complain() << "--check writes nothing; leave out -o";
+  if (failed(frontend.load(options.input)))
+    return failure();
+  return options.check == Check::Syntax
+             ? success()
+             : frontend.runPipeline(options.pipeline, Stage::Verified);
+}
+
+LogicalResult writePlan(Frontend &frontend, const Options &options) {
+  if (failed(frontend.runPipeline(options.pipeline, Stage::Planned)))
+    return failure();
+  PassManager passes(frontend.getModule().getContext());
+  passes.enableVerifier(false);
+  passes.addPass(createReportPlanPass({options.output}));
+  return passes.run(frontend.getModule());
+}
+
+void printHost() {
+  std::set<std::string> features;
+  for (const auto &feature : llvm::sys::getHostCPUFeatures())
+    if (feature.second)
+      features.insert(feature.first().str());
+  llvm::outs() << "llvm " LLVM_VERSION_STRING "\ntriple "
+               << llvm::sys::getProcessTriple() << "\nprocessor "
+               << llvm::sys::getHostCPUName() << " "
+               << llvm::join(features, ",") << "\n";
+}
+
 LogicalResult compile(const char *self, const Options &options) {
-  Frontend frontend("dtopt-compile", self);
+  Frontend frontend("dtopt-compile", self, options.diagnostics);
+  if (options.input.empty())
+    return frontend.complain() << "name a module, or - for standard input";
+  if (options.check != Check::None)
+    return check(frontend, options);
   SmallString<128> headerPath(options.output);
   llvm::sys::path::replace_extension(headerPath, "h");
   if (failed(checkPaths(frontend, options, headerPath)) ||
       failed(frontend.load(options.input)))
     return failure();
+  if (options.product == Product::Plan)
+    return writePlan(frontend, options);
   OwningOpRef<ModuleOp> input = frontend.getModule().clone();
   if (failed(frontend.runPipeline(options.pipeline)))
     return failure();
@@ -115,6 +173,10 @@ int main(int argc, char **argv) {
   cl::HideUnrelatedOptions(options.category);
   cl::ParseCommandLineOptions(
       argc, argv, "Compiles a module into a shared library and a C header\n");
+  if (options.printHost) {
+    dtopt::printHost();
+    return EXIT_SUCCESS;
+  }
   return succeeded(dtopt::compile(argv[0], options)) ? EXIT_SUCCESS
                                                      : EXIT_FAILURE;
 }

@@ -5,6 +5,9 @@
 
 namespace dtopt {
 
+/// How far the pipeline takes a module.
+enum class Stage : uint8_t { Verified, Planned, Lowered };
+
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
 #include "dtopt/Pipelines/Passes.h.inc"

@@ -16,7 +16,13 @@ def PipelinePass : Pass<"dtopt-pipeline", "::mlir::ModuleOp"> {
     Option<"plan", "plan", "std::string", "", "Where to write the plan report">,
     Option<"reconcileWireTypes", "reconcile-wire-types", "bool", "false",
            "Repair receivers that expect another type than their sender's">,
-    Option<"audit", "audit", "bool", "true", "Audit the plan before lowering it">];
+    Option<"audit", "audit", "bool", "true", "Audit the plan before lowering it">,
+    Option<"until", "until", "::dtopt::Stage", "::dtopt::Stage::Lowered",
+           "Where to stop: verified, planned or lowered (default)", [{
+      ::llvm::cl::values(
+          clEnumValN(::dtopt::Stage::Verified, "verified", "after the checks"),
+          clEnumValN(::dtopt::Stage::Planned, "planned", "before the lowering"),
+          clEnumValN(::dtopt::Stage::Lowered, "lowered", "at the end"))}]>];
 }
 
 def DecomposeForeignOpsPass

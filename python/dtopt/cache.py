@@ -1,0 +1,137 @@
+"""The folder of compiled steps, which any number of processes may share.
+
+An entry is a folder that appears whole, by a rename, and lists its files' hashes. The
+lock only saves work: nothing depends on a file system honouring it.
+"""
+
+import atexit
+import contextlib
+import fcntl
+import functools
+import hashlib
+import json
+import os
+import shutil
+import stat
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from .diagnostics import Error
+
+_LAYOUT = "steps-v1"
+_INDEX = "index.json"
+# After this long, whoever holds a lock or an unfinished entry is taken to be stuck.
+_PATIENCE_SECONDS = 900
+
+
+def directory() -> Path:
+    """DTOPT_CACHE_DIR, or else dtopt in the user's cache folder."""
+    if chosen := os.environ.get("DTOPT_CACHE_DIR"):
+        return Path(chosen).absolute()
+    base = os.environ.get("XDG_CACHE_HOME", "")
+    if not os.path.isabs(base):
+        base = os.path.expanduser("~/.cache")
+    return Path(base, "dtopt") if os.path.isabs(base) else _fallback()
+
+
+@functools.cache
+def _fallback() -> Path:
+    """Entries are code, so a folder that others could write to will not do."""
+    shared = Path(tempfile.gettempdir(), f"dtopt-cache-{os.getuid()}")
+    with contextlib.suppress(OSError):
+        shared.mkdir(mode=0o700, exist_ok=True)
+        status = shared.lstat()
+        if status.st_uid == os.getuid() and status.st_mode == stat.S_IFDIR | 0o700:
+            return shared
+    private = tempfile.mkdtemp(prefix="dtopt-cache-")
+    atexit.register(shutil.rmtree, private, ignore_errors=True)
+    return Path(private)
+
+
+def _hashes(entry: Path) -> dict[str, str]:
+    return {
+        file.name: hashlib.sha256(file.read_bytes()).hexdigest()
+        for file in entry.iterdir()
+        if file.name != _INDEX and not file.name.startswith(".")
+    }
+
+
+def _is_whole(entry: Path, key: str) -> bool:
+    try:
+        index = json.loads((entry / _INDEX).read_bytes())
+        return bool(index == {"key": key, "files": _hashes(entry)})
+    except (OSError, ValueError, RecursionError):
+        return False
+
+
+@contextlib.contextmanager
+def _turn(path: Path) -> Iterator[None]:
+    """The kernel drops the lock when its holder dies."""
+    with path.open("ab") as file:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.02)
+                continue
+            except OSError:
+                pass  # This file system has no locks.
+            break
+        try:
+            yield
+        finally:
+            # A child that was forked meanwhile would keep the lock past the close.
+            with contextlib.suppress(OSError):
+                fcntl.flock(file, fcntl.LOCK_UN)
+
+
+def _sweep(root: Path) -> None:
+    """Removes what killed writers have left."""
+    for unfinished in root.glob("unfinished-*"):
+        with contextlib.suppress(OSError):
+            if time.time() - unfinished.stat().st_mtime > _PATIENCE_SECONDS:
+                shutil.rmtree(unfinished)
+
+
+def _fetch_from(root: Path, key: str, fill: Callable[[Path], None]) -> Path:
+    entry = root / key
+    if _is_whole(entry, key):
+        return entry
+    root.mkdir(parents=True, exist_ok=True)
+    with _turn(root / f"{key}.lock"):
+        if _is_whole(entry, key):
+            return entry
+        _sweep(root)
+        with tempfile.TemporaryDirectory(
+            prefix="unfinished-", dir=root, ignore_cleanup_errors=True
+        ) as scratch:
+            fresh = Path(scratch, "fresh")
+            fresh.mkdir()
+            fill(fresh)
+            index = {"key": key, "files": _hashes(fresh)}
+            (fresh / _INDEX).write_text(json.dumps(index))
+            if os.path.lexists(entry) and not _is_whole(entry, key):
+                entry.rename(Path(scratch, "damaged"))
+            try:
+                fresh.rename(entry)
+            except OSError:
+                if not _is_whole(entry, key):
+                    raise
+    return entry
+
+
+def fetch(key: str, fill: Callable[[Path], None]) -> Path:
+    """The entry's folder. If there is none, `fill` writes its files first."""
+    try:
+        return _fetch_from(directory() / _LAYOUT, key, fill)
+    except OSError as first:
+        try:
+            return _fetch_from(_fallback() / _LAYOUT, key, fill)
+        except OSError as second:
+            raise Error(
+                f"cannot keep a compiled step ({first}; {second}); "
+                "set DTOPT_CACHE_DIR to a folder that can be written"
+            ) from second

@@ -1,0 +1,141 @@
+"""A module in the input language, and what it compiles to."""
+
+import hashlib
+import json
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from . import _compiler, cache
+from ._compiler import Option, Outcome
+from ._origins import caller
+from .diagnostics import CompileError, CompileWarning, Diagnostic, Error, Location
+
+_LIBRARY, _PLAN, _MESSAGES = "step.so", "plan.json", "diagnostics.jsonl"
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A step's shared library in the cache. step.h, its C header, lies beside it."""
+
+    library: Path
+    target: str
+    key: str
+    diagnostics: tuple[Diagnostic, ...] = ()
+
+    @cached_property
+    def plan(self) -> dict[str, Any]:
+        """The plan report: owners, buckets and memory."""
+        return dict(json.loads(self.library.with_name(_PLAN).read_bytes()))
+
+
+class Module:
+    """The text of a module. `name` stands for it in diagnostics.
+
+    `origins` says where each line of generated text came from.
+    """
+
+    def __init__(
+        self, text: str, name: str = "<string>", *, origins: Sequence[Location] = ()
+    ) -> None:
+        self.text = text
+        self.name = name
+        self.origins = origins
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __repr__(self) -> str:
+        return f"<dtopt.Module {self.name!r}>"
+
+    @classmethod
+    def parse(cls, text: str, name: str = "<string>") -> "Module":
+        """Checks the syntax and the declarations at once."""
+        module = cls(text, name)
+        _warn(module._read(module._run("--check=syntax")))
+        return module
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Module":
+        """Reads a file of text or bytecode. The first use checks it."""
+        try:
+            content = Path(path).read_bytes()
+        except OSError as problem:
+            raise Error(f"cannot read {path}: {problem.strerror}") from problem
+        return cls(content.decode(errors="surrogateescape"), os.fspath(path))
+
+    def verify(
+        self,
+        target: str = "cpu",
+        allow_unproven: bool = False,
+        allow_launch_order: bool = False,
+        **options: Option,
+    ) -> list[Diagnostic]:
+        """Proves that the programs cannot hang, and returns the warnings."""
+        pipeline = _compiler.spell_options(
+            {
+                "target": target,
+                "allow_unproven": allow_unproven,
+                "allow_launch_order": allow_launch_order,
+                **options,
+            }
+        )
+        return self._read(self._run("--check=communication", f"--pipeline={pipeline}"))
+
+    def plan(self, **options: Option) -> dict[str, Any]:
+        """The plan report, with no code generated. Keywords are pipeline options."""
+        pipeline = _compiler.spell_options(options)
+        outcome = self._run("--emit=plan", "-o=-", f"--pipeline={pipeline}")
+        _warn(self._read(outcome))
+        return dict(json.loads(outcome.output))
+
+    def compile(self, *, processor: str | None = None, **options: Option) -> Compiled:
+        """Compiles, or finds the result in the cache. Keywords are pipeline options."""
+        target = str(options.get("target") or "cpu")
+        pipeline = _compiler.spell_options({**options, "target": target})
+        arguments = [f"--pipeline={pipeline} plan=-", f"--processor={processor or ''}"]
+        context = json.dumps([_compiler.identity(), arguments]).encode()
+        key = hashlib.sha256(context + self._source()).hexdigest()
+
+        def fill(entry: Path) -> None:
+            outcome = self._run(*arguments, f"-o={entry / _LIBRARY}")
+            self._read(outcome)
+            (entry / _PLAN).write_bytes(outcome.output)
+            (entry / _MESSAGES).write_bytes(outcome.messages)
+
+        entry = cache.fetch(key, fill)
+        diagnostics = self._read(Outcome(True, b"", (entry / _MESSAGES).read_bytes()))
+        _warn(diagnostics)
+        return Compiled(entry / _LIBRARY, target, key, tuple(diagnostics))
+
+    def _source(self) -> bytes:
+        return self.text.encode(errors="surrogateescape")
+
+    def _run(self, *arguments: str) -> Outcome:
+        return _compiler.run(["-", *arguments], self._source())
+
+    def _read(self, outcome: Outcome) -> list[Diagnostic]:
+        diagnostics = list(map(self._place, _compiler.read_diagnostics(outcome)))
+        if not outcome.succeeded:
+            raise CompileError(diagnostics)
+        return diagnostics
+
+    def _place(self, diagnostic: Diagnostic) -> Diagnostic:
+        place = diagnostic.location
+        if place and place.file == _compiler.INPUT_NAME:
+            if 0 < place.line <= len(self.origins):
+                place = self.origins[place.line - 1]
+            else:
+                place = replace(place, file=self.name)
+        notes = tuple(map(self._place, diagnostic.notes))
+        return replace(diagnostic, location=place, notes=notes)
+
+
+def _warn(diagnostics: Sequence[Diagnostic]) -> None:
+    for diagnostic in diagnostics:
+        if diagnostic.severity == "warning":
+            warnings.warn(CompileWarning(diagnostic), stacklevel=caller()[1])
