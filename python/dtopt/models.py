@@ -1,9 +1,15 @@
-"""Writes the optimizer step of a well-known model in dtopt's input language."""
+"""Writes the optimizer step of a well-known model in dtopt's input language.
+
+`dtopt import` does that for any model, on any mesh.
+"""
 
 import argparse
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+
+from dtopt.importer.roles import layer_of
+from dtopt.importer.sources import read_preset
 
 
 @dataclass(frozen=True)
@@ -20,47 +26,22 @@ class Tensor:
         return self.in_block and len(self.shape) == 2
 
 
+def _tensors(preset: str) -> Iterator[Tensor]:
+    """The importer's, without the names' common prefix, and all as [out, in]."""
+    for tensor in read_preset(preset).tensors:
+        name = tensor.name.removeprefix("transformer.").removeprefix("model.")
+        shape = tensor.shape[::-1] if tensor.owner == "transposed" else tensor.shape
+        yield Tensor(name, shape, in_block=layer_of(name) is not None)
+
+
 def gpt2_124m() -> Iterator[Tensor]:
     """GPT-2 small. Its output head is the token embedding."""
-    hidden = 768
-    yield Tensor("wte.weight", (50257, hidden), in_block=False)
-    yield Tensor("wpe.weight", (1024, hidden), in_block=False)
-    weights = {
-        "ln_1": (hidden,),
-        "attn.c_attn": (3 * hidden, hidden),
-        "attn.c_proj": (hidden, hidden),
-        "ln_2": (hidden,),
-        "mlp.c_fc": (4 * hidden, hidden),
-        "mlp.c_proj": (hidden, 4 * hidden),
-    }
-    for layer in range(12):
-        for name, shape in weights.items():
-            yield Tensor(f"h.{layer}.{name}.weight", shape)
-            yield Tensor(f"h.{layer}.{name}.bias", shape[:1])
-    yield Tensor("ln_f.weight", (hidden,), in_block=False)
-    yield Tensor("ln_f.bias", (hidden,), in_block=False)
+    return _tensors("gpt2-124m")
 
 
 def llama3_8b() -> Iterator[Tensor]:
     """Llama-3 8B."""
-    hidden, key_value, inner, vocabulary = 4096, 1024, 14336, 128256
-    yield Tensor("embed_tokens.weight", (vocabulary, hidden), in_block=False)
-    weights = {
-        "input_layernorm": (hidden,),
-        "self_attn.q_proj": (hidden, hidden),
-        "self_attn.k_proj": (key_value, hidden),
-        "self_attn.v_proj": (key_value, hidden),
-        "self_attn.o_proj": (hidden, hidden),
-        "post_attention_layernorm": (hidden,),
-        "mlp.gate_proj": (inner, hidden),
-        "mlp.up_proj": (inner, hidden),
-        "mlp.down_proj": (hidden, inner),
-    }
-    for layer in range(32):
-        for name, shape in weights.items():
-            yield Tensor(f"layers.{layer}.{name}.weight", shape)
-    yield Tensor("norm.weight", (hidden,), in_block=False)
-    yield Tensor("lm_head.weight", (vocabulary, hidden), in_block=False)
+    return _tensors("llama3-8b")
 
 
 MODELS: dict[str, Callable[[], Iterator[Tensor]]] = {

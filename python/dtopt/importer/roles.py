@@ -95,6 +95,10 @@ def belongs_to_experts(parameter: Parameter) -> bool:
     return is_stack and _MOE.search(parameter.name) is not None
 
 
+def names_embedding(name: str) -> bool:
+    return _EMBEDDING.fullmatch(leaf_of(name)) is not None
+
+
 def _is_matrix(parameter: Parameter) -> bool:
     shape = parameter.shape
     if parameter.owner == "norm" or _NO_MATRIX.fullmatch(leaf_of(parameter.name)):
@@ -110,14 +114,14 @@ def _is_embedding(parameter: Parameter) -> bool:
         return False
     if parameter.owner == "embedding":
         return True
-    if any(_EMBEDDING.fullmatch(leaf_of(name)) for name in parameter.aliases):
+    if any(map(names_embedding, parameter.aliases)):
         return True
     if parameter.owner in ("linear", "transposed"):
         return False
-    leaf = leaf_of(parameter.name)
-    if leaf == "shared":  # T5's table; inside a block it is a shared expert.
-        return layer_of(parameter.name) is None
-    return bool(_EMBEDDING.fullmatch(leaf)) or "patch_embed" in parameter.name
+    name = parameter.name
+    if leaf_of(name) == "shared":  # T5's table; inside a block it is a shared expert.
+        return layer_of(name) is None
+    return names_embedding(name) or "patch_embed" in name
 
 
 def _is_router(name: str, mixtures: set[str]) -> bool:

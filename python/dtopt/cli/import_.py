@@ -1,0 +1,140 @@
+"""Build the optimizer step of a model.
+
+It sorts the parameters into Muon and AdamW, lays them out on the mesh, and prints
+what it decided.
+"""
+
+import argparse
+import json
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+
+from dtopt import CompileError, progress
+from dtopt.cli.conventions import FINE, add_emit_ir, print_json, write_output
+from dtopt.importer import Override, import_model
+from dtopt.importer.mesh import AXES
+from dtopt.importer.model import FLOAT_TYPES
+from dtopt.importer.options import ACTIONS, OPTIMIZERS
+from dtopt.importer.presets import PRESETS
+from dtopt.inputs import InputError
+from dtopt.tables import printable
+
+
+def _counts(text: str) -> list[int]:
+    try:
+        return [int(count) for count in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError("write numbers like 7,9,9,7") from None
+
+
+def _tagged(action: str) -> Callable[[str], tuple[str, str]]:
+    """Overrides of all kinds share one list, which keeps their order."""
+    return lambda text: (action, text)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "model",
+        metavar="MODEL",
+        help="a safetensors file or index, a config.json, a folder with those, or "
+        f"one of {', '.join(PRESETS)}",
+    )
+    add("--mesh", default="dp=1", help=f"such as pp=4,dp=64; of {', '.join(AXES)}")
+    add("--optimizer", type=str.lower, choices=OPTIMIZERS, default="muon")
+    add("-o", "--output", metavar="FILE", help="where to write the step")
+    add_emit_ir(parser)
+    add("--dtype", type=str.lower, choices=FLOAT_TYPES, help="the model's by default")
+    add("--grad-type", type=str.lower, choices=FLOAT_TYPES, help="f32 by default")
+    add(
+        "--set",
+        action="append",
+        default=[],
+        metavar="RULE.KEY=VALUE",
+        help="an attribute of an optimizer, such as muon.weight_decay=0.01",
+    )
+    add("--clip", type=float, metavar="NORM", help="clip, and skip steps that overflow")
+    add("--layers-per-stage", type=_counts, metavar="N,N,...", help="even by default")
+    add(
+        "--sequence-parallel",
+        action="store_true",
+        help="each rank along tp has only a part of an unsliced tensor's gradient",
+    )
+    overrides = parser.add_argument_group(
+        "overrides", "PATTERN is a shell pattern for whole names. Later ones win."
+    )
+    for action, (value, effect) in ACTIONS.items():
+        overrides.add_argument(
+            f"--{action}",
+            dest="overrides",
+            action="append",
+            default=[],
+            type=_tagged(action),
+            metavar=f"PATTERN={value}" if value else "PATTERN",
+            help=effect,
+        )
+
+
+def _override(action: str, text: str) -> Override:
+    if ACTIONS[action][0] and "=" in text:
+        return Override(action, *text.rsplit("=", 1))
+    return Override(action, text)
+
+
+def _rules(settings: list[str]) -> dict[str, dict[str, object]]:
+    rules: dict[str, dict[str, object]] = defaultdict(dict)
+    for setting in settings:
+        target, _, text = map(str.strip, setting.partition("="))
+        kind, _, key = target.lower().partition(".")
+        if not key or not text:
+            raise InputError(f"--set {setting!r} must be like muon.weight_decay=0.01")
+        rules[kind][key] = _value(text)
+    return rules
+
+
+def _value(text: str) -> object:
+    """A number, a flag, a list of numbers, or else a word."""
+    try:
+        value = json.loads(text.lower())
+        return text if "null" in text.lower() else value
+    except (ValueError, RecursionError):
+        try:
+            return float(text)
+        except ValueError:
+            return text
+
+
+def run(args: argparse.Namespace) -> int:
+    with progress.task("building the step") as task:
+        step = import_model(
+            args.model,
+            args.mesh,
+            optimizer=args.optimizer,
+            overrides=[_override(*given) for given in args.overrides],
+            dtype=args.dtype,
+            grad_type=args.grad_type,
+            rules=_rules(args.set),
+            clip=args.clip,
+            layers_per_stage=args.layers_per_stage,
+            sequence_parallel=args.sequence_parallel,
+        )
+        task.title = "verifying the step"
+        try:
+            warnings = step.module.verify()
+        except CompileError as refusal:
+            first = refusal.diagnostics[0]
+            rule = f"[{first.rule}] " if first.rule else ""
+            raise InputError(printable(rule + first.message), args.model) from None
+    for warning in warnings:
+        print(warning, file=sys.stderr)
+    if args.output and args.output != "-":
+        write_output(args.output, step.module.text, step.model.files)
+    if args.emit_ir or args.output == "-":
+        sys.stdout.write(step.module.text)
+        print(step.summary(), file=sys.stderr)
+    elif args.json:
+        print_json(step.to_json())
+    else:
+        print(step.summary())
+    return FINE

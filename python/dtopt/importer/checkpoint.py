@@ -1,0 +1,172 @@
+"""Finds a model's parameters among the tensors of a checkpoint."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from dtopt import Location, progress
+from dtopt.importer.config import Config
+from dtopt.importer.model import FLOAT_TYPES, Model, Tensor
+from dtopt.importer.roles import Role, classify, layer_of
+from dtopt.importer.safetensors import Header, read_header
+from dtopt.inputs import InputError
+
+_BUFFER = re.compile(
+    r"(.*\.)?(inv_freq|freqs_cis|(cos|sin)_cached|masked_bias|causal_mask|attn_mask"
+    r"|running_mean|running_var|e_score_correction_bias|expert_bias|_extra_state)"
+)
+_SCALE = re.compile(
+    r".*[._](weight|input|output|activation|act|kv|k|v|q)_(global_)?"
+    r"(scale(_inv|_2|_ub)?|zero_point|format|shape)|.*_proj_scale(_inv)?|.*\.SCB"
+)
+_PACKED = re.compile(r".*(\.qweight|\.weight_packed|_proj_blocks|\.weight\.absmax)")
+_INPUT_SIDE = re.compile(r"emb|wte|wpe|stem|cls_token|ln_pre|^(conv|bn)1\.|^shared\.")
+_SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.safetensors")
+_NOT_STORED_HEAD = "lm_head.weight"
+
+
+def read_index(index: Config) -> Model:
+    path, files = index.path, index.values["weight_map"]
+    if not isinstance(files, dict):
+        raise index.error("weight_map", "must map tensors to files")
+    for name, file in files.items():
+        parts = PurePosixPath(file).parts if isinstance(file, str) else ()
+        if not parts or parts[0][0] == "/" or ".." in parts or "\0" in file:
+            message = f"{file!r} is not a file in the index's folder"
+            raise InputError(message, path, *index.places["weight_map", name])
+    shards = {file: path.parent / file for file in sorted(set(files.values()))}
+    headers = dict(zip(shards, _read_headers([*shards.values()], path), strict=True))
+    tensors = []
+    for name, file in files.items():
+        place = index.places["weight_map", name]
+        if name not in headers[file].tensors:
+            raise InputError(f"{name!r} is not in {file}", path, *place)
+        location = Location(os.fspath(path), *place)
+        tensors.append(replace(headers[file].tensors[name], location=location))
+    model = _sort_out(path, tensors, [*headers.values()], [path, *shards.values()])
+    stored = {name for header in headers.values() for name in header.tensors}
+    for name in sorted(stored - files.keys()):
+        model.notes.append(f"{name} is stored, but not in the index; it is left out.")
+    return model
+
+
+def read_files(paths: list[Path], source: Path) -> Model:
+    """One file, or all those of a folder that has no index."""
+    headers = _read_headers(paths, source)
+    homes: dict[str, Path] = {}
+    for path, header in zip(paths, headers, strict=True):
+        for name in header.tensors:
+            if homes.setdefault(name, path) != path:
+                message = f"{name!r} is in {homes[name].name} too; name the file to use"
+                raise InputError(message, path)
+    tensors = [tensor for header in headers for tensor in header.tensors.values()]
+    shard = _SHARD.fullmatch(paths[0].name)
+    if shard and int(shard[2]) > len(paths):
+        message = f"this is {len(paths)} of the model's {int(shard[2])} files"
+        raise InputError(f"{message}; give its index or its config.json", source)
+    return _sort_out(source, tensors, headers, paths)
+
+
+def _read_headers(paths: list[Path], source: Path) -> list[Header]:
+    if missing := [path.name for path in paths if not path.exists()]:
+        others = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
+        raise InputError(
+            f"cannot find {missing[0]}{others}. Only the files' headers have the "
+            "shapes; without them, import the model's config.json",
+            source,
+        )
+    headers = []
+    with progress.task("reading headers", len(paths)) as task:
+        for path in paths:
+            headers.append(read_header(path))
+            task.done += 1
+    return headers
+
+
+def _sort_out(
+    source: Path, tensors: list[Tensor], headers: list[Header], files: list[Path]
+) -> Model:
+    model = Model(os.fspath(source), sorted(tensors, key=_forward_order), files=files)
+    beside = files[0].with_name("config.json")
+    if beside.is_file():
+        model.config = Config.read(beside).values
+        model.files = [*files, beside]
+    _leave_out(model)
+    _widen(model)
+    # safetensors' save_model stores one name of a tied weight, and lists the others.
+    recorded = [item for header in headers for item in header.metadata.items()]
+    model.tensors = [
+        replace(t, aliases=tuple(name for name, kept in recorded if kept == t.name))
+        for t in model.tensors
+    ]
+    _tie_head(model)
+    return model
+
+
+def _forward_order(tensor: Tensor) -> tuple[int, str]:
+    """Headers are sorted by type and name, which says nothing of the model."""
+    name = re.sub(r"\d+", lambda number: number[0].zfill(20), tensor.name)
+    if layer_of(tensor.name):
+        return 1 if re.search("encoder|vision|visual", name) else 2, name
+    is_input = _INPUT_SIDE.search(tensor.name) and "embed_out" not in name
+    return 0 if is_input else 3, name
+
+
+def _leave_out(model: Model) -> None:
+    predictors = {layer_of(t.name) for t in model.tensors if ".eh_proj." in t.name}
+    for tensor in model.tensors:
+        name, is_float = tensor.name, tensor.dtype.startswith(("f", "bf"))
+        is_weight = name.endswith(("weight", "_proj"))
+        if _PACKED.fullmatch(name) or (is_weight and tensor.dtype in ("u8", "i32")):
+            raise InputError(
+                f"{name!r} is quantized and packed, which hides its shape; import "
+                "the model's config.json",
+                model.source,
+            )
+        if name.startswith("mtp.") or layer_of(name) in predictors - {None}:
+            model.left_out[name] = "multi-token prediction"
+        elif _SCALE.fullmatch(name):
+            model.left_out[name] = "quantization scale"
+        elif _BUFFER.fullmatch(name):
+            model.left_out[name] = "buffer"
+        elif name.endswith(".bias") and len(tensor.shape) == 4:
+            model.left_out[name] = "attention mask"
+        elif not is_float and not (is_weight and tensor.dtype == "i8"):
+            model.left_out[name] = "no floats"
+
+
+def _widen(model: Model) -> None:
+    """Training keeps no weights in 8 bits."""
+    narrow = {t.name: t.dtype for t in model.tensors if t.dtype not in FLOAT_TYPES}
+    model.tensors = [
+        replace(t, dtype="bf16") if t.name in narrow else t for t in model.tensors
+    ]
+    if types := [dtype for name, dtype in narrow.items() if name not in model.left_out]:
+        stored = " or ".join(sorted(set(types)))
+        model.notes.append(
+            f"Weights stored as {stored} ({len(types):,}) are trained in bf16."
+        )
+
+
+def _tie_head(model: Model) -> None:
+    """Hugging Face stores a tied head not at all, or as a copy."""
+    kept = [t for t in model.tensors if t.name not in model.left_out]
+    roles = classify(kept)
+    tables = [t for t in kept if roles[t.name] is Role.EMBEDDING and len(t.shape) == 2]
+    table = max(tables, key=lambda t: t.shape[0], default=None)
+    is_tied = model.config.get("tie_word_embeddings")
+    if table is None or table.aliases or is_tied is False:
+        return
+    heads = [t for t in kept if roles[t.name] is Role.HEAD]
+    copies = [head for head in heads if head.shape == table.shape]
+    kinds = str(model.config.get("architectures") or "LM")
+    if copies and is_tied:
+        model.tensors.remove(copies[0])
+        head = copies[0].name
+    elif not heads and re.search("LM|Generation", kinds):
+        head = _NOT_STORED_HEAD
+        model.guessed_tie = None if is_tied else table.name
+    else:
+        return
+    model.tensors[model.tensors.index(table)] = replace(table, aliases=(head,))

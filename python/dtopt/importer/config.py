@@ -1,0 +1,87 @@
+"""A Hugging Face config.json: checked values, and where each stands."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dtopt import Location
+from dtopt.importer.safetensors import (
+    MAX_HEADER_BYTES,
+    read_start,
+    refuse_other_format,
+)
+from dtopt.inputs import InputError, decode
+from dtopt.json_input import key_places, parse_object
+
+_MAX_SIZE = 2**31 - 1
+TORCH_TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    values: dict[str, Any]
+    places: dict[tuple[str, ...], tuple[int, int]] = field(default_factory=dict)
+
+    @staticmethod
+    def read(path: Path) -> "Config":
+        data = read_start(path, MAX_HEADER_BYTES + 1)
+        refuse_other_format(data[:64], path)
+        if len(data) > MAX_HEADER_BYTES:
+            raise InputError("this is neither safetensors nor a model's JSON", path)
+        text = decode(data, path)
+        return Config(path, parse_object(text, path), key_places(text, depth=2))
+
+    def location(self, key: str) -> Location | None:
+        """Of the key; or of the model's type, which decides what a missing key is."""
+        place = self.places.get((key,)) or self.places.get(("model_type",))
+        return Location(os.fspath(self.path), *place) if place else None
+
+    def error(self, key: str, problem: str) -> InputError:
+        place = self.places.get((key,), ())
+        return InputError(f"{key} {problem}", self.path, *place)
+
+    def get(self, key: str, default: object = None) -> Any:  # noqa: ANN401
+        """A key in other letter case would be passed over in silence."""
+        if key not in self.values:
+            for given in self.values:
+                if given.strip().lower() == key:
+                    raise self.error(given, f"must be spelled {key!r}")
+        return self.values.get(key, default)
+
+    def size(self, key: str, default: int | None = None, least: int = 1) -> int:
+        """`default` is for a key that is missing or null."""
+        value = self.get(key)
+        if value is None and default is not None:
+            return default
+        if value is None:
+            raise self.error(key, "is needed, but not given")
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        if type(value) is not int or not least <= value <= _MAX_SIZE:
+            wanted = f"a whole number from {least} to {_MAX_SIZE:,}"
+            raise self.error(key, f"must be {wanted}, not {value!r}")
+        return value
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        value = self.get(key)
+        if value not in (None, True, False):
+            raise self.error(key, f"must be true or false, not {value!r}")
+        return default if value is None else bool(value)
+
+    def numbers(self, key: str) -> set[int]:
+        value = self.get(key) or []
+        if not isinstance(value, list) or any(type(n) is not int for n in value):
+            raise self.error(key, f"must be a list of whole numbers, not {value!r}")
+        return set(value)
+
+    @property
+    def dtype(self) -> str:
+        key = "dtype" if self.get("dtype") else "torch_dtype"
+        name = str(self.get(key) or "float32").strip().lower().removeprefix("torch.")
+        if name not in TORCH_TYPES:
+            raise self.error(
+                key, f"must be one of {', '.join(TORCH_TYPES)}, not {name!r}"
+            )
+        return TORCH_TYPES[name]

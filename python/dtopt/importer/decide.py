@@ -1,0 +1,180 @@
+"""Makes every decision about a model, with the user's overrides on top."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dtopt.importer import fusion, slicing, stages
+from dtopt.importer.decision import Color, Decision
+from dtopt.importer.mesh import DATA_AXES, Mesh
+from dtopt.importer.model import Model, Tensor
+from dtopt.importer.options import OPTIMIZERS, Options
+from dtopt.importer.roles import Role, belongs_to_experts, classify, leaf_of
+from dtopt.inputs import InputError
+
+# Each rank along tp applies these to its own heads, and so has a part of the gradient.
+_PER_HEAD = re.compile(r"[qk]_(layer)?norm|sinks")
+
+
+def decide(model: Model, mesh: Mesh, options: Options) -> list[Decision]:
+    """Adds to the model's notes what a table of the decisions would not show."""
+    tensors = _retie(_choose_tensors(model, options), model, options)
+    roles = classify(tensors)
+    by_name = {}
+    for tensor in tensors:
+        role, rule = roles[tensor.name], options.optimizer
+        rule = "adamw" if rule == "muon" and not role.suits_muon else rule
+        by_name[tensor.name] = Decision(
+            tensor,
+            role,
+            rule if tensor.trainable else None,
+            tensor.shape,
+            is_expert=belongs_to_experts(tensor) and role is not Role.ROUTER,
+        )
+    decisions = list(by_name.values())
+    _override_rules(by_name, tensors, options)
+    for override, tensor in options.each(tensors, "expert", "dense"):
+        decision = by_name[tensor.name]
+        decision.is_expert = override.action == "expert"
+        if decision.role.suits_muon:
+            decision.role = Role.EXPERT if decision.is_expert else Role.MATRIX
+    _find_layouts(by_name, model, options)
+
+    sides = {t.name: slicing.parse_side(o) for o, t in options.each(tensors, "slice")}
+    if mesh["tp"] > 1:
+        model.notes += slicing.slice_tensors(decisions, sides, mesh["tp"])
+        _note_cut_heads(model, mesh["tp"])
+    if mesh["ep"] > 1:
+        slicing.spread_experts(decisions, mesh["ep"])
+    _place_on_stages(by_name, model, mesh["pp"], options)
+    for decision in decisions:
+        decision.color = _color_of(decision, mesh, options)
+    return decisions
+
+
+def _choose_tensors(model: Model, options: Options) -> list[Tensor]:
+    for override, tensor in options.each(model.tensors, "skip", "keep"):
+        model.left_out.pop(tensor.name, None)
+        if override.action == "skip":
+            model.left_out[tensor.name] = "--skip"
+    tensors = [t for t in model.tensors if t.name not in model.left_out]
+    if not tensors:
+        raise InputError("it has no parameters", model.source)
+    return [replace(t, dtype=options.dtype) if options.dtype else t for t in tensors]
+
+
+def _retie(tensors: list[Tensor], model: Model, options: Options) -> list[Tensor]:
+    for _, tensor in options.each(list(tensors), "untie"):
+        if tensor.aliases and tensor in tensors:
+            tensors[tensors.index(tensor)] = replace(tensor, aliases=())
+            # A head that no file holds is no parameter of its own.
+            if tensor.name != model.guessed_tie:
+                copy = replace(tensor, aliases=(), owner=None)
+                tensors += [replace(copy, name=alias) for alias in tensor.aliases]
+    for override, tensor in options.each(list(tensors), "tie"):
+        kept = next((t for t in tensors if override.value in t.names), None)
+        if not kept:
+            raise override.error(f"names {override.value!r}, which is no parameter")
+        if kept.shape != tensor.shape:
+            shapes = f"{list(tensor.shape)} and {list(kept.shape)}"
+            raise override.error(f"would tie the shapes {shapes}")
+        if tensor.name not in kept.names:
+            aliases = tuple(dict.fromkeys(kept.aliases + tensor.names))
+            tensors[tensors.index(kept)] = replace(kept, aliases=aliases)
+            tensors = [t for t in tensors if t.name != tensor.name]
+    if any(t.name == model.guessed_tie and t.aliases for t in tensors):
+        model.notes.append(
+            f"No head is stored, so it is taken to be {model.guessed_tie}. If the "
+            "model has none, give --untie."
+        )
+    return tensors
+
+
+def _override_rules(
+    by_name: dict[str, Decision], tensors: Sequence[Tensor], options: Options
+) -> None:
+    for override in options.overrides:
+        if override.action not in (*OPTIMIZERS, "freeze"):
+            continue
+        chosen = override.select(tensors)
+        if override.action == "muon":
+            chosen = [t for t in chosen if len(t.shape) > 1 and t.name[-4:] != "bias"]
+            if not chosen:
+                raise override.error("matches no matrix")
+        for tensor in chosen:
+            is_frozen = override.action == "freeze"
+            by_name[tensor.name].optimizer = None if is_frozen else override.action
+    used = {decision.optimizer for decision in by_name.values()}
+    if used == {None}:
+        raise InputError("every parameter is frozen, so there is no step")
+    if idle := sorted(options.rules.keys() - used):
+        raise InputError(f"attributes are set for {idle[0]}, which trains nothing")
+
+
+def _find_layouts(by_name: dict[str, Decision], model: Model, options: Options) -> None:
+    decisions = list(by_name.values())
+    tensors = [decision.tensor for decision in decisions]
+    fusion.find_input_major(decisions)
+    for _, tensor in options.each(tensors, "input-major"):
+        decision = by_name[tensor.name]
+        is_matrix = len(tensor.shape) in (2, 3) and decision.role is not Role.EMBEDDING
+        decision.input_major = is_matrix
+    given = set()
+    for override in options.overrides:
+        if override.action == "split":
+            matched = [by_name[tensor.name] for tensor in override.select(tensors)]
+            matrices = [d for d in matched if d.optimizer == "muon"]
+            if not matrices:
+                raise override.error("matches nothing that Muon trains")
+            for decision in matrices:
+                decision.split = fusion.parse_split(override, decision)
+                given.add(decision.tensor.name)
+    fusion.find_splits(decisions, model, given)
+
+
+def _note_cut_heads(model: Model, parts: int) -> None:
+    for key in "num_key_value_heads", "num_attention_heads", "n_head":
+        if type(heads := model.config.get(key)) is int and heads % parts:
+            model.notes.append(
+                f"tp = {parts} does not divide {key} = {heads}, so slices cut through "
+                "heads. If your framework repeats them instead, give --slice."
+            )
+            return
+
+
+def _place_on_stages(
+    by_name: dict[str, Decision], model: Model, count: int, options: Options
+) -> None:
+    decisions = list(by_name.values())
+    layers = stages.find_layers(decisions)
+    counts = stages.count_layers(len(layers), count, options.layers_per_stage)
+    stages.assign_stages(decisions, layers, counts)
+    if count > 1:
+        model.notes.append(f"Layers per stage: {','.join(map(str, counts))}.")
+    for override, tensor in options.each([d.tensor for d in decisions], "stage"):
+        chosen = sorted(set(override.numbers(override.value)))
+        if chosen[-1] >= count:
+            raise override.error(f"names stage {chosen[-1]}; the last is {count - 1}")
+        by_name[tensor.name].stages = tuple(chosen)
+
+
+def _color_of(decision: Decision, mesh: Mesh, options: Options) -> Color:
+    """The divisor makes every gradient the mean over the whole batch."""
+    axes, words = set(DATA_AXES), []
+    divisor = math.prod(mesh[axis] for axis in DATA_AXES)
+    tied = decision.stages if len(decision.stages) > 1 else ()
+    if tied:
+        axes.add("pp")
+        words.append("tied_" + "_".join(map(str, tied)))
+    if decision.is_expert:
+        axes.remove("ep")
+        words.append("experts")
+    if mesh["tp"] > 1 and not decision.sliced:
+        axes.add("tp")
+        leaf = leaf_of(decision.tensor.name)
+        is_partial = options.sequence_parallel or _PER_HEAD.fullmatch(leaf)
+        words.append("tp_summed" if is_partial else "tp_replicated")
+        divisor *= 1 if is_partial else mesh["tp"]
+    sync, shard = mesh.along(axes), mesh.along(axes - {"dp_replicate"})
+    return Color("_".join(words) or "dense", sync, shard, tied, divisor)

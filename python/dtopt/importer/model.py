@@ -1,0 +1,37 @@
+"""A model as every reader gives it."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dtopt import Location
+from dtopt.importer.roles import Parameter
+
+FLOAT_TYPES = ("f16", "bf16", "f32", "f64")
+
+
+@dataclass(frozen=True)
+class Tensor(Parameter):
+    dtype: str = "f32"
+    location: Location | None = None
+    trainable: bool = True
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass
+class Model:
+    source: str
+    tensors: list[Tensor]
+    """In the order of the forward pass, as far as that is known."""
+    config: dict[str, Any] = field(default_factory=dict)
+    """Its Hugging Face configuration, if it has one."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Why each of `tensors` that is no parameter is none, by name."""
+    guessed_tie: str | None = None
+    """The embedding whose head was not stored, and is taken to be tied to it."""
+    files: list[Path] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)

@@ -1,0 +1,84 @@
+"""Reads a PyTorch module, on the meta device or any other, without importing torch."""
+
+import functools
+import inspect
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Protocol, runtime_checkable
+
+from dtopt import Location
+from dtopt.importer.config import TORCH_TYPES
+from dtopt.importer.model import Model, Tensor
+from dtopt.importer.roles import owner_of
+from dtopt.inputs import InputError
+
+
+@runtime_checkable
+class TorchModule(Protocol):
+    def named_modules(self, *, remove_duplicate: bool) -> Iterator[tuple[str, Any]]: ...
+
+    def named_parameters(
+        self, *, remove_duplicate: bool
+    ) -> Iterator[tuple[str, Any]]: ...
+
+
+@functools.lru_cache(maxsize=256)
+def _assignments(kind: type) -> dict[str, Location]:
+    """Where a class of the user's, or a base of it, sets each `self.NAME`."""
+    places: dict[str, Location] = {}
+    for base in kind.__mro__:
+        if base.__module__.startswith("torch."):
+            break
+        try:
+            (lines, first), file = inspect.getsourcelines(base), inspect.getfile(base)
+        except (OSError, TypeError):
+            continue
+        for number, line in enumerate(lines, first):
+            if found := re.search(r"\bself\.(\w+)\s*(:[^=]+)?=(?!=)", line):
+                places.setdefault(found[1], Location(file, number, found.start() + 1))
+    return places
+
+
+def _locate(name: str, layers: dict[str, Any]) -> Location | None:
+    """The innermost line of the user's that creates the parameter or its layer."""
+    while name:
+        name, _, attribute = name.rpartition(".")
+        kind: type = type(layers[name])
+        if place := _assignments(kind).get(attribute):
+            return place
+    return None
+
+
+def _caller() -> Location | None:
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("dtopt."):
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_lineno, 1) if frame else None
+
+
+def read_module(module: TorchModule) -> Model:
+    layers = dict(module.named_modules(remove_duplicate=False))
+    model, caller = Model(type(module).__name__, []), _caller()
+    tensors: dict[int, Tensor] = {}
+    for name, parameter in module.named_parameters(remove_duplicate=False):
+        owner = owner_of(layers[name.rpartition(".")[0]])
+        if first := tensors.get(id(parameter)):
+            owner = owner if owner == "embedding" else first.owner
+            aliases = (*first.aliases, name)
+            tensors[id(parameter)] = replace(first, aliases=aliases, owner=owner)
+            continue
+        if type(parameter).__name__ == "UninitializedParameter":
+            raise InputError(f"{name} has no shape yet; run the lazy module once")
+        dtype = TORCH_TYPES.get(str(parameter.dtype).removeprefix("torch."))
+        if dtype is None:
+            raise InputError(f"{name} is {parameter.dtype}, which dtopt cannot train")
+        location = _locate(name, layers) or caller
+        shape, trainable = tuple(parameter.shape), parameter.requires_grad
+        tensors[id(parameter)] = Tensor(
+            name, shape, owner, (), dtype, location, trainable
+        )
+    model.tensors = list(tensors.values())
+    config = getattr(module, "config", None)
+    model.config = dict(getattr(config, "__dict__", {}))
+    return model

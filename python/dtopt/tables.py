@@ -1,0 +1,35 @@
+"""Text for the terminal."""
+
+import re
+from collections.abc import Collection, Sequence
+
+
+def printable(text: str) -> str:
+    """A name from a user's file must not move the cursor, or start a line."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def starred(name: str) -> str:
+    """The pattern for a tensor and its like in other layers: `h.*.ln_1.weight`."""
+    return re.sub(r"(?<![^.])\d+(?=\.)", "*", name)
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def table(
+    heads: Sequence[str], rows: Sequence[Sequence[str]], right: Collection[int] = ()
+) -> str:
+    """`right` has the numbers of the columns that hold figures."""
+    lines = [[printable(cell) for cell in row] for row in [heads, *rows]]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.rjust(width) if column in right else cell.ljust(width)
+            for column, (cell, width) in enumerate(zip(line, widths, strict=True))
+        ).rstrip()
+        for line in lines
+    )

@@ -1,0 +1,139 @@
+"""Safetensors files, indexes and folders: what is a parameter, and what is damage."""
+# RUN: rm -rf %t && mkdir %t && cd %t && %python %s
+
+import json
+import os
+import re
+from pathlib import Path
+
+from commands import dtopt, refused, write_header
+
+from dtopt import Module
+
+
+def imported(*arguments):
+    result = json.loads(dtopt("import", "--json", *arguments))
+    return result, {tensor["name"]: tensor for tensor in result["tensors"]}
+
+
+# The data is never read: this file is a hole of 64 GiB.
+big = write_header("big.safetensors", {"a.0.w": [2**17, 2**17]}, data=True)
+assert imported(big)[0]["parameters"] == 2**34
+column = int(re.search(r"param .*:1:(\d+)", dtopt("import", big, "--emit-ir"))[1])
+with big.open("rb") as file:
+    assert file.read(64)[column - 1 :].startswith(b'"a.0.w"')
+big.unlink()
+
+# An index in the manner of DeepSeek-V3's.
+FIRST = {
+    "model.embed_tokens.weight": ("BF16", [50, 8]),
+    "model.layers.0.mlp.experts.0.up_proj.weight": ("F8_E4M3", [16, 8]),
+    "model.layers.0.mlp.experts.0.up_proj.weight_scale_inv": [1, 1],
+    "model.layers.0.mlp.gate.weight": ("BF16", [2, 8]),
+    "model.layers.0.mlp.gate.e_score_correction_bias": [2],
+    "model.layers.0.self_attn.rotary_emb.inv_freq": [4],
+    "model.position_ids": ("I64", [1, 9]),
+}
+SECOND = {
+    "lm_head.weight": ("BF16", [50, 8]),
+    "model.layers.1.eh_proj.weight": ("BF16", [8, 16]),
+    "model.layers.1.shared_head.head.weight": ("BF16", [50, 8]),
+}
+files = [f"ds/model-0000{n}-of-00002.safetensors" for n in (1, 2)]
+weights = {}
+for file, tensors in zip(files, (FIRST, SECOND), strict=True):
+    weights |= dict.fromkeys(tensors, write_header(file, tensors, data=True).name)
+unindexed, _ = imported("ds")
+index = Path("ds/model.safetensors.index.json")
+index.write_text(json.dumps({"metadata": {}, "weight_map": weights}, indent=1))
+result, tensors = imported("ds")
+assert result == imported(index)[0] and result["tensors"] == unindexed["tensors"]
+assert result["parameters"] == 2 * 400 + 128 + 16
+assert [t["role"] for t in tensors.values()] == [
+    "embedding",
+    "expert",
+    "router",
+    "head",
+]
+assert {t["type"] for t in tensors.values()} == {"bf16"} and len(
+    result["left_out"]
+) == 6
+assert imported("ds", "--keep", "*.eh_proj.*")[0]["parameters"] == 944 + 128
+[line] = [s for s in dtopt("import", "ds", "--emit-ir").splitlines() if "@lm_head" in s]
+assert line.endswith(f'loc("{index}":11:3)')
+assert '"lm_head.weight"' in index.read_text().splitlines()[10]
+
+refused("this is 1 of the model's 2 files", "import", files[0])
+refused("this is the input", "import", "ds", "-o", files[1])
+for wanted, entry in {
+    ":3:1: error: 'lost' is not in model-00001": {"lost": Path(files[0]).name},
+    "cannot find gone.safetensors": {"x": "gone.safetensors"},
+    "'../big' is not a file in the index's folder": {"x": "../big"},
+    "7 is not a file": {"x": 7},
+}.items():
+    index.write_text(json.dumps({"weight_map": entry}, indent=""))
+    refused(wanted, "import", index)
+
+# A tied head is not stored, is stored as a copy, or is named in the metadata.
+BODY = {
+    "embed.weight": [50, 8],
+    "layers.0.w.weight": [8, 8],
+    "layers.1.w.weight": [8, 8],
+}
+HEAD = {"head.weight": [50, 8]}
+for stored, metadata, tied, options, stages, count in [
+    (BODY, None, None, [], [0, 1], 528),
+    (BODY, None, None, ["--untie", "embed.*"], [0], 528),
+    (BODY, None, True, ["--untie", "embed.*"], [0], 928),
+    (BODY, None, False, [], [0], 528),
+    (BODY, {"head.weight": "embed.weight"}, False, [], [0, 1], 528),
+    (BODY | HEAD, None, True, [], [0, 1], 528),
+    (BODY | HEAD, None, None, [], [0], 928),
+    (BODY | HEAD, None, None, ["--tie", "head.*=embed.weight"], [0, 1], 528),
+]:
+    write_header("tie/model.safetensors", stored, metadata)
+    Path("tie/config.json").write_text(json.dumps({"tie_word_embeddings": tied}))
+    result, tensors = imported("tie", "--mesh=pp=2", *options)
+    assert (tensors["embed.weight"]["stages"], result["parameters"]) == (stages, count)
+
+# Names stay names, in the IR and in the terminal.
+NAMES = ["muon", "dp", "dense", "update", 'a"} loc(\n\x1b[2J', "层.0.w", "\ud800"]
+odd = write_header("odd.safetensors", dict.fromkeys(NAMES, ("F32", [4, 4])))
+assert "\x1b" not in dtopt("import", odd, "--mesh=dp=2", "-o", "odd.mlir")
+plan = Module.load("odd.mlir").plan()
+assert {matrix["param"] for matrix in plan["matrices"]} >= set(NAMES[:-1])
+
+good = write_header("bad.safetensors", {"a": [2, 2], "b": [2]}, data=True).read_bytes()
+for wanted, data in {
+    "damaged safetensors file: empty": b"",
+    "its tensors take 24 bytes, but 23 follow": good[:-1],
+    "its header takes": good[:40],
+    "it does not start with a header": b"\xff" * 8 + good[8:],
+    "in its header, this is not JSON": good.replace(b'"shape":', b'"shape";'),
+    "its header is not UTF-8": good.replace(b'"a"', b'"\xff"'),
+    "the key 'a' is given twice": good.replace(b'"b"', b'"a"'),
+    "'a' has the unknown type 'F33'": good.replace(b"F32", b"F33"),
+    "'a' has no valid shape": good.replace(b"[2, 2]", b"[2,-2]"),
+    "'a' is F32 [2, 3], but takes 16 bytes": good.replace(b"[2, 2]", b"[2, 3]"),
+    "'b' does not start where": good.replace(b"[16, 24]", b"[12, 20]"),
+    "a Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\n",
+    "a PyTorch pickle": b"PK\x03\x04" + bytes(60),
+}.items():
+    Path("bad.safetensors").write_bytes(data)
+    refused(wanted, "import", "bad.safetensors")
+    refused("bad.safetensors: error: ", "import", "bad.safetensors")
+with open("bad.safetensors", "wb") as file:
+    file.write((2**31).to_bytes(8, "little") + b"{")
+    file.truncate(2**32)
+refused("is more than the format's", "import", "bad.safetensors")
+os.remove("bad.safetensors")
+os.mkfifo("bad.safetensors")
+refused("not a regular file", "import", "bad.safetensors")
+
+packed = write_header(
+    "packed.safetensors", {"layers.0.q_proj.qweight": ("I32", [1, 8])}
+)
+refused("quantized and packed", "import", packed)
+refused("it has no parameters", "import", write_header("none.safetensors", {}))
+os.mkdir("empty")
+refused("it holds no safetensors file", "import", "empty")
