@@ -17,7 +17,10 @@ from dtopt.cli.conventions import report_unusable
 from dtopt.inputs import InputError
 
 # Each subcommand's module in this package.
-_SUBCOMMANDS: dict[str, str] = {}
+_SUBCOMMANDS: dict[str, str] = {
+    "import": "import_",
+    "report": "report",
+}
 
 
 def _make_parser() -> argparse.ArgumentParser:

@@ -1,0 +1,142 @@
+"""The plan report, as docs/plan.md describes it."""
+
+from array import array
+from dataclasses import dataclass, field
+
+from dtopt.report.schema import SchemaError
+
+_MAX_RANKS = 2**24
+_BYTES = {"f16": 2, "bf16": 2, "f32": 4, "f64": 8}
+
+
+@dataclass
+class Matrix:
+    param: str
+    shape: list[int]
+    owners: list[int]
+
+
+@dataclass
+class Slot:
+    param: str
+    offset: int
+    elements: int
+
+
+@dataclass
+class Bucket:
+    name: str
+    color: str | None
+    optimizer: str | None
+    type: str
+    grad_type: str | None
+    replicas: int
+    shards: int
+    divisor: float
+    elements: int
+    slots: list[Slot]
+
+    def __post_init__(self) -> None:
+        if self.type not in _BYTES:
+            raise SchemaError(f"is none of {', '.join(_BYTES)}", "type")
+
+    @property
+    def bytes(self) -> int:
+        """Of its parameters."""
+        return self.elements * _BYTES[self.type]
+
+
+@dataclass
+class Memory:
+    first_rank: int
+    rank_count: int
+    parameters: int
+    gradients: int
+    state: int
+    scratch: int
+    total: int
+
+
+@dataclass
+class Figures:
+    work: float
+    bytes_sent: float
+    memory: float
+    seconds: float
+
+
+@dataclass
+class Load(Figures):
+    rank_count: int
+    ranks: list[list[int]]
+    """Runs of [first, count, stride]."""
+
+
+@dataclass
+class Partition(Figures):
+    loads: list[Load]
+
+    def rows_by_rank(self, ranks: int) -> "array[int]":
+        """Each rank's index into `loads`."""
+        rows = array("i", [-1]) * ranks
+        for row, load in enumerate(self.loads):
+            for first, count, stride in load.ranks:
+                span = slice(first, first + count * max(stride, 1), max(stride, 1))
+                rows[span] = array("i", [row]) * count
+        return rows
+
+    def check(self, ranks: int, name: str) -> None:
+        runs = [run for load in self.loads for run in load.ranks]
+        if (
+            any(len(run) != 3 or run[1] < 1 for run in runs)
+            or any(a + (count - 1) * max(step, 1) >= ranks for a, count, step in runs)
+            or any(o.rank_count != sum(run[1] for run in o.ranks) for o in self.loads)
+            or sum(run[1] for run in runs) != ranks
+            or -1 in self.rows_by_rank(ranks)
+        ):
+            raise SchemaError("must have each rank once", "balance", name, "loads")
+
+
+@dataclass
+class Balance:
+    plan: Partition
+    classic: Partition
+    lower_bound: Figures
+    distance: Figures
+    largest_first: Partition | None = None
+
+
+@dataclass
+class CostModel:
+    machine: str
+
+
+@dataclass
+class Plan:
+    target: str
+    partition: str
+    comm_buffer_mb: float
+    ranks: int
+    memory: list[Memory]
+    buckets: list[Bucket]
+    matrices: list[Matrix] = field(default_factory=list)
+    balance: Balance | None = None
+    """The first release wrote none."""
+    cost_model: CostModel | None = None
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.ranks <= _MAX_RANKS:
+            raise SchemaError("is out of range", "ranks")
+        if sum(need.rank_count for need in self.memory) != self.ranks:
+            raise SchemaError("must have each rank once", "memory")
+        if self.balance:
+            self.balance.plan.check(self.ranks, "plan")
+            self.balance.classic.check(self.ranks, "classic")
+
+    @property
+    def peak(self) -> Memory:
+        return max(self.memory, key=lambda need: need.total)
+
+    @property
+    def tensors(self) -> int:
+        return sum(len(bucket.slots) for bucket in self.buckets)

@@ -1,0 +1,240 @@
+"""The page of a plan."""
+
+import math
+from collections import Counter, defaultdict
+from xml.etree.ElementTree import Element
+
+from dtopt.report import charts, markup, summary, units
+from dtopt.report.charts import Chart
+from dtopt.report.devices import Fit
+from dtopt.report.markup import legend, section, tag
+from dtopt.report.plan import Balance, Matrix, Partition, Plan
+from dtopt.report.summary import Table
+from dtopt.tables import printable, starred
+
+_PARTS = {
+    "parameters": "Parameters",
+    "gradients": "Gradients",
+    "state": "Optimizer state",
+    "scratch": "Newton-Schulz scratch",
+}
+_SORTED_ENDS = ("most loaded", "least loaded")
+_MAX_OWNERS = 8
+
+
+def _panel(plan: Plan, balance: Balance, measure: units.Measure) -> Element:
+    def by_rank(partition: Partition) -> list[charts.Column]:
+        values = [measure.of(load) for load in partition.loads]
+        return charts.in_order(partition.rows_by_rank(plan.ranks), values)
+
+    def by_load(partition: Partition) -> list[charts.Column]:
+        return charts.falling((measure.of(o), o.rank_count) for o in partition.loads)
+
+    views = [
+        ("by-rank", "rank", by_rank, ("rank 0", f"{plan.ranks - 1:,}")),
+        ("by-load", "place", by_load, _SORTED_ENDS),
+    ]
+    drawn = [
+        tag(
+            f"div.{view}",
+            Chart(
+                f"{measure.title} of each rank",
+                noun,
+                measure.spell,
+                columns(balance.plan),
+                ends,
+                columns(balance.classic),
+                measure.of(balance.lower_bound),
+            ).draw(),
+        )
+        for view, noun, columns, ends in views
+    ]
+    distance = f"{measure.of(balance.distance):.2f}\N{MULTIPLICATION SIGN} the bound"
+    return tag(
+        "figure",
+        tag(
+            "figcaption",
+            tag("h3", measure.title),
+            tag("b", measure.show(balance.plan)),
+            tag("span", f"{distance}; classic {measure.show(balance.classic)}"),
+        ),
+        *drawn,
+    )
+
+
+def _balance(plan: Plan, balance: Balance) -> Element:
+    is_binned = plan.ranks > charts.MAX_COLUMNS
+    keys = [
+        ("plan", "This plan"),
+        ("classic", "Classic rule"),
+        ("bound", "Lower bound"),
+    ]
+    if is_binned:
+        ranks = math.ceil(plan.ranks / charts.MAX_COLUMNS)
+        keys.insert(1, ("most", f"Spread within a column of {ranks:,} ranks"))
+    switch = [
+        tag("label", tag("input", type="radio", name="view", id=view, checked=on), text)
+        for view, text, on in (
+            ("by-rank", "By rank", None if is_binned else ""),
+            ("by-load", "By load", "" if is_binned else None),
+        )
+    ]
+    order = tag("div.switch", *switch, role="radiogroup", aria_label="Order of ranks")
+    machine = f" on {plan.cost_model.machine}" if plan.cost_model else ""
+    return section(
+        "What a step costs each rank",
+        None,
+        tag("div.bar", legend(keys), order),
+        tag("div.panels", *(_panel(plan, balance, m) for m in units.MEASURES[:3])),
+        markup.table("The worst rank's figures", summary.comparison(balance)),
+        tag(
+            "p.note",
+            "The classic rule deals whole matrices out by element count, and largest "
+            "first by work. No plan's worst rank can be below the lower bound. Times "
+            f"are the cost model's predictions{machine}, not measurements.",
+        ),
+    )
+
+
+def _field(name: str, label: str, **attributes: str | int) -> Element:
+    """It is hidden until the script has something to do with it."""
+    field = tag("input", id=name, autocomplete="off", **attributes)
+    return tag("label.field", label, field, hidden="")
+
+
+def _ranks(plan: Plan, balance: Balance) -> Element:
+    return section(
+        "Ranks",
+        "Ranks with equal figures share a row. The slowest come first.",
+        markup.table("Each rank's figures", summary.loads(balance)),
+        _field("rank", "Look up a rank", type="number", min=0, max=plan.ranks - 1),
+        tag("div", id="rank-result", aria_live="polite"),
+    )
+
+
+def _memory(plan: Plan, fit: Fit | None) -> Element:
+    peak = plan.peak
+    capacity = fit.device.bytes if fit else 0
+    scale = 100 / max(peak.total, capacity, 1)
+    sizes = {part: getattr(peak, part) for part in _PARTS}
+    stack = [tag(f"i.{p}", style=f"width:{n * scale:.3f}%") for p, n in sizes.items()]
+    keys = [(p, f"{_PARTS[p]} {units.size(n)}") for p, n in sizes.items()]
+    if fit:
+        stack.append(tag("i.capacity", style=f"left:{capacity * scale:.3f}%"))
+        keys.append(("capacity", f"Capacity {units.size(capacity)}"))
+    return section(
+        "Memory",
+        f"Rank {peak.first_rank} needs the most: {units.size(peak.total)}. Activations "
+        "and the buffers of libraries come on top.",
+        tag("div.stack", *stack, aria_hidden="true"),
+        legend(keys),
+        markup.table("Each distinct need", summary.memory(plan)),
+    )
+
+
+def _buckets(plan: Plan) -> Element:
+    sizes = [bucket.bytes for bucket in plan.buckets]
+    columns = charts.in_order(range(len(sizes)), sizes)
+    ends = ("ready first", "ready last")
+    return section(
+        "Buckets",
+        "Sizes are those of the parameters. Types are of parameters, then gradients.",
+        Chart("The size of each bucket", "bucket", units.size, columns, ends).draw(),
+        markup.table("Buckets by kind", summary.bucket_kinds(plan)),
+        _field("bucket", "Find a bucket", type="search", placeholder="name or tensor"),
+        tag("div", id="bucket-result"),
+    )
+
+
+def _matrices(plan: Plan) -> Element:
+    kinds: dict[tuple[str, str], list[Matrix]] = defaultdict(list)
+    for matrix in plan.matrices:
+        shape = " \N{MULTIPLICATION SIGN} ".join(map(str, matrix.shape))
+        kinds[starred(matrix.param), shape].append(matrix)
+    rows = [
+        [
+            pattern if len({m.param for m in members}) > 1 else members[0].param,
+            shape,
+            f"{len(members):,}",
+            f"{sum(len(m.owners) > 1 for m in members):,}",
+            f"{len({owner for m in members for owner in m.owners}):,}",
+        ]
+        for (pattern, shape), members in kinds.items()
+    ]
+    heads = ["Tensors", "Matrix", "Matrices", "Cut over ranks", "Owners"]
+    return markup.table("Muon's matrices by kind", Table(heads, rows))
+
+
+def _tensors(plan: Plan) -> Element:
+    return section(
+        "Tensors",
+        "Muon's matrices. Their owners are positions in the color's shard group."
+        if plan.matrices
+        else None,
+        _matrices(plan) if plan.matrices else None,
+        _field(
+            "tensor", "Find a tensor", type="search", placeholder="part of its name"
+        ),
+        tag("div", id="tensor-result"),
+    )
+
+
+def _data(plan: Plan) -> dict[str, object]:
+    """What the script searches. All of it is ready to show."""
+    owners: dict[str, Counter[int]] = defaultdict(Counter)
+    for matrix in plan.matrices:
+        owners[matrix.param].update(matrix.owners)
+
+    def spell_owners(name: str) -> str:
+        places = sorted(owners.get(name, ()))
+        more = len(places) - _MAX_OWNERS
+        shown = ", ".join(map(str, places[:_MAX_OWNERS]))
+        return f"{shown} and {more:,} more" if more > 0 else shown
+
+    buckets = [
+        {
+            "cells": [
+                *map(printable, (b.name, b.color or "-", b.optimizer or "frozen")),
+                units.size(b.bytes),
+            ],
+            "slots": [
+                [printable(s.param), s.offset, s.elements, spell_owners(s.param)]
+                for s in b.slots
+            ],
+        }
+        for b in plan.buckets
+    ]
+    rules = {}
+    if balance := plan.balance:
+        for title, rule in (
+            ("This plan", balance.plan),
+            ("Classic rule", balance.classic),
+        ):
+            rules[title] = [
+                [load.ranks, [m.show(load) for m in units.MEASURES]]
+                for load in rule.loads
+            ]
+    measures = [measure.title for measure in units.MEASURES]
+    return {
+        "ranks": plan.ranks,
+        "measures": measures,
+        "rules": rules,
+        "buckets": buckets,
+    }
+
+
+def plan_page(plan: Plan, name: str, fit: Fit | None) -> str:
+    body: list[markup.Node] = []
+    if fit:
+        tone = "good" if fit.fits else "bad"
+        body.append(markup.banner(tone, f"{fit.verdict}.", fit.reason))
+    if plan.balance:
+        body += [_balance(plan, plan.balance), _ranks(plan, plan.balance)]
+    else:
+        body.append(
+            markup.banner("unsure", "Memory and buckets only.", summary.NO_BALANCE)
+        )
+    body.append(_memory(plan, fit))
+    if plan.buckets:
+        body += [_buckets(plan), _tensors(plan)]
+    return markup.page("plan", name, summary.facts(plan), body, _data(plan))

@@ -1,0 +1,156 @@
+"""The tables that the terminal and the page both show."""
+
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+
+from dtopt.report import units
+from dtopt.report.devices import Fit
+from dtopt.report.findings import Findings, Note
+from dtopt.report.plan import Balance, Bucket, Load, Plan
+from dtopt.tables import counted, printable, table
+
+NO_BALANCE = (
+    "This plan has no work, bytes sent, classic rule or lower bound: an earlier "
+    "release wrote it. Plan the module again to get them."
+)
+_TERMINAL_ROWS = 8
+
+
+@dataclass(frozen=True)
+class Table:
+    heads: list[str]
+    rows: list[list[str]]
+    first_figure: int = 1
+    """This column and those after it hold figures."""
+
+    def text(self) -> str:
+        right = range(self.first_figure, len(self.heads))
+        text = table(self.heads, self.rows[:_TERMINAL_ROWS], right)
+        more = len(self.rows) - _TERMINAL_ROWS
+        return f"{text}\n... and {counted(more, 'more row')}" if more > 0 else text
+
+
+def facts(plan: Plan) -> list[str]:
+    return [
+        counted(plan.ranks, "rank"),
+        counted(plan.tensors, "tensor"),
+        counted(len(plan.matrices), "Muon matrix", "Muon matrices"),
+        counted(len(plan.buckets), "bucket"),
+        f"target={plan.target}",
+        f"partition={plan.partition}",
+        f"comm-buffer-mb={plan.comm_buffer_mb:g}",
+    ]
+
+
+def comparison(balance: Balance) -> Table:
+    columns = {
+        "This plan": balance.plan,
+        "Classic rule": balance.classic,
+        "Largest first": balance.largest_first,
+        "Lower bound": balance.lower_bound,
+    }
+    given = {title: figures for title, figures in columns.items() if figures}
+    rows = [
+        [m.title, *map(m.show, given.values()), f"{m.of(balance.distance):.2f}"]
+        for m in units.MEASURES
+    ]
+    return Table(["Worst rank", *given, "Plan / bound"], rows)
+
+
+def _spell_ranks(load: Load) -> str:
+    words = []
+    for first, count, stride in load.ranks[:2]:
+        last = first + (count - 1) * stride
+        if count <= 2:
+            words += sorted({str(first), str(last)}, key=int)
+        else:
+            words.append(f"{first}-{last}" + (f" by {stride}" if stride > 1 else ""))
+    return ", ".join(words + ["..."] * (len(load.ranks) > 2))
+
+
+def loads(balance: Balance) -> Table:
+    """Ranks with equal figures share a row. The slowest come first."""
+    rows = [
+        [_spell_ranks(load), f"{load.rank_count:,}"]
+        + [measure.show(load) for measure in units.MEASURES]
+        for load in sorted(balance.plan.loads, key=lambda load: -load.seconds)
+    ]
+    return Table(["Ranks", "Count", *(m.title for m in units.MEASURES)], rows)
+
+
+def memory(plan: Plan) -> Table:
+    rows = [
+        [
+            str(m.first_rank),
+            f"{m.rank_count:,}",
+            *map(units.size, (m.parameters, m.gradients, m.state, m.scratch, m.total)),
+        ]
+        for m in sorted(plan.memory, key=lambda need: -need.total)
+    ]
+    parts = ["Parameters", "Gradients", "State", "Scratch", "Total"]
+    return Table(["First rank", "Count", *parts], rows)
+
+
+def bucket_kinds(plan: Plan) -> Table:
+    kinds: dict[tuple[str, ...], list[Bucket]] = defaultdict(list)
+    for b in plan.buckets:
+        types = f"{b.type}, {b.grad_type}" if b.grad_type else b.type
+        counts = (f"{b.replicas:,}", f"{b.shards:,}", f"{b.divisor:,.12g}")
+        kinds[(b.color or "-", b.optimizer or "frozen", types, *counts)].append(b)
+    rows = [
+        [
+            *kind,
+            f"{len(buckets):,}",
+            units.size(max(bucket.bytes for bucket in buckets)),
+            units.size(sum(bucket.bytes for bucket in buckets)),
+        ]
+        for kind, buckets in kinds.items()
+    ]
+    heads = ["Color", "Optimizer", "Types", "Replicas", "Shards", "Divisor"]
+    return Table([*heads, "Buckets", "Largest", "Total"], rows, first_figure=3)
+
+
+def plan_text(plan: Plan, name: str, fit: Fit | None) -> str:
+    parts = [printable(f"{name}: {', '.join(facts(plan))}")]
+    if plan.balance:
+        parts += [comparison(plan.balance).text(), loads(plan.balance).text()]
+    else:
+        parts += [NO_BALANCE, memory(plan).text()]
+    if plan.buckets:
+        parts.append(bucket_kinds(plan).text())
+    if fit:
+        parts.append(f"{fit.verdict}. {fit.reason}")
+    return "\n\n".join(parts)
+
+
+def plan_figures(plan: Plan, fit: Fit | None) -> dict[str, object]:
+    """What the terminal's first table and last line say, for a program to read."""
+    worst = {
+        rule: {m.key: getattr(figures, m.key) for m in units.MEASURES}
+        for rule, figures in (vars(plan.balance) if plan.balance else {}).items()
+        if figures
+    }
+    return {
+        "ranks": plan.ranks,
+        "tensors": plan.tensors,
+        "buckets": len(plan.buckets),
+        "memory": asdict(plan.peak),
+        "balance": worst or None,
+        "fit": fit and {"fits": fit.fits, **asdict(fit)},
+    }
+
+
+def _line(note: Note, label: str) -> str:
+    return f"{note.location or 'dtopt'}: {label}{note.message}"
+
+
+def findings_text(findings: Findings) -> str:
+    lines = []
+    for finding in findings.diagnostics:
+        rule = f"[{finding.rule}] " if finding.rule else ""
+        lines.append(_line(finding, f"{finding.severity}: {rule}"))
+        lines += [_line(note, "note: ") for note in finding.notes]
+    for number, edge in enumerate(findings.cycle, 1):
+        lines.append(f"{number:>3}. {findings.explain(edge)}")
+    lines += [*findings.remarks, f"{findings.input}: {findings.summary}"]
+    return "\n".join(map(printable, lines))

@@ -1,0 +1,46 @@
+"""Figures with their units."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from dtopt.report.plan import Figures
+
+
+def _scaled(value: float, base: int, units: list[str]) -> str:
+    power = 0
+    while value >= 999.5 and power < len(units) - 1:
+        value, power = value / base, power + 1
+    digits = f"{value:.3g}" if value < 999.5 else f"{value:,.0f}"
+    return f"{digits} {units[power]}"
+
+
+def size(value: float) -> str:
+    return _scaled(value, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"])
+
+
+def work(value: float) -> str:
+    return _scaled(value, 1000, [f"{prefix}FLOP" for prefix in ["", *"kMGTPE"]])
+
+
+def duration(seconds: float) -> str:
+    return _scaled(seconds * 1e6, 1000, ["us", "ms", "s"]) if seconds else "0 s"
+
+
+@dataclass(frozen=True)
+class Measure:
+    key: str
+    title: str
+    spell: Callable[[float], str]
+
+    def of(self, figures: Figures) -> float:
+        return float(getattr(figures, self.key))
+
+    def show(self, figures: Figures) -> str:
+        return self.spell(self.of(figures))
+
+
+WORK = Measure("work", "Muon work", work)
+MEMORY = Measure("memory", "Memory", size)
+BYTES_SENT = Measure("bytes_sent", "Bytes sent", size)
+SECONDS = Measure("seconds", "Predicted time", duration)
+MEASURES = (WORK, MEMORY, BYTES_SENT, SECONDS)
