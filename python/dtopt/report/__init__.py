@@ -32,7 +32,7 @@ class Report:
 
     def text(self) -> str:
         if isinstance(self.subject, Findings):
-            return summary.findings_text(self.subject)
+            return summary.findings_text(self.subject, self.name)
         return summary.plan_text(self.subject, self.name, self.fit)
 
     def html(self) -> str:

@@ -1,5 +1,7 @@
 """The page of a checked program, schedule or set of dumps."""
 
+from dataclasses import replace
+from pathlib import PurePath
 from xml.etree.ElementTree import Element
 
 from dtopt.report import markup, timeline
@@ -16,10 +18,10 @@ _VERDICTS = {
 
 
 def _placed(note: Note) -> list[markup.Node]:
-    return [
-        note.message,
-        tag("code.place", str(note.location)) if note.location else None,
-    ]
+    if not (place := note.location):
+        return [note.message]
+    short = replace(place, file=PurePath(place.file).name)
+    return [note.message, " ", tag("code.place", str(short), title=str(place))]
 
 
 def _finding(finding: Finding) -> Element:

@@ -91,9 +91,9 @@ def page(
     kind: str, title: str, facts: Sequence[str], body: Sequence[Node], data: object
 ) -> str:
     """Its policy lets it load nothing, and run only its own script."""
-    folder = resources.files(__package__)
+    package = resources.files(__package__)
     style, script = (
-        folder.joinpath(n).read_text("utf-8") for n in ("page.css", "page.js")
+        package.joinpath(n).read_text("utf-8") for n in ("page.css", "page.js")
     )
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = (
@@ -109,11 +109,12 @@ def page(
         tag("link", rel="icon", href="data:,"),
         _verbatim("style", style),
     )
+    folder, _, file = title.rstrip("/").rpartition("/")
     header = tag(
         "header",
         tag("p.brand", tag("b", "dtopt"), f" {kind}"),
         tag("button", "Light / dark", id="theme", type="button", hidden=""),
-        tag("h1", title),
+        tag("h1", tag("span", folder and folder + "/"), file),
         tag("ul.facts", *(tag("li", fact) for fact in facts)),
     )
     spelled = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")

@@ -19,6 +19,7 @@ _PARTS = {
     "scratch": "Newton-Schulz scratch",
 }
 _SORTED_ENDS = ("most loaded", "least loaded")
+_SPREAD = [("plan", "A column's smallest bucket"), ("most", "Its largest")]
 _MAX_OWNERS = 8
 
 
@@ -139,6 +140,7 @@ def _buckets(plan: Plan) -> Element:
     return section(
         "Buckets",
         "Sizes are those of the parameters. Types are of parameters, then gradients.",
+        legend(_SPREAD) if len(sizes) > charts.MAX_COLUMNS else None,
         Chart("The size of each bucket", "bucket", units.size, columns, ends).draw(),
         markup.table("Buckets by kind", summary.bucket_kinds(plan)),
         _field("bucket", "Find a bucket", type="search", placeholder="name or tensor"),
@@ -161,7 +163,7 @@ def _matrices(plan: Plan) -> Element:
         ]
         for (pattern, shape), members in kinds.items()
     ]
-    heads = ["Tensors", "Matrix", "Matrices", "Cut over ranks", "Owners"]
+    heads = ["Tensors", "Matrix", "Matrices", "Cut over ranks", "Distinct owners"]
     return markup.table("Muon's matrices by kind", Table(heads, rows))
 
 

@@ -144,13 +144,13 @@ def _line(note: Note, label: str) -> str:
     return f"{note.location or 'dtopt'}: {label}{note.message}"
 
 
-def findings_text(findings: Findings) -> str:
+def findings_text(findings: Findings, name: str) -> str:
     lines = []
-    for finding in findings.diagnostics:
+    for finding in findings.diagnostics[:_TERMINAL_ROWS]:
         rule = f"[{finding.rule}] " if finding.rule else ""
         lines.append(_line(finding, f"{finding.severity}: {rule}"))
         lines += [_line(note, "note: ") for note in finding.notes]
-    for number, edge in enumerate(findings.cycle, 1):
-        lines.append(f"{number:>3}. {findings.explain(edge)}")
-    lines += [*findings.remarks, f"{findings.input}: {findings.summary}"]
+    if (more := len(findings.diagnostics) - _TERMINAL_ROWS) > 0:
+        lines.append(f"... and {more:,} more, which the page lists")
+    lines += [*findings.remarks, f"{findings.input or name}: {findings.summary}"]
     return "\n".join(map(printable, lines))

@@ -20,6 +20,9 @@ STATES = {
 _LETTER, _PADDING, _GUTTER, _BOX, _PITCH, _MARGIN = 7.3, 9, 22, 30, 92, 34
 _LONGEST_LABEL = 32
 
+# An arrow's path, which keeps clear of the boxes, and the place of its number.
+_Route = tuple[str, float, float]
+
 
 @dataclass(frozen=True)
 class _Cell:
@@ -102,40 +105,42 @@ def _box(
     return tag(classes, tag("title", tip), frame, text)
 
 
-def _route(layout: _Layout, edge: Edge) -> tuple[str, float, float]:
-    """Its path, which keeps clear of the boxes, and the place of its number."""
-    (lane, column), (to_lane, to_column) = (
-        layout.place(edge.from_),
-        layout.place(edge.to),
-    )
+def _along(layout: _Layout, lane: int, column: int, to_column: int) -> _Route:
+    """Within one lane. The last lane's arrows pass below it, where there is room."""
+    out = 1 if 0 < lane == len(layout.cells) - 1 else -1
+    edge = _middle(lane) + out * _BOX / 2
+    if abs(column - to_column) == 1:
+        forward = to_column > column
+        x1, x2 = layout.x(column, forward), layout.x(to_column, not forward)
+        return f"M{x1:.1f} {_middle(lane)}H{x2:.1f}", (x1 + x2) / 2, edge + out * 6
+    x1, x2, turn = layout.x(column, 0.12), layout.x(to_column, 0.88), edge + out * 16
+    return f"M{x1:.1f} {edge}V{turn}H{x2:.1f}V{edge}", (x1 + x2) / 2, turn
+
+
+def _route(layout: _Layout, edge: Edge) -> _Route:
+    lane, column = layout.place(edge.from_)
+    to_lane, to_column = layout.place(edge.to)
     if lane == to_lane:
-        if abs(column - to_column) == 1:
-            forward = to_column > column
-            x1, x2, y = (
-                layout.x(column, forward),
-                layout.x(to_column, not forward),
-                _middle(lane),
-            )
-            return f"M{x1:.1f} {y}H{x2:.1f}", (x1 + x2) / 2, y - _BOX / 2 - 6
-        x1, x2 = layout.x(column, 0.12), layout.x(to_column, 0.88)
-        y = _middle(lane) - _BOX / 2
-        return f"M{x1:.1f} {y}v-16H{x2:.1f}v16", (x1 + x2) / 2, y - 16
+        return _along(layout, lane, column, to_column)
     # Arrows down and arrows up keep to different sides, so that none hides another.
     down = 1 if to_lane > lane else -1
     share = 0.5 - 0.14 * down
     x1, x2 = layout.x(column, share), layout.x(to_column, share)
-    y1, y2 = _middle(lane) + down * _BOX / 2, _middle(to_lane) - down * _BOX / 2
     if abs(to_lane - lane) == 1:
+        y1, y2 = _middle(lane) + down * _BOX / 2, _middle(to_lane) - down * _BOX / 2
         turn = (y1 + y2) / 2
         path = f"M{x1:.1f} {y1}C{x1:.1f} {turn} {x2:.1f} {turn} {x2:.1f} {y2}"
+        # The curve's point at a quarter of its way.
         return path, x1 + (x2 - x1) * 0.156, y1 + (y2 - y1) * 0.297
-    # Past other lanes: along the gutter that no arrow between neighbours crosses.
+    # Past other lanes: around the outside, then along a gutter that is free.
+    out = -down if lane in (0, len(layout.cells) - 1) else down
     on_left = to_column <= layout.halt
     side = layout.x(to_column, not on_left)
-    gutter = side + (_GUTTER - 6) * (-1 if on_left else 1)
-    turn = y1 + down * 18
+    gutter = side + (_GUTTER - 5) * (-1 if on_left else 1)
+    y1 = _middle(lane) + out * _BOX / 2
+    turn = y1 + out * 29
     path = f"M{x1:.1f} {y1}V{turn}H{gutter:.1f}V{_middle(to_lane)}H{side:.1f}"
-    return path, gutter, turn + down * 14
+    return path, gutter, _middle(to_lane) - down * _PITCH / 2
 
 
 def draw(findings: Findings) -> Element:

@@ -7,11 +7,12 @@ from dtopt.report.plan import Figures
 
 
 def _scaled(value: float, base: int, units: list[str]) -> str:
+    """With three digits, or four from 1,000 to 1,023."""
     power = 0
-    while value >= 999.5 and power < len(units) - 1:
+    while value >= base - 0.5 and power < len(units) - 1:
         value, power = value / base, power + 1
-    digits = f"{value:.3g}" if value < 999.5 else f"{value:,.0f}"
-    return f"{digits} {units[power]}"
+    decimals = (value < 99.95) + (value < 9.995) if power else 0
+    return f"{value:,.{decimals}f} {units[power]}"
 
 
 def size(value: float) -> str:
@@ -23,7 +24,7 @@ def work(value: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    return _scaled(seconds * 1e6, 1000, ["us", "ms", "s"]) if seconds else "0 s"
+    return _scaled(seconds * 1e9, 1000, ["ns", "us", "ms", "s"]) if seconds else "0 s"
 
 
 @dataclass(frozen=True)
