@@ -16,6 +16,7 @@ dtopt_compiler_library(DtoptAnalysis
   Verifier/Deadlock.cpp
   Verifier/Demand.cpp
   Verifier/EqualResults.cpp
+  Verifier/Evidence.cpp
   Verifier/Extents.cpp
   Verifier/Finding.cpp
   Verifier/Matching.cpp

@@ -4,16 +4,18 @@ import codecs
 import os
 from pathlib import Path
 
+from dtopt.diagnostics import Error
+
 StrPath = str | os.PathLike[str]
 
 
-class InputError(Exception):
+class InputError(Error):
     """Input that cannot be used. `line` and `column` count from 1; 0 is unknown."""
 
     def __init__(
         self, message: str, file: StrPath | None = None, line: int = 0, column: int = 0
     ) -> None:
-        super().__init__(message)
+        super().__init__(message, file, line, column)
         self.message = message
         self.file = None if file is None else os.fspath(file)
         self.line = line

@@ -1,6 +1,7 @@
 // Compiles a module ahead of time, into a shared library and its C header.
 
 #include "Frontend.h"
+#include "dtopt/Analysis/CommunicationVerifier.h"
 #include "dtopt/Support/OutputFile.h"
 #include "dtopt/Target/Header.h"
 #include "dtopt/Transforms/Passes.h"
@@ -19,7 +20,7 @@ namespace cl = llvm::cl;
 namespace dtopt {
 namespace {
 
-enum class Product : uint8_t { Library, Ptx, Plan };
+enum class Product : uint8_t { Library, Ptx, Plan, Verdict };
 enum class Check : uint8_t { None, Syntax, Communication };
 
 struct Options {
@@ -38,11 +39,14 @@ struct Options {
                "default this machine's for target=cpu, else the most general")};
   cl::opt<Product> product{
       "emit", cl::cat(category), cl::desc("What to write"),
-      cl::values(clEnumValN(Product::Library, "library",
-                            "library and header (default)"),
-                 clEnumValN(Product::Ptx, "ptx", "the kernels of target=cuda"),
-                 clEnumValN(Product::Plan, "plan",
-                            "the plan report, with no lowering"))};
+      cl::values(
+          clEnumValN(Product::Library, "library",
+                     "library and header (default)"),
+          clEnumValN(Product::Ptx, "ptx", "the kernels of target=cuda"),
+          clEnumValN(Product::Plan, "plan",
+                     "the plan report, with no lowering"),
+          clEnumValN(Product::Verdict, "verdict",
+                     "the verifier's faults, for dtopt check (internal)"))};
   cl::opt<Check> check{
       "check", cl::cat(category), cl::desc("Write nothing, and only check"),
       cl::values(clEnumValN(Check::Syntax, "syntax", "syntax and declarations"),
@@ -153,6 +157,8 @@ LogicalResult compile(const char *self, const Options &options) {
     return failure();
   if (options.product == Product::Plan)
     return writePlan(frontend, options);
+  if (options.product == Product::Verdict)
+    return write(frontend, options.output, describeFaults(frontend.getModel()));
   OwningOpRef<ModuleOp> input = frontend.getModule().clone();
   if (failed(frontend.runPipeline(options.pipeline)))
     return failure();

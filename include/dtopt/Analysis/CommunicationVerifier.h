@@ -23,6 +23,10 @@ struct VerifierOptions {
 llvm::LogicalResult verifyCommunication(const Model &model,
                                         VerifierOptions options);
 
+/// Gives the same faults as JSON, each with the ops behind it, for tools that
+/// word them in other terms. The form is internal; see Verifier/Evidence.h.
+std::string describeFaults(const Model &model);
+
 /// What the verifier has seen of the ops that meet, as far as it came.
 struct Observations {
   bool isProved() const { return faults + unproven + launchOrders == 0; }

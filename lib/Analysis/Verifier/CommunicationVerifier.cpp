@@ -4,6 +4,7 @@
 #include "dtopt/Analysis/CommunicationVerifier.h"
 
 #include "Agreement.h"
+#include "Evidence.h"
 #include "Simulation.h"
 #include "Tracer.h"
 
@@ -278,6 +279,13 @@ LogicalResult verifyCommunication(const Model &model, VerifierOptions options) {
       diagnostic.attachNote(loc) << text;
   }
   return failure(anyError);
+}
+
+std::string describeFaults(const Model &model) {
+  llvm::json::Array faults;
+  for (const Finding &finding : findFaults(model, nullptr))
+    faults.push_back(describeAsJson(finding));
+  return spell(llvm::json::Value(std::move(faults))) + "\n";
 }
 
 Observations observeCommunication(const Model &model) {

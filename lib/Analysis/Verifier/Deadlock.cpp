@@ -36,12 +36,16 @@ Meeting::Seat Simulation::findBlocker(Site site, Terms &guards) {
   return {site, static_cast<unsigned>(open - meetings.begin())};
 }
 
-/// A rank that this message needs, and whose trace has nothing to meet it with.
-std::optional<unsigned> Simulation::findAbsentTrace(Meeting::Seat seat) const {
-  const Meeting &meeting =
-      matching.meetings[matching.meetingsOf(seat.site)[seat.message]];
+const Meeting &Simulation::meetingAt(Meeting::Seat seat) const {
+  return matching.meetings[matching.meetingsOf(seat.site)[seat.message]];
+}
+
+/// The ranks that this message needs, and that have nothing to meet it with.
+SmallVector<unsigned> Simulation::findAbsentTraces(Meeting::Seat seat) const {
+  const Meeting &meeting = meetingAt(seat);
+  SmallVector<unsigned> absent;
   if (meeting.seats.size() == meeting.expected)
-    return std::nullopt;
+    return absent;
   const Message &message = matching.action(seat.site).messages[seat.message];
   const Group &group = message.group->layout;
   Rank rank = matching.traces[seat.site.trace].rank;
@@ -53,8 +57,15 @@ std::optional<unsigned> Simulation::findAbsentTrace(Meeting::Seat seat) const {
             ? trace.rank == peerOf(message, rank)
             : !seated.contains(index) && group.contains(trace.rank) &&
                   group.leader(trace.rank) == group.leader(rank))
-      return index;
-  return std::nullopt;
+      absent.push_back(index);
+  return absent;
+}
+
+/// A partner that is not active yet. None may be absent.
+Meeting::Seat Simulation::findLatePartner(Meeting::Seat seat) {
+  return *llvm::find_if(meetingAt(seat).seats, [&](Meeting::Seat other) {
+    return batch(other.site).obstacles > 0;
+  });
 }
 
 /// The waits form a deadlock only if their guards can all hold at once.
@@ -179,17 +190,13 @@ void Simulation::explainDeadlock(unsigned trace) {
     if (explained.contains(seat.site.trace))
       return;
     chain.push_back(seat);
-    if (std::optional<unsigned> absent = findAbsentTrace(seat)) {
-      if (explained.insert(*absent).second)
-        explainAbsence(seat, *absent);
+    if (SmallVector<unsigned> absent = findAbsentTraces(seat);
+        !absent.empty()) {
+      if (explained.insert(absent.front()).second)
+        explainAbsence(seat, absent.front());
       return;
     }
-    const Meeting &meeting =
-        matching.meetings[matching.meetingsOf(seat.site)[seat.message]];
-    const auto *late = llvm::find_if(meeting.seats, [&](Meeting::Seat other) {
-      return batch(other.site).obstacles > 0;
-    });
-    seat = findBlocker(late->site, guards);
+    seat = findBlocker(findLatePartner(seat).site, guards);
   }
   explainCycle(ArrayRef(chain).drop_front(places[matching.indexOf(seat.site)]),
                guards);

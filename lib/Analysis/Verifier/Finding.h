@@ -4,7 +4,9 @@
 #include "Terms.h"
 #include "dtopt/Dialect/Diagnostics.h"
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/JSON.h"
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -30,6 +32,8 @@ struct Finding {
   std::vector<std::pair<mlir::Location, std::string>> notes;
   /// Faults that were found with it, and that it cannot have caused.
   std::vector<Finding> others;
+  /// The ops behind it, if it is one of several ranks. See Evidence.h.
+  std::shared_ptr<const llvm::json::Object> evidence;
   /// What the fault might not survive knowing.
   Terms conditions;
   /// It explains any fault that a case split finds better than that fault does.

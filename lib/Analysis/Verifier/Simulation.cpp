@@ -1,5 +1,7 @@
 #include "Simulation.h"
 
+#include "Evidence.h"
+
 using namespace mlir;
 
 namespace dtopt {
@@ -94,8 +96,10 @@ void Simulation::keep(Finding finding, ArrayRef<Meeting::Seat> involved) {
       blamedChannels.insert(
           channelOf(partyAt(seat).message, partyAt(seat).rank));
   }
-  if (isNew)
-    faults.push_back(std::move(finding));
+  if (!isNew)
+    return;
+  faults.push_back(std::move(finding));
+  culprits.emplace_back(involved);
 }
 
 std::optional<Finding> Simulation::compare(Attendance &attendance,
@@ -183,13 +187,27 @@ std::optional<Finding> Simulation::play() {
   return std::nullopt;
 }
 
+void Simulation::attachEvidence(size_t clashes) {
+  // The ends of loops are no ops to show.
+  if (rules.hasAssumedWaits || culprits.empty())
+    return;
+  Evidence evidence(*this);
+  for (auto [index, seats] : llvm::enumerate(culprits))
+    faults[index].evidence = std::make_shared<llvm::json::Object>(
+        index >= clashes ? evidence.ofWaits(seats.front())
+                         : evidence.ofClash(seats[0], seats[1]));
+}
+
 std::optional<Finding> Simulation::run() {
-  if (std::optional<Finding> last = play())
+  std::optional<Finding> last = play();
+  size_t clashes = faults.size();
+  if (last)
     faults.push_back(std::move(*last));
   else
     for (unsigned trace = 0; trace < nextActions.size(); ++trace)
       if (isStuck(trace) && !explained.contains(trace))
         explainDeadlock(trace);
+  attachEvidence(clashes);
   if (!faults.empty()) {
     faults.front().others.assign(faults.begin() + 1, faults.end());
     keepFirstDefinite(doubt, faults.front());

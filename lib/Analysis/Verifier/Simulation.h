@@ -31,6 +31,8 @@ public:
   std::optional<Finding> run();
 
 private:
+  friend class Evidence;
+
   struct Batch {
     /// Earlier batches of the rank that share a queue with it, and later ones.
     llvm::SmallVector<unsigned, 1> ahead, behind;
@@ -61,11 +63,15 @@ private:
   void keep(Finding finding, llvm::ArrayRef<Meeting::Seat> involved);
   /// Gives a disagreement after which nothing can be trusted.
   std::optional<Finding> play();
+  /// The first `clashes` faults are disagreements, and the rest deadlocks.
+  void attachEvidence(size_t clashes);
 
   // Deadlock.cpp
   bool isStuck(unsigned trace) const;
   Meeting::Seat findBlocker(Site site, Terms &guards);
-  std::optional<unsigned> findAbsentTrace(Meeting::Seat seat) const;
+  const Meeting &meetingAt(Meeting::Seat seat) const;
+  llvm::SmallVector<unsigned> findAbsentTraces(Meeting::Seat seat) const;
+  Meeting::Seat findLatePartner(Meeting::Seat seat);
   bool finishesIfSendsAreBuffered();
   void explainDeadlock(unsigned trace);
   void explainAbsence(Meeting::Seat seat, unsigned absent);
@@ -86,6 +92,8 @@ private:
   /// The first unproven meeting that was passed over.
   std::optional<Finding> doubt;
   std::vector<Finding> faults;
+  /// For each fault, the two ops that disagree, or the waits.
+  std::vector<llvm::SmallVector<Meeting::Seat, 2>> culprits;
   llvm::DenseSet<mlir::Operation *> blamedOps;
   llvm::DenseSet<Channel> blamedChannels;
   /// The traces whose being stuck is accounted for.

@@ -14,10 +14,12 @@ from collections.abc import Sequence
 
 from dtopt import progress
 from dtopt.cli.conventions import report_unusable
+from dtopt.diagnostics import Error
 from dtopt.inputs import InputError
 
 # Each subcommand's module in this package.
 _SUBCOMMANDS: dict[str, str] = {
+    "check": "check",
     "import": "import_",
     "report": "report",
 }
@@ -60,6 +62,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return status
     except InputError as problem:
         return report_unusable(problem, args)
+    except Error as problem:
+        return report_unusable(InputError(str(problem)), args)
     except BrokenPipeError:
         # Python flushes once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -6,9 +6,10 @@ progress go to standard error.
 
 import argparse
 import json
+import math
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from dtopt.inputs import InputError, StrPath
@@ -24,6 +25,17 @@ def add_emit_ir(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="print the input as dtopt IR, in place of the result",
     )
+
+
+def positive(kind: type[int] | type[float]) -> Callable[[str], float]:
+    """An argument's type."""
+
+    def positive_number(text: str) -> float:
+        if not 0 < kind(text) < math.inf:
+            raise ValueError(text)
+        return kind(text)
+
+    return positive_number
 
 
 def print_json(document: Mapping[str, object]) -> None:

@@ -1,0 +1,45 @@
+"""Checks pipeline schedules, Flight Recorder dumps and modules.
+
+Each input becomes a module, the verifier judges that, and its faults are worded in
+the input's own terms.
+"""
+
+import os
+
+from dtopt.inputs import InputError, StrPath, read_bytes
+
+from .dumps import check_dumps
+from .dumps.files import looks_like_dump
+from .module import BYTECODE, check_module
+from .result import Kind, Result
+from .schedule import check_schedule
+
+__all__ = ["Result", "check", "kind_of"]
+
+
+def kind_of(path: StrPath) -> Kind:
+    if os.path.isdir(path):
+        return "dumps"
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix in (".mlir", ".mlirbc"):
+        return "module"
+    if suffix == ".py":
+        raise InputError("this is a script; run dtopt trace on it", path)
+    # A pipe can be read only once.
+    if suffix in (".csv", ".tsv") or not os.path.isfile(path):
+        return "schedule"
+    data = read_bytes(path)
+    if looks_like_dump(data):
+        raise InputError("this is one rank's dump; name the folder with all", path)
+    return "module" if data.startswith(BYTECODE) or b"dtopt." in data else "schedule"
+
+
+def check(path: StrPath, *, target: str = "cpu", ranks: int | None = None) -> Result:
+    """`target` is for a module. `ranks` is the size of a job whose dumps do not say.
+
+    Raises InputError if the input cannot be used.
+    """
+    name, kind = os.fspath(path), kind_of(path)
+    if kind == "dumps":
+        return check_dumps(name, ranks)
+    return check_module(name, target) if kind == "module" else check_schedule(name)

@@ -1,0 +1,203 @@
+"""Words faults in terms of PyTorch's calls, for traces and dumps."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from dtopt.diagnostics import Diagnostic, Location
+
+from .ir import ELEMENT_TYPES
+from .program import Op, Program, Seat
+from .result import Timeline, note, spell_ranks
+from .timeline import draw
+from .verifier import Blockage, Fault, Window
+
+BUFFERING = (
+    "this finishes only while sends are buffered, so it may pass with small tensors "
+    "and hang with large ones"
+)
+_SHOWN_WAITS = 8
+_SHOWN_VARIANTS = 4
+
+
+def title_group(name: str, description: str, ranks: tuple[int, ...]) -> str:
+    if description == "default_pg":
+        return "the default group"
+    purpose = "" if description in ("", "undefined") else f"{description}, "
+    return f"group {name[:8]} ({purpose}{spell_ranks(ranks)})"
+
+
+def _action(op: Op) -> str:
+    """Such as "send to rank 1" or "reduce (sum) to rank 0"."""
+    text = f"{op.kind} ({op.reduction})" if op.reduction else op.kind
+    if op.peer is None:
+        return text
+    direction = "from" if op.kind in ("recv", "broadcast", "scatter") else "to"
+    return f"{text} {direction} rank {op.peer}"
+
+
+def _contents(op: Op) -> str:
+    tensor = f"{op.dtype or ''}{'' if op.shape is None else list(op.shape)}"
+    return " ".join(filter(None, [tensor, op.label]))
+
+
+def _in_full(op: Op) -> str:
+    contents = _contents(op)
+    return f"{_action(op)} of {contents}" if contents else _action(op)
+
+
+def _verb(ranks: list[int], verb: str) -> str:
+    return f"{spell_ranks(ranks)} {verb}{'s' if len(ranks) == 1 else ''}"
+
+
+def _notes_at(op: Op, message: str) -> Iterator[Diagnostic]:
+    api = op.site.api
+    is_plain = not api or api.removeprefix("i").startswith(op.kind)
+    inside = "" if is_plain and "object" not in api else f", inside {api}"
+    source = f" ({op.source})" if op.source else ""
+    yield note(f"{message}{inside}{source}", op.site.location)
+    for file, line in op.site.callers:
+        yield note("called from here", Location(file, line, 0))
+
+
+def _difference(mine: Op, theirs: Op) -> tuple[str, str, str]:
+    """The rule, and what each of the two has."""
+    if mine.kind not in ("send", "recv") and _action(mine) != _action(theirs):
+        return "collective-mismatch", _action(mine), _action(theirs)
+    if mine.dtype != theirs.dtype:
+        own, other = (op.dtype or "nothing" for op in (mine, theirs))
+        short = ELEMENT_TYPES.get
+        return "dtype-mismatch", short(own, own), short(other, other)
+    return "shape-mismatch", _contents(mine), _contents(theirs)
+
+
+@dataclass
+class Narrator:
+    """`ending` says how a rank's ops end, as in "rank 1 has ended"."""
+
+    program: Program
+    ending: Callable[[int], str]
+
+    def explain(self, fault: Fault) -> Diagnostic:
+        if fault.clash:
+            return self._explain_clash(fault)
+        if fault.waits:
+            return self._explain_waits(fault)
+        return Diagnostic("error", fault.rule, fault.message, fault.location)
+
+    def draw(self, faults: list[Fault]) -> Timeline:
+        return draw(faults, self._retell)
+
+    def _retell(self, window: Window) -> tuple[Window, dict[int, int]]:
+        ops = self.program.ops(window.rank)
+        shown = {
+            number: replace(
+                op,
+                label=f"{_in_full(ops[number])} in {ops[number].group.title}",
+                location=ops[number].site.location,
+            )
+            for number, op in window.ops.items()
+        }
+        retold = replace(window, name=f"rank {window.rank}", ops=shown)
+        return retold, {number: number for number in shown}
+
+    def _variants(self, seats: list[Seat]) -> list[list[Seat]]:
+        """Seats that do the same at the same place go together, the fewest first."""
+        variants = defaultdict(list)
+        for seat in seats:
+            op = self.program[seat]
+            variants[_in_full(op), op.site.api and op.site].append(seat)
+        return sorted(variants.values(), key=len)
+
+    def _sends(self, seat: Seat) -> bool:
+        op = self.program[seat]
+        is_root = op.kind in ("broadcast", "scatter") and op.peer == seat.rank
+        return is_root or op.kind == "send"
+
+    def _explain_clash(self, fault: Fault) -> Diagnostic:
+        alike = defaultdict(list)
+        for seat in fault.members:
+            alike[_in_full(self.program[seat])].append(seat.rank)
+
+        def allies(seat: Seat) -> list[int]:
+            return alike[_in_full(self.program[seat])]
+
+        # The blame goes to the receiver, or else to the minority.
+        one, other = sorted(fault.clash, key=lambda s: (self._sends(s), len(allies(s))))
+        mine, theirs = self.program[one], self.program[other]
+        rule, own, others = _difference(mine, theirs)
+        ranks, partners = allies(one), allies(other)
+        if rule == "collective-mismatch":
+            message = (
+                f"{_verb(ranks, 'call')} {own} in {mine.group.title}, "
+                f"where {_verb(partners, 'call')} {others}"
+            )
+        elif self._sends(other):
+            message = (
+                f"{_verb(ranks, 'expect')} {own} from this {mine.kind} in "
+                f"{mine.group.title}, but rank {other.rank} sends {others}"
+            )
+        else:
+            message = (
+                f"{_verb(ranks, 'bring')} {own} to this {mine.kind} in "
+                f"{mine.group.title}, but {_verb(partners, 'bring')} {others}"
+            )
+        notes: list[Diagnostic] = []
+        for seats in self._variants(fault.members)[:_SHOWN_VARIANTS]:
+            op = self.program[seats[0]]
+            callers = _verb([seat.rank for seat in seats], "call")
+            notes += _notes_at(op, f"{callers} {_in_full(op)} here")
+        notes.append(note("calls meet by their order in the group, and must agree"))
+        return Diagnostic("error", rule, message, mine.site.location, tuple(notes))
+
+    def _describe_wait(self, wait: Blockage) -> Iterator[Diagnostic]:
+        awaited = spell_ranks([*wait.absent, *(seat.rank for seat in wait.late)])
+        for seats in self._variants(wait.arrived)[:_SHOWN_VARIANTS]:
+            op = self.program[seats[0]]
+            waiting = _verb([seat.rank for seat in seats], "wait")
+            where = f"{_in_full(op)} in {op.group.title}"
+            yield from _notes_at(op, f"{waiting} for {awaited} in {where}")
+        if not wait.absent:
+            late = wait.late[0]
+            op = self.program[late]
+            yield from _notes_at(op, f"rank {late.rank} has its {op.kind} only later")
+
+    def _describe_end(self, rank: int) -> Iterator[Diagnostic]:
+        ops = self.program.ops(rank)
+        if not ops:
+            yield note(self.ending(rank))
+            return
+        last = f"{_in_full(ops[-1])} in {ops[-1].group.title}"
+        yield from _notes_at(ops[-1], f"{self.ending(rank)}; its last call is {last}")
+
+    def _explain_waits(self, fault: Fault) -> Diagnostic:
+        waits = fault.waits[::-1] if fault.cycle is None else fault.waits[fault.cycle :]
+        first = waits[0]
+        op = self.program[first.op]
+        waiting = _verb([seat.rank for seat in first.arrived], "wait")
+        message = f"{waiting} forever in this {op.kind} in {op.group.title}: "
+        if fault.cycle is None:
+            message += f"{_verb(first.absent, 'never come')}"
+        else:
+            ranks = spell_ranks(wait.op.rank for wait in waits)
+            message += f"the waits of {ranks} form a cycle"
+        notes: list[Diagnostic] = []
+        if fault.cycle is None:
+            notes += self._describe_end(first.awaited)
+        for wait in waits[:_SHOWN_WAITS]:
+            notes += self._describe_wait(wait)
+        if len(waits) > _SHOWN_WAITS:
+            notes.append(note(f"{len(waits) - _SHOWN_WAITS} more waits follow"))
+        if fault.buffered:
+            notes.append(note(BUFFERING))
+        if fault.cycle is not None:
+            kinds = {self.program[wait.op].kind for wait in waits}
+            notes.append(
+                note(
+                    "let one rank receive while the other sends, or put both calls in "
+                    "one batch_isend_irecv"
+                    if kinds <= {"send", "recv"}
+                    else "make these calls in one order on all ranks"
+                )
+            )
+        return Diagnostic("error", fault.rule, message, op.site.location, tuple(notes))

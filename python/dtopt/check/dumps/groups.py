@@ -1,0 +1,113 @@
+"""Works out who is in each group.
+
+NCCL's dumps list the members. Gloo's do not, so they are told by who has used it.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from dtopt.inputs import InputError
+
+from ..calls import title_group
+from ..program import Group
+from ..result import spell_ranks
+from .entries import Dump
+
+# A rank, and its name for a group.
+Use = tuple[int, str]
+
+
+def _is_default(name: str, dump: Dump) -> bool:
+    return dump.descriptions[name] == "default_pg" or name == "0"
+
+
+def _could_be_member(dump: Dump, name: str) -> bool | None:
+    """None if the dump does not tell.
+
+    Names count all groups, and local ids those that the rank is in.
+    """
+    if not name.isdecimal():
+        return None
+    known = {int(n): at for n, at in dump.local_ids.items() if n.isdecimal()} | {0: 0}
+    before = max(number for number in known if number <= int(name))
+    after = min((number for number in known if number > int(name)), default=None)
+    if after is None:
+        return None
+    joined = known[after] - known[before]
+    return False if joined == 1 else True if joined == after - before else None
+
+
+class Groups:
+    def __init__(self, dumps: Mapping[int, Dump], ranks: int | None) -> None:
+        self.dumps = dumps
+        self.remarks: list[str] = []
+        self.by_use: dict[Use, Group] = {}
+        lists = {
+            members for dump in dumps.values() for members in dump.members.values()
+        }
+        highest = max([max(dumps), *map(max, lists)])
+        if ranks is not None and ranks <= highest:
+            raise InputError(f"--ranks is {ranks}, but the dumps know rank {highest}")
+        self.world = ranks or highest + 1
+        self.missing = {rank for rank in range(self.world) if rank not in dumps}
+        # Groups that were split from one parent may share a name.
+        users: dict[tuple[str, tuple[int, ...]], list[int]] = defaultdict(list)
+        for rank, dump in dumps.items():
+            for name in dump.descriptions:
+                members = dump.members.get(name, ())
+                if members and rank not in members:
+                    raise InputError(
+                        f"by its name this is the dump of rank {rank}, but its group "
+                        f"{name} has {spell_ranks(members)}",
+                        dump.path,
+                    )
+                if not members and _is_default(name, dump):
+                    members = tuple(range(self.world))
+                users[name, members].append(rank)
+        unlisted = {
+            name: used for (name, members), used in users.items() if not members
+        }
+        guessed = self._guess_members(unlisted)
+        for (name, members), used in users.items():
+            dump = dumps[used[0]]
+            members = members or guessed[name]
+            description = "default_pg" if _is_default(name, dump) else None
+            title = title_group(name, description or dump.descriptions[name], members)
+            group = Group(f"group {name}", title, members)
+            self.by_use.update(((rank, name), group) for rank in used)
+
+    def _guess_members(self, users: dict[str, list[int]]) -> dict[str, tuple[int, ...]]:
+        members = {name: set(used) for name, used in users.items()}
+        unsure: dict[str, set[int]] = defaultdict(set)
+        for name in filter(lambda name: self._lacks_members(name, users[name]), users):
+            for rank, dump in self.dumps.items():
+                is_member = _could_be_member(dump, name)
+                if is_member:
+                    members[name].add(rank)
+                elif is_member is None and rank not in members[name]:
+                    unsure[name].add(rank)
+        # A call that has ended counts as failed only if its partner is in such a one.
+        suspects = {rank for name in unsure for rank in users[name]}
+        for name, ranks in unsure.items():
+            if self.dumps[users[name][0]].launches[-1].has_ended:
+                ranks &= suspects
+            if ranks and len(members[name]) == len(users[name]):
+                members[name] |= ranks
+                self.remarks.append(
+                    f"The dumps do not list the members of group {name}. It was taken "
+                    f"to include {spell_ranks(ranks)}, since those that use it wait."
+                )
+        return {name: tuple(sorted(ranks)) for name, ranks in members.items()}
+
+    def _lacks_members(self, name: str, users: list[int]) -> bool:
+        """Whether all its users stand in its first call, which needs someone else."""
+        if self.missing:
+            return False
+        for rank in users:
+            launches = self.dumps[rank].launches
+            first = next((one for one in launches if one.group == name), None)
+            if first is None or first.sequence != 1:
+                return False
+            if first.has_ended and (first is not launches[-1] or len(users) > 1):
+                return False
+        return True

@@ -1,0 +1,213 @@
+"""Lines the ranks' launches up, and writes those that matter as a program.
+
+Dumps begin and end at different points, so collectives are matched by their sequence
+numbers. A meeting that is known to have happened is *past*: it cannot be part of a
+hang, and only its members' agreement is in question. The program has past meetings
+first, all in one order, and then each rank's open launches in its own order.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from dtopt.inputs import InputError
+
+from ..program import Group, Op, Program, Site, Start, Step, Wait
+from .entries import Call, Dump, Launch
+from .groups import Groups
+
+# Of the past meetings whose members wrote the very same, each group keeps its last few.
+_CONTEXT = 4
+
+# A group, a sender and a receiver.
+_Channel = tuple[Group, int, int]
+# A launch, and one of its calls.
+_Part = tuple[Launch, int]
+
+
+@dataclass
+class _Meeting:
+    group: Group
+    members: dict[int, tuple[Launch, tuple[Call, ...]]]
+
+    @property
+    def time(self) -> int:
+        return min(launch.time for launch, _ in self.members.values())
+
+
+@dataclass
+class Meetings:
+    dumps: Mapping[int, Dump]
+    groups: Groups
+    past: list[_Meeting] = field(default_factory=list)
+    # For each rank and record, the launch and those of its calls that are open.
+    open: dict[int, dict[int, tuple[Launch, list[int]]]] = field(default_factory=dict)
+    # Ranks whose dumps end before a call that their partners have finished.
+    early: set[int] = field(default_factory=set)
+    has_unmatched_transfers: bool = False
+
+    def __post_init__(self) -> None:
+        self.open = {rank: {} for rank in self.dumps}
+        self._narrowed: dict[tuple[Group, tuple[int, ...]], Group] = {}
+        collectives: dict[Group, dict[int, dict[int, Launch]]] = defaultdict(dict)
+        sends: dict[_Channel, list[_Part]] = defaultdict(list)
+        recvs: dict[_Channel, list[_Part]] = defaultdict(list)
+        for rank, dump in self.dumps.items():
+            numbered: dict[str, dict[int, Launch]] = defaultdict(dict)
+            for launch in dump.launches:
+                if launch.sequence is not None:
+                    numbered[launch.group][launch.sequence] = launch
+                    continue
+                group = self.groups.by_use[rank, launch.group]
+                for at, call in enumerate(launch.calls):
+                    peer = self._peer(rank, launch, call)
+                    if call.kind == "send":
+                        sends[group, rank, peer].append((launch, at))
+                    else:
+                        recvs[group, peer, rank].append((launch, at))
+            for name, launches in numbered.items():
+                collectives[self.groups.by_use[rank, name]][rank] = launches
+        for group, by_rank in collectives.items():
+            self._match_collectives(group, by_rank)
+        for channel in {**sends, **recvs}:
+            self._match_transfers(channel, sends[channel], recvs[channel])
+        self.past.sort(key=lambda meeting: meeting.time)
+
+    def _peer(self, rank: int, launch: Launch, call: Call) -> int:
+        members = self.groups.by_use[rank, launch.group].ranks
+        if call.peer is None or call.peer >= len(members):
+            message = (
+                f"record {launch.record} has a {call.kind} with no peer in its group"
+            )
+            raise InputError(message, self.dumps[rank].path)
+        return members[call.peer]
+
+    def _leave_open(self, rank: int, launch: Launch, at: int = 0) -> None:
+        self.open[rank].setdefault(launch.record, (launch, []))[1].append(at)
+
+    def _has_finished(self, rank: int, launch: Launch) -> bool:
+        """Gloo also ends a call that has timed out."""
+        return launch.has_ended and launch.group not in self.dumps[rank].gloo_groups
+
+    def _match_collectives(
+        self, group: Group, by_rank: dict[int, dict[int, Launch]]
+    ) -> None:
+        dumped = [rank for rank in group.ranks if rank in self.dumps]
+        numbers = sorted({number for own in by_rank.values() for number in own})
+        lasts = {rank: max(by_rank.get(rank, ()), default=None) for rank in dumped}
+        silent = [rank for rank in dumped if lasts[rank] is None]
+        lowest = min(last for last in lasts.values() if last is not None)
+
+        def members_of(number: int) -> dict[int, Launch]:
+            return {rank: own[number] for rank, own in by_rank.items() if number in own}
+
+        def has_happened(number: int) -> bool:
+            members = members_of(number)
+            if any(self._has_finished(*member) for member in members.items()):
+                return True
+            ended = [rank for rank, launch in members.items() if launch.has_ended]
+            if ended and number <= lowest:
+                launch = members[ended[0]]
+                return all(self._may_have_lost(rank, launch) for rank in silent)
+            # A member has recorded later ones, and lost this one.
+            return any(number < min(own) for own in by_rank.values())
+
+        frontier = next(filter(has_happened, reversed(numbers)), numbers[0] - 1)
+        if frontier > lowest:
+            self.early |= {r for r, last in lasts.items() if last and last < frontier}
+        past = [number for number in numbers if number <= frontier]
+        for at, number in enumerate(past, -len(past)):
+            calls = {own[number].calls for own in by_rank.values() if number in own}
+            if len(calls) > 1 or at >= -_CONTEXT:
+                members = {r: (one, one.calls) for r, one in members_of(number).items()}
+                self.past.append(_Meeting(group, members))
+        for number in numbers[len(past) :]:
+            for rank, launch in members_of(number).items():
+                self._leave_open(rank, launch)
+
+    def _may_have_lost(self, rank: int, launch: Launch) -> bool:
+        """Whether the rank's ring buffer begins after a partner's launch."""
+        dump = self.dumps[rank]
+        return dump.has_lost_entries and all(
+            launch.time <= oldest.time for oldest in dump.launches[:1]
+        )
+
+    def _match_transfers(
+        self, channel: _Channel, sends: list[_Part], recvs: list[_Part]
+    ) -> None:
+        """These have no number that both sides share, so they are counted."""
+        group, sender, receiver = channel
+        sides = [(sender, sends), (receiver, recvs)]
+        ended = [sum(launch.has_ended for launch, _ in parts) for _, parts in sides]
+        if all(
+            r in self.dumps and not self.dumps[r].has_lost_entries for r, _ in sides
+        ):
+            # A send can finish into a buffer, with its receive yet to come.
+            ended = [max(ended)] * 2
+            self.early |= {rank for rank, parts in sides if len(parts) < ended[0]}
+            pairs = list(zip(sends[: ended[0]], recvs, strict=False))
+            for at, pair in enumerate(pairs, -len(pairs)):
+                send, recv = (launch.calls[index] for launch, index in pair)
+                if sender != receiver and (send[2:] != recv[2:] or at >= -_CONTEXT):
+                    ends = {
+                        sender: (pair[0][0], (send,)),
+                        receiver: (pair[1][0], (recv,)),
+                    }
+                    self.past.append(_Meeting(group, ends))
+        else:
+            self.has_unmatched_transfers |= any(ended)
+        for (rank, parts), first in zip(sides, ended, strict=True):
+            for launch, at in parts[first:]:
+                self._leave_open(rank, launch, at)
+
+    def _narrow(self, group: Group, ranks: tuple[int, ...]) -> Group:
+        if ranks == group.ranks:
+            return group
+        narrowed = Group(group.name, group.title, ranks)
+        return self._narrowed.setdefault((group, ranks), narrowed)
+
+    def _ops(
+        self, rank: int, launch: Launch, calls: tuple[Call, ...], group: Group
+    ) -> Iterator[Op]:
+        path = str(self.dumps[rank].path)
+        site = launch.site or Site(path, 0)
+        source = f"record {launch.record}" + (f" of {path}" if launch.site else "")
+        if launch.sequence is None:
+            for call in calls:
+                peer = self._peer(rank, launch, call)
+                yield Op(
+                    call.kind, group, site, peer, call.more, *call[2:4], None, source
+                )
+            return
+        first, *rest = calls
+        more = [first.more, *(f"and {c.kind} {c.dtype}{c.shape}" for c in rest)]
+        label = " ".join(filter(None, more))
+        source = f"collective {launch.sequence} of the group; {source}"
+        yield Op(first.kind, group, site, None, label, *first[2:4], None, source)
+
+    def write_program(self, awaits_missing: bool) -> Program:
+        """Unless `awaits_missing`, ranks without a dump are taken to do their part."""
+        steps: dict[int, list[Step]] = {rank: [] for rank in self.dumps}
+        for meeting in self.past:
+            ranks = tuple(r for r in meeting.group.ranks if r in meeting.members)
+            group = self._narrow(meeting.group, ranks)
+            for rank, (launch, calls) in meeting.members.items():
+                steps[rank] += self._ops(rank, launch, calls, group)
+        absent = set() if awaits_missing else self.groups.missing
+        present = {
+            group: self._narrow(group, tuple(r for r in group.ranks if r not in absent))
+            for group in set(self.groups.by_use.values())
+        }
+        for rank, launches in self.open.items():
+            for _, (launch, parts) in sorted(launches.items()):
+                calls = launch.calls
+                if launch.sequence is None:
+                    calls = tuple(calls[at] for at in sorted(parts))
+                group = present[self.groups.by_use[rank, launch.group]]
+                ops = self._ops(rank, launch, calls, group)
+                batch = Start([op for op in ops if op.peer not in absent])
+                is_batch = len(batch.ops) > 1
+                steps[rank] += (
+                    [batch, Wait(batch, batch.ops[0].site)] if is_batch else batch.ops
+                )
+        return Program(self.groups.world, steps)

@@ -1,0 +1,46 @@
+"""Finds the user's line in a Python stack."""
+
+import functools
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from .program import Site
+
+# A file, a line and a function.
+Frame = tuple[str, int, str]
+
+_CALLERS = 3
+_OURS = str(Path(__file__).parent.parent)
+_PLUMBING = re.compile(
+    r"(^|/)torch/(distributed|nn|autograd|optim|utils|amp|futures|_\w+|\w+\.py$)"
+    r"|/lib/python3[.\d]*/(?!site-packages|dist-packages)"
+)
+_INSTALLED = re.compile(r"/(site|dist)-packages/")
+_WRAPPERS = re.compile(r"wrap|decorat|_call_impl|^inner|^_?fn$|^handle_torch|^__call__")
+
+
+@functools.lru_cache(maxsize=4096)
+def _distance(file: str) -> int:
+    """0 for the user's code, 1 for a library, 2 for PyTorch or Python, 3 for noise."""
+    if file.startswith(("<", _OURS)) or re.search(
+        r"^(\?\?)?$|\.(c|cpp|cc|h|so)$", file
+    ):
+        return 3
+    return 2 if _PLUMBING.search(file) else 1 if _INSTALLED.search(file) else 0
+
+
+def is_users(file: str) -> bool:
+    return _distance(file) == 0
+
+
+def find_site(frames: Iterable[Frame]) -> Site | None:
+    """`frames` go from the inside out."""
+    stack = [frame for frame in frames if _distance(frame[0]) < 3]
+    if not stack:
+        return None
+    nearest = min(_distance(file) for file, _, _ in stack)
+    own = [at for at, frame in enumerate(stack) if _distance(frame[0]) == nearest]
+    called = [name for _, _, name in stack[: own[0]] if not _WRAPPERS.search(name)]
+    places = [stack[at][:2] for at in own[: _CALLERS + 1]]
+    return Site(*places[0], 0, called[-1] if called else "", tuple(places[1:]))

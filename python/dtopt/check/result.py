@@ -1,0 +1,156 @@
+"""The outcome of a check. docs/check.md describes its JSON form."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from dtopt.diagnostics import Diagnostic, Location
+
+Kind = Literal["schedule", "dumps", "trace", "module"]
+Verdict = Literal["fine", "fault", "incomplete"]
+
+# Diagnostics beyond these are in the JSON form only.
+_PRINTED = 10
+
+
+@dataclass
+class ShownOp:
+    label: str
+    kind: str
+    state: str
+    location: Location | None
+    gap: int = 0
+
+
+@dataclass
+class Row:
+    rank: int
+    name: str
+    ops: list[ShownOp]
+    later: int
+
+
+class End(NamedTuple):
+    """`op` is an index into the rank's row, or None for the row's end."""
+
+    rank: int
+    op: int | None
+
+
+class Edge(NamedTuple):
+    kind: str
+    source: End
+    target: End
+
+
+@dataclass
+class Timeline:
+    rows: list[Row] = field(default_factory=list)
+    edges: list[Edge] = field(default_factory=list)
+
+
+@dataclass
+class Result:
+    """`scope` says what was checked, and `write_ir()` gives it as a module."""
+
+    kind: Kind
+    input: str
+    scope: str
+    write_ir: Callable[[], str]
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    timeline: Timeline = field(default_factory=Timeline)
+    # Errors that kept the check from its end, and are no faults of communication.
+    obstacles: list[Diagnostic] = field(default_factory=list)
+
+    @property
+    def faults(self) -> list[Diagnostic]:
+        return [one for one in self.diagnostics if one.severity == "error"]
+
+    @property
+    def verdict(self) -> Verdict:
+        return "fault" if self.faults else "incomplete" if self.obstacles else "fine"
+
+    @property
+    def summary(self) -> str:
+        if self.faults:
+            return f"{count(len(self.faults), 'fault')} in {self.scope}"
+        if self.obstacles:
+            return f"incomplete, with no fault so far in {self.scope}"
+        return f"no fault in {self.scope}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "version": 1,
+            "verdict": self.verdict,
+            "kind": self.kind,
+            "input": self.input,
+            "summary": self.summary,
+            "remarks": list(self.remarks),
+            "diagnostics": list(map(_as_json, self.diagnostics + self.obstacles)),
+            "timeline": list(map(asdict, self.timeline.rows)),
+            "cycle": [
+                {"kind": kind, "from": source._asdict(), "to": target._asdict()}
+                for kind, source, target in self.timeline.edges
+            ],
+        }
+
+    def __str__(self) -> str:
+        lines = list(map(_as_text, self.diagnostics[:_PRINTED] + self.obstacles))
+        if (rest := len(self.diagnostics) - _PRINTED) > 0:
+            lines.append(f"... and {rest:,} more, which --json lists")
+        lines += [f"note: {printable(remark)}" for remark in self.remarks]
+        return "\n".join([*lines, printable(f"{self.input}: {self.summary}")])
+
+
+def _as_json(diagnostic: Diagnostic) -> dict[str, Any]:
+    def said(one: Diagnostic) -> dict[str, Any]:
+        place = one.location and asdict(one.location)
+        return {"message": one.message, "location": place}
+
+    head = {"severity": diagnostic.severity, "rule": diagnostic.rule}
+    return head | said(diagnostic) | {"notes": list(map(said, diagnostic.notes))}
+
+
+def _as_text(diagnostic: Diagnostic) -> str:
+    place = f"{spell_location(diagnostic.location)}: " if diagnostic.location else ""
+    rule = f"[{diagnostic.rule}] " if diagnostic.rule else ""
+    head = printable(f"{place}{diagnostic.severity}: {rule}{diagnostic.message}")
+    return "\n".join([head, *map(_as_text, diagnostic.notes)])
+
+
+def printable(text: str) -> str:
+    """Names from users' files must not steer a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def spell_location(location: Location) -> str:
+    parts = [location.file, location.line, location.column]
+    return ":".join(str(part) for part in parts if part)
+
+
+def note(message: str, location: Location | None = None) -> Diagnostic:
+    return Diagnostic("note", None, message, location)
+
+
+def count(number: int, noun: str) -> str:
+    plural = "es" if noun.endswith("ch") else "s"
+    return f"{number:,} {noun}{'' if number == 1 else plural}"
+
+
+def spell_ranks(ranks: Iterable[int]) -> str:
+    """Such as "rank 3" or "ranks 0-2, 7". A long list is cut short."""
+    ordered = sorted(set(ranks))
+    runs: list[list[int]] = []
+    for rank in ordered:
+        if runs and runs[-1][-1] == rank - 1:
+            runs[-1].append(rank)
+        else:
+            runs.append([rank])
+    words = [
+        f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run))
+        for run in runs[:8]
+    ]
+    rest = sum(map(len, runs[8:]))
+    text = ", ".join(words) + (f" and {rest:,} more" if rest else "")
+    return f"rank {text}" if len(ordered) == 1 else f"ranks {text}"

@@ -1,0 +1,182 @@
+"""A pipeline schedule, and its CSV form."""
+
+import csv
+import itertools
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from dtopt.diagnostics import Location
+from dtopt.inputs import InputError, read_text
+
+COMPUTE = frozenset(["F", "B", "I", "W"])
+SHARDING = frozenset(["UNSHARD", "RESHARD", "REDUCE_GRAD"])
+# How far the stage at the other end is.
+TRANSFERS = {"SEND_F": 1, "RECV_F": -1, "SEND_B": -1, "RECV_B": 1}
+
+_KINDS = {kind: kind for kind in (*COMPUTE, *SHARDING, *TRANSFERS)}
+_ACTION = re.compile(r"\s*([0-9]{1,9})\s*([A-Z_]+)\s*([0-9]{0,9})\s*")
+_OVERLAP = re.compile(r"\s*\((.*)\)\s*OVERLAP_F_B\s*")
+_PARENTHESES = re.compile(r"\([^()\n]*\)")
+_ROW_LABEL = re.compile(r"\s*(?:RANK|GPU)?[\s_]*([0-9]{1,9})\s*:?\s*")
+_FORMS = "2F0, 1SEND_B3, 0UNSHARD or (0F1;3B0)OVERLAP_F_B"
+
+
+class Action(NamedTuple):
+    """The actions of an OVERLAP_F_B share a `column`, and have a `part` from 1."""
+
+    stage: int
+    kind: str
+    microbatch: int | None
+    column: int
+    part: int = 0
+
+    def __str__(self) -> str:
+        microbatch = "" if self.microbatch is None else self.microbatch
+        return f"{self.stage}{self.kind}{microbatch}"
+
+
+@dataclass
+class Schedule:
+    """A row for each rank. `lines` says where in the file each is."""
+
+    path: str
+    rows: list[list[Action]]
+    lines: list[int]
+    rank_of: list[int]
+    skipped_lines: list[int]
+
+    @cached_property
+    def communicates(self) -> bool:
+        return any(action.kind in TRANSFERS for row in self.rows for action in row)
+
+    def locate(self, action: Action) -> Location:
+        line = self.lines[self.rank_of[action.stage]]
+        return Location(self.path, line, action.column)
+
+    def peer(self, stage: int, step: int) -> int | None:
+        """The rank of the stage `step` further on, if there is one elsewhere."""
+        other = stage + step
+        if (
+            0 <= other < len(self.rank_of)
+            and self.rank_of[other] != self.rank_of[stage]
+        ):
+            return self.rank_of[other]
+        return None
+
+
+def group_cells(row: list[Action]) -> list[list[Action]]:
+    cells: list[list[Action]] = []
+    for action in row:
+        if action.part > 1:
+            cells[-1].append(action)
+        else:
+            cells.append([action])
+    return cells
+
+
+def write_csv(rows: list[list[Action]]) -> str:
+    def spell(cell: list[Action]) -> str:
+        text = ";".join(map(str, cell))
+        return f"({text})OVERLAP_F_B" if cell[0].part else text
+
+    return "".join(",".join(map(spell, group_cells(row))) + "\n" for row in rows)
+
+
+def _read_action(text: str, column: int, part: int = 0) -> Action | None:
+    match = _ACTION.fullmatch(text)
+    if not match:
+        return None
+    stage, name, microbatch = match.groups()
+    kind = _KINDS.get(name)
+    if kind is None or (kind in SHARDING) == bool(microbatch):
+        return None
+    return Action(
+        int(stage), kind, int(microbatch) if microbatch else None, column, part
+    )
+
+
+def _read_overlap(text: str, column: int) -> list[Action]:
+    match = _OVERLAP.fullmatch(text)
+    parts = match[1].split("+") if match else []
+    actions = [_read_action(one, column, at) for at, one in enumerate(parts, 1)]
+    computed = [action for action in actions if action and action.kind in COMPUTE]
+    return computed if len(computed) == len(parts) else []
+
+
+def _read_row(cells: list[str], rank: int) -> tuple[list[Action], list[int]]:
+    """The actions, and the columns that hold something else."""
+    row: list[Action] = []
+    unknown = []
+    for column, cell in enumerate(cells, 1):
+        if action := _read_action(cell, column):
+            row.append(action)
+        elif actions := _read_overlap(cell, column):
+            row += actions
+        elif cell.strip() not in ("", "NONE"):
+            label = column == 1 and _ROW_LABEL.fullmatch(cell)
+            if not label or int(label[1]) != rank:
+                unknown.append(column)
+    return row, unknown
+
+
+def _split(text: str, path: str) -> list[list[str]]:
+    """The cells of each line, in capitals."""
+    # A semicolon inside an OVERLAP_F_B parts no cells, whatever parts the others.
+    text = _PARENTHESES.sub(lambda m: re.sub(r"\s*[;,\t]\s*", "+", m[0]), text.upper())
+    lines = ["" if line.lstrip().startswith("#") else line for line in text.split("\n")]
+    longest = max(lines, key=lambda line: len(re.findall(r"\d[FBIW]\d", line[:4096])))
+    delimiter = max(",;\t|", key=longest.count)
+    if delimiter not in longest:
+        return [line.split() for line in lines]
+    table: list[list[str]] = []
+    try:
+        for line in lines:
+            table += csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+    except csv.Error as problem:
+        raise InputError(f"this is not CSV: {problem}", path, len(table) + 1) from None
+    return table
+
+
+def _find_ranks(path: str, rows: list[list[Action]], lines: list[int]) -> list[int]:
+    rank_of: dict[int, int] = {}
+    for rank, row in enumerate(rows):
+        for stage in dict.fromkeys(action.stage for action in row):
+            if rank_of.setdefault(stage, rank) != rank:
+                action = next(action for action in row if action.stage == stage)
+                raise InputError(
+                    f"{action} is on rank {rank}, but line {lines[rank_of[stage]]} has "
+                    f"stage {stage} on rank {rank_of[stage]}; a row is one rank, and a "
+                    "stage belongs to one",
+                    path,
+                    lines[rank],
+                    action.column,
+                )
+    missing = next(stage for stage in itertools.count() if stage not in rank_of)
+    if missing < len(rank_of):
+        message = f"stage {max(rank_of)} has cells, but stage {missing} has none"
+        raise InputError(f"{message}; is a row missing?", path)
+    return [rank_of[stage] for stage in range(len(rank_of))]
+
+
+def read_schedule(path: str) -> Schedule:
+    """Skips empty rows, comments, and titles above the first rank's row."""
+    rows: list[list[Action]] = []
+    lines, skipped = [], []
+    for line, cells in enumerate(_split(read_text(path), path), 1):
+        row, unknown = _read_row(cells, len(rows))
+        # A row of misspelt cells must not pass for a title.
+        is_title = not rows and not row and not any(map(_ACTION.fullmatch, cells))
+        if unknown and not is_title:
+            cell = cells[unknown[0] - 1].strip().replace("+", ";")
+            message = f"{cell[:40]!r} is not a cell such as {_FORMS}"
+            raise InputError(message, path, line, unknown[0])
+        if row:
+            rows.append(row)
+            lines.append(line)
+        elif unknown:
+            skipped.append(line)
+    if not rows:
+        raise InputError(f"no row has cells such as {_FORMS}", path)
+    return Schedule(path, rows, lines, _find_ranks(path, rows, lines), skipped)

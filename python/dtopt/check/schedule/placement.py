@@ -1,0 +1,124 @@
+"""Gives a compute order its sends and receives.
+
+A send goes right after its compute cell, and its receive goes at the same moment to
+the end of what the other rank has so far. So all ranks hold their transfers in one
+common order, which cannot hang.
+"""
+
+from .cells import COMPUTE, SHARDING, TRANSFERS, Action, Schedule, group_cells
+
+# The compute kinds that take a tensor in and pass one on, and their direction.
+_FLOWS = {"F": ("F", 1), "B": ("B", -1), "I": ("B", -1)}
+
+# A stage, "F" or "B", and a microbatch.
+_Key = tuple[int, str, int | None]
+
+
+class _Placement:
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.cells = [
+            group_cells([action for action in row if action.kind not in TRANSFERS])
+            for row in schedule.rows
+        ]
+        self.rows: list[list[Action]] = [[] for _ in schedule.rows]
+        self.placed = [0] * len(schedule.rows)
+        self.peers = {
+            (stage, step): schedule.peer(stage, step)
+            for stage in range(len(schedule.rank_of))
+            for step in (1, -1)
+        }
+        # Where in its row each receive is, until its compute cell is placed.
+        self.received: dict[_Key, int] = {}
+
+    def _awaited(self, cell: list[Action]) -> Action | None:
+        for action in cell:
+            stage, kind, microbatch, _, _ = action
+            if kind in _FLOWS:
+                flow, step = _FLOWS[kind]
+                is_remote = self.peers[stage, -step] is not None
+                if is_remote and (stage, flow, microbatch) not in self.received:
+                    return action
+        return None
+
+    def _place(self, rank: int, cell: list[Action]) -> None:
+        row = self.rows[rank]
+        row += cell
+        for stage, kind, microbatch, column, _ in cell:
+            if kind not in _FLOWS:
+                continue
+            flow, step = _FLOWS[kind]
+            at = self.received.pop((stage, flow, microbatch), None)
+            if at is not None:
+                row[at] = Action(stage, f"RECV_{flow}", microbatch, column)
+            peer = self.peers[stage, step]
+            if peer is not None:
+                row.append(Action(stage, f"SEND_{flow}", microbatch, column))
+                self.received[stage + step, flow, microbatch] = len(self.rows[peer])
+                # It is filled in once its compute cell gives it a column.
+                self.rows[peer].append(row[-1])
+
+    def advance(self) -> bool:
+        """Places one cell on each rank that can go on."""
+        moved = False
+        for rank, cells in enumerate(self.cells):
+            at = self.placed[rank]
+            if at < len(cells) and self._awaited(cells[at]) is None:
+                self._place(rank, cells[at])
+                self.placed[rank] += 1
+                moved = True
+        return moved
+
+    def append_stuck_cells(self) -> None:
+        """Adds just the transfers that ranks wait for, which show the cycle."""
+        rests = [cells[at:] for cells, at in zip(self.cells, self.placed, strict=True)]
+        wanted: set[_Key] = set()
+        for row, rest in zip(self.rows, rests, strict=True):
+            if rest and (action := self._awaited(rest[0])):
+                stage, kind, microbatch, column, _ = action
+                flow, step = _FLOWS[kind]
+                row.append(Action(stage, f"RECV_{flow}", microbatch, column))
+                wanted.add((stage - step, flow, microbatch))
+        for row, rest in zip(self.rows, rests, strict=True):
+            for cell in rest:
+                row += cell
+                for stage, kind, microbatch, column, _ in cell:
+                    key = (stage, _FLOWS[kind][0] if kind in _FLOWS else "", microbatch)
+                    if key in wanted:
+                        row.append(Action(stage, f"SEND_{key[1]}", microbatch, column))
+                    if key in self.received:
+                        recv = Action(stage, f"RECV_{key[1]}", microbatch, column)
+                        row[self.received[key]] = recv
+
+
+def place_transfers(schedule: Schedule) -> list[list[Action]]:
+    """Each has the column of its compute cell. The rows must have no compute faults."""
+    placement = _Placement(schedule)
+    while placement.advance():
+        pass
+    placement.append_stuck_cells()
+    return placement.rows
+
+
+def add_sharding(row: list[Action]) -> list[Action]:
+    """PyTorch adds these only to a compute-only file, and scales gradients in one."""
+    if any(action.kind in SHARDING for action in row):
+        return row
+    cells = group_cells(row)
+    first: dict[int, int] = {}
+    last: dict[int, int] = {}
+    for at, cell in enumerate(cells):
+        for action in cell:
+            if action.kind in COMPUTE:
+                first.setdefault(action.stage, at)
+                last[action.stage] = at
+    trains = any(action.kind in ("B", "W") for action in row)
+    closing = ["REDUCE_GRAD", "RESHARD"] if trains else ["RESHARD"]
+    for stage, at in first.items():
+        cells[at].insert(0, Action(stage, "UNSHARD", None, 0))
+        # A stage's last send must not wait for its gradients' reduction.
+        end = last[stage]
+        while end + 1 < len(cells) and cells[end + 1][0].kind.startswith("SEND"):
+            end += 1
+        cells[end] += [Action(stage, kind, None, 0) for kind in closing]
+    return [action for cell in cells for action in cell]

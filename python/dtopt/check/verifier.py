@@ -1,0 +1,109 @@
+"""Runs the verifier, and reads the ops behind each fault.
+
+lib/Analysis/Verifier/Evidence.h describes what it prints.
+"""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from dtopt import _compiler
+from dtopt.diagnostics import CompileError, Location
+
+from .program import Seat
+from .result import ShownOp
+
+
+@dataclass
+class Blockage:
+    """`op` waits, with the rest of `arrived`, for `late` ops and `absent` ranks."""
+
+    op: Seat
+    arrived: list[Seat]
+    late: list[Seat]
+    absent: list[int]
+
+    @property
+    def awaited(self) -> int:
+        """The rank that the next blockage is on, if there is one."""
+        return self.absent[0] if self.absent else self.late[0].rank
+
+
+@dataclass
+class Window:
+    """Some of a rank's `count` ops, by their numbers."""
+
+    rank: int
+    name: str
+    count: int
+    ops: dict[int, ShownOp]
+
+
+@dataclass
+class Fault:
+    """Either `clash` has two ops that disagree, among `members`, or `waits` has a path.
+
+    The path ends at a rank that has ended, or goes on at its place `cycle`.
+    """
+
+    rule: str
+    message: str
+    location: Location | None
+    clash: list[Seat]
+    members: list[Seat]
+    waits: list[Blockage]
+    cycle: int | None
+    # Whether everything would finish if sends were buffered.
+    buffered: bool
+    windows: list[Window]
+
+
+def _seats(pairs: list[list[int]]) -> list[Seat]:
+    return [Seat(*pair) for pair in pairs]
+
+
+def _location(place: dict[str, Any] | None) -> Location | None:
+    return Location(**place) if place else None
+
+
+def _window(row: dict[str, Any]) -> Window:
+    ops = {
+        op["number"]: ShownOp(
+            op["label"], op["kind"], op["state"], _location(op["location"])
+        )
+        for op in row["ops"]
+    }
+    return Window(row["rank"], row["name"], row["count"], ops)
+
+
+def _fault(record: dict[str, Any]) -> Fault:
+    waits = [
+        Blockage(
+            Seat(*wait["op"]),
+            _seats(wait["arrived"]),
+            _seats(wait["late"]),
+            wait["absent"],
+        )
+        for wait in record.get("waits", [])
+    ]
+    return Fault(
+        record["rule"],
+        record["message"],
+        _location(record["location"]),
+        _seats(record.get("clash", [])),
+        _seats(record.get("members", [])),
+        waits,
+        record.get("cycle"),
+        record.get("buffered", False),
+        list(map(_window, record.get("timeline", []))),
+    )
+
+
+def find_faults(module: str) -> list[Fault]:
+    """Leaves out the waits that only lead to another fault's."""
+    source = module.encode(errors="surrogateescape")
+    outcome = _compiler.run(["-", "--emit=verdict", "-o=-"], source)
+    if not outcome.succeeded:
+        raise CompileError(_compiler.read_diagnostics(outcome))
+    records = json.loads(outcome.output)
+    return [_fault(record) for record in records if not record.get("follows")]

@@ -1,0 +1,77 @@
+"""Verify a pipeline schedule, Flight Recorder dumps or a module."""
+
+import argparse
+from pathlib import Path
+
+from dtopt.cli.conventions import FINE, add_emit_ir, positive, write_output
+from dtopt.cli.results import show
+from dtopt.inputs import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    # It is optional only because in `--fix schedule.csv`, argparse takes it for OUT.
+    parser.add_argument(
+        "input",
+        nargs="?",
+        metavar="INPUT",
+        help="schedule.csv, a folder of dumps, or file.mlir",
+    )
+    add_emit_ir(parser)
+    parser.add_argument(
+        "--fix",
+        nargs="?",
+        const="",
+        metavar="OUT",
+        help="write a safe schedule with the same compute order, by default to "
+        "NAME.fixed.csv; the exit status is 0 if there is one",
+    )
+    parser.add_argument("-o", "--output", metavar="OUT", help="the same as --fix OUT")
+    parser.add_argument(
+        "--ranks",
+        type=positive(int),
+        help="the size of the job, where its dumps do not say",
+    )
+    parser.add_argument(
+        "--target",
+        choices=["cpu", "cuda", "xpu", "xpu-legacy"],
+        help="what a module is verified for (default: cpu)",
+    )
+
+
+def _fix(args: argparse.Namespace) -> int:
+    from dtopt.check.schedule import fix_schedule
+
+    result, fixed = fix_schedule(args.input)
+    if fixed is None:
+        result.remarks.append("Nothing was written: the compute order is at fault.")
+        return show(result, args, fix=None)
+    output = args.output or args.fix or str(Path(args.input).with_suffix(".fixed.csv"))
+    write_output(output, fixed, [args.input])
+    if output != "-":
+        result.remarks.append(f"{output} has a safe order with the same compute.")
+        show(result, args, fix=output)
+    return FINE
+
+
+def run(args: argparse.Namespace) -> int:
+    from dtopt.check import check, kind_of
+
+    if args.input is None and args.fix:
+        args.input, args.fix = args.fix, ""
+    if not args.input:
+        raise InputError("name a schedule, a folder of dumps, or a module")
+    fixes = args.fix is not None or args.output is not None
+    kind = kind_of(args.input)
+    for option, is_given, suited in [
+        ("--fix", fixes, "schedule"),
+        ("--ranks", args.ranks, "dumps"),
+        ("--target", args.target, "module"),
+    ]:
+        if is_given and kind != suited:
+            article = "" if suited == "dumps" else "a "
+            raise InputError(f"{option} is only for {article}{suited}", args.input)
+    if "-" in (args.fix, args.output) and (args.json or args.emit_ir):
+        raise InputError("only one thing can go to standard output; give --fix a file")
+    if fixes:
+        return _fix(args)
+    return show(check(args.input, target=args.target or "cpu", ranks=args.ranks), args)
