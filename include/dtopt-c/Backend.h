@@ -24,6 +24,9 @@ typedef struct {
   /* Elements are stored as `type`; results are rounded to `precision` first.
    * Sums have at least 32 bits. */
   dtopt_dtype type, precision;
+  /* Set if the result is symmetric but for rounding, whatever the operands are.
+   * A device may then make one triangle, and mirror it. */
+  int has_symmetric_result;
 } dtopt_product;
 
 enum { DTOPT_BLOCK_THREADS = 256 };
@@ -78,6 +81,11 @@ typedef struct {
   /* Waits for a stamp, frees it, and gives its time in seconds. Stamps are
    * redeemed in their order. */
   dtopt_error (*redeem)(void *self, void *stamp, double *seconds);
+  /* Adds `value` to the diagonals of square matrices, which are stored as a
+   * product's results are. Without it, Muon iterates in the plain form. */
+  dtopt_error (*add_to_diagonal)(void *self, void *matrices, int64_t batch,
+                                 int64_t side, double value, dtopt_dtype type,
+                                 dtopt_dtype precision);
 } dtopt_device;
 
 typedef struct {

@@ -99,6 +99,11 @@ typedef struct {
   /* For a matrix rule: the owner of each layer, and the layers' form. */
   dtopt_span owners, split;
   int64_t rows, columns, slice_count, slice_dim, split_dim, split_join;
+  /* How many steps each Gram matrix serves; how many positions own a layer,
+   * from its listed owner on; and whether slices are iterated where they are.
+   */
+  dtopt_span runs;
+  int64_t cut, keeps_slices;
 } dtopt_param_record;
 
 typedef struct {

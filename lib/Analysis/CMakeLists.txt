@@ -3,13 +3,23 @@ dtopt_compiler_library(DtoptAnalysis
   Audit/Cohorts.cpp
   Audit/Coverage.cpp
   Audit/Expansions.cpp
+  Audit/Matrices.cpp
   Audit/Progress.cpp
   Audit/Selections.cpp
   Audit/Sharing.cpp
   Audit/Slots.cpp
   Audit/Travel.cpp
+  BalanceReport.cpp
+  CostModel.cpp
+  Loads.cpp
   Plan.cpp
   PlanReport.cpp
+  Planner/Domains.cpp
+  Planner/Methods.cpp
+  Planner/Options.cpp
+  Planner/Packing.cpp
+  Planner/Planner.cpp
+  Planner/SimpleRules.cpp
   Target.cpp
   Verifier/Agreement.cpp
   Verifier/CommunicationVerifier.cpp

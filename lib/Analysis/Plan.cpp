@@ -1,5 +1,6 @@
 #include "dtopt/Analysis/Plan.h"
 
+#include "dtopt/Analysis/CostModel.h"
 #include "dtopt/Dialect/Diagnostics.h"
 #include "dtopt/Support/Alignment.h"
 #include "dtopt/Support/Limits.h"
@@ -8,15 +9,26 @@ using namespace mlir;
 
 namespace dtopt {
 
-static void chooseIterationTypes(const Target &target, Bucket &bucket) {
-  Builder builder(bucket.op);
-  Type type = bucket.cohort->orthogonalization->iterationType;
-  if (!type)
-    type = target.hasTensorCores ? builder.getF16Type() : bucket.computeType;
-  bucket.iterationType = cast<FloatType>(type);
-  bucket.iterationStorageType = target.hasTensorCores || type.isF64()
-                                    ? bucket.iterationType
-                                    : builder.getF32Type();
+static LogicalResult readMatrixPlan(Slot &slot) {
+  ParamOp op = slot.param->op;
+  int64_t steps =
+      std::ssize(slot.param->cohort->orthogonalization->coefficients);
+  MatrixPlan &matrix = slot.matrix;
+  matrix = {slot.param->matrix, std::vector<int64_t>(steps, 1),
+            integerOf(op->getAttr(attr::kCut)).value_or(1),
+            op->hasAttr(attr::kKeepsSlices)};
+  if (auto runs = op->getAttrOfType<DenseI64ArrayAttr>(attr::kGramRuns))
+    matrix.runs = runs.asArrayRef();
+  if (llvm::any_of(matrix.runs,
+                   [&](int64_t run) { return run < 1 || run > steps; }) ||
+      llvm::sum_of(matrix.runs) != steps)
+    return error(op, Rule::BadPlan) << "expected " << attr::kGramRuns
+                                    << " to add up to " << steps << " steps";
+  if (!matrix.isPossible())
+    return error(op, Rule::BadPlan)
+           << "these matrices cannot be iterated in the parts that "
+           << attr::kCut << " or " << attr::kKeepsSlices << " asks for";
+  return success();
 }
 
 static LogicalResult readOwners(Slot &slot, int64_t positions) {
@@ -30,14 +42,16 @@ static LogicalResult readOwners(Slot &slot, int64_t positions) {
     return error(op, Rule::BadPlan)
            << "expected " << attr::kShards << " = " << positions;
   }
+  if (failed(readMatrixPlan(slot)))
+    return failure();
   auto owners = op->getAttrOfType<DenseI64ArrayAttr>(attr::kOwners);
   if (!owners || owners.size() != slot.param->layers ||
       llvm::any_of(owners.asArrayRef(), [&](int64_t owner) {
-        return owner < 0 || owner >= positions;
+        return owner < 0 || owner > positions - slot.matrix.cut;
       }))
     return error(op, Rule::BadPlan)
            << "expected " << attr::kOwners << " to list " << slot.param->layers
-           << " positions below " << positions;
+           << " positions below " << positions - slot.matrix.cut + 1;
   slot.owners = owners.asArrayRef();
   return success();
 }
@@ -128,8 +142,12 @@ FailureOr<Plan> Plan::read(const Model &model) {
     FailureOr<Bucket> bucket = readBucket(model, op, plan.buckets.size());
     if (failed(bucket))
       return failure();
-    if (bucket->cohort->orthogonalization)
-      chooseIterationTypes(*plan.target, *bucket);
+    if (bucket->cohort->orthogonalization) {
+      IterationTypes types =
+          iterationTypesOf(*plan.target, *bucket->slots.front().param);
+      bucket->iterationType = types.operand;
+      bucket->iterationStorageType = types.storage;
+    }
     for (const Slot &slot : bucket->slots)
       ++slotCounts[slot.param->index];
     plan.bucketsByName[op.getSymNameAttr()] = bucket->index;

@@ -204,7 +204,10 @@ dtopt_span ManifestWriter::addParams() {
                                     .slice_count = matrix.sliceCount,
                                     .slice_dim = matrix.sliceDim,
                                     .split_dim = matrix.splitDim,
-                                    .split_join = matrix.splitJoin};
+                                    .split_join = matrix.splitJoin,
+                                    .runs = add(slot.matrix.runs),
+                                    .cut = slot.matrix.cut,
+                                    .keeps_slices = slot.matrix.keepsSlices};
     }
   model.module->walk([&](AccumulateOp op) {
     records[model.findParam(op.getParamAttr())->index].is_accumulated = 1;

@@ -70,6 +70,8 @@ StringRef ruleName(Rule rule) {
     return "launch-order";
   case Rule::LrPrecision:
     return "lr-precision";
+  case Rule::MemoryCap:
+    return "memory-cap";
   case Rule::NotAMatrix:
     return "not-a-matrix";
   case Rule::NotAMember:

@@ -39,6 +39,7 @@ static LogicalResult verifyModuleAttributes(Operation *module) {
   return AttributeChecker(module)
       .integer(attr::kVersion, 1, kLanguageVersion)
       .is<StringAttr>(attr::kPartition, "a string")
+      .is<DictionaryAttr>(attr::kPlanner, "a dictionary")
       .is<StringAttr>(attr::kTarget, "a string")
       .nonNegative(attr::kCommBufferMb)
       .result();
@@ -52,10 +53,11 @@ LogicalResult DtoptDialect::verifyOperationAttribute(Operation *op,
   if (function)
     known = {attr::kRanks, attr::kProgram, attr::kGradsIn, attr::kGradsOut};
   else if (isa<ModuleOp>(op))
-    known = {attr::kVersion, attr::kPartition, attr::kTarget,
-             attr::kCommBufferMb, attr::kLowered};
+    known = {attr::kVersion, attr::kPartition,    attr::kPlanner,
+             attr::kTarget,  attr::kCommBufferMb, attr::kLowered};
   else if (isa<ParamOp>(op))
-    known = {attr::kOwners, attr::kShards, attr::kDevice};
+    known = {attr::kOwners,      attr::kCut,    attr::kGramRuns,
+             attr::kKeepsSlices, attr::kShards, attr::kDevice};
   else if (isDtoptOp(op) || isa<CommunicationOpInterface>(op))
     known = {attr::kDevice, attr::kSizes, attr::kWireType,
              attr::kWireReduction};
@@ -70,6 +72,9 @@ LogicalResult DtoptDialect::verifyOperationAttribute(Operation *op,
     return verifyModuleAttributes(op);
   return AttributeChecker(op)
       .is<DenseI64ArrayAttr>(attr::kOwners, "an array<i64>")
+      .is<IntegerAttr>(attr::kCut, "an integer")
+      .is<DenseI64ArrayAttr>(attr::kGramRuns, "an array<i64>")
+      .is<UnitAttr>(attr::kKeepsSlices, "a name without a value")
       .is<IntegerAttr>(attr::kShards, "an integer")
       .is<DeviceKindAttr>(attr::kDevice, "a #dtopt.own_device<...>")
       .oneOf(attr::kSizes, {"proved", "checked"})

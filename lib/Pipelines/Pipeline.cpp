@@ -25,7 +25,9 @@ void populatePipeline(OpPassManager &passes,
     passes.addPass(createPlaceDevicesPass({options.target}));
     return;
   }
-  passes.addPass(createPartitionParamsPass({options.partition}));
+  passes.addPass(createPartitionParamsPass(
+      {options.partition, options.target, options.newtonSchulz,
+       options.cutMatrices, options.memoryCapMb}));
   passes.addPass(createPlaceDevicesPass({options.target}));
   passes.addPass(createFuseGradBuffersPass({options.commBufferMb}));
   passes.addPass(createPredicateStepsPass());
@@ -56,7 +58,7 @@ struct Pipeline : impl::PipelinePassBase<Pipeline> {
     OpPassManager passes(ModuleOp::getOperationName());
     populatePipeline(passes, {target, partition, commBufferMb, allowUnproven,
                               allowLaunchOrder, plan, reconcileWireTypes, audit,
-                              until});
+                              until, newtonSchulz, cutMatrices, memoryCapMb});
     if (failed(runPipeline(passes, module)))
       signalPassFailure();
   }

@@ -41,6 +41,8 @@ dtopt_runtime_library(dtopt_cuda
   Cuda/Gpu.cpp
   Cuda/Lane.cpp
   Cuda/Libraries.cpp
+  Cuda/Product.cpp
+  Cuda/SquareKernels.cpp
   LINK ${CMAKE_DL_LIBS})
 
 if(DTOPT_XPU_FOUND)

@@ -1,2 +1,2 @@
-add_library(DtoptSupport STATIC MatrixLayout.cpp Topology.cpp)
+add_library(DtoptSupport STATIC MatrixLayout.cpp MatrixPlan.cpp Topology.cpp)
 set_target_properties(DtoptSupport PROPERTIES CXX_VISIBILITY_PRESET hidden)

@@ -15,5 +15,5 @@ dtopt_compiler_library(DtoptTransforms
   LINK DtoptAnalysis)
 
 # std::stable_sort of libstdc++ 12 uses a function that it deprecates itself.
-set_source_files_properties(FuseGradBuffers.cpp PartitionParams.cpp
+set_source_files_properties(FuseGradBuffers.cpp
   PROPERTIES COMPILE_OPTIONS -Wno-deprecated-declarations)

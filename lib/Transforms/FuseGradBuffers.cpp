@@ -1,3 +1,4 @@
+#include "dtopt/Analysis/Loads.h"
 #include "dtopt/Analysis/Target.h"
 #include "dtopt/Dialect/Diagnostics.h"
 #include "dtopt/Support/Alignment.h"
@@ -109,6 +110,7 @@ private:
     size_t index;
     const ParamInfo *first;
     FlatSymbolRefAttr name;
+    bool hasCuts;
   };
 
   void declare(Filling &filling) {
@@ -140,7 +142,11 @@ private:
         builder.getF64FloatAttr(color.divisor));
     copyDevice(first->op, op);
     auto name = FlatSymbolRefAttr::get(symbols.insert(op));
-    bucketsByCohort[first->cohort].push_back({bucketCount++, first, name});
+    bool hasCuts = llvm::any_of(filling.params, [](const ParamInfo *param) {
+      return param->op->hasAttr(attr::kCut);
+    });
+    bucketsByCohort[first->cohort].push_back(
+        {bucketCount++, first, name, hasCuts});
     for (const ParamInfo *param : filling.params)
       bucketsByParam[param->index] = name;
   }
@@ -191,15 +197,29 @@ private:
       waitFor(read, bucketsByParam[param.index], Buffers::Parameters);
   }
 
+  /// Whether its matrices are updated without any other rank.
+  static bool iteratesAlone(const Declared &bucket) {
+    return bucket.first->cohort->orthogonalization &&
+           !bucket.first->cohort->sliceGroup && !bucket.hasCuts;
+  }
+
   /// Where publishing blocks, owners finish all of a color's work before anyone
-  /// waits for a result.
+  /// waits for a result, and that of the next colors if they need nobody for
+  /// it.
   LogicalResult expandStep(StepOp step, ArrayRef<Declared> buckets) {
+    SmallVector<Declared> unpublished;
+    auto publish = [&] {
+      for (const Declared &bucket : std::exchange(unpublished, {}))
+        emit<PublishBucketOp>(step, bucket.name);
+    };
     while (!buckets.empty()) {
       ArrayRef<Declared> ofColor =
           buckets.take_while([&](const Declared &bucket) {
             return bucket.first->cohort->color ==
                    buckets.front().first->cohort->color;
           });
+      if (target.overlapsTravel || !llvm::all_of(ofColor, iteratesAlone))
+        publish();
       // All slices are gathered before anything is published.
       bool publishesEarly =
           target.overlapsTravel && !ofColor.back().first->cohort->sliceGroup;
@@ -214,14 +234,13 @@ private:
                     "--dtopt-fuse-grad-buffers";
         waitFor(step, bucket.name, Buffers::Both);
         emit<UpdateBucketOp>(step, bucket.name, *rate, Value());
+        unpublished.push_back(bucket);
         if (publishesEarly)
-          emit<PublishBucketOp>(step, bucket.name);
+          publish();
       }
-      if (!publishesEarly)
-        for (const Declared &bucket : ofColor)
-          emit<PublishBucketOp>(step, bucket.name);
       buckets = buckets.drop_front(ofColor.size());
     }
+    publish();
     return success();
   }
 
@@ -302,7 +321,10 @@ struct FuseGradBuffers : impl::FuseGradBuffersPassBase<FuseGradBuffers> {
           if (auto buckets = module.getOps<BucketOp>(); !buckets.empty())
             return error(*buckets.begin(), Rule::BadPlan)
                    << "buckets are made by this pass, not written by hand";
-          return Fuser(model, *target).run(std::ldexp(megabytes, 20));
+          if (failed(Fuser(model, *target).run(std::ldexp(megabytes, 20))))
+            return failure();
+          // Only now is the padding known.
+          return verifyMemoryCap(model);
         });
   }
 

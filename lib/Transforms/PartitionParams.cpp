@@ -1,8 +1,9 @@
+#include "dtopt/Analysis/Planner.h"
 #include "dtopt/Dialect/Diagnostics.h"
 #include "dtopt/Transforms/PassOrder.h"
 #include "dtopt/Transforms/Passes.h"
 
-#include <queue>
+#include <cmath>
 
 using namespace mlir;
 
@@ -13,100 +14,29 @@ namespace dtopt {
 
 namespace {
 
-/// Layers that go to one owner together.
-struct Job {
-  double weight;
-  MutableArrayRef<int64_t> owners;
-};
-
-/// Gives each job, heaviest first, to the position with the least load so far.
-void assignGreedily(MutableArrayRef<Job> jobs, MutableArrayRef<double> loads) {
-  llvm::stable_sort(
-      jobs, [](const Job &a, const Job &b) { return a.weight > b.weight; });
-  using Position = std::pair<double, int64_t>;
-  std::priority_queue<Position, std::vector<Position>, std::greater<>> lightest;
-  for (auto [position, load] : llvm::enumerate(loads))
-    lightest.emplace(load, position);
-  for (Job &job : jobs) {
-    int64_t position = lightest.top().second;
-    lightest.pop();
-    llvm::fill(job.owners, position);
-    lightest.emplace(loads[position] += job.weight, position);
+void writeOwners(const Model &model, const Assignment &assignment) {
+  Builder builder(model.module);
+  for (const ParamInfo &param : model.params) {
+    const Cohort &cohort = *param.cohort;
+    const auto &[matrix, owners] = assignment[param.index];
+    auto write = [&](StringRef name, bool isNeeded, Attribute value) {
+      if (isNeeded)
+        param.op->setDiscardableAttr(name, value);
+      else
+        param.op->removeDiscardableAttr(name);
+    };
+    if (cohort.orthogonalization) {
+      write(attr::kOwners, true, builder.getDenseI64ArrayAttr(owners));
+      write(attr::kCut, matrix.cut > 1, builder.getI64IntegerAttr(matrix.cut));
+      write(attr::kGramRuns, matrix.isGram(),
+            builder.getDenseI64ArrayAttr(matrix.runs));
+      write(attr::kKeepsSlices, matrix.keepsSlices, builder.getUnitAttr());
+    } else if (cohort.rule) {
+      write(attr::kShards, true,
+            builder.getI64IntegerAttr(cohort.color->shardSize));
+    }
   }
 }
-
-class Partitioner {
-public:
-  explicit Partitioner(const Model &model) : model(model) {
-    for (const ParamInfo &param : model.params) {
-      owners.emplace_back(param.layers);
-      if (param.cohort->orthogonalization)
-        matricesByColor[param.cohort->color].push_back(&param);
-    }
-  }
-
-  void run(bool byCost) {
-    for (const auto &[color, params] : matricesByColor) {
-      // Positions past the number of layers could never be chosen.
-      int64_t positions = 1;
-      for (const ParamInfo *param : params)
-        positions = std::min(positions + param->layers, color->shardSize);
-      if (byCost)
-        partitionByCost(params, positions);
-      else
-        partitionBySize(params, positions);
-    }
-    Builder builder(model.module);
-    for (const ParamInfo &param : model.params)
-      if (param.cohort->orthogonalization)
-        param.op->setAttr(attr::kOwners,
-                          builder.getDenseI64ArrayAttr(owners[param.index]));
-      else if (param.cohort->rule)
-        param.op->setAttr(attr::kShards, builder.getI64IntegerAttr(
-                                             param.cohort->color->shardSize));
-  }
-
-private:
-  void partitionBySize(ArrayRef<const ParamInfo *> params, int64_t positions) {
-    auto jobs = llvm::map_to_vector(params, [&](const ParamInfo *param) {
-      return Job{static_cast<double>(param->elements), owners[param->index]};
-    });
-    std::vector<double> loads(positions);
-    assignGreedily(jobs, loads);
-  }
-
-  void partitionByCost(ArrayRef<const ParamInfo *> params, int64_t positions) {
-    llvm::MapVector<const RankSet *, std::vector<Job>> jobsByHolders;
-    for (const ParamInfo *param : params) {
-      double work = param->matrix.work(
-          std::ssize(param->cohort->orthogonalization->coefficients));
-      // The elementwise part keeps a rule without iteration steps balanced.
-      work += static_cast<double>(param->matrix.localElements());
-      for (int64_t &owner : owners[param->index])
-        jobsByHolders[param->cohort->holders].push_back({work, owner});
-    }
-    // Pipeline stages share a color but no ranks, so they are balanced apart.
-    SmallVector<std::pair<const RankSet *, std::vector<double>>> placed;
-    for (auto &[holders, jobs] : jobsByHolders) {
-      std::vector<double> loads(positions);
-      for (const auto &[others, theirLoads] : placed)
-        if (holders->firstShared(model.mesh, *others))
-          for (auto [load, theirs] : llvm::zip(loads, theirLoads))
-            load = std::max(load, theirs);
-      assignGreedily(jobs, loads);
-      placed.emplace_back(holders, std::move(loads));
-    }
-    // A stack's layers weigh the same. Sorted, each owner's travel as one run.
-    for (const ParamInfo *param : params)
-      llvm::sort(owners[param->index]);
-  }
-
-  const Model &model;
-  llvm::MapVector<const ColorInfo *, SmallVector<const ParamInfo *>>
-      matricesByColor;
-  /// By parameter and layer.
-  std::vector<std::vector<int64_t>> owners;
-};
 
 void warnOfAmbiguousDivisor(const Model &model) {
   const ColorInfo *first = nullptr;
@@ -134,14 +64,55 @@ void warnOfAmbiguousDivisor(const Model &model) {
 struct PartitionParams : impl::PartitionParamsPassBase<PartitionParams> {
   using Base::Base;
 
-  LogicalResult partitionOnce(const Model &model) {
+  FailureOr<PlannerOptions> readOptions(const Model &model) {
+    using Form = PlannerOptions::Form;
+    auto refuse = [&] { return error(model.meshOp, Rule::BadOption); };
     if (partition != "cost" && partition != "size")
-      return error(model.meshOp, Rule::BadOption)
-             << "partition is cost or size, not '" << partition << "'";
+      return refuse() << "partition is cost or size, not '" << partition << "'";
+    PlannerOptions options{.cutsMatrices = cutMatrices};
+    if (newtonSchulz == "plain" || newtonSchulz == "gram")
+      options.form = newtonSchulz == "plain" ? Form::Plain : Form::Gram;
+    else if (newtonSchulz != "auto")
+      return refuse() << "newton-schulz is auto, plain or gram, not '"
+                      << newtonSchulz << "'";
+    if (memoryCapMb.empty())
+      return options;
+    double megabytes = 0;
+    if (StringRef(memoryCapMb).getAsDouble(megabytes) || megabytes <= 0 ||
+        !std::isfinite(std::ldexp(megabytes, 20)))
+      return refuse() << "memory-cap-mb is a number of MiB, more than 0, not '"
+                      << memoryCapMb << "'";
+    options.memoryCap = std::ldexp(megabytes, 20);
+    return options;
+  }
+
+  LogicalResult partitionOnce(const Model &model) {
+    FailureOr<PlannerOptions> options = readOptions(model);
+    if (failed(options))
+      return failure();
+    ModuleOp module = model.module;
+    const Target *machine = findTarget(
+        target.empty()
+            ? valueOr<StringRef>(module->getAttr(attr::kTarget), "cpu")
+            : StringRef(target),
+        model.meshOp->getLoc());
+    if (!machine)
+      return failure();
+    DictionaryAttr record = options->record(&getContext());
+    if (module->hasAttr(attr::kPartition) && record &&
+        module->getAttr(attr::kPlanner) != record)
+      return error(model.meshOp, Rule::PassOrder)
+             << "--" << getArgument()
+             << " has already run; start from the input to use " << record;
     return decideOnce(model, attr::kPartition,
                       StringAttr::get(&getContext(), partition), [&] {
                         warnOfAmbiguousDivisor(model);
-                        Partitioner(model).run(partition == "cost");
+                        CostModel costs(model, *machine);
+                        writeOwners(model, partition == "cost"
+                                               ? assignByCost(costs, *options)
+                                               : assignBySize(costs, *options));
+                        if (record)
+                          module->setAttr(attr::kPlanner, record);
                         return success();
                       });
   }

@@ -6,6 +6,7 @@
 
 #include "dtopt/Analysis/Target.h"
 #include "dtopt/Dialect/Model.h"
+#include "dtopt/Support/MatrixPlan.h"
 
 namespace dtopt {
 
@@ -13,8 +14,9 @@ struct Slot {
   const ParamInfo *param;
   /// In elements.
   int64_t offset;
-  /// For a matrix rule, the `shard` position that owns each layer.
+  /// For a matrix rule, the first `shard` position that owns each layer.
   llvm::ArrayRef<int64_t> owners;
+  MatrixPlan matrix;
 };
 
 struct Bucket {

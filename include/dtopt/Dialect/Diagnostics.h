@@ -44,6 +44,7 @@ enum class Rule : uint8_t {
   LabelMismatch,
   LaunchOrder,
   LrPrecision,
+  MemoryCap,
   NotAMatrix,
   NotAMember,
   PassOrder,

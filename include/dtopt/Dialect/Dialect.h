@@ -30,6 +30,9 @@ constexpr llvm::StringLiteral kGradsOut = "dtopt.grads_out";
 constexpr llvm::StringLiteral kUniform = "dtopt.uniform";
 // Written by passes, on parameters and launches.
 constexpr llvm::StringLiteral kOwners = "dtopt.owners";
+constexpr llvm::StringLiteral kCut = "dtopt.cut";
+constexpr llvm::StringLiteral kGramRuns = "dtopt.gram_runs";
+constexpr llvm::StringLiteral kKeepsSlices = "dtopt.keeps_slices";
 constexpr llvm::StringLiteral kShards = "dtopt.shards";
 constexpr llvm::StringLiteral kDevice = "dtopt.device";
 constexpr llvm::StringLiteral kSizes = "dtopt.sizes";
@@ -37,6 +40,7 @@ constexpr llvm::StringLiteral kWireType = "dtopt.wire_type";
 constexpr llvm::StringLiteral kWireReduction = "dtopt.wire_reduction";
 // Written by passes, on the module: that a pass has run, and with what option.
 constexpr llvm::StringLiteral kPartition = "dtopt.partition";
+constexpr llvm::StringLiteral kPlanner = "dtopt.planner";
 constexpr llvm::StringLiteral kTarget = "dtopt.target";
 constexpr llvm::StringLiteral kCommBufferMb = "dtopt.comm_buffer_mb";
 constexpr llvm::StringLiteral kLowered = "dtopt.lowered";

@@ -22,7 +22,8 @@ def PipelinePass : Pass<"dtopt-pipeline", "::mlir::ModuleOp"> {
       ::llvm::cl::values(
           clEnumValN(::dtopt::Stage::Verified, "verified", "after the checks"),
           clEnumValN(::dtopt::Stage::Planned, "planned", "before the lowering"),
-          clEnumValN(::dtopt::Stage::Lowered, "lowered", "at the end"))}]>];
+          clEnumValN(::dtopt::Stage::Lowered, "lowered", "at the end"))}]>,
+    Dtopt_NewtonSchulzOption, Dtopt_CutMatricesOption, Dtopt_MemoryCapOption];
 }
 
 def DecomposeForeignOpsPass

@@ -21,21 +21,7 @@ struct MatrixBlock {
   int64_t first, length, runs, period;
 };
 
-/// The most matrices that are iterated together.
-constexpr int64_t kMaxBatch = 256;
-
-/// Where the parts of the work on some layers lie in the scratch buffer, in
-/// bytes.
-struct MatrixScratch {
-  /// This rank's slices of the directions start at 0; all slices are here.
-  int64_t slices;
-  /// Two copies of a batch of blocks, and two of their Gram matrices.
-  int64_t iteration;
-  int64_t size;
-};
-
-/// One layer of a parameter: all of it, or one entry of a stack. A layer has
-/// one owner.
+/// One layer of a parameter: all of it, or one entry of a stack.
 struct MatrixLayout {
   /// The part of the layer that one rank holds.
   MatrixShape local = {0, 0};
@@ -48,12 +34,6 @@ struct MatrixLayout {
   /// The shape with all slices joined.
   MatrixShape whole() const;
   std::vector<MatrixBlock> blocks() const;
-  /// Floating-point operations of `steps` Newton-Schulz steps on every block.
-  double work(int64_t steps) const;
-  /// How many of `layers` such layers are worked on together.
-  int64_t layersAtOnce(int64_t layers, int64_t batchElements) const;
-  MatrixScratch scratch(int64_t layers, int64_t computeBytes,
-                        int64_t iterationBytes) const;
 
   auto operator<=>(const MatrixLayout &) const = default;
 };

@@ -9,6 +9,13 @@ def Dtopt_TargetOption : Option<"target", "target", "std::string", [{"cpu"}],
     "cpu (default), cuda, xpu or xpu-legacy">;
 def Dtopt_PartitionOption : Option<"partition", "partition", "std::string",
     [{"cost"}], "What Muon's owners are balanced by: cost (default) or size">;
+def Dtopt_NewtonSchulzOption : Option<"newtonSchulz", "newton-schulz",
+    "std::string", [{"auto"}],
+    "The form of Muon's iteration: auto (default; by cost), plain or gram">;
+def Dtopt_CutMatricesOption : Option<"cutMatrices", "cut-matrices", "bool",
+    "true", "Let several ranks iterate one matrix between them, where it pays">;
+def Dtopt_MemoryCapOption : Option<"memoryCapMb", "memory-cap-mb",
+    "std::string", "", "The most MiB that the plan may take on a rank">;
 def Dtopt_CommBufferOption : Option<"commBufferMb", "comm-buffer-mb",
     "std::string", "",
     "MiB of gradients in a bucket; 0 turns fusion off. The default is the "

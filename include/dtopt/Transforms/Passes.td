@@ -58,16 +58,20 @@ def PartitionParamsPass : Pass<"dtopt-partition-params", "::mlir::ModuleOp"> {
   let summary = "Decide which rank owns each parameter's state and work";
   let description = [{
     Each color is divided over its own `shard` group. Parameters of elementwise
-    rules are marked for equal flat shards. Muon's go whole to owners, heaviest
-    first, each to the position with the least so far:
+    rules are marked for equal flat shards. Muon's get owners, and the form of
+    their iteration:
 
-    - `size` weighs a parameter by its elements, with ties in declaration order
-      and to the lowest position. This is the rule of PyTorch's
-      ZeroRedundancyOptimizer and of Paddle's Muon sharding.
-    - `cost` weighs by Newton-Schulz work, places each layer of a stack on its
-      own, and counts only the load on ranks that hold the parameter.
+    - `size` gives each parameter whole, most elements first, to the position
+      with the fewest so far, with ties in declaration order and to the lowest
+      position. This is the rule of PyTorch's ZeroRedundancyOptimizer and of
+      Paddle's Muon sharding.
+    - `cost` asks [the planner](../planner.md).
   }];
-  let options = [Dtopt_PartitionOption];
+  let options = [
+    Dtopt_PartitionOption,
+    Option<"target", "target", "std::string", "",
+           "Whose costs count: by default the module's target, or else cpu">,
+    Dtopt_NewtonSchulzOption, Dtopt_CutMatricesOption, Dtopt_MemoryCapOption];
 }
 
 def PlaceDevicesPass : Pass<"dtopt-place-devices", "::mlir::ModuleOp"> {

@@ -52,7 +52,8 @@ FlatSymbolRefAttr bucketWorkedOn(Operation *op) {
 LogicalResult dtopt::auditPlan(const Model &model) {
   using namespace audit;
   FailureOr<Layout> layout = checkSlots(model);
-  if (failed(layout) || failed(checkSharing(*layout)))
+  if (failed(layout) || failed(checkSharing(*layout)) ||
+      failed(checkMatrices(model)))
     return failure();
   FailureOr<std::vector<Expansion>> expansions = findExpansions(model);
   if (failed(expansions) ||

@@ -49,11 +49,14 @@ inline mlir::InFlightDiagnostic fault(mlir::Operation *op, Rule rule) {
 /// The rule for what becomes of a written op.
 Rule ruleFor(GradientVerb verb);
 std::string nameOf(const ParamInfo &param);
+/// How many owners each of its layers has.
+int64_t cutOf(const ParamInfo &param);
 /// Null unless `op` works on one bucket. A wait is no work.
 mlir::FlatSymbolRefAttr bucketWorkedOn(mlir::Operation *op);
 
 mlir::FailureOr<Layout> checkSlots(const Model &model);
 mlir::LogicalResult checkSharing(const Layout &layout);
+mlir::LogicalResult checkMatrices(const Model &model);
 mlir::FailureOr<std::vector<Expansion>> findExpansions(const Model &model);
 /// Fills in Expansion::named.
 mlir::LogicalResult

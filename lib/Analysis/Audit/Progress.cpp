@@ -10,7 +10,7 @@ namespace dtopt::audit {
 
 /// Whether it communicates as the written op is defined to: color by color,
 /// with slices gathered before results are published. Buckets come in one order
-/// everywhere.
+/// everywhere. An update that needs no other rank may run ahead of its color.
 static bool keepsWrittenOrder(const Layout &layout,
                               const Expansion &expansion) {
   using Turn = std::tuple<unsigned, unsigned, unsigned>;
@@ -22,11 +22,17 @@ static bool keepsWrittenOrder(const Layout &layout,
       continue;
     const Bucket &bucket = layout.find(bucketWorkedOn(op));
     const GroupInfo *slices = bucket.declared().sliceGroup;
-    unsigned colorBefore = std::exchange(color, bucket.declared().color->index);
-    Turn turn{color, slices ? slices->index : 0, bucket.index};
+    unsigned own = bucket.declared().color->index;
+    Turn turn{own, slices ? slices->index : 0, bucket.index};
     bool publishes = isa<PublishBucketOp>(op);
-    if (color < colorBefore ||
-        turn < std::exchange(publishes ? lastPublished : lastWorked, turn) ||
+    if (turn < std::exchange(publishes ? lastPublished : lastWorked, turn))
+      return false;
+    if (isa<UpdateBucketOp>(op) && bucket.declared().orthogonalization &&
+        !slices && llvm::all_of(bucket.params, [](const ParamInfo *param) {
+          return cutOf(*param) == 1;
+        }))
+      continue;
+    if (own < std::exchange(color, own) ||
         (!publishes && slices && publishingColor == color))
       return false;
     if (publishes)

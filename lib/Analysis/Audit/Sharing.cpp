@@ -1,4 +1,4 @@
-// Each bucket's groups, divisor and owners are right for all its parameters.
+// Each bucket's groups, divisor and shards are right for all its parameters.
 //
 // Groups are compared by name. Another group with the same members would sum
 // the same, but on another queue than the one that was verified.
@@ -84,23 +84,6 @@ static LogicalResult checkFlatShards(const Bucket &bucket,
   return success();
 }
 
-static LogicalResult checkMatrices(const ParamInfo &param) {
-  auto owners = param.op->getAttrOfType<DenseI64ArrayAttr>(attr::kOwners);
-  if (!owners || owners.size() != param.layers ||
-      param.op->hasAttr(attr::kShards))
-    return fault(param.op, Rule::AuditMatrix)
-           << "each of the " << param.layers << " layers of " << nameOf(param)
-           << " must go whole to one owner";
-  int64_t positions = param.cohort->color->shardSize;
-  for (auto [layer, owner] : llvm::enumerate(owners.asArrayRef()))
-    if (owner < 0 || owner >= positions)
-      return fault(param.op, Rule::AuditUpdate)
-             << "nobody updates layer " << layer << " of " << nameOf(param)
-             << ": its owner is " << owner << ", and there are " << positions
-             << " positions";
-  return success();
-}
-
 static LogicalResult checkSlices(const Bucket &bucket, const ParamInfo &param) {
   FlatSymbolRefAttr stated = BucketOp(bucket.op).getSliceOfAttr();
   FlatSymbolRefAttr slices = param.cohort->orthogonalization
@@ -121,9 +104,8 @@ LogicalResult checkSharing(const Layout &layout) {
           failed(checkUpdate(bucket, *param)) ||
           failed(checkSlices(bucket, *param)))
         return failure();
-      if (param->cohort->rule && failed(param->cohort->orthogonalization
-                                            ? checkMatrices(*param)
-                                            : checkFlatShards(bucket, *param)))
+      if (param->cohort->rule && !param->cohort->orthogonalization &&
+          failed(checkFlatShards(bucket, *param)))
         return failure();
     }
   return success();

@@ -107,8 +107,14 @@ void Tracer::runCollectives(Operation *op, GradientVerb verb,
   for (auto rest = cohorts; verb == GradientVerb::Step && !rest.empty();)
     if (auto run = takeRun(rest, &Cohort::sliceGroup); run.front()->sliceGroup)
       meetIn(run.front()->sliceGroup, run);
-  if (isa<UpdateBucketOp>(op))
+  if (isa<UpdateBucketOp>(op)) {
+    // The owners of a cut matrix are some of the instance; all stand for them.
+    if (llvm::any_of(cohorts.front()->params, [](const ParamInfo *param) {
+          return param->op->hasAttr(attr::kCut);
+        }))
+      meetIn(color.shard, cohorts);
     return;
+  }
   meetIn(color.sync, cohorts);
   if (color.shard != color.sync)
     meetIn(color.shard, cohorts);

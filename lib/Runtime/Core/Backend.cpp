@@ -11,7 +11,7 @@ Backend::Backend(const dtopt_device &device,
                  const dtopt_communicator &communicator)
     : device(device), communicator(communicator), memory(device),
       profile(device) {
-  if (device.struct_size < sizeof(dtopt_device) ||
+  if (device.struct_size < offsetof(dtopt_device, add_to_diagonal) ||
       communicator.struct_size < sizeof(dtopt_communicator))
     fail("set struct_size of the device and of the communicator");
 }
@@ -49,6 +49,29 @@ void Backend::run(const dtopt_transfer &transfer) const {
   void *request = nullptr;
   check(communicator.start(communicator.self, &transfer, 1, &request));
   wait(request);
+}
+
+void Backend::sum(void *group, void *elements, dtopt_dtype type,
+                  int64_t count) const {
+  run({.kind = DTOPT_ALL_REDUCE,
+       .group = group,
+       .type = type,
+       .reduction = DTOPT_SUM,
+       .count = count,
+       .input = elements,
+       .output = elements});
+}
+
+void Backend::sumScalars(void *group, double *values, int64_t count) {
+  if (!memory.hasTensorsOnHost) {
+    sum(group, values, DTOPT_F64, count);
+    return;
+  }
+  int64_t bytes = count * int64_t{sizeof(double)};
+  Buffer onDevice = memory.lease(bytes);
+  memory.copyFromHost(onDevice.get(), values, bytes);
+  sum(group, onDevice.get(), DTOPT_F64, count);
+  memory.copyToHost(values, onDevice.get(), bytes);
 }
 
 } // namespace dtopt::runtime

@@ -20,6 +20,10 @@ struct Backend {
   void wait(void *&request) const;
   /// Starts one transfer and waits for it.
   void run(const dtopt_transfer &transfer) const;
+  /// Sums elements in place over a group, and waits for that.
+  void sum(void *group, void *elements, dtopt_dtype type, int64_t count) const;
+  /// The same for doubles in program memory.
+  void sumScalars(void *group, double *values, int64_t count);
 
   const dtopt_device &device;
   const dtopt_communicator &communicator;

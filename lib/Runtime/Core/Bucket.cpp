@@ -34,7 +34,10 @@ void Bucket::arrangeWork() {
   work.clear();
   for (const auto &[clock, slots] : slotsByClock) {
     if (record.kernels.update == DTOPT_NONE) {
-      work.push_back({clock, {}, arrangeMatrices(slots)});
+      work.push_back(
+          {clock,
+           {},
+           arrangeMatrices(backend, manifest, groups, record, slots)});
       continue;
     }
     std::vector<dtopt_part> parts;
@@ -44,27 +47,6 @@ void Bucket::arrangeWork() {
         {clock,
          {backend.memory, slotsByClock.size() == 1 ? ownership.parts : parts}});
   }
-}
-
-std::vector<MatrixUpdate>
-Bucket::arrangeMatrices(const std::vector<const Slot *> &slots) const {
-  std::map<MatrixLayout, std::vector<dtopt_part>> layersByLayout;
-  for (const Slot *slot : slots)
-    std::ranges::copy(
-        slot->owned,
-        std::back_inserter(layersByLayout[layoutOf(manifest, slot->record)]));
-  std::vector<MatrixUpdate> matrices;
-  for (const auto &[layout, layers] : layersByLayout) {
-    int64_t atOnce =
-        layout.layersAtOnce(std::ssize(layers), manifest.header.batch_elements);
-    for (auto first = layers.begin(); first != layers.end();) {
-      auto last = first + std::min<int64_t>(atOnce, layers.end() - first);
-      matrices.emplace_back(backend, manifest, groups, record, layout,
-                            std::vector(first, last));
-      first = last;
-    }
-  }
-  return matrices;
 }
 
 std::vector<const Instance *> Bucket::partners() const {

@@ -74,8 +74,6 @@ private:
   };
 
   void arrangeWork();
-  std::vector<MatrixUpdate>
-  arrangeMatrices(const std::vector<const Slot *> &slots) const;
   int64_t stateBytes() const;
   dtopt_kernel_arguments arguments() const;
   void waitFor(Travel &travel);

@@ -60,6 +60,29 @@ void Groups::connect() {
                                         : nullptr,
                      std::ssize(instances) + std::ssize(coOwnersByGroups)};
   }
+  connectTeams();
+}
+
+void Groups::connectTeams() {
+  Rank rank = communicator.rank;
+  auto buckets = manifest.read<dtopt_bucket_record>(manifest.header.buckets);
+  for (const auto &param :
+       manifest.read<dtopt_param_record>(manifest.header.params)) {
+    const dtopt_bucket_record &bucket = buckets[param.bucket];
+    if (param.cut == 1 || !manifest.includes(bucket.holders, rank))
+      continue;
+    int64_t position = instance(bucket.shard_group).position;
+    for (int64_t first : manifest.read<int64_t>(param.owners))
+      if (first <= position && position < first + param.cut)
+        teams.try_emplace({bucket.shard_group, first, param.cut});
+  }
+  for (auto &[key, handle] : teams) {
+    auto [group, first, size] = key;
+    std::vector<Rank> members(size);
+    for (int64_t member = 0; member < size; ++member)
+      members[member] = layouts[group].member(rank, first + member);
+    handle = create(members, DTOPT_FOR_COLLECTIVES);
+  }
 }
 
 std::pair<int64_t, int64_t>

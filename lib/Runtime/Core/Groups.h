@@ -37,6 +37,12 @@ public:
     return coOwnersByGroups.at({bucket.sync_group, bucket.shard_group});
   }
 
+  /// The communicator's group of the `size` positions of `group` from `first`
+  /// on, which own a layer together with this rank.
+  void *team(int64_t group, int64_t first, int64_t size) const {
+    return teams.at({group, first, size});
+  }
+
   /// Of the `sync` instances that hold a bucket: the number of this rank's, or
   /// -1, and their count.
   std::pair<int64_t, int64_t>
@@ -44,6 +50,7 @@ public:
 
 private:
   void *create(const std::vector<Rank> &members, int64_t uses);
+  void connectTeams();
 
   const Manifest &manifest;
   const dtopt_communicator &communicator;
@@ -52,6 +59,7 @@ private:
   /// The leaders of a group's instances, once they have been asked for.
   mutable std::map<int64_t, std::vector<Rank>> leadersByGroup;
   std::map<std::pair<int64_t, int64_t>, Instance> coOwnersByGroups;
+  std::map<std::array<int64_t, 3>, void *> teams;
   std::vector<void *> handles;
 };
 

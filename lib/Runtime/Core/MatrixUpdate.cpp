@@ -6,16 +6,6 @@
 
 namespace dtopt::runtime {
 
-MatrixLayout layoutOf(const Manifest &manifest,
-                      const dtopt_param_record &param) {
-  return {{param.rows, param.columns},
-          param.slice_count,
-          param.slice_dim,
-          manifest.read<int64_t>(param.split),
-          param.split_dim,
-          param.split_join != 0};
-}
-
 /// Where a block lies among a layer's slices, which are `sliceStride` apart:
 /// the rows in which each of its runs overlaps each slice.
 static std::vector<dtopt_part> partsOf(const MatrixLayout &layout,
@@ -65,38 +55,79 @@ static double scaleOf(const dtopt_iteration_record &iteration,
   }
 }
 
-MatrixUpdate::MatrixUpdate(const Backend &backend, const Manifest &manifest,
+static void *findTeam(const Groups &groups, const dtopt_bucket_record &bucket,
+                      const MatrixPlan &plan, int64_t member) {
+  if (plan.keepsSlices)
+    return groups.instance(bucket.iteration.slice_group).handle;
+  if (plan.cut == 1)
+    return nullptr;
+  return groups.team(bucket.shard_group,
+                     groups.instance(bucket.shard_group).position - member,
+                     plan.cut);
+}
+
+MatrixUpdate::MatrixUpdate(Backend &backend, const Manifest &manifest,
                            const Groups &groups,
                            const dtopt_bucket_record &bucket,
-                           const MatrixLayout &layout,
+                           const MatrixPlan &plan, int64_t member,
                            std::vector<dtopt_part> layers)
-    : backend(backend), kernels(bucket.kernels), iteration(bucket.iteration),
+    : backend(backend), plan(plan), kernels(bucket.kernels),
+      iteration(bucket.iteration),
       computeType(static_cast<dtopt_dtype>(bucket.compute_type)),
-      newtonSchulz{manifest.read<double>(iteration.coefficients),
-                   static_cast<dtopt_dtype>(iteration.workspace_type),
-                   static_cast<dtopt_dtype>(iteration.operand_type)},
-      elements(std::ssize(layers) * layout.localElements()),
-      scratchLayout(layout.scratch(std::ssize(layers), sizeOf(computeType),
-                                   sizeOf(newtonSchulz.type))) {
-  if (layout.sliceCount > 1)
-    slices = &groups.instance(iteration.slice_group);
+      newtonSchulz{
+          manifest.read<std::array<double, 3>>(
+              {iteration.coefficients.begin, iteration.coefficients.count / 3}),
+          plan.runs, static_cast<dtopt_dtype>(iteration.workspace_type),
+          static_cast<dtopt_dtype>(iteration.operand_type),
+          findTeam(groups, bucket, plan, member)},
+      elements(std::ssize(layers) * layers.front().count),
+      scratchLayout(plan.scratch(std::ssize(layers), sizeOf(computeType),
+                                 sizeOf(newtonSchulz.type))) {
   for (int64_t index = 0; index < std::ssize(layers); ++index)
-    layers[index].direction_offset = index * layout.localElements();
+    layers[index].direction_offset = index * layers[index].count;
   layerParts = PartTable(backend.memory, layers);
-  if (slices) {
+  if (plan.gathersSlices()) {
+    slices = &groups.instance(iteration.slice_group);
     for (dtopt_part &layer : layers)
       layer.direction_offset += slices->position * elements;
     ownSlices = PartTable(backend.memory, layers);
   }
-  addBlocks(layout, std::ssize(layers));
+  if (plan.cut > 1)
+    addRows();
+  else
+    addBlocks(std::ssize(layers));
 }
 
-void MatrixUpdate::addBlocks(const MatrixLayout &layout, int64_t layerCount) {
+/// For a trade, the columns that go to each owner are packed together. What an
+/// owner then gets from all is its columns, row after row.
+void MatrixUpdate::addRows() {
+  MatrixShape shape = plan.layout.local;
+  std::vector<dtopt_part> parts;
+  auto [height, width] = plan.operandOf(shape).shape;
+  if (!plan.tradesRows())
+    parts.push_back({.count = elements});
+  else
+    for (int64_t row = 0; row < elements / shape[1]; ++row)
+      for (int64_t left = 0; left < shape[1]; left += width)
+        parts.push_back(
+            {.count = std::min(width, shape[1] - left),
+             .direction_offset = row * shape[1] + left,
+             .matrix_offset = left * (height / plan.cut) + row * width});
+  batches.push_back({shape, 1, {backend.memory, parts}});
+}
+
+void MatrixUpdate::addBlocks(int64_t layerCount) {
+  // What this rank sees of a layer.
+  MatrixLayout layout = plan.layout;
+  if (plan.keepsSlices)
+    layout.sliceCount = 1;
   // The sets of a table have equally many parts.
   std::map<std::pair<MatrixShape, int64_t>, std::vector<dtopt_part>> open;
   auto close = [&](const auto &key, std::vector<dtopt_part> &parts) {
+    MatrixShape shape = key.first;
+    shape[layout.sliceDim] *= plan.teamSize();
     if (int64_t count = std::ssize(parts) / key.second; count > 0)
-      batches.push_back({key.first, count, {backend.memory, parts, count}});
+      batches.push_back({shape, count, {backend.memory, parts, count}});
     parts.clear();
   };
   for (const MatrixBlock &block : layout.blocks()) {
@@ -122,6 +153,42 @@ int64_t MatrixUpdate::largestBatch() const {
   return std::ranges::max_element(batches, {}, &Blocks::count)->count;
 }
 
+void MatrixUpdate::trade(Operand operand, const void *from, void *to) const {
+  backend.run({.kind = DTOPT_ALL_TO_ALL,
+               .group = newtonSchulz.team,
+               .type = newtonSchulz.type,
+               .count = operand.elements() / plan.cut,
+               .input = from,
+               .output = to});
+}
+
+void MatrixUpdate::orthogonalize(const Launcher &launcher, const Blocks &blocks,
+                                 void *directions, void *workspace) const {
+  Operand operand = plan.operandOf(blocks.shape);
+  auto places = newtonSchulz.placesIn(workspace, operand, blocks.count);
+  dtopt_kernel_arguments arguments{
+      .direction = directions,
+      .matrix = plan.tradesRows() ? places.free : places.full,
+      .scale = iteration.extra_scale * scaleOf(iteration, blocks.shape),
+      .eps = iteration.eps};
+  launcher.reduce(kernels.measure, arguments, blocks.parts);
+  arguments.totals = launcher.finishSums(blocks.count);
+  if (newtonSchulz.team)
+    backend.sumScalars(newtonSchulz.team, arguments.totals, blocks.count);
+  // Rows and columns of zeros stay zero, and change no others.
+  if (plan.cut > 1 && elements < operand.elements())
+    backend.memory.zero(arguments.matrix,
+                        operand.elements() * sizeOf(newtonSchulz.type));
+  launcher.onParts(kernels.pack, arguments, blocks.parts);
+  if (plan.tradesRows())
+    trade(operand, places.free, places.full);
+  places = newtonSchulz.run(backend, operand, blocks.count, workspace);
+  if (plan.tradesRows())
+    trade(operand, places.full, places.free);
+  arguments.matrix = plan.tradesRows() ? places.free : places.full;
+  launcher.onParts(kernels.unpack, arguments, blocks.parts);
+}
+
 void MatrixUpdate::run(const Launcher &launcher,
                        dtopt_kernel_arguments arguments, void *scratch) const {
   void *whole = static_cast<char *>(scratch) + scratchLayout.slices;
@@ -136,21 +203,41 @@ void MatrixUpdate::run(const Launcher &launcher,
                  .count = elements,
                  .input = scratch,
                  .output = whole});
-  for (const Blocks &blocks : batches) {
-    dtopt_kernel_arguments onBlocks{.direction = whole,
-                                    .matrix = workspace,
-                                    .scale = iteration.extra_scale *
-                                             scaleOf(iteration, blocks.shape),
-                                    .eps = iteration.eps};
-    launcher.reduce(kernels.measure, onBlocks, blocks.parts);
-    onBlocks.totals = launcher.finishSums(blocks.count);
-    launcher.onParts(kernels.pack, onBlocks, blocks.parts);
-    onBlocks.matrix =
-        newtonSchulz.run(backend.device, blocks.shape, blocks.count, workspace);
-    launcher.onParts(kernels.unpack, onBlocks, blocks.parts);
-  }
+  for (const Blocks &blocks : batches)
+    orthogonalize(launcher, blocks, whole, workspace);
   arguments.direction = whole;
   launcher.onParts(kernels.apply, arguments, slices ? ownSlices : layerParts);
+}
+
+std::vector<MatrixUpdate>
+arrangeMatrices(Backend &backend, const Manifest &manifest,
+                const Groups &groups, const dtopt_bucket_record &bucket,
+                const std::vector<const Slot *> &slots) {
+  // Cut layers come first, so that their other owners need not wait. Those of
+  // one form go by their first owner, which is the same order for all.
+  std::map<std::tuple<bool, MatrixPlan, int64_t>, std::vector<dtopt_part>>
+      alike;
+  for (const Slot *slot : slots) {
+    MatrixPlan plan = matrixPlanOf(manifest, slot->record);
+    for (const dtopt_part &part : slot->owned) {
+      int64_t member = (part.bucket_offset - slot->record.offset) %
+                       plan.layout.localElements() / plan.ownedBy(0).count;
+      alike[{plan.cut == 1, plan, -member}].push_back(part);
+    }
+  }
+  std::vector<MatrixUpdate> matrices;
+  for (const auto &[key, layers] : alike) {
+    const auto &[isWhole, plan, toFirstOwner] = key;
+    int64_t atOnce =
+        plan.layersAtOnce(std::ssize(layers), manifest.header.batch_elements);
+    for (auto first = layers.begin(); first != layers.end();) {
+      auto last = first + std::min<int64_t>(atOnce, layers.end() - first);
+      matrices.emplace_back(backend, manifest, groups, bucket, plan,
+                            -toFirstOwner, std::vector(first, last));
+      first = last;
+    }
+  }
+  return matrices;
 }
 
 } // namespace dtopt::runtime

@@ -1,23 +1,21 @@
 #ifndef DTOPT_LIB_RUNTIME_CORE_MATRIXUPDATE_H
 #define DTOPT_LIB_RUNTIME_CORE_MATRIXUPDATE_H
 
-#include "Groups.h"
 #include "Launcher.h"
 #include "NewtonSchulz.h"
+#include "Ownership.h"
 
 namespace dtopt::runtime {
-
-MatrixLayout layoutOf(const Manifest &manifest,
-                      const dtopt_param_record &param);
 
 /// A matrix rule's update of layers that have one form and are worked on
 /// together.
 class MatrixUpdate {
 public:
-  /// `layers` have their place in the bucket and in its state.
-  MatrixUpdate(const Backend &backend, const Manifest &manifest,
-               const Groups &groups, const dtopt_bucket_record &bucket,
-               const MatrixLayout &layout, std::vector<dtopt_part> layers);
+  /// `layers` have their place in the bucket and in its state. `member` is this
+  /// rank's place among their owners.
+  MatrixUpdate(Backend &backend, const Manifest &manifest, const Groups &groups,
+               const dtopt_bucket_record &bucket, const MatrixPlan &plan,
+               int64_t member, std::vector<dtopt_part> layers);
 
   int64_t scratchBytes() const { return scratchLayout.size; }
   int64_t largestBatch() const;
@@ -25,29 +23,42 @@ public:
            void *scratch) const;
 
 private:
-  /// Blocks of one shape, each a set of parts of the gathered directions.
+  /// Blocks of one shape, each a set of parts of the directions.
   struct Blocks {
     MatrixShape shape;
     int64_t count;
     PartTable parts;
   };
 
-  void addBlocks(const MatrixLayout &layout, int64_t layerCount);
+  void addBlocks(int64_t layerCount);
+  void addRows();
+  void orthogonalize(const Launcher &launcher, const Blocks &blocks,
+                     void *directions, void *workspace) const;
+  /// Turns the owners' rows into columns, or back.
+  void trade(Operand operand, const void *from, void *to) const;
 
-  const Backend &backend;
+  Backend &backend;
+  MatrixPlan plan;
   dtopt_kernel_record kernels;
   dtopt_iteration_record iteration;
   dtopt_dtype computeType;
   NewtonSchulz newtonSchulz;
-  /// Null if the matrices are not sliced.
+  /// Null unless slices are gathered.
   const Instance *slices = nullptr;
-  /// Of this rank's slices of all the layers.
+  /// Of what this rank owns of all the layers.
   int64_t elements;
   MatrixScratch scratchLayout;
   /// The layers, with their directions as made and among the gathered ones.
   PartTable layerParts, ownSlices;
   std::vector<Blocks> batches;
 };
+
+/// The updates of what this rank owns of `slots`. All ranks that work on a
+/// matrix together come to it in one order.
+std::vector<MatrixUpdate>
+arrangeMatrices(Backend &backend, const Manifest &manifest,
+                const Groups &groups, const dtopt_bucket_record &bucket,
+                const std::vector<const Slot *> &slots);
 
 } // namespace dtopt::runtime
 

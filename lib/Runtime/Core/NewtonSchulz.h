@@ -1,21 +1,31 @@
 #ifndef DTOPT_LIB_RUNTIME_CORE_NEWTONSCHULZ_H
 #define DTOPT_LIB_RUNTIME_CORE_NEWTONSCHULZ_H
 
-#include "dtopt-c/Backend.h"
-#include "dtopt/Support/MatrixLayout.h"
+#include "Backend.h"
+#include "dtopt/Support/MatrixPlan.h"
 
 namespace dtopt::runtime {
 
 /// The iteration, as products that any device can make.
 struct NewtonSchulz {
   /// (a, b, c) for each step.
-  std::vector<double> coefficients;
+  std::vector<std::array<double, 3>> coefficients;
+  /// How many steps each Gram matrix serves.
+  std::vector<int64_t> runs;
   dtopt_dtype type, precision;
+  /// The group over which the operands are spread, or null.
+  void *team;
 
-  /// Iterates the `batch` matrices at the start of `workspace`, which has the
-  /// room that MatrixLayout::scratch gives. Gives the place of the results.
-  void *run(const dtopt_device &device, MatrixShape shape, int64_t batch,
-            void *workspace) const;
+  /// The two places in a workspace that can hold a batch of operands.
+  struct Places {
+    void *full, *free;
+  };
+  /// `workspace` has the room that MatrixPlan::scratch gives. Operands start in
+  /// the full place.
+  Places placesIn(void *workspace, Operand operand, int64_t batch) const;
+  /// Gives the places with the results in the full one.
+  Places run(const Backend &backend, Operand operand, int64_t batch,
+             void *workspace) const;
 };
 
 } // namespace dtopt::runtime

@@ -4,6 +4,19 @@
 
 namespace dtopt::runtime {
 
+MatrixPlan matrixPlanOf(const Manifest &manifest,
+                        const dtopt_param_record &param) {
+  return {{{param.rows, param.columns},
+           param.slice_count,
+           param.slice_dim,
+           manifest.read<int64_t>(param.split),
+           param.split_dim,
+           param.split_join != 0},
+          manifest.read<int64_t>(param.runs),
+          param.cut,
+          param.keeps_slices != 0};
+}
+
 Ownership::Ownership(const Manifest &manifest,
                      const dtopt_bucket_record &bucket, const Instance &shard,
                      std::vector<Slot> unsorted)
@@ -19,13 +32,17 @@ Ownership::Ownership(const Manifest &manifest,
     return;
   }
   for (Slot &slot : slots) {
-    int64_t offset = slot.record.offset,
-            count = slot.record.rows * slot.record.columns;
-    for (int64_t owner : manifest.read<int64_t>(slot.record.owners)) {
-      if (const dtopt_part *layer =
-              addSegment({offset, count, owner}, shard.position))
-        slot.owned.push_back(*layer);
-      offset += count;
+    MatrixPlan matrix = matrixPlanOf(manifest, slot.record);
+    int64_t offset = slot.record.offset;
+    for (int64_t first : manifest.read<int64_t>(slot.record.owners)) {
+      for (int64_t member = 0; member < matrix.cut; ++member) {
+        LayerRange rows = matrix.ownedBy(member);
+        if (const dtopt_part *part =
+                addSegment({offset + rows.offset, rows.count, first + member},
+                           shard.position))
+          slot.owned.push_back(*part);
+      }
+      offset += matrix.layout.localElements();
     }
   }
 }

@@ -2,6 +2,7 @@
 #define DTOPT_LIB_RUNTIME_CORE_OWNERSHIP_H
 
 #include "Groups.h"
+#include "dtopt/Support/MatrixPlan.h"
 
 namespace dtopt::runtime {
 
@@ -11,9 +12,13 @@ struct Slot {
   int64_t index;
   int64_t elements;
   dtopt_param_record record;
-  /// What this rank owns of it. For a matrix rule, each part is a layer.
+  /// What this rank owns of it. For a matrix rule, each part is a layer, or
+  /// some rows of one that is cut.
   std::vector<dtopt_part> owned;
 };
+
+MatrixPlan matrixPlanOf(const Manifest &manifest,
+                        const dtopt_param_record &param);
 
 /// Who owns what of a bucket, and where this rank keeps the state of its share.
 struct Ownership {

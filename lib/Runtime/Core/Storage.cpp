@@ -189,26 +189,10 @@ void Storage::writeSteps(const int64_t *counts) {
 
 const double *Storage::finishNorm() {
   double *sum = launcher->finishSums(1);
-  if (groups.world().size == 1)
-    return sum;
-  Memory &memory = backend.memory;
-  Buffer onDevice;
-  if (memory.hasTensorsOnHost) {
-    onDevice = memory.lease(sizeof(double));
-    memory.copyFromHost(onDevice.get(), sum, sizeof(double));
-  }
-  void *buffer = onDevice ? onDevice.get() : sum;
-  backend.profile.time("reduce norm", "", [&] {
-    backend.run({.kind = DTOPT_ALL_REDUCE,
-                 .group = groups.world().handle,
-                 .type = DTOPT_F64,
-                 .reduction = DTOPT_SUM,
-                 .count = 1,
-                 .input = buffer,
-                 .output = buffer});
-  });
-  if (onDevice)
-    memory.copyToHost(sum, buffer, sizeof(double));
+  if (groups.world().size > 1)
+    backend.profile.time("reduce norm", "", [&] {
+      backend.sumScalars(groups.world().handle, sum, 1);
+    });
   return sum;
 }
 

@@ -71,7 +71,11 @@ static constexpr dtopt_device kDevice = {
       multiplyOnHost(*product);
       return nullptr;
     },
-    .synchronize = [](void *) -> dtopt_error { return nullptr; }};
+    .synchronize = [](void *) -> dtopt_error { return nullptr; },
+    .add_to_diagonal = [](void *, auto... arguments) -> dtopt_error {
+      addToDiagonalOnHost(arguments...);
+      return nullptr;
+    }};
 
 } // namespace dtopt::runtime
 

@@ -21,6 +21,7 @@ struct NcclId {
   X(kNoDevice, CUDA_ERROR_NO_DEVICE, 100)                                      \
   X(kNotReady, CUDA_ERROR_NOT_READY, 600)                                      \
   X(kCapabilityMajor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)        \
+  X(kProcessorCount, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)             \
   X(kNonBlockingStream, CU_STREAM_NON_BLOCKING, 1)                             \
   X(kTimedEvent, CU_EVENT_DEFAULT, 0)                                          \
   X(kUntimedEvent, CU_EVENT_DISABLE_TIMING, 2)                                 \

@@ -63,6 +63,13 @@ dtopt_error multiply(void *self, const dtopt_product *product) {
   return guarded([&] { gpu(self).multiply(*product); });
 }
 
+dtopt_error addToDiagonal(void *self, void *matrices, int64_t batch,
+                          int64_t side, double value, dtopt_dtype type,
+                          dtopt_dtype) {
+  return guarded(
+      [&] { gpu(self).addToDiagonal(matrices, batch, side, value, type); });
+}
+
 dtopt_error synchronize(void *self) {
   return guarded([&] { gpu(self).synchronize(); });
 }
@@ -122,7 +129,8 @@ dtopt_error dtopt_cuda_create(void *stream, dtopt_device **device) {
                    .begin_range = cuda::beginRange,
                    .end_range = cuda::endRange,
                    .stamp = cuda::stamp,
-                   .redeem = cuda::redeem};
+                   .redeem = cuda::redeem,
+                   .add_to_diagonal = cuda::addToDiagonal};
     *device = &self->table;
   });
 }

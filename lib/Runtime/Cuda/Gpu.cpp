@@ -1,15 +1,11 @@
 #include "Gpu.h"
 
 #include "Lane.h"
-#include "dtopt/Support/Elements.h"
 
 #include <thread>
 #include <utility>
 
 namespace dtopt::runtime::cuda {
-
-/// What NVIDIA recommends for Hopper. With it, cuBLAS never allocates.
-constexpr size_t kBlasWorkspaceBytes = size_t{32} << 20;
 
 void Gpu::open(int64_t chosen) {
   const Driver &api = driver();
@@ -132,49 +128,6 @@ void Gpu::launch(const dtopt_launch &launch) {
   driver().launch(launch.kernel, launch.grid[0], launch.grid[1], launch.grid[2],
                   DTOPT_BLOCK_THREADS, 1, 1, 0, stream, parameters.data(),
                   nullptr);
-}
-
-void Gpu::prepareToMultiply() {
-  if (blasWorkspace)
-    return;
-  if (!blasHandle)
-    blas().create(&blasHandle);
-  blas().setStream(blasHandle, stream);
-  blas().setMathMode(blasHandle, kNoNarrowSums);
-  blasWorkspace = allocate(kBlasWorkspaceBytes);
-  blas().setWorkspace(blasHandle, blasWorkspace, kBlasWorkspaceBytes);
-}
-
-void Gpu::multiply(const dtopt_product &product) const {
-  if (product.precision != product.type)
-    fail("on CUDA a product is stored in its own precision");
-  int64_t size = product.rows * product.columns;
-  if (product.addend)
-    driver().copy(addressOf(product.result), addressOf(product.addend),
-                  product.batch * size * sizeOf(product.type), stream);
-  constexpr int kTypes[] = {kBlasF16, kBlasBf16, kBlasF32, kBlasF64};
-  int type = kTypes[product.type];
-  bool isWide = product.type == DTOPT_F64;
-  const double wide[] = {product.alpha, product.beta};
-  const float narrow[] = {static_cast<float>(product.alpha),
-                          static_cast<float>(product.beta)};
-  auto scalar = [&](int index) {
-    return isWide ? static_cast<const void *>(&wide[index]) : &narrow[index];
-  };
-  auto rows = static_cast<int>(product.rows),
-       columns = static_cast<int>(product.columns),
-       inner = static_cast<int>(product.inner);
-  bool turnsLeft = product.transposes_left != 0,
-       turnsRight = product.transposes_right != 0;
-  // cuBLAS is column-major, so it is asked for the transposed product.
-  blas().multiply(blasHandle, turnsRight ? kTransposed : kAsStored,
-                  turnsLeft ? kTransposed : kAsStored, columns, rows, inner,
-                  scalar(0), product.right, type, turnsRight ? inner : columns,
-                  product.inner * columns, product.left, type,
-                  turnsLeft ? rows : inner, product.inner * rows, scalar(1),
-                  product.result, type, columns, size,
-                  static_cast<int>(product.batch),
-                  isWide ? kSumInF64 : kSumInF32, kDefaultAlgorithm);
 }
 
 Handle Gpu::stamp() const {

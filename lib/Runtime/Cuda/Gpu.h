@@ -34,7 +34,9 @@ public:
                    Handle *kernels);
   void launch(const dtopt_launch &launch);
   void prepareToMultiply();
-  void multiply(const dtopt_product &product) const;
+  void multiply(const dtopt_product &product);
+  void addToDiagonal(void *matrices, int64_t batch, int64_t side, double value,
+                     dtopt_dtype type);
 
   bool isCapturing() const;
   /// Fails if the stream is being captured, which `what` cannot be.
@@ -48,11 +50,14 @@ public:
 
 private:
   void open(int64_t chosen);
+  /// Makes the first `columns` of some rows of the result.
+  void multiplyStrip(const dtopt_product &product, int64_t top, int64_t rows,
+                     int64_t columns) const;
 
   int64_t ordinal = -1;
-  int device = 0;
+  int device = 0, processors = 0;
   Handle context = nullptr, stream, ownStream = nullptr;
-  std::vector<Handle> modules;
+  std::vector<Handle> modules, squareKernels;
   std::vector<void *> parameters;
   Handle blasHandle = nullptr;
   void *blasWorkspace = nullptr;

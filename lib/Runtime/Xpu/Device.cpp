@@ -54,7 +54,8 @@ dtopt_error dtopt_xpu_create(void *stream, dtopt_device **device) {
                    .copy_from_host = xpu::forward<&Xpu::copyFromHost>,
                    .launch = xpu::launch,
                    .multiply = xpu::multiply,
-                   .synchronize = xpu::forward<&Xpu::synchronize>};
+                   .synchronize = xpu::forward<&Xpu::synchronize>,
+                   .add_to_diagonal = xpu::forward<&Xpu::addToDiagonal>};
     *device = &self->table;
   });
 }

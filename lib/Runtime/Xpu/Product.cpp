@@ -57,12 +57,46 @@ void Xpu::multiply(const dtopt_product &product) const {
     zero(product.result, size * sizeof(float));
   for (int64_t index = 0; index < product.batch; ++index)
     multiplyOne(product, index);
-  if (product.precision != product.type)
-    inPieces(size, DTOPT_XPU_CHUNK, [&](int64_t first, int count) {
-      float *piece = static_cast<float *>(product.result) + first;
-      cast(product.precision, count, ownTemporary(), piece, product.type);
-      cast(product.type, count, piece, ownTemporary(), product.precision);
+  roundTo(product.precision, product.result, size);
+}
+
+void Xpu::roundTo(dtopt_dtype precision, void *floats, int64_t count) const {
+  if (precision != DTOPT_F32)
+    inPieces(count, DTOPT_XPU_CHUNK, [&](int64_t first, int some) {
+      float *piece = static_cast<float *>(floats) + first;
+      cast(precision, some, ownTemporary(), piece, DTOPT_F32);
+      cast(DTOPT_F32, some, piece, ownTemporary(), precision);
     });
+}
+
+void Xpu::addToDiagonal(void *matrices, int64_t batch, int64_t side,
+                        double value, dtopt_dtype type,
+                        dtopt_dtype precision) const {
+  int64_t size = side * side;
+  if (type == DTOPT_F64) {
+    auto copies = fetch<double>(matrices, batch * size);
+    addToDiagonalOnHost(copies.data(), batch, side, value, type, precision);
+    put(matrices, copies);
+    return;
+  }
+  // A diagonal is a column of a matrix whose rows have one element more.
+  auto *ones = static_cast<float *>(ownTemporary());
+  DTOPT_XPU_CALL(xdnn::constant<float>, context, ones,
+                 static_cast<int>(std::min<int64_t>(side, DTOPT_XPU_CHUNK)),
+                 1.0F);
+  auto pitch = static_cast<int>(side + 1);
+  for (int64_t index = 0; index < batch; ++index)
+    inPieces(side, DTOPT_XPU_CHUNK, [&](int64_t first, int count) {
+      float *diagonal =
+          static_cast<float *>(matrices) + index * size + first * pitch;
+      checkStatus("xdnn::fc_fusion",
+                  xdnn::fc_fusion<float, float, float, float>(
+                      context, ones, ones, diagonal, count, 1, 1, false, false,
+                      nullptr, nullptr, nullptr, 1, 1, pitch,
+                      static_cast<float>(value), 1, nullptr,
+                      xdnn::Activation_t::LINEAR));
+    });
+  roundTo(precision, matrices, batch * size);
 }
 
 } // namespace dtopt::runtime::xpu

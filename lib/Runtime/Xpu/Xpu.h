@@ -54,6 +54,8 @@ public:
   void cast(dtopt_dtype type, int64_t count, void *result, const void *x,
             dtopt_dtype xType) const;
   void multiply(const dtopt_product &product) const;
+  void addToDiagonal(void *matrices, int64_t batch, int64_t side, double value,
+                     dtopt_dtype type, dtopt_dtype precision) const;
 
   /// Each has room for a chunk. One more than kernels may use is the library's.
   void *temporary(int64_t index) const { return temporaries.at(index); }
@@ -75,6 +77,7 @@ public:
 
 private:
   void multiplyOne(const dtopt_product &product, int64_t index) const;
+  void roundTo(dtopt_dtype precision, void *floats, int64_t count) const;
 
   int64_t ordinal = -1;
   XPUStream stream, ownStream = nullptr;

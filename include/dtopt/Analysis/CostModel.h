@@ -1,0 +1,83 @@
+// What work and traffic cost on each target. The planner decides by this, and
+// the plan report predicts by it. docs/planner.md describes it.
+
+#ifndef DTOPT_ANALYSIS_COSTMODEL_H
+#define DTOPT_ANALYSIS_COSTMODEL_H
+
+#include "dtopt/Analysis/Target.h"
+#include "dtopt/Dialect/Model.h"
+#include "dtopt/Support/MatrixPlan.h"
+
+#include <map>
+
+namespace dtopt {
+
+struct Link {
+  /// What one rank can send.
+  double bytesPerSecond;
+  /// Of one hop.
+  double latency;
+};
+
+struct Machine {
+  llvm::StringLiteral name;
+  double flopsPerSecond, memoryBytesPerSecond;
+  Link node, network;
+  /// Whether members pass on what an owner publishes, as in a ring. If not, the
+  /// owner sends it to each.
+  bool forwards;
+};
+
+/// Of one rank in one step.
+struct Cost {
+  double work = 0, bytesSent = 0, seconds = 0;
+
+  Cost &operator+=(const Cost &other);
+  Cost operator*(double times) const {
+    return {work * times, bytesSent * times, seconds * times};
+  }
+};
+
+inline int64_t bytesOf(mlir::FloatType type) { return type.getWidth() / 8; }
+
+/// For a matrix rule: the type of the products' operands, and the type in which
+/// they are stored.
+struct IterationTypes {
+  mlir::FloatType operand, storage;
+};
+IterationTypes iterationTypesOf(const Target &target, const ParamInfo &param);
+
+/// How many tensors like the parameter its owners keep, in the compute type.
+int64_t countKeptTensors(const ParamInfo &param);
+
+class CostModel {
+public:
+  CostModel(const Model &model, const Target &target);
+
+  /// One owner's iteration on one layer, with what it exchanges for it.
+  Cost ofIteration(const ParamInfo &param, const MatrixPlan &matrix) const;
+  /// All else that a holder does for a bucket of parameters like `param`: the
+  /// sum, the update's passes over memory, publishing and zeroing.
+  Cost ofBucket(const ParamInfo &param, double elements, double owned) const;
+
+  /// How many of a group's first positions, up to `count`, share a node.
+  int64_t countNeighbours(const Cohort &cohort, const GroupInfo &group,
+                          int64_t count) const;
+
+  const Model &model;
+  const Target &target;
+  const Machine &machine;
+
+private:
+  /// Collectives among the first `members` positions of a group.
+  Cost ofTraffic(const Cohort &cohort, const GroupInfo &group, int64_t members,
+                 double bytes, double collectives) const;
+
+  mutable std::map<std::tuple<const RankSet *, const GroupInfo *, int64_t>,
+                   int64_t>
+      neighbours;
+};
+
+} // namespace dtopt
+
+#endif // DTOPT_ANALYSIS_COSTMODEL_H

@@ -1,0 +1,57 @@
+// What one step takes of each rank, with the buckets of a plan.
+
+#ifndef DTOPT_ANALYSIS_LOADS_H
+#define DTOPT_ANALYSIS_LOADS_H
+
+#include "dtopt/Analysis/Plan.h"
+#include "dtopt/Analysis/Planner.h"
+
+namespace dtopt {
+
+/// Bytes on one rank.
+struct Footprint {
+  int64_t parameters = 0, gradients = 0, state = 0, scratch = 0;
+
+  int64_t total() const { return parameters + gradients + state + scratch; }
+  auto operator<=>(const Footprint &) const = default;
+};
+
+struct Load {
+  Cost cost;
+  Footprint memory;
+
+  Load &operator+=(const Load &other);
+};
+
+/// The owners that `plan` has.
+Assignment assignmentOf(const Model &model, const Plan &plan);
+
+class Loads {
+public:
+  Loads(const CostModel &costs, const Plan &plan, const Assignment &assignment);
+
+  Load of(Rank rank) const;
+
+private:
+  /// What the holders of some buckets need: all of them, and the owners on top.
+  struct Share {
+    Load common;
+    llvm::DenseMap<int64_t, Load> byPosition;
+  };
+
+  void addOwners(const Bucket &bucket, const Assignment &assignment,
+                 Share &share) const;
+
+  const CostModel &costs;
+  llvm::MapVector<std::pair<const RankSet *, const GroupInfo *>, Share> shares;
+};
+
+/// No choice of owners or methods gives every rank less of any one figure.
+Load findLowerBound(const CostModel &costs, const Plan &plan);
+
+/// Fails, with a diagnostic, if a rank needs more than the module's cap.
+mlir::LogicalResult verifyMemoryCap(const Model &model);
+
+} // namespace dtopt
+
+#endif // DTOPT_ANALYSIS_LOADS_H

@@ -1,0 +1,15 @@
+#ifndef DTOPT_LIB_ANALYSIS_BALANCEREPORT_H
+#define DTOPT_LIB_ANALYSIS_BALANCEREPORT_H
+
+#include "dtopt/Analysis/Plan.h"
+#include "llvm/Support/JSON.h"
+
+namespace dtopt {
+
+/// Writes the plan report's keys `memory`, `balance` and `cost_model`.
+void writeBalance(const Model &model, const Plan &plan,
+                  llvm::json::OStream &out);
+
+} // namespace dtopt
+
+#endif // DTOPT_LIB_ANALYSIS_BALANCEREPORT_H

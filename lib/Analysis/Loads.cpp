@@ -1,0 +1,247 @@
+#include "dtopt/Analysis/Loads.h"
+
+#include "Planner/Methods.h"
+#include "dtopt/Dialect/Diagnostics.h"
+#include "dtopt/Support/Alignment.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <cmath>
+
+using namespace mlir;
+
+namespace dtopt {
+
+Load &Load::operator+=(const Load &other) {
+  cost += other.cost;
+  memory.parameters += other.memory.parameters;
+  memory.gradients += other.memory.gradients;
+  memory.state += other.memory.state;
+  // Batches of matrices are worked on one at a time.
+  memory.scratch = std::max(memory.scratch, other.memory.scratch);
+  return *this;
+}
+
+Assignment assignmentOf(const Model &model, const Plan &plan) {
+  Assignment assignment(model.params.size());
+  for (const Bucket &bucket : plan.buckets)
+    for (const Slot &slot : bucket.slots)
+      assignment[slot.param->index] = {slot.matrix, slot.owners};
+  return assignment;
+}
+
+static const ParamInfo &firstOf(const Bucket &bucket) {
+  return *bucket.slots.front().param;
+}
+
+/// A matrix rule's padding has no owner.
+static int64_t countOwnedElements(const Bucket &bucket) {
+  if (!bucket.cohort->orthogonalization)
+    return bucket.size;
+  int64_t elements = 0;
+  for (const Slot &slot : bucket.slots)
+    elements += slot.param->elements;
+  return elements;
+}
+
+static int64_t stateBytesOf(const Bucket &bucket, int64_t owned) {
+  return countKeptTensors(firstOf(bucket)) *
+         alignBuffer(owned * bytesOf(bucket.computeType));
+}
+
+/// On a holder that owns `owned` of its elements, without any iteration.
+static Load loadOf(const CostModel &costs, const Bucket &bucket,
+                   int64_t owned) {
+  Load load{.memory = {alignBuffer(bucket.size * bytesOf(bucket.paramType))}};
+  if (!bucket.cohort->rule)
+    return load;
+  load.memory.gradients =
+      alignBuffer(bucket.size * bytesOf(bucket.gradientType));
+  load.memory.state = stateBytesOf(bucket, owned);
+  load.cost = costs.ofBucket(firstOf(bucket),
+                             static_cast<double>(countOwnedElements(bucket)),
+                             static_cast<double>(owned));
+  return load;
+}
+
+/// What owning one more element adds.
+static Cost costOfOwning(const CostModel &costs, const Bucket &bucket) {
+  // Far from the latency, which would swallow its digits.
+  constexpr double kMany = 0x1p40;
+  Cost cost = costs.ofBucket(firstOf(bucket), kMany, kMany);
+  cost += costs.ofBucket(firstOf(bucket), kMany, 0) * -1;
+  return cost * (1 / kMany);
+}
+
+Loads::Loads(const CostModel &costs, const Plan &plan,
+             const Assignment &assignment)
+    : costs(costs) {
+  for (const Bucket &bucket : plan.buckets) {
+    Share &share = shares[{bucket.cohort->holders, bucket.shard}];
+    if (bucket.cohort->orthogonalization) {
+      share.common += loadOf(costs, bucket, 0);
+      addOwners(bucket, assignment, share);
+    } else {
+      share.common += loadOf(costs, bucket, bucket.size / bucket.shardSize);
+    }
+  }
+}
+
+void Loads::addOwners(const Bucket &bucket, const Assignment &assignment,
+                      Share &share) const {
+  std::map<MatrixPlan, std::map<int64_t, int64_t>> layersByOwner;
+  std::map<int64_t, int64_t> elementsByOwner;
+  for (const Slot &slot : bucket.slots) {
+    if (slot.param->elements == 0)
+      continue;
+    const auto &[matrix, owners] = assignment[slot.param->index];
+    auto &layers = layersByOwner[matrix];
+    for (int64_t owner : owners)
+      for (int64_t member = 0; member < matrix.cut; ++member) {
+        ++layers[owner + member];
+        elementsByOwner[owner + member] += matrix.ownedBy(member).count;
+      }
+  }
+  for (const auto &[matrix, counts] : layersByOwner) {
+    Cost each = costs.ofIteration(firstOf(bucket), matrix);
+    for (auto [owner, layers] : counts) {
+      MatrixScratch scratch = matrix.scratch(
+          matrix.layersAtOnce(layers, costs.target.batchElements),
+          bytesOf(bucket.computeType), bytesOf(bucket.iterationStorageType));
+      share.byPosition[owner] +=
+          {each * static_cast<double>(layers), {.scratch = scratch.size}};
+    }
+  }
+  Cost each = costOfOwning(costs, bucket);
+  for (auto [owner, elements] : elementsByOwner)
+    share.byPosition[owner] += {each * static_cast<double>(elements),
+                                {.state = stateBytesOf(bucket, elements)}};
+}
+
+Load Loads::of(Rank rank) const {
+  Load total;
+  for (const auto &[key, share] : shares) {
+    auto [holders, shard] = key;
+    if (!holders->contains(costs.model.mesh, rank))
+      continue;
+    total += share.common;
+    total += share.byPosition.lookup(shard->layout.position(rank).value_or(0));
+  }
+  return total;
+}
+
+/// The mean over a bucket's holders, with the least work and no traffic for it.
+static Load evenLoadOf(const planner::Methods &methods, const Bucket &bucket) {
+  const CostModel &costs = methods.costs;
+  if (!bucket.cohort->orthogonalization)
+    return loadOf(costs, bucket, bucket.size / bucket.shardSize);
+  auto shards = static_cast<double>(bucket.shardSize);
+  int64_t elements = countOwnedElements(bucket);
+  Load load = loadOf(costs, bucket, 0);
+  load.cost +=
+      costOfOwning(costs, bucket) * (static_cast<double>(elements) / shards);
+  load.memory.state = stateBytesOf(bucket, elements) / bucket.shardSize;
+  for (const Slot &slot : bucket.slots) {
+    double work = methods.kindOf(*slot.param)->leastWork *
+                  static_cast<double>(slot.param->layers) / shards;
+    load.cost += {work, 0, work / costs.machine.flopsPerSecond};
+  }
+  return load;
+}
+
+/// The share of the ranks in `ranks` that hold something, if that is known to
+/// be spread evenly over them: when all its holders are among them.
+static double shareOf(const Mesh &mesh, const RankSet &holders,
+                      const RankSet &ranks) {
+  double share = 1;
+  for (size_t axis = 0; axis < mesh.axisCount(); ++axis) {
+    const auto &own = holders.allowed[axis], &all = ranks.allowed[axis];
+    auto sizeOf = [&](const std::vector<int64_t> &allowed) {
+      return static_cast<double>(allowed.empty() ? mesh.axisSize(axis)
+                                                 : std::ssize(allowed));
+    };
+    if (!all.empty() && (own.empty() || !llvm::includes(all, own)))
+      return 0;
+    share *= sizeOf(own) / sizeOf(all);
+  }
+  return share;
+}
+
+Load findLowerBound(const CostModel &costs, const Plan &plan) {
+  const Model &model = costs.model;
+  planner::Methods methods(costs, {});
+  RankSet everyone = RankSet::all(model.mesh);
+  llvm::MapVector<const RankSet *, Load> means;
+  means[&everyone] = {};
+  for (const Bucket &bucket : plan.buckets)
+    means[bucket.cohort->holders] += evenLoadOf(methods, bucket);
+
+  // Among any ranks, one has at least their mean.
+  Load bound;
+  auto raise = [&](const Cost &cost, double memory) {
+    bound = {{std::max(bound.cost.work, cost.work),
+              std::max(bound.cost.bytesSent, cost.bytesSent),
+              std::max(bound.cost.seconds, cost.seconds)},
+             {std::max(bound.memory.total(), static_cast<int64_t>(memory))}};
+  };
+  for (const RankSet *ranks : llvm::make_first_range(means)) {
+    Cost cost;
+    double memory = 0;
+    for (const auto &[holders, load] : means) {
+      double share = shareOf(model.mesh, *holders, *ranks);
+      cost += load.cost * share;
+      memory += static_cast<double>(load.memory.total()) * share;
+    }
+    raise(cost, memory);
+  }
+  for (const ParamInfo &param : model.params)
+    if (const planner::Kind *kind = methods.kindOf(param);
+        kind && param.layers > 0)
+      raise({kind->leastShare, 0,
+             kind->leastShare / costs.machine.flopsPerSecond},
+            0);
+  return bound;
+}
+
+LogicalResult verifyMemoryCap(const Model &model) {
+  std::optional<double> cap =
+      PlannerOptions::recordedOn(model.module).memoryCap;
+  if (!cap)
+    return success();
+  FailureOr<Plan> plan = Plan::read(model);
+  if (failed(plan))
+    return failure();
+  CostModel costs(model, *plan->target);
+  Loads loads(costs, *plan, assignmentOf(model, *plan));
+  Rank fullest = 0;
+  Footprint most;
+  for (Rank rank = 0; rank < model.mesh.worldSize(); ++rank)
+    if (Footprint own = loads.of(rank).memory; own.total() > most.total())
+      std::tie(fullest, most) = std::pair(rank, own);
+  if (static_cast<double>(most.total()) <= *cap)
+    return success();
+
+  // Rounded up, so that a cap of what it says is enough.
+  auto mebibytes = [](double bytes) {
+    return llvm::formatv("{0:F3} MiB",
+                         std::ceil(std::ldexp(bytes, -20) * 1000) / 1000)
+        .str();
+  };
+  auto spellBytes = [&](int64_t bytes) {
+    return mebibytes(static_cast<double>(bytes));
+  };
+  InFlightDiagnostic diagnostic =
+      error(model.meshOp, Rule::MemoryCap)
+      << "found no plan within " << mebibytes(*cap) << "; in the nearest, "
+      << model.describe(fullest) << " needs " << spellBytes(most.total());
+  diagnostic.attachNote() << "that is " << spellBytes(most.parameters)
+                          << " of parameters, " << spellBytes(most.gradients)
+                          << " of gradients, " << spellBytes(most.state)
+                          << " of state and " << spellBytes(most.scratch)
+                          << " of scratch";
+  diagnostic.attachNote()
+      << "raise memory-cap-mb, use partition=cost, divide the state over a "
+         "larger shard group, or narrow grad_type";
+  return diagnostic;
+}
+
+} // namespace dtopt

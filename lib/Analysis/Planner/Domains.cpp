@@ -1,0 +1,100 @@
+#include "Domains.h"
+
+#include "dtopt/Support/Alignment.h"
+
+using namespace mlir;
+
+namespace dtopt::planner {
+
+/// The most that a parameter can take on each holder, apart from what the
+/// owners of a matrix keep. That is what it takes in a bucket of its own.
+static int64_t fixedBytesOf(const ParamInfo &param) {
+  const Cohort &cohort = *param.cohort;
+  ParamOp op = param.op;
+  int64_t elements = roundUp(param.elements, kSlotAlignment), bytes = 0;
+  if (cohort.rule && !cohort.orthogonalization) {
+    int64_t shards = cohort.color->shardSize;
+    elements = roundUp(elements, shards * kShardAlignment);
+    bytes += countKeptTensors(param) *
+             alignBuffer(elements / shards * bytesOf(op.getComputeType()));
+  }
+  if (cohort.rule)
+    bytes += alignBuffer(elements * bytesOf(op.getGradientType()));
+  return bytes + alignBuffer(elements * bytesOf(op.getElementType()));
+}
+
+Domains::Domains(const Model &model) {
+  DenseMap<std::pair<const RankSet *, const GroupInfo *>, size_t> found;
+  int64_t layers = 0;
+  for (const ParamInfo &param : model.params) {
+    const Cohort &cohort = *param.cohort;
+    if (!cohort.orthogonalization)
+      continue;
+    auto [entry, isNew] =
+        found.try_emplace({cohort.holders, cohort.color->shard}, all.size());
+    if (isNew)
+      all.push_back(
+          {cohort.holders, cohort.color->shard, {}, cohort.color->shardSize});
+    all[entry->second].params.push_back(&param);
+    layers += param.layers;
+  }
+  llvm::sort(all, [](const Domain &a, const Domain &b) {
+    return std::pair(a.positions, a.params.front()->index) <
+           std::pair(b.positions, b.params.front()->index);
+  });
+  for (Domain &domain : all)
+    domain.positions = std::min(domain.positions, (layers + 1) * kMaxCut);
+  if (!all.empty())
+    findClasses(model);
+}
+
+void Domains::findClasses(const Model &model) {
+  llvm::MapVector<const RankSet *, double> fixedByHolders;
+  for (const ParamInfo &param : model.params)
+    fixedByHolders[param.cohort->holders] +=
+        static_cast<double>(fixedBytesOf(param));
+  Class own;
+  for (Rank rank = 0; rank < model.mesh.worldSize(); ++rank) {
+    own.fixed = 0;
+    own.places.clear();
+    for (auto [holders, bytes] : fixedByHolders)
+      if (holders->contains(model.mesh, rank))
+        own.fixed += bytes;
+    for (auto [index, domain] : llvm::enumerate(all))
+      if (domain.holders->contains(model.mesh, rank))
+        if (int64_t position = domain.shard->layout.position(rank).value_or(0);
+            position < domain.positions)
+          own.places.emplace_back(index, position);
+    classes.insert(own);
+  }
+}
+
+Need Domains::needOf(const Class &ranks, ArrayRef<DomainLoads> loads,
+                     std::optional<size_t> except) {
+  Need need{.state = ranks.fixed};
+  for (auto [domain, position] : ranks.places)
+    if (domain != except && !loads[domain].empty())
+      need = need + loads[domain][position];
+  return need;
+}
+
+DomainLoads Domains::loadsAround(size_t domain,
+                                 ArrayRef<DomainLoads> loads) const {
+  DomainLoads around(all[domain].positions);
+  for (const Class &ranks : classes)
+    for (auto [index, position] : ranks.places)
+      if (index == domain)
+        around[position].cover(needOf(ranks, loads, domain));
+  return around;
+}
+
+Need Domains::heaviest(ArrayRef<DomainLoads> loads) const {
+  Need most;
+  for (const Class &ranks : classes) {
+    Need need = needOf(ranks, loads, std::nullopt);
+    most.cover({need.seconds, need.work, need.memory()});
+  }
+  return most;
+}
+
+} // namespace dtopt::planner

@@ -1,0 +1,138 @@
+#include "Methods.h"
+
+#include "dtopt/Support/Alignment.h"
+
+#include <cmath>
+
+using namespace mlir;
+
+namespace dtopt::planner {
+
+/// A step multiplies a rounding error in the Gram matrix by a². This allows
+/// three steps of the named coefficients, and fewer of steeper ones.
+constexpr double kMaxGrowth = 2000;
+
+/// The first Gram matrix has the widest spectrum, and serves two steps.
+static std::vector<int64_t> findGramRuns(const Orthogonalization &iteration) {
+  std::vector<int64_t> runs;
+  double growth = 1;
+  for (const auto &[a, b, c] : iteration.coefficients) {
+    growth *= a * a;
+    if (runs.empty() || growth > kMaxGrowth ||
+        runs.back() == (runs.size() == 1 ? 2 : kMaxGramRun)) {
+      runs.push_back(0);
+      growth = a * a;
+    }
+    ++runs.back();
+  }
+  return runs;
+}
+
+Methods::Methods(const CostModel &costs, const PlannerOptions &options,
+                 Measure measure)
+    : costs(costs), measure(measure), options(options),
+      kindsByParam(costs.model.params.size()) {
+  for (const Cohort &cohort : costs.model.cohorts)
+    if (cohort.sliceGroup)
+      colorsWithSlices.insert(cohort.color);
+  for (const Cohort &cohort : costs.model.cohorts) {
+    if (!cohort.orthogonalization)
+      continue;
+    std::map<std::tuple<MatrixLayout, int64_t, int64_t>,
+             SmallVector<const ParamInfo *>>
+        alike;
+    for (const ParamInfo *param : cohort.params)
+      alike[{param->matrix, bytesOf(ParamOp(param->op).getComputeType()),
+             countKeptTensors(*param)}]
+          .push_back(param);
+    for (const auto &[key, params] : alike) {
+      int64_t layers = 0;
+      for (const ParamInfo *param : params)
+        layers += param->layers;
+      kinds.push_back(describe(*params.front(), layers));
+      for (const ParamInfo *param : params)
+        kindsByParam[param->index] = &kinds.back();
+    }
+  }
+}
+
+/// Only numbers of owners that fill nodes evenly, so that all teams are alike.
+SmallVector<int64_t> Methods::findCuts(const Cohort &cohort) const {
+  const ColorInfo &color = *cohort.color;
+  SmallVector<int64_t> cuts = {1};
+  // Owners of slices must meet before anything else happens in their color.
+  if (!options.cutsMatrices || colorsWithSlices.contains(&color))
+    return cuts;
+  int64_t near = costs.countNeighbours(cohort, *color.shard, color.shardSize);
+  for (int64_t cut = 2; cut <= std::min(color.shardSize, kMaxCut); ++cut)
+    if (near == color.shardSize || near % cut == 0 || cut % near == 0)
+      cuts.push_back(cut);
+  return cuts;
+}
+
+/// Memory is never underrated: there may be padding, and full batches.
+Need Methods::needOf(const ParamInfo &param, const MatrixPlan &matrix,
+                     int64_t layers) const {
+  int64_t owned = matrix.ownedBy(0).count;
+  if (owned == 0 || layers == 0)
+    return {};
+  const Target &target = costs.target;
+  Cost cost = costs.ofIteration(param, matrix);
+  int64_t computeBytes = bytesOf(ParamOp(param.op).getComputeType());
+  MatrixScratch scratch = matrix.scratch(
+      matrix.layersAtOnce(layers, target.batchElements), computeBytes,
+      bytesOf(iterationTypesOf(target, param).storage));
+  // The elements keep a rule without iteration steps balanced.
+  return {.seconds = cost.seconds +
+                     static_cast<double>(owned) / costs.machine.flopsPerSecond,
+          .work = cost.work,
+          .state = static_cast<double>(countKeptTensors(param) *
+                                       alignBuffer(owned * computeBytes)),
+          .scratch = static_cast<double>(scratch.size)};
+}
+
+Kind Methods::describe(const ParamInfo &param, int64_t layers) const {
+  using Form = PlannerOptions::Form;
+  const Orthogonalization &iteration = *param.cohort->orthogonalization;
+  // A Gram matrix in bf16 is too coarse to serve a second step.
+  bool allowsGram = options.form != Form::Plain &&
+                    !iterationTypesOf(costs.target, param).operand.isBF16();
+  SmallVector<std::vector<int64_t>> forms;
+  if (!allowsGram || options.form != Form::Gram)
+    forms.emplace_back(iteration.coefficients.size(), 1);
+  if (allowsGram)
+    forms.push_back(findGramRuns(iteration));
+
+  Kind kind{.leastWork = INFINITY, .leastShare = INFINITY};
+  for (int64_t cut : findCuts(*param.cohort)) {
+    std::optional<Method> best;
+    for (bool keepsSlices : {false, true})
+      for (const std::vector<int64_t> &runs : forms) {
+        MatrixPlan matrix{param.matrix, runs, cut, keepsSlices};
+        if ((keepsSlices && !options.cutsMatrices) || !matrix.isPossible())
+          continue;
+        Need need = needOf(param, matrix, layers);
+        kind.leastShare = std::min(kind.leastShare, need.work);
+        if (cut == 1)
+          kind.leastWork = kind.leastShare;
+        if (!best || need.level(measure) < best->need.level(measure))
+          best = {std::move(matrix), need};
+      }
+    if (best &&
+        (kind.methods.empty() ||
+         best->need.level(measure) < kind.methods.back().need.level(measure)))
+      kind.methods.push_back(std::move(*best));
+  }
+  return kind;
+}
+
+Assignment Methods::startAssignment() const {
+  Assignment assignment(kindsByParam.size());
+  for (const ParamInfo &param : costs.model.params)
+    if (const Kind *kind = kindOf(param))
+      assignment[param.index] = {kind->methods.front().matrix,
+                                 std::vector<int64_t>(param.layers)};
+  return assignment;
+}
+
+} // namespace dtopt::planner

@@ -1,0 +1,95 @@
+#include "dtopt/Support/MatrixPlan.h"
+
+#include "dtopt/Support/Alignment.h"
+
+#include <algorithm>
+#include <map>
+
+namespace dtopt {
+
+static int64_t shareOf(int64_t extent, int64_t members) {
+  return roundUp(extent, members) / members;
+}
+
+bool MatrixPlan::isPossible() const {
+  int64_t rows = layout.local[0], dim = layout.sliceDim;
+  if (cut != 1)
+    return cut > 1 && cut <= rows && (cut - 1) * shareOf(rows, cut) < rows &&
+           layout.local[1] > 0 && layout.sliceCount == 1 && !keepsSlices &&
+           layout.split.empty();
+  return !keepsSlices ||
+         (layout.sliceCount > 1 &&
+          (layout.split.empty() || layout.splitDim != dim) &&
+          std::ranges::all_of(layout.blocks(), [&](const MatrixBlock &block) {
+            return block.shape[dim] >= block.shape[1 - dim];
+          }));
+}
+
+bool MatrixPlan::isGram() const {
+  return std::ranges::any_of(runs, [](int64_t steps) { return steps > 1; });
+}
+
+LayerRange MatrixPlan::ownedBy(int64_t member) const {
+  int64_t count = shareOf(layout.local[0], cut) * layout.local[1];
+  return {member * count,
+          std::min(count, layout.localElements() - member * count)};
+}
+
+Operand MatrixPlan::operandOf(MatrixShape block) const {
+  if (keepsSlices) {
+    block[layout.sliceDim] /= layout.sliceCount;
+    return {block, layout.sliceDim == 1};
+  }
+  if (tradesRows())
+    return {{roundUp(block[0], cut), shareOf(block[1], cut)}, true};
+  return {{shareOf(block[0], cut), block[1]}, cut == 1 && block[0] <= block[1]};
+}
+
+double MatrixPlan::work() const {
+  // A run makes one triangle of XXᵀ, and a full product with X. Its first step
+  // makes one triangle of a square product, and each later one four.
+  double longProducts = 0, squareProducts = 0, total = 0;
+  for (int64_t steps : runs) {
+    longProducts += 3;
+    squareProducts += static_cast<double>(4 * steps - 3);
+  }
+  for (const MatrixBlock &block : layout.blocks()) {
+    Operand operand = operandOf(block.shape);
+    auto n = static_cast<double>(operand.side());
+    total += longProducts * static_cast<double>(operand.elements()) * n +
+             squareProducts * n * n * n;
+  }
+  return total;
+}
+
+int64_t MatrixPlan::layersAtOnce(int64_t layers, int64_t batchElements) const {
+  if (cut > 1)
+    return 1;
+  int64_t elements =
+      layout.localElements() * (gathersSlices() ? layout.sliceCount : 1);
+  return std::clamp<int64_t>(batchElements / elements, 1,
+                             std::min(layers, kMaxBatch));
+}
+
+MatrixScratch MatrixPlan::scratch(int64_t layers, int64_t computeBytes,
+                                  int64_t iterationBytes) const {
+  std::map<MatrixShape, int64_t> counts;
+  for (const MatrixBlock &block : layout.blocks())
+    counts[block.shape] += layers;
+  int64_t largest = 0, squares = isGram() ? 4 : 2;
+  for (auto [shape, count] : counts) {
+    Operand operand = operandOf(shape);
+    int64_t n = operand.side();
+    int64_t bytes = std::min(count, kMaxBatch) * iterationBytes;
+    largest = std::max(largest, 2 * alignBuffer(operand.elements() * bytes) +
+                                    squares * alignBuffer(n * n * bytes));
+  }
+  int64_t ownBytes = layers * ownedBy(0).count * computeBytes;
+  int64_t slices = gathersSlices() ? alignBuffer(ownBytes) : 0;
+  int64_t iteration =
+      slices +
+      alignBuffer(ownBytes * (gathersSlices() ? layout.sliceCount : 1));
+  return {slices, iteration, iteration + largest};
+}
+
+} // namespace dtopt
