@@ -1,6 +1,7 @@
 # ruff: noqa: F821 (lit defines config and lit_config)
 import os
 import shlex
+import shutil
 import subprocess
 
 import lit.formats
@@ -72,3 +73,6 @@ if not python_has("numpy", "ml_dtypes", "safetensors"):
     lit_config.fatal(f"{config.python} needs the packages in test/requirements.txt")
 if python_has("torch"):
     config.available_features.add("torch")
+if chromium := shutil.which("chromium") or shutil.which("google-chrome"):
+    config.available_features.add("chromium")
+    config.substitutions.append(("%chromium", shlex.quote(chromium)))

@@ -21,6 +21,9 @@ expect(
     ("expert", "model.layers.1.mlp.experts.gate_up_proj", (4, 32, 8)),
     ("other", "model.layers.1.mlp.experts.gate_up_proj_bias", (4, 32)),
     ("router", "model.layers.1.mlp.router.weight", (4, 8)),
+    ("expert", "model.layers.3.ffn.expert_2.w1.weight", (16, 8)),
+    ("router", "model.layers.3.ffn.gate.weight", (4, 8)),
+    ("expert", "model.layers.4.ffn.expert_w1", (4, 16, 8)),
     # Without experts beside it, a gate is an ordinary matrix.
     ("matrix", "model.layers.2.mlp.gate.weight", (16, 8)),
     ("matrix", "model.layers.2.attention.output.weight", (8, 8)),

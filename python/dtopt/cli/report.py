@@ -13,7 +13,7 @@ from typing import Any
 
 from dtopt import CompileError, Module, progress
 from dtopt.cli.conventions import FAULT, FINE, UNUSABLE, print_json, write_output
-from dtopt.inputs import InputError, read_text
+from dtopt.inputs import InputError, decode, read_bytes, read_text
 from dtopt.json_input import parse_object
 from dtopt.report.devices import DEVICES
 
@@ -58,21 +58,25 @@ def _pipeline_options(text: str) -> dict[str, Any]:
 
 def _plan_or_check(path: str, options: dict[str, Any]) -> dict[str, Any]:
     from dtopt.check import check, kind_of
+    from dtopt.check.module import BYTECODE
 
     if kind_of(path) != "module":
         return check(path).to_json()
+    data = read_bytes(path)
+    is_text = not data.startswith(BYTECODE)
+    module = Module(decode(data, path), path) if is_text else Module.load(path)
     try:
         with progress.task("planning"), warnings.catch_warnings(record=True) as caught:
-            plan = Module.load(path).plan(**options)
+            plan = module.plan(**options)
     except (TypeError, ValueError) as problem:
         raise InputError(f"--pipeline: {problem}") from None
     except CompileError as refusal:
-        if not any(one.rule not in (None, "bad-option") for one in refusal.diagnostics):
-            first = refusal.diagnostics[0]
-            place = vars(first.location).values() if first.location else [path]
-            raise InputError(first.message, *place) from None
+        errors = [one for one in refusal.diagnostics if one.severity == "error"]
+        if options and (errors[0].rule == "bad-option" or not errors[0].location):
+            message = errors[0].message.removeprefix("--pipeline: ")
+            raise InputError(f"--pipeline: {message}") from None
         result = check(path, target=options.get("target", "cpu"))
-        if result.verdict == "fine":  # A later pass refused it.
+        if result.verdict == "fine":  # A pass after the verifier refused it.
             result.diagnostics = refusal.diagnostics
         return result.to_json()
     for warning in caught:
@@ -85,12 +89,12 @@ def run(args: argparse.Namespace) -> int:
 
     if not _is_json(Path(args.input)):
         document = _plan_or_check(args.input, _pipeline_options(args.pipeline))
-    elif args.pipeline:
+    elif args.pipeline and os.path.exists(args.input):
         raise InputError("--pipeline is for a module, and this is JSON", args.input)
     else:
         document = parse_object(read_text(args.input), args.input)
     with progress.task("drawing the report"):
-        shown = report(document, os.fspath(args.input), device=args.device)
+        shown = report(document, args.input, device=args.device)
         if args.output:
             write_output(args.output, shown.html(), [args.input])
     if args.output != "-":

@@ -20,25 +20,9 @@ _PER_HEAD = re.compile(r"[qk]_(layer)?norm|sinks")
 def decide(model: Model, mesh: Mesh, options: Options) -> list[Decision]:
     """Adds to the model's notes what a table of the decisions would not show."""
     tensors = _retie(_choose_tensors(model, options), model, options)
-    roles = classify(tensors)
-    by_name = {}
-    for tensor in tensors:
-        role, rule = roles[tensor.name], options.optimizer
-        rule = "adamw" if rule == "muon" and not role.suits_muon else rule
-        by_name[tensor.name] = Decision(
-            tensor,
-            role,
-            rule if tensor.trainable else None,
-            tensor.shape,
-            is_expert=belongs_to_experts(tensor) and role is not Role.ROUTER,
-        )
+    by_name = _sort(tensors, options)
     decisions = list(by_name.values())
     _override_rules(by_name, tensors, options)
-    for override, tensor in options.each(tensors, "expert", "dense"):
-        decision = by_name[tensor.name]
-        decision.is_expert = override.action == "expert"
-        if decision.role.suits_muon:
-            decision.role = Role.EXPERT if decision.is_expert else Role.MATRIX
     _find_layouts(by_name, model, options)
 
     sides = {t.name: slicing.parse_side(o) for o, t in options.each(tensors, "slice")}
@@ -89,6 +73,26 @@ def _retie(tensors: list[Tensor], model: Model, options: Options) -> list[Tensor
             "model has none, give --untie."
         )
     return tensors
+
+
+def _sort(tensors: Sequence[Tensor], options: Options) -> dict[str, Decision]:
+    roles = classify(tensors)
+    told = {t.name: o.action for o, t in options.each(tensors, "expert", "dense")}
+    by_name = {}
+    for tensor in tensors:
+        role, rule = roles[tensor.name], options.optimizer
+        is_expert = belongs_to_experts(tensor) and role is not Role.ROUTER
+        if tensor.name in told:
+            is_expert = told[tensor.name] == "expert"
+            if role.suits_muon or (is_expert and len(tensor.shape) == 3):
+                role = Role.EXPERT if is_expert else Role.MATRIX
+        if rule == "muon" and not role.suits_muon:
+            rule = "adamw"
+        optimizer = rule if tensor.trainable else None
+        by_name[tensor.name] = Decision(
+            tensor, role, optimizer, tensor.shape, is_expert
+        )
+    return by_name
 
 
 def _override_rules(

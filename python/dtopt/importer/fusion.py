@@ -66,6 +66,8 @@ def find_splits(decisions: Sequence[Decision], model: Model, given: set[str]) ->
         name = decision.tensor.name
         if decision.optimizer != "muon" or len(decision.shape) > 3 or name in given:
             continue
+        if 0 in decision.shape:
+            continue
         leaf, outputs = leaf_of(name), decision.extent("output")
         if re.fullmatch(QKV, leaf):
             after = neighbours.find(decision, ATTENTION_OUTPUT + "|dense|proj")

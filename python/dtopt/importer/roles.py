@@ -45,10 +45,12 @@ _OWNERS: dict[Owner, str] = {
     "convolution": r"Conv(Transpose)?[123]d",
     "norm": r".*Norm([123]d)?",
 }
-_EXPERTS = re.compile(r"(?:^|\.)(?:local_|routed_|deepspeed_)?experts\.")
+_EXPERTS = re.compile(
+    r"(?:^|\.)(?:(?:local_|routed_|deepspeed_)?experts\.|expert[._]?(?=\d+\.))"
+)
 _EXPERT_NUMBER = re.compile(_EXPERTS.pattern + r"(?:expert_)?(\d{1,9})\.")
 _LAYER = re.compile(r"(?:^|\.)(\d{1,9})\.")
-_MOE = re.compile(r"(?:^|[._])moe\.")
+_MOE = re.compile(r"(?:^|[._])(?:moe|experts?)[._]")
 _EMBEDDING = re.compile(
     r"wte|wpe|shared|relative_attention_bias|(.*_)?(cls|mask|register)_tokens?"
     r"|(.*_)?(emb|embs|embed|embeds|embedding|embeddings)|embed_(tokens|positions|in)"

@@ -71,11 +71,10 @@ class Chart:
 
         marks = [tag("path.grid", d=f"M0 {y(peak * f):.2f}H{width}") for f in (0.5, 1)]
         marks += [self._bar(x, y) for x in range(width)]
-        if self.rival:
-            steps = "".join(f"V{y(column.most):.2f}h1" for column in self.rival)
-            marks.append(
-                tag("path.classic", d=f"M0 {y(self.rival[0].most):.2f}{steps}")
-            )
+        for kind, columns in ("path.plan", self.columns), ("path.classic", self.rival):
+            if columns:
+                steps = "".join(f"V{y(column.most):.2f}h1" for column in columns)
+                marks.append(tag(kind, d=f"M0 {y(columns[0].most):.2f}{steps}"))
         if self.bound is not None:
             marks.append(tag("path.bound", d=f"M0 {y(self.bound):.2f}H{width}"))
         ticks = [
@@ -108,7 +107,7 @@ class Chart:
         tip = f"{items}: {' to '.join(values)}"
         if self.rival:
             tip += f"; classic rule {self.spell(self.rival[x].most)}"
-        gap = 0.09 if len(self.columns) <= MAX_COLUMNS // 4 else 0.0
+        gap = 0.05 if len(self.columns) <= MAX_COLUMNS // 4 else 0.0
         bars = [
             tag(
                 kind,

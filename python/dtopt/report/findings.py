@@ -91,6 +91,12 @@ class Findings:
         starts = [edge.from_ for edge in self.cycle if edge.kind != "mismatch"]
         return bool(starts) and self.cycle[-1].to in starts
 
+    @property
+    def is_cut_short(self) -> bool:
+        """A long chain of waits has more ranks than a timeline takes."""
+        goes_on = bool(self.cycle) and self.cycle[-1].kind in ("needs", "behind")
+        return goes_on and not self.is_cycle
+
     def explain(self, edge: Edge) -> str:
         one, other = self.row(edge.from_), self.row(edge.to)
         first = "its end" if edge.from_.op is None else one.ops[edge.from_.op].label

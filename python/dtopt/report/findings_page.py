@@ -9,6 +9,7 @@ from dtopt.report.findings import Finding, Findings, Note
 from dtopt.report.markup import section, tag
 from dtopt.tables import counted
 
+_OPEN_STEPS = 16
 _VERDICTS = {
     "fine": ("good", "No fault found."),
     "fault": ("bad", "Refused."),
@@ -41,13 +42,18 @@ def _timeline(findings: Findings) -> Element:
         keys.append(("needs", "Waits for its partner"))
     if "behind" in kinds:
         keys.append(("behind", "Is queued behind"))
-    steps = [tag("li", findings.explain(edge)) for edge in findings.cycle]
+    steps = tag("ol.steps", *(tag("li", findings.explain(e)) for e in findings.cycle))
+    if len(findings.cycle) > _OPEN_STEPS:
+        steps = tag("details", tag("summary", "The arrows in words"), steps)
+    note = "Each rank's ops in order, lined up where it stops. Widths are not times."
+    if findings.is_cut_short:
+        note += " The chain of waits goes on through ranks that are not shown."
     return section(
         "The wait cycle" if findings.is_cycle else "Where the ranks stop",
-        "Each rank's ops in order, lined up where it stops. Widths are not times.",
+        note,
         markup.legend(keys),
         timeline.draw(findings),
-        tag("ol.steps", *steps) if steps else None,
+        steps if findings.cycle else None,
     )
 
 

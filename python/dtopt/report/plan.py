@@ -25,7 +25,7 @@ class Slot:
 
 @dataclass
 class Bucket:
-    name: str
+    name: str | None
     color: str | None
     optimizer: str | None
     type: str

@@ -68,7 +68,7 @@ def _balance(plan: Plan, balance: Balance) -> Element:
     keys = [
         ("plan", "This plan"),
         ("classic", "Classic rule"),
-        ("bound", "Lower bound"),
+        ("bound", "Lower bound for the worst rank"),
     ]
     if is_binned:
         ranks = math.ceil(plan.ranks / charts.MAX_COLUMNS)
@@ -196,7 +196,9 @@ def _data(plan: Plan) -> dict[str, object]:
     buckets = [
         {
             "cells": [
-                *map(printable, (b.name, b.color or "-", b.optimizer or "frozen")),
+                *map(
+                    printable, (b.name or "-", b.color or "-", b.optimizer or "frozen")
+                ),
                 units.size(b.bytes),
             ],
             "slots": [

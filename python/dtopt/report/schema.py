@@ -43,6 +43,8 @@ def _member(kind: object, value: object, key: str | int) -> object:
 
 def _convert(kind: Any, value: Any) -> object:  # noqa: ANN401
     if kind in _KINDS:
+        if kind is int and type(value) is float and value.is_integer():
+            value = int(value)
         if type(value) is not kind and (kind, type(value)) != (float, int):
             raise SchemaError(f"must be {_KINDS[kind]}")
         if kind in (int, float) and not 0 <= value < _LARGEST:
