@@ -1,4 +1,4 @@
-# Finds LLVM, MLIR, MPI and OpenBLAS.
+# Finds LLVM, MLIR, MPI, OpenBLAS, zlib and nlohmann/json.
 
 find_package(MLIR CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
 if(NOT MLIR_FOUND OR NOT LLVM_VERSION_MAJOR EQUAL 22)
@@ -13,5 +13,7 @@ include(AddMLIR)
 
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS C)
+find_package(ZLIB REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(OpenBLAS REQUIRED IMPORTED_TARGET openblas)

@@ -1,6 +1,21 @@
 include_directories(${CMAKE_CURRENT_SOURCE_DIR})
 
+# dtopt-run reads and writes its other files with this too.
+add_library(DtoptSafetensors STATIC Checkpoint/File.cpp Checkpoint/Safetensors.cpp)
+set_target_properties(DtoptSafetensors PROPERTIES CXX_VISIBILITY_PRESET hidden
+  VISIBILITY_INLINES_HIDDEN ON)
+target_include_directories(DtoptSafetensors INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(DtoptSafetensors PRIVATE nlohmann_json::nlohmann_json)
+
 dtopt_runtime_library(dtopt_runtime
+  Checkpoint/CheckpointApi.cpp
+  Checkpoint/Checksums.cpp
+  Checkpoint/Draft.cpp
+  Checkpoint/Format.cpp
+  Checkpoint/Load.cpp
+  Checkpoint/Match.cpp
+  Checkpoint/Peers.cpp
+  Checkpoint/Save.cpp
   Core/Backend.cpp
   Core/Batch.cpp
   Core/Bucket.cpp
@@ -20,7 +35,7 @@ dtopt_runtime_library(dtopt_runtime
   Core/Rule.cpp
   Core/Storage.cpp
   Core/Tally.cpp
-  LINK DtoptSupport)
+  LINK DtoptSupport DtoptSafetensors ZLIB::ZLIB)
 
 add_library(DtoptHostProduct OBJECT Cpu/Product.cpp)
 set_target_properties(DtoptHostProduct PROPERTIES CXX_VISIBILITY_PRESET hidden)

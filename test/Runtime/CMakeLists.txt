@@ -1,6 +1,11 @@
 add_executable(dtopt-test-host recording-host.c)
 target_link_libraries(dtopt-test-host PRIVATE dtopt_runtime dtopt_cpu dtopt_mpi ${CMAKE_DL_LIBS})
 
+add_executable(dtopt-test-checkpoint checkpoint-host.c)
+target_link_libraries(dtopt-test-checkpoint PRIVATE dtopt_runtime dtopt_cpu dtopt_mpi ${CMAKE_DL_LIBS})
+add_library(dtopt-test-disk MODULE faulty-disk.c)
+target_link_libraries(dtopt-test-disk PRIVATE ${CMAKE_DL_LIBS})
+
 add_executable(dtopt-test-mpi mpi-pieces.c)
 target_link_libraries(dtopt-test-mpi PRIVATE dtopt_mpi)
 
@@ -12,6 +17,7 @@ target_link_libraries(dtopt-test-threads PRIVATE
 add_custom_target(dtopt-test-programs ALL)
 add_dependencies(dtopt-test-programs
   dtopt-example-train dtopt-test-host dtopt-test-mpi dtopt-test-threads
+  dtopt-test-checkpoint dtopt-test-disk
   dtopt-stand-in-test-ptx dtopt-stand-in-test-xpu)
 
 # The XPU back end, built against each generation of the stand-in SDK.

@@ -6,16 +6,18 @@ target_compile_definitions(dtopt-run PRIVATE DTOPT_MPIEXEC="${MPIEXEC_EXECUTABLE
 add_executable(dtopt-rank RunOptions.cpp
   rank/dtopt-rank.cpp
   rank/Call.cpp
+  rank/Checkpoints.cpp
   rank/Hardware.cpp
   rank/Inputs.cpp
   rank/Outputs.cpp
-  rank/Safetensors.cpp
+  rank/TensorFile.cpp
   rank/Trace.cpp
   rank/Values.cpp
   rank/World.cpp)
 target_include_directories(dtopt-rank PRIVATE .)
 target_include_directories(dtopt-rank SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(dtopt-rank PRIVATE
-  dtopt_runtime dtopt_cpu dtopt_cuda dtopt_mpi LLVMSupport ${CMAKE_DL_LIBS})
+  dtopt_runtime dtopt_cpu dtopt_cuda dtopt_mpi DtoptSafetensors LLVMSupport
+  ${CMAKE_DL_LIBS})
 target_link_options(dtopt-rank PRIVATE LINKER:--as-needed)
 add_dependencies(dtopt-run dtopt-rank)

@@ -14,7 +14,10 @@ RunOptions::RunOptions()
                cl::desc("Give a value to the arguments with this dtopt.uniform "
                         "name, or to argK")),
       steps("steps", cl::cat(category), cl::init(1),
-            cl::desc("How often to call the program (default 1)")),
+            cl::desc("How often to call the program, counting the steps before "
+                     "--resume (default 1)")),
+      saveEvery("save-every", cl::cat(category), cl::value_desc("steps"),
+                cl::desc("Also save after every so many steps")),
       inputs(
           "inputs", cl::cat(category), cl::value_desc("path"),
           cl::desc("Safetensors file of parameters, gradients and arguments; "
@@ -23,6 +26,11 @@ RunOptions::RunOptions()
       outputs("outputs", cl::cat(category), cl::value_desc("path"),
               cl::desc("Safetensors file for parameters and results; {rank} is "
                        "filled in")),
+      save("save", cl::cat(category), cl::value_desc("path"),
+           cl::desc(
+               "Write a checkpoint after the last step; {step} is filled in")),
+      resume("resume", cl::cat(category), cl::value_desc("path"),
+             cl::desc("Go on from this checkpoint")),
       profile("profile", cl::cat(category), cl::value_desc("path"),
               cl::desc("Write a Chrome trace here, and add NVTX ranges on "
                        "CUDA; {rank} is filled in")),
@@ -31,9 +39,13 @@ RunOptions::RunOptions()
                     cl::desc("Profile only these ranks")) {}
 
 std::vector<std::string> RunOptions::toArguments() const {
-  std::vector<std::string> words = {
-      "--steps=" + std::to_string(steps), "--inputs=" + inputs,
-      "--outputs=" + outputs, "--profile=" + profile};
+  std::vector<std::string> words = {"--steps=" + std::to_string(steps),
+                                    "--inputs=" + inputs,
+                                    "--outputs=" + outputs,
+                                    "--profile=" + profile,
+                                    "--save=" + save,
+                                    "--save-every=" + std::to_string(saveEvery),
+                                    "--resume=" + resume};
   for (unsigned rank : profiledRanks)
     words.push_back("--profile-ranks=" + std::to_string(rank));
   for (const std::string &program : programs)

@@ -19,8 +19,8 @@ struct RunOptions {
 
   llvm::cl::OptionCategory category;
   llvm::cl::list<std::string> programs, settings;
-  llvm::cl::opt<unsigned> steps;
-  llvm::cl::opt<std::string> inputs, outputs, profile;
+  llvm::cl::opt<unsigned> steps, saveEvery;
+  llvm::cl::opt<std::string> inputs, outputs, save, resume, profile;
   llvm::cl::list<unsigned> profiledRanks;
 };
 

@@ -85,6 +85,16 @@ void Groups::connectTeams() {
   }
 }
 
+void *Groups::connectWorld() {
+  auto records = manifest.read<dtopt_group_record>(manifest.header.groups);
+  if ((records.front().uses & DTOPT_FOR_COLLECTIVES) != 0)
+    return world().handle;
+  if (!worldHandle)
+    worldHandle = create(layouts.front().members(communicator.rank),
+                         DTOPT_FOR_COLLECTIVES);
+  return worldHandle;
+}
+
 std::pair<int64_t, int64_t>
 Groups::numberInstances(const dtopt_bucket_record &bucket) const {
   auto [entry, isNew] = leadersByGroup.try_emplace(bucket.sync_group);

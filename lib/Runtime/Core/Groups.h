@@ -29,6 +29,9 @@ public:
   ~Groups();
 
   void connect();
+  /// A handle for collectives of all ranks, which call this together. It is
+  /// made now if the module has none.
+  void *connectWorld();
   /// Fails if the rank is no member.
   const Instance &instance(int64_t group) const;
   const Instance &world() const { return instance(0); }
@@ -61,6 +64,7 @@ private:
   std::map<std::pair<int64_t, int64_t>, Instance> coOwnersByGroups;
   std::map<std::array<int64_t, 3>, void *> teams;
   std::vector<void *> handles;
+  void *worldHandle = nullptr;
 };
 
 } // namespace dtopt::runtime

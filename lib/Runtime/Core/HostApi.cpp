@@ -2,10 +2,6 @@
 
 using namespace dtopt::runtime;
 
-struct dtopt_job : Job {
-  using Job::Job;
-};
-
 template <typename Body>
 static dtopt_error onStorage(dtopt_job *job, const Body &body) {
   return guarded([&] {

@@ -43,6 +43,7 @@ public:
   void releaseBatch(int64_t id) { batches.erase(id); }
 
   Backend &getBackend() { return backend; }
+  Groups &getGroups() const { return *groups; }
   Storage &getStorage() const { return *storage; }
 
 private:
@@ -65,5 +66,9 @@ private:
 };
 
 } // namespace dtopt::runtime
+
+struct dtopt_job : dtopt::runtime::Job {
+  using Job::Job;
+};
 
 #endif // DTOPT_LIB_RUNTIME_CORE_JOB_H

@@ -8,9 +8,6 @@
 
 namespace dtopt::runtime {
 
-/// Rules take powers by fewer bits of the count than a double has.
-constexpr int64_t kMaxSteps = int64_t{1} << 39;
-
 Storage::Storage(Backend &backend, const Manifest &manifest,
                  const Groups &groups)
     : backend(backend), groups(groups),

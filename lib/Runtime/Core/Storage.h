@@ -5,6 +5,9 @@
 
 namespace dtopt::runtime {
 
+/// Rules take powers by fewer bits of the count than a double has.
+constexpr int64_t kMaxSteps = int64_t{1} << 39;
+
 /// The buckets that a rank holds, and the parameters in them.
 class Storage {
 public:

@@ -90,7 +90,7 @@ void Inputs::loadParameters() {
       TensorView value = copy.view;
       uint64_t replicas = digest(param->name, param->first_replica);
       if (file) {
-        file->read(param->name, value, Merge::Replace);
+        file->readTensor(param->name, value, Merge::Replace);
         claims.push_back({replicas, digest(value.bytes())});
         names.push_back(param->name);
       } else {
@@ -120,7 +120,7 @@ void Inputs::addGradients(unsigned step) {
       continue;
     HostCopy gradient(device, TensorView::gradientOf(*param));
     if (file)
-      file->read(key, gradient.view, Merge::Add);
+      file->readTensor(key, gradient.view, Merge::Add);
     else
       fillRandomly(gradient.view,
                    digest(key, uint64_t{step} << 32 | world.rank), -0.01F,
@@ -146,7 +146,7 @@ void Inputs::setArgument(const Call &call, size_t index) {
     refuse(file->path + " has no '" + key + "'; add it, or pass --set " + name +
            "=VALUE");
   if (file)
-    file->read(key, value, Merge::Replace);
+    file->readTensor(key, value, Merge::Replace);
   else if (uniform && value.type.elements == 1)
     // Most often a learning rate.
     fillRandomly(value, digest(name), 0.001F, 0.01F, Merge::Replace);
@@ -180,7 +180,7 @@ void Inputs::loadStep(unsigned step) {
     open(step);
     if (!dtopt_job_holds_synced_gradients(job))
       addGradients(step);
-    if (step > 0 && !file)
+    if (std::exchange(hasSetArguments, true) && !file)
       return;
     for (const Call &call : calls) {
       for (size_t index = 0; index < call.arguments.size(); ++index)

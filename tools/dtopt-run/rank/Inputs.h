@@ -5,7 +5,7 @@
 
 #include "Call.h"
 #include "RunOptions.h"
-#include "Safetensors.h"
+#include "TensorFile.h"
 #include "World.h"
 
 #include <set>
@@ -40,7 +40,8 @@ private:
   dtopt_job *job;
   const std::vector<Call> &calls;
   std::vector<const dtopt_param *> params;
-  std::optional<SafetensorsReader> file;
+  std::optional<TensorFile> file;
+  bool hasSetArguments = false;
   /// The keys that mean something, or that have been warned of.
   std::set<std::string> expectedKeys;
 };

@@ -2,7 +2,6 @@
 
 #include "Inputs.h"
 #include "llvm/Support/FileSystem.h"
-#include "llvm/Support/JSON.h"
 #include "llvm/Support/Path.h"
 
 #include <deque>
@@ -30,9 +29,9 @@ void Outputs::checkWritable() const {
   if (llvm::StringRef(path).contains("{step}"))
     refuse("--outputs is written once, after the last step, so it takes no "
            "{step}");
-  std::set<std::string> keys = {"__metadata__"};
+  std::set<std::string> keys = {std::string(safetensors::kMetadataKey)};
   for (const auto &[key, tensor] : tensors)
-    if (!keys.insert(key).second || !llvm::json::isUTF8(key))
+    if (!keys.insert(key).second || !safetensors::isUtf8(key))
       refuse("--outputs cannot hold a parameter named '" + key +
              "'; rename it");
   if (!isShared || world.rank == 0)
@@ -76,7 +75,7 @@ void Outputs::write(const dtopt_device &device) const {
     auto onHost = tensors;
     for (auto &[key, tensor] : llvm::drop_end(onHost, lastCall.results.size()))
       tensor = copies.emplace_back(device, tensor).view;
-    writeSafetensors(path, std::move(onHost));
+    writeTensors(path, std::move(onHost));
   });
   if (!isShared)
     return;

@@ -1,6 +1,7 @@
 // One rank of dtopt-run: a host of the runtime that loads the compiled module,
 // feeds it, times it and saves what it leaves.
 
+#include "Checkpoints.h"
 #include "Hardware.h"
 #include "Inputs.h"
 #include "Outputs.h"
@@ -8,6 +9,7 @@
 #include "llvm/Support/FormatVariadic.h"
 
 #include <dlfcn.h>
+#include <fstream>
 #include <mpi.h>
 
 namespace cl = llvm::cl;
@@ -107,17 +109,20 @@ static void run(const World &world, const RunOptions &options,
     for (const std::string &program : options.programs)
       calls.emplace_back(device, job, program);
   });
-  if (options.steps == 0)
+  Checkpoints checkpoints(world, options, device, job);
+  const unsigned firstStep = checkpoints.resume();
+  if (options.steps == firstStep)
     calls.back().results.clear();
   Outputs outputs(world, options.outputs, job, calls.back());
   Inputs inputs(world, options, device, job, calls);
-  inputs.loadParameters();
+  if (options.resume.empty())
+    inputs.loadParameters();
   Trace trace(world, options, job);
 
   std::vector<double> seconds;
   std::vector<std::string> firstResults;
   double lastProgress = MPI_Wtime();
-  for (unsigned step = 0; step < options.steps; ++step) {
+  for (unsigned step = firstStep; step < options.steps; ++step) {
     // Loading ends on all ranks together, so it does not count as waiting.
     inputs.loadStep(step);
     double start = MPI_Wtime();
@@ -129,10 +134,12 @@ static void run(const World &world, const RunOptions &options,
       check(call.run(job));
     check(device.synchronize(device.self));
     seconds.push_back(world.largest(MPI_Wtime() - start));
-    if (step == 0 || step + 1 == options.steps)
+    if (step == firstStep || step + 1 == options.steps)
       world.together([&] { calls.back().fetchResults(); });
-    if (step == 0)
+    if (step == firstStep)
       firstResults = scalarResults(calls.back());
+    if (step + 1 < options.steps)
+      checkpoints.reach(step + 1);
     if (world.rank == 0 &&
         MPI_Wtime() - lastProgress >= kSecondsBetweenProgressLines) {
       llvm::errs() << formatv("step {0} of {1}: {2:F6} s\n", step + 1,
@@ -141,6 +148,7 @@ static void run(const World &world, const RunOptions &options,
       lastProgress = MPI_Wtime();
     }
   }
+  checkpoints.reach(options.steps);
   outputs.write(device);
   trace.write();
   printSummary(world, device, job, std::move(seconds), firstResults,

@@ -1,0 +1,136 @@
+#include "Format.h"
+
+#include "Checksums.h"
+#include "Error.h"
+#include "dtopt/Support/Elements.h"
+
+#include <span>
+
+namespace dtopt::runtime::checkpoint {
+
+constexpr const char *kVersion = "1", *kVersionKey = "dtopt.checkpoint",
+                     *kSealKey = "dtopt.header_crc32";
+
+static std::string hexadecimal(uint32_t number, int digits) {
+  std::string text(digits, '0');
+  for (; digits > 0; number /= 16)
+    text[--digits] = "0123456789abcdef"[number % 16];
+  return text;
+}
+
+static std::string escape(std::string_view name) {
+  bool isText = safetensors::isUtf8(name);
+  bool isReserved = name == safetensors::kMetadataKey;
+  std::string spelled;
+  for (unsigned char byte : name)
+    if (byte == '%' || byte == '@' || byte == '/' || (!isText && byte > 127) ||
+        (isReserved && spelled.empty()))
+      spelled += '%' + hexadecimal(byte, 2);
+    else
+      spelled += static_cast<char>(byte);
+  return spelled;
+}
+
+std::string spell(const dtopt_param &param) { return escape(param.name); }
+
+std::string nameInKey(const std::string &key) {
+  return key.substr(0, key.find_first_of("@/"));
+}
+
+Keys::Keys(const dtopt_param &param, int64_t instance)
+    : value(spell(param) +
+            (param.instance_count > 1 ? "@" + std::to_string(instance) : "")),
+      master(value + "/master"), step(value + "/step") {
+  for (size_t index = 0; param.rule && index < param.rule->state_count; ++index)
+    state.push_back(value + "/state/" + escape(param.rule->state_names[index]));
+}
+
+Header describe(const std::vector<dtopt_param> &params) {
+  Header header;
+  for (const dtopt_param &param : params) {
+    dtopt_tensor_type stateType = param.tensor;
+    stateType.type = param.state_type;
+    for (int64_t instance = 0; instance < param.instance_count; ++instance) {
+      Keys keys(param, instance);
+      header.add(keys.value, param.tensor);
+      if (!param.rule)
+        continue;
+      header.metadata[ruleKey(spell(param))] = param.rule->kind;
+      header.add(keys.step, {.type = DTOPT_I64, .elements = 1});
+      for (const std::string &key : keys.state)
+        header.add(key, stateType);
+      if (param.has_master != 0)
+        header.add(keys.master, stateType);
+    }
+  }
+  return header;
+}
+
+std::vector<Run> ownedRuns(const dtopt_param &param) {
+  Keys keys(param);
+  int64_t width = sizeOf(param.state_type);
+  std::vector<Run> runs;
+  for (const dtopt_piece &piece : std::span(param.pieces, param.piece_count)) {
+    int64_t offset = piece.first * width, bytes = piece.count * width;
+    for (size_t index = 0; index < keys.state.size(); ++index)
+      runs.push_back({keys.state[index], offset, bytes, piece.state[index]});
+    if (piece.master)
+      runs.push_back({keys.master, offset, bytes, piece.master});
+  }
+  return runs;
+}
+
+static std::string checksumKey(const std::string &key) {
+  return "crc32." + key;
+}
+
+void setChecksum(Header &header, const std::string &key, uint32_t checksum) {
+  header.metadata[checksumKey(key)] = hexadecimal(checksum, 8);
+}
+
+bool hasChecksum(const Header &header, const std::string &key,
+                 uint32_t checksum) {
+  auto found = header.metadata.find(checksumKey(key));
+  return found != header.metadata.end() &&
+         found->second == hexadecimal(checksum, 8);
+}
+
+/// It is of the header's meaning rather than its bytes, so that any writer of
+/// safetensors may copy the file. A wrong place fails the tensor's checksum.
+static std::string sealOf(const Header &header) {
+  uint32_t checksum = 0;
+  auto add = [&](const std::string &text) {
+    checksum = extendChecksum(checksum, text.c_str(), std::ssize(text) + 1);
+  };
+  for (const auto &[key, text] : header.metadata)
+    if (key != kSealKey) {
+      add(key);
+      add(text);
+    }
+  for (const auto &[key, tensor] : header.tensors) {
+    add(key);
+    add(tensor.describe());
+  }
+  return hexadecimal(checksum, 8);
+}
+
+void seal(Header &header) {
+  header.metadata[kVersionKey] = kVersion;
+  header.metadata[kSealKey] = sealOf(header);
+}
+
+std::string checkSeal(const Reader &file) {
+  const auto &metadata = file.getHeader().metadata;
+  auto version = metadata.find(kVersionKey), sealed = metadata.find(kSealKey);
+  if (version == metadata.end())
+    fail(file.path, " is not a dtopt checkpoint: its metadata has no '",
+         kVersionKey, "'");
+  if (version->second != kVersion)
+    fail(file.path, " is a checkpoint of version ", version->second,
+         ", and this release reads version ", kVersion);
+  if (sealed == metadata.end() || sealed->second != sealOf(file.getHeader()))
+    fail(file.path, " is damaged: its header does not match its checksum");
+  return sealed->second;
+}
+
+} // namespace dtopt::runtime::checkpoint

@@ -1,0 +1,58 @@
+// What a checkpoint calls things; see docs/checkpoints.md.
+
+#ifndef DTOPT_LIB_RUNTIME_CHECKPOINT_FORMAT_H
+#define DTOPT_LIB_RUNTIME_CHECKPOINT_FORMAT_H
+
+#include "Safetensors.h"
+
+namespace dtopt::runtime::checkpoint {
+
+using safetensors::Header;
+using safetensors::Reader;
+using safetensors::Tensor;
+
+/// A parameter's name as it stands in keys, where '@' and '/' end it.
+std::string spell(const dtopt_param &param);
+std::string nameInKey(const std::string &key);
+
+/// The keys of one instance of a parameter.
+struct Keys {
+  Keys(const dtopt_param &param, int64_t instance);
+  /// This rank's instance.
+  explicit Keys(const dtopt_param &param) : Keys(param, param.instance) {}
+
+  std::string value, master, step;
+  std::vector<std::string> state;
+};
+
+// Keys of the metadata.
+inline std::string ruleKey(const std::string &name) { return "rule." + name; }
+inline std::string noteKey(const std::string &key) { return "note." + key; }
+
+/// The tensors and rules of a job's checkpoint, which are the same on all
+/// ranks. They have no places yet.
+Header describe(const std::vector<dtopt_param> &params);
+
+/// Part of a tensor in the device's memory. `offset` is in bytes too.
+struct Run {
+  std::string key;
+  int64_t offset, bytes;
+  void *memory;
+};
+
+/// What this rank keeps of a parameter's state and master copy.
+std::vector<Run> ownedRuns(const dtopt_param &param);
+
+// Checksums have one width, so that setting them moves nothing in the file.
+void setChecksum(Header &header, const std::string &key, uint32_t checksum);
+bool hasChecksum(const Header &header, const std::string &key,
+                 uint32_t checksum);
+/// Adds the version, and the checksum of the header itself.
+void seal(Header &header);
+/// Fails unless the header is that of a checkpoint, of a known version, and as
+/// it was sealed. Gives its checksum.
+std::string checkSeal(const Reader &file);
+
+} // namespace dtopt::runtime::checkpoint
+
+#endif // DTOPT_LIB_RUNTIME_CHECKPOINT_FORMAT_H

@@ -1,0 +1,162 @@
+#include "Checkpoint.h"
+
+#include "Checksums.h"
+#include "Match.h"
+
+#include <set>
+#include <unistd.h>
+
+namespace dtopt::runtime::checkpoint {
+namespace {
+
+/// A rank reads its part of the file twice: to check it, and when all ranks are
+/// content, to take it.
+class Loader {
+public:
+  Loader(Job &job, const Reader &file)
+      : storage(job.getStorage()), backend(job.getBackend()), file(file),
+        tensors(file.getHeader().tensors), wanted(describe(params)),
+        steps(params.size()) {
+    checkMatch(file.getHeader(), wanted);
+  }
+
+  /// Checks what this rank reads whole, and adds its pieces of the rest.
+  void checkOwn(Checksums &checksums);
+  /// Ranks take turns at what none of them reads.
+  void checkUnused(const Peers &peers);
+  void checkPieces(const Checksums &checksums) const;
+  void take();
+
+private:
+  uint32_t checksumOf(int64_t begin, int64_t bytes);
+  void expect(const std::string &key, std::optional<uint32_t> checksum) const;
+  void checkWhole(const std::string &key);
+  void take(const Run &run);
+
+  Storage &storage;
+  const Backend &backend;
+  const Reader &file;
+  const std::vector<dtopt_param> &params = storage.getParams();
+  const std::map<std::string, Tensor> &tensors;
+  const Header wanted;
+  std::vector<int64_t> steps;
+  std::set<std::string> keysOfPieces;
+  Staging staging;
+};
+
+} // namespace
+
+uint32_t Loader::checksumOf(int64_t begin, int64_t bytes) {
+  return staging.pass(bytes, [&](int64_t done, void *chunk, int64_t count) {
+    file.read(begin + done, chunk, count);
+  });
+}
+
+void Loader::expect(const std::string &key,
+                    std::optional<uint32_t> checksum) const {
+  if (!checksum || !hasChecksum(file.getHeader(), key, *checksum))
+    fail("it is damaged: '", key, "' does not match its checksum");
+}
+
+void Loader::checkWhole(const std::string &key) {
+  expect(key, checksumOf(tensors.at(key).begin, tensors.at(key).bytes()));
+}
+
+void Loader::checkOwn(Checksums &checksums) {
+  for (size_t index = 0; index < params.size(); ++index) {
+    const dtopt_param &param = params[index];
+    if (param.instance < 0)
+      continue;
+    Keys keys(param);
+    checkWhole(keys.value);
+    if (param.rule && tensors.contains(keys.step)) {
+      checkWhole(keys.step);
+      file.read(tensors.at(keys.step).begin, &steps[index], sizeof(int64_t));
+      if (steps[index] < 0 || steps[index] >= kMaxSteps)
+        fail("'", keys.value, "' cannot have taken ", steps[index], " steps");
+    }
+    for (const Run &run : ownedRuns(param))
+      if (tensors.contains(run.key)) {
+        int64_t begin = tensors.at(run.key).begin + run.offset;
+        checksums.add(begin, run.bytes, checksumOf(begin, run.bytes));
+        keysOfPieces.insert(run.key);
+      }
+  }
+}
+
+void Loader::checkUnused(const Peers &peers) {
+  for (int64_t turn = 0; const auto &[key, tensor] : tensors)
+    if (!wanted.tensors.contains(key) && turn++ % peers.size == peers.rank)
+      checkWhole(key);
+}
+
+void Loader::checkPieces(const Checksums &checksums) const {
+  for (const std::string &key : keysOfPieces)
+    expect(key, checksums.of(tensors.at(key)));
+}
+
+void Loader::take(const Run &run) {
+  if (!tensors.contains(run.key)) {
+    backend.memory.zero(run.memory, run.bytes);
+    return;
+  }
+  int64_t begin = tensors.at(run.key).begin + run.offset;
+  staging.pass(run.bytes, [&](int64_t done, void *chunk, int64_t count) {
+    file.read(begin + done, chunk, count);
+    backend.memory.copyFromHost(static_cast<char *>(run.memory) + done, chunk,
+                                count);
+  });
+}
+
+void Loader::take() {
+  storage.writeSteps(steps.data());
+  for (int64_t index = 0; index < std::ssize(params); ++index) {
+    const dtopt_param &param = params[index];
+    if (param.instance < 0)
+      continue;
+    Keys keys(param);
+    take({keys.value, 0, tensors.at(keys.value).bytes(), param.data});
+    for (const Run &run : ownedRuns(param))
+      take(run);
+    if (param.has_master != 0 && !tensors.contains(keys.master))
+      storage.paramWritten(index);
+  }
+  check(backend.device.synchronize(backend.device.self));
+}
+
+void load(Job &job, const Peers &peers, const std::string &path) {
+  // It stays open, so a save that replaces it meanwhile does no harm.
+  std::unique_ptr<Reader> file;
+  std::string seal;
+  bool isSeenByFirst =
+      !peers.fromFirst(access(path.c_str(), F_OK) == 0 ? "yes" : "").empty();
+  peers.attempt("", [&] {
+    if (isSeenByFirst && access(path.c_str(), F_OK) != 0)
+      fail("cannot open ", path,
+           ", though rank 0 can; a checkpoint needs a file system that all "
+           "ranks see");
+    file = std::make_unique<Reader>(path);
+    seal = checkSeal(*file);
+  });
+
+  const std::string context = "cannot load " + path + ": ";
+  std::string firstSeal = peers.fromFirst(seal);
+  std::unique_ptr<Loader> loader;
+  Checksums checksums;
+  peers.attempt(context, [&] {
+    if (seal != firstSeal)
+      fail(path, " is not the checkpoint that rank 0 sees");
+    loader = std::make_unique<Loader>(job, *file);
+    loader->checkOwn(checksums);
+    loader->checkUnused(peers);
+  });
+  checksums.exchange(peers);
+  peers.attempt(context, [&] { loader->checkPieces(checksums); });
+  try {
+    peers.attempt(context, [&] { loader->take(); });
+  } catch (const Refusal &fault) {
+    fail(fault.what(), "; the job is half loaded, and cannot go on");
+  }
+}
+
+} // namespace dtopt::runtime::checkpoint

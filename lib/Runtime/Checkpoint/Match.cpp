@@ -1,0 +1,89 @@
+#include "Match.h"
+
+#include "Error.h"
+
+#include <set>
+
+namespace dtopt::runtime::checkpoint {
+namespace {
+
+/// What a header says about one parameter.
+struct Summary {
+  int64_t instances = 0;
+  /// Empty if it is frozen.
+  std::string rule;
+  /// Of the state and the step counts.
+  std::set<std::string> keys;
+};
+
+} // namespace
+
+static std::map<std::string, Summary> summarize(const Header &header) {
+  std::map<std::string, Summary> summaries;
+  for (const auto &[key, tensor] : header.tensors) {
+    std::string name = nameInKey(key);
+    Summary &summary = summaries[name];
+    if (auto rule = header.metadata.find(ruleKey(name));
+        rule != header.metadata.end())
+      summary.rule = rule->second;
+    size_t slash = key.find('/');
+    summary.instances += slash == std::string::npos ? 1 : 0;
+    if (slash == std::string::npos || key.substr(slash) != "/master")
+      summary.keys.insert(key);
+  }
+  return summaries;
+}
+
+static void expectNames(const std::map<std::string, Summary> &all,
+                        const std::map<std::string, Summary> &among,
+                        const char *lacker) {
+  std::vector<std::string> missing;
+  for (const auto &[name, summary] : all)
+    if (!among.contains(name))
+      missing.push_back(name);
+  if (missing.size() > 1)
+    fail(lacker, " has no parameter '", missing.front(), "', and lacks ",
+         missing.size() - 1, " more");
+  if (!missing.empty())
+    fail(lacker, " has no parameter '", missing.front(), "'");
+}
+
+static void compare(const std::string &name, const Summary &stored,
+                    const Summary &wanted) {
+  if (stored.instances != wanted.instances)
+    fail("'", name, "' has ", stored.instances, " in the file and ",
+         wanted.instances,
+         " in the job, counting the sets of replicas that each have a tensor "
+         "of their own");
+  bool areBothTrained = !stored.rule.empty() && !wanted.rule.empty();
+  if (areBothTrained && stored.rule != wanted.rule)
+    fail("'", name, "' has the rule ", stored.rule, " in the file and ",
+         wanted.rule, " in the job");
+  for (const std::string &key : wanted.keys)
+    if (!stored.keys.contains(key) &&
+        (areBothTrained || key.find('/') == std::string::npos))
+      fail("the file has no '", key, "'");
+  for (const std::string &key : stored.keys)
+    if (!wanted.keys.contains(key) && areBothTrained)
+      fail("the job's rule has no place for '", key, "'");
+}
+
+void checkMatch(const Header &stored, const Header &wanted) {
+  auto inFile = summarize(stored), inJob = summarize(wanted);
+  expectNames(inJob, inFile, "the file");
+  expectNames(inFile, inJob, "the job");
+  for (const auto &[name, summary] : inJob)
+    compare(name, inFile.at(name), summary);
+  for (const auto &[key, tensor] : wanted.tensors) {
+    auto found = stored.tensors.find(key);
+    if (found == stored.tensors.end())
+      continue;
+    if (found->second.describe() != tensor.describe())
+      fail("'", key, "' is ", found->second.describe(), " in the file and ",
+           tensor.describe(), " in the job");
+    if (found->second.bytes() != tensor.bytes())
+      fail("the data_offsets of '", key, "' do not span its shape");
+  }
+}
+
+} // namespace dtopt::runtime::checkpoint

@@ -1,0 +1,70 @@
+// The safetensors format, for checkpoints and for dtopt-run's files.
+
+#ifndef DTOPT_LIB_RUNTIME_CHECKPOINT_SAFETENSORS_H
+#define DTOPT_LIB_RUNTIME_CHECKPOINT_SAFETENSORS_H
+
+#include "File.h"
+#include "dtopt-c/Runtime.h"
+
+#include <map>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+namespace dtopt::safetensors {
+
+/// The one key that no tensor can have.
+constexpr std::string_view kMetadataKey = "__metadata__";
+
+struct Tensor {
+  /// As the format spells it. A file may have types that dtopt lacks.
+  std::string type;
+  std::vector<int64_t> shape;
+  /// In bytes from the end of the header.
+  int64_t begin = 0, end = 0;
+
+  int64_t bytes() const { return end - begin; }
+  /// Fails if dtopt has no such type.
+  dtopt_dtype elementType() const;
+  /// Such as "F32 [2, 3]".
+  std::string describe() const;
+};
+
+struct Header {
+  void add(const std::string &key, const dtopt_tensor_type &type);
+  /// Gives the added tensors their places, and returns the size of the data.
+  int64_t layOut();
+  /// All that comes before the data.
+  std::string encode() const;
+
+  std::map<std::string, Tensor> tensors;
+  std::map<std::string, std::string> metadata;
+};
+
+/// Reads in pieces, so that a file never has to fit in memory beside the job.
+class Reader {
+public:
+  explicit Reader(std::string path);
+
+  /// `offset` counts from the end of the header.
+  void read(int64_t offset, void *to, int64_t count) const {
+    file->read(dataBegin + offset, to, count);
+  }
+  const Header &getHeader() const { return header; }
+
+  const std::string path;
+
+private:
+  void readHeader();
+
+  std::unique_ptr<runtime::File> file;
+  Header header;
+  int64_t dataBegin = 0;
+};
+
+/// Keys and metadata must be.
+bool isUtf8(std::string_view text);
+
+} // namespace dtopt::safetensors
+
+#endif // DTOPT_LIB_RUNTIME_CHECKPOINT_SAFETENSORS_H

@@ -1,0 +1,174 @@
+#include "Checkpoint.h"
+
+#include "Checksums.h"
+#include "Draft.h"
+#include "Format.h"
+#include "dtopt/Support/Elements.h"
+
+#include <fcntl.h>
+#include <set>
+
+namespace dtopt::runtime::checkpoint {
+
+/// All ranks' lists of texts that have no zero byte, by rank.
+static std::vector<std::vector<std::string>>
+gatherLists(const Peers &peers, const std::vector<std::string> &own) {
+  std::string joined;
+  for (const std::string &text : own)
+    joined += text + '\0';
+  std::vector<std::vector<std::string>> lists;
+  for (const std::string &theirs : peers.gather(joined)) {
+    std::vector<std::string> &list = lists.emplace_back();
+    for (size_t at = 0; at < theirs.size(); at += list.back().size() + 1)
+      list.emplace_back(&theirs[at]);
+  }
+  return lists;
+}
+
+static void checkNotes(std::span<const dtopt_note> notes) {
+  std::set<std::string_view> keys;
+  for (const dtopt_note &note : notes) {
+    if (!note.key || !note.text)
+      fail("a note has a null pointer");
+    if (!safetensors::isUtf8(note.key) || !safetensors::isUtf8(note.text))
+      fail("a note is not UTF-8");
+    if (!keys.insert(note.key).second)
+      fail("two notes have the key '", note.key, "'");
+  }
+}
+
+/// Keys go first, so that a text which all ranks have travels only once.
+static void addNotes(Header &header, const Peers &peers,
+                     std::span<const dtopt_note> notes) {
+  std::vector<std::string> keys, pairs;
+  for (const dtopt_note &note : notes)
+    keys.emplace_back(note.key);
+  std::set<std::string> taken;
+  auto keysByRank = gatherLists(peers, keys);
+  for (const auto &lower : std::span(keysByRank).first(peers.rank))
+    taken.insert(lower.begin(), lower.end());
+  for (const dtopt_note &note : notes)
+    if (!taken.contains(note.key))
+      pairs.insert(pairs.end(), {note.key, note.text});
+  for (const auto &theirs : gatherLists(peers, pairs))
+    for (size_t at = 0; at < theirs.size(); at += 2)
+      header.metadata[noteKey(theirs[at])] = theirs[at + 1];
+}
+
+/// Each byte has one writer. The owners of the state share the value too.
+static std::vector<Run> runsToWrite(const dtopt_param &param, Rank rank) {
+  std::string key = Keys(param).value;
+  int64_t width = sizeOf(param.tensor.type);
+  if (!param.rule && param.first_replica == rank)
+    return {{key, 0, param.tensor.elements * width, param.data}};
+  if (!param.rule || param.is_first_owner == 0)
+    return {};
+  std::vector<Run> runs = ownedRuns(param);
+  for (const dtopt_piece &piece : std::span(param.pieces, param.piece_count))
+    runs.push_back({key, piece.first * width, piece.count * width,
+                    elementAt(param.data, param.tensor.type, piece.first)});
+  return runs;
+}
+
+static Checksums writeOwnData(Job &job, const Header &header, const File &file,
+                              int64_t dataBegin) {
+  const Backend &backend = job.getBackend();
+  const std::vector<dtopt_param> &params = job.getStorage().getParams();
+  check(backend.device.synchronize(backend.device.self));
+  std::vector<int64_t> steps(params.size());
+  job.getStorage().readSteps(steps.data());
+
+  Checksums checksums;
+  Staging staging;
+  Rank rank = backend.communicator.rank;
+  for (size_t index = 0; index < params.size(); ++index) {
+    const dtopt_param &param = params[index];
+    for (const Run &run : runsToWrite(param, rank)) {
+      int64_t begin = header.tensors.at(run.key).begin + run.offset;
+      auto write = [&](int64_t done, void *chunk, int64_t count) {
+        backend.memory.copyToHost(chunk, static_cast<char *>(run.memory) + done,
+                                  count);
+        file.write(dataBegin + begin + done, chunk, count);
+      };
+      checksums.add(begin, run.bytes, staging.pass(run.bytes, write));
+    }
+    if (param.rule && param.first_replica == rank) {
+      const Tensor &step = header.tensors.at(Keys(param).step);
+      file.write(dataBegin + step.begin, &steps[index], step.bytes());
+      checksums.add(step.begin, step.bytes(),
+                    extendChecksum(0, &steps[index], step.bytes()));
+    }
+  }
+  file.flush();
+  return checksums;
+}
+
+static std::unique_ptr<File> joinDraft(const std::filesystem::path &path) {
+  try {
+    return std::make_unique<File>(path, O_WRONLY);
+  } catch (const std::system_error &fault) {
+    if (fault.code() == std::errc::no_such_file_or_directory)
+      fail("the file that rank 0 has begun is not in ",
+           path.parent_path().string(),
+           "; a checkpoint needs one path on a file system that all ranks see");
+    throw;
+  }
+}
+
+static std::string finishHeader(Header &header, const Checksums &checksums) {
+  for (const auto &[key, tensor] : header.tensors) {
+    std::optional<uint32_t> checksum = checksums.of(tensor);
+    if (!checksum)
+      fail("the ranks' pieces do not make up '", key,
+           "'; all ranks must run one module");
+    setChecksum(header, key, *checksum);
+  }
+  seal(header);
+  return header.encode();
+}
+
+void save(Job &job, const Peers &peers, const std::string &path,
+          std::span<const dtopt_note> notes) {
+  const std::string context = "cannot save " + path + ": ";
+  std::filesystem::path target;
+  peers.attempt(context, [&] {
+    checkNotes(notes);
+    target = followLinks(path);
+  });
+  Header header = describe(job.getStorage().getParams());
+  addNotes(header, peers, notes);
+
+  std::string firstName = peers.fromFirst(target.filename());
+  std::unique_ptr<Draft> draft;
+  int64_t dataBegin = 0;
+  peers.attempt(context, [&] {
+    if (target.filename() != firstName)
+      fail("all ranks write one file, but ", path, " is another");
+    int64_t dataBytes = header.layOut();
+    for (const auto &[key, tensor] : header.tensors)
+      setChecksum(header, key, 0);
+    seal(header);
+    dataBegin = std::ssize(header.encode());
+    if (peers.rank == 0)
+      draft = std::make_unique<Draft>(target, dataBegin + dataBytes);
+  });
+
+  std::string draftName = peers.fromFirst(draft ? draft->name() : "");
+  std::unique_ptr<File> file;
+  Checksums checksums;
+  peers.attempt(context,
+                [&] { file = joinDraft(target.parent_path() / draftName); });
+  peers.attempt(context, [&] {
+    checksums = writeOwnData(job, header, *file, dataBegin);
+  });
+  checksums.exchange(peers);
+  peers.attempt(context, [&] {
+    if (!draft)
+      return;
+    file->write(0, finishHeader(header, checksums).data(), dataBegin);
+    file->flush();
+    draft->commit();
+  });
+}
+
+} // namespace dtopt::runtime::checkpoint
