@@ -1,5 +1,6 @@
 """Whatever ends a save, the last checkpoint stays whole and nothing piles up."""
-# RUN: env MPIRUN="%mpirun" DISK=%build/lib/libdtopt-test-disk.so %python %s
+# RUN: env MPIRUN="%mpirun --mca odls_base_sigkill_timeout 0" \
+# RUN:   DISK=%build/lib/libdtopt-test-disk.so %python %s
 
 import fcntl
 import itertools
@@ -23,7 +24,6 @@ def fault(text):
 class Atomic(InFolder):
     def setUp(self):
         super().setUp()
-        os.environ["OMPI_MCA_odls_base_sigkill_timeout"] = "0"
         self.run_job(mixed_job(2), "--steps=2", "--save=at-{step}", "--save-every=1")
         self.compile(mixed_job(2))
         self.old, self.new = (bits(read(f"at-{step}")[0]) for step in (1, 2))

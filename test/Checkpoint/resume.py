@@ -84,8 +84,8 @@ class Elsewhere(InFolder):
             param.color = "c"
         self.run_job(three, files, "--steps=4", "--resume=at-2", "--save=end")
         end = load_file("end")
-        for key, expected in load_file("at-4").items():
-            actual, expected = end[key].astype(float), expected.astype(float)
+        for key, tensor in load_file("at-4").items():
+            actual, expected = end[key].astype(float), tensor.astype(float)
             np.testing.assert_allclose(actual, expected, 1e-5, 1e-7, err_msg=key)
 
     def test_instances_and_stages(self):
