@@ -15,3 +15,5 @@ foreach(path IN LISTS entries CMAKE_RUNTIME_OUTPUT_DIRECTORY CMAKE_LIBRARY_OUTPU
   cmake_path(GET path FILENAME name)
   file(CREATE_LINK ${path} ${package}/${name} SYMBOLIC)
 endforeach()
+
+add_subdirectory(bindings)

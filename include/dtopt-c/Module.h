@@ -91,6 +91,8 @@ typedef struct {
   dtopt_iteration_record iteration;
   /* DTOPT_NONE if it is frozen. */
   int64_t rule;
+  /* For a sum that the host starts. */
+  int64_t gradient_wire_type;
 } dtopt_bucket_record;
 
 typedef struct {

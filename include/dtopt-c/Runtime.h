@@ -112,6 +112,17 @@ DTOPT_API dtopt_error dtopt_job_set(dtopt_job *job, const char *optimizer,
  * replicas and slices: value, state and step count stay. The flags that are
  * left set say which those are. It waits for the device. */
 DTOPT_API dtopt_error dtopt_job_mark_unused(dtopt_job *job, uint8_t *unused);
+/* Promises that the host will not touch a local gradient again, and that the
+ * next call will sync it before it does anything else to it. A bucket starts to
+ * travel when all its gradients are final and those before it have started. */
+DTOPT_API dtopt_error dtopt_job_mark_final(dtopt_job *job, size_t index);
+/* If any rank marks a gradient final, all ranks call this before they next
+ * communicate. It starts the other buckets, in the same order. */
+DTOPT_API dtopt_error dtopt_job_mark_all_final(dtopt_job *job);
+/* Orders the buckets by the latest time among their parameters, in place of the
+ * plan's order. All ranks give the same times, while no gradient is final. */
+DTOPT_API dtopt_error dtopt_job_expect_order(dtopt_job *job,
+                                             const int64_t *times);
 /* These two take a count for each of the module's parameters. It is 0, or
  * ignored, for one that is frozen or not held. They wait for the device. */
 DTOPT_API dtopt_error dtopt_job_step_counts(dtopt_job *job, int64_t *counts);

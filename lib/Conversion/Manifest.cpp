@@ -183,7 +183,8 @@ dtopt_span ManifestWriter::addBuckets() {
         .tally = tallyOf(bucket),
         .kernels = kernels[bucket.index],
         .iteration = describeIteration(bucket),
-        .rule = ruleNumbers.lookup_or(bucket.cohort->rule, DTOPT_NONE)};
+        .rule = ruleNumbers.lookup_or(bucket.cohort->rule, DTOPT_NONE),
+ .gradient_wire_type = dtypeWord(lowering.plan.target->wireFor(TransferKind::Reduce, {bucket.gradientType, Reduction::Sum}).type)};
   });
 }
 

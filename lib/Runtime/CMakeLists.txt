@@ -20,6 +20,7 @@ dtopt_runtime_library(dtopt_runtime
   Core/Batch.cpp
   Core/Bucket.cpp
   Core/CompilerHelpers.cpp
+  Core/EarlyStarts.cpp
   Core/Entries.cpp
   Core/Groups.cpp
   Core/HostApi.cpp

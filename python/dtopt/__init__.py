@@ -3,6 +3,9 @@
 The compiler runs as a subprocess, so importing this loads no LLVM, NumPy or PyTorch.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from . import paths, syntax
 from .builder import Builder
 from .diagnostics import CompileError, CompileWarning, Diagnostic, Error, Location
@@ -10,16 +13,21 @@ from .function import Function
 from .module import Compiled, Module
 from .values import Param, Ranks, Symbol, TensorType, Value
 
+if TYPE_CHECKING:
+    from .job import Communicator, Job, read_note
+
 __version__ = "0.1.0"
 
 __all__ = [
     "Builder",
+    "Communicator",
     "CompileError",
     "CompileWarning",
     "Compiled",
     "Diagnostic",
     "Error",
     "Function",
+    "Job",
     "Location",
     "Module",
     "Param",
@@ -28,5 +36,16 @@ __all__ = [
     "TensorType",
     "Value",
     "paths",
+    "read_note",
     "syntax",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """The runtime and the frameworks are loaded when they are first needed."""
+        if name in ("Communicator", "Job", "read_note"):
+            return getattr(import_module(".job", __name__), name)
+        if name in ("paddle", "torch"):
+            return import_module(f".{name}", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -11,12 +11,12 @@ namespace dtopt::runtime {
 Bucket::Bucket(Backend &backend, const Manifest &manifest, const Groups &groups,
                int64_t index, const dtopt_bucket_record &record,
                std::vector<Slot> slots)
-    : paramType(static_cast<dtopt_dtype>(record.param_type)),
+    : index(index), paramType(static_cast<dtopt_dtype>(record.param_type)),
       gradientType(static_cast<dtopt_dtype>(record.gradient_type)),
       computeType(static_cast<dtopt_dtype>(record.compute_type)),
       ownership(manifest, record, groups.instance(record.shard_group),
                 std::move(slots)),
-      backend(backend), manifest(manifest), groups(groups), index(index),
+      backend(backend), manifest(manifest), groups(groups),
       record(record), shard(groups.instance(record.shard_group)),
       coOwners(groups.coOwners(record)) {
   if (record.is_trained == 0 || record.size == 0)
@@ -163,9 +163,27 @@ void Bucket::expectParams(const char *user) const {
          " while they travel");
 }
 
+void Bucket::expectOwnGradients(const char *user) const {
+  expectSynced(false, user);
+  if (isFinal)
+    fail("[gradient-order] ", user,
+         " comes before the sync of gradients that the host has marked final");
+}
+
+void Bucket::startEarly() {
+  if (isSynced() || std::exchange(isFinal, true))
+    return;
+  startSum(static_cast<dtopt_dtype>(record.gradient_wire_type));
+}
+
 void Bucket::reduce(dtopt_dtype wireType) {
   expectSynced(false, "sync_grads");
   factor = launcher->one();
+  if (!std::exchange(isFinal, false))
+    startSum(wireType);
+}
+
+void Bucket::startSum(dtopt_dtype wireType) {
   gradientTravel.isUnderway = true;
   if (ownership.segments.empty() || shard.size * coOwners.size == 1)
     return;
@@ -188,7 +206,8 @@ void Bucket::scale(const double *by) {
     factor = tally->noteFactor(*launcher, ++turns, factor, by);
     return;
   }
-  perform("scale bucket ", [&] {
+  expectOwnGradients("scale_grads");
+ perform("scale bucket ", [&] {
     launcher->onParts(record.kernels.scale,
                       {.gradient = gradients, .factor = by, .scale = 1}, whole);
   });
@@ -242,6 +261,7 @@ void Bucket::publish(dtopt_dtype wireType) {
 
 void Bucket::zero() {
   expectGradients("zero_grads");
+ isFinal = false;
   perform("zero bucket ", [&] {
     backend.memory.zero(gradients, record.size * sizeOf(gradientType));
   });

@@ -38,12 +38,16 @@ public:
   bool isSynced() const { return factor != nullptr; }
   /// Fails unless the gradients are in the state that `user` needs.
   void expectSynced(bool needed, const char *user) const;
-  /// These put later work after a buffer's travel, if there is any.
+  /// Fails unless the gradients are local, and the host has not let them go.
+ void expectOwnGradients(const char *user) const;
+ /// These put later work after a buffer's travel, if there is any.
   void waitForGradients() { waitFor(gradientTravel); }
   void waitForParams() { waitFor(paramTravel); }
   /// Fails if the parameters are travelling. Local gradients never are.
   void expectParams(const char *user) const;
 
+  /// Starts the sum ahead of the next call's `reduce`.
+  void startEarly();
   void reduce(dtopt_dtype wireType);
   void scale(const double *by);
   /// Adds the squares of what this rank owns to the launcher's sums, if it is
@@ -55,7 +59,8 @@ public:
   /// Copies a parameter into the master copy.
   void loadMaster(int64_t param);
 
-  const dtopt_dtype paramType, gradientType, computeType;
+  const int64_t index;
+ const dtopt_dtype paramType, gradientType, computeType;
   const Ownership ownership;
 
 private:
@@ -73,6 +78,7 @@ private:
     std::vector<MatrixUpdate> matrices;
   };
 
+  void startSum(dtopt_dtype wireType);
   void arrangeWork();
   int64_t stateBytes() const;
   dtopt_kernel_arguments arguments() const;
@@ -85,7 +91,7 @@ private:
   Backend &backend;
   const Manifest &manifest;
   const Groups &groups;
-  const int64_t index;
+  
   const dtopt_bucket_record record;
   const Instance &shard, &coOwners;
   PartTable owned, whole;
@@ -100,6 +106,8 @@ private:
   /// besides dividing by the divisor.
   const double *factor = nullptr;
   Travel gradientTravel, paramTravel;
+ /// From `startEarly` to `reduce`.
+ bool isFinal = false;
 };
 
 } // namespace dtopt::runtime

@@ -54,6 +54,27 @@ dtopt_error dtopt_job_mark_unused(dtopt_job *job, uint8_t *unused) {
       [&] { job->runTogether([&] { job->getStorage().markUnused(unused); }); });
 }
 
+dtopt_error dtopt_job_mark_final(dtopt_job *job, size_t index) {
+  const dtopt_param *param = dtopt_job_param(job, index);
+  if (!param || !param->gradient)
+    return "this rank has no gradient of that parameter";
+  return guarded([&] {
+    job->runTogether([&] {
+      job->getStorage().getEarlyStarts().markFinal(static_cast<int64_t>(index));
+    });
+  });
+}
+
+dtopt_error dtopt_job_mark_all_final(dtopt_job *job) {
+  return guarded([&] {
+    job->runTogether([&] { job->getStorage().getEarlyStarts().markAllFinal(); });
+  });
+}
+
+dtopt_error dtopt_job_expect_order(dtopt_job *job, const int64_t *times) {
+  return guarded([&] { job->getStorage().getEarlyStarts().reorder(times); });
+}
+
 dtopt_error dtopt_job_step_counts(dtopt_job *job, int64_t *counts) {
   return onStorage(job, [&](Storage &storage) { storage.readSteps(counts); });
 }

@@ -55,8 +55,11 @@ Storage::Storage(Backend &backend, const Manifest &manifest,
                                          rules[record.rule].settings())
                             .first->second);
   }
+  for (const auto &held : buckets)
+    if (held && held->gradientAt(0))
+      earlyStarts.add(*held);
   for (const dtopt_param_record &param : paramRecords) {
-    const dtopt_bucket_record &record = records[param.bucket];
+ const dtopt_bucket_record &record = records[param.bucket];
     params.add(manifest, groups, param, record, bucket(param.bucket),
                record.is_trained == 0 ? nullptr : &rules[record.rule]);
   }
@@ -98,7 +101,7 @@ static int64_t gradientBytes(const dtopt_param &param) {
 }
 
 void *Storage::localGradient(int64_t param) {
-  bucketOf(param).expectSynced(false, "accumulate");
+  bucketOf(param).expectOwnGradients("accumulate");
   return forProgram(getParams()[param].gradient,
                     gradientBytes(getParams()[param]));
 }
@@ -207,6 +210,7 @@ void Storage::endCall(bool keepsSyncedGradients) {
     }
   for (auto &[number, tally] : tallies)
     tally.rejoin();
+ earlyStarts.reset();
   hostCopy.reset();
 }
 

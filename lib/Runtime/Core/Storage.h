@@ -1,6 +1,7 @@
 #ifndef DTOPT_LIB_RUNTIME_CORE_STORAGE_H
 #define DTOPT_LIB_RUNTIME_CORE_STORAGE_H
 
+#include "EarlyStarts.h"
 #include "Params.h"
 
 namespace dtopt::runtime {
@@ -24,7 +25,8 @@ public:
   void *localGradient(int64_t param);
   void gradientWritten(int64_t param);
 
-  Rule &rule(std::string_view name);
+  EarlyStarts &getEarlyStarts() { return earlyStarts; }
+ Rule &rule(std::string_view name);
   // These take an item for each parameter.
   void markUnused(uint8_t *unused);
   void readSteps(int64_t *counts) const;
@@ -48,6 +50,7 @@ private:
   const Groups &groups;
   std::vector<dtopt_param_record> paramRecords;
   Params params;
+ EarlyStarts earlyStarts;
   std::deque<Rule> rules;
   std::vector<std::unique_ptr<Bucket>> buckets;
   std::map<int64_t, Tally> tallies;

@@ -1,0 +1,164 @@
+#include "Communicator.h"
+
+#include "Faults.h"
+#include "dtopt/Support/Elements.h"
+
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <array>
+
+namespace dtopt::python {
+namespace {
+
+struct Transfer {
+  const char *kind, *reduction;
+  nb::object group;
+  int64_t peer;
+  Buffer input, output;
+  bool keepsInput;
+};
+
+const Communicator &unwrap(void *self) {
+  return *static_cast<Communicator *>(self);
+}
+
+} // namespace
+
+Communicator::Communicator(nb::object given, Place place)
+    : host(std::move(given)), place(place) {
+  table = {.struct_size = sizeof(dtopt_communicator),
+           .self = this,
+           .rank = nb::cast<int64_t>(host.attr("rank")),
+           .world_size = nb::cast<int64_t>(host.attr("world_size"))};
+  table.create_group = [](void *self, const int64_t *ranks, size_t count, int,
+                          void **group) {
+    return callBack([&] { *group = unwrap(self).createGroup({ranks, count}); });
+  };
+  table.destroy_group = [](void *, void *group) {
+    callBack([&] { delete static_cast<Group *>(group); });
+  };
+  table.start = [](void *self, const dtopt_transfer *transfers, size_t count,
+                   void **request) {
+    return callBack([&] { *request = unwrap(self).start({transfers, count}, /*keepsInputs=*/true); });
+  };
+  table.reduce_to_owners = [](void *self, const dtopt_exchange *exchange,
+                              void **request) {
+    return callBack([&] { *request = unwrap(self).reduceToOwners(*exchange); });
+  };
+  table.publish_from_owners = [](void *self, const dtopt_exchange *exchange,
+                                 void **request) {
+    return callBack([&] {
+      *request =
+          unwrap(self).startTrip(*exchange, DTOPT_BROADCAST, DTOPT_ALL_GATHER);
+    });
+  };
+  table.wait = [](void *self, void *request) {
+    return callBack([&] { unwrap(self).wait(request); });
+  };
+}
+
+Communicator::Group *
+Communicator::createGroup(std::span<const int64_t> ranks) const {
+  nb::tuple members(nb::cast(std::vector(ranks.begin(), ranks.end())));
+  return new Group{host.attr("create_group")(members),
+                   std::ranges::find(ranks, table.rank) - ranks.begin(),
+                   std::ssize(ranks)};
+}
+
+nb::object Communicator::describe(const dtopt_transfer &transfer, bool keepsInput) const {
+  constexpr std::array kKinds = {
+      "send",       "recv",           "all_reduce", "reduce", "broadcast",
+      "all_gather", "reduce_scatter", "all_to_all", "barrier"};
+  constexpr std::array kReductions = {"sum", "mean", "prod", "min", "max"};
+  const Group &group = *static_cast<Group *>(transfer.group);
+  auto bufferAt = [&](const void *data, dtopt_transfer_kind wholeFor) {
+    bool isWhole =
+        transfer.kind == wholeFor || transfer.kind == DTOPT_ALL_TO_ALL;
+    size_t count = transfer.count * (isWhole ? group.size : 1);
+    return Buffer{const_cast<void *>(data), transfer.type, {count}, place};
+  };
+  return nb::cast(Transfer{kKinds.at(transfer.kind),
+                           kReductions.at(transfer.reduction), group.handle,
+                           transfer.peer,
+                           bufferAt(transfer.input, DTOPT_REDUCE_SCATTER),
+                           bufferAt(transfer.output, DTOPT_ALL_GATHER), keepsInput});
+}
+
+void *Communicator::start(std::span<const dtopt_transfer> transfers, bool keepsInputs) const {
+  if (transfers.empty())
+    return nullptr;
+  nb::list batch;
+  for (const dtopt_transfer &transfer : transfers)
+    batch.append(describe(transfer, keepsInputs));
+  return host.attr("start")(batch).release().ptr();
+}
+
+void Communicator::wait(void *request) const {
+  if (request)
+    host.attr("wait")(nb::steal(static_cast<PyObject *>(request)));
+}
+
+static bool isEven(std::span<const dtopt_segment> segments, int64_t members) {
+  int64_t owner = 0, count = segments.front().count;
+  return std::ssize(segments) == members &&
+         std::ranges::all_of(segments, [&](const dtopt_segment &segment) {
+           return segment.count == count && segment.offset == owner * count &&
+                  segment.owner == owner++;
+         });
+}
+
+void *Communicator::startTrip(const dtopt_exchange &exchange,
+                              dtopt_transfer_kind each,
+                              dtopt_transfer_kind even) const {
+  const Group &group = *static_cast<Group *>(exchange.group);
+  std::span segments(exchange.segments, exchange.segment_count);
+  std::vector<dtopt_transfer> transfers;
+  for (const dtopt_segment &segment : segments) {
+    void *data = elementAt(exchange.buffer, exchange.type, segment.offset);
+    transfers.push_back({each, exchange.group, exchange.type, DTOPT_SUM,
+                         segment.owner, segment.count, data, data});
+  }
+  // NCCL scatters and gathers in place. Gloo would copy the whole bucket.
+  if (place.isHost() || !isEven(segments, group.size))
+    return start(transfers);
+  dtopt_transfer whole = transfers[group.position];
+  whole.kind = even;
+  if (even == DTOPT_ALL_GATHER)
+    whole.output = exchange.buffer;
+  else
+    whole.input = exchange.buffer;
+  return start({&whole, 1});
+}
+
+void *Communicator::reduceToOwners(const dtopt_exchange &exchange) const {
+  const Group &group = *static_cast<Group *>(exchange.group);
+  void *request = group.size == 1
+                      ? nullptr
+                      : startTrip(exchange, DTOPT_REDUCE, DTOPT_REDUCE_SCATTER);
+  if (!exchange.co_owners)
+    return request;
+  wait(request);
+  std::vector<dtopt_transfer> transfers;
+  for (const dtopt_segment &segment :
+       std::span(exchange.segments, exchange.segment_count))
+    if (segment.owner == group.position) {
+      void *data = elementAt(exchange.buffer, exchange.type, segment.offset);
+      transfers.push_back({DTOPT_ALL_REDUCE, exchange.co_owners, exchange.type,
+                           DTOPT_SUM, 0, segment.count, data, data});
+    }
+  return start(transfers);
+}
+
+void bindCommunicator(nb::module_ &module) {
+  nb::class_<Transfer>(module, "Transfer")
+      .def_ro("kind", &Transfer::kind)
+      .def_ro("reduction", &Transfer::reduction)
+      .def_ro("group", &Transfer::group)
+      .def_ro("peer", &Transfer::peer)
+      .def_ro("keeps_input", &Transfer::keepsInput)
+      .def_ro("input", &Transfer::input)
+      .def_ro("output", &Transfer::output);
+}
+
+} // namespace dtopt::python

@@ -1,0 +1,43 @@
+#ifndef DTOPT_PYTHON_BINDINGS_COMMUNICATOR_H
+#define DTOPT_PYTHON_BINDINGS_COMMUNICATOR_H
+
+#include "Buffer.h"
+
+#include <span>
+
+namespace dtopt::python {
+
+/// The runtime's table for a dtopt.Communicator.
+class Communicator {
+public:
+  Communicator(nb::object host, Place place);
+  Communicator(const Communicator &) = delete;
+  Communicator &operator=(const Communicator &) = delete;
+
+  dtopt_communicator table;
+
+private:
+  struct Group {
+    nb::object handle;
+    int64_t position, size;
+  };
+
+  Group *createGroup(std::span<const int64_t> ranks) const;
+  nb::object describe(const dtopt_transfer &transfer, bool keepsInput) const;
+  /// Null if there are no transfers.
+  void *start(std::span<const dtopt_transfer> transfers, bool keepsInputs = false) const;
+  void wait(void *request) const;
+  /// One transfer for each segment, or `even` for all if that is as good.
+  void *startTrip(const dtopt_exchange &exchange, dtopt_transfer_kind each,
+                  dtopt_transfer_kind even) const;
+  void *reduceToOwners(const dtopt_exchange &exchange) const;
+
+  nb::object host;
+  Place place;
+};
+
+void bindCommunicator(nb::module_ &module);
+
+} // namespace dtopt::python
+
+#endif // DTOPT_PYTHON_BINDINGS_COMMUNICATOR_H

@@ -1,0 +1,32 @@
+#ifndef DTOPT_PYTHON_BINDINGS_DEVICE_H
+#define DTOPT_PYTHON_BINDINGS_DEVICE_H
+
+#include "Buffer.h"
+
+#include <memory>
+
+namespace dtopt::python {
+
+/// The CPU or a GPU, on the host's stream and memory if it gives them.
+class Device {
+public:
+  /// `allocator` is None, or takes a number of bytes and gives a zeroed i8
+  /// tensor of them.
+  Device(const std::string &target, int ordinal, uintptr_t stream,
+         nb::object allocator);
+
+  /// A buffer on the device, or else on the host.
+  Buffer allocate(const dtopt_tensor_type &tensor, bool isOnDevice,
+                  nb::handle job) const;
+
+  Place place;
+  dtopt_device table;
+
+private:
+  std::shared_ptr<dtopt_device> gpu;
+  nb::object allocator;
+};
+
+} // namespace dtopt::python
+
+#endif // DTOPT_PYTHON_BINDINGS_DEVICE_H

@@ -1,0 +1,106 @@
+// dtopt._runtime. Its stub has the signatures, and dtopt.Job the words.
+
+#include "Faults.h"
+#include "Job.h"
+#include "dtopt-c/Checkpoint.h"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+namespace dtopt::python {
+
+static nb::bytes markUnused(const Job &job, const nb::bytes &flags) {
+  job.expectOneEach(flags.size());
+  std::vector<uint8_t> agreed(flags.c_str(), flags.c_str() + flags.size());
+  run(dtopt_job_mark_unused, job.get(), agreed.data());
+  return nb::bytes(agreed.data(), agreed.size());
+}
+
+static void save(const Job &job, const nb::bytes &path,
+                 const std::map<std::string, std::string> &notes) {
+  std::vector<dtopt_note> listed;
+  listed.reserve(notes.size());
+  for (const auto &[key, text] : notes)
+    listed.push_back({key.c_str(), text.c_str()});
+  run(dtopt_job_save, job.get(), path.c_str(), listed.data(), listed.size());
+}
+
+static std::optional<std::string> readNote(const nb::bytes &path,
+                                           const char *key) {
+  const char *text = nullptr;
+  run(dtopt_checkpoint_note, path.c_str(), key, &text);
+  return text ? std::optional<std::string>(text) : std::nullopt;
+}
+
+static void bindJob(nb::module_ &module) {
+  using namespace nb::literals;
+  nb::class_<Job>(module, "Job")
+      .def(nb::init<const nb::bytes &, const std::string &, nb::object, int,
+                    uintptr_t, nb::object>(),
+           "library"_a, "target"_a, "communicator"_a, "ordinal"_a, "stream"_a,
+           "allocate"_a.none())
+      .def("describe_params", &Job::describeParams)
+      .def("call", &Job::call)
+      .def("memory", [](const Job &job) { return dtopt_job_memory(job.get()); })
+      .def("synchronize",
+           [](const Job &job) {
+             run(job.device.table.synchronize, job.device.table.self);
+           })
+      .def("param_written",
+           [](const Job &job, size_t index) {
+             run(dtopt_job_param_written, job.get(), index);
+           })
+      .def("set",
+           [](const Job &job, const char *rule, const char *setting,
+              double value) {
+             run(dtopt_job_set, job.get(), rule, setting, value);
+           })
+      .def("mark_unused", markUnused)
+      .def("mark_final",
+           [](const Job &job, size_t index) {
+             run(dtopt_job_mark_final, job.get(), index);
+           })
+      .def("mark_all_final",
+           [](const Job &job) { run(dtopt_job_mark_all_final, job.get()); })
+      .def("expect_order",
+           [](const Job &job, const std::vector<int64_t> &times) {
+             job.expectOneEach(times.size());
+             run(dtopt_job_expect_order, job.get(), times.data());
+           })
+      .def("step_counts",
+           [](const Job &job) {
+             std::vector<int64_t> counts(job.paramCount);
+             run(dtopt_job_step_counts, job.get(), counts.data());
+             return counts;
+           })
+      .def("set_step_counts",
+           [](const Job &job, const std::vector<int64_t> &counts) {
+             job.expectOneEach(counts.size());
+             run(dtopt_job_set_step_counts, job.get(), counts.data());
+           })
+      .def("save", save)
+      .def("load",
+           [](const Job &job, const nb::bytes &path) {
+             run(dtopt_job_load, job.get(), path.c_str());
+           })
+      .def("start_profile",
+           [](const Job &job) { run(dtopt_job_start_profile, job.get()); })
+      .def("finish_profile", [](const Job &job) {
+        const char *json = nullptr;
+        run(dtopt_job_finish_profile, job.get(), &json);
+        return std::string(json);
+      });
+}
+
+} // namespace dtopt::python
+
+NB_MODULE(_runtime, module) { // NOLINT
+  // A framework's tensors may hold their buffers until the process ends.
+  nanobind::set_leak_warnings(false);
+  dtopt::python::bindBuffer(module);
+  dtopt::python::bindCommunicator(module);
+  dtopt::python::bindJob(module);
+  module.def("read_note", dtopt::python::readNote);
+}

@@ -1,0 +1,201 @@
+"""Runs a compiled module in this process."""
+
+import ctypes
+import json
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from . import _runtime
+from ._runtime import Buffer, Transfer
+from .diagnostics import Error
+from .module import Compiled
+
+Path = str | os.PathLike[str]
+
+
+class Communicator(Protocol):
+    """How a job reaches the other ranks. What it raises comes out of the job's call."""
+
+    rank: int
+    world_size: int
+
+    def create_group(self, ranks: tuple[int, ...], /) -> object:
+        """Only the members call this, and all ranks make their groups in one order.
+
+        `ranks` are in position order. Transfers have the result as their `group`.
+        """
+
+    def start(self, transfers: Sequence[Transfer], /) -> object:
+        """Starts a batch after the device's work so far, and gives a request."""
+
+    def wait(self, request: Any, /) -> None:  # noqa: ANN401
+        """Puts the device's later work after the request's end."""
+
+
+class Alone:
+    """The communicator of a mesh of one rank."""
+
+    rank, world_size = 0, 1
+
+    def create_group(self, ranks: tuple[int, ...], /) -> object:
+        return ranks
+
+    def start(self, transfers: Sequence[Transfer], /) -> object:
+        sent = [transfer.input for transfer in transfers if transfer.kind == "send"]
+        for transfer in transfers:
+            source = sent.pop(0) if transfer.kind == "recv" else transfer.input
+            if source.address == transfer.output.address:
+                continue
+            if source.__dlpack_device__()[0] != 1:
+                raise Error("a module that moves tensors on a GPU needs a communicator")
+            bits = max(int(source.dtype.lstrip("bfi")), 8)
+            size = source.shape[0] * bits // 8
+            ctypes.memmove(transfer.output.address, source.address, size)
+        return None
+
+    def wait(self, request: object, /) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A run of a parameter's elements, in row-major order, and their state."""
+
+    first: int
+    count: int
+    state: Mapping[str, Buffer]
+
+
+@dataclass(frozen=True)
+class LiveParam:
+    """A parameter in a job. Its buffers are None where the rank has none."""
+
+    index: int
+    name: str
+    data: Buffer | None
+    gradient: Buffer | None
+    state_names: tuple[str, ...]
+    """The rule's, and "master" if there is a master copy."""
+    state_dtype: str
+    is_first_owner: bool
+    """Set on one of the replicas that keep the same pieces."""
+    instance: int
+    instance_count: int
+    """How many `sync` instances have a tensor of this name."""
+    pieces: tuple[Piece, ...]
+    """What this rank keeps the optimizer state of."""
+
+
+class Job:
+    """One rank's part of a compiled module. All ranks make it together.
+
+    Parameters, gradients and state start as zero. For target=cuda, `device` is the
+    GPU's number, `stream` a CUstream to work on (1 is the default stream), and
+    `allocate` gives that many zeroed bytes as an i8 tensor, to work in.
+    """
+
+    def __init__(
+        self,
+        compiled: Compiled,
+        communicator: Communicator | None = None,
+        *,
+        device: int = 0,
+        stream: int = 0,
+        allocate: Callable[[int], object] | None = None,
+    ) -> None:
+        self._job = _runtime.Job(
+            os.fsencode(compiled.library),
+            compiled.target,
+            communicator or Alone(),
+            device,
+            stream,
+            allocate,
+        )
+        self.params: dict[str, LiveParam] = {}
+        for index, (*fields, pieces) in enumerate(self._job.describe_params()):
+            fields.append(tuple(Piece(*piece) for piece in pieces))
+            self.params[fields[0]] = LiveParam(index, *fields)
+
+    @property
+    def memory(self) -> int:
+        """The bytes of this rank's parameters, gradients, state and scratch."""
+        return self._job.memory()
+
+    def call(self, program: str, *arguments: object) -> list[Buffer]:
+        """Arguments are numbers, or tensors that DLPack can pass; none is copied."""
+        return self._job.call(program, *arguments)
+
+    def synchronize(self) -> None:
+        """Waits for the device."""
+        self._job.synchronize()
+
+    def written(self, name: str) -> None:
+        """Refreshes the master copy of a parameter that has been written."""
+        self._job.param_written(self.params[name].index)
+
+    def set(self, rule: str, **settings: float) -> None:
+        """Changes settings such as beta1. All ranks must give the same values."""
+        for setting, value in settings.items():
+            self._job.set(rule, setting, value)
+
+    def mark_unused(self, names: Iterable[str]) -> list[str]:
+        """All ranks call this. The next call skips what is unused on all replicas.
+
+        It gives those of `names`.
+        """
+        asked = [self.params[name] for name in names]
+        flags = bytearray(len(self.params))
+        for param in asked:
+            flags[param.index] = 1
+        agreed = self._job.mark_unused(bytes(flags))
+        return [param.name for param in asked if agreed[param.index]]
+
+    def mark_final(self, name: str) -> None:
+        """Promises not to touch a gradient until the next call has synced it."""
+        self._job.mark_final(self.params[name].index)
+
+    def mark_all_final(self) -> None:
+        """Starts the rest. If any rank marks gradients final, all must call this."""
+        self._job.mark_all_final()
+
+    def expect_order(self, times: Mapping[str, int]) -> None:
+        """Says when gradients become final, alike on all ranks. Others come last."""
+        last = max(times.values(), default=0) + 1
+        self._job.expect_order([times.get(name, last) for name in self.params])
+
+    def step_counts(self) -> dict[str, int]:
+        """The steps that each parameter has taken; 0 if it is not held."""
+        return dict(zip(self.params, self._job.step_counts(), strict=True))
+
+    def set_step_counts(self, counts: Mapping[str, int]) -> None:
+        """Parameters that are not named get 0."""
+        self._job.set_step_counts([counts.get(name, 0) for name in self.params])
+
+    def save(self, path: Path, notes: Mapping[str, str] | None = None) -> None:
+        """All ranks write one checkpoint together. `read_note` gives a note back."""
+        self._job.save(_encode(path), dict(notes or {}))
+
+    def load(self, path: Path) -> None:
+        """All ranks read a checkpoint together. If it is refused, nothing changes."""
+        self._job.load(_encode(path))
+
+    def start_profile(self) -> None:
+        self._job.start_profile()
+
+    def finish_profile(self) -> dict[str, Any]:
+        """The calls since start_profile, as a Chrome trace."""
+        return dict(json.loads(self._job.finish_profile()))
+
+
+def read_note(path: Path, key: str) -> str | None:
+    """A note of a checkpoint, if it has one under this key."""
+    return _runtime.read_note(_encode(path), key)
+
+
+def _encode(path: Path) -> bytes:
+    encoded = os.fsencode(path)
+    if b"\0" in encoded:
+        raise ValueError(f"{path!r} has a null character")
+    return encoded

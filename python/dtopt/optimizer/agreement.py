@@ -1,0 +1,173 @@
+"""Joins what each rank holds into one description, which replicas must agree on.
+
+Ranks exchange digests. A description itself travels once, from one rank that has it.
+"""
+
+import dataclasses
+import hashlib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ..diagnostics import Error
+from .specs import GroupSpec, Host, LocalGroup
+
+# A range takes no room however large the job is.
+Replicas = Sequence[int]
+
+
+@dataclass
+class Declaration:
+    """A group, and each set of replicas that holds a copy of its own."""
+
+    spec: GroupSpec
+    instances: list[Replicas] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Claim:
+    replicas: Replicas
+    digest: str
+    color: str | None
+    settings: Mapping[str, float]
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+
+def expect_same(host: Host, values: Mapping[str, object]) -> None:
+    """Fails on all ranks unless they have the same values."""
+    first, *others = host.all_gather(dict(values))
+    for rank, theirs in enumerate(others, 1):
+        for difference in _between_mappings(first, theirs):
+            raise _disagreement(0, rank, difference)
+
+
+def agree(
+    host: Host, groups: Sequence[LocalGroup]
+) -> tuple[list[Declaration], list[int]]:
+    """The job's declarations, the same on all ranks, and which one each group is."""
+    claims: list[list[_Claim]] = host.all_gather(
+        [
+            _Claim(_compact(g.replicas), digest_of(g.spec), g.spec.color, g.settings)
+            for g in groups
+        ]
+    )
+    specs = _share_specs(host, groups, claims)
+    for rank, own in enumerate(claims):
+        _check_colors(rank, own)
+    _check_replicas(claims, specs)
+
+    declarations: dict[tuple[str, int], Declaration] = {}
+    for rank, own in enumerate(claims):
+        for claim in own:
+            key = claim.digest, len(claim.replicas)
+            declaration = declarations.setdefault(key, Declaration(specs[claim.digest]))
+            if claim.replicas[0] == rank:
+                declaration.instances.append(claim.replicas)
+    numbers = {key: number for number, key in enumerate(declarations)}
+    own_numbers = [numbers[c.digest, len(c.replicas)] for c in claims[host.rank]]
+    return list(declarations.values()), own_numbers
+
+
+def _compact(ranks: tuple[int, ...]) -> Replicas:
+    stride = ranks[1] - ranks[0] if len(ranks) > 1 else 1
+    evenly = range(ranks[0], ranks[0] + stride * len(ranks), stride)
+    return evenly if tuple(evenly) == ranks else ranks
+
+
+def _share_specs(
+    host: Host, groups: Sequence[LocalGroup], claims: list[list[_Claim]]
+) -> dict[str, GroupSpec]:
+    own = {digest_of(group.spec): group.spec for group in groups}
+    holders = Counter(claim.digest for theirs in claims for claim in theirs)
+    specs = {key: spec for key, spec in own.items() if holders[key] == len(claims)}
+    for rank, theirs in enumerate(claims):
+        if missing := [c.digest for c in theirs if c.digest not in specs]:
+            sent = {key: own[key] for key in missing} if rank == host.rank else None
+            specs.update(host.broadcast(sent, rank))
+    return specs
+
+
+def _check_colors(rank: int, claims: list[_Claim]) -> None:
+    groups: dict[str, Replicas] = {}
+    for claim in claims:
+        if claim.color is None:
+            continue
+        if (first := groups.setdefault(claim.color, claim.replicas)) != claim.replicas:
+            raise Error(
+                f"color {claim.color!r} has two groups on rank {rank}: ranks "
+                f"{_spell(first)} and {_spell(claim.replicas)}; give each its own color"
+            )
+
+
+def _check_replicas(claims: list[list[_Claim]], specs: dict[str, GroupSpec]) -> None:
+    """The k-th group that ranks sync over one set of replicas must be the same."""
+    seen = set()
+    for first, own in enumerate(claims):
+        for replicas in dict.fromkeys(claim.replicas for claim in own):
+            if replicas in seen:
+                continue
+            seen.add(replicas)
+            expected = [claim for claim in own if claim.replicas == replicas]
+            for rank in replicas:
+                found = [claim for claim in claims[rank] if claim.replicas == replicas]
+                for difference in _between_claims(expected, found, specs):
+                    raise _disagreement(first, rank, difference)
+
+
+Difference = tuple[str, object, object]
+
+
+def _between_claims(
+    ours: list[_Claim], theirs: list[_Claim], specs: dict[str, GroupSpec]
+) -> Iterator[Difference]:
+    for a, b in zip(ours, theirs, strict=False):
+        if a == b:
+            continue
+        group = f"the group of {specs[a.digest].params[0].name!r}"
+        yield from _between_specs(specs[a.digest], specs[b.digest], group)
+        for what, x, y in _between_mappings(a.settings, b.settings):
+            yield f"{what} of {group}", x, y
+    if len(ours) != len(theirs):
+        what = f"the number of groups that sync over ranks {_spell(ours[0].replicas)}"
+        yield what, len(ours), len(theirs)
+
+
+def _between_specs(a: GroupSpec, b: GroupSpec, group: str) -> Iterator[Difference]:
+    def options(spec: GroupSpec) -> dict[str, object]:
+        named = ("rule", "color", "divisor", "maximize")
+        return {**{key: getattr(spec, key) for key in named}, **spec.attributes}
+
+    for what, x, y in _between_mappings(options(a), options(b)):
+        yield f"{what} of {group}", x, y
+    for index in range(max(len(a.params), len(b.params))):
+        names = [s.params[index].name if s.params[index:] else None for s in (a, b)]
+        if names[0] != names[1]:
+            yield f"trained parameter {index} of {group}", names[0], names[1]
+            return
+        fields = [dataclasses.asdict(spec.params[index]) for spec in (a, b)]
+        for what, x, y in _between_mappings(*fields):
+            yield f"the {what} of {names[0]!r}", x, y
+
+
+def _between_mappings(
+    a: Mapping[str, object], b: Mapping[str, object]
+) -> Iterator[Difference]:
+    for key in {**a, **b}:
+        if repr(a.get(key)) != repr(b.get(key)):
+            yield key, a.get(key), b.get(key)
+
+
+def _disagreement(first: int, second: int, difference: Difference) -> Error:
+    what, a, b = difference
+    return Error(
+        f"the ranks' plans differ: {what} is {a!r} on rank {first} and {b!r} on rank "
+        f"{second}"
+    )
+
+
+def _spell(ranks: Replicas) -> str:
+    shown = [*ranks[:3], "...", ranks[-1]] if len(ranks) > 8 else ranks
+    return f"[{', '.join(map(str, shown))}]"

@@ -1,0 +1,116 @@
+"""Compiles and runs the step of a framework's parameter groups."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from .. import __version__
+from .._compiler import Option
+from .._runtime import Buffer
+from ..job import Job, LiveParam
+from .agreement import agree, digest_of, expect_same
+from .programs import Programs
+from .specs import Host, LocalGroup, together
+
+
+class Engine:
+    """All ranks make it together, and call its methods in one order.
+
+    Parameters are numbered through the groups that it was given, none of them empty.
+    `agreed` has any further options that ranks must not differ in.
+    """
+
+    def __init__(
+        self,
+        host: Host,
+        groups: Sequence[LocalGroup],
+        pipeline: Mapping[str, Option],
+        agreed: Mapping[str, object],
+        *,
+        device: int = 0,
+        stream: int = 0,
+        allocate: Callable[[int], object] | None = None,
+    ) -> None:
+        self._host = host
+        expect_same(host, {"dtopt's version": __version__, **pipeline, **agreed})
+        declarations, self._numbers = agree(host, groups)
+        programs = Programs(host.world_size, declarations, str(pipeline["target"]))
+        self.module = programs.module()
+        self.compiled = together(host, lambda: self.module.compile(**pipeline))
+        plan = json.dumps(self.compiled.plan, sort_keys=True)
+        expect_same(host, {"the hash of the compiled plan": digest_of(plan)})
+
+        self.job = Job(
+            self.compiled, host, device=device, stream=stream, allocate=allocate
+        )
+        own = [programs.symbols[number] for number in self._numbers]
+        self.params: list[LiveParam] = [
+            self.job.params[name] for symbols in own for name in symbols.params
+        ]
+        self._rules = [symbols.rule for symbols in own]
+        self._rates = [0.0] * len(declarations)
+        self._settings: list[Mapping[str, float]] = [{} for _ in groups]
+        self._one = host.scalar(1.0)
+        self.configure([group.settings for group in groups])
+        self.norm: Buffer | None = None
+        """Set while the gradients are synced: from `measure` to `step` or `discard`."""
+
+    def configure(self, settings: Sequence[Mapping[str, float]]) -> None:
+        """Takes each group's `lr` and the settings of its rule."""
+        for index, given in enumerate(settings):
+            if given != self._settings[index]:
+                others = {key: value for key, value in given.items() if key != "lr"}
+                self.job.set(self._rules[index], **others)
+                self._rates[self._numbers[index]] = given["lr"]
+                self._settings[index] = given
+
+    def measure(self, max_norm: float, scale: object = None) -> Buffer:
+        """Syncs the gradients, divides them by `scale`, and clips them to `max_norm`.
+
+        It gives their norm before the clipping. If that is not finite, the next step
+        is skipped. A scale is an f64 scalar on the device.
+        """
+        [self.norm] = self.job.call(
+            "measure" if self.norm is None else "remeasure",
+            self._one if scale is None else scale,
+            self._host.scalar(max_norm),
+        )
+        return self.norm
+
+    def step(self, unused: Iterable[int] | None = None, scale: object = None) -> None:
+        """Leaves the gradients zero. With `unused` None, on all ranks, all are stepped.
+
+        A scale needs a `measure` before it, and divides the gradients further.
+        """
+        if unused is not None:
+            self.job.mark_unused(self.params[index].name for index in unused)
+        rates = self._host.numbers(self._rates)
+        norm, self.norm = self.norm, None
+        if norm is None:
+            self.job.call("step", rates)
+        else:
+            self.job.call("finish", self._one if scale is None else scale, norm, rates)
+
+    def discard(self) -> None:
+        """Zeroes gradients that have been measured and not stepped."""
+        if self.norm is not None:
+            self.norm = None
+            self.job.call("discard")
+
+    def learn_order(self, order: Sequence[str]) -> None:
+        """Takes the order in which this rank's gradients have become final."""
+        times = {name: (time << 20) // len(order) for time, name in enumerate(order)}
+        # Ranks that hold the same names need only one of them to speak.
+        holdings = self._host.all_gather(digest_of([p.name for p in self.params]))
+        merged: dict[str, int] = {}
+        for source in sorted(map(holdings.index, set(holdings))):
+            for name, time in self._host.broadcast(times, source).items():
+                merged[name] = max(time, merged.get(name, 0))
+        self.job.expect_order(merged)
+
+    def step_counts(self) -> list[int]:
+        counts = self.job.step_counts()
+        return [counts[param.name] for param in self.params]
+
+    def set_step_counts(self, counts: Sequence[int]) -> None:
+        names = [param.name for param in self.params]
+        self.job.set_step_counts(dict(zip(names, counts, strict=True)))

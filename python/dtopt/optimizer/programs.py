@@ -1,0 +1,183 @@
+"""The module of an optimizer. `rates` has a learning rate for each declaration.
+
+| Program | Arguments | What it does |
+|---|---|---|
+| step | rates | Syncs, steps and zeroes |
+| measure | scale, max_norm | Syncs, unscales and clips. It gives the norm, and keeps the gradients |
+| remeasure | scale, max_norm | The same on gradients that have been kept |
+| finish | scale, norm, rates | Unscales kept gradients, steps if `norm` is finite, and zeroes |
+| discard | | Zeroes |
+"""  # noqa: E501
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..builder import Builder
+from ..function import Function
+from ..module import Module
+from ..values import Symbol, TensorType, Value
+from .agreement import Declaration, Replicas
+
+# As in torch.nn.utils.clip_grad_norm_.
+_CLIP_EPS = 1e-6
+
+
+@dataclass(frozen=True)
+class Symbols:
+    """What the module calls a declaration's rule and parameters."""
+
+    rule: str
+    params: list[str]
+
+
+class _Names:
+    """Two stages may use one name for two tensors."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def claim(self, wanted: str) -> str:
+        name, number = wanted, 1
+        while name in self._taken:
+            number += 1
+            name = f"{wanted}#{number}"
+        self._taken.add(name)
+        return name
+
+
+class Programs:
+    def __init__(
+        self, world_size: int, declarations: Sequence[Declaration], target: str
+    ) -> None:
+        # The host picks each rank's GPU, and CPU ranks find their neighbours themselves.
+        self._builder = Builder(
+            rank=world_size, ranks_per_node=world_size if target == "cpu" else 1
+        )
+        self._world_size = world_size
+        self._names = _Names()
+        self._groups: dict[tuple[Replicas, ...], Symbol] = {}
+        self._colors: dict[tuple[object, ...], Symbol] = {}
+        # Checkpoints are keyed by the parameters' symbols, so those choose first.
+        names = [
+            [self._names.claim(p.name) for p in d.spec.params] for d in declarations
+        ]
+        self.symbols = [
+            Symbols(self._names.claim(f"group {number}"), params)
+            for number, params in enumerate(names)
+        ]
+        self._maximized = [
+            name
+            for declaration, params in zip(declarations, names, strict=True)
+            if declaration.spec.maximize
+            for name in params
+        ]
+        for declaration, symbols in zip(declarations, self.symbols, strict=True):
+            self._declare(declaration, symbols)
+
+    def module(self) -> Module:
+        entry = self._entry("step")
+        self._sync(entry)
+        self._step(entry, self._rates(entry))
+        entry.zero_grads()
+
+        entry = self._entry("measure", keeps=True)
+        self._sync(entry)
+        self._measure(entry)
+        self._measure(self._entry("remeasure", takes=True, keeps=True))
+
+        entry = self._entry("finish", takes=True)
+        self._unscale(entry)
+        norm = entry.argument("f64", uniform="norm")
+        rates = self._rates(entry)
+        with entry.if_(entry.op(f"math.isfinite {norm} : f64", "i1")):
+            self._step(entry, rates)
+        entry.zero_grads()
+
+        self._entry("discard", takes=True).zero_grads()
+        return self._builder.module("<optimizer>")
+
+    def _declare(self, declaration: Declaration, symbols: Symbols) -> None:
+        spec, builder = declaration.spec, self._builder
+        rule = builder.rule(spec.rule, symbols.rule, **spec.attributes)
+        color = self._color(declaration)
+        holders = sorted(rank for ranks in declaration.instances for rank in ranks)
+        ranks = (
+            None if len(holders) == self._world_size else builder.ranks(rank=holders)
+        )
+        for name, param in zip(symbols.params, spec.params, strict=True):
+            builder.param(
+                name,
+                param.shape,
+                param.dtype,
+                optimizer=rule,
+                color=color,
+                ranks=ranks,
+                grad_type=param.grad_dtype,
+                master=None if param.master else False,
+                split=param.split,
+                split_dim=param.split_dim if param.split else None,
+                split_join=param.split_join if param.split else None,
+            )
+
+    def _color(self, declaration: Declaration) -> Symbol:
+        spec, instances = declaration.spec, tuple(declaration.instances)
+        if instances not in self._groups:
+            name = self._names.claim(f"replicas {len(self._groups)}")
+            self._groups[instances] = (
+                self._builder.group(name, "rank")
+                if instances == (range(self._world_size),)
+                else self._builder.group(name, ranks=instances)
+            )
+        key = spec.color, instances, spec.divisor
+        if key not in self._colors:
+            self._colors[key] = self._builder.color(
+                self._names.claim(spec.color or "default"),
+                self._groups[instances],
+                divisor=spec.divisor,
+            )
+        return self._colors[key]
+
+    def _entry(
+        self, name: str, *, takes: bool = False, keeps: bool = False
+    ) -> Function:
+        return self._builder.entry(
+            self._names.claim(name),
+            program=name,
+            grads_in="synced" if takes else None,
+            grads_out="synced" if keeps else None,
+        )
+
+    def _sync(self, entry: Function) -> None:
+        entry.sync_grads()
+        if self._maximized:
+            entry.scale_grads(entry.constant(-1, "f64"), self._maximized)
+
+    def _rates(self, entry: Function) -> list[Value]:
+        rates = entry.argument(TensorType([len(self.symbols)], "f64"), uniform="rates")
+        places = [entry.constant(index, "index") for index in range(len(self.symbols))]
+        return [
+            entry.op(f"tensor.extract {rates}[{place}] : {rates.type}", "f64")
+            for place in places
+        ]
+
+    def _step(self, entry: Function, rates: list[Value]) -> None:
+        for symbols, rate in zip(self.symbols, rates, strict=True):
+            entry.step(symbols.rule, rate)
+
+    @staticmethod
+    def _unscale(entry: Function) -> None:
+        scale = entry.argument("f64", uniform="scale")
+        entry.scale_grads(_arith(entry, "divf", entry.constant(1, "f64"), scale))
+
+    def _measure(self, entry: Function) -> None:
+        self._unscale(entry)
+        limit = entry.argument("f64", uniform="max_norm")
+        norm = entry.grad_norm(type="f64")
+        padded = _arith(entry, "addf", norm, entry.constant(_CLIP_EPS, "f64"))
+        ratio = _arith(entry, "divf", limit, padded)
+        entry.scale_grads(_arith(entry, "minimumf", ratio, entry.constant(1, "f64")))
+        entry.returns(norm)
+
+
+def _arith(entry: Function, op: str, a: Value, b: Value) -> Value:
+    return entry.op(f"arith.{op} {a}, {b} : f64", "f64")

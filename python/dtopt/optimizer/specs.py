@@ -1,0 +1,74 @@
+"""What a framework says about its parameters, in terms that ranks can compare."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from ..diagnostics import Error
+from ..job import Communicator
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class ParamSpec:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    grad_dtype: str
+    master: bool = True
+    split: tuple[int, ...] | None = None
+    split_dim: int = 0
+    split_join: bool = False
+
+
+@dataclass(frozen=True)
+class GroupSpec:
+    """Parameters with one rule, one set of replicas and one learning rate."""
+
+    rule: str
+    attributes: Mapping[str, object]
+    """Those of the rule's op that cannot change between steps."""
+    params: tuple[ParamSpec, ...]
+    color: str | None = None
+    divisor: float | None = None
+    maximize: bool = False
+
+
+@dataclass(frozen=True)
+class LocalGroup:
+    """A group as one rank has it."""
+
+    spec: GroupSpec
+    replicas: tuple[int, ...]
+    """The host's ranks that hold these tensors, in their group's order."""
+    settings: Mapping[str, float]
+    """`lr` and the rule's settings, at the start."""
+
+
+class Host(Communicator, Protocol):
+    """The framework's side of an optimizer."""
+
+    def all_gather(self, value: object, /) -> list[Any]:
+        """Each rank's Python object."""
+
+    def broadcast(self, value: object, source: int, /) -> Any: ...  # noqa: ANN401
+
+    def numbers(self, values: Sequence[float], /) -> object:
+        """An f64 vector on the device, for DLPack."""
+
+    def scalar(self, value: float, /) -> object:
+        """An f64 on the device, for DLPack; on the CPU the number will do."""
+
+
+def together(host: Host, work: Callable[[], Result]) -> Result:
+    """Runs local work on all ranks. If it fails on any, it fails on all."""
+    try:
+        result = work()
+    except Exception as problem:
+        host.all_gather(f"{type(problem).__name__}: {problem}")
+        raise
+    for rank, message in enumerate(host.all_gather(None)):
+        if message is not None:
+            raise Error(f"on rank {rank}: {message}")
+    return result

@@ -1,0 +1,198 @@
+"""A job's communication, over PyTorch's process groups."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from .._runtime import Transfer
+
+# Whatever is left to do when a batch is waited for, in order.
+Request = list[Callable[[], object]]
+
+
+def as_process_group(group: object) -> dist.ProcessGroup | None:
+    """A DeviceMesh stands for all of its ranks; None for the default group, if any."""
+    if not (dist.is_available() and dist.is_initialized()):
+        if group is not None:
+            raise ValueError(
+                "a process_group needs torch.distributed to be initialized"
+            )
+        return None
+    if group is None:
+        return dist.group.WORLD
+    if isinstance(group, dist.device_mesh.DeviceMesh):
+        return (group if group.ndim == 1 else group._flatten()).get_group()
+    if not isinstance(group, dist.ProcessGroup):
+        raise TypeError(
+            "process_group must be a ProcessGroup or DeviceMesh that this rank is in, "
+            f"not {group!r}"
+        )
+    return group
+
+
+class Communicator:
+    """A dtopt.Communicator whose ranks are those of `group`. They make it together."""
+
+    def __init__(self, group: object = None, device: object = "cpu") -> None:
+        self.group = as_process_group(group)
+        self.device = torch.device(device)
+        self.rank: int = self.group.rank() if self.group else 0
+        self.world_size: int = self.group.size() if self.group else 1
+        self._global_ranks = (
+            dist.get_process_group_ranks(self.group) if self.group else [0]
+        )
+        self._ranks = {known: own for own, known in enumerate(self._global_ranks)}
+        self._groups: dict[tuple[int, ...], Any] = {
+            tuple(range(self.world_size)): self.group
+        }
+        self.store = None
+        if self.world_size > 1:
+            self.store = dist.PrefixStore(
+                f"dtopt-{self.broadcast(uuid.uuid4().hex, 0)}",
+                dist.distributed_c10d._get_process_group_store(self.group),
+            )
+
+    def adopt(self, group: object) -> tuple[int, ...]:
+        """Communicates through this group of the job's, and gives its ranks."""
+        found = self.group if group is None else as_process_group(group)
+        members = dist.get_process_group_ranks(found) if found else [0]
+        if strangers := [rank for rank in members if rank not in self._ranks]:
+            raise ValueError(
+                f"a group's process_group has ranks {strangers}, which the "
+                "optimizer's own process_group lacks"
+            )
+        ranks = tuple(self._ranks[rank] for rank in members)
+        self._groups.setdefault(ranks, found)
+        return ranks
+
+    def create_group(self, ranks: tuple[int, ...], /) -> Any:  # noqa: ANN401
+        """None for a rank on its own."""
+        if len(ranks) == 1:
+            return None
+        if ranks not in self._groups:
+            self._groups[ranks] = self._connect(ranks)
+        return self._groups[ranks]
+
+    def _connect(self, ranks: tuple[int, ...]) -> object:
+        if self.device.type != "cpu":
+            members = [self._global_ranks[rank] for rank in ranks]
+            order = {} if members == sorted(members) else {"sort_ranks": False}
+            return dist.new_group(members, use_local_synchronization=True, **order)
+        # new_group would hang if the members had made different numbers of groups.
+        store = dist.PrefixStore(str(ranks), self.store)
+        timeout = self.group._get_backend(self.device).options._timeout
+        return dist.ProcessGroupGloo(store, ranks.index(self.rank), len(ranks), timeout)
+
+    def start(self, transfers: Sequence[Transfer], /) -> Request:
+        messages = [t for t in transfers if t.kind in ("send", "recv")]
+        request = self._start_messages(messages)
+        for transfer in transfers:
+            if transfer.kind not in ("send", "recv"):
+                request += self._start_collective(transfer)
+        return request
+
+    def wait(self, request: Request, /) -> None:
+        for finish in request:
+            finish()
+
+    def _start_messages(self, messages: list[Transfer]) -> Request:
+        def is_to_self(message: Transfer) -> bool:
+            return message.group is None or message.peer == message.group.rank()
+
+        local = [message for message in messages if is_to_self(message)]
+        for receive in [message for message in local if message.kind == "recv"]:
+            send = next(
+                m for m in local if m.kind == "send" and m.group is receive.group
+            )
+            local.remove(send)
+            torch.from_dlpack(receive.output).copy_(torch.from_dlpack(send.input))
+        remote = [
+            (m, torch.from_dlpack(m.output)) for m in messages if not is_to_self(m)
+        ]
+        if self.device.type == "cpu":
+            return [getattr(m.group, m.kind)([t], m.peer, 0).wait for m, t in remote]
+        request: Request = []
+        for group in dict.fromkeys(message.group for message, _ in remote):
+            ops = [
+                dist.P2POp(
+                    getattr(dist, f"i{m.kind}"), t, group=group, group_peer=m.peer
+                )
+                for m, t in remote
+                if m.group is group
+            ]
+            request += [work.wait for work in dist.batch_isend_irecv(ops)]
+        return request
+
+    def _start_collective(self, transfer: Transfer) -> Request:
+        group, kind = transfer.group, transfer.kind
+        if transfer.output.shape == (0,):
+            token = torch.zeros(1, device=self.device)
+            return [group.allreduce([token]).wait] if group else []
+        source, result = map(torch.from_dlpack, (transfer.input, transfer.output))
+        if group is None:
+            result.copy_(source)
+            return []
+        if kind == "all_gather":
+            return [group._allgather_base(result, source).wait]
+        if kind == "all_to_all":
+            return [group.alltoall_base(result, source, [], []).wait]
+        if kind == "broadcast":
+            return [group.broadcast(result, transfer.peer).wait]
+
+        op = _reduce_op(transfer)
+        if kind == "all_reduce":
+            work = group.allreduce(result, op)
+        elif kind == "reduce_scatter":
+            options = dist.ReduceScatterOptions()
+            options.reduceOp = op
+            work = group._reduce_scatter_base(result, source, options)
+        else:
+            # Gloo leaves partial sums with the members that are not the root.
+            if transfer.keeps_input and transfer.peer != group.rank():
+                result = result.clone()
+            work = group.reduce(result, transfer.peer, op)
+        if transfer.reduction == "mean":
+            return [work.wait, lambda: result.div_(group.size())]
+        return [work.wait]
+
+    def all_gather(self, value: object, /) -> list[Any]:
+        """Each rank's Python object."""
+        values = [value] * self.world_size
+        if self.world_size > 1:
+            with self.on_device():
+                dist.all_gather_object(values, value, self.group)
+        return values
+
+    def broadcast(self, value: object, source: int, /) -> Any:  # noqa: ANN401
+        """One rank's Python object."""
+        values = [value if self.rank == source else None]
+        if self.world_size > 1:
+            with self.on_device():
+                dist.broadcast_object_list(
+                    values, self._global_ranks[source], self.group
+                )
+        return values[0]
+
+    def on_device(self) -> torch.cuda.device:
+        return torch.cuda.device(self.device if self.device.type == "cuda" else -1)
+
+    def numbers(self, values: Sequence[float] | float, /) -> torch.Tensor:
+        is_gpu = self.device.type == "cuda"
+        tensor = torch.tensor(
+            values, dtype=torch.float64, device="cpu", pin_memory=is_gpu
+        )
+        return tensor.to(self.device, non_blocking=True) if is_gpu else tensor
+
+    def scalar(self, value: float, /) -> torch.Tensor:
+        return self.numbers(value)
+
+
+def _reduce_op(transfer: Transfer) -> dist.ReduceOp:
+    name = {"mean": "SUM", "prod": "PRODUCT"}.get(transfer.reduction)
+    name = name or transfer.reduction.upper()
+    if transfer.input.dtype == "i1":
+        name = "MAX" if name in ("SUM", "MAX") else "MIN"
+    return getattr(dist.ReduceOp, name)

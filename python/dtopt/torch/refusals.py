@@ -1,0 +1,99 @@
+"""Parameters that the optimizer cannot take, each with what to do instead."""
+
+import gc
+from collections.abc import Iterator, Mapping
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from ..diagnostics import Error
+from .options import Group
+
+_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_TWICE = (
+    "dtopt.torch.Optimizer syncs the gradients itself, so they would be reduced twice"
+)
+
+
+def check_tensors(params: Mapping[str, torch.Tensor]) -> None:
+    first, device = next((name, param.device) for name, param in params.items())
+    for name, param in params.items():
+        if getattr(param, "_fsdp_flattened", False) or hasattr(param, "_is_flat_param"):
+            raise Error(
+                f"{name!r} belongs to an FSDP model. {_TWICE}; unwrap the model"
+            )
+        if hasattr(param, "device_mesh"):
+            raise Error(
+                f"{name!r} is a DTensor, as FSDP's fully_shard and tensor parallelism "
+                f"make them. Under FSDP, {_TWICE}; give it plain tensors"
+            )
+        if torch.nn.parameter.is_lazy(param) or param.device.type not in (
+            "cpu",
+            "cuda",
+        ):
+            raise Error(
+                f"{name!r} has no values on a CPU or CUDA device yet; initialize the "
+                "model before making the optimizer"
+            )
+        if param.device != device:
+            raise Error(
+                f"{first!r} is on {device} and {name!r} on {param.device}; one optimizer "
+                "works on one device of each rank"
+            )
+        if param.requires_grad and (
+            param.dtype not in _FLOATS or param.layout != torch.strided
+        ):
+            raise Error(f"{name!r} is no dense tensor of 16-, 32- or 64-bit floats")
+    _check_disjoint({n: p for n, p in params.items() if p.requires_grad and p.numel()})
+
+
+def check_group(group: Group, params: Mapping[str, torch.Tensor]) -> None:
+    if len(params) != len(group["params"]) or len(set(params.values())) != len(params):
+        raise ValueError("a group lists a parameter twice; list a tied weight once")
+    if isinstance(split := group.get("split"), Mapping):
+        for name in split.keys() - params.keys():
+            raise ValueError(f"split names {name!r}, which is not in its group")
+    for name, param in params.items():
+        if group["rule"] == "muon" and param.requires_grad and param.ndim < 2:
+            raise ValueError(
+                f"Muon takes matrices, and {name!r} has the shape {tuple(param.shape)}; "
+                "give it to adamw, as dtopt.torch.param_groups(model) does"
+            )
+
+
+def _check_disjoint(params: Mapping[str, torch.Tensor]) -> None:
+    names: dict[int, str] = {}
+    for name, param in params.items():
+        if (other := names.setdefault(param.data_ptr(), name)) != name:
+            raise Error(
+                f"{other!r} and {name!r} are two parameters in one memory, which the "
+                "buckets would part; tie them by assigning the parameter, not its data"
+            )
+
+
+def check_unwrapped(params: Mapping[str, torch.Tensor]) -> None:
+    """A tensor does not know its wrapper, so this looks at the wrappers that exist."""
+    if _find_wrapped(params):
+        gc.collect()
+        if name := _find_wrapped(params):
+            raise Error(
+                f"{name!r} belongs to a model in DistributedDataParallel. {_TWICE}; "
+                "use the model without the wrapper"
+            )
+
+
+def _find_wrapped(params: Mapping[str, torch.Tensor]) -> str | None:
+    names = {id(param): name for name, param in params.items()}
+    kinds = tuple(_family(DistributedDataParallel))
+    for wrapper in gc.get_referrers(*kinds):
+        if type(wrapper) in kinds:
+            for param in vars(wrapper).get("_module_parameters", ()):
+                if id(param) in names:
+                    return names[id(param)]
+    return None
+
+
+def _family(kind: type) -> Iterator[type]:
+    yield kind
+    for child in kind.__subclasses__():
+        yield from _family(child)

@@ -1,0 +1,145 @@
+"""The optimizer's state for torch.distributed.checkpoint, with nothing gathered."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch.distributed.checkpoint.metadata import (
+    ChunkStorageMetadata,
+    MetadataIndex,
+    TensorProperties,
+)
+from torch.distributed.checkpoint.planner import (
+    TensorWriteData,
+    WriteItem,
+    WriteItemType,
+)
+
+from ..diagnostics import Error
+from . import saved
+from .optimizer import Optimizer
+from .state import state_dtype
+from .views import Slot
+
+VERSION = 1
+
+
+class _Pieces(torch.Tensor):
+    """A flat tensor of which this rank has some runs, by their first element."""
+
+    runs: dict[int, torch.Tensor]
+
+    def __new__(
+        cls, runs: dict[int, torch.Tensor], size: int, dtype: torch.dtype
+    ) -> "_Pieces":
+        self: _Pieces = cls._make_wrapper_subclass(
+            cls, (size,), dtype=dtype, device="cpu"
+        )
+        self.runs = runs
+        return self
+
+    @classmethod
+    def __torch_dispatch__(
+        cls, op: object, _: object, args: tuple[Any, ...] = (), kwargs: object = None
+    ) -> "_Pieces":
+        """An asynchronous save makes a copy, which is all that can be done to it."""
+        aten, self = torch.ops.aten, args[0]
+        if op is aten.copy_.default:
+            self.runs = {first: run.clone() for first, run in args[1].runs.items()}
+        elif op in (
+            aten.new_empty.default,
+            aten.zeros_like.default,
+            aten.empty_like.default,
+        ):
+            self = cls({}, self.numel(), self.dtype)
+        elif op in (aten.detach.default, aten.clone.default, aten._to_copy.default):
+            self = cls(dict(self.runs), self.numel(), self.dtype)
+        else:
+            raise NotImplementedError(f"{op} on a rank's pieces of optimizer state")
+        return self  # type: ignore[no-any-return]
+
+    def __create_chunk_list__(self) -> list[ChunkStorageMetadata]:
+        return [
+            ChunkStorageMetadata(torch.Size([first]), run.shape)
+            for first, run in self.runs.items()
+        ]
+
+    def __create_write_items__(self, key: str, _: object) -> list[WriteItem]:
+        properties = TensorProperties(dtype=self.dtype)
+        return [
+            WriteItem(
+                MetadataIndex(key, chunk.offsets),
+                WriteItemType.SHARD,
+                tensor_data=TensorWriteData(chunk, properties, self.shape),
+            )
+            for chunk in self.__create_chunk_list__()
+        ]
+
+    def __get_tensor_shard__(self, index: MetadataIndex) -> torch.Tensor:
+        return self.runs[index.offset[0]]
+
+
+class ShardedState:
+    """A Stateful, as in dcp.save({"optimizer": ShardedState(optimizer)}, ...).
+
+    It is keyed by parameter name, and loads on any world size. It works on a copy of
+    this rank's share on the CPU, so a load that fails changes nothing.
+    """
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        self._optimizer = optimizer
+
+    def state_dict(self) -> dict[str, Any]:
+        step = self._optimizer._step
+        groups = self._optimizer.param_groups
+        notes = {
+            p: note for g in groups for note in [saved.to_note(g)] for p in g["params"]
+        }
+        params = {}
+        with step.on_stream():
+            step.views.collect_values()
+            for slot, count in zip(step.slots, step.engine.step_counts(), strict=True):
+                entry = params[_key(slot)] = {
+                    "facts": (tuple(slot.data.shape), count, notes[slot.param])
+                }
+                for key in slot.live.state_names if slot.data.numel() else ():
+                    runs = {
+                        piece.elements.start: piece.state[key].to("cpu", copy=True)
+                        for piece in slot.pieces
+                    }
+                    entry[key] = _Pieces(runs, slot.data.numel(), state_dtype(slot))
+        return {"version": VERSION, "params": params}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        if state_dict["version"] > VERSION:
+            raise Error(f"a later dtopt saved this, as version {state_dict['version']}")
+        optimizer, step = self._optimizer, self._optimizer._step
+        entries = {slot.param: state_dict["params"][_key(slot)] for slot in step.slots}
+        for slot in step.slots:
+            if (shape := tuple(entries[slot.param]["facts"][0])) != slot.data.shape:
+                raise Error(
+                    f"{slot.name!r} was saved with the shape {shape}, and now has "
+                    f"{tuple(slot.data.shape)}"
+                )
+        groups = []
+        for group in optimizer.param_groups:
+            notes = {entries[p]["facts"][2] for p in group["params"] if p in entries}
+            sources = [saved.from_note(note, group) for note in sorted(notes)]
+            groups.append(saved.join_options(group, sources))
+
+        with step.on_stream():
+            for slot in step.slots:
+                for piece in slot.pieces:
+                    for key, own in piece.state.items():
+                        own.copy_(entries[slot.param][key].runs[piece.elements.start])
+            step.engine.set_step_counts([e["facts"][1] for e in entries.values()])
+        step.views.distrust_masters()
+        optimizer._take_options(groups)
+
+
+def _key(slot: Slot) -> str:
+    """Experts may have one name on all ranks, and yet be several tensors."""
+    live = slot.live
+    if live.instance_count == 1:
+        return live.name
+    return f"{live.name} ({live.instance + 1} of {live.instance_count})"

@@ -1,0 +1,88 @@
+"""Moves optimizer state between the ranks' pieces and whole tensors.
+
+A parameter's whole state is a dict as PyTorch's optimizers keep it: `step`, the rule's
+tensors, and `master` if there is a master copy.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ..diagnostics import Error
+from .step import Step
+from .views import Slot
+
+State = Mapping[str, Any]
+
+_TYPES = {"f32": (torch.float32, torch.int32), "f64": (torch.float64, torch.int64)}
+
+
+def state_dtype(slot: Slot) -> torch.dtype:
+    return _TYPES[slot.live.state_dtype][0]
+
+
+def gather(step: Step) -> dict[torch.Tensor, dict[str, torch.Tensor]]:
+    """All ranks call this. Each gets the state of its parameters, on the CPU."""
+    with step.on_stream():
+        step.views.collect_values()
+        counts = zip(step.slots, step.engine.step_counts(), strict=True)
+        states = {
+            slot.param: {"step": torch.tensor(float(count), device="cpu")}
+            for slot, count in counts
+        }
+        for slot, group in step.in_shared_order():
+            dtype, bits = _TYPES[slot.live.state_dtype]
+            for key in slot.live.state_names:
+                whole = torch.zeros_like(slot.data, dtype=dtype)
+                for piece in slot.pieces:
+                    whole.view(-1)[piece.elements] = piece.state[key]
+                # A sum of integers with one term keeps every bit.
+                if group and whole.numel():
+                    group.allreduce([whole.view(-1).view(bits)]).wait()
+                states[slot.param][key] = whole.cpu()
+    return states
+
+
+def check(
+    name: str, param: torch.Tensor, rule_state: Sequence[str], state: State
+) -> None:
+    """A parameter that has never been stepped may have no state at all."""
+    tensors = {k: v for k, v in state.items() if k != "step" and v is not None}
+    for key, value in tensors.items():
+        if key not in (*rule_state, "master"):
+            raise Error(f"the state of {name!r} has {key!r}, which its rule has not")
+        if not isinstance(value, torch.Tensor) or value.shape != param.shape:
+            raise Error(
+                f"{key} of {name!r} should have the shape {tuple(param.shape)}, and has "
+                f"{tuple(getattr(value, 'shape', ()))}"
+            )
+    for key in rule_state:
+        if tensors and key not in tensors:
+            raise Error(f"the state of {name!r} lacks {key!r}")
+    if not 0 <= float(state.get("step", 0)) < 2**39:
+        raise Error(f"{name!r} cannot have taken {float(state['step'])} steps")
+
+
+def scatter(step: Step, states: Mapping[torch.Tensor, State]) -> None:
+    """Each rank takes its pieces of states that have been checked."""
+    counts = []
+    with step.on_stream():
+        step.views.collect_values()
+        for slot in step.slots:
+            state = states.get(slot.param, {})
+            # PyTorch counts no steps for SGD, which asks only whether it has taken one.
+            has_begun = state.get("momentum_buffer") is not None
+            counts.append(int(state.get("step", has_begun)))
+            for piece in slot.pieces:
+                for key, own in piece.state.items():
+                    whole = state.get(key)
+                    if whole is None and key == "master":
+                        whole = slot.data
+                    if whole is None:
+                        own.zero_()
+                    else:
+                        own.copy_(whole.detach().reshape(-1)[piece.elements])
+        step.engine.set_step_counts(counts)
+    # The model may be loaded before or after its optimizer.
+    step.views.distrust_masters()

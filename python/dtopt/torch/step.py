@@ -1,0 +1,179 @@
+"""The compiled step of some parameter groups, bound to their tensors."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from .._compiler import Option
+from ..optimizer.engine import Engine
+from ..optimizer.specs import GroupSpec, LocalGroup, together
+from . import options, refusals
+from .communicator import Communicator
+from .marks import Marks
+from .options import Group
+from .views import Slot, Views
+
+_LEGACY_STREAM = 1
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What all ranks must choose alike."""
+
+    pipeline: Mapping[str, Option]
+    overlap: bool
+    find_unused_parameters: bool
+    max_grad_norm: float | None
+
+
+def named(groups: Sequence[Group]) -> Iterator[list[tuple[str, torch.Tensor]]]:
+    """Each group's parameters. Without names, they are numbered through the groups."""
+    first = 0
+    for group in groups:
+        numbers = range(first, first := first + len(group["params"]))
+        names = group.get("param_names") or [f"param{number}" for number in numbers]
+        yield list(zip(names, group["params"], strict=True))
+
+
+def form_of(group: Group) -> object:
+    """If this changes, the step has to be compiled again."""
+    keys = ("rule", "maximize", "divisor", "master", "split", "split_dim", "split_join")
+    return [repr(group.get(key)) for key in keys], options.attributes_of(group)
+
+
+class Step:
+    """All ranks make it together. Replicas then have their first rank's values."""
+
+    def __init__(
+        self, host: Communicator, groups: Sequence[Group], choices: Choices
+    ) -> None:
+        self.host, self.choices = host, choices
+        self.forms: list[object] = []
+        self.frozen: list[torch.Tensor] = []
+        self.replicas: list[tuple[int, ...]] = []
+        self._trained: dict[str, torch.Tensor] = {}
+        self._group_numbers: list[int] = []
+        self._stream = None
+        device = host.device
+        on_gpu = {}
+        if device.type == "cuda":
+            self._stream = torch.cuda.current_stream(device)
+            on_gpu = {
+                "device": device.index,
+                "stream": self._stream.cuda_stream or _LEGACY_STREAM,
+                "allocate": lambda n: torch.zeros(n, dtype=torch.int8, device=device),
+            }
+        local = together(host, lambda: self._describe(groups))
+        agreed = {k: v for k, v in vars(choices).items() if k != "pipeline"}
+        pipeline = {"target": device.type, **choices.pipeline}
+        with self.on_stream():
+            self.engine = Engine(host, local, pipeline, agreed, **on_gpu)
+            pairs = zip(self._trained.items(), self.engine.params, strict=True)
+            self.slots = [Slot(name, param, live) for (name, param), live in pairs]
+            self.marks = Marks(self.engine, choices.overlap, self.on_stream)
+            self.views = Views(self.slots, self.marks.arrived)
+            self._copy_to_replicas()
+        self._is_first = True
+        self._unused: list[int] = []
+
+    def _describe(self, groups: Sequence[Group]) -> list[LocalGroup]:
+        everything: dict[str, torch.Tensor] = {}
+        for name, param in (pair for pairs in named(groups) for pair in pairs):
+            if everything.setdefault(name, param) is not param:
+                raise ValueError(f"two parameters have the name {name!r}")
+        refusals.check_tensors(everything)
+        refusals.check_unwrapped(everything)
+        local = []
+        for number, (group, pairs) in enumerate(
+            zip(groups, named(groups), strict=True)
+        ):
+            self.forms.append(form_of(group))
+            self.frozen += [param for _, param in pairs if not param.requires_grad]
+            trained = {name: param for name, param in pairs if param.requires_grad}
+            refusals.check_group(group, dict(pairs))
+            if not trained:
+                continue
+            spec = GroupSpec(
+                group["rule"],
+                options.attributes_of(group),
+                tuple(options.describe_param(n, p, group) for n, p in trained.items()),
+                None if group["color"] is None else str(group["color"]),
+                group["divisor"],
+                bool(group["maximize"]),
+            )
+            replicas = self.host.adopt(group["process_group"])
+            local.append(LocalGroup(spec, replicas, options.settings_of(group)))
+            self._trained |= trained
+            self.replicas += [replicas] * len(trained)
+            self._group_numbers.append(number)
+        return local
+
+    def in_shared_order(self) -> Iterator[tuple[Slot, object]]:
+        """Each slot and its replicas' group, in an order in which no rank waits forever."""
+        pairs = zip(self.slots, self.replicas, strict=True)
+        for slot, replicas in sorted(pairs, key=lambda pair: pair[0].live.index):
+            yield slot, self.host.create_group(replicas)
+
+    def _copy_to_replicas(self) -> None:
+        for slot, group in self.in_shared_order():
+            if group and slot.data.numel():
+                group.broadcast(slot.data, 0).wait()
+
+    @contextlib.contextmanager
+    def on_stream(self) -> Iterator[None]:
+        """The job keeps the stream that it was made on, in step with the current one."""
+        if self._stream is None:
+            yield
+            return
+        current = torch.cuda.current_stream(self.host.device)
+        self._stream.wait_stream(current)
+        with torch.cuda.stream(self._stream):
+            yield
+        current.wait_stream(self._stream)
+
+    @property
+    def is_measured(self) -> bool:
+        return self.engine.norm is not None
+
+    def _collect(self) -> None:
+        if self.is_measured:
+            return
+        if self._is_first:
+            # The model may have been wrapped, or initialized through `.data`, since.
+            together(self.host, lambda: refusals.check_unwrapped(self._trained))
+            self.views.distrust_masters()
+            self._is_first = False
+        self.marks.check_untouched()
+        self._unused = self.views.collect_gradients()
+        self.marks.finish()
+
+    def measure(self, max_norm: float, scale: torch.Tensor | None) -> torch.Tensor:
+        with self.on_stream():
+            self._collect()
+            return torch.from_dlpack(self.engine.measure(max_norm, scale))
+
+    def run(self, groups: Sequence[Group], scale: torch.Tensor | None) -> None:
+        settings = [options.settings_of(groups[n]) for n in self._group_numbers]
+        with self.on_stream():
+            self.engine.configure(settings)
+            self._collect()
+            self.views.collect_values()
+            skips = self.choices.find_unused_parameters
+            self.engine.step(self._unused if skips else None, scale)
+        self.views.note_zeroed()
+        self.views.note_written()
+
+    def zero(self, set_to_none: bool) -> None:
+        with self.on_stream():
+            if self.marks.have_begun:
+                # What travels can only be dropped once it has arrived.
+                self.marks.finish()
+                self.engine.measure(math.inf)
+            self.marks.forget()
+            if self.is_measured:
+                self.engine.discard()
+                self.views.note_zeroed()
+            self.views.zero(set_to_none)

@@ -1,0 +1,97 @@
+# RUN: %python %s
+"""dtopt.Job, with NumPy as its framework."""
+
+import gc
+
+import numpy as np
+
+import dtopt
+from dtopt import reference
+
+
+def refused(kind, text, function, *arguments, **options):
+    try:
+        function(*arguments, **options)
+    except kind as problem:
+        assert text in str(problem), problem
+    else:
+        raise AssertionError(f"nothing was refused with {text!r}")
+
+
+compiled = dtopt.Module("""
+dtopt.mesh [dp = 1]
+dtopt.group @dp axes [dp]
+dtopt.adamw @adam
+dtopt.param @a : tensor<2x3xf64> {optimizer = @adam}
+dtopt.param @b : tensor<3xf64> {optimizer = @adam}
+dtopt.param @frozen : tensor<0xbf16>
+func.func @main(%lr: f64 {dtopt.uniform = "lr"}) attributes {dtopt.ranks = #dtopt.ranks<>} {
+  dtopt.sync_grads
+  dtopt.step @adam lr %lr : f64
+  return
+}
+func.func @scale(%by: f32) attributes {dtopt.ranks = #dtopt.ranks<>, dtopt.program = "scale"} {
+  dtopt.scale_grads %by : f32
+  return
+}
+func.func @echo(%x: tensor<2x2xi32>, %n: i8) -> (tensor<2x2xi32>, i8)
+    attributes {dtopt.ranks = #dtopt.ranks<>, dtopt.program = "echo"} {
+  %y = dtopt.all_gather %x in @dp : tensor<2x2xi32> -> tensor<2x2xi32>
+  return %y, %n : tensor<2x2xi32>, i8
+}""").compile()
+
+job = dtopt.Job(compiled)
+assert (
+    job.params["frozen"].gradient is None and job.params["frozen"].data.dtype == "bf16"
+)
+data = {name: np.from_dlpack(job.params[name].data) for name in "ab"}
+gradients = {name: np.from_dlpack(job.params[name].gradient) for name in "ab"}
+assert data["a"].ctypes.data == job.params["a"].data.address
+
+random = np.random.default_rng(0)
+expected = {name: reference.Parameter(np.zeros_like(data[name])) for name in "ab"}
+for beta1, unused in [(0.9, ""), (0.5, "b"), (0.7, "b"), (0.7, "a"), (0.0, "")]:
+    job.set("adam", beta1=beta1)
+    for name in sorted({"a", "b"} - set(unused)):
+        gradients[name][...] = random.normal(size=data[name].shape)
+        reference.AdamW(beta1=beta1).step(expected[name], gradients[name], 0.1)
+    assert job.mark_unused(unused) == list(unused)
+    job.call("main", 0.1)
+for name in "ab":
+    np.testing.assert_allclose(data[name], expected[name].value, atol=1e-14)
+    [piece] = job.params[name].pieces
+    mean = np.from_dlpack(piece.state["exp_avg"])
+    np.testing.assert_allclose(mean, expected[name].state["m"].ravel(), atol=1e-14)
+assert job.step_counts() == {"a": 4, "b": 3, "frozen": 0}
+
+x = np.arange(4, dtype=np.int32).reshape(2, 2)
+y, n = map(np.from_dlpack, job.call("echo", x, -7))
+assert (y == x).all() and n == -7
+for wrong in (x.T, x.astype(np.int64), x.ravel(), [[0, 1], [2, 3]], 1):
+    refused(
+        TypeError, "argument 0 must be a contiguous i32", job.call, "echo", wrong, 1
+    )
+for wrong in (300, 0.5):
+    refused(TypeError, "argument 1 is no i8", job.call, "echo", x, wrong)
+refused(TypeError, "takes 2 arguments", job.call, "echo")
+refused(dtopt.Error, 'no program "other"', job.call, "other")
+refused(dtopt.Error, "it has beta1, beta2, eps, weight_decay", job.set, "adam", beta=0)
+refused(dtopt.Error, "must lie in [0, 1)", job.set, "adam", beta2=float("nan"))
+refused(dtopt.Error, "no optimizer @sgd", job.set, "sgd", momentum=0)
+refused(dtopt.Error, "cannot have taken -1", job.set_step_counts, {"a": -1})
+
+job.mark_all_final()
+refused(dtopt.Error, "marked final", job.call, "scale", 2)
+del job
+gc.collect()
+np.testing.assert_allclose(data["a"], expected["a"].value, atol=1e-14)
+
+
+class Interrupted(dtopt.job.Alone):
+    def start(self, transfers):
+        raise KeyboardInterrupt("by the user")
+
+
+job = dtopt.Job(compiled, Interrupted())
+refused(KeyboardInterrupt, "by the user", job.call, "echo", x, 1)
+refused(dtopt.Error, "an earlier call failed", job.call, "main", 0.1)

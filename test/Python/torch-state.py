@@ -1,0 +1,191 @@
+# REQUIRES: torch
+# RUN: rm -rf %t && mkdir %t && %python %s %t %root/test/Formats/Inputs
+"""Each way of saving resumes exactly, on any world size, or changes nothing."""
+
+import copy
+import sys
+from functools import partial
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch_ranks import on_ranks, refused
+from torch_twins import Model, Twins, mixed, place
+
+import dtopt
+from dtopt.torch import ShardedState
+
+folder, frozen = map(Path, sys.argv[1:])
+
+
+class Run:
+    """bf16 with masters. Ranks see equal batches, whose mean is exact in f32."""
+
+    def __init__(self, seed, **pipeline):
+        torch.manual_seed(seed)
+        self.model = Model().bfloat16()
+        self.optimizer = dtopt.torch.Optimizer(
+            mixed(self.model), grad_dtype=torch.float32, divisor=1, pipeline=pipeline
+        )
+
+    def train(self, steps):
+        for step in steps:
+            self.optimizer.zero_grad()
+            # Only rank 0 adds to the sums, so every world size gives the same bits.
+            (self.model(step, uses_side=step % 2) * (place()[0] == 0)).backward()
+            self.optimizer.step()
+            self.optimizer.param_groups[0]["lr"] *= 0.9
+            self.optimizer.param_groups[1]["betas"] = 0.9, 0.99 - step / 100
+
+    def snapshot(self):
+        state = self.optimizer.state_dict()["state"]
+        return copy.deepcopy(self.model.state_dict()), state
+
+
+def save_all(rank):
+    run = Run(0)
+    run.train(range(3))
+    model, optimizer = run.model, run.optimizer
+    whole = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+    if rank == 0:
+        torch.save(whole, folder / "whole.pt")
+    optimizer.save(folder / "one.safetensors")
+    sharded = {"model": model, "optimizer": ShardedState(optimizer)}
+    dcp.save(sharded, checkpoint_id=folder / "sharded")
+    dcp.async_save(sharded, checkpoint_id=folder / "async").result()
+    dcp.save(
+        dict(enumerate(get_state_dict(model, optimizer))), checkpoint_id=folder / "fqn"
+    )
+    run.train(range(3, 6))
+    return run.snapshot()
+
+
+def load_whole(run, order):
+    whole = torch.load(folder / "whole.pt")
+    for part in order:
+        getattr(run, part).load_state_dict(whole[part])
+
+
+def load_sharded(run, path):
+    dcp.load(
+        {"model": run.model, "optimizer": ShardedState(run.optimizer)},
+        checkpoint_id=path,
+    )
+
+
+def load_by_fqn(run):
+    parts = dict(zip("01", get_state_dict(run.model, run.optimizer), strict=True))
+    dcp.load(parts, checkpoint_id=folder / "fqn")
+    set_state_dict(
+        run.model,
+        run.optimizer,
+        model_state_dict=parts["0"],
+        optim_state_dict=parts["1"],
+    )
+
+
+def resume_all(_):
+    for load in [
+        partial(load_whole, order=["model", "optimizer"]),
+        partial(load_whole, order=["optimizer", "model"]),
+        lambda run: run.optimizer.load(folder / "one.safetensors"),
+        partial(load_sharded, path=folder / "sharded"),
+        partial(load_sharded, path=folder / "async"),
+        load_by_fqn,
+    ]:
+        run = Run(1, comm_buffer_mb=0.0005, partition="size")
+        load(run)
+        run.train(range(3, 6))
+        torch.testing.assert_close(run.snapshot(), expected, rtol=0, atol=0)
+
+
+def to_and_from_stock(_):
+    twins = Twins()
+    twins.train(2)
+    stock = twins.stock
+    for optimizer in stock:
+        optimizer.state.clear()
+    # The same names and shapes, on the tensors that the stock optimizers have.
+    other = dtopt.torch.Optimizer(mixed(twins.twin))
+    other.load_state_dict(twins.optimizer.state_dict())
+    other.export_state(*stock)
+    twins.train(2)
+    other.import_state(*stock)
+    torch.testing.assert_close(
+        other.state_dict()["state"],
+        twins.optimizer.state_dict()["state"],
+        rtol=0,
+        atol=1e-9,
+    )
+
+    for rule, options in (("adamw", {}), ("sgd", {"momentum": 0.9, "dampening": 0.5})):
+
+        def unnamed(model, rule=rule, options=options):
+            return [
+                {"params": list(model.parameters()), "rule": rule, "lr": 0.1, **options}
+            ]
+
+        twins = Twins(unnamed)
+        twins.train(2)
+        twins.stock[0].load_state_dict(twins.optimizer.state_dict())
+        twins.train(1)
+        twins.optimizer = dtopt.torch.Optimizer(twins.model.parameters(), rule=rule)
+        twins.optimizer.load_state_dict(twins.stock[0].state_dict())
+        twins.train(1)
+
+
+def mismatches(_):
+    run = Run(1)
+    run.train([1])
+    before = run.snapshot(), run.optimizer.param_groups[0]["lr"]
+    good = torch.load(folder / "whole.pt")["optimizer"]
+    for spoil, message in [
+        (lambda s: s["state"][8].update(exp_avg=torch.zeros(9)), r"exp_avg of 'norm.bias' should have the shape \(8,\)"),
+        (lambda s: s["state"][8].pop("exp_avg_sq"), "'norm.bias' lacks 'exp_avg_sq'"),
+        (lambda s: s["state"][8].update(step=-1), "cannot have taken -1"),
+        (lambda s: s["param_groups"][1]["param_names"].__setitem__(1, "x"), "nothing for 'up.bias'"),
+        (lambda s: s["param_groups"][1].update(rule="sgd"), "was saved with sgd"),
+        (lambda s: s["param_groups"][1].update(eps=-1), "eps must lie"),
+        (lambda s: s.pop("state"), "no optimizer's state_dict"),
+    ]:  # fmt: skip
+        spoiled = copy.deepcopy(good)
+        spoil(spoiled)
+        with refused(message):
+            run.optimizer.load_state_dict(spoiled)
+    if dist.get_rank() == 0:
+        damaged = bytearray((folder / "one.safetensors").read_bytes())
+        damaged[len(damaged) - 3000] ^= 1
+        (folder / "damaged").write_bytes(damaged)
+    for name in ("damaged", "absent"):
+        with refused(name, dtopt.Error):
+            run.optimizer.load(folder / name)
+    after = run.snapshot(), run.optimizer.param_groups[0]["lr"]
+    torch.testing.assert_close(after, before, rtol=0, atol=0)
+
+
+def experts(rank):
+    """One name on both ranks, and two tensors."""
+    alone = [dist.new_group([0]), dist.new_group([1])][rank]
+
+    def make():
+        weight = torch.zeros(5, requires_grad=True)
+        group = {"params": [("w", weight)], "process_group": alone}
+        return weight, dtopt.torch.Optimizer([group], betas=(0.5, 0.5))
+
+    weight, optimizer = make()
+    weight.grad.fill_(rank + 1)
+    optimizer.step()
+    optimizer.save(folder / "experts")
+    dcp.save({"o": ShardedState(optimizer)}, checkpoint_id=folder / "experts.dcp")
+    first, second = make()[1], make()[1]
+    first.load(folder / "experts")
+    dcp.load({"o": ShardedState(second)}, checkpoint_id=folder / "experts.dcp")
+    for loaded in (first, second):
+        assert loaded.state_dict()["state"][0]["exp_avg"].eq((rank + 1) / 2).all()
+
+
+expected = on_ranks(2, experts, to_and_from_stock, save_all)[0]
+on_ranks(3, resume_all, mismatches)
+resume_all(0)
