@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from dtopt.diagnostics import Diagnostic, Location
+from dtopt.diagnostics import Diagnostic
 
 from .ir import ELEMENT_TYPES
 from .program import Op, Program, Seat
@@ -27,9 +27,10 @@ def title_group(name: str, description: str, ranks: tuple[int, ...]) -> str:
     return f"group {name[:8]} ({purpose}{spell_ranks(ranks)})"
 
 
-def _action(op: Op) -> str:
-    """Such as "send to rank 1" or "reduce (sum) to rank 0"."""
+def _action(op: Op, contents: str = "") -> str:
+    """Such as "send to rank 1" or "reduce (sum) of float32[8] to rank 0"."""
     text = f"{op.kind} ({op.reduction})" if op.reduction else op.kind
+    text += f" of {contents}" if contents else ""
     if op.peer is None:
         return text
     direction = "from" if op.kind in ("recv", "broadcast", "scatter") else "to"
@@ -42,22 +43,24 @@ def _contents(op: Op) -> str:
 
 
 def _in_full(op: Op) -> str:
-    contents = _contents(op)
-    return f"{_action(op)} of {contents}" if contents else _action(op)
+    return _action(op, _contents(op))
 
 
 def _verb(ranks: list[int], verb: str) -> str:
     return f"{spell_ranks(ranks)} {verb}{'s' if len(ranks) == 1 else ''}"
 
 
-def _notes_at(op: Op, message: str) -> Iterator[Diagnostic]:
+def _note_at(op: Op, message: str) -> Diagnostic:
     api = op.site.api
-    is_plain = not api or api.removeprefix("i").startswith(op.kind)
-    inside = "" if is_plain and "object" not in api else f", inside {api}"
-    source = f" ({op.source})" if op.source else ""
-    yield note(f"{message}{inside}{source}", op.site.location)
-    for file, line in op.site.callers:
-        yield note("called from here", Location(file, line, 0))
+    is_plain = api.removeprefix("i").startswith(op.kind) and "object" not in api
+    callers = ", ".join(f"{file}:{line}" for file, line in op.site.callers)
+    context = [
+        f"inside {api}" if api and not is_plain else "",
+        f"reached from {callers}" if callers else "",
+        op.source,
+    ]
+    aside = "; ".join(filter(None, context))
+    return note(f"{message} ({aside})" if aside else message, op.site.location)
 
 
 def _difference(mine: Op, theirs: Op) -> tuple[str, str, str]:
@@ -66,8 +69,9 @@ def _difference(mine: Op, theirs: Op) -> tuple[str, str, str]:
         return "collective-mismatch", _action(mine), _action(theirs)
     if mine.dtype != theirs.dtype:
         own, other = (op.dtype or "nothing" for op in (mine, theirs))
-        short = ELEMENT_TYPES.get
-        return "dtype-mismatch", short(own, own), short(other, other)
+        if own in ELEMENT_TYPES and other in ELEMENT_TYPES:
+            own, other = ELEMENT_TYPES[own], ELEMENT_TYPES[other]
+        return "dtype-mismatch", own, other
     return "shape-mismatch", _contents(mine), _contents(theirs)
 
 
@@ -146,7 +150,7 @@ class Narrator:
         for seats in self._variants(fault.members)[:_SHOWN_VARIANTS]:
             op = self.program[seats[0]]
             callers = _verb([seat.rank for seat in seats], "call")
-            notes += _notes_at(op, f"{callers} {_in_full(op)} here")
+            notes.append(_note_at(op, f"{callers} {_in_full(op)}"))
         notes.append(note("calls meet by their order in the group, and must agree"))
         return Diagnostic("error", rule, message, mine.site.location, tuple(notes))
 
@@ -156,19 +160,18 @@ class Narrator:
             op = self.program[seats[0]]
             waiting = _verb([seat.rank for seat in seats], "wait")
             where = f"{_in_full(op)} in {op.group.title}"
-            yield from _notes_at(op, f"{waiting} for {awaited} in {where}")
+            yield _note_at(op, f"{waiting} for {awaited}: {where}")
         if not wait.absent:
             late = wait.late[0]
             op = self.program[late]
-            yield from _notes_at(op, f"rank {late.rank} has its {op.kind} only later")
+            yield _note_at(op, f"rank {late.rank} has its {op.kind} only later")
 
-    def _describe_end(self, rank: int) -> Iterator[Diagnostic]:
+    def _describe_end(self, rank: int) -> Diagnostic:
         ops = self.program.ops(rank)
         if not ops:
-            yield note(self.ending(rank))
-            return
+            return note(self.ending(rank))
         last = f"{_in_full(ops[-1])} in {ops[-1].group.title}"
-        yield from _notes_at(ops[-1], f"{self.ending(rank)}; its last call is {last}")
+        return _note_at(ops[-1], f"{self.ending(rank)}; its last call is {last}")
 
     def _explain_waits(self, fault: Fault) -> Diagnostic:
         waits = fault.waits[::-1] if fault.cycle is None else fault.waits[fault.cycle :]
@@ -177,13 +180,13 @@ class Narrator:
         waiting = _verb([seat.rank for seat in first.arrived], "wait")
         message = f"{waiting} forever in this {op.kind} in {op.group.title}: "
         if fault.cycle is None:
-            message += f"{_verb(first.absent, 'never come')}"
+            message += _verb(first.absent, "never come")
         else:
             ranks = spell_ranks(wait.op.rank for wait in waits)
             message += f"the waits of {ranks} form a cycle"
         notes: list[Diagnostic] = []
         if fault.cycle is None:
-            notes += self._describe_end(first.awaited)
+            notes.append(self._describe_end(first.awaited))
         for wait in waits[:_SHOWN_WAITS]:
             notes += self._describe_wait(wait)
         if len(waits) > _SHOWN_WAITS:

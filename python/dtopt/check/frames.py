@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Iterable
+from itertools import takewhile
 from pathlib import Path
 
 from .program import Site
@@ -16,6 +17,7 @@ _PLUMBING = re.compile(
     r"(^|/)torch/(distributed|nn|autograd|optim|utils|amp|futures|_\w+|\w+\.py$)"
     r"|/lib/python3[.\d]*/(?!site-packages|dist-packages)"
 )
+_RUNPY = re.compile(r"\brunpy(\.py|>)$")
 _INSTALLED = re.compile(r"/(site|dist)-packages/")
 _WRAPPERS = re.compile(r"wrap|decorat|_call_impl|^inner|^_?fn$|^handle_torch|^__call__")
 
@@ -30,13 +32,10 @@ def _distance(file: str) -> int:
     return 2 if _PLUMBING.search(file) else 1 if _INSTALLED.search(file) else 0
 
 
-def is_users(file: str) -> bool:
-    return _distance(file) == 0
-
-
 def find_site(frames: Iterable[Frame]) -> Site | None:
     """`frames` go from the inside out."""
-    stack = [frame for frame in frames if _distance(frame[0]) < 3]
+    script = takewhile(lambda frame: not _RUNPY.search(frame[0]), frames)
+    stack = [frame for frame in script if _distance(frame[0]) < 3]
     if not stack:
         return None
     nearest = min(_distance(file) for file, _, _ in stack)

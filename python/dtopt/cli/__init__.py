@@ -19,6 +19,7 @@ from dtopt.inputs import InputError
 
 # Each subcommand's module in this package.
 _SUBCOMMANDS: dict[str, str] = {
+    "trace": "trace",
     "check": "check",
     "import": "import_",
     "report": "report",

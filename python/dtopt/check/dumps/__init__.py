@@ -119,6 +119,11 @@ def check_dumps(folder: str, ranks: int | None = None) -> Result:
             "had all come; if the job hung, look at the network and the devices"
         )
         result.diagnostics.append(Diagnostic("warning", None, message))
+    if any(fault.rule == "deadlock" for fault in result.faults):
+        result.remarks.append(
+            "The dumps were taken to be of a job that had come to a stop. In one that "
+            "still runs, a rank that is merely behind looks as if it never came."
+        )
     result.remarks += _remarks(meetings)
     if others:
         skipped = count(len(others), "file")

@@ -21,7 +21,7 @@ def _is_default(name: str, dump: Dump) -> bool:
     return dump.descriptions[name] == "default_pg" or name == "0"
 
 
-def _could_be_member(dump: Dump, name: str) -> bool | None:
+def _is_member(dump: Dump, name: str) -> bool | None:
     """None if the dump does not tell.
 
     Names count all groups, and local ids those that the rank is in.
@@ -77,27 +77,32 @@ class Groups:
             self.by_use.update(((rank, name), group) for rank in used)
 
     def _guess_members(self, users: dict[str, list[int]]) -> dict[str, tuple[int, ...]]:
-        members = {name: set(used) for name, used in users.items()}
-        unsure: dict[str, set[int]] = defaultdict(set)
-        for name in filter(lambda name: self._lacks_members(name, users[name]), users):
-            for rank, dump in self.dumps.items():
-                is_member = _could_be_member(dump, name)
-                if is_member:
-                    members[name].add(rank)
-                elif is_member is None and rank not in members[name]:
-                    unsure[name].add(rank)
-        # A call that has ended counts as failed only if its partner is in such a one.
-        suspects = {rank for name in unsure for rank in users[name]}
+        sure: dict[str, set[int]] = {}
+        unsure: dict[str, set[int]] = {}
+        for name, used in users.items():
+            if self._lacks_members(name, used):
+                others = self.dumps.keys() - set(used)
+                told = {rank: _is_member(self.dumps[rank], name) for rank in others}
+                sure[name] = {rank for rank in others if told[rank]}
+                unsure[name] = {rank for rank in others if told[rank] is None}
+        # A lone call that has ended either timed out, or had a group of one. It is
+        # taken for the first only if those who could be its partners hang too.
+        ended = [n for n in unsure if self.dumps[users[n][0]].launches[-1].has_ended]
+        suspects = None
+        while suspects != (
+            still := {r for n in unsure if sure[n] or unsure[n] for r in users[n]}
+        ):
+            suspects = still
+            for name in ended:
+                unsure[name] &= suspects
         for name, ranks in unsure.items():
-            if self.dumps[users[name][0]].launches[-1].has_ended:
-                ranks &= suspects
-            if ranks and len(members[name]) == len(users[name]):
-                members[name] |= ranks
+            if ranks and not sure[name]:
+                sure[name] = ranks
                 self.remarks.append(
                     f"The dumps do not list the members of group {name}. It was taken "
                     f"to include {spell_ranks(ranks)}, since those that use it wait."
                 )
-        return {name: tuple(sorted(ranks)) for name, ranks in members.items()}
+        return {n: tuple(sorted({*users[n], *sure.get(n, ())})) for n in users}
 
     def _lacks_members(self, name: str, users: list[int]) -> bool:
         """Whether all its users stand in its first call, which needs someone else."""

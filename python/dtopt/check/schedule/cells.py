@@ -167,7 +167,8 @@ def read_schedule(path: str) -> Schedule:
     for line, cells in enumerate(_split(read_text(path), path), 1):
         row, unknown = _read_row(cells, len(rows))
         # A row of misspelt cells must not pass for a title.
-        is_title = not rows and not row and not any(map(_ACTION.fullmatch, cells))
+        has_words = any(not _ACTION.fullmatch(cells[at - 1]) for at in unknown)
+        is_title = not rows and not row and has_words
         if unknown and not is_title:
             cell = cells[unknown[0] - 1].strip().replace("+", ";")
             message = f"{cell[:40]!r} is not a cell such as {_FORMS}"

@@ -1,0 +1,164 @@
+"""Runs a torch.distributed script on one machine, and verifies its communication."""
+
+import functools
+import math
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dtopt import progress
+from dtopt.check.calls import Narrator
+from dtopt.check.ir import write_ir
+from dtopt.check.program import Site
+from dtopt.check.result import Result, count, note
+from dtopt.check.verifier import Fault, find_faults
+from dtopt.diagnostics import Diagnostic
+from dtopt.inputs import InputError, StrPath, read_bytes
+
+from . import running
+from .findings import Findings
+from .record import Call, ProcessGroup, RankRecord, Request
+from .translation import Translation
+
+__all__ = ["trace"]
+
+
+class _Judge:
+    def __init__(self, request: Request, records: list[RankRecord]) -> None:
+        self.records = records
+        self.script = request.command[request.command[0] == "-m"]
+        self.shorten = functools.cache(self._shorten)
+        self.findings = Findings(request, records, self.shorten)
+        self.uses_cuda = any("cuda" in record.habits for record in records)
+
+    def _name(self, file: str) -> str:
+        if file == os.path.abspath(self.script):
+            return self.script
+        return file.removeprefix(os.getcwd().rstrip(os.sep) + os.sep)
+
+    def _shorten(self, site: Site) -> Site:
+        callers = tuple((self._name(file), line) for file, line in site.callers)
+        return site._replace(file=self._name(site.file), callers=callers)
+
+    def is_gloo(self, group: ProcessGroup) -> bool:
+        """With no back end named, or one for each device, the tensors decide."""
+        is_mixed = group.backend == "undefined" or "gloo" in group.backend
+        return group.backend == "gloo" or (is_mixed and not self.uses_cuda)
+
+    def _is_certain(self, fault: Fault, translation: Translation) -> bool:
+        """A rank that was cut off might still have come, unless it was stuck."""
+        for wait in fault.waits:
+            record = self.records[wait.awaited]
+            how = record.ending and record.ending.how
+            is_end = wait is fault.waits[-1] and fault.cycle is None
+            was_stuck = record.stall or (how == "waiting" and not record.made_up)
+            if wait.absent and how != "finished" and (is_end or not was_stuck):
+                return False
+        # The parts of a collective mean nothing if the collective has no partner.
+        return not any(
+            translation.program[wait.op].group in translation.part_groups
+            for wait in fault.waits
+        )
+
+    def _describe_end(self, rank: int) -> str:
+        ending = self.records[rank].ending
+        if ending and ending.site:
+            site = self.shorten(ending.site)
+            return f"rank {rank} exits at {site.file}:{site.line}"
+        return f"rank {rank} runs to the script's end"
+
+    def _explain(self, fault: Fault, translation: Translation) -> Diagnostic:
+        program = translation.program
+        diagnostic = Narrator(program, self._describe_end).explain(fault)
+        if fault.rule == "launch-order":
+            opening = "if NCCL runs one call at a time on a GPU, "
+            return replace(
+                diagnostic, severity="warning", message=opening + diagnostic.message
+            )
+        # A rank that never comes has made all its calls.
+        absent = [(wait.awaited, math.inf) for wait in fault.waits if wait.absent]
+        seats = fault.clash + [wait.op for wait in fault.waits]
+        calls = [(seat.rank, translation.numbers[program[seat]]) for seat in seats]
+        for rank, number in [*calls, *absent]:
+            record = self.records[rank]
+            # Values that ended a stall came after the hang.
+            if record.made_up and number >= record.made_up[0] and not record.stall:
+                doubt = note(
+                    f"rank {rank} got made-up values here, which could have steered "
+                    "it into this fault",
+                    self.findings.locate(record.made_up[1]),
+                )
+                return replace(diagnostic, notes=(*diagnostic.notes, doubt))
+        return diagnostic
+
+    def _verify(self, translation: Translation, module: str) -> list[Fault]:
+        return [f for f in find_faults(module) if self._is_certain(f, translation)]
+
+    def _warn_about_nccl(self) -> list[Diagnostic]:
+        """Scripts that are tried on gloo often move on to GPUs."""
+        translation = Translation(self.records, lambda _: False, self.shorten)
+        faults = self._verify(translation, write_ir(translation.program))
+        opening = "this finishes on gloo, but on NCCL, with one queue for a group, "
+        return [
+            replace(
+                one,
+                severity="warning",
+                rule="launch-order",
+                message=opening + one.message,
+            )
+            for one in (
+                self._explain(f, translation) for f in faults if f.rule == "deadlock"
+            )
+        ][:1]
+
+    def judge(self) -> Result:
+        calls = [e for one in self.records for e in one.events if isinstance(e, Call)]
+        translation = Translation(self.records, self.is_gloo, self.shorten)
+        module = write_ir(translation.program)
+        faults = self._verify(translation, module)
+        on_gloo = {call.kind for call in calls if self.is_gloo(call.group)}
+        if on_gloo:
+            faults = [fault for fault in faults if fault.rule != "launch-order"]
+        scope = f"{count(len(calls), 'call')} of {count(len(self.records), 'rank')}"
+        result = Result("trace", self.script, scope, lambda: module)
+        result.diagnostics += self.findings.find_group_faults()
+        # A line in a loop, or on several ranks, is reported once.
+        found = [self._explain(fault, translation) for fault in faults]
+        once = {(one.rule, one.location): one for one in reversed(found)}
+        result.diagnostics += [
+            one for one in found if once[one.rule, one.location] is one
+        ]
+        if not any(fault.rule == "deadlock" for fault in faults):
+            result.diagnostics += self.findings.find_stall()
+        if "send" in on_gloo and not result.faults:
+            result.diagnostics += self._warn_about_nccl()
+        result.timeline = Narrator(translation.program, self._describe_end).draw(faults)
+        result.obstacles = self.findings.find_obstacles()
+        result.remarks += self.findings.make_remarks()
+        return result
+
+
+def trace(
+    script: StrPath,
+    arguments: Sequence[str] = (),
+    *,
+    ranks: int,
+    timeout: float = 60.0,
+    is_module: bool = False,
+    pretend_cuda: bool = True,
+) -> Result:
+    """What the script prints, and the first traceback, go to standard error."""
+    name = os.fspath(script)
+    if not is_module:
+        read_bytes(name)
+    command = [*(["-m"] if is_module else []), name, *arguments]
+    request = Request(command, ranks, timeout, pretend_cuda)
+    records = running.run(request)
+    tracebacks = (r.ending.traceback for r in records if r.ending and not r.made_up)
+    sys.stderr.write(next(filter(None, tracebacks), ""))
+    with progress.task("verifying"):
+        result = _Judge(request, records).judge()
+    if result.verdict == "fine" and not any(record.groups for record in records):
+        raise InputError("the script never calls init_process_group", name)
+    return result

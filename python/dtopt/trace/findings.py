@@ -1,0 +1,135 @@
+"""What a run shows besides the verifier's faults."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from dtopt.check.program import Site
+from dtopt.check.result import note, spell_location, spell_ranks
+from dtopt.diagnostics import Diagnostic, Location
+
+from .record import ProcessGroup, RankRecord, Request
+
+_SHOWN = 4
+
+
+@dataclass
+class Findings:
+    request: Request
+    records: list[RankRecord]
+    shorten: Callable[[Site], Site]
+
+    def locate(self, site: Site | None) -> Location | None:
+        return self.shorten(site).location if site else None
+
+    def _endings(self, how: str) -> dict[tuple[Location | None, str], list[int]]:
+        """Those that made-up values cannot have caused, with the ranks of each."""
+        endings = defaultdict(list)
+        for rank, record in enumerate(self.records):
+            ending = record.ending
+            if ending and ending.how == how and not (record.made_up or record.stall):
+                endings[self.locate(ending.site), ending.message].append(rank)
+        return endings
+
+    def find_obstacles(self) -> list[Diagnostic]:
+        """Why the script did not run to its end, unless it hangs."""
+        waits = [
+            note(f"{spell_ranks(ranks)} still waited here", place)
+            for (place, _), ranks in self._endings("waiting").items()
+        ][:_SHOWN]
+        said = [
+            (place, f"{spell_ranks(ranks)} {message}")
+            for (place, message), ranks in self._endings("failed").items()
+        ] + [
+            (
+                place,
+                f"{spell_ranks(ranks)} still ran here after {self.request.timeout:g} s;"
+                " if that is no endless loop, run fewer steps or raise --timeout",
+            )
+            for (place, _), ranks in self._endings("running").items()
+        ]
+        said = said[:_SHOWN]
+        needs_gpu = any(re.search("CUDA|NVIDIA|GPU", message) for _, message in said)
+        if needs_gpu and self.request.pretends_cuda:
+            waits.append(note("with --no-cuda, the script may find a path for CPUs"))
+        if waits and not said:
+            said = [
+                (None, f"the script had not ended after {self.request.timeout:g} s")
+            ]
+        return [
+            Diagnostic("error", None, message, place, tuple(waits if at == 0 else []))
+            for at, (place, message) in enumerate(said)
+        ]
+
+    def find_stall(self) -> Iterator[Diagnostic]:
+        """A hang that the program cannot show, such as a wait for the store."""
+        stalls = defaultdict(list)
+        for rank, record in enumerate(self.records):
+            if record.stall:
+                stalls[self.locate(record.stall.site), record.stall.what].append(rank)
+        notes = [
+            note(
+                f"{spell_ranks(ranks)} cannot get past this {'wait for ' if what else 'call'}{what}",
+                place,
+            )
+            for (place, what), ranks in sorted(
+                stalls.items(), key=lambda s: not s[0][1]
+            )
+        ]
+        if notes:
+            message = f"{notes[0].message}, and no other rank can go on"
+            yield Diagnostic(
+                "error", "deadlock", message, notes[0].location, tuple(notes[1:_SHOWN])
+            )
+
+    def find_group_faults(self) -> Iterator[Diagnostic]:
+        """Groups are named by counting, so all ranks must ask for all, in one order."""
+        first: dict[str, tuple[int, ProcessGroup, Site]] = {}
+        for rank, record in enumerate(self.records):
+            for group, site in record.groups:
+                other, theirs, place = first.setdefault(group.name, (rank, group, site))
+                if theirs.ranks == group.ranks:
+                    continue
+                is_shared = bool({*group.ranks} & {*theirs.ranks})
+                message = (
+                    f"rank {rank} makes group {group.name[:8]} of "
+                    f"{spell_ranks(group.ranks)}, but rank {other} makes it of "
+                    f"{spell_ranks(theirs.ranks)}"
+                )
+                notes = (
+                    note(f"rank {other} makes it here", self.locate(place)),
+                    note(
+                        "every rank must call new_group for every group, in one order"
+                    ),
+                )
+                collides = is_shared or (rank in group.ranks and other in theirs.ranks)
+                severity = "error" if collides else "warning"
+                yield Diagnostic(
+                    severity, "collective-mismatch", message, self.locate(site), notes
+                )
+                return
+
+    def make_remarks(self) -> Iterator[str]:
+        yield (
+            "Only the paths that ran were checked. Other data, arguments or numbers of "
+            "ranks can take others."
+        )
+        made_up = defaultdict(list)
+        for rank, record in enumerate(self.records):
+            if record.made_up:
+                made_up[self.shorten(record.made_up[1]).location].append(rank)
+        for place, ranks in list(made_up.items())[:_SHOWN]:
+            yield (
+                f"From {spell_location(place)} on, {spell_ranks(ranks)} ran on made-up "
+                "values, which could have steered the path."
+            )
+        if not made_up:
+            yield "The ranks exchanged real values; no made-up values steered them."
+        habits = {habit for record in self.records for habit in record.habits}
+        if "cuda" in habits:
+            yield "CUDA tensors were on the CPU, and the GPUs' properties were made up."
+        if "threads" in habits:
+            yield "Several threads communicated. Only the order of this run was checked."
+        if any(record.senders for record in self.records):
+            yield "A receive from any rank was checked with the sender that came first."

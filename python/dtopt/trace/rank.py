@@ -1,0 +1,142 @@
+"""Runs the script as one rank."""
+
+import atexit
+import os
+import runpy
+import sys
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn
+
+import torch
+
+from dtopt.check.frames import find_site
+from dtopt.check.program import Site
+
+from . import devices, kernels, launchers
+from .groups import Groups
+from .link import Link, here
+from .record import Ending, Request
+
+_CHANGES_FILES = {
+    "os.remove",
+    "os.rename",
+    "os.rmdir",
+    "os.system",
+    "os.truncate",
+    "shutil.rmtree",
+    "subprocess.Popen",
+}
+
+
+def _set_environment(rank: int, world: int) -> None:
+    """As torchrun does on one machine. Nothing listens at the address."""
+    settings = {
+        "RANK": rank,
+        "LOCAL_RANK": rank,
+        "ROLE_RANK": rank,
+        "GROUP_RANK": 0,
+        "WORLD_SIZE": world,
+        "LOCAL_WORLD_SIZE": world,
+        "ROLE_WORLD_SIZE": world,
+        "GROUP_WORLD_SIZE": 1,
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": 29500,
+        "TORCHELASTIC_RUN_ID": "dtopt",
+        "TORCHELASTIC_RESTART_COUNT": 0,
+    }
+    os.environ.update({name: str(value) for name, value in settings.items()})
+    # Ranks that are not seeded differ, though these were forked from one process.
+    torch.seed()
+    if numpy := sys.modules.get("numpy.random"):
+        numpy.seed()
+
+
+def _run_script(command: list[str]) -> None:
+    if command[0] == "-m":
+        sys.argv = command[1:]
+        sys.path.insert(0, os.getcwd())
+        runpy.run_module(command[1], run_name="__main__", alter_sys=True)
+    else:
+        script = os.path.abspath(command[0])
+        sys.argv = list(command)
+        sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
+        runpy.run_path(script, run_name="__main__")
+
+
+def _site_of(problem: BaseException) -> Site | None:
+    if isinstance(problem, SyntaxError) and problem.filename:
+        return Site(problem.filename, problem.lineno or 0)
+    stack = traceback.extract_tb(problem.__traceback__)
+    return find_site((one.filename, one.lineno or 0, one.name) for one in stack[::-1])
+
+
+def _ending_of(problem: BaseException) -> Ending:
+    if isinstance(problem, SystemExit):
+        if problem.code in (None, 0):
+            return Ending("finished", _site_of(problem))
+        return Ending("failed", _site_of(problem), f"called exit({problem.code!r})")
+    said = str(problem).strip().partition("\n")[0]
+    message = f"raised {type(problem).__name__}{': ' if said else ''}{said}"
+    own = problem.__traceback__
+    while own and own.tb_frame.f_globals["__name__"] in (__name__, "runpy"):
+        own = own.tb_next
+    text = "".join(traceback.format_exception(type(problem), problem, own))
+    return Ending("failed", _site_of(problem), message, text)
+
+
+class _Rank:
+    def __init__(self, connection: Connection) -> None:
+        self.link = Link(connection, self.contain)
+
+    def end(self, ending: Ending) -> NoReturn:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):
+                stream.flush()
+        if os.getpid() == self.link.process:
+            self.link.connection.send(("end", ending))
+        os._exit(0)
+
+    def contain(self) -> None:
+        """What follows from made-up values must not be shown, or replace a file."""
+
+        def stop(*_: object, **__: object) -> NoReturn:
+            self.end(Ending("running", here()))
+
+        def audit(event: str, arguments: tuple[Any, ...]) -> None:
+            writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+            if writes or event in _CHANGES_FILES:
+                stop()
+
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        for descriptor, stream in enumerate([sys.stdout, sys.stderr], 1):
+            stream.flush()
+            os.dup2(nowhere, descriptor)
+        sys.dont_write_bytecode = True
+        # These two write without Python's open().
+        torch._C.PyTorchFileWriter = stop
+        if safetensors := sys.modules.get("safetensors.torch"):
+            safetensors.serialize_file = stop  # type: ignore[attr-defined]
+        sys.addaudithook(audit)
+
+
+def run(request: Request, rank: int, connection: Connection) -> NoReturn:
+    process = _Rank(connection)
+    link, ending = process.link, Ending("finished")
+    try:
+        _set_environment(rank, request.ranks)
+        groups = Groups(link, rank, request.ranks)
+        groups.install()
+        _library = kernels.install(link, groups)
+        launchers.install(rank, request.ranks)
+        if request.pretends_cuda:
+            devices.install(rank, request.ranks, lambda: link.show_habit("cuda"))
+        # Those so far are the conductor's.
+        atexit._clear()
+        _run_script(request.command)
+    except BaseException as problem:
+        ending = _ending_of(problem)
+    if ending.how == "finished":
+        atexit._run_exitfuncs()
+    process.end(ending)

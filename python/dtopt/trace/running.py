@@ -1,0 +1,74 @@
+"""Starts the conductor, and makes sure that it and its ranks end."""
+
+import importlib.util
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from dtopt import paths, progress
+from dtopt.inputs import InputError
+
+from .record import RankRecord, Request
+
+# For importing PyTorch and writing the record, which the script's time does not cover.
+_GRACE_SECONDS = 120
+# The script's own folder, and not the current one, comes first on its path.
+_START = (
+    "import pathlib, sys; sys.path[0] = sys.argv[1]\n"
+    "import dtopt; del sys.path[0]\n"
+    "from dtopt.trace.conductor import main; main(pathlib.Path(sys.argv[2]))"
+)
+SETTINGS = {
+    "CUDA_VISIBLE_DEVICES": "",
+    # Compiled code communicates as the eager code does, and would take minutes.
+    "TORCHDYNAMO_DISABLE": "1",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
+
+def start_conductor(folder: Path) -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        [sys.executable, "-c", _START, paths.PACKAGE.parent, folder],
+        stdin=subprocess.PIPE,
+        stdout=2,
+        env={**os.environ, **SETTINGS},
+        start_new_session=True,
+    )
+
+
+def run(request: Request) -> list[RankRecord]:
+    """What the script prints goes to standard error."""
+    if importlib.util.find_spec("torch") is None:
+        raise InputError(f"tracing needs PyTorch, which {sys.executable} lacks")
+    with tempfile.TemporaryDirectory(prefix="dtopt-trace-") as name:
+        folder = Path(name)
+        (folder / "request").write_bytes(pickle.dumps(request))
+        conductor = start_conductor(folder)
+        deadline = time.monotonic() + request.timeout + _GRACE_SECONDS
+        try:
+            with progress.task("starting the ranks", in_place=False) as task:
+                while not _has_ended(conductor.pid) and time.monotonic() < deadline:
+                    time.sleep(0.05)
+                    with suppress(FileNotFoundError):
+                        if said := (folder / "progress").read_text():
+                            task.title = f"tracing, {said}"
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(conductor.pid, signal.SIGKILL)
+            conductor.communicate()
+        if not (folder / "record").exists():
+            raise InputError("the tracer ended without a record", request.command[0])
+        records: list[RankRecord] = pickle.loads((folder / "record").read_bytes())
+        return records
+
+
+def _has_ended(process: int) -> bool:
+    """It is not reaped, so its number stays that of its process group."""
+    return bool(os.waitid(os.P_PID, process, os.WEXITED | os.WNOHANG | os.WNOWAIT))

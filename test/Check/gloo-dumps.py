@@ -1,0 +1,147 @@
+"""Dumps that PyTorch's own Flight Recorder writes, of jobs on gloo."""
+
+# REQUIRES: torch
+# RUN: rm -rf %t && timeout 200 %python %s %t
+
+import contextlib
+import datetime
+import inspect
+import os
+import shutil
+import signal
+import sys
+import time
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from checking import expect
+
+root = Path(sys.argv[1])
+recorder = torch._C._distributed_c10d
+
+
+def dump(job, world, entries=2000):
+    """Gives the folders of pickles and of JSON. The ranks live until all have dumped."""
+    folder = root / f"{job.__name__}-{entries}"
+    for form in ["pickle", "json", "ready"]:
+        (folder / form).mkdir(parents=True)
+    processes = []
+    for rank in range(world):
+        if process := os.fork():
+            processes.append(process)
+            continue
+        try:
+            signal.alarm(100)
+            os.environ.update(
+                GLOO_SOCKET_IFNAME="lo", TORCH_FR_BUFFER_SIZE=str(entries)
+            )
+            dist.init_process_group(
+                "gloo", f"file://{folder}/store", rank=rank, world_size=world
+            )
+            job(rank)
+            # The recorder hears of a call's end a moment after the caller does.
+            time.sleep(0.3)
+            (folder / f"pickle/trace_{rank}").write_bytes(recorder._dump_fr_trace())
+            (folder / f"json/rank{rank}.json").write_bytes(
+                recorder._dump_fr_trace_json()
+            )
+            (folder / f"ready/{rank}").touch()
+            signal.pause()
+        except BaseException:
+            sys.excepthook(*sys.exc_info())
+        os._exit(1)
+    try:
+        while len(os.listdir(folder / "ready")) < world:
+            assert not os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            time.sleep(0.05)
+    finally:
+        for process in processes:
+            os.kill(process, signal.SIGKILL)
+            os.waitpid(process, 0)
+    return folder / "pickle", folder / "json"
+
+
+def line_of(job, text):
+    lines, first = inspect.getsourcelines(job)
+    return f"gloo-dumps.py:{first + next(i for i, line in enumerate(lines) if text in line)}"
+
+
+def train(rank):
+    pairs = [dist.new_group(ranks) for ranks in ([0, 2], [1, 2])]
+    alone = [dist.new_group([one]) for one in range(3)][rank]
+    x = torch.ones(6, 2)
+    for _ in range(3):
+        dist.all_reduce(x)
+        dist.broadcast(x, 1)
+        dist.reduce(x, 2)
+        dist.all_gather([x.clone() for _ in range(3)], x)
+        dist.all_to_all_single(
+            torch.ones(6), torch.ones(3 * rank + 3), [1, 2, 3], [rank + 1] * 3
+        )
+        dist.gather(x, [x.clone() for _ in range(3)] if rank == 0 else None)
+        dist.scatter(x, [x.clone() for _ in range(3)] if rank == 0 else None)
+        dist.all_gather_object([None] * 3, "x" * rank)
+        if rank < 2:
+            dist.recv(x, 0) if rank else dist.send(x, 1)
+        for group in pairs if rank == 2 else [pairs[rank]]:
+            dist.all_reduce(x, group=group)
+        dist.barrier()
+    dist.all_reduce(x, group=alone)
+    return pairs
+
+
+def skips(rank):
+    train(rank)
+    if rank != 1:
+        dist.all_reduce(torch.ones(4), async_op=True)
+
+
+def disagrees(rank):
+    train(rank)
+    dist.all_reduce(torch.ones(4, dtype=torch.int32 if rank == 2 else torch.float32))
+
+
+def goes_round(rank):
+    pairs = train(rank)
+    ends = dist.new_group([0, 1])
+    if rank < 2:
+        dist.barrier(ends)
+    dist.all_reduce(
+        torch.ones(4), group=[ends, pairs[1], pairs[0]][rank], async_op=True
+    )
+
+
+def times_out(rank):
+    """Neither group has been used before, so no dump shows both members of one."""
+    groups = [dist.new_group(), dist.new_group()]
+    groups[rank].set_timeout(datetime.timedelta(seconds=0.5))
+    with contextlib.suppress(RuntimeError):
+        dist.all_reduce(torch.ones(4), group=groups[rank])
+
+
+for entries in [2000, 7]:
+    for folder in dump(train, 3, entries):
+        expect(0, "check", folder, says=["ring buffer"] * (entries == 7))
+    pickles, texts = dump(skips, 3, entries)
+    says = "error: [deadlock] ranks 0, 2 wait forever in this all_reduce in the default group: rank 1 never comes"
+    expect(1, "check", pickles, says=f"{line_of(skips, 'all_reduce')}: {says}")
+    expect(1, "check", texts, says=f"rank0.json: {says}")
+
+(pickles / "trace_1").unlink()
+expect(1, "check", pickles, says="rank 1 left no dump")
+shutil.copytree(root / "train-2000/pickle", root / "two")
+(root / "two/trace_2").unlink()
+expect(0, "check", "--ranks", 3, root / "two", says="no dump of rank 2")
+
+for folder in dump(disagrees, 3, 20):
+    expect(1, "check", folder, says="[dtype-mismatch] rank 2 brings i32")
+for folder in dump(goes_round, 3, 20):
+    expect(1, "check", folder, says="the waits of ranks 0-2 form a cycle")
+for folder in dump(times_out, 2):
+    expect(
+        1,
+        "check",
+        folder,
+        says=["the waits of ranks 0, 1 form a cycle", "was taken to include"],
+    )

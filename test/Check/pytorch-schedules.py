@@ -1,0 +1,76 @@
+"""Every schedule that PyTorch makes passes, and it loads what --fix writes."""
+
+# REQUIRES: torch
+# RUN: rm -rf %t && mkdir %t && %python %s %t
+
+import itertools
+import sys
+from pathlib import Path
+from unittest.mock import Mock
+
+from checking import dtopt, expect
+from torch.distributed.pipelining import schedules
+
+file, fixed = Path(sys.argv[1], "s.csv"), Path(sys.argv[1], "fixed.csv")
+KINDS = [
+    "Interleaved1F1B",
+    "LoopedBFS",
+    "InterleavedZeroBubble",
+    "ZBVZeroBubble",
+    "DualPipeV",
+]
+# Ranks, stages on each, and microbatches.
+SIZES = [(2, 2, 4), (3, 2, 6), (4, 3, 8), (8, 2, 16)]
+if "--many" in sys.argv:
+    SIZES = list(
+        itertools.product([1, 2, 3, 4, 5, 8, 16], [1, 2, 3, 4], [1, 4, 7, 12, 32])
+    )
+
+
+def make(kind, ranks, each, microbatches, **options):
+    stages = [
+        Mock(
+            stage_index=at * ranks,
+            num_stages=ranks * each,
+            group_size=ranks,
+            group_rank=0,
+            submod=None,
+        )
+        for at in range(each)
+    ]
+    return schedules.get_schedule_class(kind)(
+        stages, microbatches, loss_fn=min, **options
+    )
+
+
+def compute(order):
+    return {
+        rank: [a for a in row if a and a.is_compute_op] for rank, row in order.items()
+    }
+
+
+made = refused = 0
+for kind, size in itertools.product(KINDS, SIZES):
+    try:
+        schedule = make(kind, *size)
+    except (ValueError, AssertionError, RuntimeError):
+        # PyTorch has no such schedule.
+        continue
+    made += 1
+    for form in ["compute_comms", "compute_only"]:
+        schedule._dump_csv(file, form)
+        expect(0, "check", file, omits="warning")
+    for defers in [False, True]:
+        if defers:
+            make(kind, *size, defer_pp_recv=True)._dump_csv(file)
+            run = dtopt("check", file)
+            assert run.status == 0 or "only while sends are buffered" in run.out, run
+            refused += run.status
+        expect(0, "check", file, "--fix", fixed)
+        expect(0, "check", fixed, omits="warning")
+        schedule._load_csv(fixed, "compute_comms")
+        assert compute(schedule.pipeline_order_with_comms) == compute(
+            schedule.pipeline_order
+        )
+print(f"{made} schedules; {refused} refused with deferred receives")
+assert made >= 18 and refused >= made // 2

@@ -1,0 +1,35 @@
+"""Makes each trace fork this process, so that PyTorch is imported only once."""
+
+import os
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+from dtopt.trace import running
+
+os.environ.update(running.SETTINGS)
+
+import torch._dynamo  # noqa: F401
+
+from dtopt.trace import conductor
+
+
+def fork_conductor(folder):
+    sys.stdout.flush()
+    theirs, ours = os.pipe()
+    process = os.fork()
+    if process == 0:
+        try:
+            os.setsid()
+            os.dup2(theirs, 0)
+            os.close(ours)
+            conductor.main(Path(folder))
+        finally:
+            os._exit(1)
+    os.close(theirs)
+    return SimpleNamespace(
+        pid=process, communicate=lambda: (os.close(ours), os.waitpid(process, 0))
+    )
+
+
+running.start_conductor = fork_conductor

@@ -1,0 +1,211 @@
+"""What dtopt trace says about correct scripts, faulty ones, and those that do not end."""
+
+# REQUIRES: torch
+# RUN: rm -rf %t && mkdir %t && cd %S/Inputs && timeout 300 %python -W ignore %s %t
+
+import re
+import sys
+from pathlib import Path
+
+import tracing  # noqa: F401
+from checking import as_json, edges, expect, verify_ir
+
+scratch = Path(sys.argv[1])
+LINES = {
+    name: f"{script}:{number}"
+    for script in ["cases.py", "spawns.py"]
+    for number, line in enumerate(Path(script).read_text().splitlines(), 1)
+    for name in re.findall(r"\S  # ([a-z ]+?)(?:  #|$)", line)
+}
+
+
+def trace(status, case, ranks, *says, backend="nccl", options=(), omits=()):
+    """In what it says, <name> stands for the line with that comment."""
+    says = [re.sub("<(.*?)>", lambda name: LINES[name[1]], phrase) for phrase in says]
+    script = ["cases.py", backend, case, scratch]
+    return expect(
+        status, "trace", "--ranks", ranks, *options, *script, says=says, omits=omits
+    )
+
+
+for backend in ["nccl", "gloo"]:
+    trace(
+        0,
+        "values",
+        3,
+        "Only the paths that ran",
+        "real values",
+        backend=backend,
+        omits="warning",
+    )
+module = trace(0, "values", 3, options=["--emit-ir"]).out
+assert verify_ir(module).returncode == 0 and 'loc("cases.py":' in module
+# Rank 2 is the root, at position 1.
+assert re.search(r'dtopt.broadcast %\w+ from 1 in @"group 1"', module)
+trace(0, "tags", 2, "A receive from any rank", backend="gloo")
+trace(0, "gpu", 2, "CUDA tensors were on the CPU")
+trace(2, "gpu", 2, "raised AssertionError", options=["--no-cuda"])
+trace(0, "mesh", 4, omits="warning")
+
+trace(
+    1,
+    "only_on_rank_0",
+    3,
+    "<lonely>: error: [deadlock] rank 0 waits forever",
+    "ranks 1, 2 never come",
+    "From <lonely> on, rank 0 ran on made-up values",
+)
+trace(
+    1,
+    "kinds",
+    3,
+    "<barrier>: error: [collective-mismatch] rank 2 calls barrier",
+    "<not barrier>: note: ranks 0, 1 call all_reduce",
+)
+trace(
+    1,
+    "roots",
+    3,
+    "<own root>: error: [collective-mismatch] rank 1 calls broadcast from rank 1 in group 1 (ranks 1, 2), where rank 2 calls broadcast from rank 2",
+)
+trace(1, "reductions", 2, "<reduction>: error: [collective-mismatch]", "(sum)", "(max)")
+trace(
+    1,
+    "shapes",
+    3,
+    "<shape>: error: [shape-mismatch] rank 1 brings float32[3]",
+    "1 fault",
+)
+trace(
+    1,
+    "bytes_signed",
+    2,
+    "<signed>: error: [dtype-mismatch] rank 0 brings int8",
+    "uint8",
+)
+trace(1, "splits", 2, "<splits>: error: [shape-mismatch]", "all_to_all", "1 fault")
+trace(
+    1,
+    "objects_on_one",
+    2,
+    "<objects>: note: rank 0 calls broadcast",
+    "inside broadcast_object_list",
+)
+trace(1, "functional_types", 2, "<functional>: error: [dtype-mismatch]")
+trace(
+    1,
+    "uneven_batches",
+    2,
+    "<backward>: error: [deadlock] rank 1 waits forever in this all_reduce",
+)
+trace(
+    1,
+    "own_groups",
+    3,
+    "<own group>: error: [collective-mismatch] rank 1 makes group 1 of ranks 1, 2",
+)
+trace(1, "exits", 2, "<left alone>: error: [deadlock]", "rank 1 exits at <exit>")
+trace(
+    1,
+    "store_wait",
+    2,
+    "<store>: error: [deadlock] rank 0 cannot get past this wait for the store's key 'ready'",
+)
+trace(1, "any_source", 2, "<anyone>: error: [deadlock]", backend="gloo")
+
+for backend in ["nccl", "gloo"]:
+    trace(
+        1,
+        "send_first",
+        3,
+        "<send first>: error: [deadlock]",
+        "<then receive>: note",
+        "only while sends are buffered",
+        backend=backend,
+    )
+    trace(
+        1,
+        "two_groups",
+        2,
+        "<first group>: error: [deadlock]",
+        "<second group>: note",
+        backend=backend,
+    )
+trace(
+    1,
+    "recv_first",
+    3,
+    "<receive first>: error: [deadlock]",
+    "<then send>: note",
+    omits=["buffered", "into this fault"],
+)
+result = as_json("trace", "--ranks", 2, "cases.py", "nccl", "recv_first")
+assert [kind for kind, _, _ in edges(result)] == ["needs", "behind"] * 2, result
+assert edges(result)[0][1] == (0, "recv of float32[4] from rank 1 in the default group")
+
+# The back ends differ in what may be in flight at once.
+trace(1, "unbatched", 2, "<unbatched>: error: [deadlock]", "batch_isend_irecv")
+trace(
+    0,
+    "unbatched",
+    2,
+    "<unbatched>: warning: [launch-order] this finishes on gloo",
+    backend="gloo",
+)
+trace(0, "two_groups_at_once", 2, "<first group>: warning: [launch-order]")
+trace(0, "two_groups_at_once", 2, backend="gloo", omits="warning")
+
+# Made-up values are owned up to, do no harm, and do not go on forever.
+trace(
+    1,
+    "steered",
+    2,
+    "<steered>: error: [deadlock]",
+    "could have steered it into this fault",
+)
+(scratch / "checkpoint").write_text("precious")
+trace(1, "overwrites", 2, "[deadlock]")
+assert (scratch / "checkpoint").read_text() == "precious"
+trace(1, "serves_forever", 2, "<serve>: error: [deadlock]")
+
+# Those who wait for a rank that was cut off are not at fault, but other hangs are.
+trace(
+    2,
+    "raises",
+    2,
+    "<raise>: error: rank 1 raised RuntimeError: out of data",
+    "<orphan>: note: rank 0 still waited",
+    omits="deadlock",
+)
+trace(1, "raises_beside_hang", 3, "rank 2 raised", "ranks 0, 1 form a cycle")
+trace(2, "killed", 2, "rank 1 was ended by signal 9", omits="deadlock")
+trace(
+    2,
+    "spins",
+    2,
+    "<spin>: error: rank 1 still ran here after 3 s",
+    options=["--timeout", 3],
+    omits="deadlock",
+)
+trace(2, "endless", 2, "incomplete, with no fault so far", options=["--timeout", 1])
+
+for means in ["spawn", "process"]:
+    expect(
+        1,
+        "trace",
+        "--ranks",
+        2,
+        "spawns.py",
+        means,
+        says=f"{LINES['sizes']}: error: [shape-mismatch]",
+    )
+    expect(2, "trace", "--ranks", 3, "spawns.py", means, says="--ranks")
+expect(1, "trace", "--ranks", 2, "-m", "spawns", "spawn", says=LINES["sizes"])
+
+expect(2, "trace", "--ranks", 2, "absent.py", says="No such file")
+for text, cause in {
+    "pass": "never calls init_process_group",
+    "\ndef": "odd.py:2: error: ranks 0, 1 raised SyntaxError",
+}.items():
+    (scratch / "odd.py").write_text(text)
+    expect(2, "trace", "--ranks", 2, scratch / "odd.py", says=cause)
