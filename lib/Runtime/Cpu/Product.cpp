@@ -34,37 +34,80 @@ void mirror(T *matrix, int64_t side) {
           matrix[row * side + column] = matrix[column * side + row];
 }
 
+/// The rows from `top` to `bottom` of a single product, between two columns.
 template <typename T>
-void multiplyOne(const dtopt_product &product, int64_t index) {
-  auto rows = static_cast<int>(product.rows),
-       columns = static_cast<int>(product.columns),
-       inner = static_cast<int>(product.inner);
-  int64_t size = product.rows * product.columns;
-  const T *left = static_cast<const T *>(product.left) + index * rows * inner;
-  const T *right =
-      static_cast<const T *>(product.right) + index * inner * columns;
-  T *result = static_cast<T *>(product.result) + index * size;
-  if (product.addend)
-    std::copy_n(static_cast<const T *>(product.addend) + index * size, size,
-                result);
+void multiplyBlock(const dtopt_product &product, int64_t top, int64_t bottom,
+                   int64_t first, int64_t end) {
+  bool turnsLeft = product.transposes_left != 0,
+       turnsRight = product.transposes_right != 0;
+  int64_t inner = product.inner;
+  Blas<T>::gemm(
+      CblasRowMajor, turnsLeft ? CblasTrans : CblasNoTrans,
+      turnsRight ? CblasTrans : CblasNoTrans, static_cast<int>(bottom - top),
+      static_cast<int>(end - first), static_cast<int>(inner),
+      static_cast<T>(product.alpha),
+      static_cast<const T *>(product.left) + top * (turnsLeft ? 1 : inner),
+      static_cast<int>(turnsLeft ? product.rows : inner),
+      static_cast<const T *>(product.right) + first * (turnsRight ? inner : 1),
+      static_cast<int>(turnsRight ? inner : product.columns),
+      static_cast<T>(product.beta),
+      static_cast<T *>(product.result) + top * product.columns + first,
+      static_cast<int>(product.columns));
+}
 
-  auto alpha = static_cast<T>(product.alpha),
-       beta = static_cast<T>(product.beta);
-  auto formOf = [](int transposes) {
-    return transposes != 0 ? CblasTrans : CblasNoTrans;
-  };
-  int leftStride = product.transposes_left != 0 ? rows : inner;
-  if (product.is_symmetric != 0) {
-    Blas<T>::syrk(CblasRowMajor, CblasLower, formOf(product.transposes_left),
-                  rows, inner, alpha, left, leftStride, beta, result, columns);
-    mirror(result, rows);
-  } else {
-    Blas<T>::gemm(CblasRowMajor, formOf(product.transposes_left),
-                  formOf(product.transposes_right), rows, columns, inner, alpha,
-                  left, leftStride, right,
-                  product.transposes_right != 0 ? inner : columns, beta, result,
-                  columns);
+/// A triangle is a square and two smaller triangles, so most of it is made by
+/// large products. Each thread needs rows of its own in the smallest.
+template <typename T>
+void multiplyTriangle(const dtopt_product &product, int64_t top,
+                      int64_t bottom) {
+  constexpr int64_t kRowsForThread = 64, kVector = 16;
+  if (bottom - top <= kRowsForThread * openblas_get_num_threads()) {
+    multiplyBlock<T>(product, top, bottom, top, bottom);
+    return;
   }
+  int64_t middle = top + (bottom - top) / 2 / kVector * kVector;
+  multiplyTriangle<T>(product, top, middle);
+  multiplyBlock<T>(product, middle, bottom, top, middle);
+  multiplyTriangle<T>(product, middle, bottom);
+}
+
+/// Of a symmetric result, it makes at least the lower triangle.
+template <typename T>
+void multiplyByBlas(const dtopt_product &product) {
+  auto *result = static_cast<T *>(product.result);
+  if (product.addend)
+    std::copy_n(static_cast<const T *>(product.addend),
+                product.rows * product.columns, result);
+  auto side = static_cast<int>(product.rows),
+       inner = static_cast<int>(product.inner);
+  bool turns = product.transposes_left != 0;
+  if (product.is_symmetric != 0)
+    Blas<T>::syrk(CblasRowMajor, CblasLower, turns ? CblasTrans : CblasNoTrans,
+                  side, inner, static_cast<T>(product.alpha),
+                  static_cast<const T *>(product.left), turns ? side : inner,
+                  static_cast<T>(product.beta), result, side);
+  else if (product.has_symmetric_result != 0)
+    multiplyTriangle<T>(product, 0, side);
+  else
+    multiplyBlock<T>(product, 0, product.rows, 0, product.columns);
+}
+
+template <typename T>
+void multiplyOne(dtopt_product product, int64_t index) {
+  int64_t size = product.rows * product.columns;
+  auto advance = [&](const void *&matrices, int64_t each) {
+    if (matrices)
+      matrices = static_cast<const T *>(matrices) + index * each;
+  };
+  advance(product.left, product.rows * product.inner);
+  advance(product.right, product.inner * product.columns);
+  advance(product.addend, size);
+  T *result = static_cast<T *>(product.result) + index * size;
+  product.result = result;
+
+  multiplyByBlas<T>(product);
+  if (product.is_symmetric != 0 || product.has_symmetric_result != 0)
+    mirror(result, product.rows);
   if (product.precision != product.type)
     visitFloat(product.precision, [&]<typename Narrow>() {
       for (T &value : std::span(result, size))
