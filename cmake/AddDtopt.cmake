@@ -9,9 +9,10 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter
 # Only the compiler links this, so the runtime cannot come to depend on LLVM.
 add_library(DtoptUsesMLIR INTERFACE)
 target_include_directories(DtoptUsesMLIR SYSTEM INTERFACE
-  ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
+  "$<BUILD_INTERFACE:${LLVM_INCLUDE_DIRS};${MLIR_INCLUDE_DIRS}>")
+target_compile_features(DtoptUsesMLIR INTERFACE cxx_std_20)
 target_link_libraries(DtoptUsesMLIR INTERFACE MLIR LLVM)
-target_compile_options(DtoptUsesMLIR INTERFACE -fno-exceptions
+target_compile_options(DtoptUsesMLIR INTERFACE $<BUILD_INTERFACE:-fno-exceptions>
   $<$<NOT:$<BOOL:${LLVM_ENABLE_RTTI}>>:-fno-rtti>)
 
 add_custom_target(dtopt-headers)

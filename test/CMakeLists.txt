@@ -25,5 +25,6 @@ add_subdirectory(Analysis)
 add_custom_target(check-dtopt
   COMMAND ${DTOPT_LIT} --succinct --verbose --output results.json ${CMAKE_CURRENT_BINARY_DIR}
   DEPENDS dtopt-compile dtopt-opt dtopt-run dtopt-reference dtopt-test-programs
+          dtopt-lsp-server DtoptCAPI DtoptPlugin
   COMMENT "Running dtopt's tests"
   USES_TERMINAL)

@@ -32,6 +32,17 @@ mpirun = (
     " --mca btl_vader_single_copy_mechanism none --mca oob_tcp_if_include lo"
     " --mca mpi_yield_when_idle 1"
 )
+# For another CMake project, with this build's tools.
+configure = shlex.join(
+    [
+        config.cmake,
+        f"-G{config.cmake_generator}",
+        f"-DCMAKE_C_COMPILER={config.c_compiler}",
+        f"-DCMAKE_CXX_COMPILER={config.cxx_compiler}",
+        f"-DCMAKE_CXX_COMPILER_LAUNCHER={config.compiler_launcher}",
+        f"-DPython3_EXECUTABLE={config.python}",
+    ]
+)
 stand_ins = f"{binary}/test/stand-ins"
 
 
@@ -55,6 +66,8 @@ config.substitutions += [
     ("%mpirun", mpirun),
     ("%mpicc", shlex.quote(config.mpicc)),
     ("%cc", shlex.quote(config.c_compiler)),
+    ("%cmake", shlex.quote(config.cmake)),
+    ("%configure", configure),
     ("%root", shlex.quote(source)),
     ("%build", shlex.quote(binary)),
     # Each part of the file gets the diagnostics that it expects.

@@ -27,6 +27,9 @@ private:
   LogicalResult add(GroupOp op);
   LogicalResult addListed(GroupOp op);
   LogicalResult add(ColorOp op);
+  static LogicalResult add(UpdateRuleOpInterface rule) {
+    return verifyRule(rule);
+  }
   LogicalResult add(ParamOp op);
   LogicalResult add(FunctionOpInterface function);
   template <typename Op>
@@ -261,7 +264,8 @@ LogicalResult ModelBuilder::build() {
   addGroupOf(RankSet::all(model.mesh));
   findSelections();
   if (failed(addAll<GroupOp>()) || failed(addAll<ColorOp>()) ||
-      failed(addAll<ParamOp>()) || failed(addAll<FunctionOpInterface>()))
+      failed(addAll<UpdateRuleOpInterface>()) || failed(addAll<ParamOp>()) ||
+      failed(addAll<FunctionOpInterface>()))
     return failure();
   for (BucketOp bucket : model.module.getOps<BucketOp>())
     for (auto name : bucket.getParams().getAsRange<FlatSymbolRefAttr>()) {

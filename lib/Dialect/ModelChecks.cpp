@@ -2,6 +2,10 @@
 
 #include "dtopt/Dialect/Diagnostics.h"
 #include "dtopt/Support/Limits.h"
+#include "llvm/ADT/StringSet.h"
+#include "llvm/Support/Format.h"
+
+#include <cmath>
 
 using namespace mlir;
 
@@ -112,6 +116,30 @@ static LogicalResult verifyEntries(const Model &model, StringRef program,
       diagnostic.attachNote(earlier.function->getLoc()) << "the other entry";
       return diagnostic;
     }
+  return success();
+}
+
+LogicalResult verifyRule(UpdateRuleOpInterface rule) {
+  StringRef kind = rule->getName().getStringRef();
+  if (!rule->hasAttrOfType<StringAttr>(SymbolTable::getSymbolAttrName()))
+    return error(rule, Rule::BadSymbol)
+           << kind << " is an update rule, and so needs a symbol name";
+  llvm::StringSet<> states, settings;
+  for (StringRef name : rule.getStateNames())
+    if (!states.insert(name).second)
+      return error(rule, Rule::BadAttribute)
+             << kind << " has two state tensors named '" << name << "'";
+  for (const Setting &setting : rule.getSettings()) {
+    if (!settings.insert(setting.name).second)
+      return error(rule, Rule::BadAttribute)
+             << kind << " has two settings named '" << setting.name << "'";
+    if (std::isnan(setting.value) || setting.value < 0 ||
+        setting.value >= setting.limit)
+      return error(rule, Rule::BadAttribute)
+             << setting.name
+             << spell(llvm::format(" must lie in [0, %g), and is %g",
+                                   setting.limit, setting.value));
+  }
   return success();
 }
 

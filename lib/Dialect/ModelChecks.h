@@ -8,6 +8,9 @@ namespace dtopt {
 /// Checks that groups, holders and entries fit together on every rank.
 mlir::LogicalResult verifyMembership(const Model &model);
 
+/// Checks what the passes take for granted of a rule, which may be a host's.
+mlir::LogicalResult verifyRule(UpdateRuleOpInterface rule);
+
 /// Works out the matrices of a parameter whose cohort is known, and checks its
 /// `split` and `slice_of`.
 mlir::LogicalResult layOutMatrices(ParamInfo &param, int64_t &matricesSoFar);

@@ -2,6 +2,8 @@ dtopt_compiler_library(DtoptPipelines
   CopySharedTensors.cpp
   DecomposeForeignOps.cpp
   LowerToLLVM.cpp
+  Options.cpp
   Pipeline.cpp
   PrepareForLLVM.cpp
+  Registration.cpp
   LINK DtoptConversion)

@@ -65,15 +65,4 @@ struct Pipeline : impl::PipelinePassBase<Pipeline> {
 };
 
 } // namespace
-
-void registerAllPasses() {
-  registerDtoptTransformsPasses();
-  registerDtoptConversionPasses();
-  registerDtoptPipelinesPasses();
-  PassPipelineRegistration<>(
-      "dtopt-lower-to-llvm",
-      "Take a lowered module, and the foreign code in it, to the LLVM dialect",
-      populateLowerToLLVM);
-}
-
 } // namespace dtopt

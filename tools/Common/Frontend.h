@@ -1,13 +1,11 @@
-// What dtopt-compile and dtopt-run share: the way from a file to a shared
-// library.
+// What dtopt-compile and dtopt-run share: the way from a file to a lowered
+// module.
 
 #ifndef DTOPT_TOOLS_COMMON_FRONTEND_H
 #define DTOPT_TOOLS_COMMON_FRONTEND_H
 
 #include "dtopt/Dialect/Model.h"
-#include "dtopt/Pipelines/Passes.h"
-#include "dtopt/Target/ObjectFile.h"
-#include "llvm/Support/MemoryBuffer.h"
+#include "dtopt/Pipelines/Options.h"
 #include "llvm/Support/SourceMgr.h"
 
 namespace dtopt {
@@ -17,9 +15,8 @@ enum class DiagnosticFormat : uint8_t { Text, Json };
 /// Each method reports its own faults.
 class Frontend {
 public:
-  /// `self` is the tool's argv[0].
-  Frontend(llvm::StringRef tool, const char *self,
-           DiagnosticFormat format = DiagnosticFormat::Text);
+  explicit Frontend(llvm::StringRef tool,
+                    DiagnosticFormat format = DiagnosticFormat::Text);
 
   /// An error that concerns no place in the module.
   mlir::InFlightDiagnostic complain();
@@ -30,12 +27,8 @@ public:
   mlir::ModuleOp getModule() const { return *module; }
   mlir::LogicalResult runPipeline(llvm::StringRef options,
                                   Stage until = Stage::Lowered);
-  /// Gives the bytes of a library that needs libdtopt_runtime, or null.
-  std::unique_ptr<llvm::MemoryBuffer> link(const CodeOptions &options,
-                                           llvm::StringRef soname);
 
 private:
-  const char *self;
   mlir::MLIRContext context;
   llvm::SourceMgr sources;
   mlir::SourceMgrDiagnosticHandler handler;

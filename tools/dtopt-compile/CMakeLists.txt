@@ -1,3 +1,2 @@
 add_executable(dtopt-compile dtopt-compile.cpp)
 target_link_libraries(dtopt-compile PRIVATE DtoptFrontend)
-add_dependencies(dtopt-compile dtopt_runtime)

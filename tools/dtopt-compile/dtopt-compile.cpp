@@ -4,6 +4,7 @@
 #include "dtopt/Analysis/CommunicationVerifier.h"
 #include "dtopt/Support/OutputFile.h"
 #include "dtopt/Target/Header.h"
+#include "dtopt/Target/SharedLibrary.h"
 #include "dtopt/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/StringExtras.h"
@@ -78,16 +79,15 @@ LogicalResult writeLibrary(Frontend &frontend, const Options &options,
   StringRef name = llvm::sys::path::stem(options.output);
   CodeOptions code{options.processor, aliasFor(name)};
   if (code.processor.empty())
-    code.processor = target.device == DeviceKind::Cpu ? "native" : "generic";
-  std::unique_ptr<llvm::MemoryBuffer> library =
-      frontend.link(code, llvm::sys::path::filename(options.output));
+    code.processor = defaultProcessor(frontend.getModule());
+  FailureOr<std::string> library = emitSharedLibrary(
+      frontend.getModule(), llvm::sys::path::filename(options.output), code);
   std::string header;
   llvm::raw_string_ostream stream(header);
   writeHeader(input, target, name, stream);
-  return success(
-      library &&
-      succeeded(write(frontend, options.output, library->getBuffer())) &&
-      succeeded(write(frontend, headerPath, header)));
+  return success(succeeded(library) &&
+                 succeeded(write(frontend, options.output, *library)) &&
+                 succeeded(write(frontend, headerPath, header)));
 }
 
 /// A header of the user's own must not be lost.
@@ -144,8 +144,8 @@ void printHost() {
                << llvm::join(features, ",") << "\n";
 }
 
-LogicalResult compile(const char *self, const Options &options) {
-  Frontend frontend("dtopt-compile", self, options.diagnostics);
+LogicalResult compile(const Options &options) {
+  Frontend frontend("dtopt-compile", options.diagnostics);
   if (options.input.empty())
     return frontend.complain() << "name a module, or - for standard input";
   if (options.check != Check::None)
@@ -183,6 +183,5 @@ int main(int argc, char **argv) {
     dtopt::printHost();
     return EXIT_SUCCESS;
   }
-  return succeeded(dtopt::compile(argv[0], options)) ? EXIT_SUCCESS
-                                                     : EXIT_FAILURE;
+  return succeeded(dtopt::compile(options)) ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -3,6 +3,7 @@
 #include "Frontend.h"
 #include "dtopt/Analysis/Target.h"
 #include "dtopt/Dialect/Diagnostics.h"
+#include "dtopt/Target/SharedLibrary.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Error.h"
 #include "llvm/Support/FileSystem.h"
@@ -87,8 +88,8 @@ static std::optional<std::string> keepInMemory(StringRef library) {
   return std::nullopt;
 }
 
-std::optional<CompiledModule> compile(const char *self, StringRef path,
-                                      StringRef pipeline, RunOptions &options) {
+std::optional<CompiledModule> compile(StringRef path, StringRef pipeline,
+                                      RunOptions &options) {
   for (StringRef other :
        {path, StringRef(options.inputs), StringRef(options.outputs)})
     if (!options.profile.empty() &&
@@ -97,7 +98,7 @@ std::optional<CompiledModule> compile(const char *self, StringRef path,
       complain() << "--profile would overwrite " << other << "\n";
       return std::nullopt;
     }
-  Frontend frontend("dtopt-run", self);
+  Frontend frontend("dtopt-run");
   if (failed(frontend.load(path)))
     return std::nullopt;
   int64_t worldSize = frontend.getModel().mesh.worldSize();
@@ -108,9 +109,10 @@ std::optional<CompiledModule> compile(const char *self, StringRef path,
     return std::nullopt;
   StringRef device =
       stringifyDeviceKind(targetOf(frontend.getModule())->device);
-  std::unique_ptr<llvm::MemoryBuffer> bytes = frontend.link({}, "dtopt-module");
+  FailureOr<std::string> bytes =
+      emitSharedLibrary(frontend.getModule(), "dtopt-module");
   std::optional<std::string> library =
-      bytes ? keepInMemory(bytes->getBuffer()) : std::nullopt;
+      succeeded(bytes) ? keepInMemory(*bytes) : std::nullopt;
   if (!library)
     return std::nullopt;
   return CompiledModule{*library, device.str(), worldSize};

@@ -24,9 +24,8 @@ struct CompiledModule {
 };
 
 /// Also checks `options` against the module, and fills in the default program.
-std::optional<CompiledModule> compile(const char *self, llvm::StringRef path,
-                                      llvm::StringRef pipeline,
-                                      RunOptions &options);
+std::optional<CompiledModule>
+compile(llvm::StringRef path, llvm::StringRef pipeline, RunOptions &options);
 
 /// Whether mpirun or a scheduler has started this process as one rank of a job.
 bool isInsideJob();

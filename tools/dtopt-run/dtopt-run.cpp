@@ -16,7 +16,7 @@ int main(int argc, char **argv) {
   cl::HideUnrelatedOptions(options.category);
   cl::ParseCommandLineOptions(argc, argv,
                               "Compiles a module and runs it on its ranks\n");
-  if (auto module = dtopt::compile(argv[0], file, pipeline, options))
+  if (auto module = dtopt::compile(file, pipeline, options))
     dtopt::launch(argv[0], *module, options);
   return EXIT_FAILURE;
 }

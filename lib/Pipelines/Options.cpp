@@ -1,0 +1,42 @@
+#include "dtopt/Pipelines/Options.h"
+
+#include "dtopt/Pipelines/Passes.h"
+#include "llvm/Support/Format.h"
+
+namespace dtopt {
+
+/// A value that is none of the enum's gets a name that the passes refuse.
+template <typename Enum>
+static std::string spellEnum(Enum value, llvm::ArrayRef<const char *> names) {
+  auto index = static_cast<size_t>(value);
+  return index < names.size() ? names[index] : std::to_string(index);
+}
+
+static std::string spellNumber(std::optional<double> number) {
+  std::string text;
+  if (number)
+    llvm::raw_string_ostream(text) << llvm::format("%.17g", *number);
+  return text;
+}
+
+void buildPipeline(mlir::OpPassManager &passes,
+                   const PipelineOptions &options) {
+  PipelinePassOptions spelled;
+  spelled.target =
+      spellEnum(options.target, {"cpu", "cuda", "xpu", "xpu-legacy"});
+  spelled.partition = spellEnum(options.partition, {"cost", "size"});
+  spelled.commBufferMb = spellNumber(options.commBufferMb);
+  spelled.allowUnproven = options.allowUnproven;
+  spelled.allowLaunchOrder = options.allowLaunchOrder;
+  spelled.reconcileWireTypes = options.reconcileWireTypes;
+  spelled.audit = options.audit;
+  spelled.plan = options.planPath;
+  spelled.until = options.until;
+  spelled.newtonSchulz =
+      spellEnum(options.newtonSchulz, {"auto", "plain", "gram"});
+  spelled.cutMatrices = options.cutMatrices;
+  spelled.memoryCapMb = spellNumber(options.memoryCapMb);
+  populatePipeline(passes, spelled);
+}
+
+} // namespace dtopt

@@ -1,0 +1,11 @@
+// mlir-lsp-server, with dtopt's dialect beside upstream's.
+
+#include "dtopt/Pipelines/Registration.h"
+#include "mlir/IR/DialectRegistry.h"
+#include "mlir/Tools/mlir-lsp-server/MlirLspServerMain.h"
+
+int main(int argc, char **argv) {
+  mlir::DialectRegistry registry;
+  dtopt::registerAllDialects(registry);
+  return failed(mlir::MlirLspServerMain(argc, argv, registry));
+}

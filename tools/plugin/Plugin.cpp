@@ -1,0 +1,18 @@
+// dtopt's dialect and passes, for a stock mlir-opt to load.
+
+#include "dtopt/Dialect/Dialect.h"
+#include "dtopt/Pipelines/Registration.h"
+#include "mlir/Tools/Plugins/DialectPlugin.h"
+
+extern "C" mlir::DialectPluginLibraryInfo mlirGetDialectPluginInfo() {
+  return {MLIR_PLUGIN_API_VERSION, "dtopt", DTOPT_VERSION,
+          [](mlir::DialectRegistry *registry) {
+            registry->insert<dtopt::DtoptDialect>();
+            dtopt::registerAllPasses();
+          }};
+}
+
+extern "C" mlir::PassPluginLibraryInfo mlirGetPassPluginInfo() {
+  return {MLIR_PLUGIN_API_VERSION, "dtopt", DTOPT_VERSION,
+          dtopt::registerAllPasses};
+}
