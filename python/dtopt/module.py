@@ -93,7 +93,7 @@ class Module:
         _warn(self._read(outcome))
         return dict(json.loads(outcome.output))
 
-    def compile(self, *, processor: str | None = None, **options: Option) -> Compiled:
+    def compile(self, *, processor: Option = None, **options: Option) -> Compiled:
         """Compiles, or finds the result in the cache. Keywords are pipeline options."""
         target = str(options.get("target") or "cpu")
         pipeline = _compiler.spell_options({**options, "target": target})

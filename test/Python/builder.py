@@ -6,6 +6,8 @@ import inspect
 import subprocess
 import sys
 
+from refusing import refusal
+
 import dtopt
 from dtopt import Builder, Location, TensorType
 
@@ -14,14 +16,6 @@ assert not {"numpy", "torch"} & set(sys.modules)
 
 def here():
     return Location(__file__, inspect.currentframe().f_back.f_lineno)
-
-
-def refusal(action, kind=dtopt.CompileError):
-    try:
-        action()
-    except kind as error:
-        return error
-    raise AssertionError(f"{action} was accepted")
 
 
 def whole_language():

@@ -9,18 +9,12 @@ import sys
 import warnings
 from pathlib import Path
 
+from refusing import refusal
+
 import dtopt
 from dtopt import Location, Module
 
 examples = Path(sys.argv[1], "examples")
-
-
-def refusal(action, kind=dtopt.CompileError):
-    try:
-        action()
-    except kind as error:
-        return error
-    raise AssertionError(f"{action} was accepted")
 
 
 error = refusal(lambda: Module.parse("dtopt.mesh [dp = 2]\n  oops", name="my step"))

@@ -35,8 +35,35 @@ static void limitBlasThreads(int64_t worldSize) {
          /*replace=*/0);
 }
 
+/// The wheel has an Open MPI of its own, in the folder beside the tools'.
+static std::string prepareMpiexec(llvm::StringRef tools) {
+  std::string root = (llvm::sys::path::parent_path(tools) + "/mpi").str();
+  std::string launcher = root + "/bin/mpiexec";
+  if (!llvm::sys::fs::exists(launcher))
+    return llvm::sys::fs::exists(DTOPT_MPIEXEC) ? DTOPT_MPIEXEC : "mpiexec";
+  const std::pair<const char *, const char *> folders[] = {
+      {"OPAL_PREFIX", ""},
+      {"OPAL_BINDIR", "/bin"},
+      {"OPAL_LIBDIR", "/lib"},
+      {"OPAL_PKGLIBDIR", "/components"},
+      {"OPAL_PKGDATADIR", "/share"},
+      {"OPAL_SYSCONFDIR", "/etc"},
+      // These keep out the plugins of any copy that the system has.
+      {"OMPI_MCA_mca_base_component_path", "/components"},
+      {"PMIX_MCA_mca_base_component_path", "/pmix"},
+      {"HWLOC_PLUGINS_PATH", "/none"}};
+  for (auto [name, folder] : folders)
+    setenv(name, (root + folder).c_str(), /*replace=*/1);
+  std::string libraries = root + "/lib";
+  if (const char *others = std::getenv("LD_LIBRARY_PATH"); others && *others)
+    libraries += std::string(":") + others;
+  setenv("LD_LIBRARY_PATH", libraries.c_str(), /*replace=*/1);
+  return launcher;
+}
+
 /// Open MPI, kept to this machine. The user's own OMPI_MCA_ settings win.
-static std::vector<std::string> prepareLocalLauncher(int64_t worldSize) {
+static std::vector<std::string> prepareLocalLauncher(llvm::StringRef tools,
+                                                     int64_t worldSize) {
   const std::pair<const char *, const char *> settings[] = {
       {"OMPI_MCA_plm", "isolated"},
       {"OMPI_MCA_pml", "ob1"},
@@ -48,7 +75,7 @@ static std::vector<std::string> prepareLocalLauncher(int64_t worldSize) {
   for (auto [name, value] : settings)
     setenv(name, value, /*replace=*/0);
   std::string count = std::to_string(worldSize);
-  return {DTOPT_MPIEXEC,
+  return {prepareMpiexec(tools),
           "--quiet",
           "--allow-run-as-root",
           "--oversubscribe",
@@ -64,6 +91,9 @@ static std::vector<std::string> prepareLocalLauncher(int64_t worldSize) {
 
 void launch(const char *self, const CompiledModule &module,
             const RunOptions &options) {
+  std::string tools(
+      llvm::sys::path::parent_path(llvm::sys::fs::getMainExecutable(
+          self, reinterpret_cast<void *>(&isInsideJob))));
   std::vector<std::string> words;
   if (!isInsideJob()) {
     if (module.worldSize > kMaxLocalRanks) {
@@ -73,15 +103,11 @@ void launch(const char *self, const CompiledModule &module,
                  << module.worldSize << " dtopt-run ...\n";
       return;
     }
-    words = prepareLocalLauncher(module.worldSize);
+    words = prepareLocalLauncher(tools, module.worldSize);
   }
   limitBlasThreads(module.worldSize);
 
-  llvm::SmallString<128> rankTool(llvm::sys::fs::getMainExecutable(
-      self, reinterpret_cast<void *>(&isInsideJob)));
-  llvm::sys::path::remove_filename(rankTool);
-  llvm::sys::path::append(rankTool, "dtopt-rank");
-  words.emplace_back(rankTool);
+  words.push_back(tools + "/dtopt-rank");
   words.push_back(module.library);
   words.push_back(module.device);
   llvm::append_range(words, options.toArguments());

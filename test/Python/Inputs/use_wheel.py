@@ -1,0 +1,65 @@
+"""What a user does with the installed wheel. utils/check_wheel.py runs this."""
+
+import importlib.metadata
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import dtopt
+
+
+def said(*command):
+    done = subprocess.run(
+        command, input="", capture_output=True, text=True, check=False
+    )
+    noise = [line for line in done.stderr.splitlines() if not line.startswith("step ")]
+    assert done.returncode == 0 and not noise, f"{command}: {done.stderr}"
+    return done.stdout
+
+
+package = Path(dtopt.__file__).parent
+assert package.is_relative_to(sys.prefix), package
+assert dtopt.__version__ == importlib.metadata.version("dtopt")
+assert (package / "py.typed").exists()
+assert "no licence" not in (package / "licenses/README.txt").read_text()
+
+example = "examples/two-stage-pipeline.mlir"
+assert "dtopt.lowered" in said("dtopt-opt", example, "--dtopt-pipeline")
+assert "LLVM version" in said("dtopt-lsp-server", "--version")
+said("dtopt-compile", example, "--pipeline=target=cuda", "-o", "step.so")
+assert "ranks" in said("dtopt-run", "examples/c-host/step.mlir", "--steps=2")
+said("dtopt-run", example, "--steps=2")
+said("dtopt", "--help")
+
+compiled = dtopt.Module.load(example).compile()
+assert compiled.library.is_relative_to(Path.home() / ".cache/dtopt")
+
+# A step of each rule, in a process that has PyTorch's and NumPy's own BLAS too.
+if importlib.util.find_spec("torch"):
+    import torch
+
+    import dtopt.torch
+
+    torch.manual_seed(0)
+    ours, stock = (torch.nn.Linear(48, 32) for _ in range(2))
+    stock.load_state_dict(ours.state_dict())
+    groups = [
+        {"params": [ours.weight], "rule": "muon", "lr": 0.02},
+        {"params": [ours.bias], "rule": "adamw", "lr": 0.01},
+    ]
+    optimizers = [
+        dtopt.torch.Optimizer(groups),
+        torch.optim.Muon([stock.weight], lr=0.02),
+        torch.optim.AdamW([stock.bias], lr=0.01),
+    ]
+    batch, before = torch.randn(64, 48), stock.weight.detach().clone()
+    for model in [ours, stock]:
+        model(batch).square().mean().backward()
+    for optimizer in optimizers:
+        optimizer.step()
+    torch.testing.assert_close(ours.bias, stock.bias)
+    # PyTorch iterates in bf16.
+    assert (ours.weight - stock.weight).norm() < 0.05 * (stock.weight - before).norm()
+    assert str(package / "lib/libopenblas-dtopt") in Path("/proc/self/maps").read_text()
+    print("dtopt.torch took a step.")
