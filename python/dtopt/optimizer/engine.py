@@ -16,7 +16,8 @@ class Engine:
     """All ranks make it together, and call its methods in one order.
 
     Parameters are numbered through the groups that it was given, none of them empty.
-    `agreed` has any further options that ranks must not differ in.
+    `agreed` has any further options that ranks must not differ in. Clipping adds
+    `clip_eps` to the norm, by default as torch.nn.utils.clip_grad_norm_ does.
     """
 
     def __init__(
@@ -26,6 +27,7 @@ class Engine:
         pipeline: Mapping[str, Option],
         agreed: Mapping[str, object],
         *,
+        clip_eps: float = 1e-6,
         device: int = 0,
         stream: int = 0,
         allocate: Callable[[int], object] | None = None,
@@ -33,7 +35,9 @@ class Engine:
         self._host = host
         expect_same(host, {"dtopt's version": __version__, **pipeline, **agreed})
         declarations, self._numbers = agree(host, groups)
-        programs = Programs(host.world_size, declarations, str(pipeline["target"]))
+        programs = Programs(
+            host.world_size, declarations, str(pipeline["target"]), clip_eps
+        )
         self.module = programs.module()
         self.compiled = together(host, lambda: self.module.compile(**pipeline))
         plan = json.dumps(self.compiled.plan, sort_keys=True)

@@ -18,9 +18,6 @@ from ..module import Module
 from ..values import Symbol, TensorType, Value
 from .agreement import Declaration, Replicas
 
-# As in torch.nn.utils.clip_grad_norm_.
-_CLIP_EPS = 1e-6
-
 
 @dataclass(frozen=True)
 class Symbols:
@@ -47,13 +44,17 @@ class _Names:
 
 class Programs:
     def __init__(
-        self, world_size: int, declarations: Sequence[Declaration], target: str
+        self,
+        world_size: int,
+        declarations: Sequence[Declaration],
+        target: str,
+        clip_eps: float,
     ) -> None:
         # The host picks each rank's GPU, and CPU ranks find their neighbours themselves.
         self._builder = Builder(
             rank=world_size, ranks_per_node=world_size if target == "cpu" else 1
         )
-        self._world_size = world_size
+        self._world_size, self._clip_eps = world_size, clip_eps
         self._names = _Names()
         self._groups: dict[tuple[Replicas, ...], Symbol] = {}
         self._colors: dict[tuple[object, ...], Symbol] = {}
@@ -173,7 +174,7 @@ class Programs:
         self._unscale(entry)
         limit = entry.argument("f64", uniform="max_norm")
         norm = entry.grad_norm(type="f64")
-        padded = _arith(entry, "addf", norm, entry.constant(_CLIP_EPS, "f64"))
+        padded = _arith(entry, "addf", norm, entry.constant(self._clip_eps, "f64"))
         ratio = _arith(entry, "divf", limit, padded)
         entry.scale_grads(_arith(entry, "minimumf", ratio, entry.constant(1, "f64")))
         entry.returns(norm)

@@ -22,6 +22,15 @@ class ParamSpec:
     split_join: bool = False
 
 
+Split = int | Sequence[int] | None
+
+
+def split_of(given: Split | Mapping[str, Split], name: str) -> tuple[int, ...] | None:
+    """A group's `split` is for all of its parameters, or by their names."""
+    split = given.get(name) if isinstance(given, Mapping) else given
+    return (split,) if isinstance(split, int) else tuple(split or ()) or None
+
+
 @dataclass(frozen=True)
 class GroupSpec:
     """Parameters with one rule, one set of replicas and one learning rate."""

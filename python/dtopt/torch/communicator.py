@@ -2,12 +2,15 @@
 
 import uuid
 from collections.abc import Callable, Sequence
+from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from .._runtime import Transfer
+from ..optimizer.meeting import Meetings
 
 # Whatever is left to do when a batch is waited for, in order.
 Request = list[Callable[[], object]]
@@ -54,6 +57,9 @@ class Communicator:
                 f"dtopt-{self.broadcast(uuid.uuid4().hex, 0)}",
                 dist.distributed_c10d._get_process_group_store(self.group),
             )
+        self.meetings = Meetings(
+            self.world_size, partial(_add, self.store), partial(_appears, self.store)
+        )
 
     def adopt(self, group: object) -> tuple[int, ...]:
         """Communicates through this group of the job's, and gives its ranks."""
@@ -188,6 +194,18 @@ class Communicator:
 
     def scalar(self, value: float, /) -> torch.Tensor:
         return self.numbers(value)
+
+
+def _add(store: dist.Store, key: str, number: int) -> int:
+    return int(store.add(key, number))
+
+
+def _appears(store: dist.Store, key: str, seconds: float) -> bool:
+    try:
+        store.wait([key], timedelta(seconds=seconds))
+    except RuntimeError:
+        return bool(store.check([key]))
+    return True
 
 
 def _reduce_op(transfer: Transfer) -> dist.ReduceOp:

@@ -13,10 +13,10 @@ from torch.amp.grad_scaler import OptState
 from .._compiler import Option
 from ..diagnostics import Error
 from ..job import read_note
+from ..optimizer.checks import check_keywords
 from ..optimizer.specs import together
 from . import options, saved, state
 from .communicator import Communicator
-from .meeting import Meetings
 from .options import Group
 from .step import Choices, Step, form_of
 
@@ -49,13 +49,7 @@ class Optimizer(torch.optim.Optimizer):
         pipeline: Mapping[str, Option] | None = None,
         **defaults: object,
     ) -> None:
-        for key in defaults.keys() - options.KNOWN:
-            hint = (
-                f"; did you mean {meant!r}?"
-                if (meant := options.near_miss(key))
-                else ""
-            )
-            raise TypeError(f"the optimizer has no option {key!r}{hint}")
+        check_keywords(defaults, options.KNOWN)
         if max_grad_norm is not None and not max_grad_norm > 0:
             raise ValueError(f"max_grad_norm must be positive, and is {max_grad_norm}")
         self._given = {"lr": lr, **defaults}
@@ -77,7 +71,7 @@ class Optimizer(torch.optim.Optimizer):
                 )
         device = tensors[0].device if tensors[0].is_cuda else "cpu"
         self._host = Communicator(process_group, device)
-        self._meetings = Meetings(self._host)
+        self._meetings = self._host.meetings
         self._compile()
 
     def _compile(self) -> None:

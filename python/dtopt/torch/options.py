@@ -1,14 +1,13 @@
 """The keys of a parameter group, which are PyTorch's, and what they mean to dtopt."""
 
-import difflib
-import math
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from .. import syntax
-from ..optimizer.specs import ParamSpec
+from ..optimizer.checks import check_settings, near_miss
+from ..optimizer.specs import ParamSpec, split_of
 
 Group = dict[str, Any]
 
@@ -70,11 +69,6 @@ _SCALES = {
 }
 
 
-def near_miss(key: str) -> str | None:
-    found = difflib.get_close_matches(str(key), KNOWN, n=1, cutoff=0.85)
-    return found[0] if found else None
-
-
 def complete(group: Group, defaults: Mapping[str, Any]) -> None:
     """Fills in those of the optimizer's defaults that the group's rule has."""
     rule = group.setdefault("rule", defaults.get("rule", "adamw"))
@@ -84,7 +78,7 @@ def complete(group: Group, defaults: Mapping[str, Any]) -> None:
     for key in group.keys() - {*DEFAULTS[rule], *_UNHEEDED, *PLACEMENT, "rule"}:
         if key in KNOWN:
             raise ValueError(f"a group with rule {rule!r} has no {key!r}")
-        if meant := near_miss(key):
+        if meant := near_miss(key, KNOWN):
             raise ValueError(f"a group has the key {key!r}; did you mean {meant!r}?")
     for key, value in DEFAULTS[rule].items():
         group.setdefault(key, defaults.get(key, value))
@@ -101,17 +95,7 @@ def settings_of(group: Group) -> dict[str, float]:
         values["momentum"] = group["momentum"]
     if group["rule"] == "sgd":
         values["dampening"] = group["dampening"] if group["momentum"] else 0
-    settings = {key: float(value) for key, value in values.items()}
-    for key, value in settings.items():
-        is_fraction = key.startswith("beta") or (key, group["rule"]) == (
-            "momentum",
-            "muon",
-        )
-        limit = 1 if is_fraction else math.inf
-        # Rounding takes some schedules just below zero at their end.
-        if not (-1e-12 if key == "lr" else 0) <= value < limit:
-            raise ValueError(f"{key} must lie in [0, {limit}), and is {value}")
-    return settings
+    return check_settings(group["rule"], values)
 
 
 def attributes_of(group: Group) -> dict[str, object]:
@@ -143,11 +127,6 @@ def attributes_of(group: Group) -> dict[str, object]:
 
 
 def describe_param(name: str, param: torch.Tensor, group: Group) -> ParamSpec:
-    split = group.get("split")
-    if isinstance(split, Mapping):
-        split = split.get(name)
-    if isinstance(split, int):
-        split = [split]
     grad_dtype = (
         group["grad_dtype"] or getattr(param, "grad_dtype", None) or param.dtype
     )
@@ -157,7 +136,7 @@ def describe_param(name: str, param: torch.Tensor, group: Group) -> ParamSpec:
         syntax.element_type(param.dtype),
         syntax.element_type(grad_dtype),
         bool(group["master"]),
-        tuple(split) if split else None,
+        split_of(group.get("split"), name),
         group.get("split_dim", 0),
         bool(group.get("split_join")),
     )

@@ -1,12 +1,12 @@
 """Parameters that the optimizer cannot take, each with what to do instead."""
 
-import gc
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from ..diagnostics import Error
+from ..optimizer.checks import check_disjoint, find_wrapped
 from .options import Group
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
@@ -44,7 +44,9 @@ def check_tensors(params: Mapping[str, torch.Tensor]) -> None:
             param.dtype not in _FLOATS or param.layout != torch.strided
         ):
             raise Error(f"{name!r} is no dense tensor of 16-, 32- or 64-bit floats")
-    _check_disjoint({n: p for n, p in params.items() if p.requires_grad and p.numel()})
+    check_disjoint(
+        {n: p.data_ptr() for n, p in params.items() if p.requires_grad and p.numel()}
+    )
 
 
 def check_group(group: Group, params: Mapping[str, torch.Tensor]) -> None:
@@ -61,39 +63,13 @@ def check_group(group: Group, params: Mapping[str, torch.Tensor]) -> None:
             )
 
 
-def _check_disjoint(params: Mapping[str, torch.Tensor]) -> None:
-    names: dict[int, str] = {}
-    for name, param in params.items():
-        if (other := names.setdefault(param.data_ptr(), name)) != name:
-            raise Error(
-                f"{other!r} and {name!r} are two parameters in one memory, which the "
-                "buckets would part; tie them by assigning the parameter, not its data"
-            )
-
-
 def check_unwrapped(params: Mapping[str, torch.Tensor]) -> None:
-    """A tensor does not know its wrapper, so this looks at the wrappers that exist."""
-    if _find_wrapped(params):
-        gc.collect()
-        if name := _find_wrapped(params):
-            raise Error(
-                f"{name!r} belongs to a model in DistributedDataParallel. {_TWICE}; "
-                "use the model without the wrapper"
-            )
+    if name := find_wrapped(params, DistributedDataParallel, _params_of):
+        raise Error(
+            f"{name!r} belongs to a model in DistributedDataParallel. {_TWICE}; "
+            "use the model without the wrapper"
+        )
 
 
-def _find_wrapped(params: Mapping[str, torch.Tensor]) -> str | None:
-    names = {id(param): name for name, param in params.items()}
-    kinds = tuple(_family(DistributedDataParallel))
-    for wrapper in gc.get_referrers(*kinds):
-        if type(wrapper) in kinds:
-            for param in vars(wrapper).get("_module_parameters", ()):
-                if id(param) in names:
-                    return names[id(param)]
-    return None
-
-
-def _family(kind: type) -> Iterator[type]:
-    yield kind
-    for child in kind.__subclasses__():
-        yield from _family(child)
+def _params_of(wrapper: DistributedDataParallel) -> list[torch.Tensor]:
+    return list(vars(wrapper).get("_module_parameters", ()))

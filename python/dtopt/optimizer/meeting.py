@@ -1,0 +1,44 @@
+"""Turns a collective call that only some ranks make into an error."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable
+
+from ..diagnostics import Error
+
+_SECONDS_BEFORE_WARNING = 15
+
+
+class Meetings:
+    """Ranks meet in a store, where a wait can end and spoils no process group.
+
+    `add` adds to a key's number and gives the sum. `appears` waits for a key.
+    """
+
+    def __init__(
+        self,
+        world_size: int,
+        add: Callable[[str, int], int],
+        appears: Callable[[str, float], bool],
+    ) -> None:
+        self._size, self._add, self._appears = world_size, add, appears
+        self._held: Counter[str] = Counter()
+
+    def meet(self, method: str, patience: float) -> None:
+        size = self._size
+        if size == 1:
+            return
+        key = f"{method}/{self._held[method]}"
+        if self._add(key, 1) == size:
+            self._add(f"{key}/full", 1)
+        rule = (
+            f"all {size} ranks must call {method}() together, as the state is sharded"
+        )
+        quiet = min(_SECONDS_BEFORE_WARNING, patience / 2)
+        if not self._appears(f"{key}/full", quiet):
+            warnings.warn(f"waiting for other ranks: {rule}", stacklevel=3)
+            if not self._appears(f"{key}/full", patience - quiet):
+                came = self._add(key, -1) + 1
+                if came < size:
+                    raise Error(f"only {came} came within {patience:g} s: {rule}")
+        self._held[method] += 1
