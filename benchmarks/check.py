@@ -30,9 +30,8 @@ def time_check(path: Path, status: int, runs: int) -> float:
         )
         seconds.append(time.perf_counter() - start)
         if done.returncode != status:
-            sys.exit(
-                f"{path}: status {done.returncode}\n{done.stdout[-2000:]!r}{done.stderr!r}"
-            )
+            said = (done.stdout + done.stderr).decode()
+            sys.exit(f"{path}: exit status {done.returncode}\n{said}")
     return statistics.median(seconds)
 
 

@@ -45,6 +45,8 @@ assert re.search(r'dtopt.broadcast %\w+ from 1 in @"group 1"', module)
 trace(0, "tags", 2, "A receive from any rank", backend="gloo")
 trace(0, "gpu", 2, "CUDA tensors were on the CPU")
 trace(2, "gpu", 2, "raised AssertionError", options=["--no-cuda"])
+trace(0, "batch_norm", 2)
+trace(0, "scalar_as_vector", 2)
 trace(0, "mesh", 4, omits="warning")
 
 trace(

@@ -41,7 +41,8 @@ def _tensor(shape: Shape, element: str) -> str:
 def _types(op: Op) -> tuple[str, str]:
     """That of the input, and what follows the colon."""
     element = ELEMENT_TYPES.get(op.dtype or "float32", "i8")
-    shape = op.shape or ()
+    # PyTorch's own pipelining receives a scalar as a vector of one.
+    shape = (1,) if op.shape == () else op.shape or ()
     if op.kind not in ("all_gather", "reduce_scatter", "all_to_all"):
         return (_tensor(shape, element),) * 2
     rows, *rest = shape or (1,)
@@ -53,7 +54,8 @@ def _types(op: Op) -> tuple[str, str]:
 
 
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, is_located: bool) -> None:
+        self.is_located = is_located
         self.lines: list[str] = []
         self.groups: dict[Group, tuple[str, dict[int, int]]] = {}
         self.names: Counter[str] = Counter()
@@ -97,7 +99,9 @@ class _Writer:
         )
 
     def locate(self, site: Site) -> str:
-        return f"loc({self.quote(site.file)}:{site.line}:{site.column})"
+        if not self.is_located:
+            return ""
+        return f" loc({self.quote(site.file)}:{site.line}:{site.column})"
 
     def op(self, op: Op) -> str:
         key = (op.kind, op.group, op.peer, op.dtype, op.shape, op.reduction)
@@ -106,7 +110,7 @@ class _Writer:
             spelling = self.spellings[key] = self.spell(op)
         head, label, tail = spelling
         label = f"{label} {op.label}" if label and op.label else label or op.label
-        return f"  {head} {{label = {self.quote(label)}}}{tail} {self.locate(op.site)}"
+        return f"  {head} {{label = {self.quote(label)}}}{tail}{self.locate(op.site)}"
 
     def entry(self, rank: int, steps: list[Step]) -> None:
         self.inputs, self.spellings = {}, {}
@@ -121,18 +125,18 @@ class _Writer:
                 add(self.op(step))
             elif isinstance(step, Wait):
                 place = self.locate(step.site)
-                add(f"  dtopt.wait {futures[step.start]} : !dtopt.future<> {place}")
+                add(f"  dtopt.wait {futures[step.start]} : !dtopt.future<>{place}")
             else:
                 body = [f"  {self.op(op)}" for op in step.ops]
                 futures[step] = f"%f{len(futures)}"
                 add(f"  {futures[step]} = dtopt.start {{")
                 self.lines += body
-                add(f"  }} : !dtopt.future<> {self.locate(step.ops[0].site)}")
+                add(f"  }} : !dtopt.future<>{self.locate(step.ops[0].site)}")
         add("  return\n}")
 
 
-def write_ir(program: Program) -> str:
-    writer = _Writer()
+def write_ir(program: Program, is_located: bool = True) -> str:
+    writer = _Writer(is_located)
     for rank, steps in sorted(program.steps.items()):
         writer.entry(rank, steps)
     groups = [

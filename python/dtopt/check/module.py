@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from dtopt import progress
 from dtopt._compiler import INPUT_NAME
 from dtopt.diagnostics import CompileError
 from dtopt.inputs import InputError, decode, read_bytes
@@ -12,24 +13,6 @@ from .timeline import draw
 from .verifier import find_faults
 
 BYTECODE = b"ML\xefR"
-
-# The faults of a module that could be read. Other errors make it unusable.
-_JUDGMENTS = {
-    "bad-peer",
-    "collective-mismatch",
-    "deadlock",
-    "divergent-control",
-    "dtype-mismatch",
-    "gradient-order",
-    "label-mismatch",
-    "launch-order",
-    "not-a-member",
-    "shape-mismatch",
-    "unproven",
-    "unsupported-on-target",
-    "unwaited",
-    "wrong-device",
-}
 
 
 def check_module(path: str, target: str = "cpu") -> Result:
@@ -44,12 +27,13 @@ def check_module(path: str, target: str = "cpu") -> Result:
 
     result = Result("module", path, "the module", write_ir)
     try:
-        result.diagnostics = module.verify(target=target)
+        with progress.task(f"verifying {path}"):
+            result.diagnostics = module.verify(target=target)
         return result
     except CompileError as refusal:
         result.diagnostics = refusal.diagnostics
     first = result.faults[0]
-    if first.rule not in _JUDGMENTS:
+    if first.rule in (None, "unsupported-version"):
         rule = f"[{first.rule}] " if first.rule else ""
         place = first.location
         where = (place.file, place.line, place.column) if place else (path, 0, 0)

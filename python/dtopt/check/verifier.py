@@ -10,7 +10,8 @@ from typing import Any
 from dtopt import _compiler
 from dtopt.diagnostics import CompileError, Location
 
-from .program import Seat
+from .ir import write_ir
+from .program import Program, Seat
 from .result import ShownOp
 
 
@@ -107,3 +108,8 @@ def find_faults(module: str) -> list[Fault]:
         raise CompileError(_compiler.read_diagnostics(outcome))
     records = json.loads(outcome.output)
     return [_fault(record) for record in records if not record.get("follows")]
+
+
+def judge(program: Program) -> list[Fault]:
+    """Faults name ops by number, so the verifier is spared parsing their locations."""
+    return find_faults(write_ir(program, is_located=False))

@@ -66,7 +66,7 @@ def report_unusable(problem: InputError, args: argparse.Namespace) -> int:
     print(f"{problem.place or 'dtopt'}: error: {problem.message}", file=sys.stderr)
     if args.json:
         place = {"file": problem.file, "line": problem.line, "column": problem.column}
-        diagnostic = {
+        diagnostic: dict[str, object] = {
             "severity": "error",
             "rule": None,
             "message": problem.message,

@@ -12,7 +12,7 @@ from dtopt.check.calls import Narrator
 from dtopt.check.ir import write_ir
 from dtopt.check.program import Site
 from dtopt.check.result import Result, count, note
-from dtopt.check.verifier import Fault, find_faults
+from dtopt.check.verifier import Fault, judge
 from dtopt.diagnostics import Diagnostic
 from dtopt.inputs import InputError, StrPath, read_bytes
 
@@ -22,6 +22,8 @@ from .record import Call, ProcessGroup, RankRecord, Request
 from .translation import Translation
 
 __all__ = ["trace"]
+
+_MAX_RANKS = 512
 
 
 class _Judge:
@@ -92,13 +94,14 @@ class _Judge:
                 return replace(diagnostic, notes=(*diagnostic.notes, doubt))
         return diagnostic
 
-    def _verify(self, translation: Translation, module: str) -> list[Fault]:
-        return [f for f in find_faults(module) if self._is_certain(f, translation)]
+    def _verify(self, translation: Translation) -> list[Fault]:
+        faults = judge(translation.program)
+        return [fault for fault in faults if self._is_certain(fault, translation)]
 
     def _warn_about_nccl(self) -> list[Diagnostic]:
         """Scripts that are tried on gloo often move on to GPUs."""
         translation = Translation(self.records, lambda _: False, self.shorten)
-        faults = self._verify(translation, write_ir(translation.program))
+        faults = self._verify(translation)
         opening = "this finishes on gloo, but on NCCL, with one queue for a group, "
         return [
             replace(
@@ -112,16 +115,17 @@ class _Judge:
             )
         ][:1]
 
-    def judge(self) -> Result:
+    def conclude(self) -> Result:
         calls = [e for one in self.records for e in one.events if isinstance(e, Call)]
         translation = Translation(self.records, self.is_gloo, self.shorten)
-        module = write_ir(translation.program)
-        faults = self._verify(translation, module)
+        faults = self._verify(translation)
         on_gloo = {call.kind for call in calls if self.is_gloo(call.group)}
         if on_gloo:
             faults = [fault for fault in faults if fault.rule != "launch-order"]
         scope = f"{count(len(calls), 'call')} of {count(len(self.records), 'rank')}"
-        result = Result("trace", self.script, scope, lambda: module)
+        result = Result(
+            "trace", self.script, scope, lambda: write_ir(translation.program)
+        )
         result.diagnostics += self.findings.find_group_faults()
         # A line in a loop, or on several ranks, is reported once.
         found = [self._explain(fault, translation) for fault in faults]
@@ -150,6 +154,8 @@ def trace(
 ) -> Result:
     """What the script prints, and the first traceback, go to standard error."""
     name = os.fspath(script)
+    if not 0 < ranks <= _MAX_RANKS:
+        raise InputError(f"each rank is a process, so 1 to {_MAX_RANKS} can be traced")
     if not is_module:
         read_bytes(name)
     command = [*(["-m"] if is_module else []), name, *arguments]
@@ -158,7 +164,7 @@ def trace(
     tracebacks = (r.ending.traceback for r in records if r.ending and not r.made_up)
     sys.stderr.write(next(filter(None, tracebacks), ""))
     with progress.task("verifying"):
-        result = _Judge(request, records).judge()
+        result = _Judge(request, records).conclude()
     if result.verdict == "fine" and not any(record.groups for record in records):
         raise InputError("the script never calls init_process_group", name)
     return result

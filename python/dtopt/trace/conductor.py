@@ -150,7 +150,7 @@ class _Conductor:
                 continue
             for key, _ in self.selector.select(_TICK_SECONDS):
                 if key.data is None:
-                    os.killpg(0, signal.SIGKILL)
+                    os.killpg(os.getpid(), signal.SIGKILL)
                 self.serve(key.data)
             live = [member for member in self.members if member.record.ending is None]
             if all(member.record.made_up for member in live):
@@ -192,4 +192,4 @@ def main(folder: Path) -> None:
     records = [member.record for member in conductor.members]
     (folder / "draft").write_bytes(pickle.dumps(records))
     (folder / "draft").rename(folder / "record")
-    os.killpg(0, signal.SIGKILL)
+    os.killpg(os.getpid(), signal.SIGKILL)

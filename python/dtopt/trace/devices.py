@@ -18,6 +18,7 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.overrides import TorchFunctionMode
 
+from . import batch_norm
 from .patching import edit_arguments
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
@@ -146,6 +147,8 @@ def _pretend_to_have_gpus(rank: int, world: int) -> None:
     for name in ("range_push", "range_pop", "mark", "range"):
         _answer(torch.cuda.nvtx, name, _Idle())
     torch.cuda.Stream = torch.cuda.Event = torch.cuda.device = _Idle
+    for kind in ("Half", "BFloat16", "Float", "Double", "Byte", "Int", "Long", "Bool"):
+        setattr(torch.cuda, f"{kind}Tensor", getattr(torch, f"{kind}Tensor"))
 
 
 def install(rank: int, world: int, on_use: Callable[[], None]) -> None:
@@ -159,6 +162,7 @@ def install(rank: int, world: int, on_use: Callable[[], None]) -> None:
             given.update(device_type="cpu", dtype=given["dtype"] or torch.float16)
 
     _pretend_to_have_gpus(rank, world)
+    batch_norm.install()
     edit_arguments(DeviceMesh, "__init__", move("device_type"))
     edit_arguments(torch.amp.GradScaler, "__init__", move("device"))
     edit_arguments(torch.autocast, "__init__", move_autocast)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from dtopt.check.program import Site
 from dtopt.check.result import note, spell_location, spell_ranks
-from dtopt.diagnostics import Diagnostic, Location
+from dtopt.diagnostics import Diagnostic, Location, Severity
 
 from .record import ProcessGroup, RankRecord, Request
 
@@ -68,15 +68,12 @@ class Findings:
         for rank, record in enumerate(self.records):
             if record.stall:
                 stalls[self.locate(record.stall.site), record.stall.what].append(rank)
-        notes = [
-            note(
-                f"{spell_ranks(ranks)} cannot get past this {'wait for ' if what else 'call'}{what}",
-                place,
+        notes = []
+        for (place, what), ranks in sorted(stalls.items(), key=lambda s: not s[0][1]):
+            wait = f"wait for {what}" if what else "call"
+            notes.append(
+                note(f"{spell_ranks(ranks)} cannot get past this {wait}", place)
             )
-            for (place, what), ranks in sorted(
-                stalls.items(), key=lambda s: not s[0][1]
-            )
-        ]
         if notes:
             message = f"{notes[0].message}, and no other rank can go on"
             yield Diagnostic(
@@ -104,7 +101,7 @@ class Findings:
                     ),
                 )
                 collides = is_shared or (rank in group.ranks and other in theirs.ranks)
-                severity = "error" if collides else "warning"
+                severity: Severity = "error" if collides else "warning"
                 yield Diagnostic(
                     severity, "collective-mismatch", message, self.locate(site), notes
                 )
@@ -130,6 +127,6 @@ class Findings:
         if "cuda" in habits:
             yield "CUDA tensors were on the CPU, and the GPUs' properties were made up."
         if "threads" in habits:
-            yield "Several threads communicated. Only the order of this run was checked."
+            yield "Several threads communicated; only their order here was checked."
         if any(record.senders for record in self.records):
             yield "A receive from any rank was checked with the sender that came first."

@@ -1,4 +1,4 @@
-"""Gives the script process groups that need no network, whatever back end it asks for."""
+"""Gives the script process groups that need no network, whatever back end it names."""
 
 import functools
 import inspect
@@ -50,7 +50,7 @@ class Groups:
         create = c10d._new_process_group_helper
         signature = inspect.signature(create)
 
-        def create_group(*args: object, **kwargs: object) -> Any:
+        def create_group(*args: object, **kwargs: object) -> object:
             given = signature.bind(*args, **kwargs).arguments
             asked, name = given["backend"], str(given["group_name"])
             group = ProcessGroup(
@@ -112,7 +112,8 @@ class Groups:
             _BACKEND, lambda _, rank, size, __: make(rank, size), devices=["cpu"]
         )
         Store.ask = lambda method, *rest: self.link.ask("store", method, rest, here())
-        dist.TCPStore = dist.FileStore = Store
+        replace(dist, "TCPStore", Store)
+        replace(dist, "FileStore", Store)
         edit_arguments(c10d, "init_process_group", self._join)
         edit_arguments(c10d, "barrier", lambda given: given.update(device_ids=None))
         if hasattr(c10d, "split_group"):

@@ -14,6 +14,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from dtopt.check.program import Shape
+
 from .groups import Groups
 from .link import Link, Work, here
 from .record import Call, ProcessGroup
@@ -25,7 +27,7 @@ _REDUCTIONS = {
 
 
 class _Transfer(NamedTuple):
-    """`part` has the type and shape that members must agree on. `peer` is a position."""
+    """Members must agree on the type and shape of `part`. `peer` is a position."""
 
     kind: str
     part: Tensor | None
@@ -151,14 +153,15 @@ class _Operators:
         return self.recv_(tensors, None)
 
 
-def _uneven_parts(transfer: _Transfer, size: int) -> Any:
+def _uneven_parts(transfer: _Transfer, size: int) -> tuple[Shape, Shape] | None:
     sides = [transfer.inputs, transfer.outputs]
     sizes = [tuple(tensor.numel() for tensor in side) for side in sides]
     if len({*sizes[0], *sizes[1]}) < 2:
         return None
     if transfer.peer is not None:
         raise ValueError(f"the tensors of this {transfer.kind} differ in size")
-    return tuple(side if len(side) == size else side * size for side in sizes)
+    sent, received = (side if len(side) == size else side * size for side in sizes)
+    return sent, received
 
 
 def _describe(transfer: _Transfer, call: Call) -> Call:

@@ -36,7 +36,7 @@ def _run_own_of_spawn(rank: int, world: int) -> None:
 
 
 def _run_own_process(rank: int, world: int) -> None:
-    """The k-th Process that is given the number k, before any group exists, is rank k."""
+    """The k-th Process is rank k if it is given that number before a group exists."""
     start, started = BaseProcess.start, itertools.count()
     expected = next(started)
     is_inside = False

@@ -48,7 +48,7 @@ class Keys:
 
 
 class Store(dist.Store):
-    """A rank's side. It also stands in for TCPStore and FileStore: no port is opened."""
+    """A rank's side. It stands in for TCPStore and FileStore too, and opens no port."""
 
     ask: ClassVar[Callable[..., Any]]
     # C++ does not keep the Python half alive.

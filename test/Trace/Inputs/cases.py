@@ -166,6 +166,20 @@ def gpu():
     assert start.elapsed_time(end) > 0 and torch.cuda.max_memory_allocated() == 0
 
 
+def batch_norm():
+    torch.manual_seed(0)
+    whole, plain = torch.randn(6, 3, 5), nn.BatchNorm1d(3)
+    synced = nn.parallel.DistributedDataParallel(nn.SyncBatchNorm(3).cuda())
+    own = synced(whole.chunk(2)[rank])
+    torch.testing.assert_close(own, plain(whole).chunk(2)[rank])
+    torch.testing.assert_close(synced.module.running_var, plain.running_var)
+    own.sum().backward()
+
+
+def scalar_as_vector():
+    dist.recv(torch.empty(1), 0) if rank else dist.send(torch.tensor(1.0), 1)
+
+
 def mesh():
     whole = dist.device_mesh.init_device_mesh(
         "cuda", (2, 1, 2), mesh_dim_names=("a", "b", "c")

@@ -16,7 +16,7 @@ from ..calls import Narrator
 from ..ir import write_ir
 from ..program import without_collector
 from ..result import Result, count, spell_ranks
-from ..verifier import find_faults
+from ..verifier import judge
 from .entries import Dump, read_dump
 from .files import find_dumps
 from .groups import Groups
@@ -42,11 +42,15 @@ def _read_all(paths: dict[int, Path]) -> dict[int, Dump]:
         (max(path.stat().st_size for path in paths.values()),),
     )
     dumps: dict[int, Dump] = {}
+    # Each dump lists the whole world, and one copy is enough.
+    lists: dict[tuple[int, ...], tuple[int, ...]] = {}
     try:
         results = pool.map(read_dump, paths.values())
         with progress.task("reading dumps", len(paths)) as task:
             for rank in paths:
-                dumps[rank] = next(results)
+                dump = dumps[rank] = next(results)
+                for name, members in dump.members.items():
+                    dump.members[name] = lists.setdefault(members, members)
                 task.done += 1
     except BrokenProcessPool:
         message = "the reader crashed on this dump or one of the next"
@@ -87,11 +91,10 @@ def _judge(meetings: Meetings, result: Result, awaits_missing: bool) -> None:
         return f"rank {rank} left no dump, so it may have died"
 
     program = meetings.write_program(awaits_missing)
-    module = write_ir(program)
     # A dump does not show where a rank waits, so nothing follows about launch order.
-    faults = [fault for fault in find_faults(module) if fault.rule != "launch-order"]
+    faults = [fault for fault in judge(program) if fault.rule != "launch-order"]
     narrator = Narrator(program, ending)
-    result.write_ir = lambda: module
+    result.write_ir = lambda: write_ir(program)
     result.diagnostics = list(map(narrator.explain, faults))
     result.timeline = narrator.draw(faults)
 
@@ -115,8 +118,9 @@ def check_dumps(folder: str, ranks: int | None = None) -> Result:
             _judge(meetings, result, awaits_missing=True)
     if waiting and not result.faults:
         message = (
-            f"calls of {spell_ranks(waiting)} had not finished, though their partners "
-            "had all come; if the job hung, look at the network and the devices"
+            f"calls of {spell_ranks(waiting)} had not finished, though all known "
+            "partners had come; if the job hung, look at ranks without a dump "
+            "(--ranks), at the calls' roots, and at the network and the devices"
         )
         result.diagnostics.append(Diagnostic("warning", None, message))
     if any(fault.rule == "deadlock" for fault in result.faults):

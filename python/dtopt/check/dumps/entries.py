@@ -2,6 +2,7 @@
 
 import json
 import math
+import operator
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,6 +37,7 @@ _KINDS = {
     "broadcast": "broadcast",
 }
 _NAME = re.compile(r"(?:(\w+):)?(\w+)(?: (\d+) ?(?:->|<-) ?(\d+))?.*", re.DOTALL)
+_PLACE = operator.itemgetter("filename", "line")
 
 
 class Call(NamedTuple):
@@ -74,7 +76,7 @@ class Dump:
     has_lost_entries: bool = False
 
 
-def _shape(sizes: Any) -> Shape:
+def _shape(sizes: list[Any]) -> Shape:
     is_whole = all(type(size) is int and size >= 0 for size in sizes)
     if not is_whole or math.prod(max(size, 1) for size in sizes) > 2**40:
         raise ValueError("its sizes are not those of a tensor")
@@ -128,7 +130,7 @@ class _Reader:
     def __init__(self, dump: Dump) -> None:
         self.dump = dump
         self.calls: dict[tuple[Any, ...], tuple[str, tuple[Call, ...], bool]] = {}
-        self.sites: dict[tuple[int, ...], Site | None] = {}
+        self.sites: dict[tuple[object, ...], Site | None] = {}
         # What the launches since the last change of these numbers have in common.
         self.run: tuple[object, ...] = ()
         self.run_start = 0
@@ -145,8 +147,7 @@ class _Reader:
         return group, (call,), library == "gloo"
 
     def _site(self, frames: list[dict[str, Any]]) -> Site | None:
-        # A pickle holds each distinct frame once.
-        key = tuple(map(id, frames))
+        key = tuple(map(_PLACE, frames))
         if key not in self.sites:
             self.sites[key] = find_site(
                 (frame["filename"], max(int(frame["line"]), 0), str(frame["name"]))
@@ -194,7 +195,7 @@ class _Reader:
             int(get("time_created_ns") or 0),
         )
         launches = self.dump.launches
-        run = (group, sequence, get("p2p_seq_id"))
+        run = (group, sequence, get("p2p_seq_id"), launch.sequence)
         # A coalesced collective's closing entry may be named after its members.
         if kind == "coalesced" or (run == self.run and launch.sequence is not None):
             if kind != "coalesced" and calls[0].dtype:
@@ -213,7 +214,7 @@ def read_dump(path: Path) -> Dump:
     dump = Dump(path)
     part: str | int = "its top level"
     try:
-        if not {"entries", "pg_config"} & document.keys():
+        if not isinstance(document, dict) or not {"entries", "pg_config"} & {*document}:
             raise ValueError("it has neither 'entries' nor 'pg_config'")
         entries = document.get("entries") or []
         part = "pg_config"

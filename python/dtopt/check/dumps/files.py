@@ -6,7 +6,7 @@ import pickle
 import re
 from collections import defaultdict
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from dtopt.inputs import InputError, decode, read_bytes
 
@@ -36,13 +36,14 @@ def looks_like_dump(data: bytes) -> bool:
     )
 
 
-def load(path: Path) -> Any:
+def load(path: Path) -> object:
     data = read_bytes(path)
     if not data.strip():
         raise InputError("this dump is empty; take it out to check the others", path)
     try:
         if data.startswith(_PICKLE):
-            return _DataOnly(io.BytesIO(data)).load()
+            # Without a buffer to peek into, it would call read() for each opcode.
+            return _DataOnly(io.BufferedReader(io.BytesIO(data))).load()
         return json.loads(decode(data, path))
     except InputError:
         raise

@@ -68,9 +68,9 @@ class Groups:
             name: used for (name, members), used in users.items() if not members
         }
         guessed = self._guess_members(unlisted)
-        for (name, members), used in users.items():
+        for (name, listed), used in users.items():
             dump = dumps[used[0]]
-            members = members or guessed[name]
+            members = listed or guessed[name]
             description = "default_pg" if _is_default(name, dump) else None
             title = title_group(name, description or dump.descriptions[name], members)
             group = Group(f"group {name}", title, members)

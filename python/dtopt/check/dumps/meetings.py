@@ -28,7 +28,7 @@ _Part = tuple[Launch, int]
 @dataclass
 class _Meeting:
     group: Group
-    members: dict[int, tuple[Launch, tuple[Call, ...]]]
+    members: Mapping[int, tuple[Launch, tuple[Call, ...]]]
 
     @property
     def time(self) -> int:

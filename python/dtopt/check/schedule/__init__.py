@@ -6,7 +6,7 @@ from ..ir import write_ir
 from ..program import without_collector
 from ..result import Result, count
 from ..timeline import draw
-from ..verifier import find_faults
+from ..verifier import judge
 from .cells import Action, Schedule, read_schedule, write_csv
 from .placement import add_sharding, place_transfers
 from .rows import Rows
@@ -15,9 +15,8 @@ from .transfers import Transfers
 
 def _judge(schedule: Schedule, rows: list[list[Action]], result: Result) -> None:
     transfers = Transfers(schedule, rows)
-    module = write_ir(transfers.program)
-    faults = find_faults(module)
-    result.write_ir = lambda: module
+    faults = judge(transfers.program)
+    result.write_ir = lambda: write_ir(transfers.program)
     result.diagnostics += map(transfers.explain, faults)
     result.timeline = draw(faults, transfers.retell)
 
@@ -54,7 +53,11 @@ def _check(schedule: Schedule) -> Result:
 @without_collector()
 def check_schedule(path: str) -> Result:
     with progress.task(f"checking {path}"):
-        return _check(read_schedule(path))
+        schedule = read_schedule(path)
+        result = _check(schedule)
+    if schedule.communicates and result.timeline.rows:
+        result.remarks.append("--fix looks for a safe order of the sends and receives.")
+    return result
 
 
 @without_collector()
@@ -72,7 +75,7 @@ def fix_schedule(path: str) -> tuple[Result, str | None]:
             return result, None
         rows = place_transfers(schedule)
         transfers = Transfers(schedule, rows)
-        if faults := find_faults(write_ir(transfers.program)):
+        if faults := judge(transfers.program):
             if schedule.communicates:
                 result.diagnostics += map(transfers.explain, faults)
             return result, None

@@ -3,8 +3,10 @@
 import csv
 import itertools
 import re
+import sys
+import unicodedata
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from dtopt.diagnostics import Location
@@ -15,8 +17,12 @@ SHARDING = frozenset(["UNSHARD", "RESHARD", "REDUCE_GRAD"])
 # How far the stage at the other end is.
 TRANSFERS = {"SEND_F": 1, "RECV_F": -1, "SEND_B": -1, "RECV_B": 1}
 
-_KINDS = {kind: kind for kind in (*COMPUTE, *SHARDING, *TRANSFERS)}
-_ACTION = re.compile(r"\s*([0-9]{1,9})\s*([A-Z_]+)\s*([0-9]{0,9})\s*")
+_ACTION = re.compile(
+    r"\s*([0-9]{1,9})\s*(?:((?:SEND_|RECV_)?[FB]|[IW])\s*([0-9]{1,9})"
+    r"|(UNSHARD|RESHARD|REDUCE_GRAD))\s*"
+)
+_NEARLY_ACTION = re.compile(r"\s*[0-9]+[A-Z_]+[0-9]*\s*")
+_SOME_CELL = re.compile(r"\b[0-9]+ *[A-Z_]+ *[0-9]+\b")
 _OVERLAP = re.compile(r"\s*\((.*)\)\s*OVERLAP_F_B\s*")
 _PARENTHESES = re.compile(r"\([^()\n]*\)")
 _ROW_LABEL = re.compile(r"\s*(?:RANK|GPU)?[\s_]*([0-9]{1,9})\s*:?\s*")
@@ -35,6 +41,10 @@ class Action(NamedTuple):
     def __str__(self) -> str:
         microbatch = "" if self.microbatch is None else self.microbatch
         return f"{self.stage}{self.kind}{microbatch}"
+
+
+# Three times as fast as the constructor, which counts in a file of 400,000 cells.
+_make_action = partial(tuple.__new__, Action)
 
 
 @dataclass
@@ -88,13 +98,10 @@ def _read_action(text: str, column: int, part: int = 0) -> Action | None:
     match = _ACTION.fullmatch(text)
     if not match:
         return None
-    stage, name, microbatch = match.groups()
-    kind = _KINDS.get(name)
-    if kind is None or (kind in SHARDING) == bool(microbatch):
-        return None
-    return Action(
-        int(stage), kind, int(microbatch) if microbatch else None, column, part
-    )
+    stage, kind, microbatch, sharding = match.groups()
+    if sharding:
+        return Action(int(stage), sharding, None, column, part)
+    return _make_action((int(stage), sys.intern(kind), int(microbatch), column, part))
 
 
 def _read_overlap(text: str, column: int) -> list[Action]:
@@ -123,17 +130,20 @@ def _read_row(cells: list[str], rank: int) -> tuple[list[Action], list[int]]:
 
 def _split(text: str, path: str) -> list[list[str]]:
     """The cells of each line, in capitals."""
-    # A semicolon inside an OVERLAP_F_B parts no cells, whatever parts the others.
-    text = _PARENTHESES.sub(lambda m: re.sub(r"\s*[;,\t]\s*", "+", m[0]), text.upper())
-    lines = ["" if line.lstrip().startswith("#") else line for line in text.split("\n")]
-    longest = max(lines, key=lambda line: len(re.findall(r"\d[FBIW]\d", line[:4096])))
-    delimiter = max(",;\t|", key=longest.count)
-    if delimiter not in longest:
-        return [line.split() for line in lines]
+    text = unicodedata.normalize("NFKC", text).upper()
+    # A semicolon inside an OVERLAP_F_B parts no cells.
+    text = _PARENTHESES.sub(lambda m: re.sub(r"\s*[;,\t]\s*", "+", m[0]), text)
+    text = text.translate(str.maketrans(";\t|", ",,,"))
+    lines = [
+        "" if line.lstrip().startswith(("#", "```")) else line
+        for line in text.split("\n")
+    ]
+    if not any("," in line and _SOME_CELL.search(line) for line in lines):
+        return [line.replace(",", " ").split() for line in lines]
     table: list[list[str]] = []
     try:
         for line in lines:
-            table += csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+            table += csv.reader([line], skipinitialspace=True)
     except csv.Error as problem:
         raise InputError(f"this is not CSV: {problem}", path, len(table) + 1) from None
     return table
@@ -167,7 +177,7 @@ def read_schedule(path: str) -> Schedule:
     for line, cells in enumerate(_split(read_text(path), path), 1):
         row, unknown = _read_row(cells, len(rows))
         # A row of misspelt cells must not pass for a title.
-        has_words = any(not _ACTION.fullmatch(cells[at - 1]) for at in unknown)
+        has_words = any(not _NEARLY_ACTION.fullmatch(cells[at - 1]) for at in unknown)
         is_title = not rows and not row and has_words
         if unknown and not is_title:
             cell = cells[unknown[0] - 1].strip().replace("+", ";")

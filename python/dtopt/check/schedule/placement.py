@@ -81,7 +81,7 @@ class _Placement:
                 wanted.add((stage - step, flow, microbatch))
         for row, rest in zip(self.rows, rests, strict=True):
             for cell in rest:
-                row += cell
+                row.extend(cell)
                 for stage, kind, microbatch, column, _ in cell:
                     key = (stage, _FLOWS[kind][0] if kind in _FLOWS else "", microbatch)
                     if key in wanted:
