@@ -16,8 +16,8 @@ Bucket::Bucket(Backend &backend, const Manifest &manifest, const Groups &groups,
       computeType(static_cast<dtopt_dtype>(record.compute_type)),
       ownership(manifest, record, groups.instance(record.shard_group),
                 std::move(slots)),
-      backend(backend), manifest(manifest), groups(groups),
-      record(record), shard(groups.instance(record.shard_group)),
+      backend(backend), manifest(manifest), groups(groups), record(record),
+      shard(groups.instance(record.shard_group)),
       coOwners(groups.coOwners(record)) {
   if (record.is_trained == 0 || record.size == 0)
     return;
@@ -207,7 +207,7 @@ void Bucket::scale(const double *by) {
     return;
   }
   expectOwnGradients("scale_grads");
- perform("scale bucket ", [&] {
+  perform("scale bucket ", [&] {
     launcher->onParts(record.kernels.scale,
                       {.gradient = gradients, .factor = by, .scale = 1}, whole);
   });
@@ -261,7 +261,7 @@ void Bucket::publish(dtopt_dtype wireType) {
 
 void Bucket::zero() {
   expectGradients("zero_grads");
- isFinal = false;
+  isFinal = false;
   perform("zero bucket ", [&] {
     backend.memory.zero(gradients, record.size * sizeOf(gradientType));
   });

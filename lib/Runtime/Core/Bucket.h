@@ -39,8 +39,8 @@ public:
   /// Fails unless the gradients are in the state that `user` needs.
   void expectSynced(bool needed, const char *user) const;
   /// Fails unless the gradients are local, and the host has not let them go.
- void expectOwnGradients(const char *user) const;
- /// These put later work after a buffer's travel, if there is any.
+  void expectOwnGradients(const char *user) const;
+  /// These put later work after a buffer's travel, if there is any.
   void waitForGradients() { waitFor(gradientTravel); }
   void waitForParams() { waitFor(paramTravel); }
   /// Fails if the parameters are travelling. Local gradients never are.
@@ -60,7 +60,7 @@ public:
   void loadMaster(int64_t param);
 
   const int64_t index;
- const dtopt_dtype paramType, gradientType, computeType;
+  const dtopt_dtype paramType, gradientType, computeType;
   const Ownership ownership;
 
 private:
@@ -91,7 +91,7 @@ private:
   Backend &backend;
   const Manifest &manifest;
   const Groups &groups;
-  
+
   const dtopt_bucket_record record;
   const Instance &shard, &coOwners;
   PartTable owned, whole;
@@ -106,8 +106,8 @@ private:
   /// besides dividing by the divisor.
   const double *factor = nullptr;
   Travel gradientTravel, paramTravel;
- /// From `startEarly` to `reduce`.
- bool isFinal = false;
+  /// From `startEarly` to `reduce`.
+  bool isFinal = false;
 };
 
 } // namespace dtopt::runtime

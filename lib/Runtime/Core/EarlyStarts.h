@@ -14,7 +14,6 @@ public:
   /// `times` has an item for each of the module's parameters.
   void reorder(const int64_t *times);
 
-  
   void markFinal(int64_t param);
   void markAllFinal();
   /// Forgets the marks.

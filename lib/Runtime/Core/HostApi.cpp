@@ -67,7 +67,8 @@ dtopt_error dtopt_job_mark_final(dtopt_job *job, size_t index) {
 
 dtopt_error dtopt_job_mark_all_final(dtopt_job *job) {
   return guarded([&] {
-    job->runTogether([&] { job->getStorage().getEarlyStarts().markAllFinal(); });
+    job->runTogether(
+        [&] { job->getStorage().getEarlyStarts().markAllFinal(); });
   });
 }
 

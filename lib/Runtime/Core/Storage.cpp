@@ -59,7 +59,7 @@ Storage::Storage(Backend &backend, const Manifest &manifest,
     if (held && held->gradientAt(0))
       earlyStarts.add(*held);
   for (const dtopt_param_record &param : paramRecords) {
- const dtopt_bucket_record &record = records[param.bucket];
+    const dtopt_bucket_record &record = records[param.bucket];
     params.add(manifest, groups, param, record, bucket(param.bucket),
                record.is_trained == 0 ? nullptr : &rules[record.rule]);
   }
@@ -210,7 +210,7 @@ void Storage::endCall(bool keepsSyncedGradients) {
     }
   for (auto &[number, tally] : tallies)
     tally.rejoin();
- earlyStarts.reset();
+  earlyStarts.reset();
   hostCopy.reset();
 }
 

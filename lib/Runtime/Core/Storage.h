@@ -26,7 +26,7 @@ public:
   void gradientWritten(int64_t param);
 
   EarlyStarts &getEarlyStarts() { return earlyStarts; }
- Rule &rule(std::string_view name);
+  Rule &rule(std::string_view name);
   // These take an item for each parameter.
   void markUnused(uint8_t *unused);
   void readSteps(int64_t *counts) const;
@@ -50,7 +50,7 @@ private:
   const Groups &groups;
   std::vector<dtopt_param_record> paramRecords;
   Params params;
- EarlyStarts earlyStarts;
+  EarlyStarts earlyStarts;
   std::deque<Rule> rules;
   std::vector<std::unique_ptr<Bucket>> buckets;
   std::map<int64_t, Tally> tallies;
