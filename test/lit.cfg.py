@@ -84,8 +84,7 @@ def python_has(*modules):
 
 if not python_has("numpy", "ml_dtypes", "safetensors"):
     lit_config.fatal(f"{config.python} needs the packages in test/requirements.txt")
-if python_has("torch"):
-    config.available_features.add("torch")
+config.available_features |= set(filter(python_has, ["torch", "paddle"]))
 if chromium := shutil.which("chromium") or shutil.which("google-chrome"):
     config.available_features.add("chromium")
     config.substitutions.append(("%chromium", shlex.quote(chromium)))

@@ -9,7 +9,7 @@ import torch
 import torch._dynamo  # Each rank's first optimizer would import it.
 import torch.distributed as dist
 from forks import TIME_LIMIT, on_forks
-from forks import refused as refused  # noqa: PLC0414
+from forks import refused as refused
 
 os.environ |= {"GLOO_SOCKET_IFNAME": "lo", "OPENBLAS_NUM_THREADS": "1"}
 torch.set_num_threads(1)

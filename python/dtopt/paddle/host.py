@@ -1,0 +1,130 @@
+"""An optimizer's communication, over Paddle's groups."""
+
+import os
+import time
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+import paddle
+import paddle.distributed as dist
+from paddle.base import core
+from paddle.distributed.collective import Group
+
+from .._runtime import Transfer
+from ..diagnostics import Error
+from ..optimizer.meeting import Meetings
+from .slots import assign
+
+_LONGEST_NAP = 0.1
+
+
+def _members(group: object) -> list[int]:
+    # Paddle calls nobody a member of a group of one.
+    if not isinstance(group, Group) or dist.get_rank() not in group.ranks:
+        raise TypeError(
+            f"a group must be one of paddle.distributed that this rank is in, "
+            f"not {group!r}"
+        )
+    return list(group.ranks)
+
+
+class Host:
+    """Its ranks are those of `group`, or all. They make it together."""
+
+    def __init__(self, group: Group | None, place: paddle.CPUPlace) -> None:
+        if not dist.is_initialized() and int(os.getenv("PADDLE_TRAINERS_NUM", "1")) > 1:
+            raise Error(
+                "this process is one of several, and would train alone; call "
+                "paddle.distributed.init_parallel_env() before making the optimizer"
+            )
+        if group is None and dist.is_initialized():
+            group = dist.get_group(0)
+        self.place, self._group = place, group
+        self._global_ranks = [dist.get_rank()] if group is None else _members(group)
+        self._ranks = {known: own for own, known in enumerate(self._global_ranks)}
+        self.rank, self.world_size = self._ranks[dist.get_rank()], len(self._ranks)
+        self._groups: dict[tuple[int, ...], Group] = {
+            tuple(range(self.world_size)): group
+        }
+        self._prefix = f"dtopt-{self.broadcast(uuid.uuid4().hex, 0)}/"
+        self.meetings = Meetings(self.world_size, self._add, self._appears)
+
+    def adopt(self, group: Group | None) -> tuple[int, ...]:
+        """Communicates through this group of the job's, and gives its ranks."""
+        members = self._global_ranks if group is None else _members(group)
+        if strangers := [rank for rank in members if rank not in self._ranks]:
+            raise ValueError(
+                f"a color's group has ranks {strangers}, which the optimizer lacks"
+            )
+        ranks = tuple(self._ranks[rank] for rank in members)
+        self._groups.setdefault(ranks, group)
+        return ranks
+
+    def create_group(self, ranks: tuple[int, ...], /) -> Any:  # noqa: ANN401
+        """None for a rank on its own. The step needs only groups that were adopted."""
+        return self._groups[ranks].process_group if len(ranks) > 1 else None
+
+    def start(self, transfers: Sequence[Transfer], /) -> list[Any]:
+        return [_start(transfer) for transfer in transfers if transfer.group]
+
+    def wait(self, request: list[Any], /) -> None:
+        for task in request:
+            task.wait()
+
+    def all_gather(self, value: object, /) -> list[Any]:
+        if self.world_size == 1:
+            return [value]
+        values: list[Any] = []
+        dist.all_gather_object(values, value, self._group)
+        return values
+
+    def broadcast(self, value: object, source: int, /) -> Any:  # noqa: ANN401
+        # broadcast_object_list takes its source for a rank of the group and of the job.
+        return self.all_gather(value if self.rank == source else None)[source]
+
+    def numbers(self, values: Sequence[float] | float, /) -> paddle.Tensor:
+        return paddle.to_tensor(values, dtype="float64", place=self.place)
+
+    def scalar(self, value: float, /) -> object:
+        return value if self.place.is_cpu_place() else self.numbers(value)
+
+    def _add(self, key: str, number: int) -> int:
+        return int(
+            core.create_or_get_global_tcp_store().add(self._prefix + key, number)
+        )
+
+    def _appears(self, key: str, seconds: float) -> bool:
+        """The store's own wait has one long time limit, so this polls."""
+        start = time.monotonic()
+        while not self._add(key, 0):
+            waited = time.monotonic() - start
+            if waited >= seconds:
+                return False
+            time.sleep(min(waited, _LONGEST_NAP))
+        return True
+
+
+def _start(transfer: Transfer) -> object:
+    group, kind = transfer.group, transfer.kind
+    source, result = map(paddle.from_dlpack, (transfer.input, transfer.output))
+    if kind == "broadcast":
+        return group.broadcast(result, transfer.peer, False)
+    if kind == "all_gather":
+        return group.all_gather_into_tensor(result, source, False)
+    op = getattr(core.ReduceOp, transfer.reduction.upper())
+    if kind == "reduce_scatter":
+        return group.reduce_scatter_tensor(result, source, op, False)
+    # Paddle's gloo sums f16 wrongly: in 3.3.1, 1.5 + 1.5 is infinite.
+    is_widened = result.dtype == paddle.float16 and result.place.is_cpu_place()
+    wire = result.astype("float32") if is_widened else result
+    if kind == "reduce":
+        task = group.reduce(wire, transfer.peer, op, False)
+    elif kind == "all_reduce":
+        task = group.all_reduce(wire, op, False)
+    else:
+        raise Error(f"an optimizer's step has no {kind}")
+    if is_widened:
+        task.wait()
+        assign(result, wire)
+    return task

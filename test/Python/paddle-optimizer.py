@@ -1,0 +1,332 @@
+# REQUIRES: paddle
+# RUN: %python %s
+"""On any number of ranks it does what Paddle's optimizers do in one process."""
+
+import contextlib
+import copy
+import gc
+import math
+import sys
+from unittest import mock
+
+import numpy as np
+from forks import refused
+from paddle.distributed.fleet.utils.mix_precision_utils import MixPrecisionLayer
+from paddle_ranks import Model, assert_alike, dist, nn, on_ranks, paddle, train
+
+import dtopt
+from dtopt import reference
+from dtopt.paddle import Optimizer, param_groups
+
+stock, schedules = paddle.optimizer, paddle.optimizer.lr
+size = dist.get_world_size
+AUTO_CAST = sys.modules["paddle.amp.auto_cast"]
+
+
+@contextlib.contextmanager
+def as_if_accelerated():
+    """Paddle turns mixed precision off on a CPU, though it has the kernels."""
+    tracer = mock.Mock(
+        **{"_expected_place.is_xpu_place": bool, "_expected_place.is_gpu_place": bool}
+    )
+    with (
+        mock.patch.multiple(
+            AUTO_CAST,
+            _dygraph_tracer=lambda: tracer,
+            _is_custom_device_bfloat16_supported=lambda: True,
+        ),
+        mock.patch.object(paddle.amp.grad_scaler, "_dygraph_tracer", lambda: tracer),
+    ):
+        yield
+
+
+def adamw_with_all_options(rank):
+    def options():
+        cosine = schedules.CosineAnnealingDecay(0.02, 10)
+        return {
+            "learning_rate": schedules.LinearWarmup(cosine, 2, 0.001, 0.02),
+            "beta2": 0.95,
+            "weight_decay": 0.3,
+            "apply_decay_param_fun": lambda name: ".b_" not in name,
+            "grad_clip": nn.ClipGradByGlobalNorm(0.5),
+        }
+
+    def uses_spare(step, rank):
+        """By nobody while it has no gradient, or a zero one; later by one rank."""
+        return step in (2, 6) or (step == 4 and rank == 0)
+
+    # Replicas start from the first rank's values.
+    model, twin = Model(seed=rank), Model()
+    optimizer = Optimizer(parameters=model.parameters(), **options())
+    address = model.up.weight.data_ptr()
+    train(model, optimizer, range(1, 9), uses_spare=uses_spare)
+    peer = stock.AdamW(parameters=twin.parameters(), **options())
+    train(twin, peer, range(1, 9), size(), uses_spare)
+    assert_alike(model, twin)
+    assert optimizer.get_lr() == peer.get_lr() and float(optimizer.grad_norm) > 0.5
+    assert model.up.weight.data_ptr() == address
+
+
+def groups_that_change(rank):
+    """Momentum and SGD, with factors, sparse gradients, and a layer that thaws."""
+    model, twin = Model(sparse=True), Model()
+    for one in model, twin:
+        one.spare.weight.stop_gradient = True
+        one.up.bias.regularizer = paddle.regularizer.L2Decay(0.5)
+
+    def parts(one):
+        return one.parameters()[:-2], one.head.parameters()
+
+    body, head = parts(model)
+    groups = [
+        {"params": body, "use_nesterov": True, "weight_decay": 0.1},
+        {"params": head, "rule": "sgd", "learning_rate": 0.25},
+    ]
+    optimizer = Optimizer(0.1, groups, rule="momentum", comm_buffer_size_MB=1)
+    body, head = parts(twin)
+    peers = [
+        stock.Momentum(0.1, parameters=body, use_nesterov=True, weight_decay=0.1),
+        stock.SGD(0.1, head),
+    ]
+    for param in head:
+        param.optimize_attr["learning_rate"] = 0.25
+    for step in range(6):
+        for one, optimizers, ranks in (
+            (model, [optimizer], [rank]),
+            (twin, peers, range(size())),
+        ):
+            one.spare.weight.stop_gradient = step < 2
+            one.down.weight.stop_gradient = step == 3
+            if step == 4:
+                one.set_state_dict(Model(seed=7).state_dict())
+            loss = sum(one(step, own) for own in ranks) / len(ranks)
+            loss.backward()
+            for each in optimizers:
+                each.set_lr(0.1 / (step + 1))
+                each.minimize(loss)
+                each.clear_grad()
+    assert_alike(model, twin)
+
+
+def muon_in_paddles_layout(rank):
+    for version, scale in (1, math.sqrt(20 / 8)), (3, math.sqrt(20)):
+        model, twin = Model(), Model()
+        groups = param_groups(model, muon={"muon_version": version})
+        names = [name for name, _ in groups[0]["params"]]
+        assert names == ["up.weight", "down.weight", "spare.weight"], names
+        optimizer = Optimizer(0.05, groups)
+        before = twin.up.weight.numpy().astype(np.float64)
+        train(model, optimizer, [0])
+        sum(twin(0, own) for own in range(size())).backward()
+        # PyTorch's rule on the transpose, with Paddle's scale in place of its own.
+        transposed = reference.Parameter(before.T.copy())
+        factor = 0.2 * scale / math.sqrt(20 / 8)
+        rule = reference.Muon(weight_decay=0.01, eps=1e-9, extra_scale=factor)
+        rule.step(transposed, twin.up.weight.grad.numpy().T.astype(np.float64), 0.05)
+        np.testing.assert_allclose(model.up.weight.numpy(), transposed.value.T, 0, 2e-5)
+
+
+def a_scaler_skips_on_all_ranks(rank):
+    model, twin = Model(), Model()
+    optimizer = Optimizer(0.01, model.parameters())
+    with as_if_accelerated():
+        scaler = paddle.amp.GradScaler(init_loss_scaling=1024.0)
+    # With NumPy 2.4, Paddle cannot print a scale that has a dimension.
+    scaler._scale = scaler._scale.reshape([])
+    AUTO_CAST.amp_global_state().amp_dtype = "float16"
+    for step in range(4):
+        loss = scaler.scale(model(step, rank))
+        (loss * math.inf if step in (1, 2) and rank == size() - 1 else loss).backward()
+        if step == 2:
+            scaler.minimize(optimizer, loss)
+        else:
+            scaler.step(optimizer)
+            scaler.update()
+        optimizer.clear_grad()
+    train(twin, stock.AdamW(0.01, parameters=twin.parameters()), [0, 3], size())
+    assert_alike(model, twin)
+    assert float(scaler._scale) == 256
+
+
+def masters_keep_small_updates(rank):
+    for dtype in "bfloat16", "float16":
+        layer = nn.Linear(10, 30, nn.initializer.Constant(1.0), bias_attr=False)
+        optimizer = Optimizer(1e-4, layer.parameters(), rule="sgd")
+        # It casts the model, and turns multi_precision on.
+        with as_if_accelerated():
+            paddle.amp.decorate(layer, optimizer, level="O2", dtype=dtype)
+        weight = layer.weight
+        assert weight.dtype == getattr(paddle, dtype)
+
+        def descend(steps, weight=weight, optimizer=optimizer):
+            for _ in range(steps):
+                weight.astype("float32").sum().backward()
+                optimizer.step()
+                optimizer.clear_grad()
+            return optimizer.state_dict()["master_weights"][weight.name].numpy()
+
+        np.testing.assert_allclose(descend(45), 1 - 45e-4, 1e-5)
+        assert (weight.astype("float32").numpy() < 1).all()
+        weight.set_value(paddle.full([10, 30], 2.0).astype(dtype))
+        np.testing.assert_allclose(descend(1), 2 - 1e-4, 1e-6)
+
+
+def experts_in_a_second_color(rank):
+    """The last rank has an expert of its own, and the others share one."""
+    sets = [list(range(size() - 1)), [size() - 1]]
+    groups = [dist.new_group(ranks) for ranks in sets]
+    which = int(rank == size() - 1)
+    model, twin = Model(), Model()
+    experts = [Model(seed=number + 1).spare for number in range(2)]
+    model.spare.set_state_dict(experts[which].state_dict())
+    for param in model.spare.parameters():
+        param.color = {"color": "moe", "group": groups[which], "divisor": size()}
+    model.up.weight.color, model.up.bias.color, model.head.bias.color = -1, None, 3
+
+    def make(kind, parameters, **more):
+        return kind(
+            0.1, parameters=parameters, grad_clip=nn.ClipGradByGlobalNorm(0.5), **more
+        )
+
+    optimizer = make(Optimizer, model.named_parameters(), rule="momentum")
+    train(model, optimizer, range(5))
+    dense = [p for name, p in twin.named_parameters() if "spare" not in name]
+    for param in experts[1].parameters():
+        param.name += "_other"
+    peer = make(stock.Momentum, dense + [p for e in experts for p in e.parameters()])
+    for step in range(5):
+        for own in range(size()):
+            twin.spare = experts[int(own == size() - 1)]
+            (twin(step, own) / size()).backward()
+        peer.step()
+        peer.clear_grad()
+    twin.spare = experts[which]
+    assert_alike(model, twin)
+
+    model.head.weight.color = "moe"
+    with refused("color 'moe' has two groups", dtopt.Error):
+        Optimizer(0.1, model.parameters())
+
+
+def mistakes_on_several_ranks(rank):
+    model = Model()
+    with refused("beta1 .* is 0.5 on rank 0 and 0.75 on rank 1", dtopt.Error):
+        Optimizer(0.1, model.parameters(), beta1=0.75 if rank else 0.5)
+    optimizer = Optimizer(0.1, model.parameters())
+    optimizer.patience = 0.2
+    if rank == 0:
+        with refused(r"all \d ranks must call state_dict\(\) together", dtopt.Error):
+            optimizer.state_dict()
+    wrapped = paddle.DataParallel(model)
+    for use in optimizer.step, lambda: Optimizer(0.1, wrapped.parameters()):
+        with refused("belongs to a model in paddle.DataParallel", dtopt.Error):
+            use()
+
+
+def mistakes(rank):
+    model = Model()
+    weight = model.up.weight
+    for message, parameters, options in [
+        ("did you mean 'weight_decay'", [weight], {"weight_decy": 0.1}),
+        ("none of the optimizer's rules has", [weight], {"momentum": 0.9}),
+        ("rule is one of", [weight], {"rule": "lamb"}),
+        ("beta1 must lie in", [weight], {"beta1": 1.0}),
+        (
+            "must be a paddle.nn.ClipGradByG",
+            [weight],
+            {"grad_clip": nn.ClipGradByValue(1)},
+        ),
+        ("L1Decay", [weight], {"weight_decay": paddle.regularizer.L1Decay(0.1)}),
+        ("cannot have 'grad_clip'", [{"params": [weight], "grad_clip": None}], {}),
+        ("Muon takes matrices", model.parameters(), {"rule": "muon"}),
+        ("listed twice", [weight, weight], {}),
+        ("must be a list", weight, {}),
+        ("no parameters", [], {}),
+        ("comm-buffer-mb", [weight], {"comm_buffer_size_MB": -1}),
+        ("paddle.distributed", [{"params": [weight], "color": {"group": 3}}], {}),
+    ]:
+        with refused(message):
+            Optimizer(0.1, parameters, **options)
+    weight.need_clip = False
+    with refused("need_clip=False"):
+        Optimizer(0.1, [weight], grad_clip=nn.ClipGradByGlobalNorm(1))
+
+
+def buckets(rank):
+    layers = [nn.Linear(512, 400, bias_attr=False) for _ in range(3)]
+    weights = [layer.weight for layer in layers]
+    optimizer = Optimizer(
+        0.5, weights, rule="sgd", comm_buffer_size_MB=1, lr_ratio=lambda p: 0.5
+    )
+    assert len(optimizer.plan["buckets"]) > 1
+    assert len(Optimizer(0.5, [Model().up.weight]).plan["buckets"]) == 1
+    before = weights[0].numpy()
+    weights[0].sum().backward()
+    optimizer.step()
+    np.testing.assert_array_equal(weights[0].numpy(), before - 0.25)
+
+
+def odd_tensors(rank):
+    def make():
+        layer = nn.Layer()
+        for name, shape in {
+            "a": [3, 2],
+            "b": [3, 2],
+            "gain": [],
+            "none": [0, 2],
+        }.items():
+            value = nn.initializer.Constant(len(name))
+            layer.add_parameter(
+                name, layer.create_parameter(shape, default_initializer=value)
+            )
+        return layer
+
+    def descend(layer, optimizer):
+        for step in range(3):
+            # Two passes, whose gradients are one tensor for a and b, and transposed.
+            for _ in range(2):
+                both = (layer.a + layer.b).T * paddle.arange(3.0) * layer.gain
+                (both**2).sum().backward()
+            optimizer.step()
+            optimizer.clear_grad(step == 0)
+
+    model, twin = make(), make()
+    optimizer = Optimizer(0.1, model.parameters(), amsgrad=True, beta2=0.5)
+    copied = copy.deepcopy(model)
+    descend(model, optimizer)
+    assert_alike(copied, twin, 0)
+    descend(
+        twin, stock.AdamW(0.1, parameters=twin.parameters(), amsgrad=True, beta2=0.5)
+    )
+    optimizer.set_state_dict(optimizer.state_dict())
+    del optimizer
+    gc.collect()
+    assert_alike(model, twin)
+
+
+def gradients_in_f32(rank):
+    """Each pass adds less than bf16 could."""
+    layer = nn.Linear(2, 2, nn.initializer.Constant(0.0), bias_attr=False)
+    MixPrecisionLayer(layer.to(dtype="bfloat16"), "bfloat16")
+    optimizer = Optimizer(1.0, layer.parameters(), rule="sgd", multi_precision=True)
+    for _ in range(2):
+        for factor in 512, 1, 1:
+            (layer.weight.astype("float32").sum() * factor).backward()
+        optimizer.step()
+        optimizer.clear_grad()
+    [master] = optimizer.state_dict()["master_weights"].values()
+    np.testing.assert_array_equal(master.numpy(), -2 * 514)
+
+
+EVERYWHERE = adamw_with_all_options, a_scaler_skips_on_all_ranks, groups_that_change
+on_ranks(1, *EVERYWHERE, mistakes, buckets)
+on_ranks(
+    2,
+    *EVERYWHERE,
+    odd_tensors,
+    gradients_in_f32,
+    muon_in_paddles_layout,
+    masters_keep_small_updates,
+    mistakes_on_several_ranks,
+)
+on_ranks(3, adamw_with_all_options, experts_in_a_second_color)

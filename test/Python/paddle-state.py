@@ -1,0 +1,173 @@
+# REQUIRES: paddle
+# RUN: %python %s %root
+"""State resumes exactly, and moves between world sizes, Paddle and dtopt-run."""
+
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from forks import refused
+from paddle_ranks import Model, assert_alike, dist, nn, on_ranks, paddle, train
+from running import dtopt_run
+from safetensors.numpy import load_file
+
+import dtopt
+from dtopt.paddle import Optimizer, param_groups
+
+ROOT = Path(sys.argv[1]).resolve()
+stock = paddle.optimizer
+
+
+def schedule():
+    return stock.lr.LinearWarmup(stock.lr.ExponentialDecay(0.02, 0.8), 2, 0.001, 0.02)
+
+
+def start(seed=0):
+    model = Model(seed)
+    return model, Optimizer(schedule(), param_groups(model))
+
+
+def resume_exactly(rank):
+    model, optimizer = start()
+    train(model, optimizer, range(4))
+    optimizer.save("two-ranks")
+    for number, saved in enumerate([optimizer.state_dict(), model.state_dict()]):
+        paddle.save(saved, f"{rank}-{number}")
+    train(model, optimizer, range(4, 7))
+
+    again, optimizer = start(seed=1)
+    optimizer.load("two-ranks")
+    train(again, optimizer, range(4, 7))
+    assert_alike(again, model, 0)
+
+    again, optimizer = start(seed=2)
+    optimizer.set_state_dict(paddle.load(f"{rank}-0"))
+    again.set_state_dict(paddle.load(f"{rank}-1"))
+    train(again, optimizer, range(4, 7))
+    assert_alike(again, model, 0)
+
+
+def resume_on_more_ranks(rank):
+    model, optimizer = start(seed=3)
+    optimizer.load("two-ranks")
+    train(model, optimizer, range(4, 7))
+    optimizer.save("three-ranks")
+
+
+def as_one_process(rank):
+    model, optimizer = start()
+    train(model, optimizer, range(4), ranks=2)
+    train(model, optimizer, range(4, 7), ranks=3)
+    saved = load_file("three-ranks")
+    for name, param in model.named_parameters():
+        np.testing.assert_allclose(saved[name], param.numpy(), 0, 1e-4, err_msg=name)
+
+
+def to_and_from_paddle(rank):
+    for rule, kind in ("adamw", stock.AdamW), ("momentum", stock.Momentum):
+        size = dist.get_world_size()
+        twin = Model()
+        train(twin, kind(schedule(), parameters=twin.parameters()), range(9), size)
+
+        model = Model()
+        first = kind(schedule(), parameters=model.parameters())
+        train(model, first, range(3), size)
+        second = Optimizer(schedule(), model.parameters(), rule=rule)
+        second.set_state_dict(first.state_dict())
+        train(model, second, range(3, 6))
+        # As in a new process, whose first optimizer it would be.
+        with paddle.utils.unique_name.guard():
+            third = kind(schedule(), parameters=model.parameters())
+            third.set_state_dict(second.state_dict())
+            train(model, third, range(6, 9), size)
+        assert_alike(model, twin)
+
+
+def masters_to_paddle(rank):
+    with paddle.utils.unique_name.guard():
+        weight = nn.Linear(4, 4).to(dtype="bfloat16").weight
+        optimizer = Optimizer(0.1, [weight], multi_precision=True)
+        weight.astype("float32").sum().backward()
+        optimizer.step()
+        saved = optimizer.state_dict()
+        peer = stock.AdamW(0.1, parameters=[weight], multi_precision=True)
+        peer.set_state_dict(saved)
+        # Paddle has no 16-bit AdamW on a CPU, but it can take up the state.
+        peer.helper = paddle.base.layer_helper.LayerHelper("adamw")
+        peer._create_accumulators(paddle.static.Program().global_block(), [weight])
+    other = Optimizer(0.1, [weight], multi_precision=True)
+    other.set_state_dict(peer.state_dict())
+    back = other.state_dict()
+    assert back.keys() == saved.keys()
+    for key in back.keys() - {"master_weights"}:
+        np.testing.assert_array_equal(back[key].numpy(), saved[key].numpy())
+
+
+def refusals_change_nothing(rank):
+    model, optimizer = start()
+    twin, untouched = start()
+    good = paddle.load("0-0")
+    key = "linear_0.b_0_moment1_0"
+    for message, given in {
+        r"should have the shape \[20\]": good | {key: paddle.zeros([3])},
+        "'linear_0.b_0' lacks moment1": {k: v for k, v in good.items() if k != key},
+        "has velocity, which adamw has not": good | {"linear_0.b_0_velocity_0": 0},
+        "has 'other', which this optimizer has not": good | {"other_moment1_0": 0},
+        "'up.weight', which is no optimizer's state": good | {"up.weight": 0},
+        "lacks LR_Scheduler": {k: v for k, v in good.items() if k != "LR_Scheduler"},
+        "last_lr": good | {"LR_Scheduler": {"last_epoch": 5}},
+    }.items():
+        with refused(message):
+            optimizer.set_state_dict(given)
+    Path("damaged").write_bytes(Path("two-ranks").read_bytes()[:-4] + b"oops")
+    with refused("cannot load damaged: it is damaged", dtopt.Error):
+        optimizer.load("damaged")
+    train(model, optimizer, range(2))
+    train(twin, untouched, range(2))
+    assert_alike(model, twin, 0)
+
+
+def through_dtopt_run(rank):
+    module = """dtopt.mesh [dp = 2]
+        dtopt.adamw @adam
+        dtopt.param @weight : tensor<2x3xf32> {optimizer = @adam}
+        func.func @f(%lr: f32 {dtopt.uniform = "lr"})
+            attributes {dtopt.ranks = #dtopt.ranks<>} {
+          dtopt.sync_grads
+          dtopt.step @adam lr %lr : f32
+          return
+        }"""
+    # An earlier release saved it after three steps of this schedule.
+    frozen = ROOT / "test/Formats/Inputs/paddle-1.safetensors"
+    layer = nn.Linear(2, 3, bias_attr=False)
+    optimizer = Optimizer(schedule(), layer.named_parameters())
+    optimizer.load(frozen)
+    assert optimizer.get_lr() == 0.02 * 0.8
+    optimizer.save("python")
+    result = dtopt_run("-", "--steps=5", "--resume=python", "--save=run", input=module)
+    assert "resumed after step 3 of 5" in result.stdout, result.stderr
+    optimizer.load("run")
+    np.testing.assert_array_equal(layer.weight.numpy(), load_file("run")["weight"])
+    assert optimizer.state_dict()[f"{layer.weight.name}_step_0"].item() == 5
+
+
+def the_manual(rank):
+    page = (ROOT / "docs/paddle.md").read_text()
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(example, names)
+    assert float(names["loss"]) < 0.5
+
+
+with tempfile.TemporaryDirectory() as folder:
+    on_ranks(2, resume_exactly, to_and_from_paddle, the_manual, folder=folder)
+    on_ranks(3, resume_on_more_ranks, folder=folder)
+    alone = (
+        as_one_process,
+        masters_to_paddle,
+        refusals_change_nothing,
+        through_dtopt_run,
+    )
+    on_ranks(1, *alone, folder=folder)
