@@ -14,6 +14,7 @@ step, apart = fuse(source), fuse(source, buffer_mb=0)
 predicated = fuse(source, target="cuda")
 control = fuse((inputs / "control.mlir").read_text())
 replicas = fuse((inputs / "replicas.mlir").read_text(), buffer_mb=0)
+matrices = fuse((inputs / "matrices.mlir").read_text(), buffer_mb=0)
 
 
 def accepts(plan, *edits):
@@ -41,7 +42,15 @@ def param(name, old, new):
     return change(rf"\.param @{name} ", old, new)
 
 
-for plan in step, apart, predicated, control, replicas:
+def cut(name):
+    return param(
+        name,
+        r"dtopt.owners = array<.*?>",
+        "dtopt.cut = 2, dtopt.owners = array<i64: 0>",
+    )
+
+
+for plan in step, apart, predicated, control, replicas, matrices:
     accepts(plan)
 
 # fmt: off
@@ -95,6 +104,19 @@ finds("matrix", "before their sums", step, drop("wait_bucket @of_stack"), drop("
       change('"grad_norm"', r"\[.*\]", "[@adam, @sgd, @sliced]"), change("bucket_norm", "@of_stack, ", ""),
       change('"grad_norm"', "@adam, @sgd", "@a, @b, @half, @wide, @listed, @late, @plain"),
       change("wait_bucket @of_stack", " gradients", ""))
+finds("matrix", "or be cut among several", matrices, param("wide", "cut = 2", "cut = 0"))
+finds("update", "some rows of layer 0", matrices, param("wide", "cut = 2", "cut = 3"))
+finds("update", "some rows of layer 0", matrices, param("wide", "owners = array<i64: 0", "owners = array<i64: 1"))
+finds("matrix", "the last has no elements", matrices, cut("early"))
+finds("matrix", "join its split blocks", matrices, cut("blocks"))
+finds("matrix", "no slice of a larger", matrices, param("wide", "{", "{dtopt.keeps_slices, "))
+finds("matrix", "different split blocks", matrices, param("sliced", "{", "{split = [256], "))
+finds("matrix", "its short side", matrices, param("sliced", "256x128", "32x1024"))
+finds("matrix", "for 4 steps instead of 5", matrices, param("wide", "2, 3", "2, 2"))
+finds("matrix", "serves 5 steps", matrices, param("wide", "2, 3", "5"))
+finds("matrix", "serves 3 steps", matrices, param("wide", "2, 3", "3, 2"))
+finds("matrix", "serves 0 steps", matrices, param("wide", "2, 3", "2, 0, 3"))
+finds("matrix", "accurate for 1 to 1", matrices, param("beside", "{", "{dtopt.gram_runs = array<i64: 2, 3>, "))
 
 finds("norm", "by 2 owners", step, change("add_squares @of_a ", "owners 1", "owners 2"))
 finds("norm", "by 0 owners", step, change("add_squares @of_a ", "owners 1", "owners 0"))
@@ -138,6 +160,11 @@ finds("hang", "collective-mismatch", replicas, move("reduce_bucket @of_b ", "red
 finds("hang", "collective-mismatch", replicas, move("publish_bucket @of_b ", "publish_bucket @of_c "))
 finds("hang", "deadlock", replicas, move("reduce_bucket @of_other ", "reduce_bucket @of_d "))
 finds("hang", "deadlock", replicas, move("dtopt.barrier", '"sync_grads"'))
+finds("hang", "while slices of its color do", matrices, cut("beside"))
+# One owner of @wide would wait for the other, who waits for it to publish.
+late = move("publish_bucket @of_early", "publish_bucket @of_wide")
+finds("hang", "deadlock", matrices, late)
+accepts(matrices, late, param("wide", "dtopt.cut = 2 : i64, ", ""))
 # Another order is right if all replicas keep it.
 swap = move("reduce_bucket @of_b ", "reduce_bucket @of_c ")
 accepts(replicas, swap, after("@second", swap))
