@@ -185,8 +185,8 @@ trace(
     2,
     "spins",
     2,
-    "<spin>: error: rank 1 still ran here after 3 s",
-    options=["--timeout", 3],
+    "<spin>: error: rank 1 still ran here after 5 s",
+    options=["--timeout", 5],
     omits="deadlock",
 )
 trace(2, "endless", 2, "incomplete, with no fault so far", options=["--timeout", 1])

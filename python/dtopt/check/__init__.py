@@ -34,12 +34,12 @@ def kind_of(path: StrPath) -> Kind:
     return "module" if data.startswith(BYTECODE) or b"dtopt." in data else "schedule"
 
 
-def check(path: StrPath, *, target: str = "cpu", ranks: int | None = None) -> Result:
-    """`target` is for a module. `ranks` is the size of a job whose dumps do not say.
+def check(path: StrPath, *, ranks: int | None = None, **options: object) -> Result:
+    """`ranks` is the size of a job whose dumps do not say. `options` are for a module.
 
     Raises InputError if the input cannot be used.
     """
     name, kind = os.fspath(path), kind_of(path)
     if kind == "dumps":
         return check_dumps(name, ranks)
-    return check_module(name, target) if kind == "module" else check_schedule(name)
+    return check_module(name, options) if kind == "module" else check_schedule(name)

@@ -1,6 +1,8 @@
 """Checks a file that is a module already."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from dtopt import progress
 from dtopt._compiler import INPUT_NAME
@@ -15,7 +17,7 @@ from .verifier import find_faults
 BYTECODE = b"ML\xefR"
 
 
-def check_module(path: str, target: str = "cpu") -> Result:
+def check_module(path: str, options: Mapping[str, Any]) -> Result:
     data = read_bytes(path)
     is_text = not data.startswith(BYTECODE)
     module = Module(decode(data, path), path) if is_text else Module.load(path)
@@ -28,7 +30,7 @@ def check_module(path: str, target: str = "cpu") -> Result:
     result = Result("module", path, "the module", write_ir)
     try:
         with progress.task(f"verifying {path}"):
-            result.diagnostics = module.verify(target=target)
+            result.diagnostics = module.verify(**options)
         return result
     except CompileError as refusal:
         result.diagnostics = refusal.diagnostics

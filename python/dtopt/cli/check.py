@@ -36,6 +36,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=["cpu", "cuda", "xpu", "xpu-legacy"],
         help="what a module is verified for (default: cpu)",
     )
+    for rule in ["unproven", "launch-order"]:
+        parser.add_argument(
+            f"--allow-{rule}",
+            action="store_true",
+            help=f"for a module, make {rule} a warning",
+        )
 
 
 def _fix(args: argparse.Namespace) -> int:
@@ -66,6 +72,8 @@ def run(args: argparse.Namespace) -> int:
         ("--fix", fixes, "schedule"),
         ("--ranks", args.ranks, "dumps"),
         ("--target", args.target, "module"),
+        ("--allow-unproven", args.allow_unproven, "module"),
+        ("--allow-launch-order", args.allow_launch_order, "module"),
     ]:
         if is_given and kind != suited:
             article = "" if suited == "dumps" else "a "
@@ -74,4 +82,11 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("only one thing can go to standard output; give --fix a file")
     if fixes:
         return _fix(args)
-    return show(check(args.input, target=args.target or "cpu", ranks=args.ranks), args)
+    result = check(
+        args.input,
+        ranks=args.ranks,
+        target=args.target or "cpu",
+        allow_unproven=args.allow_unproven,
+        allow_launch_order=args.allow_launch_order,
+    )
+    return show(result, args)

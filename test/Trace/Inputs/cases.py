@@ -246,10 +246,9 @@ def unbatched():
 
 def two_groups(**options):
     groups = [dist.new_group(), dist.new_group()]
-    first = dist.all_reduce(x, group=groups[rank], **options)  # first group
-    second = dist.all_reduce(
-        x.clone(), group=groups[1 - rank], **options
-    )  # second group
+    own, other = groups[rank], groups[1 - rank]
+    first = dist.all_reduce(x, group=own, **options)  # first group
+    second = dist.all_reduce(x.clone(), group=other, **options)  # second group
     return first, second
 
 
@@ -274,9 +273,8 @@ def objects_on_one():
 
 
 def functional_types():
-    functional.all_reduce(
-        x.double() if rank else x, "sum", dist.group.WORLD
-    ).sum()  # functional
+    own = x.double() if rank else x
+    functional.all_reduce(own, "sum", dist.group.WORLD).sum()  # functional
 
 
 def steered():
