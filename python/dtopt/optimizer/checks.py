@@ -64,5 +64,6 @@ def find_wrapped(
 
 def _family(kind: type) -> Iterator[type]:
     yield kind
-    for child in kind.__subclasses__():
+    children: list[type] = kind.__subclasses__()
+    for child in children:
         yield from _family(child)
