@@ -56,7 +56,7 @@ LogicalResult Frontend::load(StringRef path) {
     return failure();
   model = std::move(*built);
   if (!model)
-    complain() << path
+    complain() << (path == "-" ? "the input" : path)
                << " has no dtopt.mesh; give the module as it was before the "
                   "lowering";
   return success(model != nullptr);

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import importlib.util
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -63,3 +64,11 @@ if importlib.util.find_spec("torch"):
     assert (ours.weight - stock.weight).norm() < 0.05 * (stock.weight - before).norm()
     assert str(package / "lib/libopenblas-dtopt") in Path("/proc/self/maps").read_text()
     print("dtopt.torch took a step.")
+
+    torchrun = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
+    subprocess.run(
+        [sys.executable, *torchrun.split(), "examples/pytorch/train.py", "--steps=2"],
+        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+        check=True,
+    )
+    assert Path("transformer.safetensors").is_file()
