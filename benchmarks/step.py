@@ -1,153 +1,158 @@
-"""Times GPT-2 124M's optimizer step on two ranks, in dtopt and in PyTorch."""
+"""Times the optimizer step on two ranks: dtopt, PyTorch and a hand-written loop."""
 
 import argparse
-import json
-import os
+import math
 import re
 import statistics
-import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from dtopt.models import step_module
+from workloads import HERE, RANKS, output_of, tensors_of, torchrun
 
-HERE = Path(__file__).resolve().parent
-MODEL = "gpt2-124m"
-RANKS = 2
-TIME_LIMIT = 900
-ONE_THREAD = {
-    "OMP_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-}
+import dtopt
 
 
 @dataclass(frozen=True)
 class Contest:
+    model: str
     optimizer: str
     steps: int
     # Set-ups of torch_step.py. The fastest is the peer.
     peers: dict[str, str]
+    goal: float
+    goal_with_messages: float | None = None
+
+    @property
+    def elements(self) -> int:
+        return sum(math.prod(tensor.shape) for tensor in tensors_of(self.model))
 
 
-CONTESTS = [
-    Contest(
-        "adamw",
-        steps=15,
-        peers={
-            "adamw": "all-reduce + fused AdamW",
-            "adamw-zero": "all-reduce + ZeRO(fused AdamW)",
-        },
-    ),
-    Contest("muon", steps=3, peers={"muon-zero": "all-reduce + ZeRO(f32 Muon, AdamW)"}),
-]
+ADAMW = {"adamw": "all-reduce + fused AdamW", "adamw-zero": "ZeRO(fused AdamW)"}
+CONTESTS = {
+    "adamw": Contest("gpt2-124m", "adamw", 11, ADAMW, 6, 1.8),
+    "muon": Contest("gpt2-124m", "muon", 3, {"muon-zero": "ZeRO(f32 Muon)"}, 2, 1.9),
+    "small": Contest("small-tensors", "adamw", 51, ADAMW, 6),
+}
+HAND_LOOP, MESSAGES = "hand-written loop", "dtopt-run, MPI messages only"
 
 
-@dataclass(frozen=True)
-class Measurement:
-    seconds: float
-    peak_mib: float
-    planned_mib: float
+def write_module(contest: Contest, path: Path) -> None:
+    builder = dtopt.Builder(dp=RANKS)
+    rules = {kind: builder.rule(kind) for kind in sorted({"adamw", contest.optimizer})}
+    for tensor in tensors_of(contest.model):
+        rule = rules[contest.optimizer if tensor.suits_muon else "adamw"]
+        builder.param(tensor.name, tensor.shape, optimizer=rule)
+    entry = builder.entry("update")
+    lr = entry.argument("f32", uniform="lr")
+    entry.sync_grads()
+    for rule in rules.values():
+        entry.step(rule, lr)
+    entry.zero_grads()
+    path.write_text(builder.module().text)
 
 
-def find_number(pattern: str, text: str) -> float:
-    match = re.search(pattern, text)
-    if not match:
-        sys.exit(f"unexpected output from dtopt-run:\n{text}")
-    return float(match[1])
-
-
-def run_dtopt(tool: Path, contest: Contest) -> Measurement:
-    with tempfile.TemporaryDirectory() as folder:
-        module = step_module(MODEL, ranks=RANKS, optimizer=contest.optimizer)
-        Path(folder, "step.mlir").write_text(module)
-        options = [f"--steps={contest.steps}", "--set=lr=1e-3", "--pipeline=plan=plan"]
-        output = subprocess.check_output(
-            [tool, "step.mlir", *options],
-            cwd=folder,
-            env=os.environ | ONE_THREAD,
-            text=True,
-            timeout=TIME_LIMIT,
-        )
-        plan = json.loads(Path(folder, "plan").read_text())
-    return Measurement(
-        seconds=find_number(r"([\d.]+) s per step", output),
-        peak_mib=find_number(r"peak memory of a rank: ([\d.]+) MiB", output),
-        planned_mib=max(row["total"] for row in plan["memory"]) / 2**20,
+def run_dtopt(module: Path, steps: int, shares: bool, **environment: str) -> str:
+    return output_of(
+        *(dtopt.paths.tool("dtopt-run"), module, f"--steps={steps}", "--set=lr=1e-3"),
+        f"--pipeline=shared-memory={int(shares)}",
+        **environment,
     )
 
 
-def run_torch(setup: str, steps: int) -> float:
-    shared = os.environ | ONE_THREAD | {"GLOO_SOCKET_IFNAME": "lo"}
-    with tempfile.TemporaryDirectory() as folder:
-        script = [
-            str(HERE / "torch_step.py"),
-            MODEL,
-            setup,
-            str(steps),
-            f"{folder}/meet",
-        ]
-        ranks = [
-            subprocess.Popen(
-                [sys.executable, *script],
-                env=shared | {"RANK": str(rank), "WORLD_SIZE": str(RANKS)},
-                stdout=subprocess.PIPE,
-                text=True,
-            )
-            for rank in range(RANKS)
-        ]
-        try:
-            outputs = [rank.communicate(timeout=TIME_LIMIT)[0] for rank in ranks]
-        finally:
-            for rank in ranks:
-                rank.kill()
-    return float(outputs[0].split()[-1])
+def time_dtopt(module: Path, steps: int, shares: bool, memory: set[str]) -> float:
+    output = run_dtopt(module, steps, shares)
+    found = re.search(r"([\d.]+) s per step.*\n(peak memory.*)", output)
+    if not found:
+        sys.exit(f"unexpected output from dtopt-run:\n{output}")
+    if not memory:
+        memory.add(found[2])
+    return float(found[1])
 
 
-def describe(name: str, seconds: list[float]) -> str:
-    spread = f"{min(seconds):.3f} to {max(seconds):.3f}"
-    return f"  {name:44} {statistics.median(seconds):7.3f} s  ({spread})"
+def count_bytes(module: Path) -> int:
+    """The most that a rank sends in a run of one step, as Open MPI counts it."""
+    run_dtopt(
+        module,
+        1,
+        False,
+        OMPI_MCA_pml="ob1,monitoring",
+        OMPI_MCA_pml_monitoring_enable="1",
+        OMPI_MCA_pml_monitoring_enable_output="3",
+        OMPI_MCA_pml_monitoring_filename=str(module),
+    )
+    return max(
+        sum(map(int, re.findall(r"^[EI]\t\d+\t\d+\t(\d+) bytes", text, re.M)))
+        for text in map(Path.read_text, module.parent.glob(f"{module.name}.*.prof"))
+    )
 
 
-def run_contest(tool: Path, contest: Contest, rounds: int) -> None:
-    ours: list[Measurement] = []
-    theirs: dict[str, list[float]] = {setup: [] for setup in contest.peers}
+def time_torch(contest: Contest, setup: str) -> float:
+    return float(torchrun("torch_step.py", contest.model, setup, contest.steps))
+
+
+def time_hand_loop(contest: Contest, program: Path) -> float:
+    options = ["-O3", "-march=native", "-fno-math-errno"]
+    output_of("mpicc", *options, HERE / "hand_loop.c", "-lm", "-o", program)
+    local = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+    local += ["--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"]
+    arguments = contest.elements, contest.steps
+    return float(output_of("mpirun", *local, "-n", RANKS, program, *arguments))
+
+
+def run_contest(contest: Contest, rounds: int, folder: Path) -> None:
+    module = folder / "step.mlir"
+    write_module(contest, module)
+    memory: set[str] = set()
+    peers: dict[str, Callable[[], float]] = {
+        f"PyTorch: {name}": partial(time_torch, contest, setup)
+        for setup, name in contest.peers.items()
+    }
+    ours: dict[str, Callable[[], float]] = {
+        "dtopt-run": partial(time_dtopt, module, contest.steps, True, memory),
+        "dtopt.torch": partial(time_torch, contest, f"dtopt-{contest.optimizer}"),
+    }
+    if contest.goal_with_messages:
+        ours[MESSAGES] = partial(time_dtopt, module, contest.steps, False, memory)
+    runners = peers | ours
+    if contest is CONTESTS["adamw"]:
+        runners[HAND_LOOP] = partial(time_hand_loop, contest, folder / "hand_loop")
     # Taking turns spreads any drift of the machine over all of them.
-    for _ in range(rounds):
-        ours.append(run_dtopt(tool, contest))
-        for setup, seconds in theirs.items():
-            seconds.append(run_torch(setup, contest.steps))
+    taken = [{name: run() for name, run in runners.items()} for _ in range(rounds)]
 
-    own = [measurement.seconds for measurement in ours]
-    peak = max(measurement.peak_mib for measurement in ours)
-    planned = ours[0].planned_mib
-    best_peer = min(statistics.median(seconds) for seconds in theirs.values())
-    print(f"{contest.optimizer}, median seconds per step:")
-    for setup, seconds in theirs.items():
-        print(describe(f"PyTorch: {contest.peers[setup]}", seconds))
-    print(describe("dtopt", own))
-    print(f"  speed-up {best_peer / statistics.median(own):.2f}x")
-    print(
-        f"  peak memory {peak:.0f} MiB, {peak / planned - 1:+.1%} on the plan's", end=""
-    )
-    print(f" {planned:.0f} MiB", flush=True)
+    medians = {name: statistics.median(one[name] for one in taken) for name in runners}
+    peer = min(medians[name] for name in peers)
+    print(f"{contest.model}, {contest.optimizer}: median seconds per step")
+    for name, median in medians.items():
+        low, *_, high = sorted(2 * [one[name] for one in taken])
+        line = f"  {name:36} {median:8.4f}  ({low:.4f} to {high:.4f})"
+        if name in ours:
+            goal = contest.goal_with_messages if name == MESSAGES else contest.goal
+            line += f"  {peer / median:5.2f}x (goal {goal}x)"
+        if name in ours and name != MESSAGES and HAND_LOOP in medians:
+            line += f", {median / medians[HAND_LOOP]:.2f} of the loop's time (goal 1.3)"
+        print(line)
+    print(f"  {memory.pop()}")
+    if contest.goal_with_messages:
+        least = (RANKS - 1) / RANKS * contest.elements * 8
+        print(f"  bytes sent: {count_bytes(module) / least - 1:+.3%} on the least")
+    sys.stdout.flush()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--tool", type=Path, default=HERE.parent / "build/bin/dtopt-run"
-    )
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=[contest.optimizer for contest in CONTESTS])
+    parser.add_argument("--only", choices=CONTESTS)
     args = parser.parse_args()
-    print(f"{MODEL} in f32 on {RANKS} ranks, beside PyTorch {version('torch')}")
-    for contest in CONTESTS:
-        if args.only in (None, contest.optimizer):
-            run_contest(args.tool.resolve(), contest, args.rounds)
+    print(f"f32 on {RANKS} ranks, beside PyTorch {version('torch')} over gloo")
+    for name, contest in CONTESTS.items():
+        if args.only in (None, name):
+            with tempfile.TemporaryDirectory() as folder:
+                run_contest(contest, args.rounds, Path(folder))
 
 
 if __name__ == "__main__":

@@ -1,17 +1,17 @@
-"""One rank of the PyTorch peers. step.py starts it."""
+"""One rank of a step in PyTorch, with its own optimizers or dtopt's."""
 
 import argparse
 import math
-import os
 import statistics
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 import torch.distributed as dist
 from torch.distributed.optim import ZeroRedundancyOptimizer
+from workloads import tensors_of
 
-from dtopt.models import MODELS
+import dtopt.torch
 
 BUCKET_ELEMENTS = 25 * 2**20 // 4
 
@@ -81,41 +81,63 @@ def make_optimizers(
     return optimizers
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=MODELS)
-    parser.add_argument("setup", choices=["adamw", "adamw-zero", "muon-zero"])
-    parser.add_argument("steps", type=int)
-    parser.add_argument("rendezvous", help="a path for the ranks to meet at")
-    args = parser.parse_args()
-    rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    dist.init_process_group(
-        "gloo", init_method=f"file://{args.rendezvous}", rank=rank, world_size=ranks
-    )
-
-    tensors = list(MODELS[args.model]())
-    torch.manual_seed(0)
-    params = [
-        torch.empty(t.shape).uniform_(-0.1, 0.1).requires_grad_() for t in tensors
-    ]
+def make_stock(
+    setup: str, params: list[torch.Tensor], suits_muon: list[bool]
+) -> Callable[[], None]:
     buckets = bucket_gradients(params)
-    optimizers = make_optimizers(args.setup, params, [t.suits_muon for t in tensors])
-    torch.manual_seed(1 + rank)
+    optimizers = make_optimizers(setup, params, suits_muon)
 
-    seconds = []
-    for _ in range(args.steps):
-        for bucket in buckets:
-            bucket.uniform_(-0.01, 0.01)
-        dist.barrier()
-        start = time.perf_counter()
+    def step() -> None:
+        ranks = dist.get_world_size()
         for work in [dist.all_reduce(b.div_(ranks), async_op=True) for b in buckets]:
             work.wait()
         for optimizer in optimizers:
             optimizer.step()
+
+    return step
+
+
+def make_dtopt(
+    setup: str, params: list[torch.Tensor], suits_muon: list[bool]
+) -> Callable[[], None]:
+    by_rule: dict[str, list[torch.Tensor]] = {}
+    for param, suits in zip(params, suits_muon, strict=True):
+        rule = "muon" if suits and setup == "dtopt-muon" else "adamw"
+        by_rule.setdefault(rule, []).append(param)
+    groups = [{"rule": rule, "params": members} for rule, members in by_rule.items()]
+    return dtopt.torch.Optimizer(groups, lr=1e-3).step
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    setups = ["adamw", "adamw-zero", "muon-zero", "dtopt-adamw", "dtopt-muon"]
+    parser.add_argument("setup", choices=setups)
+    parser.add_argument("steps", type=int)
+    args = parser.parse_args()
+    dist.init_process_group("gloo")
+
+    tensors = tensors_of(args.model)
+    torch.manual_seed(0)
+    params = [
+        torch.empty(t.shape).uniform_(-0.1, 0.1).requires_grad_() for t in tensors
+    ]
+    make = make_dtopt if args.setup.startswith("dtopt") else make_stock
+    step = make(args.setup, params, [tensor.suits_muon for tensor in tensors])
+    torch.manual_seed(1 + dist.get_rank())
+    gradients = [torch.empty_like(param).uniform_(-0.01, 0.01) for param in params]
+
+    seconds = []
+    for _ in range(args.steps):
+        for param, gradient in zip(params, gradients, strict=True):
+            param.grad.copy_(gradient)
+        dist.barrier()
+        start = time.perf_counter()
+        step()
         slowest = torch.tensor(time.perf_counter() - start)
         dist.all_reduce(slowest, dist.ReduceOp.MAX)
         seconds.append(slowest.item())
-    if rank == 0:
+    if dist.get_rank() == 0:
         print(statistics.median(seconds))
     dist.destroy_process_group()
 

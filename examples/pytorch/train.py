@@ -1,4 +1,4 @@
-"""torchrun --nproc-per-node 2 train.py; run it again, on any number of ranks, to resume."""
+"""torchrun --nproc-per-node 2 train.py. Run it again, on any ranks, to resume."""
 
 import argparse
 import os

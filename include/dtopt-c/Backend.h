@@ -41,6 +41,13 @@ typedef struct {
   size_t word_count;
 } dtopt_launch;
 
+/* How another process finds shared memory. */
+typedef struct {
+  /* Not 0, and equal among the processes that can map it. */
+  int64_t machine;
+  int64_t words[7];
+} dtopt_memory_key;
+
 /* Work takes effect in the order of the calls, which may return before it has.
  */
 typedef struct {
@@ -86,6 +93,13 @@ typedef struct {
   dtopt_error (*add_to_diagonal)(void *self, void *matrices, int64_t batch,
                                  int64_t side, double value, dtopt_dtype type,
                                  dtopt_dtype precision);
+  /* All three or none: memory like `allocate`'s, which the ranks of a node work
+   * in together. If any rank gets an error, they use messages instead. */
+  dtopt_error (*allocate_shared)(void *self, size_t bytes, void **memory,
+                                 dtopt_memory_key *key);
+  dtopt_error (*map_shared)(void *self, const dtopt_memory_key *key,
+                            size_t bytes, void **memory);
+  void (*release_shared)(void *self, void *memory, size_t bytes);
 } dtopt_device;
 
 typedef struct {
@@ -155,6 +169,13 @@ typedef struct {
   /* May be null. Called before a job that has failed is destroyed: it ends all
    * communication, whose partners may never come. */
   void (*abort)(void *self);
+  /* These two must be equal on all ranks. */
+  /* Whether the runtime may put buckets in the device's shared memory. It then
+   * uses barriers and makes further groups. */
+  int allows_shared_memory;
+  /* If not 0, a fused update sends each owner's part in pieces of this size,
+   * and waits for each. */
+  int64_t piece_bytes;
 } dtopt_communicator;
 
 /* How ranks find each other before NCCL or BKCL connects them. */

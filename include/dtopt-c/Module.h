@@ -33,6 +33,7 @@ typedef struct {
   /* The kernel that moves each set's partial sums to its total. */
   int64_t total_kernel;
   dtopt_span rules;
+  int64_t shares_memory;
 } dtopt_manifest;
 
 /* It starts as `value`, and lies in [0, limit). */
@@ -77,6 +78,10 @@ typedef struct {
   int64_t direction, measure, pack, unpack, apply;
   /* How many doubles follow the dtopt_tally. */
   int64_t scalar_count;
+  /* For the CPU, else DTOPT_NONE. The first adds the neighbours' gradients
+   * to its own, and zeroes theirs. The second does that too, updates, writes
+   * the parameters of the neighbours, and zeroes its own gradients. */
+  int64_t take_gradients, fused_update;
 } dtopt_kernel_record;
 
 typedef struct {
@@ -162,7 +167,10 @@ typedef struct {
   const void *operand;
   const uint8_t *condition;
   const double *settings;
+  /* How many bytes after `param` and `gradient` each neighbour's lie. */
+  const int64_t *neighbours;
   int64_t part_count, set_count, state_stride;
+  int64_t summed_neighbours, published_neighbours;
   double scale, eps;
 } dtopt_kernel_arguments;
 
@@ -190,6 +198,10 @@ DTOPT_API void dtopt_rt_reduce(int64_t bucket, int64_t wire_type);
 DTOPT_API void dtopt_rt_scale(int64_t bucket, const double *factor);
 DTOPT_API void dtopt_rt_update(int64_t bucket, const void *lr,
                                const uint8_t *condition);
+/* For the ops that are marked dtopt.fused. */
+DTOPT_API void dtopt_rt_reduce_fused(int64_t bucket, int64_t wire_type);
+DTOPT_API void dtopt_rt_update_fused(int64_t bucket, const void *lr,
+                                     const uint8_t *condition);
 DTOPT_API void dtopt_rt_publish(int64_t bucket, int64_t wire_type);
 DTOPT_API void dtopt_rt_zero(int64_t bucket);
 /* Gradients travel from a reduce on, and parameters from a publish on, until

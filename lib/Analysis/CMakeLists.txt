@@ -4,6 +4,7 @@ dtopt_compiler_library(DtoptAnalysis
   Audit/Coverage.cpp
   Audit/Expansions.cpp
   Audit/Matrices.cpp
+  Audit/Fusion.cpp
   Audit/Progress.cpp
   Audit/Selections.cpp
   Audit/Sharing.cpp

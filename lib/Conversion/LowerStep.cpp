@@ -88,7 +88,7 @@ struct StepLowering {
   }
 
   Value lower(ReduceBucketOp op) {
-    return builder.call("reduce",
+    return builder.call(op->hasAttr(attr::kFused) ? "reduce_fused" : "reduce",
                         {indexOf(op.getBucketAttr()), wireTypeOf(op)});
   }
   Value lower(PublishBucketOp op) {
@@ -111,8 +111,9 @@ struct StepLowering {
             ? pointerTo(op.getCondition(), builder.getI1Type())
             : LLVM::ZeroOp::create(builder, builder.pointerType());
     Type type = plan.bucket(op.getBucketAttr()).computeType;
-    return builder.call("update", {indexOf(op.getBucketAttr()),
-                                   pointerTo(op.getRate(), type), condition});
+    return builder.call(op->hasAttr(attr::kFused) ? "update_fused" : "update",
+                        {indexOf(op.getBucketAttr()),
+                         pointerTo(op.getRate(), type), condition});
   }
 
   Value lower(ExpansionOp) { return nullptr; }

@@ -32,18 +32,22 @@ public:
     const Target &target = *lowering.plan.target;
     MeshOp mesh = model.meshOp;
     dtopt_span rules = addRules();
-    dtopt_manifest header{.abi_version = DTOPT_ABI_VERSION,
-                          .device_kind = static_cast<int64_t>(target.device),
-                          .has_tensors_on_host = target.hasTensorsOnHost(),
-                          .axis_sizes = add(mesh.getAxisSizes()),
-                          .devices = add(mesh.getNodeDevices()),
-                          .groups = addGroups(),
-                          .buckets = addBuckets(),
-                          .params = addParams(),
-                          .entries = addEntries(),
-                          .batch_elements = target.batchElements,
-                          .total_kernel = buildTotalKernel(lowering),
-                          .rules = rules};
+    dtopt_manifest header{
+        .abi_version = DTOPT_ABI_VERSION,
+        .device_kind = static_cast<int64_t>(target.device),
+        .has_tensors_on_host = target.hasTensorsOnHost(),
+        .axis_sizes = add(mesh.getAxisSizes()),
+        .devices = add(mesh.getNodeDevices()),
+        .groups = addGroups(),
+        .buckets = addBuckets(),
+        .params = addParams(),
+        .entries = addEntries(),
+        .batch_elements = target.batchElements,
+        .total_kernel = buildTotalKernel(lowering),
+        .rules = rules,
+        .shares_memory =
+            target.kernels == Target::Kernels::Vector &&
+            valueOr<bool>(model.module->getAttr(attr::kSharedMemory), false)};
     std::memcpy(words.data(), &header, sizeof(header));
     return std::move(words);
   }
@@ -184,7 +188,11 @@ dtopt_span ManifestWriter::addBuckets() {
         .kernels = kernels[bucket.index],
         .iteration = describeIteration(bucket),
         .rule = ruleNumbers.lookup_or(bucket.cohort->rule, DTOPT_NONE),
- .gradient_wire_type = dtypeWord(lowering.plan.target->wireFor(TransferKind::Reduce, {bucket.gradientType, Reduction::Sum}).type)};
+        .gradient_wire_type =
+            dtypeWord(lowering.plan.target
+                          ->wireFor(TransferKind::Reduce,
+                                    {bucket.gradientType, Reduction::Sum})
+                          .type)};
   });
 }
 

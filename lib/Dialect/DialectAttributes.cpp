@@ -42,6 +42,7 @@ static LogicalResult verifyModuleAttributes(Operation *module) {
       .is<DictionaryAttr>(attr::kPlanner, "a dictionary")
       .is<StringAttr>(attr::kTarget, "a string")
       .nonNegative(attr::kCommBufferMb)
+      .flag(attr::kSharedMemory)
       .result();
 }
 
@@ -54,7 +55,8 @@ LogicalResult DtoptDialect::verifyOperationAttribute(Operation *op,
     known = {attr::kRanks, attr::kProgram, attr::kGradsIn, attr::kGradsOut};
   else if (isa<ModuleOp>(op))
     known = {attr::kVersion, attr::kPartition,    attr::kPlanner,
-             attr::kTarget,  attr::kCommBufferMb, attr::kLowered};
+             attr::kTarget,  attr::kCommBufferMb, attr::kSharedMemory,
+             attr::kLowered};
   else if (isa<ParamOp>(op))
     known = {attr::kOwners,      attr::kCut,    attr::kGramRuns,
              attr::kKeepsSlices, attr::kShards, attr::kDevice};
@@ -63,6 +65,8 @@ LogicalResult DtoptDialect::verifyOperationAttribute(Operation *op,
              attr::kWireReduction};
   else
     known = {attr::kUniform, attr::kDevice};
+  if (isa<ReduceBucketOp, UpdateBucketOp>(op))
+    known.push_back(attr::kFused);
   if (!llvm::is_contained(known, name))
     return reportUnknown(op, name, op->getName().getStringRef(), known);
 
@@ -78,6 +82,7 @@ LogicalResult DtoptDialect::verifyOperationAttribute(Operation *op,
       .is<IntegerAttr>(attr::kShards, "an integer")
       .is<DeviceKindAttr>(attr::kDevice, "a #dtopt.own_device<...>")
       .oneOf(attr::kSizes, {"proved", "checked"})
+      .is<UnitAttr>(attr::kFused, "without a value")
       .is<TypeAttr>(attr::kWireType, "a type")
       .is<StringAttr>(attr::kWireReduction, "a string")
       .check(attr::kUniform, "a name, or have no value",

@@ -36,6 +36,7 @@ void buildPipeline(mlir::OpPassManager &passes,
       spellEnum(options.newtonSchulz, {"auto", "plain", "gram"});
   spelled.cutMatrices = options.cutMatrices;
   spelled.memoryCapMb = spellNumber(options.memoryCapMb);
+  spelled.sharedMemory = options.sharedMemory;
   populatePipeline(passes, spelled);
 }
 

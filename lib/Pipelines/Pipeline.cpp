@@ -31,6 +31,8 @@ void populatePipeline(OpPassManager &passes,
   passes.addPass(createPlaceDevicesPass({options.target}));
   passes.addPass(createFuseGradBuffersPass({options.commBufferMb}));
   passes.addPass(createPredicateStepsPass());
+  passes.addPass(createOverlapSyncsPass());
+  passes.addPass(createFuseUpdatesPass({options.sharedMemory}));
   passes.addPass(createLegalizeForTargetPass());
   if (options.audit)
     passes.addPass(createAuditPass());
@@ -56,9 +58,10 @@ struct Pipeline : impl::PipelinePassBase<Pipeline> {
     if (module->hasAttr(attr::kLowered))
       return;
     OpPassManager passes(ModuleOp::getOperationName());
-    populatePipeline(passes, {target, partition, commBufferMb, allowUnproven,
-                              allowLaunchOrder, plan, reconcileWireTypes, audit,
-                              until, newtonSchulz, cutMatrices, memoryCapMb});
+    populatePipeline(passes,
+                     {target, partition, commBufferMb, allowUnproven,
+                      allowLaunchOrder, plan, reconcileWireTypes, audit, until,
+                      newtonSchulz, cutMatrices, memoryCapMb, sharedMemory});
     if (failed(runPipeline(passes, module)))
       signalPassFailure();
   }

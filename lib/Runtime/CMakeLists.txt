@@ -22,6 +22,7 @@ dtopt_runtime_library(dtopt_runtime
   Core/CompilerHelpers.cpp
   Core/EarlyStarts.cpp
   Core/Entries.cpp
+  Core/Exchange.cpp
   Core/Groups.cpp
   Core/HostApi.cpp
   Core/Job.cpp
@@ -30,18 +31,20 @@ dtopt_runtime_library(dtopt_runtime
   Core/Memory.cpp
   Core/ModuleApi.cpp
   Core/NewtonSchulz.cpp
+  Core/Node.cpp
   Core/Ownership.cpp
   Core/Params.cpp
   Core/Profile.cpp
   Core/Rule.cpp
   Core/Storage.cpp
   Core/Tally.cpp
+  Core/Unused.cpp
   LINK DtoptSupport DtoptSafetensors ZLIB::ZLIB)
 
 add_library(DtoptHostProduct OBJECT Cpu/Product.cpp)
 set_target_properties(DtoptHostProduct PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_link_libraries(DtoptHostProduct PUBLIC PkgConfig::OpenBLAS)
-dtopt_runtime_library(dtopt_cpu Cpu/Device.cpp LINK DtoptHostProduct)
+dtopt_runtime_library(dtopt_cpu Cpu/Device.cpp Cpu/SharedMemory.cpp LINK DtoptHostProduct)
 
 dtopt_runtime_library(dtopt_mpi
   Mpi/Communicator.cpp

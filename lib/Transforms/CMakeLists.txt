@@ -2,9 +2,11 @@ dtopt_compiler_library(DtoptTransforms
   Audit.cpp
   CheckSizes.cpp
   FuseGradBuffers.cpp
+  FuseUpdates.cpp
   InsertLrCasts.cpp
   LearningRate.cpp
   LegalizeForTarget.cpp
+  OverlapSyncs.cpp
   PartitionParams.cpp
   PassOrder.cpp
   PlaceDevices.cpp

@@ -11,6 +11,7 @@ static StringRef writerOf(StringRef record) {
   return llvm::StringSwitch<StringRef>(record)
       .Case(attr::kPartition, "dtopt-partition-params")
       .Case(attr::kTarget, "dtopt-place-devices")
+      .Case(attr::kSharedMemory, "dtopt-fuse-updates")
       .Case(attr::kCommBufferMb, "dtopt-fuse-grad-buffers");
 }
 

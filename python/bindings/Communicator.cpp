@@ -30,7 +30,8 @@ Communicator::Communicator(nb::object given, Place place)
   table = {.struct_size = sizeof(dtopt_communicator),
            .self = this,
            .rank = nb::cast<int64_t>(host.attr("rank")),
-           .world_size = nb::cast<int64_t>(host.attr("world_size"))};
+           .world_size = nb::cast<int64_t>(host.attr("world_size")),
+           .allows_shared_memory = 1};
   table.create_group = [](void *self, const int64_t *ranks, size_t count, int,
                           void **group) {
     return callBack([&] { *group = unwrap(self).createGroup({ranks, count}); });
@@ -40,7 +41,9 @@ Communicator::Communicator(nb::object given, Place place)
   };
   table.start = [](void *self, const dtopt_transfer *transfers, size_t count,
                    void **request) {
-    return callBack([&] { *request = unwrap(self).start({transfers, count}, /*keepsInputs=*/true); });
+    return callBack([&] {
+      *request = unwrap(self).start({transfers, count}, /*keepsInputs=*/true);
+    });
   };
   table.reduce_to_owners = [](void *self, const dtopt_exchange *exchange,
                               void **request) {
@@ -66,10 +69,11 @@ Communicator::createGroup(std::span<const int64_t> ranks) const {
                    std::ssize(ranks)};
 }
 
-nb::object Communicator::describe(const dtopt_transfer &transfer, bool keepsInput) const {
-  constexpr std::array kKinds = {
-      "send",       "recv",           "all_reduce", "reduce", "broadcast",
-      "all_gather", "reduce_scatter", "all_to_all", "barrier"};
+nb::object Communicator::describe(const dtopt_transfer &transfer,
+                                  bool keepsInput) const {
+  constexpr std::array kKinds = {"send",           "recv",       "all_reduce",
+                                 "reduce",         "broadcast",  "all_gather",
+                                 "reduce_scatter", "all_to_all", "barrier"};
   constexpr std::array kReductions = {"sum", "mean", "prod", "min", "max"};
   const Group &group = *static_cast<Group *>(transfer.group);
   auto bufferAt = [&](const void *data, dtopt_transfer_kind wholeFor) {
@@ -78,14 +82,15 @@ nb::object Communicator::describe(const dtopt_transfer &transfer, bool keepsInpu
     size_t count = transfer.count * (isWhole ? group.size : 1);
     return Buffer{const_cast<void *>(data), transfer.type, {count}, place};
   };
-  return nb::cast(Transfer{kKinds.at(transfer.kind),
-                           kReductions.at(transfer.reduction), group.handle,
-                           transfer.peer,
-                           bufferAt(transfer.input, DTOPT_REDUCE_SCATTER),
-                           bufferAt(transfer.output, DTOPT_ALL_GATHER), keepsInput});
+  return nb::cast(
+      Transfer{kKinds.at(transfer.kind), kReductions.at(transfer.reduction),
+               group.handle, transfer.peer,
+               bufferAt(transfer.input, DTOPT_REDUCE_SCATTER),
+               bufferAt(transfer.output, DTOPT_ALL_GATHER), keepsInput});
 }
 
-void *Communicator::start(std::span<const dtopt_transfer> transfers, bool keepsInputs) const {
+void *Communicator::start(std::span<const dtopt_transfer> transfers,
+                          bool keepsInputs) const {
   if (transfers.empty())
     return nullptr;
   nb::list batch;

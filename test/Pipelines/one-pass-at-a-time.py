@@ -25,6 +25,8 @@ for name in [
     "partition-params",
     "place-devices",
     "fuse-grad-buffers",
+    "overlap-syncs",
+    "fuse-updates",
 ]:
     text = run(text, name)
     assert run(text, name) == text, name

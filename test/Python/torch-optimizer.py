@@ -93,6 +93,9 @@ def unused_and_frozen(_):
         each.down.requires_grad_(True)
         each.up.requires_grad_(False)
     twins.train(2)
+    for each in (twins.model, twins.twin):
+        each.up.requires_grad_(True)
+    twins.train(1)
 
 
 def added_group(_):
@@ -156,6 +159,14 @@ def loss_scaling(_):
     assert scaler.get_scale() == 256
 
 
+def over_messages(_):
+    for limit in (None, 1e9):
+        twins = Twins(max_grad_norm=limit, pipeline={"shared_memory": False})
+        for users in ([1], [], [0, 2]):
+            twins.backward(uses_side=users.__contains__)
+            twins.step()
+
+
 def masters(_):
     """Updates too small for bf16 add up, and a write reaches the master copy."""
     for grad_dtype in (None, torch.float32):
@@ -183,9 +194,9 @@ def masters(_):
 
 
 def overlap(_):
-    for shares in (False,):
+    for shares in (True, False):
         twins = Twins(
-            overlap=True, pipeline={"comm_buffer_mb": 0}
+            overlap=True, pipeline={"comm_buffer_mb": 0, "shared_memory": shares}
         )
         job = twins.optimizer._step.engine.job
         twins.train(1)
@@ -196,7 +207,9 @@ def overlap(_):
         job.start_profile()
         twins.backward()
         started = [
-            e for e in job.finish_profile()["traceEvents"] if "reduce" in e.get("name", "")
+            e
+            for e in job.finish_profile()["traceEvents"]
+            if "reduce" in e.get("name", "")
         ]
         assert len(started) == (9 if twins.size > 1 and not shares else 0), started
         twins.step()
@@ -255,7 +268,7 @@ def device_mesh(_):
 
 
 CHECKS = [every_option, schedules, gradients, unused_and_frozen, added_group, clipping]
-CHECKS += [loss_scaling, masters, overlap, outlives_its_optimizer]
+CHECKS += [loss_scaling, over_messages, masters, overlap, outlives_its_optimizer]
 on_ranks(3, *CHECKS, stages, device_mesh)
 for check in (gradients, unused_and_frozen, loss_scaling):
     check(0)

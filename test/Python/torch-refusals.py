@@ -63,6 +63,7 @@ def wrapped(_):
     wrapper = DistributedDataParallel(model)
     with refused("DistributedDataParallel.*reduced twice"):
         optimizer.step()
+    del wrapper
     sharded = fully_shard(nn.Linear(4, 4), mesh=dist.init_device_mesh("cpu", (2,)))
     with refused("FSDP.*reduced twice"):
         Optimizer(sharded.parameters())

@@ -113,12 +113,11 @@ def to_and_from_stock(_):
     other.export_state(*stock)
     twins.train(2)
     other.import_state(*stock)
-    torch.testing.assert_close(
-        other.state_dict()["state"],
-        twins.optimizer.state_dict()["state"],
-        rtol=0,
-        atol=1e-9,
-    )
+    states = [o.state_dict()["state"] for o in (other, twins.optimizer)]
+    for matrix in range(3):
+        # torch.optim.Muon counts no steps.
+        states[0][matrix]["step"] += 2
+    torch.testing.assert_close(*states, rtol=0, atol=1e-9)
 
     for rule, options in (("adamw", {}), ("sgd", {"momentum": 0.9, "dampening": 0.5})):
 

@@ -32,7 +32,10 @@ def on_ranks(count, *functions):
             dist.barrier()
 
         on_forks(count, main)
-        return [torch.load(f"{folder}/{r}", weights_only=False) for r in range(count)]
+        paths = [f"{folder}/{rank}" for rank in range(count)]
+        return [
+            torch.load(p, weights_only=False) for p in filter(os.path.exists, paths)
+        ]
 
 
 @contextlib.contextmanager

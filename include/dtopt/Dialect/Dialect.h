@@ -35,6 +35,7 @@ constexpr llvm::StringLiteral kGramRuns = "dtopt.gram_runs";
 constexpr llvm::StringLiteral kKeepsSlices = "dtopt.keeps_slices";
 constexpr llvm::StringLiteral kShards = "dtopt.shards";
 constexpr llvm::StringLiteral kDevice = "dtopt.device";
+constexpr llvm::StringLiteral kFused = "dtopt.fused";
 constexpr llvm::StringLiteral kSizes = "dtopt.sizes";
 constexpr llvm::StringLiteral kWireType = "dtopt.wire_type";
 constexpr llvm::StringLiteral kWireReduction = "dtopt.wire_reduction";
@@ -43,6 +44,7 @@ constexpr llvm::StringLiteral kPartition = "dtopt.partition";
 constexpr llvm::StringLiteral kPlanner = "dtopt.planner";
 constexpr llvm::StringLiteral kTarget = "dtopt.target";
 constexpr llvm::StringLiteral kCommBufferMb = "dtopt.comm_buffer_mb";
+constexpr llvm::StringLiteral kSharedMemory = "dtopt.shared_memory";
 constexpr llvm::StringLiteral kLowered = "dtopt.lowered";
 } // namespace attr
 

@@ -37,6 +37,7 @@ struct PipelineOptions {
   NewtonSchulz newtonSchulz = NewtonSchulz::Auto;
   bool cutMatrices = true;
   std::optional<double> memoryCapMb;
+  bool sharedMemory = true;
 };
 
 /// Adds the passes of dtopt-pipeline to a pass manager for modules.

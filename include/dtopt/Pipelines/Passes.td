@@ -23,7 +23,8 @@ def PipelinePass : Pass<"dtopt-pipeline", "::mlir::ModuleOp"> {
           clEnumValN(::dtopt::Stage::Verified, "verified", "after the checks"),
           clEnumValN(::dtopt::Stage::Planned, "planned", "before the lowering"),
           clEnumValN(::dtopt::Stage::Lowered, "lowered", "at the end"))}]>,
-    Dtopt_NewtonSchulzOption, Dtopt_CutMatricesOption, Dtopt_MemoryCapOption];
+    Dtopt_NewtonSchulzOption, Dtopt_CutMatricesOption, Dtopt_MemoryCapOption,
+    Dtopt_SharedMemoryOption];
 }
 
 def DecomposeForeignOpsPass

@@ -20,6 +20,8 @@ def Dtopt_CommBufferOption : Option<"commBufferMb", "comm-buffer-mb",
     "std::string", "",
     "MiB of gradients in a bucket; 0 turns fusion off. The default is the "
     "target's: 64 on cpu, 256 on the others">;
+def Dtopt_SharedMemoryOption : Option<"sharedMemory", "shared-memory", "bool",
+    "true", "Let the CPU ranks of a node work in each other's buckets">;
 def Dtopt_AllowUnprovenOption : Option<"allowUnproven", "allow-unproven", "bool",
     "false", "Make [unproven] a warning">;
 def Dtopt_AllowLaunchOrderOption : Option<"allowLaunchOrder",

@@ -114,6 +114,34 @@ def PredicateStepsPass : Pass<"dtopt-predicate-steps", "::mlir::ModuleOp"> {
   let dependentDialects = ["::mlir::arith::ArithDialect"];
 }
 
+def OverlapSyncsPass : Pass<"dtopt-overlap-syncs", "::mlir::ModuleOp"> {
+  let summary = "Start each bucket's sum as soon as its last gradient is final";
+  let description = [{
+    It moves the sums of a `sync_grads` up their block, each to just after the
+    last `accumulate` to its bucket, even one in a loop or a call. They pass no
+    communication, no other gradient op and not each other, so all queues keep
+    their order. The waits stay with the first ops that need the sums.
+
+    It runs after fusion, and does nothing on targets that cannot compute while
+    a bucket travels: all but `cuda`.
+  }];
+}
+
+def FuseUpdatesPass : Pass<"dtopt-fuse-updates", "::mlir::ModuleOp"> {
+  let summary = "Sum, update, publish and zero a bucket in one loop";
+  let description = [{
+    On `cpu`, it marks an elementwise update `dtopt.fused` if nothing reads its
+    gradients afterwards: the update then also publishes and zeroes. It marks
+    the sum too if nothing else reads that, and the update then does it as well.
+    A bucket's ops are marked throughout a program or not at all, and only in
+    entries. [The runtime](../runtime.md#how-buckets-travel) carries this out in
+    shared memory, or else on pieces that fit the cache.
+
+    It runs after fusion, and does nothing on other targets.
+  }];
+  let options = [Dtopt_SharedMemoryOption];
+}
+
 def LegalizeForTargetPass
     : Pass<"dtopt-legalize-for-target", "::mlir::ModuleOp"> {
   let summary = "Choose forms that the target's library has for what travels";

@@ -64,5 +64,6 @@ LogicalResult dtopt::auditPlan(const Model &model) {
       return failure();
   return success(succeeded(checkCohorts(*layout, *expansions)) &&
                  succeeded(checkTravel(model, *layout)) &&
+                 succeeded(checkFusion(model, *layout)) &&
                  succeeded(checkProgress(model, *layout, *expansions)));
 }

@@ -39,6 +39,8 @@ struct Expansion {
   llvm::SmallVector<mlir::Operation *> ops;
   /// The buckets that the written op names.
   llvm::SmallVector<const Bucket *> named;
+  /// Whether ops with effects of their own stand between those of a sync.
+  bool isSpread = false;
 };
 
 /// An error that says whose fault it is.
@@ -67,6 +69,7 @@ mlir::LogicalResult checkCoverage(const Layout &layout,
 mlir::LogicalResult checkCohorts(const Layout &layout,
                                  llvm::ArrayRef<Expansion> expansions);
 mlir::LogicalResult checkTravel(const Model &model, const Layout &layout);
+mlir::LogicalResult checkFusion(const Model &model, const Layout &layout);
 mlir::LogicalResult checkProgress(const Model &model, const Layout &layout,
                                   llvm::ArrayRef<Expansion> expansions);
 

@@ -35,7 +35,7 @@ static std::optional<GradientVerb> verbServedBy(Operation *op) {
 /// An expansion ends at the first op that could tell it from the written op.
 static LogicalResult addExpansions(Block &block,
                                    std::vector<Expansion> &expansions) {
-  bool isOpen = false;
+  bool isOpen = false, hasGap = false;
   for (Operation &op : block) {
     if (auto record = dyn_cast<ExpansionOp>(op)) {
       std::optional<GradientVerb> verb = writtenVerb(record);
@@ -44,19 +44,26 @@ static LogicalResult addExpansions(Block &block,
                << "no gradient op is called " << record.getWrittenAttr();
       expansions.push_back({record, *verb});
       isOpen = true;
+      hasGap = false;
     } else if (std::optional<GradientVerb> verb = verbServedBy(&op)) {
       if (!isOpen || expansions.back().verb != *verb)
         return fault(&op, ruleFor(*verb))
                << "this " << op.getName().stripDialect()
                << " stands for no op that was written here";
       expansions.back().ops.push_back(&op);
+      expansions.back().isSpread |= hasGap;
     } else if (isa<SyncGradsOp, GradNormOp, ScaleGradsOp, StepOp, ZeroGradsOp>(
                    op)) {
       return error(&op, Rule::PassOrder)
              << "this op was added after --dtopt-fuse-grad-buffers; start from "
                 "the input";
     } else if (isOpen && !isa<WaitBucketOp>(op)) {
-      isOpen = isMemoryEffectFree(&op);
+      if (isMemoryEffectFree(&op))
+        continue;
+      // The verifier finds whether a sum passes what it must not.
+      isOpen = expansions.back().verb == GradientVerb::Sync &&
+               (!isDtoptOp(&op) || isa<AccumulateOp, ReadOp>(op));
+      hasGap = true;
     }
   }
   return success();

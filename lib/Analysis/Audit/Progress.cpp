@@ -135,8 +135,9 @@ LogicalResult checkProgress(const Model &model, const Layout &layout,
                               target->launchOrder !=
                                   Target::LaunchOrder::Harmless};
 
+  bool isSpread = llvm::any_of(expansions, std::mem_fn(&Expansion::isSpread));
   OwningOpRef<ModuleOp> condensed =
-      isInOrder ? condense(model, layout) : nullptr;
+      isInOrder && !isSpread ? condense(model, layout) : nullptr;
   if (!condensed)
     return verifyAgain(model, options);
   FailureOr<std::unique_ptr<Model>> smaller = buildModel(*condensed);

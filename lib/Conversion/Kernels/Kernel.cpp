@@ -4,6 +4,7 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 
@@ -117,11 +118,11 @@ Value Kernel::onParts(Value set, Value sum, Body body) {
 
 /// The body is built twice: on vectors, and on scalars for the rest.
 Value Kernel::onElements(Value count, Value sum, Body body) {
-  Value size = arith::IndexCastOp::create(builder, builder.getI64Type(), count);
+  partSize = arith::IndexCastOp::create(builder, builder.getI64Type(), count);
   views = llvm::map_to_vector(arrays, [&](const ArrayInfo &info) {
     return builder.view(info.start,
                         MemRefType::get({ShapedType::kDynamic}, info.element),
-                        size);
+                        partSize);
   });
   auto addTerm = [&](Value position, Value soFar) -> Value {
     element = position;
@@ -190,6 +191,60 @@ void Kernel::store(Value value, Array to) {
   else
     vector::StoreOp::create(builder, value, views[to.index], element,
                             /*nontemporal=*/false, vectorAlignment());
+}
+
+Value Kernel::forEachNeighbour(Array array, size_t countField, Value sum,
+                               function_ref<Value(Value)> body) {
+  auto field = [&](size_t offset, Type type) {
+    Value &loaded = neighbourFields[offset];
+    if (!loaded) {
+      OpBuilder::InsertionGuard guard(builder);
+      builder.setInsertionPointToStart(hostArguments.getParentBlock());
+      loaded = argument(offset, type);
+    }
+    return loaded;
+  };
+  const ArrayInfo &info = arrays[array.index];
+  Value distances = field(DTOPT_FIELD(neighbours), builder.pointerType());
+  Value count = field(countField, builder.getIndexType());
+  return loop(
+      constant(0), count, constant(1), sum, [&](Value number, Value soFar) {
+        Type word = builder.getI64Type();
+        Value distance =
+            builder.loadField(at(distances, word, number), 0, word);
+        llvm::SaveAndRestore theirs(
+            views[array.index],
+            builder.view(
+                builder.advance(info.start, builder.getI8Type(), distance),
+                cast<MemRefType>(views[array.index].getType()), partSize));
+        return body(soFar);
+      });
+}
+
+Value Kernel::takeFromNeighbours(Array from, Type as) {
+  return forEachNeighbour(
+      from, DTOPT_FIELD(summed_neighbours), load(from, as), [&](Value soFar) {
+        Value theirs = load(from, as);
+        store(arith::ConstantOp::create(builder,
+                                        builder.getZeroAttr(theirs.getType())),
+              from);
+        return arith::AddFOp::create(builder, soFar, theirs);
+      });
+}
+
+/// Past the cache, so that the old values need not be read. Buckets and their
+/// parts are aligned to whole vectors.
+void Kernel::storeAtNeighbours(Value value, Array to) {
+  value = builder.convertFloat(value, arrays[to.index].element);
+  forEachNeighbour(to, DTOPT_FIELD(published_neighbours), {}, [&](Value) {
+    if (width == 0)
+      store(value, to);
+    else
+      vector::StoreOp::create(
+          builder, value, views[to.index], element, /*nontemporal=*/true,
+          llvm::Align(width * bytesOf(arrays[to.index].element)));
+    return Value();
+  });
 }
 
 /// In f64, where the squares of finite f32 values cannot overflow.

@@ -50,6 +50,10 @@ public:
   virtual mlir::Value splat(mlir::Value value);
   virtual mlir::Value load(Array from, mlir::Type as);
   virtual void store(mlir::Value value, Array to);
+  // These two are for the CPU, whose neighbours have arrays of the same form.
+  /// Adds the elements of `from` and of the neighbours, and zeroes theirs.
+  mlir::Value takeFromNeighbours(Array from, mlir::Type as);
+  void storeAtNeighbours(mlir::Value value, Array to);
   /// Updates `weights` and `states` by a routine of the target's own, if it has
   /// one for the rule.
   virtual bool updateByRoutine(const Bucket &bucket, mlir::Value gradient,
@@ -107,12 +111,19 @@ protected:
 
 private:
   mlir::Value onParts(mlir::Value set, mlir::Value sum, Body body);
+  /// Builds `body` with the array's view at each of the neighbours that the
+  /// field counts. It takes the sum so far, and gives the new one.
+  mlir::Value
+  forEachNeighbour(Array array, size_t countField, mlir::Value sum,
+                   llvm::function_ref<mlir::Value(mlir::Value)> body);
   mlir::Value partialSum(mlir::Value set, mlir::Value number);
 
   mlir::Value hostArguments;
+  /// Loaded once, as the loops' stores could overwrite them for all LLVM knows.
+  llvm::DenseMap<size_t, mlir::Value> neighbourFields;
   /// Within the body for an element. `width` is 0 for a scalar.
   llvm::SmallVector<mlir::Value> views;
-  mlir::Value element;
+  mlir::Value element, partSize;
   int64_t width = 0;
 };
 

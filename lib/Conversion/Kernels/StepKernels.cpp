@@ -89,8 +89,32 @@ void forEachElement(Kernel &kernel, function_ref<void()> body) {
   kernel.forEachSet([&](Value set) { kernel.forEachElement(set, body); });
 }
 
-/// The halves of a rule that a kernel holds. See UpdateRuleOpInterface.
-enum class Phase : uint8_t { Direction, Apply, Both };
+/// The node's sum, rounded as if it had been stored. It zeroes all the terms.
+Value takeSum(Kernel &kernel, const Bucket &bucket, Kernel::Array gradients) {
+  RuntimeBuilder &builder = kernel.builder;
+  Value sum = builder.convertFloat(
+      kernel.takeFromNeighbours(gradients,
+                                arithmeticTypeFor(bucket.gradientType)),
+      bucket.gradientType);
+  kernel.store(
+      arith::ConstantOp::create(builder, builder.getZeroAttr(sum.getType())),
+      gradients);
+  return builder.convertFloat(sum, bucket.computeType);
+}
+
+void buildTakeGradients(Kernel &kernel, const Bucket &bucket) {
+  Kernel::Array gradients =
+      kernel.array(DTOPT_FIELD(gradient), bucket.gradientType);
+  forEachElement(kernel, [&] {
+    kernel.store(kernel.takeFromNeighbours(
+                     gradients, arithmeticTypeFor(bucket.gradientType)),
+                 gradients);
+  });
+}
+
+/// The halves of a rule that a kernel holds. See UpdateRuleOpInterface. A fused
+/// kernel has both, and its neighbours' sum and parameters too.
+enum class Phase : uint8_t { Direction, Apply, Both, Fused };
 
 void buildUpdate(Kernel &kernel, const Bucket &bucket, int64_t scalarCount,
                  Phase phase) {
@@ -107,7 +131,7 @@ void buildUpdate(Kernel &kernel, const Bucket &bucket, int64_t scalarCount,
   Kernel::Array weights =
       bucket.hasMasterCopy ? kernel.array(DTOPT_FIELD(master), type) : params;
   Kernel::Array directions{}, gradients{};
-  if (phase != Phase::Both)
+  if (phase == Phase::Direction || phase == Phase::Apply)
     directions = kernel.array(DTOPT_FIELD(direction), type);
   Value factor;
   SmallVector<Kernel::Array> states;
@@ -127,7 +151,9 @@ void buildUpdate(Kernel &kernel, const Bucket &bucket, int64_t scalarCount,
     auto shared =
         llvm::map_to_vector(scalars, [&](Value s) { return kernel.splat(s); });
     Value gradient, direction;
-    if (phase != Phase::Apply)
+    if (phase == Phase::Fused)
+      gradient = multiply(kernel, takeSum(kernel, bucket, gradients), factor);
+    else if (phase != Phase::Apply)
       gradient = multiply(kernel, kernel.load(gradients, type), factor);
     if (phase == Phase::Both &&
         kernel.updateByRoutine(bucket, gradient, weights, states)) {
@@ -153,6 +179,8 @@ void buildUpdate(Kernel &kernel, const Bucket &bucket, int64_t scalarCount,
     kernel.store(weight, weights);
     if (bucket.hasMasterCopy)
       kernel.store(weight, params);
+    if (phase == Phase::Fused)
+      kernel.storeAtNeighbours(weight, params);
   };
   Value isSkipped = builder.loadField(tally, offsetof(dtopt_tally, is_skipped),
                                       builder.getI64Type());
@@ -240,7 +268,10 @@ public:
   explicit KernelSet(Lowering &lowering) : lowering(lowering) {}
 
   dtopt_kernel_record describe(const Bucket &bucket) {
-    dtopt_kernel_record record{.load_master = DTOPT_NONE, .update = DTOPT_NONE};
+    dtopt_kernel_record record{.load_master = DTOPT_NONE,
+                               .update = DTOPT_NONE,
+                               .take_gradients = DTOPT_NONE,
+                               .fused_update = DTOPT_NONE};
     if (bucket.cohort->rule) {
       lowering.builder.setLoc(bucket.cohort->rule->getLoc());
       addUpdate(bucket, record);
@@ -252,6 +283,11 @@ public:
   }
 
 private:
+  bool hasNeighbours() const {
+    return lowering.plan.target->kernels == Target::Kernels::Vector &&
+           lowering.model.module->hasAttr(attr::kSharedMemory);
+  }
+
   /// Settings are no part of a kernel.
   Operation *firstAlike(UpdateRuleOpInterface rule) {
     NamedAttrList form(rule->getAttrDictionary());
@@ -296,6 +332,8 @@ private:
       record.apply = getPhase("apply", Phase::Apply);
     } else {
       record.update = getPhase("update", Phase::Both);
+      if (hasNeighbours())
+        record.fused_update = getPhase("fused_update", Phase::Fused);
     }
     if (bucket.hasMasterCopy)
       record.load_master =
@@ -305,6 +343,10 @@ private:
 
   void addGradientKernels(const Bucket &bucket, dtopt_kernel_record &record) {
     std::string gradient = spell(bucket.gradientType);
+    if (hasNeighbours())
+      record.take_gradients =
+          get("take_gradients." + gradient, nullptr,
+              [&](Kernel &k) { buildTakeGradients(k, bucket); });
     record.note_factor = get("note_factor", nullptr, buildNoteFactor);
     record.square_sum = get("square_sum." + gradient, nullptr, [&](Kernel &k) {
       buildSquareSum(k, DTOPT_FIELD(gradient), bucket.gradientType,

@@ -12,7 +12,8 @@ Backend::Backend(const dtopt_device &device,
     : device(device), communicator(communicator), memory(device),
       profile(device) {
   if (device.struct_size < offsetof(dtopt_device, add_to_diagonal) ||
-      communicator.struct_size < sizeof(dtopt_communicator))
+      communicator.struct_size <
+          offsetof(dtopt_communicator, allows_shared_memory))
     fail("set struct_size of the device and of the communicator");
 }
 

@@ -6,6 +6,12 @@
 
 #include <array>
 
+/// A field that a host's older table may end before, in which case it is zero.
+#define DTOPT_APPENDED(table, field)                                           \
+  (offsetof(std::remove_cvref_t<decltype(table)>, field) < (table).struct_size \
+       ? (table).field                                                         \
+       : decltype((table).field){})
+
 namespace dtopt::runtime {
 
 /// What all parts of a job share: its device, communicator and memory, and the

@@ -37,15 +37,16 @@ void Bucket::arrangeWork() {
       work.push_back(
           {clock,
            {},
+           {},
            arrangeMatrices(backend, manifest, groups, record, slots)});
       continue;
     }
     std::vector<dtopt_part> parts;
     for (const Slot *slot : slots)
       parts.push_back(slot->owned.front());
-    work.push_back(
-        {clock,
-         {backend.memory, slotsByClock.size() == 1 ? ownership.parts : parts}});
+    if (slotsByClock.size() == 1)
+      parts = ownership.parts;
+    work.push_back({clock, parts, {backend.memory, parts}});
   }
 }
 
@@ -62,13 +63,14 @@ int64_t Bucket::stateBytes() const {
   return alignBuffer(ownership.ownedElements * sizeOf(computeType));
 }
 
-int64_t Bucket::storageBytes() const {
-  int64_t bytes = alignBuffer(record.size * sizeOf(paramType));
-  if (record.is_trained == 0)
-    return bytes;
+int64_t Bucket::replicaBytes() const {
+  return alignBuffer(record.size * sizeOf(paramType)) +
+         record.is_trained * alignBuffer(record.size * sizeOf(gradientType));
+}
+
+int64_t Bucket::ownedBytes() const {
   int64_t masters = record.kernels.load_master == DTOPT_NONE ? 0 : 1;
-  return bytes + alignBuffer(record.size * sizeOf(gradientType)) +
-         (record.state_count + masters) * stateBytes();
+  return (record.state_count + masters) * stateBytes();
 }
 
 int64_t Bucket::scratchBytes() const {
@@ -87,19 +89,19 @@ int64_t Bucket::largestBatch() const {
   return count;
 }
 
-void Bucket::bind(void *storage, void *sharedScratch,
-                  const Launcher &sharedLauncher, Tally *sharedTally) {
-  auto take = [next = static_cast<char *>(storage)](int64_t bytes) mutable {
-    return std::exchange(next, next + alignBuffer(bytes));
-  };
-  params = take(record.size * sizeOf(paramType));
+void Bucket::bind(const Memories &memories, const Launcher &sharedLauncher,
+                  Tally *sharedTally) {
+  params = memories.replica;
   if (record.is_trained == 0)
     return;
-  gradients = take(record.size * sizeOf(gradientType));
-  state = take(record.state_count * stateBytes());
+  gradients = static_cast<char *>(params) +
+              alignBuffer(record.size * sizeOf(paramType));
+  state = memories.owned;
   if (record.kernels.load_master != DTOPT_NONE)
-    master = take(stateBytes());
-  scratch = sharedScratch;
+    master = stateAt(record.state_count, 0);
+  scratch = memories.scratch;
+  exchange.emplace(backend, sharedLauncher, record, groups, memories.node,
+                   ownership.segments, params, gradients);
   launcher = &sharedLauncher;
   tally = sharedTally;
   for (const Slot &slot : ownership.slots)
@@ -170,35 +172,41 @@ void Bucket::expectOwnGradients(const char *user) const {
          " comes before the sync of gradients that the host has marked final");
 }
 
+void Bucket::expectSum(const char *user) const {
+  expectSynced(true, user);
+  expectGradients(user);
+  if (progress != Progress::Summed)
+    fail("[bad-plan] ", user, " reads the gradients of bucket ", index,
+         ", which belong to a fused update");
+}
+
+/// A sum in shared memory has nothing to overlap with, and may yet be fused.
 void Bucket::startEarly() {
-  if (isSynced() || std::exchange(isFinal, true))
-    return;
-  startSum(static_cast<dtopt_dtype>(record.gradient_wire_type));
+  if (!isSynced() && !std::exchange(isFinal, true) &&
+      (!exchange->staysInNode() || coOwners.size > 1))
+    startSum(static_cast<dtopt_dtype>(record.gradient_wire_type));
 }
 
 void Bucket::reduce(dtopt_dtype wireType) {
   expectSynced(false, "sync_grads");
   factor = launcher->one();
-  if (!std::exchange(isFinal, false))
+  isFinal = false;
+  if (progress == Progress::Local)
     startSum(wireType);
 }
 
+void Bucket::reduceFused(dtopt_dtype wireType) {
+  if (progress == Progress::Local && exchange->canFuseSum())
+    progress = Progress::Deferred;
+  reduce(wireType);
+}
+
 void Bucket::startSum(dtopt_dtype wireType) {
+  progress = Progress::Summed;
   gradientTravel.isUnderway = true;
-  if (ownership.segments.empty() || shard.size * coOwners.size == 1)
-    return;
-  perform("reduce bucket ", [&] {
-    dtopt_exchange exchange{shard.handle,
-                            coOwners.handle,
-                            gradients,
-                            gradientType,
-                            wireType,
-                            ownership.segments.data(),
-                            ownership.segments.size()};
-    const dtopt_communicator &communicator = backend.communicator;
-    check(communicator.reduce_to_owners(communicator.self, &exchange,
-                                        &gradientTravel.request));
-  });
+  if (!ownership.segments.empty() && shard.size * coOwners.size > 1)
+    perform("reduce bucket ",
+            [&] { gradientTravel.request = exchange->startSum(wireType); });
 }
 
 void Bucket::scale(const double *by) {
@@ -214,19 +222,21 @@ void Bucket::scale(const double *by) {
 }
 
 void Bucket::addSquares(int64_t owners) {
-  expectSynced(true, "grad_norm");
-  expectGradients("grad_norm");
+  expectSum("grad_norm");
   if (coOwners.position < owners)
     perform("norm of bucket ", [&] {
       launcher->reduce(record.kernels.square_sum, arguments(), owned);
     });
 }
 
-void Bucket::update(const void *lr, const uint8_t *condition) {
-  expectSynced(true, "step");
-  expectGradients("step");
+void Bucket::beginUpdate(const void *lr, const uint8_t *condition) {
+  expectSum("step");
   expectParams("step");
   tally->countStep(*launcher, ++turns, lr, condition);
+}
+
+void Bucket::update(const void *lr, const uint8_t *condition) {
+  beginUpdate(lr, condition);
   perform("update bucket ", [&] {
     for (const Work &some : work) {
       dtopt_kernel_arguments onClock = arguments();
@@ -240,31 +250,62 @@ void Bucket::update(const void *lr, const uint8_t *condition) {
   });
 }
 
+void Bucket::updateFused(const void *lr, const uint8_t *condition) {
+  bool sums = progress == Progress::Deferred;
+  if (!sums && (condition || record.kernels.fused_update == DTOPT_NONE ||
+                !exchange->staysInNode())) {
+    update(lr, condition);
+    return;
+  }
+  progress = sums ? Progress::Summed : progress;
+  beginUpdate(lr, nullptr);
+  perform("fused update of bucket ", [&] {
+    exchange->fuse(sums, std::bind_front(&Bucket::updateWindow, this));
+  });
+  progress = Progress::Zeroed;
+  isPublished = true;
+}
+
+void Bucket::updateWindow(const dtopt_segment &window,
+                          const dtopt_kernel_arguments &neighbours) const {
+  dtopt_kernel_arguments onClock = arguments();
+  onClock.neighbours = neighbours.neighbours;
+  onClock.summed_neighbours = neighbours.summed_neighbours;
+  onClock.published_neighbours = neighbours.published_neighbours;
+  for (const Work &some : work) {
+    std::vector<dtopt_part> parts;
+    for (const dtopt_part &part : some.parts) {
+      int64_t begin = std::max(window.offset, part.bucket_offset);
+      int64_t end = std::min(window.offset + window.count,
+                             part.bucket_offset + part.count);
+      if (begin < end)
+        parts.push_back({end - begin, begin,
+                         part.state_offset + begin - part.bucket_offset});
+    }
+    onClock.tally = tally->running(some.clock);
+    if (onClock.tally)
+      launcher->onHostParts(record.kernels.fused_update, onClock, parts);
+    else
+      exchange->drop(parts, neighbours);
+  }
+}
+
 void Bucket::publish(dtopt_dtype wireType) {
   expectParams("step");
   paramTravel.isUnderway = true;
-  if (ownership.segments.empty() || shard.size == 1)
-    return;
-  perform("publish bucket ", [&] {
-    dtopt_exchange exchange{shard.handle,
-                            nullptr,
-                            params,
-                            paramType,
-                            wireType,
-                            ownership.segments.data(),
-                            ownership.segments.size()};
-    const dtopt_communicator &communicator = backend.communicator;
-    check(communicator.publish_from_owners(communicator.self, &exchange,
-                                           &paramTravel.request));
-  });
+  if (!std::exchange(isPublished, false) && !ownership.segments.empty() &&
+      shard.size > 1)
+    perform("publish bucket ",
+            [&] { paramTravel.request = exchange->startPublish(wireType); });
 }
 
 void Bucket::zero() {
   expectGradients("zero_grads");
+  if (progress != Progress::Zeroed)
+    perform("zero bucket ",
+            [&] { exchange->zero(progress == Progress::Summed); });
+  progress = Progress::Local;
   isFinal = false;
-  perform("zero bucket ", [&] {
-    backend.memory.zero(gradients, record.size * sizeOf(gradientType));
-  });
   factor = nullptr;
 }
 

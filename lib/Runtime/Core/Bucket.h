@@ -1,9 +1,12 @@
 #ifndef DTOPT_LIB_RUNTIME_CORE_BUCKET_H
 #define DTOPT_LIB_RUNTIME_CORE_BUCKET_H
 
+#include "Exchange.h"
 #include "MatrixUpdate.h"
 #include "Ownership.h"
 #include "Tally.h"
+
+#include <optional>
 
 namespace dtopt::runtime {
 
@@ -14,14 +17,19 @@ public:
          int64_t index, const dtopt_bucket_record &record,
          std::vector<Slot> slots);
 
-  int64_t storageBytes() const;
+  /// Of its parameters and gradients, and of its state and master copy.
+  int64_t replicaBytes() const;
+  int64_t ownedBytes() const;
   int64_t scratchBytes() const;
   /// The most matrices that it iterates together.
   int64_t largestBatch() const;
-  /// Gives it `storage` of its own, and the rest to share. A frozen bucket has
-  /// no tally.
-  void bind(void *storage, void *scratch, const Launcher &launcher,
-            Tally *tally);
+  struct Memories {
+    void *replica, *owned, *scratch;
+    /// Set if `replica` lies in its shared memory.
+    const Node *node;
+  };
+  /// A frozen bucket has no tally.
+  void bind(const Memories &memories, const Launcher &launcher, Tally *tally);
 
   /// Groups its work anew after parameters have changed their clocks. No work
   /// may be pending.
@@ -54,6 +62,10 @@ public:
   /// among the first `owners` co-owners.
   void addSquares(int64_t owners);
   void update(const void *lr, const uint8_t *condition);
+  /// These leave the sum to the update, and let that publish and zero, where
+  /// the exchange gains by it.
+  void reduceFused(dtopt_dtype wireType);
+  void updateFused(const void *lr, const uint8_t *condition);
   void publish(dtopt_dtype wireType);
   void zero();
   /// Copies a parameter into the master copy.
@@ -71,14 +83,23 @@ private:
     void *request = nullptr;
   };
 
+  /// How far the gradients are on their way. That is not whether the program
+  /// has synced them: a host can be ahead of it, and a fused sum behind.
+  enum class Progress : uint8_t { Local, Deferred, Summed, Zeroed };
+
   /// The update of what this rank owns of the parameters on one clock.
   struct Work {
     size_t clock;
+    std::vector<dtopt_part> parts;
     PartTable elements;
     std::vector<MatrixUpdate> matrices;
   };
 
   void startSum(dtopt_dtype wireType);
+  void beginUpdate(const void *lr, const uint8_t *condition);
+  void updateWindow(const dtopt_segment &window,
+                    const dtopt_kernel_arguments &neighbours) const;
+  void expectSum(const char *user) const;
   void arrangeWork();
   int64_t stateBytes() const;
   dtopt_kernel_arguments arguments() const;
@@ -96,6 +117,7 @@ private:
   const Instance &shard, &coOwners;
   PartTable owned, whole;
   std::vector<Work> work;
+  std::optional<Exchange> exchange;
 
   void *params = nullptr, *gradients = nullptr, *master = nullptr,
        *state = nullptr, *scratch = nullptr;
@@ -108,6 +130,9 @@ private:
   Travel gradientTravel, paramTravel;
   /// From `startEarly` to `reduce`.
   bool isFinal = false;
+  Progress progress = Progress::Local;
+  /// From a fused update to `publish`.
+  bool isPublished = false;
 };
 
 } // namespace dtopt::runtime

@@ -51,8 +51,14 @@ public:
   std::pair<int64_t, int64_t>
   numberInstances(const dtopt_bucket_record &bucket) const;
 
-private:
+  /// The ranks of this rank's instance.
+  std::vector<Rank> members(int64_t group) const {
+    return layouts[group].members(communicator.rank);
+  }
+  /// A group of the communicator that lasts as long as these.
   void *create(const std::vector<Rank> &members, int64_t uses);
+
+private:
   void connectTeams();
 
   const Manifest &manifest;

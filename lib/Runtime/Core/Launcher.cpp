@@ -54,6 +54,14 @@ void Launcher::onParts(int64_t kernel, dtopt_kernel_arguments arguments,
   launch(kernel, arguments, parts, kMaxBlocks);
 }
 
+void Launcher::onHostParts(int64_t kernel, dtopt_kernel_arguments arguments,
+                           std::span<const dtopt_part> parts) const {
+  arguments.parts = parts.data();
+  arguments.part_count = std::ssize(parts);
+  arguments.set_count = 1;
+  onScalars(kernel, arguments);
+}
+
 void Launcher::reduce(int64_t kernel, dtopt_kernel_arguments arguments,
                       const PartTable &parts) const {
   arguments.partial_sums = static_cast<double *>(partialSums.get());

@@ -31,6 +31,9 @@ public:
   void onScalars(int64_t kernel, const dtopt_kernel_arguments &arguments) const;
   void onParts(int64_t kernel, dtopt_kernel_arguments arguments,
                const PartTable &parts) const;
+  /// For the CPU, whose kernels can read the parts where they are.
+  void onHostParts(int64_t kernel, dtopt_kernel_arguments arguments,
+                   std::span<const dtopt_part> parts) const;
   /// Adds to each set's partial sums, in an order that never varies.
   void reduce(int64_t kernel, dtopt_kernel_arguments arguments,
               const PartTable &parts) const;

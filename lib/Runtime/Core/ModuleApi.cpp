@@ -44,6 +44,13 @@ void dtopt_rt_scale(int64_t bucket, const double *factor) {
 void dtopt_rt_update(int64_t bucket, const void *lr, const uint8_t *condition) {
   onBucket(bucket, &Bucket::update, lr, condition);
 }
+void dtopt_rt_reduce_fused(int64_t bucket, int64_t wire_type) {
+  onBucket(bucket, &Bucket::reduceFused, static_cast<dtopt_dtype>(wire_type));
+}
+void dtopt_rt_update_fused(int64_t bucket, const void *lr,
+                           const uint8_t *condition) {
+  onBucket(bucket, &Bucket::updateFused, lr, condition);
+}
 void dtopt_rt_publish(int64_t bucket, int64_t wire_type) {
   onBucket(bucket, &Bucket::publish, static_cast<dtopt_dtype>(wire_type));
 }

@@ -152,9 +152,7 @@ NewtonSchulz::Places NewtonSchulz::run(const Backend &backend, Operand operand,
                                        int64_t batch, void *workspace) const {
   Iteration iteration(*this, backend, operand, batch, workspace);
   const dtopt_device &device = backend.device;
-  bool canMakeRuns =
-      device.struct_size > offsetof(dtopt_device, add_to_diagonal) &&
-      device.add_to_diagonal;
+  bool canMakeRuns = DTOPT_APPENDED(device, add_to_diagonal) != nullptr;
   Steps rest = coefficients;
   for (size_t run = 0; !rest.empty(); ++run) {
     size_t count = canMakeRuns ? runs[run] : 1;

@@ -1,6 +1,7 @@
 #include "Storage.h"
 
 #include "Entries.h"
+#include "Unused.h"
 #include "dtopt/Support/Elements.h"
 
 #include <algorithm>
@@ -8,8 +9,7 @@
 
 namespace dtopt::runtime {
 
-Storage::Storage(Backend &backend, const Manifest &manifest,
-                 const Groups &groups)
+Storage::Storage(Backend &backend, const Manifest &manifest, Groups &groups)
     : backend(backend), groups(groups),
       paramRecords(manifest.read<dtopt_param_record>(manifest.header.params)) {
   auto records = manifest.read<dtopt_bucket_record>(manifest.header.buckets);
@@ -21,7 +21,7 @@ Storage::Storage(Backend &backend, const Manifest &manifest,
        manifest.read<dtopt_rule_record>(manifest.header.rules))
     rules.emplace_back(backend.memory, manifest, record);
 
-  int64_t scratchBytes = 0, largestBatch = 0;
+  int64_t largestBatch = 0;
   buckets.resize(records.size());
   for (size_t index = 0; index < records.size(); ++index) {
     if (!manifest.includes(records[index].holders, backend.communicator.rank))
@@ -29,39 +29,66 @@ Storage::Storage(Backend &backend, const Manifest &manifest,
     buckets[index] =
         std::make_unique<Bucket>(backend, manifest, groups, index,
                                  records[index], std::move(contents[index]));
-    bytes += buckets[index]->storageBytes();
-    scratchBytes = std::max(scratchBytes, buckets[index]->scratchBytes());
     largestBatch = std::max(largestBatch, buckets[index]->largestBatch());
+    if (records[index].is_trained != 0)
+      earlyStarts.add(*trained.emplace_back(buckets[index].get()));
   }
-  bytes += scratchBytes;
-  arena = backend.memory.allocate(bytes);
   launcher = std::make_unique<Launcher>(backend, manifest.header.total_kernel,
                                         std::max<int64_t>(largestBatch, 1));
   backend.memory.reserveScalars();
+  allocate(manifest, records);
   if (largestBatch > 0 && backend.device.prepare_to_multiply)
     check(backend.device.prepare_to_multiply(backend.device.self));
-
-  char *next = static_cast<char *>(arena.get()) + scratchBytes;
-  for (size_t index = 0; index < records.size(); ++index) {
-    const dtopt_bucket_record &record = records[index];
-    if (Bucket *held = buckets[index].get())
-      held->bind(std::exchange(next, next + held->storageBytes()), arena.get(),
-                 *launcher,
-                 record.is_trained == 0
-                     ? nullptr
-                     : &tallies
-                            .try_emplace(record.tally, backend.memory,
-                                         record.kernels,
-                                         rules[record.rule].settings())
-                            .first->second);
-  }
-  for (const auto &held : buckets)
-    if (held && held->gradientAt(0))
-      earlyStarts.add(*held);
   for (const dtopt_param_record &param : paramRecords) {
     const dtopt_bucket_record &record = records[param.bucket];
     params.add(manifest, groups, param, record, bucket(param.bucket),
                record.is_trained == 0 ? nullptr : &rules[record.rule]);
+  }
+}
+
+void Storage::allocate(const Manifest &manifest,
+                       const std::vector<dtopt_bucket_record> &records) {
+  // Members of a `shard` instance hold the same buckets of it, so these lie
+  // alike in the memory of each.
+  std::map<int64_t, int64_t> replicaBytes;
+  int64_t scratchBytes = 0;
+  for (const Bucket *held : trained) {
+    replicaBytes[records[held->index].shard_group] += held->replicaBytes();
+    scratchBytes = std::max(scratchBytes, held->scratchBytes());
+  }
+  bytes = scratchBytes;
+  for (const auto &held : buckets)
+    bytes += held ? held->replicaBytes() + held->ownedBytes() : 0;
+  int64_t unshared = bytes;
+  std::map<int64_t, char *> nextShared;
+  for (auto [group, size] : replicaBytes)
+    if (auto node = Node::connect(backend, manifest, groups, group, size)) {
+      unshared -= size;
+      nextShared[group] = static_cast<char *>(node->memory());
+      nodes[group] = std::move(node);
+    }
+  arena = backend.memory.allocate(unshared);
+
+  char *next = static_cast<char *>(arena.get()) + scratchBytes;
+  auto take = [](char *&from, int64_t size) {
+    return std::exchange(from, from + size);
+  };
+  for (const auto &held : buckets) {
+    if (!held)
+      continue;
+    const dtopt_bucket_record &record = records[held->index];
+    int64_t group = record.shard_group;
+    bool isShared = record.is_trained != 0 && nodes.contains(group);
+    Tally *tally = nullptr;
+    if (record.is_trained != 0)
+      tally = &tallies
+                   .try_emplace(record.tally, backend.memory, record.kernels,
+                                rules[record.rule].settings())
+                   .first->second;
+    held->bind({take(isShared ? nextShared[group] : next, held->replicaBytes()),
+                take(next, held->ownedBytes()), arena.get(),
+                isShared ? nodes[group].get() : nullptr},
+               *launcher, tally);
   }
 }
 
@@ -119,43 +146,8 @@ Rule &Storage::rule(std::string_view name) {
   fail("the module has no optimizer @", name);
 }
 
-void Storage::agree(const Instance &group,
-                    const std::vector<const Bucket *> &members,
-                    uint8_t *flags) {
-  // Every target can take the least of i32 values.
-  std::vector<int32_t> words;
-  for (const Bucket *member : members)
-    for (const Slot &slot : member->ownership.slots)
-      words.push_back(flags[slot.index] != 0 ? 1 : 0);
-  int64_t size = std::ssize(words) * int64_t{sizeof(int32_t)};
-  Buffer buffer = backend.memory.lease(size);
-  backend.memory.copyFromHost(buffer.get(), words.data(), size);
-  backend.run({.kind = DTOPT_ALL_REDUCE,
-               .group = group.handle,
-               .type = DTOPT_I32,
-               .reduction = DTOPT_MIN,
-               .count = std::ssize(words),
-               .input = buffer.get(),
-               .output = buffer.get()});
-  backend.memory.copyToHost(words.data(), buffer.get(), size);
-  for (auto word = words.begin(); const Bucket *member : members)
-    for (const Slot &slot : member->ownership.slots)
-      flags[slot.index] = *word++;
-}
-
 void Storage::markUnused(uint8_t *unused) {
-  // Instances are numbered alike on all ranks, which so keep one order.
-  std::map<int64_t, std::pair<const Instance *, std::vector<const Bucket *>>>
-      byGroup;
-  for (const auto &held : buckets)
-    if (held && held->gradientAt(0))
-      for (const Instance *group : held->partners())
-        if (group->size > 1) {
-          byGroup[group->number].first = group;
-          byGroup[group->number].second.push_back(held.get());
-        }
-  for (const auto &[number, sharing] : byGroup)
-    agree(*sharing.first, sharing.second, unused);
+  agreeOnUnused(backend, trained, unused);
   bool haveChanged = false;
   for (auto &[number, tally] : tallies)
     haveChanged |= tally.sitOut(unused);
@@ -165,9 +157,8 @@ void Storage::markUnused(uint8_t *unused) {
 
 void Storage::followClocks() {
   check(backend.device.synchronize(backend.device.self));
-  for (const auto &held : buckets)
-    if (held && held->gradientAt(0))
-      held->followClocks();
+  for (Bucket *held : trained)
+    held->followClocks();
 }
 
 void Storage::readSteps(int64_t *counts) const {

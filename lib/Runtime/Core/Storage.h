@@ -12,7 +12,7 @@ constexpr int64_t kMaxSteps = int64_t{1} << 39;
 /// The buckets that a rank holds, and the parameters in them.
 class Storage {
 public:
-  Storage(Backend &backend, const Manifest &manifest, const Groups &groups);
+  Storage(Backend &backend, const Manifest &manifest, Groups &groups);
 
   int64_t getBytes() const { return bytes; }
   const std::vector<dtopt_param> &getParams() const { return params.get(); }
@@ -38,21 +38,24 @@ public:
   void endCall(bool keepsSyncedGradients);
 
 private:
-  /// Leaves each of the buckets' flags set only if it is set in all of `group`.
-  void agree(const Instance &group, const std::vector<const Bucket *> &members,
-             uint8_t *flags);
+  /// Gives each held bucket its memory.
+  void allocate(const Manifest &manifest,
+                const std::vector<dtopt_bucket_record> &records);
   void followClocks();
   Bucket &bucketOf(int64_t param);
   /// `memory` itself, or a copy in program memory.
   void *forProgram(void *memory, int64_t size);
 
   Backend &backend;
-  const Groups &groups;
+  Groups &groups;
   std::vector<dtopt_param_record> paramRecords;
   Params params;
   EarlyStarts earlyStarts;
   std::deque<Rule> rules;
   std::vector<std::unique_ptr<Bucket>> buckets;
+  std::vector<Bucket *> trained;
+  /// By `shard` group, where memory is shared.
+  std::map<int64_t, std::unique_ptr<Node>> nodes;
   std::map<int64_t, Tally> tallies;
   std::unique_ptr<Launcher> launcher;
   Buffer arena, hostCopy;

@@ -2,6 +2,7 @@
 
 #include "Error.h"
 #include "Product.h"
+#include "SharedMemory.h"
 #include "dtopt/Support/Alignment.h"
 
 #include <cstdlib>
@@ -72,10 +73,14 @@ static constexpr dtopt_device kDevice = {
       return nullptr;
     },
     .synchronize = [](void *) -> dtopt_error { return nullptr; },
+
     .add_to_diagonal = [](void *, auto... arguments) -> dtopt_error {
       addToDiagonalOnHost(arguments...);
       return nullptr;
-    }};
+    },
+    .allocate_shared = allocateShared,
+    .map_shared = mapShared,
+    .release_shared = releaseShared};
 
 } // namespace dtopt::runtime
 

@@ -154,7 +154,9 @@ dtopt_error dtopt_mpi_create(MPI_Comm world, int max_count,
                    .start = mpi::start,
                    .reduce_to_owners = mpi::reduceToOwners,
                    .publish_from_owners = mpi::publishFromOwners,
-                   .wait = mpi::wait};
+                   .wait = mpi::wait,
+                   .allows_shared_memory = 1,
+                   .piece_bytes = mpi::kPieceBytes};
     self->rendezvous = {sizeof(dtopt_rendezvous), self, self->world.position,
                         self->world.size, mpi::share};
     *communicator = &self->table;

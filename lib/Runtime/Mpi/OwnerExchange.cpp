@@ -7,8 +7,6 @@
 namespace dtopt::runtime::mpi {
 namespace {
 
-constexpr int64_t kPieceBytes = int64_t{256} << 10;
-
 /// A bucket's segments cut into pieces. Round r moves each owner's r-th piece.
 template <typename T>
 class Pieces {

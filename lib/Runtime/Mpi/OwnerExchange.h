@@ -8,6 +8,8 @@
 
 namespace dtopt::runtime::mpi {
 
+constexpr int64_t kPieceBytes = int64_t{256} << 10;
+
 /// Moves a bucket to and from its owners, with the least possible traffic.
 ///
 /// MPI's reduce-scatter will not do: its shards must follow each other in rank

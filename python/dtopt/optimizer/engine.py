@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from .. import __version__
 from .._compiler import Option
@@ -39,7 +40,8 @@ class Engine:
             host.world_size, declarations, str(pipeline["target"]), clip_eps
         )
         self.module = programs.module()
-        self.compiled = together(host, lambda: self.module.compile(**pipeline))
+        given: dict[str, Any] = dict(pipeline)
+        self.compiled = together(host, lambda: self.module.compile(**given))
         plan = json.dumps(self.compiled.plan, sort_keys=True)
         expect_same(host, {"the hash of the compiled plan": digest_of(plan)})
 

@@ -50,7 +50,7 @@ class Programs:
         target: str,
         clip_eps: float,
     ) -> None:
-        # The host picks each rank's GPU, and CPU ranks find their neighbours themselves.
+        # The host picks each rank's GPU, and CPU ranks find their own neighbours.
         self._builder = Builder(
             rank=world_size, ranks_per_node=world_size if target == "cpu" else 1
         )

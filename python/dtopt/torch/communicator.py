@@ -89,7 +89,9 @@ class Communicator:
             return dist.new_group(members, use_local_synchronization=True, **order)
         # new_group would hang if the members had made different numbers of groups.
         store = dist.PrefixStore(str(ranks), self.store)
-        timeout = self.group._get_backend(self.device).options._timeout
+        timeout = (
+            (self.group or dist.group.WORLD)._get_backend(self.device).options._timeout
+        )
         return dist.ProcessGroupGloo(store, ranks.index(self.rank), len(ranks), timeout)
 
     def start(self, transfers: Sequence[Transfer], /) -> Request:

@@ -22,7 +22,8 @@ def param_groups(
 
     `muon` and `adamw` are further keys of those groups. With `experts`, such as
     {"color": "experts", "process_group": ..., "divisor": ...}, the experts get groups
-    of their own with these keys too. Names that match a pattern in `exclude` go to AdamW.
+    of their own with these keys too. Names that match a pattern in `exclude` go
+    to AdamW.
     """
     uses = [
         # A checkpoint should not depend on torch.compile's wrapper.

@@ -35,8 +35,8 @@ class Marks:
             )
         if slot in self._final:
             raise Error(
-                f"{slot.name!r} got a second gradient while its first may be travelling; "
-                "with overlap=True, run all backward passes but the last under no_sync()"
+                f"{slot.name!r} got a second gradient while its first may travel; "
+                "with overlap=True, run all backward passes but the last in no_sync()"
             )
         if not self._overlaps or self.is_holding_back:
             return
@@ -52,8 +52,8 @@ class Marks:
                 or slot.gradient._version != version
             ):
                 raise Error(
-                    f"the gradient of {slot.name!r} was changed after the backward pass, "
-                    "which overlap=True forbids; to clip, use the optimizer's "
+                    f"the gradient of {slot.name!r} was changed after the backward "
+                    "pass, which overlap=True forbids; to clip, use the optimizer's "
                     "clip_grad_norm_()"
                 )
 

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch.amp.grad_scaler import OptState
 
 from .._compiler import Option
 from ..diagnostics import Error
-from ..job import read_note
 from ..optimizer.checks import check_keywords
 from ..optimizer.specs import together
 from . import options, saved, state
@@ -63,12 +63,11 @@ class Optimizer(torch.optim.Optimizer):
         tensors = [param for group in self.param_groups for param in group["params"]]
         if not tensors:
             raise ValueError("the optimizer got no parameters")
-        if process_group is None and int(os.environ.get("WORLD_SIZE", "1")) > 1:
-            if not torch.distributed.is_initialized():
-                raise Error(
-                    "this process is one of several, and would train alone; call "
-                    "torch.distributed.init_process_group() before making the optimizer"
-                )
+        if int(os.environ.get("WORLD_SIZE", "1")) > 1 and not dist.is_initialized():
+            raise Error(
+                "this process is one of several, and would train alone; call "
+                "torch.distributed.init_process_group() before making the optimizer"
+            )
         device = tensors[0].device if tensors[0].is_cuda else "cpu"
         self._host = Communicator(process_group, device)
         self._meetings = self._host.meetings
@@ -82,7 +81,7 @@ class Optimizer(torch.optim.Optimizer):
             raise Error("the groups changed while their gradients were being synced")
         if before:
             before.views.drop_untouched()
-        self._step = Step(self._host, self.param_groups, self._choices)
+        self._step = Step(self._host, self.param_groups, self._choices, set(states))
         if before:
             before.views.release()
             state.scatter(self._step, states)
@@ -107,7 +106,7 @@ class Optimizer(torch.optim.Optimizer):
             self._compile()
 
     def add_param_group(self, param_group: Group) -> None:
-        """Later than at the start, all ranks call this, and the step is compiled anew."""
+        """After the start, all ranks call this, and the step is compiled anew."""
         if isinstance(param_group, dict):
             options.complete(param_group, self._given)
         shown, self.defaults = self.defaults, {}
@@ -145,7 +144,7 @@ class Optimizer(torch.optim.Optimizer):
         *,
         grad_scaler: torch.amp.GradScaler | None = None,
     ) -> Any:  # noqa: ANN401
-        """Syncs the gradients, updates the parameters, and leaves the gradients zero."""
+        """Syncs the gradients, updates the parameters, and zeroes the gradients."""
         if hasattr(self, "found_inf"):
             raise Error("this PyTorch's GradScaler hides what the ranks must share")
         loss = None
@@ -153,7 +152,7 @@ class Optimizer(torch.optim.Optimizer):
             with torch.enable_grad():
                 loss = closure()
         self._follow_groups()
-        record = grad_scaler and grad_scaler._per_optimizer_states[id(self)]
+        record = grad_scaler._per_optimizer_states[id(self)] if grad_scaler else {}
         scale = None
         if grad_scaler and record["stage"] is OptState.READY:
             scale = grad_scaler._get_scale_async().to(self._host.device, torch.float64)
@@ -251,37 +250,24 @@ class Optimizer(torch.optim.Optimizer):
             optimizer.load_state_dict(form)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """All ranks write the trained parameters, their state and options to one file."""
+        """All ranks write the trained parameters, state and options to one file."""
         self._meetings.meet("save", self.patience)
-        notes = {key: saved.to_note(group) for key, group in self._note_keys() if key}
+        notes = saved.to_notes(self.param_groups, self._step)
         with self._step.on_stream():
             self._step.views.collect_values()
             self._step.engine.job.save(path, notes)
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """All ranks read what `save` or dtopt-run wrote, or change nothing."""
-
-        def read_options(key: str | None, group: Group) -> Group:
-            note = key and read_note(path, key)
-            sources = [saved.from_note(note, group)] if note else []
-            return saved.join_options(group, sources)
-
         self._meetings.meet("load", self.patience)
         groups = together(
-            self._host, lambda: [read_options(*x) for x in self._note_keys()]
+            self._host, lambda: saved.from_notes(path, self.param_groups, self._step)
         )
         with self._step.on_stream():
             self._step.views.collect_values()
             self._step.engine.job.load(path)
         self._step.views.note_written()
         self._take_options(groups)
-
-    def _note_keys(self) -> Iterator[tuple[str | None, Group]]:
-        """A group's options are saved under the name of its first trained parameter."""
-        names = {slot.param: slot.live.name for slot in self._step.slots}
-        for group in self.param_groups:
-            first = min((names[p] for p in group["params"] if p in names), default=None)
-            yield first and f"torch options of {first}", group
 
     def __getstate__(self) -> dict[str, Any]:
         raise TypeError(

@@ -20,7 +20,7 @@ _ANY_RULE: Group = {
     "master": True,
     "grad_dtype": None,
 }
-# They choose among PyTorch's implementations, and its optimizers expect them in a state.
+# These choose among PyTorch's implementations, which expect them in a state.
 _UNHEEDED: Group = {"foreach": None, "fused": None, "differentiable": False}
 DEFAULTS: dict[str, Group] = {
     "sgd": {
@@ -59,8 +59,15 @@ DEFAULTS: dict[str, Group] = {
 }
 KNOWN = {"rule", "params", "param_names"}.union(*DEFAULTS.values())
 # These say where tensors lie and of what type they are, so a loaded state has no say.
-PLACEMENT = ("params", "param_names", "process_group", "color", "divisor", "master")
-PLACEMENT += ("grad_dtype",)
+PLACEMENT = (
+    "params",
+    "param_names",
+    "process_group",
+    "color",
+    "divisor",
+    "master",
+    "grad_dtype",
+)
 _SCALES = {
     None: "aspect",
     "original": "aspect",

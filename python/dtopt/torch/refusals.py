@@ -37,8 +37,8 @@ def check_tensors(params: Mapping[str, torch.Tensor]) -> None:
             )
         if param.device != device:
             raise Error(
-                f"{first!r} is on {device} and {name!r} on {param.device}; one optimizer "
-                "works on one device of each rank"
+                f"{first!r} is on {device} and {name!r} on {param.device}; an "
+                "optimizer works on one device of each rank"
             )
         if param.requires_grad and (
             param.dtype not in _FLOATS or param.layout != torch.strided
@@ -58,7 +58,7 @@ def check_group(group: Group, params: Mapping[str, torch.Tensor]) -> None:
     for name, param in params.items():
         if group["rule"] == "muon" and param.requires_grad and param.ndim < 2:
             raise ValueError(
-                f"Muon takes matrices, and {name!r} has the shape {tuple(param.shape)}; "
+                f"Muon takes matrices, and {name!r} has shape {tuple(param.shape)}; "
                 "give it to adamw, as dtopt.torch.param_groups(model) does"
             )
 

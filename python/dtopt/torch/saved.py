@@ -8,11 +8,12 @@ from typing import Any
 import torch
 
 from ..diagnostics import Error
+from ..job import Path, read_note
+from ..optimizer.agreement import digest_of
 from . import options, state
 from .options import Group
-from .step import named
+from .step import Step, named
 
-# A group's parameters change from job to job, so its options are stored by their names.
 NOTE_VERSION = 1
 
 
@@ -128,3 +129,28 @@ def from_note(note: str, group: Group) -> Group:
         else value
         for key, value in content["options"].items()
     }
+
+
+def _symbols(group: Group, step: Step) -> list[str]:
+    return [step.symbols[param] for param in group["params"] if param in step.symbols]
+
+
+def to_notes(groups: Sequence[Group], step: Step) -> dict[str, str]:
+    """A later job may group otherwise, so each parameter points to its options."""
+    notes = {}
+    for group in groups:
+        note = to_note(group)
+        notes[key := f"torch options {digest_of(note)}"] = note
+        notes |= {f"torch group of {name}": key for name in _symbols(group, step)}
+    return notes
+
+
+def from_notes(path: Path, groups: Sequence[Group], step: Step) -> list[Group]:
+    """Each group as its first and last parameters were saved, if PyTorch saved them."""
+    loaded = []
+    for group in groups:
+        names = _symbols(group, step)
+        keys = {read_note(path, f"torch group of {n}") for n in names[:1] + names[-1:]}
+        notes = [read_note(path, key) for key in sorted(filter(None, keys))]
+        loaded.append(join_options(group, [from_note(n, group) for n in notes if n]))
+    return loaded

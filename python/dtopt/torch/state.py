@@ -54,8 +54,8 @@ def check(
             raise Error(f"the state of {name!r} has {key!r}, which its rule has not")
         if not isinstance(value, torch.Tensor) or value.shape != param.shape:
             raise Error(
-                f"{key} of {name!r} should have the shape {tuple(param.shape)}, and has "
-                f"{tuple(getattr(value, 'shape', ()))}"
+                f"{key} of {name!r} should have the shape {tuple(param.shape)}, and "
+                f"has {tuple(getattr(value, 'shape', ()))}"
             )
     for key in rule_state:
         if tensors and key not in tensors:

@@ -45,10 +45,17 @@ def form_of(group: Group) -> object:
 
 
 class Step:
-    """All ranks make it together. Replicas then have their first rank's values."""
+    """All ranks make it together. Replicas then have their first rank's values.
+
+    Frozen parameters are left alone, but for those in `stateful`.
+    """
 
     def __init__(
-        self, host: Communicator, groups: Sequence[Group], choices: Choices
+        self,
+        host: Communicator,
+        groups: Sequence[Group],
+        choices: Choices,
+        stateful: set[torch.Tensor],
     ) -> None:
         self.host, self.choices = host, choices
         self.forms: list[object] = []
@@ -66,20 +73,23 @@ class Step:
                 "stream": self._stream.cuda_stream or _LEGACY_STREAM,
                 "allocate": lambda n: torch.zeros(n, dtype=torch.int8, device=device),
             }
-        local = together(host, lambda: self._describe(groups))
+        local = together(host, lambda: self._describe(groups, stateful))
         agreed = {k: v for k, v in vars(choices).items() if k != "pipeline"}
         pipeline = {"target": device.type, **choices.pipeline}
         with self.on_stream():
             self.engine = Engine(host, local, pipeline, agreed, **on_gpu)
             pairs = zip(self._trained.items(), self.engine.params, strict=True)
             self.slots = [Slot(name, param, live) for (name, param), live in pairs]
+            self.symbols = {slot.param: slot.live.name for slot in self.slots}
             self.marks = Marks(self.engine, choices.overlap, self.on_stream)
             self.views = Views(self.slots, self.marks.arrived)
             self._copy_to_replicas()
         self._is_first = True
         self._unused: list[int] = []
 
-    def _describe(self, groups: Sequence[Group]) -> list[LocalGroup]:
+    def _describe(
+        self, groups: Sequence[Group], stateful: set[torch.Tensor]
+    ) -> list[LocalGroup]:
         everything: dict[str, torch.Tensor] = {}
         for name, param in (pair for pairs in named(groups) for pair in pairs):
             if everything.setdefault(name, param) is not param:
@@ -91,8 +101,8 @@ class Step:
             zip(groups, named(groups), strict=True)
         ):
             self.forms.append(form_of(group))
-            self.frozen += [param for _, param in pairs if not param.requires_grad]
-            trained = {name: param for name, param in pairs if param.requires_grad}
+            trained = {n: p for n, p in pairs if p.requires_grad or p in stateful}
+            self.frozen += [param for name, param in pairs if name not in trained]
             refusals.check_group(group, dict(pairs))
             if not trained:
                 continue
@@ -111,8 +121,10 @@ class Step:
             self._group_numbers.append(number)
         return local
 
-    def in_shared_order(self) -> Iterator[tuple[Slot, object]]:
-        """Each slot and its replicas' group, in an order in which no rank waits forever."""
+    def in_shared_order(
+        self,
+    ) -> Iterator[tuple[Slot, torch.distributed.ProcessGroup | None]]:
+        """Each slot and its replicas' group, in an order that all ranks keep."""
         pairs = zip(self.slots, self.replicas, strict=True)
         for slot, replicas in sorted(pairs, key=lambda pair: pair[0].live.index):
             yield slot, self.host.create_group(replicas)
@@ -124,7 +136,7 @@ class Step:
 
     @contextlib.contextmanager
     def on_stream(self) -> Iterator[None]:
-        """The job keeps the stream that it was made on, in step with the current one."""
+        """The job stays on the stream that it was made on, after the current one."""
         if self._stream is None:
             yield
             return

@@ -99,7 +99,9 @@ class Views:
             else:
                 slot.take_gradient(before)
             hook = partial(_after_backward, weakref.ref(self), index)
+            is_trained, param.requires_grad = param.requires_grad, True
             hooks.append(param.register_post_accumulate_grad_hook(hook))
+            param.requires_grad = is_trained
         self.release = weakref.finalize(self, _remove, hooks)
 
     def after_backward(self, index: int) -> None:

@@ -40,15 +40,22 @@ static dtopt_job *createJob(const World &world, const Hardware &hardware,
   return job;
 }
 
-/// Unlike getrusage, this starts afresh at exec, and so leaves the compiler
-/// out.
-static double peakResidentBytes() {
-  std::ifstream status("/proc/self/status");
+static double bytesIn(const char *path, llvm::StringRef key) {
+  std::ifstream file(path);
   double kibibytes = 0;
-  for (std::string word; status >> word;)
-    if (word == "VmHWM:")
-      status >> kibibytes;
+  for (std::string word; file >> word;)
+    if (word == key)
+      file >> kibibytes;
   return kibibytes * 1024;
+}
+
+/// Unlike getrusage, this starts afresh at exec, and so leaves the compiler
+/// out. Memory that ranks share is divided among them.
+static double peakResidentBytes() {
+  const char *status = "/proc/self/status";
+  double own = bytesIn("/proc/self/smaps_rollup", "Pss_Shmem:");
+  return bytesIn(status, "VmHWM:") -
+         (own > 0 ? bytesIn(status, "RssShmem:") - own : 0);
 }
 
 /// For each result that is one number, its text; nothing for the others.

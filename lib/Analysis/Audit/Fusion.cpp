@@ -1,0 +1,157 @@
+// A fused update takes over its bucket's fused sum, and uses up the gradients.
+// So nothing else may read them from that sum on until they are zeroed. The
+// runtime's ranks meet differently in fused ops, so replicas must fuse alike.
+
+#include "Checks.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Interfaces/CallInterfaces.h"
+
+#include <map>
+
+using namespace mlir;
+
+namespace dtopt::audit {
+namespace {
+
+/// By bucket, the fused op since which its gradients may not be the sum.
+using Unreadable = std::map<unsigned, Operation *>;
+
+bool isFused(Operation *op) { return op->hasAttr(attr::kFused); }
+
+class FusionChecker {
+public:
+  FusionChecker(const Model &model, const Layout &layout)
+      : model(model), layout(layout) {}
+
+  LogicalResult run() {
+    DenseSet<Operation *> entries;
+    for (const auto &[name, ofProgram] : model.programs)
+      for (const Entry &entry : ofProgram)
+        entries.insert(entry.function);
+    for (Operation &op : ModuleOp(model.module).getOps())
+      if (!entries.contains(&op) && failed(compareSites(&op, nullptr)))
+        return failure();
+    const auto inFunctions = firstSites;
+    for (const auto &[name, ofProgram] : model.programs) {
+      firstSites = inFunctions;
+      for (const Entry &entry : ofProgram)
+        if (failed(compareSites(entry.function, entry.ranks)) ||
+            failed(followEntry(entry)))
+          return failure();
+    }
+    return success();
+  }
+
+private:
+  /// `ranks` is null outside entries.
+  LogicalResult compareSites(Operation *function, const RankSet *ranks) {
+    return failure(function
+                       ->walk([&](Operation *op) {
+                         return WalkResult(compareSite(op, ranks));
+                       })
+                       .wasInterrupted());
+  }
+
+  LogicalResult compareSite(Operation *op, const RankSet *ranks) {
+    if (!isa<ReduceBucketOp, UpdateBucketOp>(op))
+      return success();
+    const Bucket &bucket = layout.find(bucketWorkedOn(op));
+    auto update = dyn_cast<UpdateBucketOp>(op);
+    if (isFused(op) && (!ranks || bucket.declared().orthogonalization ||
+                        (update && update.getCondition())))
+      return fault(op, Rule::AuditUpdate)
+             << "only an entry's unconditional elementwise update can be "
+                "fused, and this is not one for "
+             << bucket.name();
+    if (ranks && !ranks->firstShared(model.mesh, *bucket.declared().holders))
+      return success();
+    Operation *first =
+        firstSites.try_emplace({bucket.index, op->getName()}, op).first->second;
+    if (isFused(first) == isFused(op))
+      return success();
+    InFlightDiagnostic diagnostic =
+        fault(op, Rule::AuditHang)
+        << "replicas of " << bucket.name()
+        << " may meet here and in another op, of which only one is fused";
+    diagnostic.attachNote(first->getLoc()) << "the other op";
+    return diagnostic;
+  }
+
+  LogicalResult followEntry(const Entry &entry) {
+    FunctionOpInterface function = entry.function;
+    Unreadable state;
+    if (failed(follow(function.getFunctionBody(), state)))
+      return failure();
+    if (state.empty() ||
+        (!entry.leavesSyncedGrads &&
+         SymbolTable::symbolKnownUseEmpty(function, model.module)))
+      return success();
+    return report(function, *state.begin(), "hand on");
+  }
+
+  LogicalResult follow(Region &region, Unreadable &state) {
+    for (Block &block : region) {
+      for (Operation &op : block)
+        if (failed(pass(&op, state)))
+          return failure();
+      if (!region.hasOneBlock() && !state.empty())
+        return report(&block.back(), *state.begin(), "lead to a reader of");
+    }
+    return success();
+  }
+
+  LogicalResult pass(Operation *op, Unreadable &state) {
+    if (FlatSymbolRefAttr name = bucketWorkedOn(op))
+      return passWork(op, layout.find(name).index, state);
+    if (isa<CallOpInterface>(op) && !state.empty())
+      return report(op, *state.begin(), "read");
+    const Unreadable before = op->getNumRegions() > 0 ? state : Unreadable();
+    for (Region &region : op->getRegions()) {
+      Unreadable inside = before;
+      if (failed(follow(region, inside)))
+        return failure();
+      // Any op but a branch may run its regions again.
+      for (const auto &entry : inside)
+        if (!isa<scf::IfOp>(op) && !before.contains(entry.first))
+          return report(op, entry, "read");
+      for (auto [bucket, since] : inside)
+        if (isa<UpdateBucketOp>(since) || !state.contains(bucket))
+          state[bucket] = since;
+    }
+    return success();
+  }
+
+  LogicalResult passWork(Operation *op, unsigned bucket, Unreadable &state) {
+    auto found = state.find(bucket);
+    if (found != state.end() && isa<AddSquaresOp, UpdateBucketOp>(op) &&
+        !(isFused(op) && isa<ReduceBucketOp>(found->second)))
+      return report(op, *found, "read");
+    if (isa<ZeroBucketOp>(op))
+      state.erase(bucket);
+    else if (isa<ReduceBucketOp, UpdateBucketOp>(op) && isFused(op))
+      state[bucket] = op;
+    return success();
+  }
+
+  LogicalResult report(Operation *op, const Unreadable::value_type &entry,
+                       StringRef verb) const {
+    bool isSum = isa<ReduceBucketOp>(entry.second);
+    return fault(op, isSum ? Rule::AuditSum : Rule::AuditZero)
+           << "this " << op->getName().stripDialect() << " may " << verb
+           << " the gradients of " << layout.buckets[entry.first].name()
+           << (isSum ? ", whose sum is left to a fused update"
+                     : ", which a fused update has zeroed");
+  }
+
+  const Model &model;
+  const Layout &layout;
+  DenseMap<std::pair<unsigned, OperationName>, Operation *> firstSites;
+};
+
+} // namespace
+
+LogicalResult checkFusion(const Model &model, const Layout &layout) {
+  return FusionChecker(model, layout).run();
+}
+
+} // namespace dtopt::audit

@@ -1,0 +1,132 @@
+#include "Node.h"
+
+#include <algorithm>
+#include <atomic>
+
+namespace dtopt::runtime {
+
+constexpr int64_t kKeyWords = sizeof(dtopt_memory_key) / sizeof(int64_t);
+
+static bool canShare(const Backend &backend, const Manifest &manifest) {
+  return manifest.header.shares_memory != 0 &&
+         manifest.header.devices.count > 1 &&
+         DTOPT_APPENDED(backend.device, allocate_shared) &&
+         DTOPT_APPENDED(backend.communicator, allows_shared_memory) != 0;
+}
+
+static Buffer adopt(const dtopt_device &device, void *memory, size_t bytes) {
+  return {memory, [&device, bytes](void *shared) {
+            device.release_shared(device.self, shared, bytes);
+          }};
+}
+
+/// The positions on each node, or none if sharing would not work or not help.
+static std::vector<std::vector<int64_t>>
+findNodes(const std::vector<dtopt_memory_key> &keys,
+          const std::vector<Rank> &ranks, int64_t ranksPerNode) {
+  std::map<std::pair<int64_t, int64_t>, size_t> numbers;
+  std::vector<std::vector<int64_t>> nodes;
+  for (int64_t position = 0; position < std::ssize(keys); ++position) {
+    if (keys[position].machine == 0)
+      return {};
+    auto [number, isNew] = numbers.try_emplace(
+        {keys[position].machine, ranks[position] / ranksPerNode}, nodes.size());
+    (isNew ? nodes.emplace_back() : nodes[number->second]).push_back(position);
+  }
+  for (const std::vector<int64_t> &node : nodes)
+    if (node.size() == 1 || node.size() != nodes.front().size())
+      return {};
+  return nodes;
+}
+
+/// In the order in which messages would bring their gradients.
+bool Node::mapNeighbours(const std::vector<dtopt_memory_key> &keys,
+                         const std::vector<int64_t> &positions, int64_t place,
+                         int64_t bytes) {
+  const dtopt_device &device = backend.device;
+  int64_t count = std::ssize(positions);
+  for (int64_t behind = 1; behind < count; ++behind) {
+    void *theirs = nullptr;
+    if (device.map_shared(device.self,
+                          &keys[positions[(place + count - behind) % count]],
+                          bytes, &theirs))
+      return false;
+    mapped.push_back(adopt(device, theirs, bytes));
+    toNeighbours.push_back(reinterpret_cast<intptr_t>(theirs) -
+                           reinterpret_cast<intptr_t>(own.get()));
+  }
+  return true;
+}
+
+std::unique_ptr<Node> Node::connect(Backend &backend, const Manifest &manifest,
+                                    Groups &groups, int64_t shardGroup,
+                                    int64_t bytes) {
+  const Instance &shard = groups.instance(shardGroup);
+  if (shard.size == 1 || bytes == 0 || !canShare(backend, manifest))
+    return nullptr;
+  std::unique_ptr<Node> node(new Node(backend));
+  dtopt_memory_key key{};
+  const dtopt_device &device = backend.device;
+  if (void *memory = nullptr;
+      device.allocate_shared(device.self, bytes, &memory, &key))
+    key = {};
+  else
+    node->own = adopt(device, memory, bytes);
+
+  std::vector<dtopt_memory_key> keys(shard.size);
+  backend.run({.kind = DTOPT_ALL_GATHER,
+               .group = shard.handle,
+               .type = DTOPT_I64,
+               .count = kKeyWords,
+               .input = &key,
+               .output = keys.data()});
+  std::vector<Rank> ranks = groups.members(shardGroup);
+  auto nodes = findNodes(keys, ranks, manifest.header.devices.count);
+  if (nodes.empty())
+    return nullptr;
+  auto home = std::ranges::find_if(nodes, [&](const auto &positions) {
+    return std::ranges::binary_search(positions, shard.position);
+  });
+  int64_t place = std::ranges::find(*home, shard.position) - home->begin();
+  int32_t works = node->mapNeighbours(keys, *home, place, bytes) ? 1 : 0;
+  backend.run({.kind = DTOPT_ALL_REDUCE,
+               .group = shard.handle,
+               .type = DTOPT_I32,
+               .reduction = DTOPT_MIN,
+               .count = 1,
+               .input = &works,
+               .output = &works});
+  if (works == 0)
+    return nullptr;
+
+  std::vector<Rank> neighbours, column;
+  for (int64_t position : *home)
+    neighbours.push_back(ranks[position]);
+  node->inColumn.resize(shard.size, -1);
+  for (const std::vector<int64_t> &other : nodes) {
+    node->inColumn[other[place]] = std::ssize(column);
+    column.push_back(ranks[other[place]]);
+  }
+  bool isOneNode = nodes.size() == 1;
+  node->group = isOneNode ? shard.handle
+                          : groups.create(neighbours, DTOPT_FOR_COLLECTIVES);
+  // Summing among co-owners takes a group even where there is nobody else.
+  node->column = {"a column", home - nodes.begin(), std::ssize(column),
+                  column.front(), groups.create(column, DTOPT_FOR_COLLECTIVES)};
+  return node;
+}
+
+/// Through the communicator, which notices a rank that has died and keeps the
+/// program's own messages moving.
+void Node::meet() const {
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  int32_t nothing = 0;
+  backend.run({.kind = DTOPT_BARRIER,
+               .group = group,
+               .type = DTOPT_I32,
+               .input = &nothing,
+               .output = &nothing});
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+}
+
+} // namespace dtopt::runtime

@@ -1,0 +1,101 @@
+# REQUIRES: torch
+# RUN: %python %s
+"""A module's own communication, and shared memory, over PyTorch's process groups."""
+
+import os
+import resource
+from pathlib import Path
+
+import torch
+from torch_ranks import on_ranks, refused
+
+import dtopt
+from dtopt.torch import Communicator, Optimizer
+
+
+def transfers(rank):
+    b = dtopt.Builder(dp=4)
+    order = [2, 0, 3, 1]
+    group, alone = b.group("g", ranks=[order]), b.group("alone", axes=[])
+    f, vector = b.entry("main"), dtopt.TensorType([4], "f32")
+    x = f.argument(vector)
+    own, one = f.rank(group), f.constant(1, "index")
+    peer = f.op(f"arith.xori {own}, {one} : index", "index")
+    with f.start() as batch:
+        f.send(x, peer, group)
+        f.recv(vector, peer, group)
+        f.send(x, 0, alone)
+        f.recv(vector, 0, alone)
+    f.returns(
+        *f.wait(batch),
+        f.all_reduce(x, group, "mean"),
+        f.reduce(x, 1, group, "sum"),
+        f.broadcast(x, 0, group),
+        f.all_gather(x, group, dtopt.TensorType([16], "f32")),
+        f.reduce_scatter(x, group, dtopt.TensorType([1], "f32"), "max"),
+        f.all_to_all(x, group),
+        f.all_gather(x, alone, vector),
+    )
+    f.barrier(group)
+    job = dtopt.Job(b.module().compile(), Communicator())
+    values = torch.arange(16.0).view(4, 4)[order]
+    at = order.index(rank)
+    results = list(map(torch.from_dlpack, job.call("main", values[at])))
+    expected = [values[at ^ 1], values[at], values.mean(0)]
+    expected += [values.sum(0) if at == 1 else values[at], values[0], values.flatten()]
+    expected += [values.amax(0)[at : at + 1], values[:, at], values[at]]
+    torch.testing.assert_close(results, expected)
+
+
+def mapped():
+    return Path("/proc/self/maps").read_text().count("dtopt-buckets")
+
+
+def sharing(rank):
+    """With two nodes, with hybrid sharding, and where one rank can share nothing."""
+    for per_node, shard, is_limited, segments in [
+        (4, ["a", "b"], False, 4),
+        (2, ["a", "b"], False, 2),
+        (4, ["b"], False, 2),
+        (4, ["a", "b"], True, 0),
+    ]:
+        b = dtopt.Builder(a=2, b=2, ranks_per_node=per_node)
+        color = b.color("c", b.group("all", ["a", "b"]), shard=b.group("shard", shard))
+        b.param("w", [100_000], optimizer=(sgd := b.rule("sgd")), color=color)
+        f = b.entry("main")
+        f.sync_grads()
+        f.step(sgd, f.constant(1))
+        compiled, communicator = b.module().compile(), Communicator()
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        if is_limited and rank == 2:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, limits[1]))
+        job = dtopt.Job(compiled, communicator)
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert mapped() == segments, (per_node, shard, mapped())
+        gradient = torch.from_dlpack(job.params["w"].gradient)
+        for _ in range(2):
+            gradient += torch.arange(100_000) * (rank + 1)
+            job.call("main")
+        assert torch.from_dlpack(job.params["w"].data).equal(
+            torch.arange(100_000) * -5.0
+        )
+        del job, gradient
+        assert mapped() == 0
+
+
+def killed(rank):
+    """The shared loop notices a dead neighbour."""
+    optimizer = Optimizer(
+        [torch.zeros(9, requires_grad=True)], find_unused_parameters=False
+    )
+    optimizer.step()
+    assert mapped() == 2
+    if rank == 1:
+        os._exit(0)
+    with refused("Connection (closed|reset)|Broken pipe|Read error"):
+        optimizer.step()
+    os._exit(0)
+
+
+on_ranks(4, transfers, sharing)
+on_ranks(2, killed)
