@@ -21,6 +21,7 @@ dtopt_compiler_library(DtoptAnalysis
   Planner/Packing.cpp
   Planner/Planner.cpp
   Planner/SimpleRules.cpp
+  RankSetIndex.cpp
   Target.cpp
   Verifier/Agreement.cpp
   Verifier/CommunicationVerifier.cpp

@@ -74,7 +74,7 @@ static Cost costOfOwning(const CostModel &costs, const Bucket &bucket) {
 
 Loads::Loads(const CostModel &costs, const Plan &plan,
              const Assignment &assignment)
-    : costs(costs) {
+    : costs(costs), holders(costs.model.mesh) {
   for (const Bucket &bucket : plan.buckets) {
     Share &share = shares[{bucket.cohort->holders, bucket.shard}];
     if (bucket.cohort->orthogonalization) {
@@ -84,6 +84,8 @@ Loads::Loads(const CostModel &costs, const Plan &plan,
       share.common += loadOf(costs, bucket, bucket.size / bucket.shardSize);
     }
   }
+  for (const auto &[key, share] : shares)
+    holders.add(*key.first);
 }
 
 void Loads::addOwners(const Bucket &bucket, const Assignment &assignment,
@@ -119,13 +121,12 @@ void Loads::addOwners(const Bucket &bucket, const Assignment &assignment,
 
 Load Loads::of(Rank rank) const {
   Load total;
-  for (const auto &[key, share] : shares) {
-    auto [holders, shard] = key;
-    if (!holders->contains(costs.model.mesh, rank))
-      continue;
+  holders.forEachWith(rank, [&](size_t number) {
+    const auto &[key, share] = shares.begin()[number];
     total += share.common;
-    total += share.byPosition.lookup(shard->layout.position(rank).value_or(0));
-  }
+    total +=
+        share.byPosition.lookup(key.second->layout.position(rank).value_or(0));
+  });
   return total;
 }
 

@@ -38,6 +38,15 @@ static LogicalResult verifyWholeInstances(const Model &model,
                                           const Cohort &cohort,
                                           const GroupInfo &group,
                                           ArrayRef<Rank> ranks) {
+  // The usual case needs no look at ranks, of which experts tell many apart.
+  auto isFree = [&](int64_t axis) {
+    return cohort.holders->allowed[axis].empty();
+  };
+  if (!group.layout.isListed() &&
+      llvm::all_of(group.layout.getAxes(), isFree) &&
+      llvm::all_of(group.layout.getFilter().allowed,
+                   [](const auto &allowed) { return allowed.empty(); }))
+    return success();
   ParamOp param = cohort.params.front()->op;
   auto holds = [&](Rank rank) {
     return cohort.holders->contains(model.mesh, rank);

@@ -5,6 +5,7 @@
 
 #include "dtopt/Analysis/Plan.h"
 #include "dtopt/Analysis/Planner.h"
+#include "dtopt/Analysis/RankSetIndex.h"
 
 namespace dtopt {
 
@@ -44,6 +45,7 @@ private:
 
   const CostModel &costs;
   llvm::MapVector<std::pair<const RankSet *, const GroupInfo *>, Share> shares;
+  RankSetIndex holders;
 };
 
 /// No choice of owners or methods gives every rank less of any one figure.

@@ -1,5 +1,6 @@
 #include "Domains.h"
 
+#include "dtopt/Analysis/RankSetIndex.h"
 #include "dtopt/Support/Alignment.h"
 
 using namespace mlir;
@@ -53,20 +54,29 @@ void Domains::findClasses(const Model &model) {
   for (const ParamInfo &param : model.params)
     fixedByHolders[param.cohort->holders] +=
         static_cast<double>(fixedBytesOf(param));
+  RankSetIndex holders(model.mesh), domains(model.mesh);
+  for (auto [ranks, bytes] : fixedByHolders)
+    holders.add(*ranks);
+  for (const Domain &domain : all)
+    domains.add(*domain.holders);
   Class own;
   for (Rank rank = 0; rank < model.mesh.worldSize(); ++rank) {
     own.fixed = 0;
     own.places.clear();
-    for (auto [holders, bytes] : fixedByHolders)
-      if (holders->contains(model.mesh, rank))
-        own.fixed += bytes;
-    for (auto [index, domain] : llvm::enumerate(all))
-      if (domain.holders->contains(model.mesh, rank))
-        if (int64_t position = domain.shard->layout.position(rank).value_or(0);
-            position < domain.positions)
-          own.places.emplace_back(index, position);
+    holders.forEachWith(rank, [&](size_t number) {
+      own.fixed += fixedByHolders.begin()[number].second;
+    });
+    domains.forEachWith(rank, [&](size_t number) {
+      int64_t position = all[number].shard->layout.position(rank).value_or(0);
+      if (position < all[number].positions)
+        own.places.emplace_back(number, position);
+    });
     classes.insert(own);
   }
+  members.resize(all.size());
+  for (const Class &ranks : classes)
+    for (auto [domain, position] : ranks.places)
+      members[domain].emplace_back(&ranks, position);
 }
 
 Need Domains::needOf(const Class &ranks, ArrayRef<DomainLoads> loads,
@@ -81,10 +91,8 @@ Need Domains::needOf(const Class &ranks, ArrayRef<DomainLoads> loads,
 DomainLoads Domains::loadsAround(size_t domain,
                                  ArrayRef<DomainLoads> loads) const {
   DomainLoads around(all[domain].positions);
-  for (const Class &ranks : classes)
-    for (auto [index, position] : ranks.places)
-      if (index == domain)
-        around[position].cover(needOf(ranks, loads, domain));
+  for (auto [ranks, position] : members[domain])
+    around[position].cover(needOf(*ranks, loads, domain));
   return around;
 }
 

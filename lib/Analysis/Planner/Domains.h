@@ -52,6 +52,8 @@ private:
                      std::optional<size_t> except);
 
   std::set<Class> classes;
+  /// For each domain, its classes and their positions.
+  std::vector<std::vector<std::pair<const Class *, int64_t>>> members;
 };
 
 } // namespace dtopt::planner

@@ -161,12 +161,32 @@ LogicalResult Tracer::runOnColor(GradientOpInterface op,
   return success();
 }
 
+const RankSet *Tracer::findSoleHolders(Operation *op) const {
+  auto acting = dyn_cast<GradientOpInterface>(op);
+  if (!acting)
+    return nullptr;
+  // All ranks take part in a norm, and to name a parameter is to use it.
+  GradientAction action = acting.getAction();
+  if (action.verb == GradientVerb::Norm ||
+      llvm::any_of(action.getTargetList(), [&](Attribute target) {
+        return model.findParam(cast<FlatSymbolRefAttr>(target));
+      }))
+    return nullptr;
+  auto holders =
+      llvm::map_to_vector(model.select(action),
+                          [](const Cohort *cohort) { return cohort->holders; });
+  return !holders.empty() && llvm::all_equal(holders) ? holders.front()
+                                                      : nullptr;
+}
+
 Tracer::Results Tracer::runGradientOp(GradientOpInterface op) {
   GradientAction action = op.getAction();
-  for (Attribute target : action.getTargetList())
-    if (const ParamInfo *param =
-            model.findParam(cast<FlatSymbolRefAttr>(target)))
-      if (failed(checkHolds(op, *param)))
+  // A norm of buckets has a long list, and no parameter in it.
+  if (!isa<BucketNormOp>(op))
+    for (Attribute target : action.getTargetList())
+      if (const ParamInfo *param =
+              model.findParam(cast<FlatSymbolRefAttr>(target));
+          param && failed(checkHolds(op, *param)))
         return failure();
 
   auto [selected, isNew] = context.selected.try_emplace(op);

@@ -15,6 +15,8 @@ namespace dtopt {
 /// Regions and calls inside each other. The tracer recurses on the C++ stack.
 constexpr int64_t kMaxNesting = 512;
 constexpr int64_t kComputationBudget = 50'000;
+/// Passing over this many ops costs as much as running one.
+constexpr int64_t kSkipsPerOp = 64;
 
 std::string describe(const Iteration *iteration) {
   SmallVector<uint64_t> numbers;
@@ -82,6 +84,16 @@ Trace Tracer::run(const Entry &entry) && {
   return std::move(trace);
 }
 
+ArrayRef<TracedOp> Tracer::findTracedOps(Block &block) {
+  auto [entry, isNew] = context.tracedOps.try_emplace(&block);
+  if (isNew)
+    for (Operation &op : block.without_terminator())
+      if (bool matters = context.reach.matters(&op);
+          matters || context.demand.needsResultOf(&op))
+        entry->second.push_back({&op, matters, findSoleHolders(&op)});
+  return entry->second;
+}
+
 /// Gives the operands of the block's terminator.
 Tracer::Results Tracer::runBlock(Block &block,
                                  ArrayRef<const Term *> arguments) {
@@ -94,19 +106,24 @@ Tracer::Results Tracer::runBlock(Block &block,
     return failure();
   for (auto [argument, term] : llvm::zip(block.getArguments(), arguments))
     values[argument] = term;
-  for (Operation &op : block.without_terminator()) {
-    bool matters = context.reach.matters(&op);
-    if (!matters && !context.demand.needsResultOf(&op))
+  // With many experts, nearly all ops are on buckets of other ranks.
+  const RankSet *others = nullptr;
+  int64_t skips = 0;
+  for (auto [op, matters, only] : findTracedOps(block)) {
+    if (only && (only == others || !only->contains(model.mesh, trace.rank))) {
+      others = only;
+      context.budget -= ++skips % kSkipsPerOp == 0 ? 1 : 0;
       continue;
-    if (failed(spend(&op)))
+    }
+    if (failed(spend(op)))
       return failure();
     Results results =
-        matters || computationBudget ? runOp(&op) : runComputation(&op);
+        matters || computationBudget ? runOp(op) : runComputation(op);
     if (failed(results))
       return failure();
-    if (op.hasAttr(attr::kUniform))
-      results = promisedResults(&op);
-    for (auto [result, term] : llvm::zip(op.getResults(), *results))
+    if (op->hasAttr(attr::kUniform))
+      results = promisedResults(op);
+    for (auto [result, term] : llvm::zip(op->getResults(), *results))
       values[result] = term;
   }
   if (!block.mightHaveTerminator())

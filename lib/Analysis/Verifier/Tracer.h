@@ -17,6 +17,15 @@ class WhileOp;
 
 namespace dtopt {
 
+/// An op that the tracer has to run.
+struct TracedOp {
+  mlir::Operation *op;
+  /// Whether it is run for more than its results.
+  bool matters;
+  /// If not null, it does nothing on other ranks than these.
+  const RankSet *only;
+};
+
 /// What the tracers of all ranks share.
 struct TraceContext {
   TraceContext(const Model &model, const Reach &reach, const Demand &demand,
@@ -41,6 +50,7 @@ struct TraceContext {
   llvm::DenseMap<mlir::Operation *, mlir::Attribute> opKeys;
   llvm::DenseMap<const Term *, const Term *> folded;
   llvm::DenseMap<mlir::Operation *, llvm::SmallVector<const Cohort *>> selected;
+  std::map<mlir::Block *, std::vector<TracedOp>> tracedOps;
 };
 
 class Tracer {
@@ -149,6 +159,9 @@ private:
   bool holds(const Cohort &cohort) const {
     return cohort.holders->contains(model.mesh, trace.rank);
   }
+  llvm::ArrayRef<TracedOp> findTracedOps(mlir::Block &block);
+  /// The ranks that a gradient op concerns, if they are one set of holders.
+  const RankSet *findSoleHolders(mlir::Operation *op) const;
   mlir::LogicalResult checkHolds(mlir::Operation *op, const ParamInfo &param);
   mlir::LogicalResult checkGradients(mlir::Operation *op, const Cohort &cohort,
                                      GradientState::Kind needed,
