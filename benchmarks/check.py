@@ -62,9 +62,9 @@ def write_schedules(folder: Path, ranks: int, microbatches: int) -> None:
         start = time.perf_counter()
         schedule = schedules.ScheduleInterleaved1F1B(stages, microbatches)
         seconds = time.perf_counter() - start
-        report(f"PyTorch makes and validates it, {each} stages a rank", seconds)
+        report(f"PyTorch makes and validates it, stages a rank: {each}", seconds)
         for form in ["compute_only", "compute_comms"]:
-            schedule._dump_csv(folder / f"{each} stages a rank, {form}.csv", form)
+            schedule._dump_csv(folder / f"{form}, stages a rank: {each}.csv", form)
 
 
 def make_entries(rank: int, is_stuck: bool) -> Iterator[dict[str, Any]]:

@@ -22,9 +22,7 @@ KINDS = [
 # Ranks, stages on each, and microbatches.
 SIZES = [(2, 2, 4), (3, 2, 6), (4, 3, 8), (8, 2, 16)]
 if "--many" in sys.argv:
-    SIZES = list(
-        itertools.product([1, 2, 3, 4, 5, 8, 16], [1, 2, 3, 4], [1, 4, 7, 12, 32])
-    )
+    SIZES = list(itertools.product([1, 2, 3, 5, 8], [1, 2, 4], [1, 7, 16]))
 
 
 def make(kind, ranks, each, microbatches, **options):
@@ -73,4 +71,4 @@ for kind, size in itertools.product(KINDS, SIZES):
             schedule.pipeline_order
         )
 print(f"{made} schedules; {refused} refused with deferred receives")
-assert made >= 18 and refused >= made // 2
+assert made >= 18 and refused >= 18

@@ -2,6 +2,7 @@
 
 import functools
 from collections import Counter
+from typing import NamedTuple
 
 from dtopt import syntax
 
@@ -53,6 +54,15 @@ def _types(op: Op) -> tuple[str, str]:
     return whole, f"{whole} -> {part}" if op.kind == "reduce_scatter" else whole
 
 
+class _Spelling(NamedTuple):
+    """What alike ops share. An op's own label continues `label`."""
+
+    declaration: str
+    head: str
+    label: str
+    tail: str
+
+
 class _Writer:
     def __init__(self, is_located: bool) -> None:
         self.is_located = is_located
@@ -60,9 +70,10 @@ class _Writer:
         self.groups: dict[Group, tuple[str, dict[int, int]]] = {}
         self.names: Counter[str] = Counter()
         self.quote = functools.cache(syntax.quote)
-        # These two belong to the function that is being written.
+        self.spellings: dict[tuple[object, ...], _Spelling] = {}
         self.inputs: dict[str, str] = {}
-        self.spellings: dict[tuple[object, ...], tuple[str, str, str]] = {}
+        # The inputs that the function being written has so far.
+        self.declared: set[str] = {""}
 
     def enter(self, group: Group) -> tuple[str, dict[int, int]]:
         """The group's symbol, and its members' positions."""
@@ -74,25 +85,20 @@ class _Writer:
             self.groups[group] = symbol, positions
         return self.groups[group]
 
-    def input_of(self, tensor: str) -> str:
-        if tensor not in self.inputs:
-            self.inputs[tensor] = f"%t{len(self.inputs)}"
-            self.lines.append(f"  {self.inputs[tensor]} = tensor.empty() : {tensor}")
-        return self.inputs[tensor]
-
-    def spell(self, op: Op) -> tuple[str, str, str]:
-        """The text before the label, the start of the label, and the text after."""
+    def spell(self, op: Op) -> _Spelling:
         symbol, positions = self.enter(op.group)
         form = _FORMS.get(op.kind, _OTHER_FORM)
         tensor, types = _types(op)
         is_mean = op.reduction == "avg" and "f" in tensor.rpartition("x")[2]
+        name = self.inputs.setdefault(tensor, f"%t{len(self.inputs)}")
         head = form.format(
-            input=self.input_of(tensor) if "{input}" in form else "",
+            input=name,
             peer=0 if op.peer is None else positions[op.peer],
             reduction="mean" if is_mean else _REDUCTIONS.get(op.reduction or "", "sum"),
         )
         kind = None if op.kind in ("send", "recv") else op.kind
-        return (
+        return _Spelling(
+            f"  {name} = tensor.empty() : {tensor}" if "{input}" in form else "",
             f"dtopt.{head} in {symbol}",
             " ".join(filter(None, [kind, op.reduction, op.dtype])),
             "" if op.kind == "barrier" else f" : {types}",
@@ -108,12 +114,15 @@ class _Writer:
         spelling = self.spellings.get(key)
         if spelling is None:
             spelling = self.spellings[key] = self.spell(op)
-        head, label, tail = spelling
+        declaration, head, label, tail = spelling
+        if declaration not in self.declared:
+            self.declared.add(declaration)
+            self.lines.append(declaration)
         label = f"{label} {op.label}" if label and op.label else label or op.label
         return f"  {head} {{label = {self.quote(label)}}}{tail}{self.locate(op.site)}"
 
     def entry(self, rank: int, steps: list[Step]) -> None:
-        self.inputs, self.spellings = {}, {}
+        self.declared = {""}
         futures: dict[Start, str] = {}
         add = self.lines.append
         add(

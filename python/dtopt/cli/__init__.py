@@ -7,9 +7,11 @@ slow inside `run`. It raises `InputError` for input that it cannot use.
 
 import argparse
 import importlib
+import io
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 
 from dtopt import progress
@@ -56,6 +58,9 @@ def _make_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _make_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the locale cannot spell must not end the command.
+        sys.stdout.reconfigure(errors="backslashreplace")
     progress.show(not args.quiet)
     try:
         status: int = args.run(args)
@@ -74,3 +79,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return report_unusable(InputError(message, problem.filename), args)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+    except Exception as problem:
+        # Python's own status, 1, would claim a fault in the input.
+        traceback.print_exc()
+        return report_unusable(InputError(f"internal error: {problem!r}"), args)

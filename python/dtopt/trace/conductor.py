@@ -10,6 +10,7 @@ import os
 import pickle
 import re
 import selectors
+import shutil
 import signal
 import sys
 import time
@@ -150,6 +151,7 @@ class _Conductor:
                 continue
             for key, _ in self.selector.select(_TICK_SECONDS):
                 if key.data is None:
+                    shutil.rmtree(self.folder, ignore_errors=True)
                     os.killpg(os.getpid(), signal.SIGKILL)
                 self.serve(key.data)
             live = [member for member in self.members if member.record.ending is None]

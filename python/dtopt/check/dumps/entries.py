@@ -80,7 +80,8 @@ def _shape(sizes: list[Any]) -> Shape:
     is_whole = all(type(size) is int and size >= 0 for size in sizes)
     if not is_whole or math.prod(max(size, 1) for size in sizes) > 2**40:
         raise ValueError("its sizes are not those of a tensor")
-    return tuple(sizes)
+    # A scalar may meet a vector of one, so that must not count as a difference.
+    return tuple(sizes) or (1,)
 
 
 def _tensors(entry: dict[str, Any], side: str) -> list[tuple[str | None, Shape]]:

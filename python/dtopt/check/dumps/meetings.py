@@ -7,8 +7,9 @@ first, all in one order, and then each rank's open launches in its own order.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from dtopt.inputs import InputError
 
@@ -16,13 +17,18 @@ from ..program import Group, Op, Program, Site, Start, Step, Wait
 from .entries import Call, Dump, Launch
 from .groups import Groups
 
-# Of the past meetings whose members wrote the very same, each group keeps its last few.
+# How many past meetings a channel keeps: of its last, and of its first whose members
+# did not write the very same. The verifier reports one fault for each channel.
 _CONTEXT = 4
 
 # A group, a sender and a receiver.
 _Channel = tuple[Group, int, int]
 # A launch, and one of its calls.
 _Part = tuple[Launch, int]
+
+
+def _select(numbers: Sequence[int], differs: Callable[[int], bool]) -> list[int]:
+    return sorted({*islice(filter(differs, numbers), _CONTEXT), *numbers[-_CONTEXT:]})
 
 
 @dataclass
@@ -97,6 +103,7 @@ class Meetings:
         lasts = {rank: max(by_rank.get(rank, ()), default=None) for rank in dumped}
         silent = [rank for rank in dumped if lasts[rank] is None]
         lowest = min(last for last in lasts.values() if last is not None)
+        latest_start = max(map(min, by_rank.values()))
 
         def members_of(number: int) -> dict[int, Launch]:
             return {rank: own[number] for rank, own in by_rank.items() if number in own}
@@ -110,17 +117,20 @@ class Meetings:
                 launch = members[ended[0]]
                 return all(self._may_have_lost(rank, launch) for rank in silent)
             # A member has recorded later ones, and lost this one.
-            return any(number < min(own) for own in by_rank.values())
+            return number < latest_start
 
         frontier = next(filter(has_happened, reversed(numbers)), numbers[0] - 1)
         if frontier > lowest:
             self.early |= {r for r, last in lasts.items() if last and last < frontier}
         past = [number for number in numbers if number <= frontier]
-        for at, number in enumerate(past, -len(past)):
+
+        def differs(number: int) -> bool:
             calls = {own[number].calls for own in by_rank.values() if number in own}
-            if len(calls) > 1 or at >= -_CONTEXT:
-                members = {r: (one, one.calls) for r, one in members_of(number).items()}
-                self.past.append(_Meeting(group, members))
+            return len(calls) > 1
+
+        for number in _select(past, differs):
+            members = {r: (one, one.calls) for r, one in members_of(number).items()}
+            self.past.append(_Meeting(group, members))
         for number in numbers[len(past) :]:
             for rank, launch in members_of(number).items():
                 self._leave_open(rank, launch)
@@ -145,15 +155,17 @@ class Meetings:
             # A send can finish into a buffer, with its receive yet to come.
             ended = [max(ended)] * 2
             self.early |= {rank for rank, parts in sides if len(parts) < ended[0]}
-            pairs = list(zip(sends[: ended[0]], recvs, strict=False))
-            for at, pair in enumerate(pairs, -len(pairs)):
-                send, recv = (launch.calls[index] for launch, index in pair)
-                if sender != receiver and (send[2:] != recv[2:] or at >= -_CONTEXT):
-                    ends = {
-                        sender: (pair[0][0], (send,)),
-                        receiver: (pair[1][0], (recv,)),
-                    }
-                    self.past.append(_Meeting(group, ends))
+            pairs = [
+                {sender: (send, (send.calls[i],)), receiver: (recv, (recv.calls[j],))}
+                for (send, i), (recv, j) in zip(sends[: ended[0]], recvs, strict=False)
+                if sender != receiver
+            ]
+
+            def differs(at: int) -> bool:
+                return len({calls[0][2:] for _, calls in pairs[at].values()}) > 1
+
+            selected = _select(range(len(pairs)), differs)
+            self.past += [_Meeting(group, pairs[at]) for at in selected]
         else:
             self.has_unmatched_transfers |= any(ended)
         for (rank, parts), first in zip(sides, ended, strict=True):
