@@ -14,6 +14,8 @@ from ..optimizer.meeting import Meetings
 
 # Whatever is left to do when a batch is waited for, in order.
 Request = list[Callable[[], object]]
+# So that a bucket never meets a program's own receive.
+_STEP_TAG = 1
 
 
 def as_process_group(group: object) -> dist.ProcessGroup | None:
@@ -51,6 +53,7 @@ class Communicator:
         self._groups: dict[tuple[int, ...], Any] = {
             tuple(range(self.world_size)): self.group
         }
+        self._spare: dict[object, list[torch.Tensor]] = {}
         self.store = None
         if self.world_size > 1:
             self.store = dist.PrefixStore(
@@ -137,6 +140,9 @@ class Communicator:
     def _start_collective(self, transfer: Transfer) -> Request:
         group, kind = transfer.group, transfer.kind
         if transfer.output.shape == (0,):
+            if group and self.device.type == "cpu":
+                return [group.barrier().wait]
+            # NCCL's own barrier would stop the host.
             token = torch.zeros(1, device=self.device)
             return [group.allreduce([token]).wait] if group else []
         source, result = map(torch.from_dlpack, (transfer.input, transfer.output))
@@ -149,6 +155,9 @@ class Communicator:
             return [group.alltoall_base(result, source, [], []).wait]
         if kind == "broadcast":
             return [group.broadcast(result, transfer.peer).wait]
+
+        if kind == "reduce" and not transfer.keeps_input and result.is_cpu:
+            return self._start_sum(group, result, transfer.peer)
 
         op = _reduce_op(transfer)
         if kind == "all_reduce":
@@ -165,6 +174,30 @@ class Communicator:
         if transfer.reduction == "mean":
             return [work.wait, lambda: result.div_(group.size())]
         return [work.wait]
+
+    def _start_sum(
+        self, group: dist.ProcessGroup, part: torch.Tensor, owner: int
+    ) -> Request:
+        """Straight to the owner. Gloo's reduce would send half as much again."""
+        size = group.size()
+        if group.rank() != owner:
+            return [group.send([part], owner, _STEP_TAG).wait]
+        spare = self._spare.setdefault((size, part.numel(), part.dtype), [])
+        terms = spare.pop() if spare else part.new_empty(size - 1, part.numel())
+        request: Request = [
+            group.recv([term], (owner - behind) % size, _STEP_TAG).wait
+            for behind, term in enumerate(terms, 1)
+        ]
+
+        def add() -> None:
+            # 16-bit floats are rounded once.
+            total = part.float() if part.itemsize == 2 and size > 2 else part
+            for term in terms:
+                total += term
+            part.copy_(total)
+            spare.append(terms)
+
+        return [*request, add]
 
     def all_gather(self, value: object, /) -> list[Any]:
         """Each rank's Python object."""

@@ -4,6 +4,8 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress, count
+from operator import attrgetter, is_not, ne
 
 import torch
 
@@ -35,9 +37,7 @@ class Slot:
             for piece in live.pieces
         ]
         self.has_master = "master" in live.state_names
-        # Autograd's counts of in-place writes: when the gradient was last zero, and
-        # when the master copy last matched.
-        self.zero_at = self.gradient._version
+        # Autograd's count of in-place writes when the master copy last matched.
         self.matched_at = -1
 
     def take_value(self) -> None:
@@ -62,10 +62,6 @@ class Slot:
             self.gradient.copy_(gradient.detach())
         self.param.grad = self.gradient
 
-    def clear_gradient(self) -> None:
-        if self.gradient._version != self.zero_at:
-            self.zero_at = self.gradient.zero_()._version
-
     def match_master(self) -> None:
         """Takes in what has been written. Elsewhere the master keeps its low bits."""
         for piece in self.pieces:
@@ -75,7 +71,10 @@ class Slot:
 
 
 class Views:
-    """`on_gradient` hears of each gradient that a backward pass has finished."""
+    """`on_gradient` hears of each gradient that a backward pass has finished.
+
+    What runs in each step loops in C, as a model may have thousands of parameters.
+    """
 
     def __init__(
         self, slots: Sequence[Slot], on_gradient: Callable[[Slot], None]
@@ -83,6 +82,9 @@ class Views:
         self.slots = slots
         self._on_gradient = on_gradient
         self._params = [slot.param for slot in slots]
+        self._gradients = [slot.gradient for slot in slots]
+        self._addresses = [slot.address for slot in slots]
+        self.note_zeroed()
         self._mastered = [slot for slot in slots if slot.has_master]
         # They have a `.grad` only because it was put there.
         self._untouched: set[int] = set()
@@ -118,8 +120,9 @@ class Views:
 
     def collect_values(self) -> None:
         """Makes the buckets and master copies hold what the parameters do."""
-        for slot in self.slots:
-            if slot.param.data_ptr() != slot.address and slot.data.numel():
+        addresses = map(torch.Tensor.data_ptr, self._params)
+        for slot in compress(self.slots, map(ne, addresses, self._addresses)):
+            if slot.data.numel():
                 slot.take_value()
         for slot in self._mastered:
             if slot.param._version != slot.matched_at:
@@ -129,22 +132,23 @@ class Views:
         """Makes the buckets hold the gradients, and gives those that are None."""
         self.drop_untouched()
         unused = []
-        for index, slot in enumerate(self.slots):
-            gradient = slot.param.grad
-            if gradient is None:
-                slot.clear_gradient()
+        present = map(attrgetter("grad"), self._params)
+        for index in compress(count(), map(is_not, present, self._gradients)):
+            slot = self.slots[index]
+            if slot.param.grad is None:
+                self._clear(index)
                 unused.append(index)
-            elif gradient is not slot.gradient:
-                slot.take_gradient(gradient)
+            else:
+                slot.take_gradient(slot.param.grad)
         return unused
 
     def drop_untouched(self) -> None:
         """As in PyTorch, a parameter has no gradient until something gives it one."""
         while self._untouched:
-            slot = self.slots[self._untouched.pop()]
+            slot = self.slots[index := self._untouched.pop()]
             if (
                 slot.param.grad is slot.gradient
-                and slot.gradient._version == slot.zero_at
+                and slot.gradient._version == self._zero_at[index]
                 and not slot.gradient.any()
             ):
                 slot.param.grad = None
@@ -155,8 +159,11 @@ class Views:
             slot.matched_at = -1
 
     def note_zeroed(self) -> None:
-        for slot in self.slots:
-            slot.zero_at = slot.gradient._version
+        self._zero_at = list(map(attrgetter("_version"), self._gradients))
+
+    def _clear(self, index: int) -> None:
+        if (gradient := self._gradients[index])._version != self._zero_at[index]:
+            self._zero_at[index] = gradient.zero_()._version
 
     def note_written(self) -> None:
         """For when the job has written the parameters and their master copies."""
@@ -166,11 +173,11 @@ class Views:
             slot.matched_at = slot.param._version
 
     def zero(self, set_to_none: bool) -> None:
-        for slot in self.slots:
+        for index, slot in enumerate(self.slots):
             if set_to_none:
                 slot.param.grad = None
             elif slot.param.grad is not None:
-                slot.clear_gradient()
+                self._clear(index)
                 slot.param.grad = slot.gradient
 
 
