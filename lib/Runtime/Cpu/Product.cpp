@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cblas.h>
 #include <span>
+#include <utility>
 
 namespace dtopt::runtime {
 namespace {
@@ -22,16 +23,26 @@ struct Blas<double> {
   static constexpr auto gemm = cblas_dgemm;
 };
 
-/// Copies the lower triangle to the upper one, in tiles that fit the cache.
+/// Copies the lower triangle to the upper one. A tile passes through a buffer,
+/// so that each cache line is read or written whole, and once.
 template <typename T>
 void mirror(T *matrix, int64_t side) {
-  constexpr int64_t kTile = 32;
-  for (int64_t top = 0; top < side; top += kTile)
-    for (int64_t left = top; left < side; left += kTile)
-      for (int64_t row = top; row < std::min(top + kTile, side); ++row)
-        for (int64_t column = std::max(left, row + 1);
-             column < std::min(left + kTile, side); ++column)
-          matrix[row * side + column] = matrix[column * side + row];
+  constexpr int64_t kTile = 16;
+  int64_t whole = side / kTile * kTile;
+  for (int64_t top = 0; top < whole; top += kTile)
+    for (int64_t left = top + kTile; left < whole; left += kTile) {
+      T tile[kTile][kTile];
+      for (int64_t row = 0; row < kTile; ++row)
+        std::copy_n(matrix + (left + row) * side + top, kTile, tile[row]);
+      for (int64_t row = 0; row < kTile; ++row)
+        for (int64_t column = 0; column < kTile; ++column)
+          matrix[(top + row) * side + left + column] = tile[column][row];
+    }
+  // What is left lies in the tiles on the diagonal, and past the last tile.
+  for (int64_t row = 0; row < side; ++row)
+    for (int64_t column = row < whole ? row / kTile * kTile : 0; column < row;
+         ++column)
+      matrix[column * side + row] = matrix[row * side + column];
 }
 
 /// The rows from `top` to `bottom` of a single product, between two columns.
@@ -73,11 +84,17 @@ void multiplyTriangle(const dtopt_product &product, int64_t top,
 
 /// Of a symmetric result, it makes at least the lower triangle.
 template <typename T>
-void multiplyByBlas(const dtopt_product &product) {
+void multiplyByBlas(dtopt_product product, bool isSymmetric) {
   auto *result = static_cast<T *>(product.result);
-  if (product.addend)
-    std::copy_n(static_cast<const T *>(product.addend),
-                product.rows * product.columns, result);
+  if (const auto *addend = static_cast<const T *>(product.addend)) {
+    // Scaled on its way, so that BLAS need not pass over it again.
+    auto beta = static_cast<T>(std::exchange(product.beta, 1));
+    for (int64_t row = 0, at = 0; row < product.rows;
+         ++row, at += product.columns)
+      std::transform(addend + at,
+                     addend + at + (isSymmetric ? row + 1 : product.columns),
+                     result + at, [&](T value) { return beta * value; });
+  }
   auto side = static_cast<int>(product.rows),
        inner = static_cast<int>(product.inner);
   bool turns = product.transposes_left != 0;
@@ -86,7 +103,7 @@ void multiplyByBlas(const dtopt_product &product) {
                   side, inner, static_cast<T>(product.alpha),
                   static_cast<const T *>(product.left), turns ? side : inner,
                   static_cast<T>(product.beta), result, side);
-  else if (product.has_symmetric_result != 0)
+  else if (isSymmetric)
     multiplyTriangle<T>(product, 0, side);
   else
     multiplyBlock<T>(product, 0, product.rows, 0, product.columns);
@@ -105,8 +122,10 @@ void multiplyOne(dtopt_product product, int64_t index) {
   T *result = static_cast<T *>(product.result) + index * size;
   product.result = result;
 
-  multiplyByBlas<T>(product);
-  if (product.is_symmetric != 0 || product.has_symmetric_result != 0)
+  bool isSymmetric =
+      product.is_symmetric != 0 || product.has_symmetric_result != 0;
+  multiplyByBlas<T>(product, isSymmetric);
+  if (isSymmetric)
     mirror(result, product.rows);
   if (product.precision != product.type)
     visitFloat(product.precision, [&]<typename Narrow>() {
