@@ -83,6 +83,41 @@ def gradients(_):
         stale.backward()
 
 
+def moved_behind_its_back(_):
+    twins = Twins()
+    both = twins.model, twins.twin
+    for disturb in (
+        lambda model: setattr(
+            model.up.weight.grad, "data", model.up.weight.grad * 0 + 1
+        ),
+        lambda model: model.float().double(),
+        lambda model: model.share_memory(),
+    ):
+        twins.backward()
+        for model in both:
+            disturb(model)
+            for param in model.parameters():
+                param.grad.data.fill_(0.5)
+        twins.step(set_to_none=False)
+        twins.model.up.bias.grad.data.add_(1)
+        twins.optimizer.zero_grad(set_to_none=False)
+        twins.train(1)
+
+    weight, average = twins.model.up.weight, torch.zeros(24, 8, dtype=torch.float64)
+    weight.data, average = average, weight.data
+    twins.optimizer.state_dict()
+    weight.data = average
+    for model, optimizer in zip(both, (twins.optimizer, twins.stock[1]), strict=True):
+        del optimizer.state[model.up.bias]
+    twins.train(1)
+    for model, optimizer in zip(both, (twins.optimizer, twins.stock[0]), strict=True):
+        model.up.weight = torch.nn.Parameter(model.up.weight * 2)
+        optimizer.param_groups[0]["params"][0] = model.up.weight
+    twins.train(1)
+    twins.optimizer.close()
+    twins.compare()
+
+
 def unused_and_frozen(_):
     twins = Twins(prepare=lambda model: model.down.requires_grad_(False))
     last = twins.size - 1
@@ -120,15 +155,18 @@ def clipping(_):
         for _ in range(2):
             twins.backward()
             norm = torch.nn.utils.clip_grad_norm_(twins.twin.parameters(), 0.3)
+            torch.testing.assert_close(twins.optimizer.clip_grad_norm_(1e9), norm)
             if not limit:
-                torch.testing.assert_close(twins.optimizer.clip_grad_norm_(1e9), norm)
                 twins.optimizer.clip_grad_norm_(0.3)
+            twins.model.down.bias.grad = twins.twin.down.bias.grad = None
             twins.step()
             torch.testing.assert_close(twins.optimizer.grad_norm, norm)
     twins.model(0).backward()
     twins.optimizer.clip_grad_norm_(1)
+    twins.model.up.bias.grad.add_(1)
+    with refused("'up.bias' was changed after clip_grad_norm_"):
+        twins.optimizer.step()
     twins.optimizer.zero_grad()
-    twins.train(0)
     twins.backward()
     torch.nn.utils.clip_grad_norm_(twins.twin.parameters(), 0.3)
     twins.step()
@@ -215,6 +253,7 @@ def overlap(_):
         twins.step()
         for users in ([0], []):
             twins.backward(uses_side=users.__contains__)
+            dist.all_reduce(torch.zeros(1))
             twins.step()
         twins.model(0).backward()
         twins.optimizer.zero_grad()
@@ -267,8 +306,20 @@ def device_mesh(_):
         Twins(process_group=group).train(1)
 
 
-CHECKS = [every_option, schedules, gradients, unused_and_frozen, added_group, clipping]
+CHECKS = [
+    every_option,
+    schedules,
+    gradients,
+    moved_behind_its_back,
+    unused_and_frozen,
+    added_group,
+    clipping,
+]
 CHECKS += [loss_scaling, over_messages, masters, overlap, outlives_its_optimizer]
 on_ranks(3, *CHECKS, stages, device_mesh)
 for check in (gradients, unused_and_frozen, loss_scaling):
     check(0)
+
+twins = Twins()
+twins.optimizer.step = torch.compile(twins.optimizer.step, backend="eager")
+twins.train(1)

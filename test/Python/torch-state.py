@@ -23,9 +23,10 @@ folder, frozen = map(Path, sys.argv[1:])
 class Run:
     """bf16 with masters. Ranks see equal batches, whose mean is exact in f32."""
 
-    def __init__(self, seed, **pipeline):
+    def __init__(self, seed, frozen=False, **pipeline):
         torch.manual_seed(seed)
         self.model = Model().bfloat16()
+        self.model.up.requires_grad_(not frozen)
         self.optimizer = dtopt.torch.Optimizer(
             mixed(self.model), grad_dtype=torch.float32, divisor=1, pipeline=pipeline
         )
@@ -164,6 +165,38 @@ def mismatches(_):
     torch.testing.assert_close(after, before, rtol=0, atol=0)
 
 
+def frozen_since(_):
+    """A layer that is frozen at the resume has its state when it thaws."""
+    for load in (
+        partial(load_whole, order=["model", "optimizer"]),
+        lambda run: run.optimizer.load(folder / "one.safetensors"),
+    ):
+        run = Run(1, frozen=True)
+        load(run)
+        run.model.requires_grad_(True)
+        run.train(range(3, 6))
+        torch.testing.assert_close(run.snapshot(), expected, rtol=0, atol=0)
+    with refused("'up.weight' was saved with state"):
+        load_sharded(Run(1, frozen=True), folder / "sharded")
+
+
+def frozen_format():
+    weight = torch.zeros(2, 3, requires_grad=True)
+    optimizer = dtopt.torch.Optimizer([("w", weight)])
+    for load in (
+        lambda: dcp.load(
+            {"o": ShardedState(optimizer)}, checkpoint_id=frozen / "torch-sharded-1"
+        ),
+        lambda: optimizer.load(frozen / "torch-1.safetensors"),
+    ):
+        optimizer.state.clear()
+        optimizer.param_groups[0]["lr"] = 1
+        load()
+        [state] = optimizer.state_dict()["state"].values()
+        assert state["exp_avg"].equal(torch.arange(6.0).view(2, 3) / 2)
+        assert state["step"] == 1 and optimizer.param_groups[0]["lr"] == 0.25
+
+
 def experts(rank):
     """One name on both ranks, and two tensors."""
     alone = [dist.new_group([0]), dist.new_group([1])][rank]
@@ -188,3 +221,5 @@ def experts(rank):
 expected = on_ranks(2, experts, to_and_from_stock, save_all)[0]
 on_ranks(3, resume_all, mismatches)
 resume_all(0)
+frozen_since(0)
+frozen_format()

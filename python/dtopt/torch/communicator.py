@@ -85,17 +85,29 @@ class Communicator:
             self._groups[ranks] = self._connect(ranks)
         return self._groups[ranks]
 
-    def _connect(self, ranks: tuple[int, ...]) -> object:
-        if self.device.type != "cpu":
-            members = [self._global_ranks[rank] for rank in ranks]
-            order = {} if members == sorted(members) else {"sort_ranks": False}
-            return dist.new_group(members, use_local_synchronization=True, **order)
-        # new_group would hang if the members had made different numbers of groups.
-        store = dist.PrefixStore(str(ranks), self.store)
-        timeout = (
-            (self.group or dist.group.WORLD)._get_backend(self.device).options._timeout
+    def _connect(self, ranks: tuple[int, ...]) -> dist.ProcessGroup:
+        """new_group would hang if the members had made different numbers of groups."""
+        place = (
+            dist.PrefixStore(str(ranks), self.store),
+            ranks.index(self.rank),
+            len(ranks),
         )
-        return dist.ProcessGroupGloo(store, ranks.index(self.rank), len(ranks), timeout)
+        parent = (self.group or dist.group.WORLD)._get_backend(self.device)
+        kinds = dist.ProcessGroup.BackendType
+        if self.device.type == "cpu":
+            kind, backend = (
+                kinds.GLOO,
+                dist.ProcessGroupGloo(*place, parent.options._timeout),
+            )
+        else:
+            kind, backend = (
+                kinds.NCCL,
+                dist.ProcessGroupNCCL(*place, parent.options._timeout),
+            )
+        group = dist.ProcessGroup(*place)
+        group._set_default_backend(kind)
+        group._register_backend(torch.device(self.device.type), kind, backend)
+        return group
 
     def start(self, transfers: Sequence[Transfer], /) -> Request:
         messages = [t for t in transfers if t.kind in ("send", "recv")]
@@ -127,14 +139,11 @@ class Communicator:
             return [getattr(m.group, m.kind)([t], m.peer, 0).wait for m, t in remote]
         request: Request = []
         for group in dict.fromkeys(message.group for message, _ in remote):
-            ops = [
-                dist.P2POp(
-                    getattr(dist, f"i{m.kind}"), t, group=group, group_peer=m.peer
-                )
-                for m, t in remote
-                if m.group is group
-            ]
-            request += [work.wait for work in dist.batch_isend_irecv(ops)]
+            group._start_coalescing(self.device)
+            for message, tensor in remote:
+                if message.group is group:
+                    getattr(group, message.kind)([tensor], message.peer, 0)
+            request.append(group._end_coalescing(self.device).wait)
         return request
 
     def _start_collective(self, transfer: Transfer) -> Request:

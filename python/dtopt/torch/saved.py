@@ -154,3 +154,13 @@ def from_notes(path: Path, groups: Sequence[Group], step: Step) -> list[Group]:
         notes = [read_note(path, key) for key in sorted(filter(None, keys))]
         loaded.append(join_options(group, [from_note(n, group) for n in notes if n]))
     return loaded
+
+
+def frozen_but_saved(path: Path, groups: Sequence[Group]) -> list[torch.Tensor]:
+    """They were trained before they were frozen, and their values are in the file."""
+    return [
+        param
+        for pairs in named(groups)
+        for name, param in pairs
+        if not param.requires_grad and read_note(path, f"torch group of {name}")
+    ]

@@ -19,6 +19,7 @@ from ..diagnostics import Error
 from . import saved
 from .optimizer import Optimizer
 from .state import state_dtype
+from .step import named
 from .views import Slot
 
 VERSION = 1
@@ -90,17 +91,20 @@ class ShardedState:
         self._optimizer = optimizer
 
     def state_dict(self) -> dict[str, Any]:
+        self._optimizer._make_room(self._optimizer._parked)
         step = self._optimizer._step
         groups = self._optimizer.param_groups
         notes = {
             p: note for g in groups for note in [saved.to_note(g)] for p in g["params"]
         }
-        params = {}
-        with step.on_stream():
-            step.views.collect_values()
+        # A load fetches only what is asked for, so frozen parameters ask too.
+        params: dict[str, dict[str, object]] = {
+            name: {"facts": None} for name in self._frozen_names()
+        }
+        with step.on_stream(), step.views.showing_values():
             for slot, count in zip(step.slots, step.engine.step_counts(), strict=True):
                 entry = params[_key(slot)] = {
-                    "facts": (tuple(slot.data.shape), count, notes[slot.param])
+                    "facts": (_form(slot), count, notes[slot.param])
                 }
                 for key in slot.live.state_names if slot.data.numel() else ():
                     runs = {
@@ -115,11 +119,14 @@ class ShardedState:
             raise Error(f"a later dtopt saved this, as version {state_dict['version']}")
         optimizer, step = self._optimizer, self._optimizer._step
         entries = {slot.param: state_dict["params"][_key(slot)] for slot in step.slots}
+        for name in self._frozen_names():
+            if state_dict["params"][name]["facts"] is not None:
+                raise Error(f"{name!r} was saved with state; freeze it after loading")
         for slot in step.slots:
-            if (shape := tuple(entries[slot.param]["facts"][0])) != slot.data.shape:
+            if (form := entries[slot.param]["facts"][0]) != _form(slot):
                 raise Error(
-                    f"{slot.name!r} was saved with the shape {shape}, and now has "
-                    f"{tuple(slot.data.shape)}"
+                    f"{slot.name!r} was saved with the shape and state {form}, and now "
+                    f"has {_form(slot)}"
                 )
         groups = []
         for group in optimizer.param_groups:
@@ -135,6 +142,17 @@ class ShardedState:
             step.engine.set_step_counts([e["facts"][1] for e in entries.values()])
         step.views.distrust_masters()
         optimizer._take_options(groups)
+
+    def _frozen_names(self) -> list[str]:
+        trained = self._optimizer._step.symbols
+        pairs = (
+            pair for pairs in named(self._optimizer.param_groups) for pair in pairs
+        )
+        return [name for name, param in pairs if param not in trained]
+
+
+def _form(slot: Slot) -> object:
+    return tuple(slot.data.shape), slot.live.state_names
 
 
 def _key(slot: Slot) -> str:

@@ -24,8 +24,7 @@ def state_dtype(slot: Slot) -> torch.dtype:
 
 def gather(step: Step) -> dict[torch.Tensor, dict[str, torch.Tensor]]:
     """All ranks call this. Each gets the state of its parameters, on the CPU."""
-    with step.on_stream():
-        step.views.collect_values()
+    with step.on_stream(), step.views.showing_values():
         counts = zip(step.slots, step.engine.step_counts(), strict=True)
         states = {
             slot.param: {"step": torch.tensor(float(count), device="cpu")}
@@ -65,20 +64,18 @@ def check(
 
 
 def scatter(step: Step, states: Mapping[torch.Tensor, State]) -> None:
-    """Each rank takes its pieces of states that have been checked."""
-    counts = []
+    """Each rank takes its pieces of states that have been checked. Others stay."""
     with step.on_stream():
-        step.views.collect_values()
-        for slot in step.slots:
-            state = states.get(slot.param, {})
+        counts = step.engine.step_counts()
+        for index, slot in enumerate(step.slots):
+            if (state := states.get(slot.param)) is None:
+                continue
             # PyTorch counts no steps for SGD, which asks only whether it has taken one.
             has_begun = state.get("momentum_buffer") is not None
-            counts.append(int(state.get("step", has_begun)))
+            counts[index] = int(state.get("step", has_begun))
             for piece in slot.pieces:
                 for key, own in piece.state.items():
-                    whole = state.get(key)
-                    if whole is None and key == "master":
-                        whole = slot.data
+                    whole = state.get(key, slot.param if key == "master" else None)
                     if whole is None:
                         own.zero_()
                     else:

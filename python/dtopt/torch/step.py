@@ -1,7 +1,6 @@
 """The compiled step of some parameter groups, bound to their tensors."""
 
 import contextlib
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,9 +11,9 @@ from ..optimizer.engine import Engine
 from ..optimizer.specs import GroupSpec, LocalGroup, together
 from . import options, refusals
 from .communicator import Communicator
-from .marks import Marks
+from .handover import Handover
 from .options import Group
-from .views import Slot, Views
+from .views import Slot
 
 _LEGACY_STREAM = 1
 
@@ -40,8 +39,13 @@ def named(groups: Sequence[Group]) -> Iterator[list[tuple[str, torch.Tensor]]]:
 
 def form_of(group: Group) -> object:
     """If this changes, the step has to be compiled again."""
-    keys = ("rule", "maximize", "divisor", "master", "split", "split_dim", "split_join")
-    return [repr(group.get(key)) for key in keys], options.attributes_of(group)
+    keys = ("rule", "maximize", "divisor", "master", "grad_dtype", "color")
+    keys_of_muon = ("split", "split_dim", "split_join")
+    return (
+        [repr(group.get(key)) for key in keys + keys_of_muon],
+        options.attributes_of(group),
+        list(map(id, [group["process_group"], *group["params"]])),
+    )
 
 
 class Step:
@@ -81,11 +85,12 @@ class Step:
             pairs = zip(self._trained.items(), self.engine.params, strict=True)
             self.slots = [Slot(name, param, live) for (name, param), live in pairs]
             self.symbols = {slot.param: slot.live.name for slot in self.slots}
-            self.marks = Marks(self.engine, choices.overlap, self.on_stream)
-            self.views = Views(self.slots, self.marks.arrived)
+            self.handover = Handover(
+                self.engine, self.slots, choices.overlap, self.on_stream
+            )
+            self.views = self.handover.views
             self._copy_to_replicas()
         self._is_first = True
-        self._unused: list[int] = []
 
     def _describe(
         self, groups: Sequence[Group], stateful: set[torch.Tensor]
@@ -150,17 +155,13 @@ class Step:
     def is_measured(self) -> bool:
         return self.engine.norm is not None
 
-    def _collect(self) -> None:
-        if self.is_measured:
-            return
+    def _collect(self) -> list[int]:
         if self._is_first:
             # The model may have been wrapped, or initialized through `.data`, since.
             together(self.host, lambda: refusals.check_unwrapped(self._trained))
             self.views.distrust_masters()
             self._is_first = False
-        self.marks.check_untouched()
-        self._unused = self.views.collect_gradients()
-        self.marks.finish()
+        return self.handover.complete()
 
     def measure(self, max_norm: float, scale: torch.Tensor | None) -> torch.Tensor:
         with self.on_stream():
@@ -171,21 +172,14 @@ class Step:
         settings = [options.settings_of(groups[n]) for n in self._group_numbers]
         with self.on_stream():
             self.engine.configure(settings)
-            self._collect()
+            unused = self._collect()
             self.views.collect_values()
             skips = self.choices.find_unused_parameters
-            self.engine.step(self._unused if skips else None, scale)
-        self.views.note_zeroed()
+            self.engine.step(unused if skips else None, scale)
+        self.handover.reset()
         self.views.note_written()
 
     def zero(self, set_to_none: bool) -> None:
         with self.on_stream():
-            if self.marks.have_begun:
-                # What travels can only be dropped once it has arrived.
-                self.marks.finish()
-                self.engine.measure(math.inf)
-            self.marks.forget()
-            if self.is_measured:
-                self.engine.discard()
-                self.views.note_zeroed()
+            self.handover.discard()
             self.views.zero(set_to_none)
