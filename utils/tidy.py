@@ -49,11 +49,17 @@ def main() -> int:
     args = parser.parse_args()
     version = subprocess.check_output([args.tool, "--version"]).splitlines()[0]
     dependencies = read_dependencies(args.build)
+    listing = ["git", "ls-files", "--cached", "--others", "--exclude-standard"]
+    own = {
+        ROOT / name for name in subprocess.check_output(listing, text=True).split("\n")
+    }
     stamps = {
         entry["file"]: stamp_for(
             version, entry["command"], dependencies[Path(entry["file"]).resolve()]
         )
         for entry in json.loads((args.build / "compile_commands.json").read_text())
+        # Nanobind is built from its sources.
+        if Path(entry["file"]).resolve() in own
     }
     changed = [file for file, stamp in stamps.items() if not stamp.exists()]
     CACHE.mkdir(parents=True, exist_ok=True)
