@@ -105,7 +105,8 @@ def make_dtopt(
         rule = "muon" if suits and setup == "dtopt-muon" else "adamw"
         by_rule.setdefault(rule, []).append(param)
     groups = [{"rule": rule, "params": members} for rule, members in by_rule.items()]
-    return dtopt.torch.Optimizer(groups, lr=1e-3).step
+    step: Callable[[], None] = dtopt.torch.Optimizer(groups, lr=1e-3).step
+    return step
 
 
 def main() -> None:
