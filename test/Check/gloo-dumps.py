@@ -14,6 +14,9 @@ import time
 from pathlib import Path
 
 import torch
+
+# Each rank would import it for itself, to spell a dump's stacks.
+import torch._inductor.codecache
 import torch.distributed as dist
 from checking import expect
 
