@@ -45,6 +45,10 @@ assert re.search(r'dtopt.broadcast %\w+ from 1 in @"group 1"', module)
 trace(0, "tags", 2, "A receive from any rank", backend="gloo")
 trace(0, "gpu", 2, "CUDA tensors were on the CPU")
 trace(2, "gpu", 2, "raised AssertionError", options=["--no-cuda"])
+trace(0, "other_tags", 2)
+trace(1, "other_tags", 2, "from rank 0 with tag 2", backend="cpu:gloo,cuda:nccl")
+trace(0, "outlived_by_thread", 2, "2 calls")
+trace(2, "position_as_root", 3, "ranks 1, 2 raised ValueError: Global rank 0")
 trace(0, "batch_norm", 2)
 trace(0, "scalar_as_vector", 2)
 trace(0, "mesh", 4, omits="warning")
@@ -107,6 +111,13 @@ trace(
     "<own group>: error: [collective-mismatch] rank 1 makes group 1 of ranks 1, 2",
 )
 trace(1, "exits", 2, "<left alone>: error: [deadlock]", "rank 1 exits at <exit>")
+trace(
+    1,
+    "exits_at_once",
+    2,
+    "rank 1 exits at <at once>",
+    omits=f"reached from {LINES['comprehension']}",
+)
 trace(
     1,
     "store_wait",

@@ -41,5 +41,6 @@ def find_site(frames: Iterable[Frame]) -> Site | None:
     nearest = min(_distance(file) for file, _, _ in stack)
     own = [at for at, frame in enumerate(stack) if _distance(frame[0]) == nearest]
     called = [name for _, _, name in stack[: own[0]] if not _WRAPPERS.search(name)]
-    places = [stack[at][:2] for at in own[: _CALLERS + 1]]
+    # A comprehension or a lambda has a frame of its own on its caller's line.
+    places = [*dict.fromkeys(stack[at][:2] for at in own)][: _CALLERS + 1]
     return Site(*places[0], 0, called[-1] if called else "", tuple(places[1:]))

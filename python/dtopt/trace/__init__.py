@@ -11,10 +11,11 @@ from dtopt import progress
 from dtopt.check.calls import Narrator
 from dtopt.check.ir import write_ir
 from dtopt.check.program import Site
-from dtopt.check.result import Result, count, note
+from dtopt.check.result import Result, note
 from dtopt.check.verifier import Fault, judge
 from dtopt.diagnostics import Diagnostic
 from dtopt.inputs import InputError, StrPath, read_bytes
+from dtopt.tables import counted
 
 from . import running
 from .findings import Findings
@@ -44,9 +45,7 @@ class _Judge:
         return site._replace(file=self._name(site.file), callers=callers)
 
     def is_gloo(self, group: ProcessGroup) -> bool:
-        """With no back end named, or one for each device, the tensors decide."""
-        is_mixed = group.backend == "undefined" or "gloo" in group.backend
-        return group.backend == "gloo" or (is_mixed and not self.uses_cuda)
+        return group.backend == "gloo" or (group.may_be_gloo and not self.uses_cuda)
 
     def _is_certain(self, fault: Fault, translation: Translation) -> bool:
         """A rank that was cut off might still have come, unless it was stuck."""
@@ -122,7 +121,7 @@ class _Judge:
         on_gloo = {call.kind for call in calls if self.is_gloo(call.group)}
         if on_gloo:
             faults = [fault for fault in faults if fault.rule != "launch-order"]
-        scope = f"{count(len(calls), 'call')} of {count(len(self.records), 'rank')}"
+        scope = f"{counted(len(calls), 'call')} of {counted(len(self.records), 'rank')}"
         result = Result(
             "trace", self.script, scope, lambda: write_ir(translation.program)
         )

@@ -10,16 +10,18 @@ import functools
 import os
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 import torch
+from torch.distributed import distributed_c10d as c10d
 from torch.distributed.device_mesh import DeviceMesh
 from torch.overrides import TorchFunctionMode
 
 from . import batch_norm
-from .patching import edit_arguments
+from .patching import edit_arguments, replace
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _MEMORY = 80 * 2**30
@@ -29,7 +31,10 @@ _PROPERTIES = SimpleNamespace(
     minor=0,
     total_memory=_MEMORY,
     multi_processor_count=1,
+    uuid="0",
 )
+# What the script gets for a CUDA device. Only its identity tells it from the CPU.
+_GPU = torch.device("cpu")
 
 
 def _is_cuda(device: object) -> bool:
@@ -40,6 +45,9 @@ def _is_cuda(device: object) -> bool:
 
 class _Idle(contextlib.nullcontext[None]):
     """A stream, an event, or a context that selects one. The CPU runs in order."""
+
+    cuda_stream = priority = 0
+    device = _GPU
 
     def __init__(self, *_: object, **__: object) -> None:
         super().__init__()
@@ -80,11 +88,11 @@ class _OnCpu(TorchFunctionMode):
         kwargs = dict(kwargs or {})
         name = getattr(function, "__name__", "")
         if function is torch.device:
-            if (
-                self.move(args[0] if args else kwargs.get("type", kwargs.get("device")))
-                == "cpu"
-            ):
-                return function("cpu")
+            named = args[0] if args else kwargs.get("type", kwargs.get("device"))
+            if named is _GPU or self.move(named) is not named:
+                return _GPU
+        elif name == "type" and len(args) > 1 and isinstance(args[1], str):
+            args = (args[0], args[1].replace(".cuda.", "."), *args[2:])
         elif name in ("cuda", "pin_memory", "record_stream"):
             self.on_use()
             return args[0]
@@ -108,6 +116,11 @@ class _CpuGenerators(type):
         return isinstance(instance, torch._C.Generator)
 
 
+def _is_torch_asking() -> bool:
+    """Whether the caller was called by PyTorch's own code."""
+    return sys._getframe(2).f_code.co_filename.startswith(_TORCH)
+
+
 def _answer(owner: Any, name: str, value: object) -> None:
     original = getattr(owner, name, None)
     if original is None:
@@ -115,10 +128,22 @@ def _answer(owner: Any, name: str, value: object) -> None:
 
     @functools.wraps(original)
     def pretend(*args: object, **kwargs: object) -> object:
-        is_torch = sys._getframe(1).f_code.co_filename.startswith(_TORCH)
-        return original(*args, **kwargs) if is_torch else value
+        return original(*args, **kwargs) if _is_torch_asking() else value
 
     setattr(owner, name, pretend)
+
+
+def _suggest_nccl() -> None:
+    """A script that is told "gloo" for its GPU would be held to the wrong rules."""
+    original = getattr(c10d, "get_default_backend_for_device", None)
+    if original is None:
+        return
+
+    def suggest(device: object) -> object:
+        is_gpu = device is _GPU or _is_cuda(device)
+        return "nccl" if is_gpu and not _is_torch_asking() else original(device)
+
+    replace(c10d, "get_default_backend_for_device", suggest)
 
 
 def _pretend_to_have_gpus(rank: int, world: int) -> None:
@@ -126,12 +151,14 @@ def _pretend_to_have_gpus(rank: int, world: int) -> None:
         True: "is_available is_bf16_supported is_initialized",
         None: "init set_device set_device_index set_device_idx synchronize set_stream "
         "empty_cache set_rng_state set_rng_state_all reset_peak_memory_stats "
-        "reset_max_memory_allocated set_per_process_memory_fraction",
+        "reset_max_memory_allocated set_per_process_memory_fraction ipc_collect "
+        "reset_accumulated_memory_stats _record_memory_history _dump_snapshot",
         _Idle(): "current_stream default_stream stream device_index",
         _PROPERTIES.name: "get_device_name memory_summary",
         (_PROPERTIES.major, _PROPERTIES.minor): "get_device_capability",
         (_MEMORY, _MEMORY): "mem_get_info",
-        0: "memory_allocated max_memory_allocated memory_reserved max_memory_reserved",
+        0: "memory_allocated max_memory_allocated memory_reserved max_memory_reserved "
+        "utilization initial_seed",
     }
     values = {name: value for value, names in answers.items() for name in names.split()}
     values |= {
@@ -139,9 +166,12 @@ def _pretend_to_have_gpus(rank: int, world: int) -> None:
         "current_device": rank,
         "current_device_index": rank,
         "get_device_properties": _PROPERTIES,
+        "current_accelerator": torch.device("cuda"),
         "get_rng_state": torch.get_rng_state(),
+        "get_rng_state_all": [torch.get_rng_state()] * world,
+        "memory_stats": defaultdict(int),
     }
-    for owner in (torch.cuda, getattr(torch, "accelerator", None)):
+    for owner in (torch.cuda, torch.cuda.memory, getattr(torch, "accelerator", None)):
         for name, value in values.items():
             _answer(owner, name, value)
     for name in ("range_push", "range_pop", "mark", "range"):
@@ -162,7 +192,9 @@ def install(rank: int, world: int, on_use: Callable[[], None]) -> None:
             given.update(device_type="cpu", dtype=given["dtype"] or torch.float16)
 
     _pretend_to_have_gpus(rank, world)
+    _suggest_nccl()
     batch_norm.install()
+    edit_arguments(torch.random, "fork_rng", lambda given: given.update(devices=[]))
     edit_arguments(DeviceMesh, "__init__", move("device_type"))
     edit_arguments(torch.amp.GradScaler, "__init__", move("device"))
     edit_arguments(torch.autocast, "__init__", move_autocast)

@@ -96,7 +96,7 @@ class Hub:
     def _post_transfer(self, offer: Offer) -> None:
         call = offer.call
         is_send = call.kind == "send"
-        tag = 0 if call.group.backend == "nccl" else call.tag
+        tag = call.tag if call.group.may_be_gloo else 0
         key = call.group.key, call.peer if is_send else offer.rank, tag
         own, others = (self.sends, self.recvs) if is_send else (self.recvs, self.sends)
         if is_send:
@@ -133,13 +133,15 @@ class Hub:
                 self._resume(member)
 
     def _describe(self, member: Member, block: _Block) -> str:
-        """A wait that the verifier has no op for."""
+        """What the verifier may have no op for."""
         if block.question:
             key = self.keys.find_missing(*block.question)[0]
             return f"the store's key {key.rpartition('/')[2]!r}"
-        calls = (member.open.get(number) for number in block.numbers)
-        if any(call and call.kind == "recv" and call.peer is None for call in calls):
-            return "a send from any rank"
+        for call in filter(None, map(member.open.get, block.numbers)):
+            if call.kind == "recv" and call.peer is None:
+                return "a send from any rank"
+            if call.kind == "recv" and call.group.may_be_gloo:
+                return f"a send from rank {call.peer} with tag {call.tag}"
         return ""
 
     def note_stall(self) -> None:

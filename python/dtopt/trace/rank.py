@@ -2,8 +2,10 @@
 
 import atexit
 import os
+import re
 import runpy
 import sys
+import threading
 import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -28,6 +30,7 @@ _CHANGES_FILES = {
     "shutil.rmtree",
     "subprocess.Popen",
 }
+_exit = os._exit
 
 
 def _set_environment(rank: int, world: int) -> None:
@@ -77,7 +80,8 @@ def _ending_of(problem: BaseException) -> Ending:
         if problem.code in (None, 0):
             return Ending("finished", _site_of(problem))
         return Ending("failed", _site_of(problem), f"called exit({problem.code!r})")
-    said = str(problem).strip().partition("\n")[0]
+    # Without addresses, the ranks that fail alike say the same.
+    said = re.sub(r" at 0x\w+>", ">", str(problem).strip().partition("\n")[0])
     message = f"raised {type(problem).__name__}{': ' if said else ''}{said}"
     own = problem.__traceback__
     while own and own.tb_frame.f_globals["__name__"] in (__name__, "runpy"):
@@ -96,7 +100,15 @@ class _Rank:
                 stream.flush()
         if os.getpid() == self.link.process:
             self.link.connection.send(("end", ending))
-        os._exit(0)
+        _exit(0)
+
+    def exit_at_once(self, status: int) -> NoReturn:
+        """Stands in for os._exit, which would leave no word of where it was called."""
+        if os.getpid() != self.link.process:
+            _exit(status)
+        if status:
+            self.end(Ending("failed", here(), f"exited with {status}"))
+        self.end(Ending("finished", here()))
 
     def contain(self) -> None:
         """What follows from made-up values must not be shown, or replace a file."""
@@ -134,9 +146,12 @@ def run(request: Request, rank: int, connection: Connection) -> NoReturn:
             devices.install(rank, request.ranks, lambda: link.show_habit("cuda"))
         # Those so far are the conductor's.
         atexit._clear()
+        os._exit = process.exit_at_once
         _run_script(request.command)
     except BaseException as problem:
         ending = _ending_of(problem)
     if ending.how == "finished":
+        # As Python does at its end: the script's threads may have calls left.
+        threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
     process.end(ending)

@@ -27,6 +27,11 @@ class ProcessGroup(NamedTuple):
     def key(self) -> tuple[str, tuple[int, ...]]:
         return self.name, self.ranks
 
+    @property
+    def may_be_gloo(self) -> bool:
+        """With no back end named, or one for each device, the tensors decide."""
+        return self.backend == "undefined" or "gloo" in self.backend
+
 
 class Call(NamedTuple):
     """Calls that start together share a `batch`. A receive from anyone has no `peer`.

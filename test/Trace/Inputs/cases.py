@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -164,6 +165,32 @@ def gpu():
     torch.cuda.synchronize()
     end.record()
     assert start.elapsed_time(end) > 0 and torch.cuda.max_memory_allocated() == 0
+    assert torch.cuda.memory_stats()["allocated_bytes.all.peak"] == 0
+    kind = torch.accelerator.current_accelerator(check_available=True)
+    for device in [kind, "cuda", torch.device(f"{kind}:{rank}")]:
+        assert dist.get_default_backend_for_device(device) == "nccl"
+    assert dist.get_default_backend_for_device(torch.device("cpu")) == "gloo"
+    with torch.random.fork_rng(devices=[rank]):
+        assert x.type("torch.cuda.HalfTensor").dtype == torch.float16
+
+
+def other_tags():
+    x.cuda()
+    if rank == 0:
+        dist.send(x, 1, tag=1)
+    else:
+        dist.recv(x, 0, tag=2)
+
+
+def outlived_by_thread():
+    threading.Timer(0.2 * rank, dist.barrier).start()
+    sys.exit()
+
+
+def position_as_root():
+    group = dist.new_group([1, 2])
+    if rank:
+        dist.broadcast(x, 0, group)
 
 
 def batch_norm():
@@ -294,6 +321,12 @@ def overwrites():
 def serves_forever():
     while rank == 0:
         dist.recv(x, 1)  # serve
+
+
+def exits_at_once():
+    if rank == 1:
+        os._exit(0)  # at once
+    [dist.barrier() for _ in range(1)]  # comprehension
 
 
 def exits():
