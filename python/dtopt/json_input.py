@@ -25,7 +25,7 @@ def parse_object(text: str, path: StrPath) -> dict[str, Any]:
     try:
         document = json.loads(text, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as problem:
-        message = f"this is not JSON: {_cause(problem)}"
+        message = f"this is not JSON: {explain(problem)}"
         raise InputError(message, path, problem.lineno, problem.colno) from None
     except (RecursionError, ValueError):
         message = "this JSON is nested too deeply, or has too long a number"
@@ -35,7 +35,8 @@ def parse_object(text: str, path: StrPath) -> dict[str, Any]:
     return document
 
 
-def _cause(problem: json.JSONDecodeError) -> str:
+def explain(problem: json.JSONDecodeError) -> str:
+    """The cause, in words that say what to change."""
     before, rest = problem.doc[: problem.pos].strip(), problem.doc[problem.pos :]
     if not rest.strip() or problem.msg.startswith("Unterminated"):
         return "it ends too early"

@@ -275,6 +275,8 @@ for content, cause in [
     (b"\x80\x02}r\xff\xff\xff\x3f.", "cannot be read"),
     (b"", "is empty"),
     (b'{"entries": [', "trace_1:1:14"),
+    (b'{"entries": [],}', "remove the comma"),
+    (good.replace(b"Float", b"Flo t"), "'flo t' is no type"),
     (pickle.dumps([1]), "top level"),
     (
         pickle.dumps({"entries": [{"record_id": 0}]}),
@@ -288,7 +290,8 @@ for content, cause in [
 assert not (root / "ran").exists()
 (folder / "trace_1").write_bytes(good)
 expect(2, "check", folder / "trace_1", says="name the folder")
-expect(2, "check", "--ranks", 3, folder, says="the dumps know rank 3")
+for command in ["check", "report"]:
+    expect(2, command, "--ranks", 3, folder, says="the dumps know rank 3")
 (folder / "trace_01").write_bytes(good)
 expect(2, "check", folder, says="is a dump of rank 1 too")
 expect(2, "check", Job(2).save(), says="no entries")

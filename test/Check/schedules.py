@@ -102,9 +102,16 @@ expect(
     ],
 )
 assert not fixed.exists()
+assert expect(1, "check", file, "--fix", "-", says="Nothing was written").out == ""
 
 expect(0, "check", given("0F0,0F1\n1F1,1F0"))
 expect(0, "check", given("0F0,1F0,1B0,0B0"))
+expect(
+    0,
+    "check",
+    given("0F0,0I0,0REDUCE_GRAD,0W0"),
+    says="1:3: warning: [bad-schedule] 0REDUCE_GRAD misses the gradients of 0W0",
+)
 expect(
     0,
     "check",
@@ -137,6 +144,7 @@ for text, cause in {
     "0F0,(0F1;0SEND_F0)OVERLAP_F_B": "(0F1;0SEND_F0)",
     "0F0\ntotal": "2:1: error: 'TOTAL'",
     "rank 1,0F0": "'RANK 1'",
+    "rank 1: 0F0": "'RANK1'",
     "0F0,1F0\n0B0,1B0": "a stage belongs to one",
     "0F0\n2F0": "stage 1 has none",
     b"0F0\n\xe9": "s.csv:2: error: this is not UTF-8",
@@ -162,6 +170,11 @@ for path in [
         clean.replace(",", " ,\xa0").replace(";", " ; "),
         clean.lower(),
         "\n".join(quoted),
+        f'"{first}"\n"{second}"',
+        f"Rank 0: {first}\nRank 1:,{second}",
+        f"Rank 0 {first}\nRank 1: {second}".replace(",", " "),
+        f"rank 0: [{first}]\nrank 1: [None, {second}]",
+        f"|rank|cells|\n|-|-|\n|0|{first}|\n|1|{second}|".replace(",", "|"),
         f"\n{first},,\n,,,\n\n,,{second}\n# the end",
         f"DualPipeV; 2 ranks, 4 stages\nrank,step 0,step 1\nRank 0,{first}\nRank 1,{second}",
     ]:

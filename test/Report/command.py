@@ -124,3 +124,9 @@ cut = changed(refusal, ["cycle"], refusal["cycle"][:4])
 assert "ranks that are not shown" in dtopt("report", cut, "-o", "-", status=1)
 pinned = root / "examples/failures/everything-on-device-zero.mlir"
 assert "[wrong-device]" in dtopt("report", pinned, "--pipeline=target=cuda", status=1)
+refused(
+    "only for a module", "report", inputs / "both-send-first.csv", "--pipeline=audit"
+)
+refused("only for dumps", "report", module, "--ranks=4")
+Path("empty.mlir").write_text("\n")
+refused("the file is empty", "report", "empty.mlir")

@@ -17,13 +17,21 @@ from .verifier import find_faults
 BYTECODE = b"ML\xefR"
 
 
-def check_module(path: str, options: Mapping[str, Any]) -> Result:
+def read_module(path: str) -> Module:
     data = read_bytes(path)
-    is_text = not data.startswith(BYTECODE)
-    module = Module(decode(data, path), path) if is_text else Module.load(path)
+    if data.startswith(BYTECODE):
+        return Module.load(path)
+    text = decode(data, path)
+    if not text.strip():
+        raise InputError("the file is empty", path)
+    return Module(text, path)
+
+
+def check_module(path: str, options: Mapping[str, Any]) -> Result:
+    module = read_module(path)
 
     def write_ir() -> str:
-        if not is_text:
+        if read_bytes(path).startswith(BYTECODE):
             raise InputError("this is bytecode; dtopt-opt prints it as text", path)
         return module.text
 
@@ -45,7 +53,9 @@ def check_module(path: str, options: Mapping[str, Any]) -> Result:
     except CompileError:
         # Its declarations are at fault, so nothing ran.
         return result
-    result.timeline = draw(faults)
+    # It knows no options, so it also finds what they have allowed.
+    refused = {fault.rule for fault in result.faults}
+    result.timeline = draw([fault for fault in faults if fault.rule in refused])
     for row in result.timeline.rows:
         for op in row.ops:
             if op.location and op.location.file == INPUT_NAME:

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from dtopt.diagnostics import Diagnostic, Location
+from dtopt.tables import counted, printable
 
 Kind = Literal["schedule", "dumps", "trace", "module"]
 Verdict = Literal["fine", "fault", "incomplete"]
@@ -74,7 +75,7 @@ class Result:
     @property
     def summary(self) -> str:
         if self.faults:
-            return f"{count(len(self.faults), 'fault')} in {self.scope}"
+            return f"{counted(len(self.faults), 'fault')} in {self.scope}"
         if self.obstacles:
             return f"incomplete, with no fault so far in {self.scope}"
         return f"no fault in {self.scope}"
@@ -119,11 +120,6 @@ def _as_text(diagnostic: Diagnostic) -> str:
     return "\n".join([head, *map(_as_text, diagnostic.notes)])
 
 
-def printable(text: str) -> str:
-    """Names from users' files must not steer a terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
 def spell_location(location: Location) -> str:
     parts = [location.file, location.line, location.column]
     return ":".join(str(part) for part in parts if part)
@@ -131,11 +127,6 @@ def spell_location(location: Location) -> str:
 
 def note(message: str, location: Location | None = None) -> Diagnostic:
     return Diagnostic("note", None, message, location)
-
-
-def count(number: int, noun: str) -> str:
-    plural = "es" if noun.endswith("ch") else "s"
-    return f"{number:,} {noun}{'' if number == 1 else plural}"
 
 
 def spell_ranks(ranks: Iterable[int]) -> str:

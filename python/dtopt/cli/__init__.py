@@ -14,7 +14,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from dtopt import progress
+from dtopt import __version__, progress
 from dtopt.cli.conventions import report_unusable
 from dtopt.diagnostics import Error
 from dtopt.inputs import InputError
@@ -34,6 +34,7 @@ def _make_parser() -> argparse.ArgumentParser:
         description="Check and plan distributed training jobs.",
         epilog="Exit status: 0 fine, 1 a fault found, 2 unusable input.",
     )
+    parser.add_argument("--version", action="version", version=f"dtopt {__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, module_name in _SUBCOMMANDS.items():
         module = importlib.import_module(f"{__name__}.{module_name}")

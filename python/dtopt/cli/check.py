@@ -1,9 +1,11 @@
 """Verify a pipeline schedule, Flight Recorder dumps or a module."""
 
 import argparse
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
-from dtopt.cli.conventions import FINE, add_emit_ir, positive, write_output
+from dtopt.cli.conventions import FINE, add_emit_ir, add_ranks, write_output
 from dtopt.cli.results import show
 from dtopt.inputs import InputError
 
@@ -26,11 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "NAME.fixed.csv; the exit status is 0 if there is one",
     )
     parser.add_argument("-o", "--output", metavar="OUT", help="the same as --fix OUT")
-    parser.add_argument(
-        "--ranks",
-        type=positive(int),
-        help="the size of the job, where its dumps do not say",
-    )
+    add_ranks(parser)
     parser.add_argument(
         "--target",
         choices=["cpu", "cuda", "xpu", "xpu-legacy"],
@@ -48,10 +46,12 @@ def _fix(args: argparse.Namespace) -> int:
     from dtopt.check.schedule import fix_schedule
 
     result, fixed = fix_schedule(args.input)
+    output = args.output or args.fix or str(Path(args.input).with_suffix(".fixed.csv"))
     if fixed is None:
         result.remarks.append("Nothing was written: the compute order is at fault.")
-        return show(result, args, fix=None)
-    output = args.output or args.fix or str(Path(args.input).with_suffix(".fixed.csv"))
+        # Standard output may be on its way into a schedule's file.
+        with redirect_stdout(sys.stderr if output == "-" else sys.stdout):
+            return show(result, args, fix=None)
     write_output(output, fixed, [args.input])
     if output != "-":
         result.remarks.append(f"{output} has a safe order with the same compute.")

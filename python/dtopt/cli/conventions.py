@@ -38,6 +38,14 @@ def positive(kind: type[int] | type[float]) -> Callable[[str], float]:
     return positive_number
 
 
+def add_ranks(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--ranks",
+        type=positive(int),
+        help="the size of the job, where its dumps do not say",
+    )
+
+
 def print_json(document: Mapping[str, object]) -> None:
     print(json.dumps(document, indent=1))
 

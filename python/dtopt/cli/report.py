@@ -11,9 +11,16 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from dtopt import CompileError, Module, progress
-from dtopt.cli.conventions import FAULT, FINE, UNUSABLE, print_json, write_output
-from dtopt.inputs import InputError, decode, read_bytes, read_text
+from dtopt import CompileError, progress
+from dtopt.cli.conventions import (
+    FAULT,
+    FINE,
+    UNUSABLE,
+    add_ranks,
+    print_json,
+    write_output,
+)
+from dtopt.inputs import InputError, read_text
 from dtopt.json_input import parse_object
 from dtopt.report.devices import DEVICES
 
@@ -35,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="OPTIONS",
         help="how to plan a module, such as 'target=cuda comm-buffer-mb=64'",
     )
+    add_ranks(parser)
 
 
 def _is_json(path: Path) -> bool:
@@ -56,15 +64,17 @@ def _pipeline_options(text: str) -> dict[str, Any]:
     return options
 
 
-def _plan_or_check(path: str, options: dict[str, Any]) -> dict[str, Any]:
+def _plan_or_check(
+    path: str, options: dict[str, Any], ranks: int | None
+) -> dict[str, Any]:
     from dtopt.check import check, kind_of
-    from dtopt.check.module import BYTECODE
+    from dtopt.check.module import read_module
 
     if kind_of(path) != "module":
-        return check(path).to_json()
-    data = read_bytes(path)
-    is_text = not data.startswith(BYTECODE)
-    module = Module(decode(data, path), path) if is_text else Module.load(path)
+        if options and os.path.exists(path):
+            raise InputError("--pipeline is only for a module", path)
+        return check(path, ranks=ranks).to_json()
+    module = read_module(path)
     try:
         with progress.task("planning"), warnings.catch_warnings(record=True) as caught:
             plan = module.plan(**options)
@@ -75,7 +85,7 @@ def _plan_or_check(path: str, options: dict[str, Any]) -> dict[str, Any]:
         if options and (errors[0].rule == "bad-option" or not errors[0].location):
             message = errors[0].message.removeprefix("--pipeline: ")
             raise InputError(f"--pipeline: {message}") from None
-        result = check(path, target=options.get("target", "cpu"))
+        result = check(path, **options)
         if result.verdict == "fine":  # A pass after the verifier refused it.
             result.diagnostics = refusal.diagnostics
         return result.to_json()
@@ -87,8 +97,11 @@ def _plan_or_check(path: str, options: dict[str, Any]) -> dict[str, Any]:
 def run(args: argparse.Namespace) -> int:
     from dtopt.report import report
 
+    if args.ranks and os.path.isfile(args.input):
+        raise InputError("--ranks is only for dumps", args.input)
     if not _is_json(Path(args.input)):
-        document = _plan_or_check(args.input, _pipeline_options(args.pipeline))
+        options = _pipeline_options(args.pipeline)
+        document = _plan_or_check(args.input, options, args.ranks)
     elif args.pipeline and os.path.exists(args.input):
         raise InputError("--pipeline is for a module, and this is JSON", args.input)
     else:

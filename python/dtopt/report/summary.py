@@ -141,7 +141,8 @@ def plan_figures(plan: Plan, fit: Fit | None) -> dict[str, object]:
 
 
 def _line(note: Note, label: str) -> str:
-    return f"{note.location or 'dtopt'}: {label}{note.message}"
+    place = f"{note.location}: " if note.location else ""
+    return f"{place}{label}{note.message}"
 
 
 def findings_text(findings: Findings, name: str) -> str:
@@ -152,5 +153,6 @@ def findings_text(findings: Findings, name: str) -> str:
         lines += [_line(note, "note: ") for note in finding.notes]
     if (more := len(findings.diagnostics) - _TERMINAL_ROWS) > 0:
         lines.append(f"... and {more:,} more, which the page lists")
-    lines += [*findings.remarks, f"{findings.input or name}: {findings.summary}"]
+    lines += [f"note: {remark}" for remark in findings.remarks]
+    lines.append(f"{findings.input or name}: {findings.summary}")
     return "\n".join(map(printable, lines))

@@ -11,11 +11,12 @@ from pathlib import Path
 from dtopt import progress
 from dtopt.diagnostics import Diagnostic
 from dtopt.inputs import InputError
+from dtopt.tables import counted
 
 from ..calls import Narrator
 from ..ir import write_ir
 from ..program import without_collector
-from ..result import Result, count, spell_ranks
+from ..result import Result, spell_ranks
 from ..verifier import judge
 from .entries import Dump, read_dump
 from .files import find_dumps
@@ -107,7 +108,7 @@ def check_dumps(folder: str, ranks: int | None = None) -> Result:
     if not launches:
         message = "the dumps have no entries; run with TORCH_FR_BUFFER_SIZE above 0"
         raise InputError(message, folder)
-    scope = f"{count(launches, 'call')} of {count(len(dumps), 'rank')}"
+    scope = f"{counted(launches, 'call')} of {counted(len(dumps), 'rank')}"
     result = Result("dumps", folder, scope, str)
     with progress.task("matching and verifying the calls"):
         meetings = Meetings(dumps, Groups(dumps, ranks))
@@ -130,7 +131,7 @@ def check_dumps(folder: str, ranks: int | None = None) -> Result:
         )
     result.remarks += _remarks(meetings)
     if others:
-        skipped = count(len(others), "file")
+        skipped = counted(len(others), "file")
         result.remarks.append(
             f"Skipped {skipped} of another kind, such as {others[0]}."
         )

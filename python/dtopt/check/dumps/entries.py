@@ -87,6 +87,9 @@ def _shape(sizes: list[Any]) -> Shape:
 def _tensors(entry: dict[str, Any], side: str) -> list[tuple[str | None, Shape]]:
     shapes = list(map(_shape, entry.get(f"{side}_sizes") or []))
     names = [name.lower() for name in entry.get(f"{side}_dtypes") or []]
+    for name in names:
+        if not (name.isascii() and name.isidentifier()):
+            raise ValueError(f"{name!r} is no type of a tensor")
     dtypes = [_DTYPES.get(name, name) for name in names] or [None] * len(shapes)
     return list(zip(dtypes, shapes, strict=False))
 
@@ -223,9 +226,9 @@ def read_dump(path: Path) -> Dump:
         reader = _Reader(dump)
         part = "entries"
         if all("record_id" in entry for entry in entries):
-            entries = sorted(entries, key=lambda entry: entry["record_id"])
+            entries = sorted(entries, key=lambda entry: int(entry["record_id"]))
             dump.has_lost_entries = bool(entries) and (
-                entries[-1]["record_id"] >= len(entries)
+                int(entries[-1]["record_id"]) >= len(entries)
             )
         for index, entry in enumerate(entries):
             part = index

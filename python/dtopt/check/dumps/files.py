@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from dtopt.inputs import InputError, decode, read_bytes
+from dtopt.json_input import explain
 
 MAX_RANKS = 2**24
 
@@ -48,7 +49,7 @@ def load(path: Path) -> object:
     except InputError:
         raise
     except json.JSONDecodeError as problem:
-        message = f"this dump is neither a pickle nor whole JSON: {problem.msg}"
+        message = f"this dump is neither a pickle nor whole JSON: {explain(problem)}"
         raise InputError(message, path, problem.lineno, problem.colno) from None
     except Exception as problem:
         # A damaged pickle can raise nearly anything.

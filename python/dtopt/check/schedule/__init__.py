@@ -1,10 +1,11 @@
 """Checks and mends the schedules of torch.distributed.pipelining."""
 
 from dtopt import progress
+from dtopt.tables import counted
 
 from ..ir import write_ir
 from ..program import without_collector
-from ..result import Result, count
+from ..result import Result
 from ..timeline import draw
 from ..verifier import judge
 from .cells import Action, Schedule, read_schedule, write_csv
@@ -24,8 +25,9 @@ def _judge(schedule: Schedule, rows: list[list[Action]], result: Result) -> None
 def _check(schedule: Schedule) -> Result:
     rows = Rows(schedule)
     scope = (
-        f"{count(len(schedule.rows), 'rank')}, {count(len(schedule.rank_of), 'stage')}"
-        f" and {count(len(rows.microbatches), 'microbatch')}"
+        f"{counted(len(schedule.rows), 'rank')}, "
+        f"{counted(len(schedule.rank_of), 'stage')} and "
+        f"{counted(len(rows.microbatches), 'microbatch')}"
     )
     result = Result(
         "schedule",
@@ -44,6 +46,7 @@ def _check(schedule: Schedule) -> Result:
             "is, as PyTorch does unless defer_pp_recv is set."
         )
     result.diagnostics += rows.find_sharded_compute()
+    result.diagnostics += rows.find_early_reductions()
     result.remarks += [
         f"Line {n} was taken as a title." for n in schedule.skipped_lines
     ]

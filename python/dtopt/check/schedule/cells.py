@@ -1,6 +1,5 @@
 """A pipeline schedule, and its CSV form."""
 
-import csv
 import itertools
 import re
 import sys
@@ -26,6 +25,9 @@ _SOME_CELL = re.compile(r"\b[0-9]+ *[A-Z_]+ *[0-9]+\b")
 _OVERLAP = re.compile(r"\s*\((.*)\)\s*OVERLAP_F_B\s*")
 _PARENTHESES = re.compile(r"\([^()\n]*\)")
 _ROW_LABEL = re.compile(r"\s*(?:RANK|GPU)?[\s_]*([0-9]{1,9})\s*:?\s*")
+# As a program prints a row: `Rank 0: [0F0, None, 0B0]`.
+_PRINTED_LABEL = re.compile(r"^ *(?:RANK|GPU)[ _]*([0-9]+) *(?::(?: *,)?|(?= [^ ,]))")
+_BRACKETS = re.compile(r"(?m)^([^\[\]\n]*)\[([^\[\]\n]*)\]")
 _FORMS = "2F0, 1SEND_B3, 0UNSHARD or (0F1;3B0)OVERLAP_F_B"
 
 
@@ -122,31 +124,32 @@ def _read_row(cells: list[str], rank: int) -> tuple[list[Action], list[int]]:
         elif actions := _read_overlap(cell, column):
             row += actions
         elif cell.strip() not in ("", "NONE"):
-            label = column == 1 and _ROW_LABEL.fullmatch(cell)
+            # A Markdown table's first bar leaves a blank before the label.
+            is_first = column == 1 or (column == 2 and not cells[0].strip())
+            label = is_first and _ROW_LABEL.fullmatch(cell)
             if not label or int(label[1]) != rank:
                 unknown.append(column)
     return row, unknown
 
 
-def _split(text: str, path: str) -> list[list[str]]:
+def _split(text: str) -> list[list[str]]:
     """The cells of each line, in capitals."""
     text = unicodedata.normalize("NFKC", text).upper()
     # A semicolon inside an OVERLAP_F_B parts no cells.
     text = _PARENTHESES.sub(lambda m: re.sub(r"\s*[;,\t]\s*", "+", m[0]), text)
-    text = text.translate(str.maketrans(";\t|", ",,,"))
+    # No cell has a separator of its own, so quotes protect nothing.
+    text = text.translate(str.maketrans(";\t|", ",,,", '"'))
+    text = _BRACKETS.sub(r"\1 \2 ", text)
     lines = [
         "" if line.lstrip().startswith(("#", "```")) else line
         for line in text.split("\n")
     ]
-    if not any("," in line and _SOME_CELL.search(line) for line in lines):
-        return [line.replace(",", " ").split() for line in lines]
-    table: list[list[str]] = []
-    try:
-        for line in lines:
-            table += csv.reader([line], skipinitialspace=True)
-    except csv.Error as problem:
-        raise InputError(f"this is not CSV: {problem}", path, len(table) + 1) from None
-    return table
+    has_commas = any("," in line and _SOME_CELL.search(line) for line in lines)
+    label = r"RANK\1," if has_commas else r"RANK\1 "
+    lines = [_PRINTED_LABEL.sub(label, line) for line in lines]
+    if has_commas:
+        return [line.split(",") for line in lines]
+    return [line.replace(",", " ").split() for line in lines]
 
 
 def _find_ranks(path: str, rows: list[list[Action]], lines: list[int]) -> list[int]:
@@ -174,7 +177,7 @@ def read_schedule(path: str) -> Schedule:
     """Skips empty rows, comments, and titles above the first rank's row."""
     rows: list[list[Action]] = []
     lines, skipped = [], []
-    for line, cells in enumerate(_split(read_text(path), path), 1):
+    for line, cells in enumerate(_split(read_text(path)), 1):
         row, unknown = _read_row(cells, len(rows))
         # A row of misspelt cells must not pass for a title.
         has_words = any(not _NEARLY_ACTION.fullmatch(cells[at - 1]) for at in unknown)

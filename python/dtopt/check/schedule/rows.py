@@ -7,8 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from dtopt.diagnostics import Diagnostic
+from dtopt.tables import counted
 
-from ..result import count, note
+from ..result import note
 from .cells import COMPUTE, TRANSFERS, Action, Schedule
 
 RULE = "bad-schedule"
@@ -82,7 +83,7 @@ class Rows:
             yield from self._compute_faults(stage)
         for microbatch, action in self.table[0]["F"].items():
             if (microbatch or 0) >= len(self.microbatches):
-                given = count(len(self.microbatches), "microbatch")
+                given = counted(len(self.microbatches), "microbatch")
                 message = f"{action} is out of range: there are {given}, counted from 0"
                 yield self._fault(action, message)
                 return
@@ -101,6 +102,17 @@ class Rows:
                     why = "is on the same rank" if exists else "does not exist"
                     message = f"{action} has no partner: stage {stage + step} {why}"
                     yield self._fault(action, message)
+
+    def find_early_reductions(self) -> Iterator[Diagnostic]:
+        """They spoil the gradients but hang nothing, so these are warnings."""
+        for row in self.schedule.rows:
+            last = {a.stage: a for a in row if a.kind in ("B", "W")}
+            reductions = {a.stage: a for a in row if a.kind == "REDUCE_GRAD"}
+            for stage, action in reductions.items():
+                if stage in last and last[stage].column > action.column:
+                    message = f"{action} misses the gradients of {last[stage]}"
+                    place = self.schedule.locate(action)
+                    yield Diagnostic("warning", RULE, message, place)
 
     def find_sharded_compute(self) -> Iterator[Diagnostic]:
         """Only FSDP minds, so these are warnings."""

@@ -8,10 +8,11 @@ wait for each at once.
 from dataclasses import replace
 
 from dtopt.diagnostics import Diagnostic
+from dtopt.tables import counted
 
 from ..calls import BUFFERING
 from ..program import Group, Op, Program, Seat, Site, Step
-from ..result import ShownOp, count, note
+from ..result import ShownOp, note
 from ..verifier import Blockage, Fault, Window
 from .cells import TRANSFERS, Action, Schedule
 
@@ -117,7 +118,7 @@ class Transfers:
         cells = [self._cell(wait.op) for wait in waits]
         names = list(map(str, cells[:_SHOWN_WAITS]))
         if len(cells) > _SHOWN_WAITS:
-            names.append(count(len(cells) - _SHOWN_WAITS, "more cell"))
+            names.append(counted(len(cells) - _SHOWN_WAITS, "more cell"))
         if is_cycle:
             message = f"{', '.join(names[:-1])} and {names[-1]} wait on each other"
         else:
