@@ -1,8 +1,9 @@
 /* The device and the communicator that a job runs on. A back end or a host
  * fills these tables; the runtime calls nothing else.
  *
- * A table starts with its size, and later versions only append to it. Every
- * function gets the table's `self` first. */
+ * A table starts with its size, and later versions only append to it; a host
+ * that copies one sets the size anew. Every function gets the table's `self`
+ * first. */
 
 #ifndef DTOPT_C_BACKEND_H
 #define DTOPT_C_BACKEND_H
@@ -93,13 +94,16 @@ typedef struct {
   dtopt_error (*add_to_diagonal)(void *self, void *matrices, int64_t batch,
                                  int64_t side, double value, dtopt_dtype type,
                                  dtopt_dtype precision);
-  /* All three or none: memory like `allocate`'s, which the ranks of a node work
+  /* All four or none: memory like `allocate`'s, which the ranks of a node work
    * in together. If any rank gets an error, they use messages instead. */
   dtopt_error (*allocate_shared)(void *self, size_t bytes, void **memory,
                                  dtopt_memory_key *key);
   dtopt_error (*map_shared)(void *self, const dtopt_memory_key *key,
                             size_t bytes, void **memory);
   void (*release_shared)(void *self, void *memory, size_t bytes);
+  /* Shared memory is used only while `allocate` is this function, so a host
+   * that brings its own memory keeps it. */
+  dtopt_error (*shared_replaces)(void *self, size_t bytes, void **memory);
 } dtopt_device;
 
 typedef struct {

@@ -1,5 +1,6 @@
 dtopt_compiler_library(DtoptDialect
   Attributes.cpp
+  Bytecode.cpp
   CommunicationOps.cpp
   DeclarationOps.cpp
   Diagnostics.cpp

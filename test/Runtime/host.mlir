@@ -31,9 +31,10 @@ dtopt.param @small : tensor<8x8xf32> {optimizer = @muon}
 // CHECK-NEXT: b at -128, its gradient at -256
 // CHECK-COUNT-2: select 3
 // CHECK-NEXT: reduce 2 segments
-// CHECK-NEXT: reduce 2 segments
-// One kernel counts the step and one updates the shard. Nothing is allocated.
+// One kernel counts the step, and one updates the shard as its sum arrives.
+// Nothing is allocated.
 // CHECK-NEXT: launch
+// CHECK-NEXT: reduce 2 segments
 // CHECK-NEXT: launch
 // CHECK-NEXT: update: done
 func.func @update() attributes {dtopt.program = "update", dtopt.ranks = #dtopt.ranks<>} {

@@ -60,6 +60,28 @@ func.func @in_a_loop(%lr: f32 {dtopt.uniform = "lr"}, %n: index {dtopt.uniform =
   return
 }
 
+// CHECK-LABEL: @zeroes_in_both_arms
+// CHECK-COUNT-2: update_bucket {{.*}}dtopt.fused
+func.func @zeroes_in_both_arms(%lr: f32 {dtopt.uniform = "lr"}, %c: i1 {dtopt.uniform = "c"})
+    attributes {dtopt.ranks = #dtopt.ranks<>, dtopt.program = "f"} {
+  dtopt.sync_grads
+  dtopt.step @adam lr %lr : f32
+  scf.if %c {
+    dtopt.zero_grads
+  } else {
+    dtopt.zero_grads
+  }
+  dtopt.sync_grads
+  %norm = dtopt.grad_norm : f32
+  dtopt.step @adam lr %lr : f32
+  scf.execute_region {
+    cf.br ^next
+  ^next:
+    scf.yield
+  }
+  return
+}
+
 // In the rest, something reads the gradients after the step.
 // CHECK-LABEL: @norm_last
 func.func @norm_last(%lr: f32 {dtopt.uniform = "lr"}) -> f32

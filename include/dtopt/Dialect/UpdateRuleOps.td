@@ -22,6 +22,7 @@ def Dtopt_SgdOp : Dtopt_UpdateRuleOp<"sgd"> {
   let arguments = (ins SymbolNameAttr:$sym_name, Dtopt_Number<"0.0">:$momentum,
                        Dtopt_Number<"0.0">:$weight_decay,
                        Dtopt_Flag<"false">:$nesterov, Dtopt_Number<"0.0">:$dampening);
+  let useCustomPropertiesEncoding = 1;
 }
 
 def Dtopt_AdamWOp : Dtopt_UpdateRuleOp<"adamw"> {
@@ -41,6 +42,7 @@ def Dtopt_AdamWOp : Dtopt_UpdateRuleOp<"adamw"> {
                        Dtopt_Number<"0.999">:$beta2, Dtopt_Number<"1.0e-8">:$eps,
                        Dtopt_Number<"0.01">:$weight_decay,
                        Dtopt_Flag<"false">:$amsgrad);
+  let useCustomPropertiesEncoding = 1;
 }
 
 def Dtopt_MuonOp : Dtopt_UpdateRuleOp<"muon", ["getOrthogonalization"]> {

@@ -21,7 +21,17 @@ bool isFused(Operation *op) { return op->hasAttr(attr::kFused); }
 class FusionChecker {
 public:
   FusionChecker(const Model &model, const Layout &layout)
-      : model(model), layout(layout) {}
+      : model(model), layout(layout) {
+    model.module->walk([&](Operation *op) {
+      if (isa<CallOpInterface>(op) || bucketWorkedOn(op))
+        for (Operation *around = op; around && relevant.insert(around).second;)
+          around = around->getParentOp();
+      if (!isDtoptOp(op))
+        op->getAttrDictionary().walk([&](SymbolRefAttr name) {
+          mentioned.insert(name.getRootReference());
+        });
+    });
+  }
 
   LogicalResult run() {
     DenseSet<Operation *> entries;
@@ -82,9 +92,8 @@ private:
     Unreadable state;
     if (failed(follow(function.getFunctionBody(), state)))
       return failure();
-    if (state.empty() ||
-        (!entry.leavesSyncedGrads &&
-         SymbolTable::symbolKnownUseEmpty(function, model.module)))
+    if (state.empty() || (!entry.leavesSyncedGrads &&
+                          !mentioned.contains(function.getNameAttr())))
       return success();
     return report(function, *state.begin(), "hand on");
   }
@@ -92,7 +101,7 @@ private:
   LogicalResult follow(Region &region, Unreadable &state) {
     for (Block &block : region) {
       for (Operation &op : block)
-        if (failed(pass(&op, state)))
+        if (relevant.contains(&op) && failed(pass(&op, state)))
           return failure();
       if (!region.hasOneBlock() && !state.empty())
         return report(&block.back(), *state.begin(), "lead to a reader of");
@@ -105,7 +114,9 @@ private:
       return passWork(op, layout.find(name).index, state);
     if (isa<CallOpInterface>(op) && !state.empty())
       return report(op, *state.begin(), "read");
-    const Unreadable before = op->getNumRegions() > 0 ? state : Unreadable();
+    const Unreadable before = state;
+    if (isa<scf::IfOp>(op))
+      state.clear();
     for (Region &region : op->getRegions()) {
       Unreadable inside = before;
       if (failed(follow(region, inside)))
@@ -145,6 +156,9 @@ private:
 
   const Model &model;
   const Layout &layout;
+  /// Ops that work on a bucket or call something, or that hold such ops.
+  DenseSet<Operation *> relevant;
+  DenseSet<Attribute> mentioned;
   DenseMap<std::pair<unsigned, OperationName>, Operation *> firstSites;
 };
 

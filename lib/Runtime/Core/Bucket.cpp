@@ -196,8 +196,10 @@ void Bucket::reduce(dtopt_dtype wireType) {
 }
 
 void Bucket::reduceFused(dtopt_dtype wireType) {
-  if (progress == Progress::Local && exchange->canFuseSum())
+  if (progress == Progress::Local && exchange->canFuseSum()) {
     progress = Progress::Deferred;
+    gradientTravel.isUnderway = true;
+  }
   reduce(wireType);
 }
 

@@ -13,9 +13,9 @@ namespace dtopt::runtime {
 class Manifest {
 public:
   explicit Manifest(const int64_t *words) : words(words) {
-    if (words[0] < 1 || words[0] > DTOPT_ABI_VERSION)
+    if (words[0] != DTOPT_ABI_VERSION)
       fail("the module was compiled for runtime ABI ", words[0],
-           ", and this runtime has ", DTOPT_ABI_VERSION);
+           ", and this runtime has ", DTOPT_ABI_VERSION, "; compile it again");
     header = read<dtopt_manifest>({0, 1}).front();
     mesh = Mesh(read<int64_t>(header.axis_sizes));
   }

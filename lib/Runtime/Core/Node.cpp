@@ -10,7 +10,8 @@ constexpr int64_t kKeyWords = sizeof(dtopt_memory_key) / sizeof(int64_t);
 static bool canShare(const Backend &backend, const Manifest &manifest) {
   return manifest.header.shares_memory != 0 &&
          manifest.header.devices.count > 1 &&
-         DTOPT_APPENDED(backend.device, allocate_shared) &&
+         DTOPT_APPENDED(backend.device, shared_replaces) ==
+             backend.device.allocate &&
          DTOPT_APPENDED(backend.communicator, allows_shared_memory) != 0;
 }
 

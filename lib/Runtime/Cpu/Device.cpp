@@ -80,7 +80,8 @@ static constexpr dtopt_device kDevice = {
     },
     .allocate_shared = allocateShared,
     .map_shared = mapShared,
-    .release_shared = releaseShared};
+    .release_shared = releaseShared,
+    .shared_replaces = allocate};
 
 } // namespace dtopt::runtime
 

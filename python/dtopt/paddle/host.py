@@ -107,6 +107,8 @@ class Host:
 
 def _start(transfer: Transfer) -> object:
     group, kind = transfer.group, transfer.kind
+    if kind == "barrier":
+        return group.barrier()
     source, result = map(paddle.from_dlpack, (transfer.input, transfer.output))
     if kind == "broadcast":
         return group.broadcast(result, transfer.peer, False)
