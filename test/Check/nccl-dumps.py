@@ -241,6 +241,17 @@ for keep in [None, uneven]:
 job = healthy().transfer(0, "send 0->1").transfer(1, "recv 1<-0", sizes=(4,))
 expect(1, "check", job.save(), says="rank 1 expects float32[4]")
 
+# A dump has no splits, but what all send must add up to what all expect.
+for expected, status, says in [
+    ([4, 12, 8, 8], 0, "had not finished"),
+    ([4, 8, 8, 8], 1, "send 32 elements in this all_to_all, but expect 28"),
+]:
+    job = healthy().call(name="all_to_all", state=OPEN)
+    for entries, size in zip(job.entries, expected, strict=True):
+        entries[-1]["output_sizes"] = [[size]]
+    expect(status, "check", job.save(keep=uneven), says=says)
+expect(1, "check", job.save(without=[3]), says="left no dump", omits="splits")
+
 # A missing rank is blamed only if the others have all come.
 expect(
     1, "check", healthy().call(state=OPEN).save(without=[3]), says="rank 3 left no dump"

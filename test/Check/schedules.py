@@ -152,6 +152,9 @@ for text, cause in {
     expect(2, "check", given(text), says=cause)
 assert as_json("check", file)["verdict"] == "unusable"
 expect(2, "check", scratch / "absent.csv", says="No such file")
+for name in ["config.json", "model.safetensors"]:
+    (scratch / name).write_text("{}")
+    expect(2, "check", scratch / name, says="dtopt import")
 
 for path in [
     inputs / "fine/DualPipeV-2x4.csv",

@@ -25,12 +25,16 @@ def kind_of(path: StrPath) -> Kind:
         return "module"
     if suffix == ".py":
         raise InputError("this is a script; run dtopt trace on it", path)
+    if suffix == ".safetensors":
+        raise InputError("this is a model; run dtopt import on it", path)
     # A pipe can be read only once.
     if suffix in (".csv", ".tsv") or not os.path.isfile(path):
         return "schedule"
     data = read_bytes(path)
     if looks_like_dump(data):
         raise InputError("this is one rank's dump; name the folder with all", path)
+    if suffix == ".json":
+        raise InputError("dtopt import takes a model's JSON, and report a plan's", path)
     return "module" if data.startswith(BYTECODE) or b"dtopt." in data else "schedule"
 
 

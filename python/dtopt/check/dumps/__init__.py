@@ -22,6 +22,7 @@ from .entries import Dump, read_dump
 from .files import find_dumps
 from .groups import Groups
 from .meetings import Meetings
+from .totals import find_uneven_totals
 
 _MAX_READERS = 16
 
@@ -97,6 +98,7 @@ def _judge(meetings: Meetings, result: Result, awaits_missing: bool) -> None:
     narrator = Narrator(program, ending)
     result.write_ir = lambda: write_ir(program)
     result.diagnostics = list(map(narrator.explain, faults))
+    result.diagnostics += find_uneven_totals(meetings.dumps, meetings.groups)
     result.timeline = narrator.draw(faults)
 
 

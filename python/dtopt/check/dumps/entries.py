@@ -61,6 +61,8 @@ class Launch(NamedTuple):
     has_ended: bool
     site: Site | None
     time: int
+    # How many elements an all_to_all sends in all, and how many it expects.
+    totals: tuple[int, int] | None
 
 
 @dataclass
@@ -118,6 +120,14 @@ def _read_call(entry: dict[str, Any]) -> tuple[str, Call]:
     return library, Call(kind, int(peer) if peer else None, dtype, shape, more)
 
 
+def _read_totals(entry: dict[str, Any]) -> tuple[int, int] | None:
+    inputs, outputs = _tensors(entry, "input"), _tensors(entry, "output")
+    if not inputs or not outputs or len({dtype for dtype, _ in inputs + outputs}) > 1:
+        return None
+    sent, expected = (sum(math.prod(s) for _, s in side) for side in (inputs, outputs))
+    return sent, expected
+
+
 def _read_members(config: dict[str, Any], dump: Dump) -> None:
     for name, group in config.items():
         ranks = group["ranks"]
@@ -130,16 +140,25 @@ def _read_members(config: dict[str, Any], dump: Dump) -> None:
             dump.members[str(name)] = tuple(ranks)
 
 
+class _Known(NamedTuple):
+    """What entries of the same call have in common."""
+
+    group: str
+    calls: tuple[Call, ...]
+    is_gloo: bool
+    totals: tuple[int, int] | None
+
+
 class _Reader:
     def __init__(self, dump: Dump) -> None:
         self.dump = dump
-        self.calls: dict[tuple[Any, ...], tuple[str, tuple[Call, ...], bool]] = {}
+        self.calls: dict[tuple[Any, ...], _Known] = {}
         self.sites: dict[tuple[object, ...], Site | None] = {}
         # What the launches since the last change of these numbers have in common.
         self.run: tuple[object, ...] = ()
         self.run_start = 0
 
-    def _learn(self, entry: dict[str, Any]) -> tuple[str, tuple[Call, ...], bool]:
+    def _learn(self, entry: dict[str, Any]) -> _Known:
         library, call = _read_call(entry)
         name, description = entry["process_group"]
         group = str(name)
@@ -148,7 +167,8 @@ class _Reader:
             self.dump.local_ids[group] = entry["pg_id"]
         if library == "gloo":
             self.dump.gloo_groups.add(group)
-        return group, (call,), library == "gloo"
+        totals = _read_totals(entry) if call.kind == "all_to_all" else None
+        return _Known(group, (call,), library == "gloo", totals)
 
     def _site(self, frames: list[dict[str, Any]]) -> Site | None:
         key = tuple(map(_PLACE, frames))
@@ -178,13 +198,14 @@ class _Reader:
             entry["process_group"][0],
             *map(tuple, get("input_sizes") or ()),
             *(get("input_dtypes") or ()),
+            None,
             *map(tuple, get("output_sizes") or ()),
             *(get("output_dtypes") or ()),
         )
         known = self.calls.get(key)
         if known is None:
             known = self.calls[key] = self._learn(entry)
-        group, calls, is_gloo = known
+        group, calls, is_gloo, totals = known
         kind = calls[0].kind
         # Before version 2, one number counted collectives and transfers.
         sequence = int(entry["seq_id" if "seq_id" in entry else "collective_seq_id"])
@@ -197,6 +218,7 @@ class _Reader:
             get("state") == "completed" or (is_gloo and bool(get("retired"))),
             self._site(frames) if frames else None,
             int(get("time_created_ns") or 0),
+            totals,
         )
         launches = self.dump.launches
         run = (group, sequence, get("p2p_seq_id"), launch.sequence)
