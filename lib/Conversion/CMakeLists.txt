@@ -8,6 +8,7 @@ dtopt_compiler_library(DtoptConversion
   Gpu/Ptx.cpp
   Kernels/GpuKernel.cpp
   Kernels/Kernel.cpp
+  Kernels/KernelSet.cpp
   Kernels/StepKernels.cpp
   Kernels/XpuKernel.cpp
   LowerCommunication.cpp

@@ -1,33 +1,30 @@
 // What the step's kernels compute, on every target. A rule supplies its
 // arithmetic; the factor, the conversions and the master copy are added here.
 
-#include "Kernel.h"
+#include "StepKernels.h"
 
-#include "dtopt/Dialect/Diagnostics.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-
-#include <map>
 
 using namespace mlir;
 
 namespace dtopt {
-namespace {
 
-Value wideConstant(RuntimeBuilder &builder, double value) {
+static Value wideConstant(RuntimeBuilder &builder, double value) {
   return arith::ConstantOp::create(builder, builder.getF64FloatAttr(value));
 }
 
-Value loadWide(RuntimeBuilder &builder, Value pointer, size_t offset = 0) {
+static Value loadWide(RuntimeBuilder &builder, Value pointer,
+                      size_t offset = 0) {
   return builder.loadField(pointer, offset, builder.getF64Type());
 }
 
-size_t scalarOffset(size_t index) {
+static size_t scalarOffset(size_t index) {
   return sizeof(dtopt_tally) + index * sizeof(double);
 }
 
 /// What gradients are multiplied by as they are read.
-Value buildFactor(Kernel &kernel, Type type) {
+static Value buildFactor(Kernel &kernel, Type type) {
   RuntimeBuilder &builder = kernel.builder;
   Value noted = loadWide(builder, kernel.pointer(DTOPT_FIELD(factor)));
   Value scale = kernel.argument(DTOPT_FIELD(scale), builder.getF64Type());
@@ -35,11 +32,10 @@ Value buildFactor(Kernel &kernel, Type type) {
                               type);
 }
 
-Value multiply(Kernel &kernel, Value elements, Value scalar) {
+static Value multiply(Kernel &kernel, Value elements, Value scalar) {
   return arith::MulFOp::create(kernel.builder, elements, kernel.splat(scalar));
 }
 
-/// Gives the number of the rule's scalars.
 int64_t buildCountStep(Kernel &kernel, const Bucket &bucket) {
   RuntimeBuilder &builder = kernel.builder;
   UpdateRuleOpInterface rule = bucket.cohort->rule;
@@ -85,12 +81,13 @@ void buildNoteFactor(Kernel &kernel) {
   });
 }
 
-void forEachElement(Kernel &kernel, function_ref<void()> body) {
+static void forEachElement(Kernel &kernel, function_ref<void()> body) {
   kernel.forEachSet([&](Value set) { kernel.forEachElement(set, body); });
 }
 
 /// The node's sum, rounded as if it had been stored. It zeroes all the terms.
-Value takeSum(Kernel &kernel, const Bucket &bucket, Kernel::Array gradients) {
+static Value takeSum(Kernel &kernel, const Bucket &bucket,
+                     Kernel::Array gradients) {
   RuntimeBuilder &builder = kernel.builder;
   Value sum = builder.convertFloat(
       kernel.takeFromNeighbours(gradients,
@@ -111,10 +108,6 @@ void buildTakeGradients(Kernel &kernel, const Bucket &bucket) {
                  gradients);
   });
 }
-
-/// The halves of a rule that a kernel holds. See UpdateRuleOpInterface. A fused
-/// kernel has both, and its neighbours' sum and parameters too.
-enum class Phase : uint8_t { Direction, Apply, Both, Fused };
 
 void buildUpdate(Kernel &kernel, const Bucket &bucket, int64_t scalarCount,
                  Phase phase) {
@@ -189,9 +182,20 @@ void buildUpdate(Kernel &kernel, const Bucket &bucket, int64_t scalarCount,
                 [&] { forEachElement(kernel, updateElement); });
 }
 
-void buildSquareSum(Kernel &kernel, size_t field, Type type, Value factor) {
+static void buildSquareSum(Kernel &kernel, size_t field, Type type,
+                           Value factor) {
   Kernel::Array values = kernel.array(field, type);
   kernel.forEachSet([&](Value set) { kernel.addSquares(set, values, factor); });
+}
+
+void buildGradientSquares(Kernel &kernel, const Bucket &bucket) {
+  buildSquareSum(kernel, DTOPT_FIELD(gradient), bucket.gradientType,
+                 buildFactor(kernel, kernel.builder.getF64Type()));
+}
+
+void buildMeasure(Kernel &kernel, const Bucket &bucket) {
+  buildSquareSum(kernel, DTOPT_FIELD(direction), bucket.computeType,
+                 wideConstant(kernel.builder, 1));
 }
 
 void buildScale(Kernel &kernel, const Bucket &bucket) {
@@ -214,7 +218,7 @@ void buildLoadMaster(Kernel &kernel, const Bucket &bucket) {
 }
 
 /// 1 / max(norm, eps), kept finite so that a zero matrix stays zero.
-Value buildInverseNorm(Kernel &kernel, Value set, FloatType type) {
+static Value buildInverseNorm(Kernel &kernel, Value set, FloatType type) {
   RuntimeBuilder &builder = kernel.builder;
   Type wide = builder.getF64Type();
   Value total = builder.advance(
@@ -261,136 +265,6 @@ void buildUnpack(Kernel &kernel, const Bucket &bucket) {
     kernel.store(multiply(kernel, kernel.load(matrices, type), scale),
                  directions);
   });
-}
-
-class KernelSet {
-public:
-  explicit KernelSet(Lowering &lowering) : lowering(lowering) {}
-
-  dtopt_kernel_record describe(const Bucket &bucket) {
-    dtopt_kernel_record record{.load_master = DTOPT_NONE,
-                               .update = DTOPT_NONE,
-                               .take_gradients = DTOPT_NONE,
-                               .fused_update = DTOPT_NONE};
-    if (bucket.cohort->rule) {
-      lowering.builder.setLoc(bucket.cohort->rule->getLoc());
-      addUpdate(bucket, record);
-      addGradientKernels(bucket, record);
-    }
-    if (bucket.cohort->orthogonalization)
-      addMatrixKernels(bucket, record);
-    return record;
-  }
-
-private:
-  bool hasNeighbours() const {
-    return lowering.plan.target->kernels == Target::Kernels::Vector &&
-           lowering.model.module->hasAttr(attr::kSharedMemory);
-  }
-
-  /// Settings are no part of a kernel.
-  Operation *firstAlike(UpdateRuleOpInterface rule) {
-    NamedAttrList form(rule->getAttrDictionary());
-    form.erase(SymbolTable::getSymbolAttrName());
-    for (const Setting &setting : rule.getSettings())
-      form.set(setting.name, UnitAttr::get(rule->getContext()));
-    return rulesByForm
-        .try_emplace({rule->getName(), form.getDictionary(rule->getContext())},
-                     rule)
-        .first->second;
-  }
-
-  /// A kernel is known by its name and, if it depends on one, by its rule.
-  int64_t get(const Twine &name, Operation *rule,
-              function_ref<void(Kernel &)> build) {
-    auto [entry, isNew] = built.try_emplace({name.str(), rule});
-    if (isNew) {
-      std::unique_ptr<Kernel> kernel = Kernel::create(lowering, name);
-      build(*kernel);
-      entry->second = kernel->getIndex();
-    }
-    return entry->second;
-  }
-
-  void addUpdate(const Bucket &bucket, dtopt_kernel_record &record) {
-    Operation *rule = firstAlike(bucket.cohort->rule);
-    StringRef ruleName = rule->getName().stripDialect();
-    record.count_step =
-        get(ruleName + ".count_step." + spell(bucket.computeType), rule,
-            [&](Kernel &k) { scalarCounts[rule] = buildCountStep(k, bucket); });
-    record.scalar_count = scalarCounts[rule];
-    auto getPhase = [&](StringRef part, Phase phase) {
-      return get(ruleName + "." + part + "." + spell(bucket.paramType) +
-                     (bucket.hasMasterCopy ? ".master." : ".") +
-                     spell(bucket.gradientType),
-                 rule, [&](Kernel &k) {
-                   buildUpdate(k, bucket, record.scalar_count, phase);
-                 });
-    };
-    if (bucket.cohort->orthogonalization) {
-      record.direction = getPhase("direction", Phase::Direction);
-      record.apply = getPhase("apply", Phase::Apply);
-    } else {
-      record.update = getPhase("update", Phase::Both);
-      if (hasNeighbours())
-        record.fused_update = getPhase("fused_update", Phase::Fused);
-    }
-    if (bucket.hasMasterCopy)
-      record.load_master =
-          get("load_master." + spell(bucket.paramType), nullptr,
-              [&](Kernel &k) { buildLoadMaster(k, bucket); });
-  }
-
-  void addGradientKernels(const Bucket &bucket, dtopt_kernel_record &record) {
-    std::string gradient = spell(bucket.gradientType);
-    if (hasNeighbours())
-      record.take_gradients =
-          get("take_gradients." + gradient, nullptr,
-              [&](Kernel &k) { buildTakeGradients(k, bucket); });
-    record.note_factor = get("note_factor", nullptr, buildNoteFactor);
-    record.square_sum = get("square_sum." + gradient, nullptr, [&](Kernel &k) {
-      buildSquareSum(k, DTOPT_FIELD(gradient), bucket.gradientType,
-                     buildFactor(k, k.builder.getF64Type()));
-    });
-    record.scale = get("scale." + gradient + "." + spell(bucket.computeType),
-                       nullptr, [&](Kernel &k) { buildScale(k, bucket); });
-  }
-
-  void addMatrixKernels(const Bucket &bucket, dtopt_kernel_record &record) {
-    std::string compute = spell(bucket.computeType);
-    std::string types = compute + "." + spell(bucket.iterationType);
-    record.measure = get("measure." + compute, nullptr, [&](Kernel &k) {
-      buildSquareSum(k, DTOPT_FIELD(direction), bucket.computeType,
-                     wideConstant(k.builder, 1));
-    });
-    record.pack =
-        get("pack." + types, nullptr, [&](Kernel &k) { buildPack(k, bucket); });
-    record.unpack = get("unpack." + types, nullptr,
-                        [&](Kernel &k) { buildUnpack(k, bucket); });
-  }
-
-  Lowering &lowering;
-  std::map<std::pair<std::string, Operation *>, int64_t> built;
-  DenseMap<Operation *, int64_t> scalarCounts;
-  DenseMap<std::pair<OperationName, Attribute>, Operation *> rulesByForm;
-};
-
-} // namespace
-
-std::vector<dtopt_kernel_record> buildKernels(Lowering &lowering) {
-  KernelSet kernels(lowering);
-  std::vector<dtopt_kernel_record> records;
-  records.reserve(lowering.plan.buckets.size());
-  for (const Bucket &bucket : lowering.plan.buckets)
-    records.push_back(kernels.describe(bucket));
-  return records;
-}
-
-int64_t buildTotalKernel(Lowering &lowering) {
-  lowering.builder.setLoc(lowering.model.meshOp->getLoc());
-  std::unique_ptr<Kernel> kernel = Kernel::create(lowering, "total");
-  kernel->forEachSet([&](Value set) { kernel->addUp(set); });
-  return kernel->getIndex();
 }
 
 } // namespace dtopt
