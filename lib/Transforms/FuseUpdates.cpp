@@ -114,6 +114,9 @@ private:
     if (!isa<scf::IfOp>(op))
       unread.reset();
     const Unread after = unread;
+    // A branch runs exactly one of its arms, which may be empty.
+    if (isa<scf::IfOp>(op))
+      unread.set();
     for (Region &region : op.getRegions()) {
       Unread inside = after;
       scan(region, inside);

@@ -68,9 +68,10 @@ void bindBuffer(nb::module_ &module) {
   nb::class_<Buffer>(module, "Buffer")
       .def_prop_ro("dtype",
                    [](const Buffer &buffer) { return nameOf(buffer.type); })
-      .def_prop_ro(
-          "shape",
-          [](const Buffer &buffer) { return nb::tuple(nb::cast(buffer.shape)); })
+      .def_prop_ro("shape",
+                   [](const Buffer &buffer) {
+                     return nb::tuple(nb::cast(buffer.shape));
+                   })
       .def_prop_ro("address",
                    [](const Buffer &buffer) {
                      return reinterpret_cast<uintptr_t>(buffer.data);

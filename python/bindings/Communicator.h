@@ -25,7 +25,8 @@ private:
   Group *createGroup(std::span<const int64_t> ranks) const;
   nb::object describe(const dtopt_transfer &transfer, bool keepsInput) const;
   /// Null if there are no transfers.
-  void *start(std::span<const dtopt_transfer> transfers, bool keepsInputs = false) const;
+  void *start(std::span<const dtopt_transfer> transfers,
+              bool keepsInputs = false) const;
   void wait(void *request) const;
   /// One transfer for each segment, or `even` for all if that is as good.
   void *startTrip(const dtopt_exchange &exchange, dtopt_transfer_kind each,

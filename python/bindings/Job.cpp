@@ -47,7 +47,8 @@ nb::list Job::describeParams() const {
       stateNames.append(param.rule->state_names[k]);
     if (param.has_master != 0)
       stateNames.append("master");
-    for (const dtopt_piece &piece : std::span(param.pieces, param.piece_count)) {
+    for (const dtopt_piece &piece :
+         std::span(param.pieces, param.piece_count)) {
       nb::dict state;
       for (size_t k = 0; k < stateNames.size(); ++k)
         state[nb::object(stateNames[k])] = bufferAt(
@@ -101,13 +102,15 @@ nb::list Job::call(const char *program, const nb::args &arguments) const {
   for (nb::handle argument : arguments) {
     const dtopt_value &expected = *signature->arguments[inputs.size()];
     std::string what = "argument " + std::to_string(inputs.size());
-    bool isNumber = PyLong_Check(argument.ptr()) || PyFloat_Check(argument.ptr());
+    bool isNumber =
+        PyLong_Check(argument.ptr()) || PyFloat_Check(argument.ptr());
     try {
       kept.push_back(
           isNumber && expected.tensor.elements == 1
               ? fromNumber(argument, expected)
               : view(argument, expected.tensor,
-                     expected.is_on_device != 0 ? device.place : Place(), what));
+                     expected.is_on_device != 0 ? device.place : Place(),
+                     what));
     } catch (const nb::cast_error &) {
       throw nb::type_error(
           (what + " is no " + nameOf(expected.tensor.type)).c_str());
