@@ -36,7 +36,7 @@ ADAMW = {"adamw": "all-reduce + fused AdamW", "adamw-zero": "ZeRO(fused AdamW)"}
 CONTESTS = {
     "adamw": Contest("gpt2-124m", "adamw", 11, ADAMW, 6, 1.8),
     "muon": Contest("gpt2-124m", "muon", 3, {"muon-zero": "ZeRO(f32 Muon)"}, 2, 1.9),
-    "small": Contest("small-tensors", "adamw", 51, ADAMW, 6),
+    "small": Contest("small-tensors", "adamw", 21, ADAMW, 6),
 }
 HAND_LOOP, MESSAGES = "hand-written loop", "dtopt-run, MPI messages only"
 

@@ -105,12 +105,14 @@ void Communicator::wait(void *request) const {
 }
 
 static bool isEven(std::span<const dtopt_segment> segments, int64_t members) {
-  int64_t owner = 0, count = segments.front().count;
-  return std::ssize(segments) == members &&
-         std::ranges::all_of(segments, [&](const dtopt_segment &segment) {
-           return segment.count == count && segment.offset == owner * count &&
-                  segment.owner == owner++;
-         });
+  int64_t count = segments.front().count;
+  for (int64_t owner = 0; const dtopt_segment &segment : segments) {
+    if (segment.count != count || segment.offset != owner * count ||
+        segment.owner != owner)
+      return false;
+    ++owner;
+  }
+  return std::ssize(segments) == members;
 }
 
 void *Communicator::startTrip(const dtopt_exchange &exchange,

@@ -16,23 +16,29 @@ constexpr int kDlpackCuda = 2;
 /// The tables' `self` belongs to the back end, so what a host adds is found
 /// through it. The interpreter's lock guards these, and they are never
 /// destroyed, since Python is gone by then.
-static auto &lenders = *new std::map<void *, std::pair<nb::handle, Place>>;
-static auto &loans = *new std::map<void *, nb::object>;
+static auto &lenders() {
+  static auto *all = new std::map<void *, std::pair<nb::handle, Place>>;
+  return *all;
+}
+static auto &loans() {
+  static auto *all = new std::map<void *, nb::object>;
+  return *all;
+}
 
 static dtopt_error borrow(void *self, size_t bytes, void **memory) {
   return callBack([&] {
-    auto [allocator, place] = lenders.at(self);
+    auto [allocator, place] = lenders().at(self);
     auto count = static_cast<int64_t>(bytes);
     Buffer loan = view(allocator(count), {DTOPT_I8, 1, &count, count}, place,
                        "what `allocate` gives");
     if (reinterpret_cast<uintptr_t>(loan.data) % kBufferAlignment != 0)
       throw nb::value_error("`allocate` must align memory to 256 bytes");
-    loans[ *memory = loan.data] = loan.owner;
+    loans()[ *memory = loan.data] = loan.owner;
   });
 }
 
 static void giveBack(void *, void *memory, size_t) {
-  callBack([&] { loans.erase(memory); });
+  callBack([&] { loans().erase(memory); });
 }
 
 Device::Device(const std::string &target, int ordinal, uintptr_t stream,
@@ -52,7 +58,7 @@ Device::Device(const std::string &target, int ordinal, uintptr_t stream,
     return;
   if (!gpu)
     throw nb::value_error("only target=cuda takes `allocate`");
-  lenders[table.self] = {allocator, place};
+  lenders()[table.self] = {allocator, place};
   table.allocate = borrow;
   table.release = giveBack;
 }
