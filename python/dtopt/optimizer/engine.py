@@ -1,8 +1,8 @@
 """Compiles and runs the step of a framework's parameter groups."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from .. import __version__
 from .._compiler import Option
@@ -11,6 +11,11 @@ from ..job import Job, LiveParam
 from .agreement import agree, digest_of, expect_same
 from .programs import Programs
 from .specs import Host, LocalGroup, together
+
+Item = TypeVar("Item")
+
+# What the runtime calls the stream that frameworks call 0.
+LEGACY_STREAM = 1
 
 
 class Engine:
@@ -52,6 +57,7 @@ class Engine:
         self.params: list[LiveParam] = [
             self.job.params[name] for symbols in own for name in symbols.params
         ]
+        self._replicas = [g.replicas for g in groups for _ in g.spec.params]
         self._rules = [symbols.rule for symbols in own]
         self._rates = [0.0] * len(declarations)
         self._settings: list[Mapping[str, float]] = [{} for _ in groups]
@@ -59,6 +65,12 @@ class Engine:
         self.configure([group.settings for group in groups])
         self.norm: Buffer | None = None
         """Set while the gradients are synced: from `measure` to `step` or `discard`."""
+
+    def in_shared_order(self, items: Sequence[Item]) -> Iterator[tuple[Item, Any]]:
+        """Each parameter's item and its replicas' group, in one order on all ranks."""
+        triples = zip(self.params, items, self._replicas, strict=True)
+        for _, item, replicas in sorted(triples, key=lambda triple: triple[0].index):
+            yield item, self._host.create_group(replicas)
 
     def configure(self, settings: Sequence[Mapping[str, float]]) -> None:
         """Takes each group's `lr` and the settings of its rule."""

@@ -45,7 +45,7 @@ class State:
 def gather(step: Step) -> dict[Member, State]:
     """All ranks call this. Each gets the state of its parameters."""
     states = dict(zip(step.slots, map(State, step.engine.step_counts()), strict=True))
-    for slot, replicas in step.in_shared_order():
+    for slot, replicas in step.engine.in_shared_order(step.slots):
         for key in slot.live.state_names:
             # Adding a negative zero keeps every number as it is.
             whole = paddle.full([slot.data.size], -0.0, _TYPES[slot.live.state_dtype])

@@ -1,7 +1,7 @@
 """The compiled step of some parameters, bound to their tensors."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,14 +10,12 @@ from paddle.amp.auto_cast import amp_global_state
 
 from .. import syntax
 from .._compiler import Option
-from ..optimizer.engine import Engine
+from ..optimizer.engine import LEGACY_STREAM, Engine
 from ..optimizer.specs import GroupSpec, LocalGroup, ParamSpec, split_of, together
 from . import options, refusals
 from .host import Host
 from .options import Color, Group
 from .slots import Slot
-
-_LEGACY_STREAM = 1
 
 
 class Form(NamedTuple):
@@ -93,13 +91,12 @@ class Step:
         self._cohorts = list(alike.values())
         self.members = [member for cohort in self._cohorts for member in cohort]
         local = together(host, lambda: self._describe(wishes, rate))
-        self._replicas = [group.replicas for group in local for _ in group.spec.params]
         target, on_gpu = _device_of(host.place)
         pipeline = {"target": target, **pipeline}
         self.engine = Engine(host, local, pipeline, agreed, clip_eps=0, **on_gpu)
         pairs = zip(self.members, self.engine.params, strict=True)
         self.slots = [Slot(member.param, live) for member, live in pairs]
-        for slot, replicas in self.in_shared_order():
+        for slot, replicas in self.engine.in_shared_order(self.slots):
             if replicas and slot.data.size:
                 replicas.broadcast(slot.data.reshape([-1]), 0, True).wait()
         self.collect_values()
@@ -135,12 +132,6 @@ class Step:
             len({wishes[member][1:] for member in cohort}) == 1
             for cohort in self._cohorts
         )
-
-    def in_shared_order(self) -> Iterator[tuple[Slot, Any]]:
-        """Each slot and its replicas' group, in one order for all ranks."""
-        pairs = zip(self.slots, self._replicas, strict=True)
-        for slot, replicas in sorted(pairs, key=lambda pair: pair[0].live.index):
-            yield slot, self.host.create_group(replicas)
 
     def collect_values(self) -> None:
         for slot in self.slots:
@@ -185,6 +176,6 @@ def _device_of(place: paddle.CPUPlace) -> tuple[str, dict[str, Any]]:
     stream = paddle.device.current_stream(f"gpu:{place.gpu_device_id()}")
     return "cuda", {
         "device": place.gpu_device_id(),
-        "stream": stream.stream_base.cuda_stream or _LEGACY_STREAM,
+        "stream": stream.stream_base.cuda_stream or LEGACY_STREAM,
         "allocate": lambda size: paddle.zeros([size], "int8", device=place),
     }

@@ -30,7 +30,7 @@ def gather(step: Step) -> dict[torch.Tensor, dict[str, torch.Tensor]]:
             slot.param: {"step": torch.tensor(float(count), device="cpu")}
             for slot, count in counts
         }
-        for slot, group in step.in_shared_order():
+        for slot, group in step.engine.in_shared_order(step.slots):
             dtype, bits = _TYPES[slot.live.state_dtype]
             for key in slot.live.state_names:
                 whole = torch.zeros_like(slot.data, dtype=dtype)

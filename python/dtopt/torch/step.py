@@ -7,15 +7,13 @@ from dataclasses import dataclass
 import torch
 
 from .._compiler import Option
-from ..optimizer.engine import Engine
+from ..optimizer.engine import LEGACY_STREAM, Engine
 from ..optimizer.specs import GroupSpec, LocalGroup, together
 from . import options, refusals
 from .communicator import Communicator
 from .handover import Handover
 from .options import Group
 from .views import Slot
-
-_LEGACY_STREAM = 1
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,6 @@ class Step:
         self.host, self.choices = host, choices
         self.forms: list[object] = []
         self.frozen: list[torch.Tensor] = []
-        self.replicas: list[tuple[int, ...]] = []
         self._trained: dict[str, torch.Tensor] = {}
         self._group_numbers: list[int] = []
         self._stream = None
@@ -74,7 +71,7 @@ class Step:
             self._stream = torch.cuda.current_stream(device)
             on_gpu = {
                 "device": device.index,
-                "stream": self._stream.cuda_stream or _LEGACY_STREAM,
+                "stream": self._stream.cuda_stream or LEGACY_STREAM,
                 "allocate": lambda n: torch.zeros(n, dtype=torch.int8, device=device),
             }
         local = together(host, lambda: self._describe(groups, stateful))
@@ -122,20 +119,11 @@ class Step:
             replicas = self.host.adopt(group["process_group"])
             local.append(LocalGroup(spec, replicas, options.settings_of(group)))
             self._trained |= trained
-            self.replicas += [replicas] * len(trained)
             self._group_numbers.append(number)
         return local
 
-    def in_shared_order(
-        self,
-    ) -> Iterator[tuple[Slot, torch.distributed.ProcessGroup | None]]:
-        """Each slot and its replicas' group, in an order that all ranks keep."""
-        pairs = zip(self.slots, self.replicas, strict=True)
-        for slot, replicas in sorted(pairs, key=lambda pair: pair[0].live.index):
-            yield slot, self.host.create_group(replicas)
-
     def _copy_to_replicas(self) -> None:
-        for slot, group in self.in_shared_order():
+        for slot, group in self.engine.in_shared_order(self.slots):
             if group and slot.data.numel():
                 group.broadcast(slot.data, 0).wait()
 
