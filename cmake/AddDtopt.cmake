@@ -5,6 +5,11 @@ include_directories(SYSTEM ${PROJECT_BINARY_DIR}/include)
 add_compile_options(-Wall -Wextra -Wno-unused-parameter
                     -Wno-missing-field-initializers
                     $<$<BOOL:${DTOPT_WERROR}>:-Werror>)
+if(DTOPT_SANITIZE)
+  add_compile_options(-fsanitize=${DTOPT_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer -g1 -O1)
+  add_link_options(-fsanitize=${DTOPT_SANITIZE})
+endif()
 
 # Only the compiler links this, so the runtime cannot come to depend on LLVM.
 add_library(DtoptUsesMLIR INTERFACE)
