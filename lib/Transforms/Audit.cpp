@@ -11,20 +11,14 @@ namespace dtopt {
 
 namespace {
 
-struct Audit : impl::AuditPassBase<Audit> {
-  LogicalResult audit(const Model &model) {
+struct Audit : ModelPass<impl::AuditPassBase<Audit>> {
+  LogicalResult run(const Model &model) override {
+    markAllAnalysesPreserved();
     if (failed(requireEarlier(
             model, getArgument(),
             {attr::kPartition, attr::kTarget, attr::kCommBufferMb})))
       return failure();
     return auditPlan(model);
-  }
-
-  void runOnOperation() override {
-    if (failed(runOnModel(getOperation(), getArgument(),
-                          [&](const Model &model) { return audit(model); })))
-      signalPassFailure();
-    markAllAnalysesPreserved();
   }
 };
 

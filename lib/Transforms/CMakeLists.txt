@@ -1,8 +1,11 @@
 dtopt_compiler_library(DtoptTransforms
   Audit.cpp
+  BranchFlattener.cpp
+  BucketLayout.cpp
   CheckSizes.cpp
   FuseGradBuffers.cpp
   FuseUpdates.cpp
+  GradientExpansion.cpp
   InsertLrCasts.cpp
   LearningRate.cpp
   LegalizeForTarget.cpp
@@ -17,5 +20,5 @@ dtopt_compiler_library(DtoptTransforms
   LINK DtoptAnalysis)
 
 # std::stable_sort of libstdc++ 12 uses a function that it deprecates itself.
-set_source_files_properties(FuseGradBuffers.cpp
+set_source_files_properties(BucketLayout.cpp
   PROPERTIES COMPILE_OPTIONS -Wno-deprecated-declarations)

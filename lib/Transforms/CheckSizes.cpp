@@ -189,11 +189,8 @@ LogicalResult checkSizes(const Model &model) {
   return failure();
 }
 
-struct CheckSizes : impl::CheckSizesPassBase<CheckSizes> {
-  void runOnOperation() override {
-    if (failed(runOnModel(getOperation(), getArgument(), checkSizes)))
-      signalPassFailure();
-  }
+struct CheckSizes : ModelPass<impl::CheckSizesPassBase<CheckSizes>> {
+  LogicalResult run(const Model &model) override { return checkSizes(model); }
 };
 
 } // namespace

@@ -175,10 +175,10 @@ private:
   DenseSet<Operation *> candidates;
 };
 
-struct FuseUpdates : impl::FuseUpdatesPassBase<FuseUpdates> {
-  using Base::Base;
+struct FuseUpdates : ModelPass<impl::FuseUpdatesPassBase<FuseUpdates>> {
+  using ModelPass::ModelPass;
 
-  LogicalResult fuseOnce(const Model &model) {
+  LogicalResult run(const Model &model) override {
     if (failed(requireEarlier(model, getArgument(),
                               {attr::kTarget, attr::kCommBufferMb})))
       return failure();
@@ -190,12 +190,6 @@ struct FuseUpdates : impl::FuseUpdatesPassBase<FuseUpdates> {
                         UpdateFuser(model).run();
                         return success();
                       });
-  }
-
-  void runOnOperation() override {
-    if (failed(runOnModel(getOperation(), getArgument(),
-                          [&](const Model &model) { return fuseOnce(model); })))
-      signalPassFailure();
   }
 };
 

@@ -57,14 +57,10 @@ static void insertCasts(const Model &model) {
 
 namespace {
 
-struct InsertLrCasts : impl::InsertLrCastsPassBase<InsertLrCasts> {
-  void runOnOperation() override {
-    if (failed(
-            runOnModel(getOperation(), getArgument(), [](const Model &model) {
-              insertCasts(model);
-              return success();
-            })))
-      signalPassFailure();
+struct InsertLrCasts : ModelPass<impl::InsertLrCastsPassBase<InsertLrCasts>> {
+  LogicalResult run(const Model &model) override {
+    insertCasts(model);
+    return success();
   }
 };
 

@@ -68,13 +68,10 @@ static LogicalResult legalize(const Model &model, StringRef pass) {
 
 namespace {
 
-struct LegalizeForTarget : impl::LegalizeForTargetPassBase<LegalizeForTarget> {
-  void runOnOperation() override {
-    if (failed(
-            runOnModel(getOperation(), getArgument(), [&](const Model &model) {
-              return legalize(model, getArgument());
-            })))
-      signalPassFailure();
+struct LegalizeForTarget
+    : ModelPass<impl::LegalizeForTargetPassBase<LegalizeForTarget>> {
+  LogicalResult run(const Model &model) override {
+    return legalize(model, getArgument());
   }
 };
 

@@ -92,8 +92,8 @@ private:
   DenseMap<Operation *, std::optional<Buckets>> callees;
 };
 
-struct OverlapSyncs : impl::OverlapSyncsPassBase<OverlapSyncs> {
-  LogicalResult overlap(const Model &model) {
+struct OverlapSyncs : ModelPass<impl::OverlapSyncsPassBase<OverlapSyncs>> {
+  LogicalResult run(const Model &model) override {
     if (failed(requireEarlier(model, getArgument(),
                               {attr::kTarget, attr::kCommBufferMb})))
       return failure();
@@ -109,12 +109,6 @@ struct OverlapSyncs : impl::OverlapSyncsPassBase<OverlapSyncs> {
     for (ExpansionOp record : syncs)
       mover.move(record);
     return success();
-  }
-
-  void runOnOperation() override {
-    if (failed(runOnModel(getOperation(), getArgument(),
-                          [&](const Model &model) { return overlap(model); })))
-      signalPassFailure();
   }
 };
 

@@ -61,8 +61,9 @@ void warnOfAmbiguousDivisor(const Model &model) {
   }
 }
 
-struct PartitionParams : impl::PartitionParamsPassBase<PartitionParams> {
-  using Base::Base;
+struct PartitionParams
+    : ModelPass<impl::PartitionParamsPassBase<PartitionParams>> {
+  using ModelPass::ModelPass;
 
   FailureOr<PlannerOptions> readOptions(const Model &model) {
     using Form = PlannerOptions::Form;
@@ -86,7 +87,7 @@ struct PartitionParams : impl::PartitionParamsPassBase<PartitionParams> {
     return options;
   }
 
-  LogicalResult partitionOnce(const Model &model) {
+  LogicalResult run(const Model &model) override {
     FailureOr<PlannerOptions> options = readOptions(model);
     if (failed(options))
       return failure();
@@ -115,14 +116,6 @@ struct PartitionParams : impl::PartitionParamsPassBase<PartitionParams> {
                           module->setAttr(attr::kPlanner, record);
                         return success();
                       });
-  }
-
-  void runOnOperation() override {
-    if (failed(
-            runOnModel(getOperation(), getArgument(), [&](const Model &model) {
-              return partitionOnce(model);
-            })))
-      signalPassFailure();
   }
 };
 

@@ -63,20 +63,16 @@ static LogicalResult place(const Model &model, const Target &target) {
 
 namespace {
 
-struct PlaceDevices : impl::PlaceDevicesPassBase<PlaceDevices> {
-  using Base::Base;
+struct PlaceDevices : ModelPass<impl::PlaceDevicesPassBase<PlaceDevices>> {
+  using ModelPass::ModelPass;
 
-  void runOnOperation() override {
-    auto placeOnce = [&](const Model &model) {
-      const Target *chosen = findTarget(target, model.meshOp->getLoc());
-      if (!chosen)
-        return failure();
-      return decideOnce(model, attr::kTarget,
-                        StringAttr::get(&getContext(), chosen->name),
-                        [&] { return place(model, *chosen); });
-    };
-    if (failed(runOnModel(getOperation(), getArgument(), placeOnce)))
-      signalPassFailure();
+  LogicalResult run(const Model &model) override {
+    const Target *chosen = findTarget(target, model.meshOp->getLoc());
+    if (!chosen)
+      return failure();
+    return decideOnce(model, attr::kTarget,
+                      StringAttr::get(&getContext(), chosen->name),
+                      [&] { return place(model, *chosen); });
   }
 };
 

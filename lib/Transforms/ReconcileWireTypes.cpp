@@ -121,11 +121,8 @@ static LogicalResult reconcile(const Model &model) {
 namespace {
 
 struct ReconcileWireTypes
-    : impl::ReconcileWireTypesPassBase<ReconcileWireTypes> {
-  void runOnOperation() override {
-    if (failed(runOnModel(getOperation(), getArgument(), reconcile)))
-      signalPassFailure();
-  }
+    : ModelPass<impl::ReconcileWireTypesPassBase<ReconcileWireTypes>> {
+  LogicalResult run(const Model &model) override { return reconcile(model); }
 };
 
 } // namespace

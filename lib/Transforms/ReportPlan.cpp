@@ -13,10 +13,11 @@ namespace dtopt {
 
 namespace {
 
-struct ReportPlan : impl::ReportPlanPassBase<ReportPlan> {
-  using Base::Base;
+struct ReportPlan : ModelPass<impl::ReportPlanPassBase<ReportPlan>> {
+  using ModelPass::ModelPass;
 
-  LogicalResult report(const Model &model) {
+  LogicalResult run(const Model &model) override {
+    markAllAnalysesPreserved();
     if (failed(requireEarlier(model, getArgument(), {attr::kCommBufferMb})))
       return failure();
     FailureOr<Plan> plan = Plan::read(model);
@@ -28,13 +29,6 @@ struct ReportPlan : impl::ReportPlanPassBase<ReportPlan> {
       return error(model.meshOp, Rule::BadOption)
              << "cannot write the plan: " << llvm::toString(std::move(problem));
     return success();
-  }
-
-  void runOnOperation() override {
-    if (failed(runOnModel(getOperation(), getArgument(),
-                          [&](const Model &model) { return report(model); })))
-      signalPassFailure();
-    markAllAnalysesPreserved();
   }
 };
 

@@ -12,10 +12,11 @@ namespace dtopt {
 
 namespace {
 
-struct VerifyComm : impl::VerifyCommPassBase<VerifyComm> {
-  using Base::Base;
+struct VerifyComm : ModelPass<impl::VerifyCommPassBase<VerifyComm>> {
+  using ModelPass::ModelPass;
 
-  LogicalResult verify(const Model &model) {
+  LogicalResult run(const Model &model) override {
+    markAllAnalysesPreserved();
     const Target *chosen = findTarget(target, model.meshOp->getLoc());
     if (!chosen || failed(verifyWireTypes(model.module)))
       return failure();
@@ -25,13 +26,6 @@ struct VerifyComm : impl::VerifyCommPassBase<VerifyComm> {
                 .launchOrderIsError = order == Target::LaunchOrder::Hangs ||
                                       (order == Target::LaunchOrder::Risky &&
                                        !allowLaunchOrder)});
-  }
-
-  void runOnOperation() override {
-    if (failed(runOnModel(getOperation(), getArgument(),
-                          [&](const Model &model) { return verify(model); })))
-      signalPassFailure();
-    markAllAnalysesPreserved();
   }
 };
 

@@ -14,6 +14,23 @@ mlir::LogicalResult
 runOnModel(mlir::ModuleOp module, llvm::StringRef pass,
            llvm::function_ref<mlir::LogicalResult(const Model &)> body);
 
+/// A pass that does that with `run`. `Generated` is its base from Passes.td.
+template <typename Generated>
+class ModelPass : public Generated {
+public:
+  using Generated::Generated;
+
+private:
+  virtual mlir::LogicalResult run(const Model &model) = 0;
+
+  void runOnOperation() final {
+    if (mlir::failed(
+            runOnModel(this->getOperation(), this->getArgument(),
+                       [&](const Model &model) { return run(model); })))
+      this->signalPassFailure();
+  }
+};
+
 /// Fails unless the passes that write the module attributes `records` have run.
 mlir::LogicalResult requireEarlier(const Model &model, llvm::StringRef pass,
                                    llvm::ArrayRef<llvm::StringRef> records);

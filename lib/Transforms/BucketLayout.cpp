@@ -1,0 +1,138 @@
+#include "BucketLayout.h"
+
+#include "dtopt/Support/Alignment.h"
+#include "mlir/Interfaces/CallInterfaces.h"
+
+using namespace mlir;
+
+namespace dtopt {
+namespace {
+
+/// The parameters in the order in which their gradients become ready.
+SmallVector<const ParamInfo *> findReadyOrder(const Model &model) {
+  // Going backwards meets each gradient's last accumulate first.
+  SmallVector<Operation *> open;
+  auto pushContents = [&](Operation *function) {
+    function->walk([&](Operation *op) {
+      if (isa<AccumulateOp, CallOpInterface>(op))
+        open.push_back(op);
+    });
+  };
+  for (const auto &[name, entries] : model.programs)
+    for (const Entry &entry : entries)
+      pushContents(entry.function);
+
+  llvm::SetVector<const ParamInfo *> latestFirst;
+  SymbolTableCollection symbols;
+  DenseSet<Operation *> visited;
+  while (!open.empty()) {
+    Operation *op = open.pop_back_val();
+    if (auto accumulate = dyn_cast<AccumulateOp>(op))
+      latestFirst.insert(model.findParam(accumulate.getParamAttr()));
+    else if (Operation *callee =
+                 cast<CallOpInterface>(op).resolveCallableInTable(&symbols);
+             callee && visited.insert(callee).second)
+      pushContents(callee);
+  }
+  latestFirst.insert_range(llvm::make_pointer_range(model.params));
+  return llvm::to_vector(llvm::reverse(latestFirst));
+}
+
+struct Filling {
+  SmallVector<const ParamInfo *> params;
+  int64_t elements = 0;
+  /// When its last gradient is ready.
+  size_t readyAt = 0;
+};
+
+std::vector<Filling> fillBuckets(const Model &model, double limitBytes) {
+  using Kind = std::tuple<const Cohort *, Type, Type, unsigned, Attribute>;
+  DenseMap<Kind, size_t> open;
+  std::vector<Filling> buckets;
+  for (auto [time, param] : llvm::enumerate(findReadyOrder(model))) {
+    ParamOp op = param->op;
+    Kind kind{param->cohort, op.getElementType(), op.getGradientType(),
+              op.hasMasterCopy(), op->getAttr(attr::kDevice)};
+    auto [current, isFirst] = open.try_emplace(kind);
+    int64_t elementBytes = op.getGradientType().getWidth() / 8;
+    if (isFirst || limitBytes == 0 ||
+        static_cast<double>(
+            (buckets[current->second].elements + param->elements) *
+            elementBytes) > limitBytes) {
+      current->second = buckets.size();
+      buckets.emplace_back();
+    }
+    Filling &bucket = buckets[current->second];
+    bucket.params.push_back(param);
+    bucket.elements += roundUp(param->elements, kSlotAlignment);
+    bucket.readyAt = time;
+  }
+  llvm::sort(buckets, [](const Filling &a, const Filling &b) {
+    return a.readyAt < b.readyAt;
+  });
+  return buckets;
+}
+
+int64_t firstOwner(const ParamInfo *param) {
+  auto owners = param->op->getAttrOfType<DenseI64ArrayAttr>(attr::kOwners);
+  return owners && !owners.empty() ? owners[0] : 0;
+}
+
+FlatSymbolRefAttr nameOf(const GroupInfo *group) {
+  return group && group->op ? FlatSymbolRefAttr::get(group->op) : nullptr;
+}
+
+BucketOp declare(OpBuilder &builder, Filling &filling, size_t number) {
+  // A bucket travels at once, so inside it the owner is the better order.
+  llvm::stable_sort(filling.params, [](const ParamInfo *a, const ParamInfo *b) {
+    return firstOwner(a) < firstOwner(b);
+  });
+  SmallVector<Attribute> names;
+  SmallVector<int64_t> offsets;
+  int64_t size = 0;
+  for (const ParamInfo *param : filling.params) {
+    names.push_back(FlatSymbolRefAttr::get(param->op));
+    offsets.push_back(size);
+    size += roundUp(param->elements, kSlotAlignment);
+  }
+  const ParamInfo *first = filling.params.front();
+  if (first->cohort->rule && !first->cohort->orthogonalization)
+    size = roundUp(size, first->cohort->color->shardSize * kShardAlignment);
+
+  const ColorInfo &color = *first->cohort->color;
+  auto op = BucketOp::create(
+      builder, first->op->getLoc(),
+      builder.getStringAttr("bucket" + Twine(number)),
+      builder.getI64IntegerAttr(size), builder.getArrayAttr(names),
+      builder.getDenseI64ArrayAttr(offsets),
+      builder.getI64IntegerAttr(first->cohort->index), nameOf(color.sync),
+      nameOf(color.shard), nameOf(first->cohort->sliceGroup),
+      builder.getF64FloatAttr(color.divisor));
+  copyDevice(first->op, op);
+  return op;
+}
+
+} // namespace
+
+void copyDevice(Operation *from, Operation *to) {
+  if (Attribute device = from->getAttr(attr::kDevice))
+    to->setAttr(attr::kDevice, device);
+}
+
+std::vector<DeclaredBucket> declareBuckets(const Model &model,
+                                           double limitBytes) {
+  OpBuilder builder(model.module->getContext());
+  if (!model.params.empty())
+    builder.setInsertionPointAfter(model.params.back().op);
+  SymbolTable symbols(model.module);
+  std::vector<DeclaredBucket> buckets;
+  for (Filling &filling : fillBuckets(model, limitBytes)) {
+    StringAttr name = symbols.insert(declare(builder, filling, buckets.size()));
+    buckets.push_back({FlatSymbolRefAttr::get(name),
+                       filling.params.front()->cohort,
+                       std::move(filling.params)});
+  }
+  return buckets;
+}
+
+} // namespace dtopt

@@ -1,0 +1,26 @@
+// Decides which parameters share a bucket, and where each lies in it.
+
+#ifndef DTOPT_LIB_TRANSFORMS_BUCKETLAYOUT_H
+#define DTOPT_LIB_TRANSFORMS_BUCKETLAYOUT_H
+
+#include "dtopt/Dialect/Model.h"
+
+namespace dtopt {
+
+struct DeclaredBucket {
+  mlir::FlatSymbolRefAttr name;
+  const Cohort *cohort;
+  llvm::SmallVector<const ParamInfo *> params;
+};
+
+/// Writes a dtopt.bucket for each, and gives them in the order in which their
+/// gradients become ready. With a limit of 0, each parameter gets its own.
+std::vector<DeclaredBucket> declareBuckets(const Model &model,
+                                           double limitBytes);
+
+/// Puts `to` on the device of `from`.
+void copyDevice(mlir::Operation *from, mlir::Operation *to);
+
+} // namespace dtopt
+
+#endif // DTOPT_LIB_TRANSFORMS_BUCKETLAYOUT_H

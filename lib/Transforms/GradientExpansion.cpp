@@ -1,0 +1,172 @@
+#include "GradientExpansion.h"
+
+#include "dtopt/Dialect/Diagnostics.h"
+
+using namespace mlir;
+
+namespace dtopt {
+namespace {
+
+class Expander {
+public:
+  Expander(const Model &model, const Target &target,
+           ArrayRef<DeclaredBucket> buckets)
+      : model(model), target(target), builder(model.module->getContext()),
+        bucketsByParam(model.params.size()) {
+    for (const DeclaredBucket &bucket : buckets) {
+      bucketsByCohort[bucket.cohort].push_back(&bucket);
+      for (const ParamInfo *param : bucket.params)
+        bucketsByParam[param->index] = bucket.name;
+    }
+  }
+
+  LogicalResult run() {
+    WalkResult result = model.module->walk([&](GradientOpInterface op) {
+      return WalkResult(isa<AccumulateOp>(op) ? success() : rewrite(op));
+    });
+    model.module->walk([&](ReadOp op) { waitBefore(op); });
+    return failure(result.wasInterrupted());
+  }
+
+private:
+  /// These point into one array, so a lower address is ready sooner.
+  using Bucket = const DeclaredBucket *;
+
+  /// In the order that the verifier has proved safe, and by readiness within
+  /// it.
+  SmallVector<Bucket> selectBuckets(const GradientAction &action) {
+    SmallVector<Bucket> selected;
+    for (const Cohort *cohort : model.select(action))
+      llvm::append_range(selected, bucketsByCohort[cohort]);
+    llvm::sort(selected, [](Bucket a, Bucket b) {
+      return std::pair(a->cohort->turn(), a) < std::pair(b->cohort->turn(), b);
+    });
+    return selected;
+  }
+
+  template <typename BucketOpType, typename... Args>
+  Operation *emit(Operation *original, Args... args) {
+    Operation *op = BucketOpType::create(builder, original->getLoc(), args...);
+    copyDevice(original, op);
+    return op;
+  }
+
+  enum class Buffers : uint8_t { Gradients, Parameters, Both };
+
+  void waitFor(Operation *user, FlatSymbolRefAttr bucket, Buffers buffers) {
+    WaitBucketOp::create(builder, user->getLoc(), bucket.getValue(),
+                         buffers != Buffers::Parameters,
+                         buffers != Buffers::Gradients);
+  }
+
+  void waitBefore(ReadOp read) {
+    const ParamInfo &param = *model.findParam(read.getParamAttr());
+    builder.setInsertionPoint(read);
+    if (param.cohort->rule)
+      waitFor(read, bucketsByParam[param.index], Buffers::Parameters);
+  }
+
+  /// Whether its matrices are updated without any other rank.
+  static bool iteratesAlone(Bucket bucket) {
+    return bucket->cohort->orthogonalization && !bucket->cohort->sliceGroup &&
+           llvm::none_of(bucket->params, [](const ParamInfo *param) {
+             return param->op->hasAttr(attr::kCut);
+           });
+  }
+
+  /// Where publishing blocks, owners finish all of a color's work before anyone
+  /// waits for a result, and that of the next colors if they need nobody for
+  /// it.
+  LogicalResult expandStep(StepOp step, ArrayRef<Bucket> buckets) {
+    SmallVector<Bucket> unpublished;
+    auto publish = [&] {
+      for (Bucket bucket : std::exchange(unpublished, {}))
+        emit<PublishBucketOp>(step, bucket->name);
+    };
+    while (!buckets.empty()) {
+      ArrayRef<Bucket> ofColor = buckets.take_while([&](Bucket bucket) {
+        return bucket->cohort->color == buckets.front()->cohort->color;
+      });
+      if (target.overlapsTravel || !llvm::all_of(ofColor, iteratesAlone))
+        publish();
+      // All slices are gathered before anything is published.
+      bool publishesEarly =
+          target.overlapsTravel && !ofColor.back()->cohort->sliceGroup;
+      for (Bucket bucket : ofColor) {
+        Type type = ParamOp(bucket->params.front()->op).getComputeType();
+        auto rate = llvm::find_if(
+            step.getRates(), [&](Value lr) { return lr.getType() == type; });
+        if (rate == step.getRates().end())
+          return error(step, Rule::PassOrder)
+                 << "this step has no " << spell(type)
+                 << " learning rate; run --dtopt-insert-lr-casts before "
+                    "--dtopt-fuse-grad-buffers";
+        waitFor(step, bucket->name, Buffers::Both);
+        emit<UpdateBucketOp>(step, bucket->name, *rate, Value());
+        unpublished.push_back(bucket);
+        if (publishesEarly)
+          publish();
+      }
+      buckets = buckets.drop_front(ofColor.size());
+    }
+    publish();
+    return success();
+  }
+
+  void expandNorm(Operation *norm, ArrayRef<Bucket> buckets) {
+    SmallVector<Attribute> names;
+    for (Bucket bucket : buckets) {
+      waitFor(norm, bucket->name, Buffers::Gradients);
+      emit<AddSquaresOp>(norm, bucket->name, builder.getI64IntegerAttr(1));
+      names.push_back(bucket->name);
+    }
+    norm->replaceAllUsesWith(emit<BucketNormOp>(
+        norm, norm->getResult(0).getType(), builder.getArrayAttr(names)));
+  }
+
+  /// A sync or a scale needs no wait: local gradients never travel, and scaling
+  /// synced ones only changes their factor.
+  LogicalResult rewrite(GradientOpInterface op) {
+    builder.setInsertionPoint(op);
+    GradientAction action = op.getAction();
+    SmallVector<Bucket> buckets = selectBuckets(action);
+    ExpansionOp::create(
+        builder, op->getLoc(),
+        builder.getStringAttr(op->getName().stripDialect()),
+        action.targets ? builder.getArrayAttr(action.getTargetList()) : nullptr,
+        action.scalars, Value());
+    if (auto step = dyn_cast<StepOp>(*op)) {
+      if (failed(expandStep(step, buckets)))
+        return failure();
+    } else if (action.verb == GradientVerb::Norm) {
+      expandNorm(op, buckets);
+    } else {
+      for (Bucket bucket : buckets)
+        if (action.verb == GradientVerb::Sync) {
+          emit<ReduceBucketOp>(op, bucket->name);
+        } else if (action.verb == GradientVerb::Scale) {
+          emit<ScaleBucketOp>(op, bucket->name, action.scalars.front());
+        } else {
+          waitFor(op, bucket->name, Buffers::Gradients);
+          emit<ZeroBucketOp>(op, bucket->name);
+        }
+    }
+    op->erase();
+    return success();
+  }
+
+  const Model &model;
+  const Target &target;
+  OpBuilder builder;
+  DenseMap<const Cohort *, SmallVector<Bucket>> bucketsByCohort;
+  std::vector<FlatSymbolRefAttr> bucketsByParam;
+};
+
+} // namespace
+
+LogicalResult expandGradientOps(const Model &model, const Target &target,
+                                ArrayRef<DeclaredBucket> buckets) {
+  return Expander(model, target, buckets).run();
+}
+
+} // namespace dtopt
