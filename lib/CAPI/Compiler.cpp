@@ -70,6 +70,10 @@ void dtoptOptionsSetMemoryCapMb(DtoptOptions options, double megabytes) {
   unwrap(options)->memoryCapMb = megabytes;
 }
 
+void dtoptOptionsSetSharedMemory(DtoptOptions options, bool isOn) {
+  unwrap(options)->sharedMemory = isOn;
+}
+
 void dtoptBuildPipeline(MlirOpPassManager passes, DtoptOptions options) {
   dtopt::buildPipeline(*unwrap(passes), *unwrap(options));
 }

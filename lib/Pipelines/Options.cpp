@@ -1,7 +1,8 @@
 #include "dtopt/Pipelines/Options.h"
 
 #include "dtopt/Pipelines/Passes.h"
-#include "llvm/Support/Format.h"
+
+#include <charconv>
 
 namespace dtopt {
 
@@ -12,11 +13,12 @@ static std::string spellEnum(Enum value, llvm::ArrayRef<const char *> names) {
   return index < names.size() ? names[index] : std::to_string(index);
 }
 
+/// Not with printf, which follows the host's locale.
 static std::string spellNumber(std::optional<double> number) {
-  std::string text;
-  if (number)
-    llvm::raw_string_ostream(text) << llvm::format("%.17g", *number);
-  return text;
+  if (!number)
+    return {};
+  char text[32];
+  return {text, std::to_chars(text, std::end(text), *number).ptr};
 }
 
 void buildPipeline(mlir::OpPassManager &passes,

@@ -77,6 +77,11 @@ static LogicalResult verifyLibraryPrototypes(ModuleOp module,
 }
 
 static LogicalResult lowerToLLVM(ModuleOp module) {
+  // MLIR aborts if it misses an extension, which a host may not know to add.
+  DialectRegistry registry;
+  registerAllDialects(registry);
+  module.getContext()->appendDialectRegistry(registry);
+
   PassManager passes(module.getContext());
   populateLowerToLLVM(passes);
   auto isLowered = [](Operation *op) {

@@ -1,5 +1,4 @@
-// The way from a module to a library that libdtopt_runtime can run. The
-// module's context needs what dtopt::registerAllDialects adds. Faults are
+// The way from a module to a library that libdtopt_runtime can run. Faults are
 // reported as diagnostics.
 
 #ifndef DTOPT_TARGET_SHAREDLIBRARY_H

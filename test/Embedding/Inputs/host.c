@@ -64,6 +64,7 @@ static void makeAttributesAndTypes(MlirContext context) {
  * CHECK-SAME: cut-matrices=false memory-cap-mb=100 newton-schulz=gram
  * CHECK-SAME: partition=size
  * CHECK-SAME: comm-buffer-mb=0.5
+ * CHECK-SAME: shared-memory=false
  * CHECK-NOT: audit
  * CHECK-SAME: dtopt-report-plan{path=plan.json},dtopt-verify-comm
  * CHECK-NEXT: dtopt.bucket
@@ -82,6 +83,7 @@ static void plan(MlirContext context) {
   dtoptOptionsSetNewtonSchulz(options, DtoptNewtonSchulzGram);
   dtoptOptionsSetCutMatrices(options, false);
   dtoptOptionsSetMemoryCapMb(options, 100);
+  dtoptOptionsSetSharedMemory(options, false);
   MlirPassManager manager = mlirPassManagerCreate(context);
   MlirOpPassManager passes = mlirPassManagerGetAsOpPassManager(manager);
   dtoptBuildPipeline(passes, options);
@@ -126,6 +128,16 @@ static void compile(MlirContext context) {
   dtoptOptionsDestroy(options);
 }
 
+/* Code generation adds what it needs to a context that has only the dialect. */
+static void compileWithTheDialectAlone(MlirContext context) {
+  DtoptOptions options = dtoptOptionsCreate();
+  MlirModule module = mlirModuleCreateParse(
+      context, TEXT("dtopt.mesh [dp = 2] dtopt.param @w : tensor<8xf32>"));
+  assert(compiles(module, "frozen.so", options));
+  mlirModuleDestroy(module);
+  dtoptOptionsDestroy(options);
+}
+
 int main(void) {
   MlirContext context = mlirContextCreate();
   mlirContextAttachDiagnosticHandler(context, report, NULL, NULL);
@@ -134,6 +146,7 @@ int main(void) {
       mlirStringRefEqual(mlirDialectHandleGetNamespace(handle), TEXT("dtopt")));
   mlirDialectHandleRegisterDialect(handle, context);
   makeAttributesAndTypes(context);
+  compileWithTheDialectAlone(context);
 
   MlirDialectRegistry registry = mlirDialectRegistryCreate();
   dtoptRegisterAllDialects(registry);
