@@ -2,11 +2,19 @@
 
 import codecs
 import os
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from dtopt.diagnostics import Error
 
 StrPath = str | os.PathLike[str]
+
+MAX_RANKS = 2**24
+MAX_FILE_BYTES = 2**30
+
+_CHUNK_BYTES = 2**20
+# A message may quote a file, in which one name can have any length.
+_MESSAGE_LENGTH = 2000
 
 
 class InputError(Error):
@@ -15,6 +23,9 @@ class InputError(Error):
     def __init__(
         self, message: str, file: StrPath | None = None, line: int = 0, column: int = 0
     ) -> None:
+        if len(message) > _MESSAGE_LENGTH:
+            kept = _MESSAGE_LENGTH // 4
+            message = f"{message[:kept]} ... {message[-kept:]}"
         super().__init__(message, file, line, column)
         self.message = message
         self.file = None if file is None else os.fspath(file)
@@ -31,11 +42,36 @@ class InputError(Error):
         return f"{self.place}: {self.message}" if self.place else self.message
 
 
-def read_bytes(path: StrPath) -> bytes:
+@contextmanager
+def reading(path: StrPath) -> Iterator[None]:
+    """Says which file the system had trouble with, or had no memory for."""
     try:
-        return Path(path).read_bytes()
+        yield
     except OSError as problem:
-        raise InputError(f"cannot read it: {problem.strerror}", path) from None
+        message = f"cannot read it: {problem.strerror}"
+        raise InputError(message, problem.filename or path) from None
+    except MemoryError:
+        raise InputError("there is not enough memory for it", path) from None
+
+
+def read_start(path: StrPath, count: int) -> bytes:
+    """Takes only as much memory as there are bytes."""
+    chunks = []
+    with reading(path), open(path, "rb") as file:
+        step = max(os.fstat(file.fileno()).st_size, _CHUNK_BYTES)
+        while chunk := file.read(min(count, step)):
+            chunks.append(chunk)
+            count, step = count - len(chunk), _CHUNK_BYTES
+        return b"".join(chunks)
+
+
+def read_bytes(path: StrPath, limit: int = MAX_FILE_BYTES) -> bytes:
+    with reading(path):
+        size = os.stat(path).st_size
+    # A pipe or a device has no size, and may have no end.
+    if size > limit or len(data := read_start(path, limit + 1)) > limit:
+        raise InputError(f"it is larger than the limit of {limit >> 20:,} MiB", path)
+    return data
 
 
 def decode(data: bytes, path: StrPath) -> str:
@@ -49,5 +85,6 @@ def decode(data: bytes, path: StrPath) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_text(path: StrPath) -> str:
-    return decode(read_bytes(path), path)
+def read_text(path: StrPath, limit: int = MAX_FILE_BYTES) -> str:
+    with reading(path):
+        return decode(read_bytes(path, limit), path)

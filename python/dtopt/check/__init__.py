@@ -6,7 +6,7 @@ the input's own terms.
 
 import os
 
-from dtopt.inputs import InputError, StrPath, read_bytes
+from dtopt.inputs import InputError, StrPath, read_start
 
 from .dumps import check_dumps
 from .dumps.files import looks_like_dump
@@ -15,6 +15,8 @@ from .result import Kind, Result
 from .schedule import check_schedule
 
 __all__ = ["Result", "check", "kind_of"]
+
+_TELLING_BYTES = 2**24
 
 
 def kind_of(path: StrPath) -> Kind:
@@ -30,7 +32,7 @@ def kind_of(path: StrPath) -> Kind:
     # A pipe can be read only once.
     if suffix in (".csv", ".tsv") or not os.path.isfile(path):
         return "schedule"
-    data = read_bytes(path)
+    data = read_start(path, _TELLING_BYTES)
     if looks_like_dump(data):
         raise InputError("this is one rank's dump; name the folder with all", path)
     if suffix == ".json":

@@ -1,6 +1,7 @@
 """Checks and mends the schedules of torch.distributed.pipelining."""
 
 from dtopt import progress
+from dtopt.inputs import reading
 from dtopt.tables import counted
 
 from ..ir import write_ir
@@ -55,7 +56,7 @@ def _check(schedule: Schedule) -> Result:
 
 @without_collector()
 def check_schedule(path: str) -> Result:
-    with progress.task(f"checking {path}"):
+    with reading(path), progress.task(f"checking {path}"):
         schedule = read_schedule(path)
         result = _check(schedule)
     if schedule.communicates and result.timeline.rows:
@@ -69,7 +70,7 @@ def fix_schedule(path: str) -> tuple[Result, str | None]:
 
     There is none if the compute order is itself at fault.
     """
-    with progress.task(f"mending {path}"):
+    with reading(path), progress.task(f"mending {path}"):
         schedule = read_schedule(path)
         result = _check(schedule)
         if schedule.communicates and not result.faults:

@@ -4,18 +4,26 @@ import itertools
 import re
 import sys
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
 from dtopt.diagnostics import Location
-from dtopt.inputs import InputError, read_text
+from dtopt.inputs import MAX_RANKS, InputError, read_text
 
 COMPUTE = frozenset(["F", "B", "I", "W"])
 SHARDING = frozenset(["UNSHARD", "RESHARD", "REDUCE_GRAD"])
 # How far the stage at the other end is.
 TRANSFERS = {"SEND_F": 1, "RECV_F": -1, "SEND_B": -1, "RECV_B": 1}
 
+_MAX_BYTES = 2**27
+# So the rows cannot outnumber a mesh's ranks either.
+_MAX_CELLS = MAX_RANKS
+_MAX_OVERLAPPED = 64
+
+_SEPARATORS = ",;|\t\n"
+_BLANKS = re.compile(r"[^\S\t\n]{2,}")
 _ACTION = re.compile(
     r"\s*([0-9]{1,9})\s*(?:((?:SEND_|RECV_)?[FB]|[IW])\s*([0-9]{1,9})"
     r"|(UNSHARD|RESHARD|REDUCE_GRAD))\s*"
@@ -108,7 +116,8 @@ def _read_action(text: str, column: int, part: int = 0) -> Action | None:
 
 def _read_overlap(text: str, column: int) -> list[Action]:
     match = _OVERLAP.fullmatch(text)
-    parts = match[1].split("+") if match else []
+    # Parts past the limit stay joined, and so are no action.
+    parts = match[1].split("+", _MAX_OVERLAPPED - 1) if match else []
     actions = [_read_action(one, column, at) for at, one in enumerate(parts, 1)]
     computed = [action for action in actions if action and action.kind in COMPUTE]
     return computed if len(computed) == len(parts) else []
@@ -132,9 +141,22 @@ def _read_row(cells: list[str], rank: int) -> tuple[list[Action], list[int]]:
     return row, unknown
 
 
-def _split(text: str) -> list[list[str]]:
-    """The cells of each line, in capitals."""
-    text = unicodedata.normalize("NFKC", text).upper()
+def _read_plain(path: str) -> str:
+    """In capitals, with single blanks, and with plain forms of wide characters."""
+    text = read_text(path, _MAX_BYTES)
+    if not text.isascii():
+        # Normalizing a long run of accents, rather than each, takes quadratic time.
+        forms = {ord(one): unicodedata.normalize("NFKC", one) for one in set(text)}
+        text = text.translate(forms)
+    if max(sum(map(text.count, _SEPARATORS)), text.count(" ")) > _MAX_CELLS:
+        message = f"it has more than {_MAX_CELLS:,} cells or blanks"
+        raise InputError(message, path)
+    # So does matching a long run of blanks.
+    return _BLANKS.sub(" ", text).upper()
+
+
+def _split(text: str) -> Iterator[list[str]]:
+    """The cells of each line."""
     # A semicolon inside an OVERLAP_F_B parts no cells.
     text = _PARENTHESES.sub(lambda m: re.sub(r"\s*[;,\t]\s*", "+", m[0]), text)
     # No cell has a separator of its own, so quotes protect nothing.
@@ -148,8 +170,8 @@ def _split(text: str) -> list[list[str]]:
     label = r"RANK\1," if has_commas else r"RANK\1 "
     lines = [_PRINTED_LABEL.sub(label, line) for line in lines]
     if has_commas:
-        return [line.split(",") for line in lines]
-    return [line.replace(",", " ").split() for line in lines]
+        return (line.split(",") for line in lines)
+    return (line.replace(",", " ").split() for line in lines)
 
 
 def _find_ranks(path: str, rows: list[list[Action]], lines: list[int]) -> list[int]:
@@ -177,7 +199,7 @@ def read_schedule(path: str) -> Schedule:
     """Skips empty rows, comments, and titles above the first rank's row."""
     rows: list[list[Action]] = []
     lines, skipped = [], []
-    for line, cells in enumerate(_split(read_text(path)), 1):
+    for line, cells in enumerate(_split(_read_plain(path)), 1):
         row, unknown = _read_row(cells, len(rows))
         # A row of misspelt cells must not pass for a title.
         has_words = any(not _NEARLY_ACTION.fullmatch(cells[at - 1]) for at in unknown)

@@ -5,6 +5,8 @@ the end of what the other rank has so far. So all ranks hold their transfers in 
 common order, which cannot hang.
 """
 
+import heapq
+
 from .cells import COMPUTE, SHARDING, TRANSFERS, Action, Schedule, group_cells
 
 # The compute kinds that take a tensor in and pass one on, and their direction.
@@ -41,7 +43,9 @@ class _Placement:
                     return action
         return None
 
-    def _place(self, rank: int, cell: list[Action]) -> None:
+    def _place(self, rank: int, cell: list[Action]) -> list[int]:
+        """Gives the ranks that it sends to."""
+        receivers = []
         row = self.rows[rank]
         row += cell
         for stage, kind, microbatch, column, _ in cell:
@@ -57,17 +61,28 @@ class _Placement:
                 self.received[stage + step, flow, microbatch] = len(self.rows[peer])
                 # It is filled in once its compute cell gives it a column.
                 self.rows[peer].append(row[-1])
+                receivers.append(peer)
+        return receivers
 
-    def advance(self) -> bool:
-        """Places one cell on each rank that can go on."""
-        moved = False
-        for rank, cells in enumerate(self.cells):
-            at = self.placed[rank]
-            if at < len(cells) and self._awaited(cells[at]) is None:
-                self._place(rank, cells[at])
-                self.placed[rank] += 1
-                moved = True
-        return moved
+    def advance(self) -> None:
+        """In rounds, places one cell on each rank that can go on, lowest rank first.
+
+        A rank that cannot is passed over until something is sent to it.
+        """
+        turns = [(0, rank) for rank in range(len(self.cells))]
+        waiting: set[int] = set()
+        while turns:
+            round_, rank = heapq.heappop(turns)
+            cells, at = self.cells[rank], self.placed[rank]
+            if at == len(cells) or self._awaited(cells[at]) is not None:
+                waiting.add(rank)
+                continue
+            for peer in self._place(rank, cells[at]):
+                if peer in waiting:
+                    waiting.remove(peer)
+                    heapq.heappush(turns, (round_ + (peer < rank), peer))
+            self.placed[rank] += 1
+            heapq.heappush(turns, (round_ + 1, rank))
 
     def append_stuck_cells(self) -> None:
         """Adds just the transfers that ranks wait for, which show the cycle."""
@@ -94,8 +109,7 @@ class _Placement:
 def place_transfers(schedule: Schedule) -> list[list[Action]]:
     """Each has the column of its compute cell. The rows must have no compute faults."""
     placement = _Placement(schedule)
-    while placement.advance():
-        pass
+    placement.advance()
     placement.append_stuck_cells()
     return placement.rows
 

@@ -36,6 +36,7 @@ class Rows:
                 if first is not action and microbatch is not None:
                     self.repeats.append((action, first))
         self.microbatches = {one for kinds in self.table for one in kinds["F"]}
+        self.trains = any(kinds["B"] for kinds in self.table)
 
     def _fault(self, action: Action, message: str, *notes: Diagnostic) -> Diagnostic:
         return Diagnostic("error", RULE, message, self.schedule.locate(action), notes)
@@ -61,7 +62,7 @@ class Rows:
         yield from self._require(stage, "B", stage, "F")
         yield from self._require(stage, "W", stage, "I")
         yield from self._require(stage, "I", stage, "W", earlier=False)
-        if any(kinds["B"] for kinds in self.table):
+        if self.trains:
             yield from self._require(stage, "F", stage, "B", earlier=False)
         if stage > 0:
             is_local = self.schedule.peer(stage, -1) is None

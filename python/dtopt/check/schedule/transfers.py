@@ -45,7 +45,7 @@ class Transfers:
 
     def _translate(self, rank: int, group: Group) -> list[Step]:
         schedule = self.schedule
-        stages = [stage for stage, at in enumerate(schedule.rank_of) if at == rank]
+        stages = {action.stage for action in schedule.rows[rank]}
         routes = {(s, kind): self._route(s, kind) for s in stages for kind in TRANSFERS}
         steps: list[Step] = []
         places = []
