@@ -11,6 +11,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shutil
 import stat
 import tempfile
@@ -24,16 +25,26 @@ _LAYOUT = "steps-v1"
 _INDEX = "index.json"
 # After this long, whoever holds a lock or an unfinished entry is taken to be stuck.
 _PATIENCE_SECONDS = 900
+_DEFAULT_LIMIT_MB = 1024
+# A job may be about to load an entry, or on NFS still be paging its library in.
+_SPARED_SECONDS = 7 * 24 * 3600
 
 
 def directory() -> Path:
     """DTOPT_CACHE_DIR, or else dtopt in the user's cache folder."""
     if chosen := os.environ.get("DTOPT_CACHE_DIR"):
-        return Path(chosen).absolute()
+        return Path(os.path.expanduser(chosen)).absolute()
     base = os.environ.get("XDG_CACHE_HOME", "")
     if not os.path.isabs(base):
         base = os.path.expanduser("~/.cache")
     return Path(base, "dtopt") if os.path.isabs(base) else _fallback()
+
+
+def _limit_bytes() -> int:
+    text = os.environ.get("DTOPT_CACHE_MB") or str(_DEFAULT_LIMIT_MB)
+    if not re.fullmatch(r"[0-9]{1,12}", text.strip()):
+        raise Error(f"DTOPT_CACHE_MB is a whole number of MiB, not {text!r}")
+    return int(text) << 20
 
 
 @functools.cache
@@ -88,16 +99,36 @@ def _turn(path: Path) -> Iterator[None]:
                 fcntl.flock(file, fcntl.LOCK_UN)
 
 
+def _age(path: Path) -> float:
+    return time.time() - path.stat().st_mtime
+
+
 def _sweep(root: Path) -> None:
-    """Removes what killed writers have left."""
-    for unfinished in root.glob("unfinished-*"):
+    """Removes what killed writers have left, and the locks of finished ones."""
+    for left in [*root.glob("unfinished-*"), *root.glob("*.lock")]:
         with contextlib.suppress(OSError):
-            if time.time() - unfinished.stat().st_mtime > _PATIENCE_SECONDS:
-                shutil.rmtree(unfinished)
+            if _age(left) > _PATIENCE_SECONDS:
+                (shutil.rmtree if left.is_dir() else os.unlink)(left)
+
+
+def _evict(root: Path, limit: int, trash: Path) -> None:
+    """Moves the least recently used entries into `trash`, until the rest fit."""
+    entries = []
+    for index in root.glob(f"*/{_INDEX}"):
+        with contextlib.suppress(OSError):
+            size = sum(file.stat().st_size for file in index.parent.iterdir())
+            entries.append((_age(index.parent), size, index.parent))
+    for _, size, entry in sorted(entries):
+        limit -= size
+        with contextlib.suppress(OSError):
+            if limit < 0 and _age(entry) > _SPARED_SECONDS:
+                entry.rename(trash / entry.name)
 
 
 def _fetch_from(root: Path, key: str, fill: Callable[[Path], None]) -> Path:
-    entry = root / key
+    entry, limit = root / key, _limit_bytes()
+    with contextlib.suppress(OSError):
+        os.utime(entry)
     if _is_whole(entry, key):
         return entry
     root.mkdir(parents=True, exist_ok=True)
@@ -120,6 +151,7 @@ def _fetch_from(root: Path, key: str, fill: Callable[[Path], None]) -> Path:
             except OSError:
                 if not _is_whole(entry, key):
                     raise
+            _evict(root, limit, Path(scratch))
     return entry
 
 

@@ -3,9 +3,11 @@
 import hashlib
 import json
 import os
+import re
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from ._origins import caller
 from .diagnostics import CompileError, CompileWarning, Diagnostic, Error, Location
 
 _LIBRARY, _PLAN, _MESSAGES = "step.so", "plan.json", "diagnostics.jsonl"
+_PLACE_IN_INPUT = re.compile(rf"{re.escape(_compiler.INPUT_NAME)}:(\d+):(\d+)")
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,29 @@ class Compiled:
     target: str
     key: str
     diagnostics: tuple[Diagnostic, ...] = ()
+    module: "Module | None" = field(default=None, repr=False, compare=False)
 
     @cached_property
     def plan(self) -> dict[str, Any]:
         """The plan report: owners, buckets and memory."""
         return dict(json.loads(self.library.with_name(_PLAN).read_bytes()))
+
+    @contextmanager
+    def locating_errors(self) -> Iterator[None]:
+        """Makes the runtime's errors name the module's file or the user's lines.
+
+        The library knows only lines of the text, so that it can serve any origin.
+        """
+        try:
+            yield
+        except Error as error:
+            if (module := self.module) and type(error) is Error:
+
+                def locate(found: re.Match[str]) -> str:
+                    return str(module.locate(int(found[1]), int(found[2])))
+
+                error.args = (_PLACE_IN_INPUT.sub(locate, str(error)),)
+            raise
 
 
 class Module:
@@ -110,7 +131,13 @@ class Module:
         entry = cache.fetch(key, fill)
         diagnostics = self._read(Outcome(True, b"", (entry / _MESSAGES).read_bytes()))
         _warn(diagnostics)
-        return Compiled(entry / _LIBRARY, target, key, tuple(diagnostics))
+        return Compiled(entry / _LIBRARY, target, key, tuple(diagnostics), self)
+
+    def locate(self, line: int, column: int = 1) -> Location:
+        """Where this place in the text came from."""
+        if 0 < line <= len(self.origins):
+            return self.origins[line - 1]
+        return Location(self.name, line, column)
 
     def _source(self) -> bytes:
         return self.text.encode(errors="surrogateescape")
@@ -127,10 +154,7 @@ class Module:
     def _place(self, diagnostic: Diagnostic) -> Diagnostic:
         place = diagnostic.location
         if place and place.file == _compiler.INPUT_NAME:
-            if 0 < place.line <= len(self.origins):
-                place = self.origins[place.line - 1]
-            else:
-                place = replace(place, file=self.name)
+            place = self.locate(place.line, place.column)
         notes = tuple(map(self._place, diagnostic.notes))
         return replace(diagnostic, location=place, notes=notes)
 

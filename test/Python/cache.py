@@ -12,6 +12,8 @@ import time
 from pathlib import Path
 from unittest import mock
 
+from refusing import refusal
+
 import dtopt
 from dtopt import _compiler, cache
 
@@ -112,6 +114,31 @@ def race():
 
 with mock.patch.object(fcntl, "flock", side_effect=OSError(errno.ENOLCK, "no locks")):
     assert in_processes(3, race) == [0] * 3
+
+
+def fetch_mebibyte(key, days_ago=0):
+    found = cache.fetch(key, lambda folder: (folder / "f").write_bytes(bytes(2**20)))
+    for path in found, found.with_suffix(".lock"):
+        if days_ago:
+            os.utime(path, (0, time.time() - days_ago * 86400))
+    return found.parent
+
+
+def listing(folder):
+    return " ".join(sorted(path.name for path in folder.iterdir()))
+
+
+# Above the limit the least recently used go, but none that was used this week.
+os.environ |= {"DTOPT_CACHE_DIR": "small", "DTOPT_CACHE_MB": "4"}
+for key, days_ago in [("a", 40), ("b", 30), ("c", 20)]:
+    fetch_mebibyte(key, days_ago)
+fetch_mebibyte("a")
+assert listing(fetch_mebibyte("d", 6)) == "a c d d.lock"
+os.environ["DTOPT_CACHE_MB"] = "0"
+assert listing(fetch_mebibyte("e")) == "a d e e.lock"
+os.environ["DTOPT_CACHE_MB"] = "1 GB"
+assert "MiB, not '1 GB'" in str(refusal(lambda: fetch_mebibyte("e"), dtopt.Error))
+del os.environ["DTOPT_CACHE_MB"]
 
 # The folder follows XDG, and one that cannot be written is replaced by a private one.
 del os.environ["DTOPT_CACHE_DIR"]
