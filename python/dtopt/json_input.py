@@ -7,7 +7,35 @@ from typing import Any
 
 from dtopt.inputs import InputError, StrPath
 
-_TOKEN = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*")(\s*:)?|[{}\n]')
+# Whatever prints or compares a value recurses as deeply as it nests.
+_MAX_DEPTH = 64
+_MAX_CONTAINERS = 2**24
+
+_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
+_TOKEN = re.compile(rf"({_STRING})(\s*:)?|[{{}}\n]")
+_BRACKET = re.compile(rf"{_STRING}|([\[{{])|([\]}}])")
+
+
+def _nests_deeply(document: dict[str, Any]) -> bool:
+    level: list[Any] = [document]
+    for _ in range(_MAX_DEPTH):
+        level = [
+            member
+            for outer in level
+            for member in (outer.values() if type(outer) is dict else outer)
+            if type(member) in (dict, list)
+        ]
+    return bool(level)
+
+
+def _too_deep(text: str, path: StrPath) -> InputError:
+    depth = at = 0
+    for token in _BRACKET.finditer(text):
+        depth, at = depth + bool(token[1]) - bool(token[2]), token.start()
+        if depth > _MAX_DEPTH:
+            break
+    place = text.count("\n", 0, at) + 1, at - text.rfind("\n", 0, at)
+    return InputError(f"this JSON nests more than {_MAX_DEPTH} deep", path, *place)
 
 
 def parse_object(text: str, path: StrPath) -> dict[str, Any]:
@@ -22,16 +50,22 @@ def parse_object(text: str, path: StrPath) -> dict[str, Any]:
 
     if not text.strip():
         raise InputError("the file is empty", path)
+    if text.count("[") + text.count("{") > _MAX_CONTAINERS:
+        message = f"this JSON has more than {_MAX_CONTAINERS:,} lists and objects"
+        raise InputError(message, path)
     try:
         document = json.loads(text, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as problem:
         message = f"this is not JSON: {explain(problem)}"
         raise InputError(message, path, problem.lineno, problem.colno) from None
-    except (RecursionError, ValueError):
-        message = "this JSON is nested too deeply, or has too long a number"
-        raise InputError(message, path) from None
+    except RecursionError:
+        raise _too_deep(text, path) from None
+    except ValueError:
+        raise InputError("this JSON has too long a number", path) from None
     if not isinstance(document, dict):
         raise InputError("expected a JSON object, in braces", path)
+    if _nests_deeply(document):
+        raise _too_deep(text, path)
     return document
 
 

@@ -137,6 +137,7 @@ for text, cause in {
 
 for text, cause in {
     "": "no row has cells",
+    "0RECV_F3": "no row has a compute cell",
     "0F0,0X1": "1:2: error: '0X1' is not a cell",
     "0X0\n1F0": "1:1: error: '0X0' is not a cell",
     "0F0,0F": "'0F' is not a cell",

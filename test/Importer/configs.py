@@ -92,7 +92,7 @@ for wanted, broken in {
     "it starts with 'My model'": "My model\n" + text,
     "it ends too early": text[:-9],
     "the file is empty": "",
-    "nested too deeply": "[" * 100_000,
+    "1:65: error: this JSON nests more than 64 deep": "[" * 100_000,
     "expected a JSON object": "[]",
     "no model_type or weight_map": "{}",
 }.items():

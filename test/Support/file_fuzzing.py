@@ -7,6 +7,7 @@ in FOLDER. With the names of files it tries just those.
 
 import atexit
 import copy
+import json
 import os
 import random
 import shutil
@@ -128,6 +129,14 @@ def sampling_verifier(data, share):
     return False, mock.patch("dtopt.check.verifier.find_faults", lambda _: [])
 
 
+def expect_showable(result):
+    """A check's result can be written as IR, as JSON and as a page."""
+    from dtopt.report import report
+
+    assert result.write_ir().encode()
+    assert report(json.loads(json.dumps(result.to_json()))).html().encode()
+
+
 def _guided_arguments(seeds):
     folder = Path(sys.argv[2])
     (folder / "corpus").mkdir(parents=True, exist_ok=True)
@@ -175,7 +184,7 @@ def fuzz_program(program, seeds, runs, **settings):
     elif sys.argv[1:]:
         arguments = sys.argv[1:]
     else:
-        arguments = [f"-runs={runs}", "-seed=1", folder / "corpus"]
+        arguments = [f"-runs={runs}", folder / "corpus"]
         (folder / "corpus").mkdir()
         for number, seed in enumerate(seeds):
             (folder / f"corpus/{number}").write_bytes(seed)

@@ -18,6 +18,8 @@ ELEMENT_TYPES = {
     "int32": "i32",
     "int64": "i64",
 }
+# These have a tensor with a part for each member.
+GATHERING = ("all_gather", "reduce_scatter", "all_to_all")
 _REDUCTIONS = {"sum": "sum", "product": "prod", "min": "min", "max": "max"}
 
 # What the language lacks takes the nearest form, and its label tells it apart.
@@ -44,7 +46,7 @@ def _types(op: Op) -> tuple[str, str]:
     element = ELEMENT_TYPES.get(op.dtype or "float32", "i8")
     # PyTorch's own pipelining receives a scalar as a vector of one.
     shape = (1,) if op.shape == () else op.shape or ()
-    if op.kind not in ("all_gather", "reduce_scatter", "all_to_all"):
+    if op.kind not in GATHERING:
         return (_tensor(shape, element),) * 2
     rows, *rest = shape or (1,)
     part = _tensor((rows, *rest), element)

@@ -6,6 +6,7 @@ slow inside `run`. It raises `InputError` for input that it cannot use.
 """
 
 import argparse
+import errno
 import importlib
 import io
 import os
@@ -15,7 +16,7 @@ import traceback
 from collections.abc import Sequence
 
 from dtopt import __version__, progress
-from dtopt.cli.conventions import report_unusable
+from dtopt.cli.conventions import UNUSABLE, report_unusable
 from dtopt.diagnostics import Error
 from dtopt.inputs import InputError
 
@@ -26,6 +27,7 @@ _SUBCOMMANDS: dict[str, str] = {
     "import": "import_",
     "report": "report",
 }
+_WRITING_ERRORS = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def _make_parser() -> argparse.ArgumentParser:
@@ -57,30 +59,46 @@ def _make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    args = _make_parser().parse_args(argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A name that the locale cannot spell must not end the command.
-        sys.stdout.reconfigure(errors="backslashreplace")
-    progress.show(not args.quiet)
+def _run(args: argparse.Namespace) -> int:
     try:
         status: int = args.run(args)
-        sys.stdout.flush()
         return status
     except InputError as problem:
         return report_unusable(problem, args)
     except Error as problem:
         return report_unusable(InputError(str(problem)), args)
-    except BrokenPipeError:
-        # Python flushes once more as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
     except OSError as problem:
+        # Standard output may be at fault, and then nothing more must go there.
+        if problem.filename is None and problem.errno in _WRITING_ERRORS:
+            raise
         message = problem.strerror or str(problem)
         return report_unusable(InputError(message, problem.filename), args)
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+    except MemoryError:
+        pass  # Leaving this block frees what the work has taken.
     except Exception as problem:
         # Python's own status, 1, would claim a fault in the input.
         traceback.print_exc()
         return report_unusable(InputError(f"internal error: {problem!r}"), args)
+    file = getattr(args, "input", None) or getattr(args, "model", None)
+    return report_unusable(InputError("there is not enough memory for it", file), args)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        args = _make_parser().parse_args(argv)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A name that the locale cannot spell must not end the command.
+            sys.stdout.reconfigure(errors="backslashreplace")
+        progress.show(not args.quiet)
+        status = _run(args)
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except OSError as problem:
+        # Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(problem, BrokenPipeError):
+            return 128 + signal.SIGPIPE
+        print(f"dtopt: error: cannot write: {problem.strerror}", file=sys.stderr)
+        return UNUSABLE

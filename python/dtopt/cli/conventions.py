@@ -8,11 +8,14 @@ import argparse
 import json
 import math
 import os
+import secrets
+import shutil
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from dtopt.inputs import InputError, StrPath
+from dtopt.tables import printable
 
 FINE = 0
 FAULT = 1
@@ -50,28 +53,42 @@ def print_json(document: Mapping[str, object]) -> None:
     print(json.dumps(document, indent=1))
 
 
+def _replace(target: Path, data: bytes) -> None:
+    draft = target.with_name(f".dtopt-writing-{secrets.token_hex(8)}")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            file.write(data)
+            file.flush()
+            # Some file systems tell only now that they are full.
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def write_output(path: StrPath, text: str, inputs: Iterable[StrPath] = ()) -> None:
     """Writes the file whole or not at all, and never over an input. `-` prints."""
     if os.fspath(path) == "-":
         sys.stdout.write(text)
         return
-    target = Path(path).resolve()
-    if target.exists() and any(target.samefile(given) for given in inputs):
-        raise InputError("this is the input; choose another name for the output", path)
-    is_device = target.exists() and not target.is_file()
-    draft = target if is_device else target.with_name(f".{target.name}.{os.getpid()}")
+    given, data = Path(path), text.encode(errors="backslashreplace")
     try:
-        draft.write_text(text, encoding="utf-8")
-        if not is_device:
-            draft.replace(target)
+        if given.exists() and not given.is_file():
+            given.write_bytes(data)
+            return
+        if given.exists() and any(map(given.samefile, inputs)):
+            message = "this is the input; choose another name for the output"
+            raise InputError(message, path)
+        _replace(Path(os.path.realpath(path)), data)
     except OSError as problem:
-        if not is_device and draft.is_file():
-            draft.unlink()
         raise InputError(f"cannot write it: {problem.strerror}", path) from None
 
 
 def report_unusable(problem: InputError, args: argparse.Namespace) -> int:
-    print(f"{problem.place or 'dtopt'}: error: {problem.message}", file=sys.stderr)
+    text = f"{problem.place or 'dtopt'}: error: {problem.message}"
+    print("\n".join(map(printable, text.split("\n"))), file=sys.stderr)
     if args.json:
         place = {"file": problem.file, "line": problem.line, "column": problem.column}
         diagnostic: dict[str, object] = {

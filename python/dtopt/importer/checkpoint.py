@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
@@ -36,17 +37,20 @@ def read_index(index: Config) -> Model:
             message = f"{file!r} is not a file in the index's folder"
             raise InputError(message, path, *index.places["weight_map", name])
     shards = {file: path.parent / file for file in sorted(set(files.values()))}
-    headers = dict(zip(shards, _read_headers([*shards.values()], path), strict=True))
+    # One file may be spelled in several ways.
+    paths = list(dict.fromkeys(shards.values()))
+    headers = dict(zip(paths, _read_headers(paths, path), strict=True))
     tensors = []
     for name, file in files.items():
         place = index.places["weight_map", name]
-        if name not in headers[file].tensors:
+        stored = headers[shards[file]].tensors.get(name)
+        if stored is None:
             raise InputError(f"{name!r} is not in {file}", path, *place)
         location = Location(os.fspath(path), *place)
-        tensors.append(replace(headers[file].tensors[name], location=location))
-    model = _sort_out(path, tensors, [*headers.values()], [path, *shards.values()])
-    stored = {name for header in headers.values() for name in header.tensors}
-    for name in sorted(stored - files.keys()):
+        tensors.append(replace(stored, location=location))
+    model = _sort_out(path, tensors, [*headers.values()], [path, *paths])
+    names = {name for header in headers.values() for name in header.tensors}
+    for name in sorted(names - files.keys()):
         model.notes.append(f"{name} is stored, but not in the index; it is left out.")
     return model
 
@@ -95,9 +99,12 @@ def _sort_out(
     _leave_out(model)
     _widen(model)
     # safetensors' save_model stores one name of a tied weight, and lists the others.
-    recorded = [item for header in headers for item in header.metadata.items()]
+    aliases = defaultdict(list)
+    for header in headers:
+        for name, kept in header.metadata.items():
+            aliases[kept].append(name)
     model.tensors = [
-        replace(t, aliases=tuple(name for name, kept in recorded if kept == t.name))
+        replace(t, aliases=tuple(aliases[t.name])) if t.name in aliases else t
         for t in model.tensors
     ]
     _tie_head(model)
@@ -115,6 +122,7 @@ def _forward_order(tensor: Tensor) -> tuple[int, str]:
 
 def _leave_out(model: Model) -> None:
     predictors = {layer_of(t.name) for t in model.tensors if ".eh_proj." in t.name}
+    predictors.discard(None)
     for tensor in model.tensors:
         name, is_float = tensor.name, tensor.dtype.startswith(("f", "bf"))
         is_weight = name.endswith(("weight", "_proj"))
@@ -124,7 +132,7 @@ def _leave_out(model: Model) -> None:
                 "the model's config.json",
                 model.source,
             )
-        if name.startswith("mtp.") or layer_of(name) in predictors - {None}:
+        if name.startswith("mtp.") or layer_of(name) in predictors:
             model.left_out[name] = "multi-token prediction"
         elif _SCALE.fullmatch(name):
             model.left_out[name] = "quantization scale"

@@ -2,19 +2,21 @@
 
 import os
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from dtopt import Location
-from dtopt.importer.safetensors import (
-    MAX_HEADER_BYTES,
-    read_start,
-    refuse_other_format,
-)
-from dtopt.inputs import InputError, decode
+from dtopt.importer.safetensors import read_head, refuse_other_format
+from dtopt.inputs import InputError, read_text
 from dtopt.json_input import key_places, parse_object
 
+# An index is read as a config is.
+_MAX_BYTES = 2**28
 _MAX_SIZE = 2**31 - 1
+_MAX_LAYERS = 2**17
+# In all layers together.
+_MAX_EXPERTS = 2**19
 TORCH_TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
 
 
@@ -26,11 +28,8 @@ class Config:
 
     @staticmethod
     def read(path: Path) -> "Config":
-        data = read_start(path, MAX_HEADER_BYTES + 1)
-        refuse_other_format(data[:64], path)
-        if len(data) > MAX_HEADER_BYTES:
-            raise InputError("this is neither safetensors nor a model's JSON", path)
-        text = decode(data, path)
+        refuse_other_format(read_head(path), path)
+        text = read_text(path, _MAX_BYTES)
         return Config(path, parse_object(text, path), key_places(text, depth=2))
 
     def location(self, key: str) -> Location | None:
@@ -42,15 +41,30 @@ class Config:
         place = self.places.get((key,), ())
         return InputError(f"{key} {problem}", self.path, *place)
 
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        return {given.strip().lower(): given for given in self.values}
+
     def get(self, key: str, default: object = None) -> Any:  # noqa: ANN401
         """A key in other letter case would be passed over in silence."""
-        if key not in self.values:
-            for given in self.values:
-                if given.strip().lower() == key:
-                    raise self.error(given, f"must be spelled {key!r}")
+        if key not in self.values and key in self._spellings:
+            raise self.error(self._spellings[key], f"must be spelled {key!r}")
         return self.values.get(key, default)
 
-    def size(self, key: str, default: int | None = None, least: int = 1) -> int:
+    def layers(self, key: str) -> range:
+        return range(self.size(key, most=_MAX_LAYERS))
+
+    def experts(self, key: str) -> range:
+        most = _MAX_EXPERTS // len(self.layers("num_hidden_layers"))
+        return range(self.size(key, most=most))
+
+    def size(
+        self,
+        key: str,
+        default: int | None = None,
+        least: int = 1,
+        most: int = _MAX_SIZE,
+    ) -> int:
         """`default` is for a key that is missing or null."""
         value = self.get(key)
         if value is None and default is not None:
@@ -59,8 +73,8 @@ class Config:
             raise self.error(key, "is needed, but not given")
         if isinstance(value, float) and value.is_integer():
             value = int(value)
-        if type(value) is not int or not least <= value <= _MAX_SIZE:
-            wanted = f"a whole number from {least} to {_MAX_SIZE:,}"
+        if type(value) is not int or not least <= value <= most:
+            wanted = f"a whole number from {least} to {most:,}"
             raise self.error(key, f"must be {wanted}, not {value!r}")
         return value
 
@@ -70,13 +84,15 @@ class Config:
             raise self.error(key, f"must be true or false, not {value!r}")
         return default if value is None else bool(value)
 
-    def numbers(self, key: str) -> set[int]:
+    @cached_property
+    def dense_layers(self) -> set[int]:
+        key = "mlp_only_layers"
         value = self.get(key) or []
         if not isinstance(value, list) or any(type(n) is not int for n in value):
             raise self.error(key, f"must be a list of whole numbers, not {value!r}")
         return set(value)
 
-    @property
+    @cached_property
     def dtype(self) -> str:
         key = "dtype" if self.get("dtype") else "torch_dtype"
         name = str(self.get(key) or "float32").strip().lower().removeprefix("torch.")

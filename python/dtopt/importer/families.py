@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
 
 from dtopt.importer.config import Config
 from dtopt.importer.layers import (
@@ -26,7 +25,6 @@ from dtopt.importer.layers import (
 from dtopt.importer.model import Model, Tensor
 from dtopt.inputs import InputError
 
-_MAX_TENSORS = 1_000_000
 _OTHER_WAYS = (
     "Import its safetensors file or index, of which only the headers are read; or, "
     "in Python, give dtopt.importer.import_model a module on the meta device"
@@ -53,7 +51,7 @@ def _gpt2_body(config: Config) -> Iterator[Tensor]:
     root = Scope(config, "transformer", "n_embd")
     yield root.at("wte", "vocab_size").table(hidden)
     yield root.at("wpe", "n_positions").table(hidden)
-    for index in range(config.size("n_layer")):
+    for index in config.layers("n_layer"):
         layer = root.at(f"h.{index}", "n_layer")
         yield from layer.norm("ln_1", hidden, bias=True)
         yield from layer.at("attn", "n_head").transposed("c_attn", hidden, 3 * hidden)
@@ -88,7 +86,7 @@ class _Decoder:
         hidden = config.size("hidden_size")
         root = Scope(config, "model", "hidden_size")
         yield root.at("embed_tokens", "vocab_size").table(hidden)
-        for index in range(config.size("num_hidden_layers")):
+        for index in config.layers("num_hidden_layers"):
             layer = root.at(f"layers.{index}", "num_hidden_layers")
             yield from layer.norm("input_layernorm", hidden)
             yield from self.attention(layer, index)
@@ -135,9 +133,7 @@ def _family_of(config: Config) -> str:
 
 def read_config(config: Config) -> Model:
     family = _family_of(config)
-    tensors = list(islice(FAMILIES[family](config), _MAX_TENSORS + 1))
-    if len(tensors) > _MAX_TENSORS:
-        raise InputError(f"it has more than {_MAX_TENSORS:,} tensors", config.path)
+    tensors = list(FAMILIES[family](config))
     values = config.values | {"model_type": family}
     model = Model(os.fspath(config.path), tensors, values)
     if config.places:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from dtopt.importer.decision import Decision, Split
@@ -34,9 +35,13 @@ class _Neighbours:
         for decision in decisions:
             if decision.role.suits_muon:
                 self._children[_parent(decision)].append(decision)
+        self._find_child = cache(self._search)
 
     def find(self, decision: Decision, leaf: str) -> Decision | None:
-        for other in self._children[_parent(decision)]:
+        return self._find_child(_parent(decision), leaf)
+
+    def _search(self, parent: str, leaf: str) -> Decision | None:
+        for other in self._children[parent]:
             if re.fullmatch(leaf, leaf_of(other.tensor.name)):
                 return other
         return None
@@ -62,6 +67,7 @@ def find_input_major(decisions: Sequence[Decision]) -> None:
 def find_splits(decisions: Sequence[Decision], model: Model, given: set[str]) -> None:
     """`given` names the tensors whose split the user has chosen."""
     neighbours, unknown = _Neighbours(decisions), []
+    names = {tensor.name for tensor in model.tensors}
     for decision in decisions:
         name = decision.tensor.name
         if decision.optimizer != "muon" or len(decision.shape) > 3 or name in given:
@@ -78,8 +84,7 @@ def find_splits(decisions: Sequence[Decision], model: Model, given: set[str]) ->
         elif re.fullmatch(GATE_UP, leaf) and outputs % 2 == 0:
             # gpt-oss alternates them, and is the one such stack that has biases.
             alternates = model.config.get("model_type") == "gpt_oss" or (
-                len(decision.shape) == 3
-                and any(t.name == f"{name}_bias" for t in model.tensors)
+                len(decision.shape) == 3 and f"{name}_bias" in names
             )
             halves = Split((outputs // 2,) * 2)
             decision.split = Split((1, 1), join=True) if alternates else halves

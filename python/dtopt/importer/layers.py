@@ -152,17 +152,17 @@ def fused_mlp(layer: Scope, _: int) -> Iterator[Tensor]:
 
 def _routed(mixture: Scope) -> Iterator[Tensor]:
     """The scope's key gives the number of experts."""
-    count = mixture.config.size(mixture.key)
-    yield from mixture.linear("gate", mixture.hidden, count)
-    for expert in range(count):
+    experts = mixture.config.experts(mixture.key)
+    yield from mixture.linear("gate", mixture.hidden, len(experts))
+    for expert in experts:
         yield from _gated(mixture.at(f"experts.{expert}", "moe_intermediate_size"))
 
 
 def mixtral_mlp(layer: Scope, _: int) -> Iterator[Tensor]:
     mixture = layer.at("block_sparse_moe", "num_local_experts")
-    count = layer.config.size(mixture.key)
-    yield from mixture.linear("gate", layer.hidden, count)
-    for expert in range(count):
+    experts = layer.config.experts(mixture.key)
+    yield from mixture.linear("gate", layer.hidden, len(experts))
+    for expert in experts:
         scope = mixture.at(f"experts.{expert}", "intermediate_size")
         yield from _gated(scope, names=("w1", "w3", "w2"))
 
@@ -172,7 +172,7 @@ def _qwen_mixture(layer: Scope, index: int) -> Scope | None:
     key = "num_local_experts" if "num_local_experts" in config.values else "num_experts"
     is_sparse = (
         config.size(key, least=0) > 0
-        and index not in config.numbers("mlp_only_layers")
+        and index not in config.dense_layers
         and (index + 1) % config.size("decoder_sparse_step", 1) == 0
     )
     return layer.at("mlp", key) if is_sparse else None

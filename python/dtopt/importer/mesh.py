@@ -5,12 +5,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from dtopt.inputs import InputError
+from dtopt.inputs import MAX_RANKS, InputError
 
 # Ranks that differ along these axes see different data.
 DATA_AXES = ("dp_replicate", "dp_shard", "dp", "cp", "ep")
 AXES = ("pp", *DATA_AXES, "tp")
-_MAX_RANKS = 2**24
 
 
 @dataclass(frozen=True)
@@ -32,8 +31,8 @@ class Mesh:
             sizes[axis] = size
         if not sizes:
             raise InputError("the mesh has no axes; write one like pp=4,dp=64")
-        if math.prod(sizes.values()) > _MAX_RANKS:
-            raise InputError(f"a mesh has at most {_MAX_RANKS:,} ranks")
+        if math.prod(sizes.values()) > MAX_RANKS:
+            raise InputError(f"a mesh has at most {MAX_RANKS:,} ranks")
         return Mesh(sizes)
 
     def __getitem__(self, axis: str) -> int:

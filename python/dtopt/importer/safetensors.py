@@ -3,17 +3,17 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from dtopt import Location
 from dtopt.importer.model import Tensor
-from dtopt.inputs import InputError
+from dtopt.inputs import InputError, read_start
 from dtopt.json_input import key_places, parse_object
 
 # The format's own limit.
-MAX_HEADER_BYTES = 100_000_000
+_MAX_HEADER_BYTES = 100_000_000
 _LENGTH_BYTES = 8
 _MAX_DIMENSIONS = 32
+_MAX_NAME_LENGTH = 1024
 
 _BITS = {
     name: bits
@@ -42,7 +42,7 @@ _OTHER_FORMATS = {
 class Header:
     tensors: dict[str, Tensor]
     """Their types are the format's, in lower case."""
-    metadata: dict[str, Any]
+    metadata: dict[str, str]
 
 
 def starts_like_safetensors(head: bytes) -> bool:
@@ -56,14 +56,11 @@ def refuse_other_format(head: bytes, path: Path) -> None:
             raise InputError(f"this is {what}", path)
 
 
-def read_start(path: Path, count: int) -> bytes:
+def read_head(path: Path) -> bytes:
+    """Enough to tell a format by. The file will be read again."""
     if path.exists() and not path.is_file():
         raise InputError("this is not a regular file", path)
-    try:
-        with path.open("rb") as file:
-            return file.read(count)
-    except OSError as problem:
-        raise InputError(f"cannot read it: {problem.strerror}", path) from None
+    return read_start(path, 64)
 
 
 def _damaged(path: Path, why: str) -> InputError:
@@ -72,7 +69,7 @@ def _damaged(path: Path, why: str) -> InputError:
 
 def _read_text(path: Path) -> tuple[str, int]:
     """The header, and how many bytes follow it."""
-    head = read_start(path, 64)
+    head = read_head(path)
     if not starts_like_safetensors(head):
         refuse_other_format(head, path)
         raise _damaged(path, "it does not start with a header" if head else "empty")
@@ -80,7 +77,7 @@ def _read_text(path: Path) -> tuple[str, int]:
     size = path.stat().st_size
     if end > size:
         raise _damaged(path, f"its header takes {end:,} bytes, but it has {size:,}")
-    if end > MAX_HEADER_BYTES:
+    if end - _LENGTH_BYTES > _MAX_HEADER_BYTES:
         raise _damaged(path, f"a header of {end:,} bytes is more than the format's")
     try:
         return read_start(path, end)[_LENGTH_BYTES:].decode(), size - end
@@ -96,8 +93,10 @@ def _are_counts(values: object, at_most: int) -> bool:
     )
 
 
-def _read_entry(name: str, entry: object, location: Location) -> Tensor:
-    path = Path(location.file)
+def _read_entry(name: str, entry: object, path: Path, location: Location) -> Tensor:
+    if len(name) > _MAX_NAME_LENGTH:
+        message = f"a tensor's name has more than {_MAX_NAME_LENGTH:,} characters"
+        raise InputError(message, path, location.line, location.column)
     fields = entry if isinstance(entry, dict) else {}
     dtype, shape = fields.get("dtype"), fields.get("shape", "")
     span = fields.get("data_offsets", "")
@@ -122,13 +121,15 @@ def read_header(path: Path) -> Header:
     except InputError as problem:
         raise _damaged(path, f"in its header, {problem.message}") from None
     places = key_places(text, depth=1)
-    metadata = entries.pop("__metadata__", None)
+    given = entries.pop("__metadata__", None)
+    items = given.items() if isinstance(given, dict) else ()
+    metadata = {key: text for key, text in items if isinstance(text, str)}
     tensors = {}
     for name, entry in entries.items():
         line, column = places[(name,)]
         column += _LENGTH_BYTES if line == 1 else 0
         location = Location(os.fspath(path), line, column)
-        tensors[name] = _read_entry(name, entry, location)
+        tensors[name] = _read_entry(name, entry, path, location)
 
     end = 0
     for span, name in sorted((e["data_offsets"], n) for n, e in entries.items()):
@@ -138,4 +139,4 @@ def read_header(path: Path) -> Header:
     if data_bytes not in (0, end):
         why = f"its tensors take {end:,} bytes, but {data_bytes:,} follow the header"
         raise _damaged(path, why)
-    return Header(tensors, metadata if isinstance(metadata, dict) else {})
+    return Header(tensors, metadata)

@@ -8,9 +8,9 @@ from dtopt.importer.config import Config
 from dtopt.importer.families import read_config
 from dtopt.importer.model import Model
 from dtopt.importer.presets import PRESETS
-from dtopt.importer.safetensors import read_start, starts_like_safetensors
+from dtopt.importer.safetensors import read_head, starts_like_safetensors
 from dtopt.importer.torch_module import TorchModule, read_module
-from dtopt.inputs import InputError, StrPath
+from dtopt.inputs import InputError, StrPath, reading
 
 
 def read_preset(name: str) -> Model:
@@ -21,10 +21,11 @@ def read_model(source: StrPath | TorchModule) -> Model:
     if isinstance(source, TorchModule):
         return read_module(source)
     path = Path(source)
-    if path.is_dir():
-        return _read_folder(path)
-    if path.exists():
-        return _read_file(path)
+    with reading(path):
+        if path.is_dir():
+            return _read_folder(path)
+        if path.exists():
+            return _read_file(path)
     if (name := os.fspath(source).lower()) in PRESETS:
         return read_preset(name)
     known = ", ".join(PRESETS)
@@ -33,7 +34,7 @@ def read_model(source: StrPath | TorchModule) -> Model:
 
 def _read_file(path: Path) -> Model:
     is_named_so = path.suffix.lower() == ".safetensors"
-    if is_named_so or starts_like_safetensors(read_start(path, 16)):
+    if is_named_so or starts_like_safetensors(read_head(path)):
         return read_files([path], path)
     config = Config.read(path)
     return read_index(config) if "weight_map" in config.values else read_config(config)

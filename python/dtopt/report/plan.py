@@ -3,9 +3,9 @@
 from array import array
 from dataclasses import dataclass, field
 
+from dtopt.inputs import MAX_RANKS
 from dtopt.report.schema import SchemaError
 
-_MAX_RANKS = 2**24
 _BYTES = {"f16": 2, "bf16": 2, "f32": 4, "f64": 8}
 
 
@@ -125,7 +125,7 @@ class Plan:
     cost_model: CostModel | None = None
 
     def __post_init__(self) -> None:
-        if not 1 <= self.ranks <= _MAX_RANKS:
+        if not 1 <= self.ranks <= MAX_RANKS:
             raise SchemaError("is out of range", "ranks")
         if sum(need.rank_count for need in self.memory) != self.ranks:
             raise SchemaError("must have each rank once", "memory")

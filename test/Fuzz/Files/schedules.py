@@ -1,7 +1,6 @@
 """Any file is judged as a schedule, or refused. What --fix writes is safe."""
 # RUN: %python %s
 
-import json
 import re
 from pathlib import Path
 
@@ -10,12 +9,18 @@ import file_fuzzing as fuzzing
 with fuzzing.instrumented():
     from dtopt.check.schedule import check_schedule, fix_schedule
     from dtopt.check.schedule.cells import COMPUTE, read_schedule
-    from dtopt.report import report
 
 folder = fuzzing.scratch_folder()
 given, mended = folder / "given.csv", folder / "mended.csv"
 KINDS = ["F", "B", "I", "W", "SEND_F", "RECV_F", "SEND_B", "RECV_B"]
-NOISE = [*';|\t "[]()#\r\n\xa0，\u0301²', "Rank 0:", "None", "```", "\ufeff", "0UNSHARD"]
+NOISE = [
+    *';|\t "[]()#\r\n\xa0\uff0c\u0301²',
+    "Rank 0:",
+    "None",
+    "```",
+    "\ufeff",
+    "0UNSHARD",
+]
 
 
 def seeds():
@@ -36,7 +41,9 @@ def mutate(data, draw):
         case 0:
             del row[at]
         case 1:
-            row.insert(to, f"{draw.randrange(4)}{draw.choice(KINDS)}{draw.randrange(4)}")
+            row.insert(
+                to, f"{draw.randrange(4)}{draw.choice(KINDS)}{draw.randrange(4)}"
+            )
         case 2:
             row[at : at + 2] = [f"({';'.join(row[at : at + 2])})OVERLAP_F_B"]
         case 3:
@@ -52,7 +59,9 @@ def mutate(data, draw):
 
 def compute_order(path):
     rows = read_schedule(str(path)).rows
-    return [[(*one[:3], one.part) for one in row if one.kind in COMPUTE] for row in rows]
+    return [
+        [(*one[:3], one.part) for one in row if one.kind in COMPUTE] for row in rows
+    ]
 
 
 def attempt(data):
@@ -66,8 +75,7 @@ def attempt(data):
         assert str(result)
         if not is_verified:
             return "read"
-        assert result.write_ir()
-        assert report(json.loads(json.dumps(result.to_json()))).html()
+        fuzzing.expect_showable(result)
         if fixed is None:
             assert result.faults, "there is neither a fault nor a safe order"
             return "beyond mending"
@@ -77,4 +85,6 @@ def attempt(data):
         return "mended" if result.faults else "fine"
 
 
-fuzzing.fuzz(attempt, seeds(), mutate, 60, ["refused", "beyond mending", "mended", "fine"])
+fuzzing.fuzz(
+    attempt, seeds(), mutate, 60, ["refused", "beyond mending", "mended", "fine"]
+)

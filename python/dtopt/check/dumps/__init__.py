@@ -1,16 +1,10 @@
 """Checks the dumps of PyTorch's Flight Recorder."""
 
-import multiprocessing
-import os
-import resource
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from pathlib import Path
 
 from dtopt import progress
 from dtopt.diagnostics import Diagnostic
-from dtopt.inputs import InputError
+from dtopt.inputs import InputError, reading
 from dtopt.tables import counted
 
 from ..calls import Narrator
@@ -18,48 +12,11 @@ from ..ir import write_ir
 from ..program import without_collector
 from ..result import Result, spell_ranks
 from ..verifier import judge
-from .entries import Dump, read_dump
 from .files import find_dumps
 from .groups import Groups
 from .meetings import Meetings
+from .readers import read_all
 from .totals import find_uneven_totals
-
-_MAX_READERS = 16
-
-
-def _limit_memory(largest_file: int) -> None:
-    """A few damaged bytes in a pickle can ask for all the memory there is."""
-    pages = int(Path("/proc/self/statm").read_text().split()[0])
-    limit = pages * resource.getpagesize() + 2**30 + 64 * largest_file
-    soft, hard = resource.getrlimit(resource.RLIMIT_AS)
-    if soft == resource.RLIM_INFINITY or limit < soft:
-        resource.setrlimit(resource.RLIMIT_AS, (limit, hard))
-
-
-def _read_all(paths: dict[int, Path]) -> dict[int, Dump]:
-    pool = ProcessPoolExecutor(
-        min(len(paths), len(os.sched_getaffinity(0)), _MAX_READERS),
-        multiprocessing.get_context("fork"),
-        _limit_memory,
-        (max(path.stat().st_size for path in paths.values()),),
-    )
-    dumps: dict[int, Dump] = {}
-    # Each dump lists the whole world, and one copy is enough.
-    lists: dict[tuple[int, ...], tuple[int, ...]] = {}
-    try:
-        results = pool.map(read_dump, paths.values())
-        with progress.task("reading dumps", len(paths)) as task:
-            for rank in paths:
-                dump = dumps[rank] = next(results)
-                for name, members in dump.members.items():
-                    dump.members[name] = lists.setdefault(members, members)
-                task.done += 1
-    except BrokenProcessPool:
-        message = "the reader crashed on this dump or one of the next"
-        raise InputError(message, list(paths.values())[len(dumps)]) from None
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return dumps
 
 
 def _remarks(meetings: Meetings) -> Iterator[str]:
@@ -102,10 +59,9 @@ def _judge(meetings: Meetings, result: Result, awaits_missing: bool) -> None:
     result.timeline = narrator.draw(faults)
 
 
-@without_collector()
-def check_dumps(folder: str, ranks: int | None = None) -> Result:
+def _check(folder: str, ranks: int | None) -> Result:
     paths, others = find_dumps(folder)
-    dumps = _read_all(paths)
+    dumps = read_all(paths)
     launches = sum(len(dump.launches) for dump in dumps.values())
     if not launches:
         message = "the dumps have no entries; run with TORCH_FR_BUFFER_SIZE above 0"
@@ -138,3 +94,9 @@ def check_dumps(folder: str, ranks: int | None = None) -> Result:
             f"Skipped {skipped} of another kind, such as {others[0]}."
         )
     return result
+
+
+@without_collector()
+def check_dumps(folder: str, ranks: int | None = None) -> Result:
+    with reading(folder):
+        return _check(folder, ranks)

@@ -1,54 +1,21 @@
 """One rank's dump, boiled down to what the check needs."""
 
 import json
-import math
 import operator
-import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dtopt.inputs import InputError
+from dtopt.inputs import MAX_RANKS, InputError
 
-from ..frames import find_site
-from ..program import Shape, Site, without_collector
-from .files import MAX_RANKS, load
+from ..frames import Frame, find_site
+from ..program import Site, without_collector
+from .files import load
+from .operations import Call, read_call, read_name, read_totals
 
-_DTYPES = {
-    "byte": "uint8",
-    "char": "int8",
-    "short": "int16",
-    "int": "int32",
-    "long": "int64",
-    "half": "float16",
-    "float": "float32",
-    "double": "float64",
-    "complexfloat": "complex64",
-    "complexdouble": "complex128",
-}
-# Each kind has several names, which all begin alike once their underscores are gone.
-_KINDS = {
-    "allreducebarrier": "barrier",
-    "allreduce": "all_reduce",
-    "allgather": "all_gather",
-    "alltoall": "all_to_all",
-    "reducescatter": "reduce_scatter",
-    "reduce": "reduce",
-    "broadcast": "broadcast",
-}
-_NAME = re.compile(r"(?:(\w+):)?(\w+)(?: (\d+) ?(?:->|<-) ?(\d+))?.*", re.DOTALL)
 _PLACE = operator.itemgetter("filename", "line")
-
-
-class Call(NamedTuple):
-    """What partners must agree on. `peer` is a position in the group."""
-
-    kind: str
-    peer: int | None = None
-    dtype: str | None = None
-    shape: Shape | None = None
-    # The tensors after the first.
-    more: str = ""
+_MAX_LINE = 2**31 - 1
 
 
 class Launch(NamedTuple):
@@ -77,59 +44,15 @@ class Dump:
     gloo_groups: set[str] = field(default_factory=set)
     has_lost_entries: bool = False
 
-
-def _shape(sizes: list[Any]) -> Shape:
-    is_whole = all(type(size) is int and size >= 0 for size in sizes)
-    if not is_whole or math.prod(max(size, 1) for size in sizes) > 2**40:
-        raise ValueError("its sizes are not those of a tensor")
-    # A scalar may meet a vector of one, so that must not count as a difference.
-    return tuple(sizes) or (1,)
-
-
-def _tensors(entry: dict[str, Any], side: str) -> list[tuple[str | None, Shape]]:
-    shapes = list(map(_shape, entry.get(f"{side}_sizes") or []))
-    names = [name.lower() for name in entry.get(f"{side}_dtypes") or []]
-    for name in names:
-        if not (name.isascii() and name.isidentifier()):
-            raise ValueError(f"{name!r} is no type of a tensor")
-    dtypes = [_DTYPES.get(name, name) for name in names] or [None] * len(shapes)
-    return list(zip(dtypes, shapes, strict=False))
-
-
-def _read_call(entry: dict[str, Any]) -> tuple[str, Call]:
-    """The library, and the call."""
-    match = _NAME.fullmatch(entry["profiling_name"])
-    if not match:
-        raise ValueError("its profiling_name is not like nccl:all_reduce")
-    library, name, _, peer = match.groups("")
-    plain = name.lower().replace("_", "")
-    kind = next((_KINDS[key] for key in _KINDS if plain.startswith(key)), name)
-    if kind in ("send", "recv") and not peer:
-        raise ValueError(f"its {kind} names no peer")
-    # One side is alike on all members, and the other may depend on the root.
-    sides = ["input", "output"]
-    if kind in ("recv", "scatter", "reduce_scatter"):
-        sides.reverse()
-    tensors = _tensors(entry, sides[0]) or _tensors(entry, sides[1])
-    if kind == "barrier" or not tensors:
-        return library, Call(kind, int(peer) if peer else None)
-    (dtype, shape), *rest = tensors
-    if kind == "all_to_all" or "_v" in name or "sparse" in name:
-        return library, Call(kind, None, dtype)
-    more = " ".join(f"and {dtype}{list(shape)}" for dtype, shape in rest)
-    return library, Call(kind, int(peer) if peer else None, dtype, shape, more)
-
-
-def _read_totals(entry: dict[str, Any]) -> tuple[int, int] | None:
-    inputs, outputs = _tensors(entry, "input"), _tensors(entry, "output")
-    if not inputs or not outputs or len({dtype for dtype, _ in inputs + outputs}) > 1:
-        return None
-    sent, expected = (sum(math.prod(s) for _, s in side) for side in (inputs, outputs))
-    return sent, expected
+    @cached_property
+    def first_launches(self) -> dict[str, Launch]:
+        """By group."""
+        return {launch.group: launch for launch in reversed(self.launches)}
 
 
 def _read_members(config: dict[str, Any], dump: Dump) -> None:
-    for name, group in config.items():
+    for key, group in config.items():
+        name = read_name(key, "group's name")
         ranks = group["ranks"]
         ranks = json.loads(ranks) if isinstance(ranks, str) else ranks
         is_valid = all(type(rank) is int and 0 <= rank < MAX_RANKS for rank in ranks)
@@ -137,7 +60,22 @@ def _read_members(config: dict[str, Any], dump: Dump) -> None:
             raise ValueError(f"the ranks of group {name} are not distinct numbers")
         # Gloo lists its groups before they have a name or members.
         if ranks and name != "":
-            dump.members[str(name)] = tuple(ranks)
+            dump.members[name] = tuple(ranks)
+
+
+def _read_frame(frame: dict[str, Any]) -> Frame:
+    line = int(frame["line"])
+    file, function = (read_name(frame[key], "stack") for key in ("filename", "name"))
+    return file, line if 0 <= line <= _MAX_LINE else 0, function
+
+
+def _in_order(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    by_record = {entry["record_id"]: entry for entry in entries}
+    if len(by_record) < len(entries):
+        raise ValueError("two have the same record_id")
+    if any(type(record) is not int for record in by_record):
+        raise ValueError("a record_id is no count")
+    return [by_record[record] for record in sorted(by_record)]
 
 
 class _Known(NamedTuple):
@@ -159,24 +97,23 @@ class _Reader:
         self.run_start = 0
 
     def _learn(self, entry: dict[str, Any]) -> _Known:
-        library, call = _read_call(entry)
-        name, description = entry["process_group"]
-        group = str(name)
-        self.dump.descriptions[group] = str(description)
+        library, call = read_call(entry)
+        names = entry["process_group"]
+        if not isinstance(names, list | tuple) or len(names) != 2:
+            raise ValueError("its process_group is not a name and a description")
+        group, description = (read_name(name, "process_group") for name in names)
+        self.dump.descriptions[group] = description
         if type(entry.get("pg_id")) is int:
             self.dump.local_ids[group] = entry["pg_id"]
         if library == "gloo":
             self.dump.gloo_groups.add(group)
-        totals = _read_totals(entry) if call.kind == "all_to_all" else None
+        totals = read_totals(entry) if call.kind == "all_to_all" else None
         return _Known(group, (call,), library == "gloo", totals)
 
     def _site(self, frames: list[dict[str, Any]]) -> Site | None:
         key = tuple(map(_PLACE, frames))
         if key not in self.sites:
-            self.sites[key] = find_site(
-                (frame["filename"], max(int(frame["line"]), 0), str(frame["name"]))
-                for frame in frames
-            )
+            self.sites[key] = find_site(map(_read_frame, frames))
         return self.sites[key]
 
     def _close_batch(self, closing: Launch) -> None:
@@ -208,10 +145,13 @@ class _Reader:
         group, calls, is_gloo, totals = known
         kind = calls[0].kind
         # Before version 2, one number counted collectives and transfers.
-        sequence = int(entry["seq_id" if "seq_id" in entry else "collective_seq_id"])
+        sequence = entry["seq_id" if "seq_id" in entry else "collective_seq_id"]
+        record = get("record_id", index)
+        if type(sequence) is not int or (record | sequence) >> 64:
+            raise ValueError("its record_id or its sequence number is no count")
         frames = get("frames")
         launch = Launch(
-            int(get("record_id", index)),
+            record,
             group,
             None if kind in ("send", "recv") else sequence,
             calls,
@@ -247,11 +187,11 @@ def read_dump(path: Path) -> Dump:
         _read_members(document.get("pg_config") or {}, dump)
         reader = _Reader(dump)
         part = "entries"
-        if all("record_id" in entry for entry in entries):
-            entries = sorted(entries, key=lambda entry: int(entry["record_id"]))
-            dump.has_lost_entries = bool(entries) and (
-                int(entries[-1]["record_id"]) >= len(entries)
-            )
+        if not isinstance(entries, list) or set(map(type, entries)) - {dict}:
+            raise ValueError("it is not a list of objects")
+        if any("record_id" in entry for entry in entries):
+            entries = _in_order(entries)
+            dump.has_lost_entries = entries[-1]["record_id"] >= len(entries)
         for index, entry in enumerate(entries):
             part = index
             reader.add(entry, index)
@@ -261,6 +201,7 @@ def read_dump(path: Path) -> Dump:
         ValueError,
         AttributeError,
         OverflowError,
+        RecursionError,
     ) as problem:
         where = part if isinstance(part, str) else f"entry {part}"
         reason = f"it has no {problem}" if isinstance(problem, KeyError) else problem

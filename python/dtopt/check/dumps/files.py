@@ -8,16 +8,18 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NoReturn
 
-from dtopt.inputs import InputError, decode, read_bytes
+from dtopt.inputs import MAX_RANKS, InputError, decode, read_bytes, read_start
 from dtopt.json_input import explain
-
-MAX_RANKS = 2**24
 
 _PICKLE = b"\x80"
 _SUFFIX = re.compile(r"\.(json|pkl|pickle)$", re.IGNORECASE)
 _NUMBER = re.compile(r"[0-9]+")
 _RANK = re.compile(r"(?<!local_)rank[ _=-]?([0-9]+)", re.IGNORECASE)
 _JSON_KEYS = re.compile(rb'"(entries|pg_config|pg_status|comm_lib_version)"\s*:')
+_REASONS: dict[type[Exception], str] = {
+    MemoryError: "it asks for too much room",
+    RecursionError: "it nests too deeply",
+}
 
 
 class _DataOnly(pickle.Unpickler):
@@ -44,7 +46,11 @@ def load(path: Path) -> object:
     try:
         if data.startswith(_PICKLE):
             # Without a buffer to peek into, it would call read() for each opcode.
-            return _DataOnly(io.BufferedReader(io.BytesIO(data))).load()
+            stream = io.BufferedReader(io.BytesIO(data))
+            document = _DataOnly(stream).load()
+            if stream.read().strip():
+                raise ValueError("more follows its end; a file holds one dump")
+            return document
         return json.loads(decode(data, path))
     except InputError:
         raise
@@ -53,16 +59,12 @@ def load(path: Path) -> object:
         raise InputError(message, path, problem.lineno, problem.colno) from None
     except Exception as problem:
         # A damaged pickle can raise nearly anything.
-        reason = str(problem) or type(problem).__name__
+        reason = _REASONS.get(type(problem)) or str(problem) or type(problem).__name__
         raise InputError(f"this dump cannot be read: {reason}", path) from None
 
 
 def _is_dump(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return looks_like_dump(file.read(4096))
-    except OSError as problem:
-        raise InputError(f"cannot read it: {problem.strerror}", path) from None
+    return looks_like_dump(read_start(path, 4096))
 
 
 def _number(names: list[str], folder: str) -> list[int]:

@@ -3,15 +3,21 @@
 NCCL's dumps list the members. Gloo's do not, so they are told by who has used it.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import cache
 
-from dtopt.inputs import InputError
+from dtopt.inputs import MAX_RANKS, InputError
 
 from ..calls import title_group
 from ..program import Group
 from ..result import spell_ranks
 from .entries import Dump
+
+_MAX_MISSING = 2**20
+# A job that connects anew may give its default group another name.
+_MAX_DEFAULT_GROUPS = 16
 
 # A rank, and its name for a group.
 Use = tuple[int, str]
@@ -21,20 +27,44 @@ def _is_default(name: str, dump: Dump) -> bool:
     return dump.descriptions[name] == "default_pg" or name == "0"
 
 
-def _is_member(dump: Dump, name: str) -> bool | None:
-    """None if the dump does not tell.
+def _number(name: str) -> int | None:
+    return int(name) if name.isdecimal() and len(name) < 20 else None
 
-    Names count all groups, and local ids those that the rank is in.
-    """
-    if not name.isdecimal():
-        return None
-    known = {int(n): at for n, at in dump.local_ids.items() if n.isdecimal()} | {0: 0}
-    before = max(number for number in known if number <= int(name))
-    after = min((number for number in known if number > int(name)), default=None)
-    if after is None:
-        return None
-    joined = known[after] - known[before]
-    return False if joined == 1 else True if joined == after - before else None
+
+class _Memberships:
+    """Names count all groups, and local ids those that the rank is in."""
+
+    def __init__(self, dump: Dump) -> None:
+        ids = ((_number(name), at) for name, at in dump.local_ids.items())
+        self.ids = {number: at for number, at in ids if number} | {0: 0}
+        self.numbers = sorted(self.ids)
+
+    def includes(self, name: str) -> bool | None:
+        """None if the dump does not tell."""
+        number = _number(name)
+        if number is None or number >= self.numbers[-1]:
+            return None
+        at = bisect_right(self.numbers, number)
+        before, after = self.numbers[at - 1 : at + 1]
+        joined = self.ids[after] - self.ids[before]
+        return False if joined == 1 else True if joined == after - before else None
+
+
+def _find_world(dumps: Mapping[int, Dump], ranks: int | None) -> int:
+    def highest_in(rank: int) -> int:
+        return max([rank, *map(max, dumps[rank].members.values())])
+
+    witness = max(dumps, key=highest_in)
+    highest, path = highest_in(witness), dumps[witness].path
+    if ranks is not None and ranks <= highest:
+        message = f"--ranks is {ranks}, but the dumps know rank {highest}"
+        raise InputError(message, path)
+    world = ranks or highest + 1
+    if world - len(dumps) > _MAX_MISSING or world > MAX_RANKS:
+        cause = f"--ranks is {world}" if ranks else f"this dump tells of rank {highest}"
+        message = f"{cause}, but at most {_MAX_MISSING:,} ranks may lack a dump"
+        raise InputError(message, None if ranks else path)
+    return world
 
 
 class Groups:
@@ -42,16 +72,11 @@ class Groups:
         self.dumps = dumps
         self.remarks: list[str] = []
         self.by_use: dict[Use, Group] = {}
-        lists = {
-            members for dump in dumps.values() for members in dump.members.values()
-        }
-        highest = max([max(dumps), *map(max, lists)])
-        if ranks is not None and ranks <= highest:
-            raise InputError(f"--ranks is {ranks}, but the dumps know rank {highest}")
-        self.world = ranks or highest + 1
+        self.world = _find_world(dumps, ranks)
         self.missing = {rank for rank in range(self.world) if rank not in dumps}
-        # Groups that were split from one parent may share a name.
-        users: dict[tuple[str, tuple[int, ...]], list[int]] = defaultdict(list)
+        everyone, defaults = tuple(range(self.world)), set()
+        # Groups that were split from one parent may share a name. None is everyone.
+        users: dict[tuple[str, tuple[int, ...] | None], list[int]] = defaultdict(list)
         for rank, dump in dumps.items():
             for name in dump.descriptions:
                 members = dump.members.get(name, ())
@@ -61,16 +86,20 @@ class Groups:
                         f"{name} has {spell_ranks(members)}",
                         dump.path,
                     )
-                if not members and _is_default(name, dump):
-                    members = tuple(range(self.world))
-                users[name, members].append(rank)
+                if is_default := not members and _is_default(name, dump):
+                    defaults.add(name)
+                is_everyone = is_default or members == everyone
+                users[name, None if is_everyone else members].append(rank)
+            if len(defaults) > _MAX_DEFAULT_GROUPS:
+                message = f"{len(defaults):,} groups are said to be the default one"
+                raise InputError(message, dump.path)
         unlisted = {
-            name: used for (name, members), used in users.items() if not members
+            name: used for (name, members), used in users.items() if members == ()
         }
         guessed = self._guess_members(unlisted)
         for (name, listed), used in users.items():
             dump = dumps[used[0]]
-            members = listed or guessed[name]
+            members = everyone if listed is None else listed or guessed[name]
             description = "default_pg" if _is_default(name, dump) else None
             title = title_group(name, description or dump.descriptions[name], members)
             group = Group(f"group {name}", title, members)
@@ -79,10 +108,11 @@ class Groups:
     def _guess_members(self, users: dict[str, list[int]]) -> dict[str, tuple[int, ...]]:
         sure: dict[str, set[int]] = {}
         unsure: dict[str, set[int]] = {}
+        memberships = cache(lambda rank: _Memberships(self.dumps[rank]))
         for name, used in users.items():
             if self._lacks_members(name, used):
                 others = self.dumps.keys() - set(used)
-                told = {rank: _is_member(self.dumps[rank], name) for rank in others}
+                told = {rank: memberships(rank).includes(name) for rank in others}
                 sure[name] = {rank for rank in others if told[rank]}
                 unsure[name] = {rank for rank in others if told[rank] is None}
         # A lone call that has ended either timed out, or had a group of one. It is
@@ -110,7 +140,7 @@ class Groups:
             return False
         for rank in users:
             launches = self.dumps[rank].launches
-            first = next((one for one in launches if one.group == name), None)
+            first = self.dumps[rank].first_launches.get(name)
             if first is None or first.sequence != 1:
                 return False
             if first.has_ended and (first is not launches[-1] or len(users) > 1):

@@ -6,6 +6,7 @@ hang, and only its members' agreement is in question. The program has past meeti
 first, all in one order, and then each rank's open launches in its own order.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,13 +14,17 @@ from itertools import islice
 
 from dtopt.inputs import InputError
 
+from ..ir import GATHERING
 from ..program import Group, Op, Program, Site, Start, Step, Wait
-from .entries import Call, Dump, Launch
+from .entries import Dump, Launch
 from .groups import Groups
+from .operations import Call
 
 # How many past meetings a channel keeps: of its last, and of its first whose members
 # did not write the very same. The verifier reports one fault for each channel.
 _CONTEXT = 4
+# The compiler's limit.
+_MAX_ELEMENTS = 2**48
 
 # A group, a sender and a receiver.
 _Channel = tuple[Group, int, int]
@@ -192,6 +197,10 @@ class Meetings:
                 )
             return
         first, *rest = calls
+        elements = math.prod(max(size, 1) for size in first.shape or ())
+        if elements * len(group.ranks) > _MAX_ELEMENTS and first.kind in GATHERING:
+            message = f"record {launch.record} has over {_MAX_ELEMENTS:,} elements"
+            raise InputError(f"{message} on all ranks together", path)
         more = [first.more, *(f"and {c.kind} {c.dtype}{c.shape}" for c in rest)]
         label = " ".join(filter(None, more))
         source = f"collective {launch.sequence} of the group; {source}"

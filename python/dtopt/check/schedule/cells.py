@@ -215,4 +215,6 @@ def read_schedule(path: str) -> Schedule:
             skipped.append(line)
     if not rows:
         raise InputError(f"no row has cells such as {_FORMS}", path)
+    if not any(action.kind in COMPUTE for row in rows for action in row):
+        raise InputError("no row has a compute cell, such as 0F0", path)
     return Schedule(path, rows, lines, _find_ranks(path, rows, lines), skipped)
