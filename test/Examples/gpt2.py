@@ -1,5 +1,5 @@
 """GPT-2 124M's step on two ranks gives the parameters that one device would."""
-# RUN: %python %s %root/examples/gpt2-124m.mlir
+# RUN: env OPENBLAS_NUM_THREADS=1 %python %s %root/examples/gpt2-124m.mlir
 
 import sys
 import tempfile
@@ -10,26 +10,69 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 
 from dtopt.models import gpt2_124m
-from dtopt.reference import AdamW, Muon, Parameter
+from dtopt.reference import COEFFICIENTS, AdamW, Muon, Parameter
 
 STEPS, RANKS, LR = 2, 2, 0.02
 TENSORS = list(gpt2_124m())
+random = np.random.default_rng(0)
 
 
-def draw(index, *stream):
-    """Drawn again for the reference, so that nothing has to stay in memory."""
-    random = np.random.default_rng([index, *stream])
-    return (random.random(TENSORS[index].shape, np.float32) - 0.5) / 8
+class SpectralMuon(Muon):
+    """The iteration only maps singular values, so one decomposition will do."""
+
+    def orthogonalize(self, matrix):
+        if matrix.shape[0] > matrix.shape[1]:
+            return self.orthogonalize(matrix.T).T
+        x = matrix / np.linalg.norm(matrix)
+        squares, vectors = np.linalg.eigh(x @ x.T)
+        [(a, b, c)] = COEFFICIENTS[self.coefficients]
+        gain = np.ones_like(squares)
+        for _ in range(self.steps):
+            now = squares * gain**2
+            gain *= a + b * now + c * now**2
+        return (vectors * gain) @ vectors.T @ x
+
+
+for shape in (48, 192), (192, 48), (48, 48):
+    sample = random.normal(size=shape)
+    expected = Muon().orthogonalize(sample)
+    np.testing.assert_allclose(SpectralMuon().orthogonalize(sample), expected, 0, 1e-13)
+
+
+def draw(suffix=""):
+    tensors = {t.name + suffix: random.random(t.shape, np.float32) for t in TENSORS}
+    for values in tensors.values():
+        values -= 0.5
+        values /= 8
+    return tensors
+
+
+def write_inputs(folder):
+    start = draw()
+    for step, rank in np.ndindex(STEPS, RANKS):
+        tensors = draw(".grad") | (start if step == 0 else {})
+        save_file(tensors, f"{folder}/in-{step}-{rank}")
+
+
+def step_on_one_device(tensor, inputs):
+    """Gives the first value and the last."""
+    start = inputs[0][0].get_tensor(tensor.name)
+    grads = [[file.get_tensor(f"{tensor.name}.grad") for file in by] for by in inputs]
+    rule = SpectralMuon() if tensor.suits_muon else AdamW()
+    end = np.empty(start.shape)
+    # AdamW can take a few rows at a time, which stay in the cache.
+    rows = len(start) if tensor.suits_muon else 32
+    for first in range(0, len(start), rows):
+        part = slice(first, first + rows)
+        param = Parameter(start[part].astype(np.float64))
+        for by_rank in grads:
+            rule.step(param, np.mean([g[part] for g in by_rank], 0, np.float64), LR)
+        end[part] = param.value
+    return start, end
 
 
 with tempfile.TemporaryDirectory() as folder:
-    for step, rank in np.ndindex(STEPS, RANKS):
-        tensors = {
-            f"{t.name}.grad": draw(i, 1 + step, rank) for i, t in enumerate(TENSORS)
-        }
-        if step == 0:
-            tensors |= {t.name: draw(i, 0) for i, t in enumerate(TENSORS)}
-        save_file(tensors, f"{folder}/in-{step}-{rank}")
+    write_inputs(folder)
     result = dtopt_run(
         sys.argv[1],
         f"--steps={STEPS}",
@@ -43,20 +86,18 @@ with tempfile.TemporaryDirectory() as folder:
         "no progress"
     )
 
-    outputs = [safe_open(f"{folder}/out-{rank}", "np") for rank in range(RANKS)]
+    def opened(stem):
+        return [safe_open(f"{folder}/{stem}-{rank}", "np") for rank in range(RANKS)]
+
+    inputs, outputs = [opened(f"in-{step}") for step in range(STEPS)], opened("out")
     worst = 0
-    for index, tensor in enumerate(TENSORS):
-        expected = Parameter(draw(index, 0).astype(np.float64))
-        for step in range(STEPS):
-            grads = [draw(index, 1 + step, rank) for rank in range(RANKS)]
-            rule = Muon() if tensor.suits_muon else AdamW()
-            rule.step(expected, np.mean(grads, 0, np.float64), LR)
+    for tensor in TENSORS:
+        start, expected = step_on_one_device(tensor, inputs)
         first, second = (output.get_tensor(tensor.name) for output in outputs)
         assert first.tobytes() == second.tobytes(), (
             f"the replicas of {tensor.name} differ"
         )
-        change = np.linalg.norm(expected.value - draw(index, 0))
-        error = np.linalg.norm(first - expected.value) / change
+        error = np.linalg.norm(first - expected) / np.linalg.norm(expected - start)
         assert error < 2e-5, f"{tensor.name} is off by {error} of its change"
         worst = max(worst, error)
     print(f"the largest error of a tensor is {worst:.1e} of its change")

@@ -1,11 +1,7 @@
 """Every rule in every type equals the reference, however it is divided and fused."""
-# RUN: %python %s 1
-# RUN: %python %s 2
-# RUN: %python %s 3
-# RUN: %python %s 6
+# RUN: %python %s
 
 import itertools
-import sys
 
 from sharded import Job, Param
 
@@ -36,6 +32,11 @@ params = {
     for rule in RULES
     for index, (storage, shape) in enumerate(itertools.product(STORAGE, SHAPES))
 }
-job = Job({"dp": int(sys.argv[1])}, RULES, params)
-for partition, fusion in itertools.product(["cost", "size"], [64, 0]):
-    job.check(f"partition={partition} comm-buffer-mb={fusion}")
+# Only Muon has owners, so `partition` changes no other bucket. AdamW stays as company.
+owned = {name: p for name, p in params.items() if p.optimizer == "muon"}
+owned["company"] = Param(SHAPES[0], "adamw")
+owned_rules = {name: RULES[name] for name in ["adamw", "muon"]}
+for ranks, fusion in itertools.product([1, 2, 3, 6], [64, 0]):
+    mesh, option = {"dp": ranks}, f"comm-buffer-mb={fusion}"
+    Job(mesh, RULES, params).check(f"partition=cost {option}")
+    Job(mesh, owned_rules, owned).check(f"partition=size {option}")

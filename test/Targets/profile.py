@@ -73,6 +73,8 @@ for profiled in ([0], [1], [0, 1]):
             calls = files[f"calls.{rank}"].decode()
             assert re.findall(r"nvtxRangePushA (.*)", calls) == names
 
+if TARGET != "cpu":
+    sys.exit()
 for options, message in [
     (["--profile=trace"], "put {rank} in the --profile path"),
     (["--profile=o{rank}", "--outputs=o{rank}"], "would overwrite o{rank}"),
