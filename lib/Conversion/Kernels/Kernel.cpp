@@ -1,8 +1,10 @@
 #include "Kernel.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMAttrs.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -65,10 +67,23 @@ Kernel::Array Kernel::array(size_t field, Type type, Value skipped) {
   return {arrays.size() - 1};
 }
 
+/// A loop in steps of one has few rounds, or holds the vector loop. Unrolling
+/// and vectorizing those would take a third of the time to compile a step.
+static void keepAsWritten(Operation *loop) {
+  MLIRContext *context = loop->getContext();
+  auto yes = BoolAttr::get(context, true);
+  loop->setAttr("loop_annotation",
+                LLVM::LoopAnnotationAttr::get(context, /*disableNonforced=*/yes,
+                                              {}, {}, {}, {}, {}, {}, {}, {},
+                                              {}, {}, {}, {}, {}, {}));
+}
+
 Value Kernel::loop(Value begin, Value end, Value step, Value sum,
                    function_ref<Value(Value, Value)> body) {
   SmallVector<Value, 1> carried(sum ? 1 : 0, sum);
   auto op = scf::ForOp::create(builder, begin, end, step, carried);
+  if (isOneInteger(step))
+    keepAsWritten(op);
   OpBuilder::InsertionGuard guard(builder);
   builder.setInsertionPointToStart(op.getBody());
   Value next =
