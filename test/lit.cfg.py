@@ -22,6 +22,10 @@ config.environment |= {
     "PYTHONPATH": os.pathsep.join([f"{binary}/python", f"{source}/test/Support"]),
     "PYTHONDONTWRITEBYTECODE": "1",
     "DTOPT_CACHE_DIR": f"{binary}/test/cache",
+    # Tests share the cores, so a rank that waits must not keep one.
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    # Otherwise mpirun sleeps for two seconds whenever a rank fails.
+    "OMPI_MCA_odls_base_sigkill_timeout": "0",
     "HOME": os.environ.get("HOME", binary),
 }
 
@@ -30,7 +34,6 @@ mpirun = (
     f"timeout 120 {shlex.quote(config.mpiexec)} --allow-run-as-root --oversubscribe"
     " --bind-to none --mca plm isolated --mca pml ob1 --mca btl self,vader"
     " --mca btl_vader_single_copy_mechanism none --mca oob_tcp_if_include lo"
-    " --mca mpi_yield_when_idle 1"
 )
 # For another CMake project, with this build's tools.
 configure = shlex.join(

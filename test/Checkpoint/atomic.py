@@ -1,5 +1,5 @@
 """Whatever ends a save, the last checkpoint stays whole and nothing piles up."""
-# RUN: env MPIRUN="%mpirun --mca odls_base_sigkill_timeout 0" \
+# RUN: env MPIRUN="%mpirun" \
 # RUN:   DISK=%build/lib/libdtopt-test-disk.so %python %s
 
 import fcntl
