@@ -43,14 +43,14 @@ def _is_cuda(device: object) -> bool:
     return isinstance(device, str) and device.partition(":")[0] == "cuda"
 
 
-class _Idle(contextlib.nullcontext[None]):
+class _Idle(contextlib.nullcontext["_Idle"]):
     """A stream, an event, or a context that selects one. The CPU runs in order."""
 
-    cuda_stream = priority = 0
+    cuda_stream = stream_id = priority = 0
     device = _GPU
 
     def __init__(self, *_: object, **__: object) -> None:
-        super().__init__()
+        super().__init__(self)
         self.time = time.monotonic()
 
     def record(self, *_: object, **__: object) -> "_Idle":
@@ -177,6 +177,7 @@ def _pretend_to_have_gpus(rank: int, world: int) -> None:
     for name in ("range_push", "range_pop", "mark", "range"):
         _answer(torch.cuda.nvtx, name, _Idle())
     torch.cuda.Stream = torch.cuda.Event = torch.cuda.device = _Idle
+    torch.Stream = torch.Event = _Idle
     for kind in ("Half", "BFloat16", "Float", "Double", "Byte", "Int", "Long", "Bool"):
         setattr(torch.cuda, f"{kind}Tensor", getattr(torch, f"{kind}Tensor"))
 

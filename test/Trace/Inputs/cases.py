@@ -151,6 +151,9 @@ def gpu():
     noise = torch.randn(4, device=rank, generator=torch.Generator("cuda"))
     with torch.cuda.stream(torch.cuda.Stream()), torch.device("cuda"):
         layer = nn.Linear(4, 4).to(rank).cuda()
+    with torch.Stream(device="cuda") as side:
+        torch.Event(device=f"cuda:{rank}").record(side)
+        torch.accelerator.current_stream().wait_stream(side)
     with torch.autocast("cuda"):
         y = torch.utils.checkpoint.checkpoint(
             lambda t: layer(t + torch.ones(4, device="cuda")),
