@@ -7,6 +7,7 @@ import copy
 import gc
 import math
 import sys
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -126,6 +127,49 @@ def muon_in_paddles_layout(rank):
         np.testing.assert_allclose(model.up.weight.numpy(), transposed.value.T, 0, 2e-5)
 
 
+def without_further_groups(rank):
+    """A lone matrix would be cut, and two machines would each make a group."""
+    paddle.seed(0)
+    weight = nn.Linear(128, 512).weight
+    before = weight.numpy()
+    gc.collect()
+    with mock.patch("socket.gethostname", lambda: f"machine {rank}"):
+        optimizer = Optimizer(0.1, [weight], rule="muon", weight_decay=0)
+    assert "dtopt-buckets" not in Path("/proc/self/maps").read_text()
+    (weight[0, 0] * (rank + 1)).backward()
+    optimizer.step()
+    assert np.argwhere(weight.numpy() != before).tolist() == [[0, 0]]
+
+
+def one_rank_thaws(rank):
+    weights = [nn.Linear(2, 2, nn.initializer.Constant(0.0)).weight for _ in range(2)]
+    alone = [dist.new_group([own]) for own in range(size())][rank]
+    weights[1].color = {"color": "own", "group": alone, "divisor": 1}
+    weights[1].stop_gradient = True
+    optimizer = Optimizer(1.0, list(zip("ab", weights, strict=True)), rule="sgd")
+    if rank == 0:
+        weights[1].stop_gradient = False
+    else:
+        optimizer.recompile()
+    (weights[0] + weights[1]).sum().backward()
+    optimizer.step()
+    assert [float(weight.mean()) for weight in weights] == [-1, rank - 1]
+
+
+def moved_behind_its_back(rank):
+    model, twin = Model(), Model()
+    for one, kind, ranks in (model, Optimizer, None), (twin, stock.AdamW, size()):
+        optimizer = kind(0.01, parameters=one.parameters())
+        train(one, optimizer, [1], ranks)
+        a, b = one.down.bias, one.spare.bias
+        a.data, b.data = b.detach(), a.detach()
+        turned = one.spare.weight.detach().T
+        # Paddle's own AdamW would not heed the strides.
+        one.spare.weight.data = turned if one is model else turned.contiguous()
+        train(one, optimizer, [2, 3], ranks)
+    assert_alike(model, twin)
+
+
 def a_scaler_skips_on_all_ranks(rank):
     model, twin = Model(), Model()
     optimizer = Optimizer(0.01, model.parameters())
@@ -217,9 +261,14 @@ def mistakes_on_several_ranks(rank):
     if rank == 0:
         with refused(r"all \d ranks must call state_dict\(\) together", dtopt.Error):
             optimizer.state_dict()
+        optimizer._param_groups[0]["amsgrad"] = True
+        with refused(r"compile the step anew together.*recompile\(\)", dtopt.Error):
+            optimizer.step()
+        optimizer._param_groups[0]["amsgrad"] = False
+    optimizer.patience = 100
     wrapped = paddle.DataParallel(model)
     for use in optimizer.step, lambda: Optimizer(0.1, wrapped.parameters()):
-        with refused("belongs to a model in paddle.DataParallel", dtopt.Error):
+        with refused("belongs to a model in DataParallel", dtopt.Error):
             use()
 
 
@@ -237,7 +286,7 @@ def mistakes(rank):
             {"grad_clip": nn.ClipGradByValue(1)},
         ),
         ("L1Decay", [weight], {"weight_decay": paddle.regularizer.L1Decay(0.1)}),
-        ("cannot have 'grad_clip'", [{"params": [weight], "grad_clip": None}], {}),
+        ("has no 'grad_clip'", [{"params": [weight], "grad_clip": None}], {}),
         ("Muon takes matrices", model.parameters(), {"rule": "muon"}),
         ("listed twice", [weight, weight], {}),
         ("must be a list", weight, {}),
@@ -247,6 +296,13 @@ def mistakes(rank):
     ]:
         with refused(message):
             Optimizer(0.1, parameters, **options)
+    optimizer = Optimizer(0.1, [weight])
+    with refused("Muon takes matrices"):
+        optimizer._add_param_group({"params": [model.up.bias], "rule": "muon"})
+    optimizer.step()
+    paddle.ones([9, 20])._share_underline_tensor_to(weight)
+    with refused(r"has become \[9, 20\]", dtopt.Error):
+        optimizer.step()
     weight.need_clip = False
     with refused("need_clip=False"):
         Optimizer(0.1, [weight], grad_clip=nn.ClipGradByGlobalNorm(1))
@@ -324,9 +380,11 @@ on_ranks(
     2,
     *EVERYWHERE,
     odd_tensors,
+    one_rank_thaws,
+    moved_behind_its_back,
     gradients_in_f32,
     muon_in_paddles_layout,
     masters_keep_small_updates,
     mistakes_on_several_ranks,
 )
-on_ranks(3, adamw_with_all_options, experts_in_a_second_color)
+on_ranks(3, without_further_groups, adamw_with_all_options, experts_in_a_second_color)

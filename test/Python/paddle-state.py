@@ -2,11 +2,13 @@
 # RUN: %python %s %root
 """State resumes exactly, and moves between world sizes, Paddle and dtopt-run."""
 
+import contextlib
 import re
 import sys
 import tempfile
 from pathlib import Path
 
+import ml_dtypes  # noqa: F401 (safetensors then reads bf16)
 import numpy as np
 from forks import refused
 from paddle_ranks import Model, assert_alike, dist, nn, on_ranks, paddle, train
@@ -47,6 +49,71 @@ def resume_exactly(rank):
     again.set_state_dict(paddle.load(f"{rank}-1"))
     train(again, optimizer, range(4, 7))
     assert_alike(again, model, 0)
+
+
+def saving_an_average(rank):
+    """What is saved is the average, and training goes on as if it had not been."""
+
+    def run(swap):
+        weight = nn.Linear(10, 30, nn.initializer.Constant(1.0)).weight
+        weight.data = weight.astype("bfloat16")
+        optimizer = Optimizer(1e-4, [("w", weight)], rule="sgd", multi_precision=True)
+        for step in range(3):
+            weight.astype("float32").sum().backward()
+            optimizer.step()
+            optimizer.clear_grad()
+            if swap and step == 1:
+                with swap(weight, paddle.full_like(weight, 3)):
+                    optimizer.save("average")
+                    [master] = optimizer.state_dict()["master_weights"].values()
+                assert (master.numpy() == 3).all()
+                assert (load_file("average")["w"] == 3).all()
+        [master] = optimizer.state_dict()["master_weights"].values()
+        return master.numpy()
+
+    @contextlib.contextmanager
+    def by_value(weight, average):
+        own = weight.detach().clone()
+        weight.set_value(average)
+        yield
+        weight.set_value(own)
+
+    @contextlib.contextmanager
+    def by_pointer(weight, average):
+        own, weight.data = weight.detach(), average
+        yield
+        weight.data = own
+
+    for swap in by_value, by_pointer:
+        np.testing.assert_array_equal(run(swap), run(None))
+
+
+def frozen_since(rank):
+    """A layer that is frozen at the resume has its state when it thaws."""
+
+    def finish(model, optimizer):
+        train(model, optimizer, [2])
+        model.up.weight.stop_gradient = False
+        train(model, optimizer, [3])
+
+    model, optimizer = start()
+    train(model, optimizer, range(2))
+    model.up.weight.stop_gradient = True
+    optimizer.save("frozen")
+    state = optimizer.state_dict()
+    values = {name: value.numpy() for name, value in model.state_dict().items()}
+    finish(model, optimizer)
+    for from_file in True, False:
+        again = Model(seed=1)
+        again.up.weight.stop_gradient = True
+        optimizer = Optimizer(schedule(), param_groups(again))
+        if from_file:
+            optimizer.load("frozen")
+        else:
+            again.set_state_dict(values)
+            optimizer.set_state_dict(state)
+        finish(again, optimizer)
+        assert_alike(again, model, 0)
 
 
 def resume_on_more_ranks(rank):
@@ -127,6 +194,9 @@ def refusals_change_nothing(rank):
     train(model, optimizer, range(2))
     train(twin, untouched, range(2))
     assert_alike(model, twin, 0)
+    model.up.bias.name = model.up.weight.name
+    with refused("'up.weight' and 'up.bias' both have the param.name", dtopt.Error):
+        optimizer.state_dict()
 
 
 def through_dtopt_run(rank):
@@ -162,7 +232,8 @@ def the_manual(rank):
 
 
 with tempfile.TemporaryDirectory() as folder:
-    on_ranks(2, resume_exactly, to_and_from_paddle, the_manual, folder=folder)
+    pair = resume_exactly, saving_an_average, frozen_since, to_and_from_paddle
+    on_ranks(2, *pair, the_manual, folder=folder)
     on_ranks(3, resume_on_more_ranks, folder=folder)
     alone = (
         as_one_process,

@@ -3,6 +3,7 @@
 """Whatever a training loop does, the result is that of the stock optimizers."""
 
 import gc
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -102,6 +103,11 @@ def moved_behind_its_back(_):
         twins.model.up.bias.grad.data.add_(1)
         twins.optimizer.zero_grad(set_to_none=False)
         twins.train(1)
+
+    for model in both:
+        a, b, square = model.side.bias, model.down.bias, model.side.weight
+        a.data, b.data, square.data = b.data, a.data, square.data.T
+    twins.train(1)
 
     weight, average = twins.model.up.weight, torch.zeros(24, 8, dtype=torch.float64)
     weight.data, average = average, weight.data
@@ -277,6 +283,28 @@ def outlives_its_optimizer(_):
     assert all(map(torch.equal, before, model.parameters()))
 
 
+def frees_its_buckets(_):
+    """At once, since a GPU may have no room for two sets."""
+
+    def mapped():
+        return Path("/proc/self/maps").read_text().count("dtopt-buckets")
+
+    gc.collect()
+    gc.disable()
+    before, weight = mapped(), torch.zeros(5, requires_grad=True)
+    optimizer, log = dtopt.torch.Optimizer([weight], overlap=True), []
+    for amsgrad in False, True:
+        optimizer.param_groups[0]["amsgrad"] = amsgrad
+        optimizer.recompile()
+        weight.sum().backward()
+        log.append(optimizer.clip_grad_norm_(1.0))
+        optimizer.step()
+        assert mapped() == before + 3
+    optimizer.close()
+    assert mapped() == before
+    gc.enable()
+
+
 def stages(rank):
     """Ranks 0 and 1 are one stage and rank 2 another, with one name for two tensors."""
     groups = [dist.new_group([0, 1]), dist.new_group([2])]
@@ -299,6 +327,14 @@ def stages(rank):
     optimizer.step()
     assert own.eq(-2 if rank < 2 else -3).all() and tied.eq(-1.5).all()
 
+    if rank < 2:
+        optimizer.recompile()
+    else:
+        optimizer.param_groups[0]["maximize"] = True
+    own.sum().backward()
+    optimizer.step()
+    assert own.eq(-4 if rank < 2 else -2).all()
+
 
 def device_mesh(_):
     mesh = dist.init_device_mesh("cpu", (1, 3), mesh_dim_names=("pp", "dp"))
@@ -316,7 +352,7 @@ CHECKS = [
     clipping,
 ]
 CHECKS += [loss_scaling, over_messages, masters, overlap, outlives_its_optimizer]
-on_ranks(3, *CHECKS, stages, device_mesh)
+on_ranks(3, *CHECKS, frees_its_buckets, stages, device_mesh)
 for check in (gradients, unused_and_frozen, loss_scaling):
     check(0)
 

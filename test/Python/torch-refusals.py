@@ -5,6 +5,7 @@
 import copy
 import os
 import warnings
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -16,6 +17,7 @@ from torch_twins import Model
 
 import dtopt
 from dtopt.torch import Optimizer, param_groups
+from dtopt.torch.stream import JobStream
 
 
 def plans_differ(rank):
@@ -75,6 +77,10 @@ def saving_alone(rank):
         optimizer.patience = 0.2
         with refused("only 1 came.*all 2 ranks must call state_dict"):
             optimizer.state_dict()
+        optimizer.param_groups[0]["amsgrad"] = True
+        with refused(r"only 1 came.*compile the step anew together.*recompile\(\)"):
+            optimizer.step()
+        optimizer.param_groups[0]["amsgrad"] = False
         optimizer.patience = 100
     dist.barrier()
     assert len(optimizer.state_dict()["state"]) == 9
@@ -115,6 +121,14 @@ optimizer.clip_grad_norm_(1)
 with refused("after clip_grad_norm_"):
     model(0).backward()
 optimizer.zero_grad()
+with (
+    mock.patch.multiple(
+        torch.cuda, is_current_stream_capturing=lambda: True, current_stream=mock.Mock()
+    ),
+    refused("CUDA graph cannot capture"),
+    JobStream(torch.device("cuda")).entered(),
+):
+    pass
 model.double()
 with refused("has become torch.float64"):
     optimizer.step()

@@ -180,6 +180,18 @@ def frozen_since(_):
         load_sharded(Run(1, frozen=True), folder / "sharded")
 
 
+def counts_stay_exact():
+    weight = torch.zeros(2, requires_grad=True)
+    optimizer = dtopt.torch.Optimizer([weight])
+    torch.set_default_dtype(torch.bfloat16)
+    for count in 1001, 2**24 + 1:
+        state = optimizer.state_dict()
+        state["state"][0]["step"] = count
+        optimizer.load_state_dict(state)
+        assert int(optimizer.state_dict()["state"][0]["step"]) == count
+    torch.set_default_dtype(torch.float32)
+
+
 def frozen_format():
     weight = torch.zeros(2, 3, requires_grad=True)
     optimizer = dtopt.torch.Optimizer([("w", weight)])
@@ -223,3 +235,4 @@ on_ranks(3, resume_all, mismatches)
 resume_all(0)
 frozen_since(0)
 frozen_format()
+counts_stay_exact()

@@ -7,6 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, SupportsFloat
 
 from ..diagnostics import Error
+from .specs import GroupSpec
+
+SYNCED_TWICE = "dtopt syncs the gradients itself, so they would be reduced twice"
+_MAX_STEPS = 2**39
 
 
 def near_miss(key: str, known: Iterable[str]) -> str | None:
@@ -18,6 +22,48 @@ def check_keywords(given: Iterable[str], known: set[str]) -> None:
     for key in set(given) - known:
         hint = f"; did you mean {meant!r}?" if (meant := near_miss(key, known)) else ""
         raise TypeError(f"the optimizer has no option {key!r}{hint}")
+
+
+def check_keys(
+    rule: str, keys: Iterable[str], known: set[str], refused: Iterable[str] = ()
+) -> None:
+    """Keys that a group's rule lacks are the user's, unless they look like mistakes."""
+    for key in keys:
+        if key in known or key in refused:
+            raise ValueError(f"a group with rule {rule!r} has no {key!r}")
+        if meant := near_miss(key, known):
+            raise ValueError(f"a group has the key {key!r}; did you mean {meant!r}?")
+
+
+def check_names(pairs: Iterable[tuple[str, object]]) -> None:
+    """Each tensor is listed once, under a name of its own."""
+    names, seen = set(), set()
+    for name, param in pairs:
+        if id(param) in seen:
+            raise ValueError(f"{name!r} is listed twice; list a tied weight once")
+        if name in names:
+            raise ValueError(f"two parameters have the name {name!r}")
+        names.add(name)
+        seen.add(id(param))
+
+
+def check_split(split: object, names: Iterable[str]) -> None:
+    for name in split.keys() - names if isinstance(split, Mapping) else ():
+        raise ValueError(f"split names {name!r}, which is not in its group")
+
+
+def check_matrices(spec: GroupSpec) -> None:
+    for param in spec.params if spec.rule == "muon" else ():
+        if len(param.shape) < 2:
+            raise ValueError(
+                f"Muon takes matrices, and {param.name!r} has the shape {param.shape}; "
+                "give it to adamw, as param_groups(model) does"
+            )
+
+
+def check_steps(name: str, steps: float) -> None:
+    if not 0 <= steps < _MAX_STEPS:
+        raise Error(f"{name!r} cannot have taken {steps:g} steps")
 
 
 def check_settings(rule: str, values: Mapping[str, SupportsFloat]) -> dict[str, float]:
@@ -42,11 +88,11 @@ def check_disjoint(addresses: Mapping[str, int]) -> None:
             )
 
 
-def find_wrapped(
+def check_unwrapped(
     params: Mapping[str, object],
     kind: type,
     params_of: Callable[[Any], Iterable[object]],
-) -> str | None:
+) -> None:
     """A tensor does not know its wrapper, so this looks at the wrappers that exist."""
     names = {id(param): name for name, param in params.items()}
     kinds = tuple(_family(kind))
@@ -57,9 +103,13 @@ def find_wrapped(
         return next((names[key] for key in held if key in names), None)
 
     if find() is None:
-        return None
+        return
     gc.collect()
-    return find()
+    if name := find():
+        raise Error(
+            f"{name!r} belongs to a model in {kind.__name__}. {SYNCED_TWICE}; use the "
+            "model without the wrapper"
+        )
 
 
 def _family(kind: type) -> Iterator[type]:

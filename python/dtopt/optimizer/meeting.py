@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from ..diagnostics import Error
 
+PATIENCE = 300.0
 _SECONDS_BEFORE_WARNING = 15
 
 
@@ -25,18 +26,27 @@ class Meetings:
         self._held: Counter[str] = Counter()
 
     def meet(self, method: str, patience: float) -> None:
+        rule = f"must call {method}() together, as the state is sharded"
+        self._meet(method, rule, patience)
+
+    def meet_to_compile(self, patience: float) -> None:
+        rule = (
+            "must compile the step anew together, as a parameter or group has changed; "
+            "those where none has must call recompile()"
+        )
+        self._meet("recompile", rule, patience)
+
+    def _meet(self, method: str, rule: str, patience: float) -> None:
         size = self._size
         if size == 1:
             return
         key = f"{method}/{self._held[method]}"
         if self._add(key, 1) == size:
             self._add(f"{key}/full", 1)
-        rule = (
-            f"all {size} ranks must call {method}() together, as the state is sharded"
-        )
+        rule = f"all {size} ranks {rule}"
         quiet = min(_SECONDS_BEFORE_WARNING, patience / 2)
         if not self._appears(f"{key}/full", quiet):
-            warnings.warn(f"waiting for other ranks: {rule}", stacklevel=3)
+            warnings.warn(f"waiting for other ranks: {rule}", stacklevel=4)
             if not self._appears(f"{key}/full", patience - quiet):
                 came = self._add(key, -1) + 1
                 if came < size:

@@ -66,12 +66,8 @@ class Programs:
             Symbols(self._names.claim(f"group {number}"), params)
             for number, params in enumerate(names)
         ]
-        self._maximized = [
-            name
-            for declaration, params in zip(declarations, names, strict=True)
-            if declaration.spec.maximize
-            for name in params
-        ]
+        # Colors, since a rank may name only parameters that it holds.
+        self._maximized: list[Symbol] = []
         for declaration, symbols in zip(declarations, self.symbols, strict=True):
             self._declare(declaration, symbols)
 
@@ -129,13 +125,15 @@ class Programs:
                 if instances == (range(self._world_size),)
                 else self._builder.group(name, ranks=instances)
             )
-        key = spec.color, instances, spec.divisor
+        key = spec.color, instances, spec.divisor, spec.maximize
         if key not in self._colors:
             self._colors[key] = self._builder.color(
                 self._names.claim(spec.color or "default"),
                 self._groups[instances],
                 divisor=spec.divisor,
             )
+            if spec.maximize:
+                self._maximized.append(self._colors[key])
         return self._colors[key]
 
     def _entry(

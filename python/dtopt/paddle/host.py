@@ -1,6 +1,7 @@
 """An optimizer's communication, over Paddle's groups."""
 
 import os
+import socket
 import time
 import uuid
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ import paddle.distributed as dist
 from paddle.base import core
 from paddle.distributed.collective import Group
 
+from .._compiler import Option
 from .._runtime import Transfer
 from ..diagnostics import Error
 from ..optimizer.meeting import Meetings
@@ -44,9 +46,8 @@ class Host:
         self._global_ranks = [dist.get_rank()] if group is None else _members(group)
         self._ranks = {known: own for own, known in enumerate(self._global_ranks)}
         self.rank, self.world_size = self._ranks[dist.get_rank()], len(self._ranks)
-        self._groups: dict[tuple[int, ...], Group] = {
-            tuple(range(self.world_size)): group
-        }
+        self._groups: dict[tuple[int, ...], Any] = {}
+        self.adopt(group)
         self._prefix = f"dtopt-{self.broadcast(uuid.uuid4().hex, 0)}/"
         self.meetings = Meetings(self.world_size, self._add, self._appears)
 
@@ -58,15 +59,32 @@ class Host:
                 f"a color's group has ranks {strangers}, which the optimizer lacks"
             )
         ranks = tuple(self._ranks[rank] for rank in members)
-        self._groups.setdefault(ranks, group)
+        if group is not None:
+            self._groups.setdefault(ranks, group.process_group)
         return ranks
 
     def create_group(self, ranks: tuple[int, ...], /) -> Any:  # noqa: ANN401
-        """None for a rank on its own. The step needs only groups that were adopted."""
-        return self._groups[ranks].process_group if len(ranks) > 1 else None
+        """None for a rank on its own."""
+        if len(ranks) == 1:
+            return None
+        if ranks not in self._groups:
+            raise Error(
+                f"the step needs a group of ranks {list(ranks)}, which Paddle cannot "
+                "make; set cut_matrices and shared_memory to False in `pipeline`"
+            )
+        return self._groups[ranks]
+
+    def limit_pipeline(self) -> dict[str, Option]:
+        """All ranks call this. With these options the step needs no further groups.
+
+        new_group takes all ranks of the job, and on gloo two at a time get mixed up.
+        """
+        is_one_machine = len(set(self.all_gather(socket.gethostname()))) == 1
+        limits: dict[str, Option] = {"cut_matrices": False}
+        return limits if is_one_machine else limits | {"shared_memory": False}
 
     def start(self, transfers: Sequence[Transfer], /) -> list[Any]:
-        return [_start(transfer) for transfer in transfers if transfer.group]
+        return [_start(t, self.place) for t in transfers if t.group]
 
     def wait(self, request: list[Any], /) -> None:
         for task in request:
@@ -105,10 +123,14 @@ class Host:
         return True
 
 
-def _start(transfer: Transfer) -> object:
+def _start(transfer: Transfer, place: paddle.CPUPlace) -> object:
     group, kind = transfer.group, transfer.kind
-    if kind == "barrier":
-        return group.barrier()
+    if transfer.output.shape == (0,):
+        if place.is_cpu_place():
+            return group.barrier()
+        # NCCL's own barrier would stop the host.
+        token = paddle.zeros([1], "float32", device=place)
+        return group.all_reduce(token, core.ReduceOp.SUM, False)
     source, result = map(paddle.from_dlpack, (transfer.input, transfer.output))
     if kind == "broadcast":
         return group.broadcast(result, transfer.peer, False)
@@ -118,14 +140,14 @@ def _start(transfer: Transfer) -> object:
     if kind == "reduce_scatter":
         return group.reduce_scatter_tensor(result, source, op, False)
     # Paddle's gloo sums f16 wrongly: in 3.3.1, 1.5 + 1.5 is infinite.
-    is_widened = result.dtype == paddle.float16 and result.place.is_cpu_place()
+    is_widened = result.dtype == paddle.float16 and place.is_cpu_place()
     wire = result.astype("float32") if is_widened else result
     if kind == "reduce":
         task = group.reduce(wire, transfer.peer, op, False)
     elif kind == "all_reduce":
         task = group.all_reduce(wire, op, False)
     else:
-        raise Error(f"an optimizer's step has no {kind}")
+        raise Error(f"the step has no {kind} on Paddle; leave cut_matrices False")
     if is_widened:
         task.wait()
         assign(result, wire)

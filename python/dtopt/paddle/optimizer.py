@@ -1,31 +1,28 @@
-"""The optimizer."""
+"""The optimizer, and its ways of saving and loading."""
 
 import copy
 import json
-import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import paddle
 from paddle.optimizer.lr import LambdaDecay, LRScheduler
 
-from .._compiler import Option
 from ..diagnostics import Error
 from ..job import read_note
-from ..optimizer.checks import check_keywords
 from ..optimizer.specs import together
-from . import options, refusals, state
-from .host import Host
-from .options import Group
-from .slots import clear_gradient
-from .step import Member, Step, Wish
+from . import state
+from .slots import collect_values, showing_values
+from .step import Member
+from .stepping import Stepping
 
 _SCHEDULER = "LR_Scheduler"
 _NOTE_KEY, _NOTE_VERSION = "paddle scheduler", 1
+# Followed by its name, the key of a note for each parameter in a file.
+_HOLDS = "paddle holds "
 
 
-class Optimizer(paddle.optimizer.Optimizer):
+class Optimizer(Stepping):
     """SGD, Momentum, AdamW and Muon, sharded over the ranks. It syncs the gradients.
 
     `parameters` are tensors, (name, tensor) pairs, or groups of them. A group may have
@@ -34,198 +31,34 @@ class Optimizer(paddle.optimizer.Optimizer):
     `state_dict`, `set_state_dict`, `save` and `load` together. See docs/paddle.md.
     """
 
-    patience = 300.0
-    """Seconds after which a rank that saves or loads stops waiting for the others."""
-
-    def __init__(
-        self,
-        learning_rate: float | LRScheduler = 0.001,
-        parameters: Iterable[Any] | None = None,
-        *,
-        rule: str = "adamw",
-        grad_clip: paddle.nn.ClipGradByGlobalNorm | None = None,
-        apply_decay_param_fun: Callable[[str], bool] | None = None,
-        lr_ratio: Callable[[paddle.Tensor], float] | None = None,
-        multi_precision: bool = False,
-        comm_buffer_size_MB: int = 256,  # noqa: N803 (Paddle's name)
-        group: object = None,
-        pipeline: Mapping[str, Option] | None = None,
-        name: str | None = None,
-        **defaults: object,
-    ) -> None:
-        if not paddle.in_dynamic_mode():
-            raise Error("dtopt.paddle.Optimizer works only in dynamic mode")
-        check_keywords(defaults, options.OF_RULES)
-        refusals.max_norm_of(grad_clip)
-        self._defaults = {"rule": rule, **defaults}
-        self._members: list[Member] = []
-        groups = [self._take_group(given) for given in _as_groups(parameters)]
-        if not self._members:
-            raise ValueError("the optimizer got no parameters")
-        for key in defaults.keys() - {key for taken in groups for key in taken}:
-            raise TypeError(f"none of the optimizer's rules has the option {key!r}")
-        tensors = [member.param for member in self._members]
-        super().__init__(learning_rate, tensors, grad_clip=grad_clip, name=name)
-        self._param_groups = groups
-        self._apply_decay_param_fun, self._lr_ratio = apply_decay_param_fun, lr_ratio
-        # paddle.amp.decorate sets this.
-        self._multi_precision = multi_precision
-        self._pipeline = {"comm_buffer_mb": comm_buffer_size_MB, **(pipeline or {})}
-        self._overflowed: bool | None = None
-        self._has_state = False
-        self.grad_norm: paddle.Tensor | None = None
-        """The norm before clipping, if the last step measured it."""
-        self._host = Host(group, tensors[0].place)
-        self._step = self._compile(together(self._host, lambda: self._wishes(())))
-
-    def _take_group(self, given: Group) -> Group:
-        group = dict(given)
-        options.complete(group, self._defaults)
-        if isinstance(group.get("params"), set | None):
-            raise TypeError("a group needs a list of parameters under 'params'")
-        items = group["params"]
-        pairs = [
-            item if isinstance(item, tuple) else (getattr(item, "name", None), item)
-            for item in ([items] if isinstance(items, paddle.Tensor) else items)
-        ]
-        names = {member.name: member.param for member in self._members}
-        seen = set(map(id, names.values()))
-        for name, param in pairs:
-            if not isinstance(param, paddle.Tensor):
-                raise TypeError(
-                    f"a parameter must be a tensor, not {type(param).__name__}"
-                )
-            if id(param) in seen:
-                raise ValueError(f"{name!r} is listed twice; list a tied weight once")
-            if names.setdefault(name, param) is not param:
-                raise ValueError(f"two parameters have the name {name!r}")
-            seen.add(id(param))
-        if isinstance(split := group.get("split"), Mapping):
-            for name in split.keys() - dict(pairs).keys():
-                raise ValueError(f"split names {name!r}, which is not in its group")
-        group["params"] = [param for _, param in pairs]
-        self._members += [Member(name, param, group) for name, param in pairs]
-        return group
-
-    def _add_param_group(self, param_group: Group) -> None:
-        """All ranks call this, before the backward pass that reaches the parameters."""
-        self._param_groups.append(self._take_group(param_group))
-        self._parameter_list += self._param_groups[-1]["params"]
-        self._follow()
-
-    def _wishes(self, kept: Iterable[Member]) -> dict[Member, Wish]:
-        """A parameter that is frozen after a while keeps its place and its state."""
-        wishes, kept = {}, set(kept)
-        for member in self._members:
-            name, param, group = member.name, member.param, member.group
-            if param.stop_gradient and member not in kept:
-                continue
-            if self._grad_clip is not None and not getattr(param, "need_clip", True):
-                raise ValueError(f"{name!r} has need_clip=False, but all are clipped")
-            own = (getattr(param, "optimize_attr", None) or {}).get("learning_rate", 1)
-            factor = float(group.get("learning_rate", own))
-            factor *= float(self._lr_ratio(param)) if self._lr_ratio else 1
-            decays = self._apply_decay_param_fun
-            decay = options.decay_of(name, param, group)
-            wishes[member] = Wish(
-                member.form(self._multi_precision),
-                factor,
-                decay if decays is None or decays(param.name) else 0.0,
-            )
-        return wishes
-
-    def _compile(self, wishes: Mapping[Member, Wish]) -> Step:
-        agreed = {"clip_norm": refusals.max_norm_of(self._grad_clip)}
-        return Step(self._host, wishes, self.get_lr(), self._pipeline, agreed)
-
-    def _follow(self) -> dict[Member, Wish]:
-        """Compiles anew, and keeps the state, if the parameters or groups need it."""
-        wishes = self._wishes(self._step.members)
-        if not self._step.serves(wishes):
-            states = state.gather(self._step) if self._has_state else {}
-            self._step = self._compile(wishes)
-            state.scatter(self._step, states)
-        return wishes
-
-    @property
-    def plan(self) -> dict[str, Any]:
-        """The compiler's report: owners, buckets and memory."""
-        return self._step.engine.compiled.plan
-
-    def _set_auxiliary_var(self, key: str, val: object) -> None:
-        """Before each step, a GradScaler says here whether this rank overflowed."""
-        super()._set_auxiliary_var(key, val)
-        if key == "found_inf":
-            self._overflowed = bool(val)
-
-    def step(self) -> None:
-        """Syncs the gradients, updates the parameters, and zeroes the gradients."""
-        if not paddle.in_dynamic_mode():
-            raise Error("the step is compiled already; call it outside of to_static")
-        overflowed, self._overflowed = self._overflowed, None
-        max_norm = refusals.max_norm_of(self._grad_clip)
-        with paddle.no_grad():
-            wishes = self._follow()
-            self.grad_norm = self._step.run(wishes, self.get_lr(), max_norm, overflowed)
-        self._has_state = True
-        if overflowed is not None and self.grad_norm is not None:
-            # The scaler reads it back, so all ranks' scales move together.
-            self._auxiliary_vars["found_inf"] = not math.isfinite(float(self.grad_norm))
-
-    def minimize(
-        self,
-        loss: paddle.Tensor,
-        startup_program: object = None,
-        parameters: Iterable[paddle.Tensor] | None = None,
-        no_grad_set: object = None,
-    ) -> tuple[list[Any], list[tuple[paddle.Tensor, paddle.Tensor]]]:
-        """A step after `loss.backward()`, as Paddle's is in dynamic mode."""
-        if parameters and set(map(id, parameters)) != set(
-            map(id, self._parameter_list)
-        ):
-            raise ValueError(
-                "minimize steps all parameters; set stop_gradient on others"
-            )
-        pairs = self.backward(loss)
-        self.step()
-        return [], pairs
-
-    def _apply_optimize(self, *_: object, **__: object) -> None:
-        raise Error(
-            "dtopt.paddle.Optimizer syncs and shards by itself; call its step(), "
-            "without a wrapper such as fleet.distributed_optimizer"
-        )
-
-    apply_gradients = _apply_optimize
-
-    def clear_grad(self, set_to_zero: bool = True) -> None:
-        for member in self._members:
-            if not member.param.stop_gradient:
-                clear_gradient(member.param, set_to_zero)
-
     def state_dict(self) -> dict[str, Any]:
         """All ranks call this. Each gets its parameters' whole state, on the CPU."""
         self._host.meetings.meet("state_dict", self.patience)
         self._follow()
-        self._step.collect_values()
-        return state.to_state_dict(state.gather(self._step)) | self._scheduler_state()
+        step = self._step
+        together(self._host, lambda: state.check_keyed(step.members))
+        with step.working(), showing_values(step.slots):
+            return state.to_state_dict(state.gather(step)) | self._scheduler_state()
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Takes what any world size or a stock optimizer saved, or changes nothing."""
 
-        def read() -> dict[Member, state.State]:
+        def read() -> dict[Member, dict[str, Any]]:
             rate = self._learning_rate
             # As in Paddle, a LambdaDecay may do without.
             needs_state = self._scheduler_state() and not isinstance(rate, LambdaDecay)
             if needs_state and _SCHEDULER not in state_dict:
                 raise Error(f"the state_dict lacks {_SCHEDULER}")
             self._set_scheduler(copy.deepcopy(rate), state_dict)
-            names = {member.param.name for member in self._members}
-            return state.from_state_dict(self._step, state_dict, names)
+            return state.sort_entries(state_dict, self._members)
 
         self._host.meetings.meet("set_state_dict", self.patience)
-        self._follow()
-        state.scatter(self._step, together(self._host, read))
+        entries = together(self._host, read)
+        self._make_room(entries)
+        step = self._step
+        with step.working():
+            states = together(self._host, lambda: state.from_entries(step, entries))
+            state.scatter(step, states)
         self._set_scheduler(self._learning_rate, state_dict)
         self._has_state = True
 
@@ -235,28 +68,41 @@ class Optimizer(paddle.optimizer.Optimizer):
         """All ranks write the trained parameters, their state and the scheduler's."""
         self._host.meetings.meet("save", self.patience)
         self._follow()
+        step = self._step
         note = {"version": _NOTE_VERSION, **self._scheduler_state()}
-        self._step.collect_values()
-        self._step.engine.job.save(path, {_NOTE_KEY: json.dumps(note, default=float)})
+        notes = {_HOLDS + slot.live.name: "yes" for slot in step.slots}
+        notes[_NOTE_KEY] = json.dumps(note, default=float)
+        with step.working(), showing_values(step.slots):
+            step.engine.job.save(path, notes)
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """All ranks read what `save` or dtopt-run wrote, or change nothing."""
 
-        def read() -> dict[str, Any]:
+        def read() -> tuple[dict[str, Any], list[Member]]:
             note: dict[str, Any] = json.loads(read_note(path, _NOTE_KEY) or "{}")
             if note.get("version", 1) > _NOTE_VERSION:
                 raise Error(f"a later dtopt saved the scheduler in {os.fspath(path)}")
             self._set_scheduler(copy.deepcopy(self._learning_rate), note)
-            return note
+            frozen = [member for member in self._members if member.param.stop_gradient]
+            return note, [m for m in frozen if read_note(path, _HOLDS + m.name)]
 
         self._host.meetings.meet("load", self.patience)
-        note = together(self._host, read)
-        self._follow()
-        self._step.collect_values()
-        self._step.engine.job.load(path)
-        self._step.note_written()
+        note, frozen_since = together(self._host, read)
+        self._make_room(frozen_since)
+        step = self._step
+        with step.working():
+            collect_values(step.slots)
+            step.engine.job.load(path)
+        step.note_written()
         self._set_scheduler(self._learning_rate, note)
         self._has_state = True
+
+    def _make_room(self, members: Iterable[Member]) -> None:
+        """All ranks call this. The buckets then hold these, even if they are frozen."""
+        self._follow()
+        wanted = set(members) - set(self._step.members)
+        if any(self._host.all_gather(bool(wanted))):
+            self._recompile(wanted)
 
     def _scheduler_state(self) -> dict[str, Any]:
         rate = self._learning_rate
@@ -271,12 +117,3 @@ class Optimizer(paddle.optimizer.Optimizer):
         raise TypeError(
             "a dtopt optimizer cannot be copied or pickled; use state_dict()"
         )
-
-
-def _as_groups(parameters: Iterable[Any] | None) -> list[Group]:
-    if parameters is None or isinstance(parameters, paddle.Tensor | Mapping):
-        raise TypeError("parameters must be a list of tensors, or of groups")
-    items = list(parameters)
-    return (
-        items if all(isinstance(item, dict) for item in items) else [{"params": items}]
-    )

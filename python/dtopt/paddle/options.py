@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import paddle
 from paddle.regularizer import L2Decay
 
-from ..optimizer.checks import check_settings, near_miss
+from ..optimizer.checks import check_keys, check_settings
 
 Group = dict[str, Any]
 
@@ -57,11 +57,8 @@ def complete(group: Group, defaults: Mapping[str, Any]) -> None:
     rule = group.setdefault("rule", defaults["rule"])
     if rule not in DEFAULTS:
         raise ValueError(f"rule is one of {', '.join(DEFAULTS)}, not {rule!r}")
-    for key in group.keys() - DEFAULTS[rule].keys() - _OF_GROUPS:
-        if key in OF_RULES or key in _REFUSED:
-            raise ValueError(f"a group with rule {rule!r} cannot have {key!r}")
-        if meant := near_miss(key, OF_RULES | _OF_GROUPS):
-            raise ValueError(f"a group has the key {key!r}; did you mean {meant!r}?")
+    others = group.keys() - DEFAULTS[rule].keys() - _OF_GROUPS
+    check_keys(rule, others, OF_RULES | _OF_GROUPS, _REFUSED)
     for key, value in DEFAULTS[rule].items():
         group.setdefault(key, defaults.get(key, value))
 

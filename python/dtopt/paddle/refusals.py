@@ -5,8 +5,7 @@ from collections.abc import Mapping
 import paddle
 
 from ..diagnostics import Error
-from ..optimizer.checks import check_disjoint, find_wrapped
-from ..optimizer.specs import GroupSpec
+from ..optimizer import checks
 
 _FLOATS = (paddle.float16, paddle.bfloat16, paddle.float32, paddle.float64)
 
@@ -34,25 +33,11 @@ def check_tensors(params: Mapping[str, paddle.Tensor], place: paddle.CPUPlace) -
             )
         if param.dtype not in _FLOATS or not param.is_dense():
             raise Error(f"{name!r} is no dense tensor of 16-, 32- or 64-bit floats")
-    check_disjoint({name: p.data_ptr() for name, p in params.items() if p.size})
-
-
-def check_matrices(spec: GroupSpec) -> None:
-    for param in spec.params:
-        if spec.rule == "muon" and len(param.shape) < 2:
-            raise ValueError(
-                f"Muon takes matrices, and {param.name!r} has the shape "
-                f"{list(param.shape)}; give it to adamw, as param_groups(model) does"
-            )
+    checks.check_disjoint({name: p.data_ptr() for name, p in params.items() if p.size})
 
 
 def check_unwrapped(params: Mapping[str, paddle.Tensor]) -> None:
-    if name := find_wrapped(params, paddle.DataParallel, _params_of):
-        raise Error(
-            f"{name!r} belongs to a model in paddle.DataParallel. The optimizer syncs "
-            "the gradients itself, so they would be reduced twice; use the model "
-            "without the wrapper"
-        )
+    checks.check_unwrapped(params, paddle.DataParallel, _params_of)
 
 
 def _params_of(wrapper: paddle.DataParallel) -> list[paddle.Tensor]:

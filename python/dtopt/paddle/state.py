@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ import paddle
 from paddle.base import core
 
 from ..diagnostics import Error
+from ..optimizer.checks import check_steps
 from .slots import Slot, assign
 from .step import Member, Step
 
@@ -31,7 +32,6 @@ _KEY = re.compile(
     r"(.*?)(?:_fp32_master_\d+)?_(moment1|moment2|moment2_max|velocity|beta[12]_pow_acc|step)_\d+",
     re.DOTALL,
 )
-_MAX_STEPS = 2**39
 
 
 @dataclass
@@ -68,7 +68,7 @@ def scatter(step: Step, states: Mapping[Member, State]) -> None:
                 if whole is None:
                     own.zero_()
                 else:
-                    assign(own, whole.reshape([-1])[elements].to(own.place))
+                    assign(own, whole.reshape([-1])[elements])
     step.engine.set_step_counts([state.steps for state in found])
 
 
@@ -98,10 +98,11 @@ def to_state_dict(states: Mapping[Member, State]) -> dict[str, Any]:
     return result
 
 
-def from_state_dict(
-    step: Step, given: Mapping[str, Any], known: set[str]
-) -> dict[Member, State]:
-    """Reads and checks it. `known` has the names of frozen parameters too."""
+def sort_entries(
+    given: Mapping[str, Any], members: Sequence[Member]
+) -> dict[Member, dict[str, Any]]:
+    """A state_dict's accumulators, for each member that has any."""
+    by_name = check_keyed(members)
     found: dict[str, dict[str, Any]] = {}
     for key, value in given.items():
         if parts := _KEY.fullmatch(key):
@@ -111,10 +112,29 @@ def from_state_dict(
                 found.setdefault(name, {})["master"] = master
         elif key not in ("LR_Scheduler", "StructuredToParameterName@@"):
             raise Error(f"the state_dict has {key!r}, which is no optimizer's state")
-    for name in found.keys() - known:
+    for name in found.keys() - by_name.keys():
         raise Error(f"the state_dict has {name!r}, which this optimizer has not")
+    return {by_name[name]: entries for name, entries in found.items()}
+
+
+def check_keyed(members: Sequence[Member]) -> dict[str, Member]:
+    """Paddle's keys have `param.name`, whatever names the optimizer was given."""
+    by_name: dict[str, Member] = {}
+    for member in members:
+        if (other := by_name.setdefault(member.param.name, member)) is not member:
+            raise Error(
+                f"{other.name!r} and {member.name!r} both have the param.name "
+                f"{member.param.name!r}, which a state_dict's keys cannot tell apart; "
+                "rename one, or use save()"
+            )
+    return by_name
+
+
+def from_entries(
+    step: Step, entries: Mapping[Member, dict[str, Any]]
+) -> dict[Member, State]:
     return {
-        member: _read(member, slot, found.get(member.param.name, {}))
+        member: _read(member, slot, entries.get(member, {}))
         for member, slot in zip(step.members, step.slots, strict=True)
     }
 
@@ -160,8 +180,7 @@ def _count_steps(member: Member, given: Mapping[str, Any]) -> int:
         beta = _on_cpu(beta, "float32").item()
         if beta > 0:
             steps = math.log(max(stored.item(), 1e-45), beta) - 1
-    if not -0.5 < steps < _MAX_STEPS:
-        raise Error(f"{member.param.name!r} cannot have taken {steps:g} steps")
+    check_steps(member.param.name, steps + 0.5)
     return round(steps)
 
 

@@ -1,21 +1,25 @@
 """The compiled step of some parameters, bound to their tensors."""
 
+import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import paddle
 from paddle.amp.auto_cast import amp_global_state
+from paddle.base import core, framework
 
 from .. import syntax
 from .._compiler import Option
+from ..diagnostics import Error
+from ..optimizer.checks import check_matrices
 from ..optimizer.engine import LEGACY_STREAM, Engine
 from ..optimizer.specs import GroupSpec, LocalGroup, ParamSpec, split_of, together
 from . import options, refusals
 from .host import Host
 from .options import Color, Group
-from .slots import Slot
+from .slots import Slot, collect_values
 
 
 class Form(NamedTuple):
@@ -92,14 +96,16 @@ class Step:
         self.members = [member for cohort in self._cohorts for member in cohort]
         local = together(host, lambda: self._describe(wishes, rate))
         target, on_gpu = _device_of(host.place)
-        pipeline = {"target": target, **pipeline}
+        pipeline = {"target": target, **host.limit_pipeline(), **pipeline}
         self.engine = Engine(host, local, pipeline, agreed, clip_eps=0, **on_gpu)
-        pairs = zip(self.members, self.engine.params, strict=True)
-        self.slots = [Slot(member.param, live) for member, live in pairs]
-        for slot, replicas in self.engine.in_shared_order(self.slots):
-            if replicas and slot.data.size:
-                replicas.broadcast(slot.data.reshape([-1]), 0, True).wait()
-        self.collect_values()
+        self._stream = on_gpu.get("stream")
+        with self.working():
+            pairs = zip(self.members, self.engine.params, strict=True)
+            self.slots = [Slot(m.name, m.param, live) for m, live in pairs]
+            for slot, replicas in self.engine.in_shared_order(self.slots):
+                if replicas and slot.data.size:
+                    replicas.broadcast(slot.data, 0, True).wait()
+            collect_values(self.slots)
         self._is_first = True
 
     def _describe(self, wishes: Mapping[Member, Wish], rate: float) -> list[LocalGroup]:
@@ -113,7 +119,7 @@ class Step:
             replicas = self.host.adopt(color.group)
             params = tuple(wishes[member].form.spec for member in cohort)
             spec = GroupSpec(rule, attributes, params, color.key or "-1", color.divisor)
-            refusals.check_matrices(spec)
+            check_matrices(spec)
             local.append(LocalGroup(spec, replicas, settings))
         return local
 
@@ -133,9 +139,18 @@ class Step:
             for cohort in self._cohorts
         )
 
-    def collect_values(self) -> None:
-        for slot in self.slots:
-            slot.collect_value()
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        """For work on the buckets, which autocasting must not round."""
+        if self._stream and self._stream != _stream_of(self.host.place):
+            raise Error("call the optimizer on the stream that it was made on")
+        tracer = framework._dygraph_tracer()
+        level, tracer._amp_level = tracer._amp_level, core.AmpLevel.O0
+        try:
+            with paddle.no_grad():
+                yield
+        finally:
+            tracer._amp_level = level
 
     def run(
         self,
@@ -155,10 +170,11 @@ class Step:
             # The gradients may have been cleaned since, but the norm must tell all.
             for slot in self.slots:
                 slot.gradient.fill_(math.inf)
-        self.collect_values()
+        collect_values(self.slots)
         norm = None
         if max_norm is not None or overflowed is not None:
-            norm = paddle.from_dlpack(self.engine.measure(max_norm or math.inf))
+            # The job's own would keep the job alive in a log.
+            norm = paddle.from_dlpack(self.engine.measure(max_norm or math.inf)).clone()
         self.engine.step(unused)
         self.note_written()
         return norm
@@ -169,13 +185,17 @@ class Step:
             slot.param._bump_inplace_version()
 
 
+def _stream_of(place: paddle.CPUPlace) -> int:
+    stream = paddle.device.current_stream(f"gpu:{place.gpu_device_id()}")
+    return int(stream.stream_base.cuda_stream or LEGACY_STREAM)
+
+
 def _device_of(place: paddle.CPUPlace) -> tuple[str, dict[str, Any]]:
     """The target, and what an engine needs to work in Paddle's stream and memory."""
     if not place.is_gpu_place():
         return "cpu", {}
-    stream = paddle.device.current_stream(f"gpu:{place.gpu_device_id()}")
     return "cuda", {
         "device": place.gpu_device_id(),
-        "stream": stream.stream_base.cuda_stream or LEGACY_STREAM,
+        "stream": _stream_of(place),
         "allocate": lambda size: paddle.zeros([size], "int8", device=place),
     }

@@ -22,9 +22,6 @@ class Optimizer(Stepping):
     `clip_grad_norm_`, `state_dict`, `save` and `load` together. See docs/pytorch.md.
     """
 
-    patience = 300.0
-    """Seconds after which a rank that saves or loads stops waiting for the others."""
-
     def state_dict(self) -> dict[str, Any]:
         """All ranks call this. Each gets its parameters' whole state, on the CPU."""
         for hook in self._optimizer_state_dict_pre_hooks.values():

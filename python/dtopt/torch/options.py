@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from .. import syntax
-from ..optimizer.checks import check_settings, near_miss
+from ..optimizer.checks import check_keys, check_settings
 from ..optimizer.specs import ParamSpec, split_of
 
 Group = dict[str, Any]
@@ -81,12 +81,8 @@ def complete(group: Group, defaults: Mapping[str, Any]) -> None:
     rule = group.setdefault("rule", defaults.get("rule", "adamw"))
     if rule not in DEFAULTS:
         raise ValueError(f"rule is one of {', '.join(DEFAULTS)}, not {rule!r}")
-    # Other keys are the user's own, as in PyTorch, unless they look like a mistake.
-    for key in group.keys() - {*DEFAULTS[rule], *_UNHEEDED, *PLACEMENT, "rule"}:
-        if key in KNOWN:
-            raise ValueError(f"a group with rule {rule!r} has no {key!r}")
-        if meant := near_miss(key, KNOWN):
-            raise ValueError(f"a group has the key {key!r}; did you mean {meant!r}?")
+    others = group.keys() - {*DEFAULTS[rule], *_UNHEEDED, *PLACEMENT, "rule"}
+    check_keys(rule, others, KNOWN)
     for key, value in DEFAULTS[rule].items():
         group.setdefault(key, defaults.get(key, value))
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from ..diagnostics import Error
+from ..optimizer.checks import check_steps
 from .step import Step
 from .views import Slot
 
@@ -22,14 +23,17 @@ def state_dtype(slot: Slot) -> torch.dtype:
     return _TYPES[slot.live.state_dtype][0]
 
 
+def _as_tensor(count: int) -> torch.Tensor:
+    """As PyTorch's optimizers keep it, while that is exact."""
+    dtype = torch.float32 if count <= 2**24 else torch.float64
+    return torch.tensor(count, dtype=dtype, device="cpu")
+
+
 def gather(step: Step) -> dict[torch.Tensor, dict[str, torch.Tensor]]:
     """All ranks call this. Each gets the state of its parameters, on the CPU."""
     with step.on_stream(), step.views.showing_values():
         counts = zip(step.slots, step.engine.step_counts(), strict=True)
-        states = {
-            slot.param: {"step": torch.tensor(float(count), device="cpu")}
-            for slot, count in counts
-        }
+        states = {slot.param: {"step": _as_tensor(count)} for slot, count in counts}
         for slot, group in step.engine.in_shared_order(step.slots):
             dtype, bits = _TYPES[slot.live.state_dtype]
             for key in slot.live.state_names:
@@ -59,8 +63,7 @@ def check(
     for key in rule_state:
         if tensors and key not in tensors:
             raise Error(f"the state of {name!r} lacks {key!r}")
-    if not 0 <= float(state.get("step", 0)) < 2**39:
-        raise Error(f"{name!r} cannot have taken {float(state['step'])} steps")
+    check_steps(name, float(state.get("step", 0)))
 
 
 def scatter(step: Step, states: Mapping[torch.Tensor, State]) -> None:

@@ -1,18 +1,19 @@
 """The compiled step of some parameter groups, bound to their tensors."""
 
-import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from .._compiler import Option
-from ..optimizer.engine import LEGACY_STREAM, Engine
+from ..optimizer import checks
+from ..optimizer.engine import Engine
 from ..optimizer.specs import GroupSpec, LocalGroup, together
 from . import options, refusals
 from .communicator import Communicator
 from .handover import Handover
 from .options import Group
+from .stream import JobStream
 from .views import Slot
 
 
@@ -64,21 +65,13 @@ class Step:
         self.frozen: list[torch.Tensor] = []
         self._trained: dict[str, torch.Tensor] = {}
         self._group_numbers: list[int] = []
-        self._stream = None
-        device = host.device
-        on_gpu = {}
-        if device.type == "cuda":
-            self._stream = torch.cuda.current_stream(device)
-            on_gpu = {
-                "device": device.index,
-                "stream": self._stream.cuda_stream or LEGACY_STREAM,
-                "allocate": lambda n: torch.zeros(n, dtype=torch.int8, device=device),
-            }
+        stream = JobStream(host.device)
+        self.on_stream = stream.entered
         local = together(host, lambda: self._describe(groups, stateful))
         agreed = {k: v for k, v in vars(choices).items() if k != "pipeline"}
-        pipeline = {"target": device.type, **choices.pipeline}
+        pipeline = {"target": host.device.type, **choices.pipeline}
         with self.on_stream():
-            self.engine = Engine(host, local, pipeline, agreed, **on_gpu)
+            self.engine = Engine(host, local, pipeline, agreed, **stream.for_engine())
             pairs = zip(self._trained.items(), self.engine.params, strict=True)
             self.slots = [Slot(name, param, live) for (name, param), live in pairs]
             self.symbols = {slot.param: slot.live.name for slot in self.slots}
@@ -92,10 +85,9 @@ class Step:
     def _describe(
         self, groups: Sequence[Group], stateful: set[torch.Tensor]
     ) -> list[LocalGroup]:
-        everything: dict[str, torch.Tensor] = {}
-        for name, param in (pair for pairs in named(groups) for pair in pairs):
-            if everything.setdefault(name, param) is not param:
-                raise ValueError(f"two parameters have the name {name!r}")
+        listed = [pair for pairs in named(groups) for pair in pairs]
+        checks.check_names(listed)
+        everything = dict(listed)
         refusals.check_tensors(everything)
         refusals.check_unwrapped(everything)
         local = []
@@ -105,7 +97,7 @@ class Step:
             self.forms.append(form_of(group))
             trained = {n: p for n, p in pairs if p.requires_grad or p in stateful}
             self.frozen += [param for name, param in pairs if name not in trained]
-            refusals.check_group(group, dict(pairs))
+            checks.check_split(group.get("split"), dict(pairs))
             if not trained:
                 continue
             spec = GroupSpec(
@@ -116,6 +108,7 @@ class Step:
                 group["divisor"],
                 bool(group["maximize"]),
             )
+            checks.check_matrices(spec)
             replicas = self.host.adopt(group["process_group"])
             local.append(LocalGroup(spec, replicas, options.settings_of(group)))
             self._trained |= trained
@@ -127,17 +120,10 @@ class Step:
             if group and slot.data.numel():
                 group.broadcast(slot.data, 0).wait()
 
-    @contextlib.contextmanager
-    def on_stream(self) -> Iterator[None]:
-        """The job stays on the stream that it was made on, after the current one."""
-        if self._stream is None:
-            yield
-            return
-        current = torch.cuda.current_stream(self.host.device)
-        self._stream.wait_stream(current)
-        with torch.cuda.stream(self._stream):
-            yield
-        current.wait_stream(self._stream)
+    def release(self) -> None:
+        """The allocator knows only of the job's stream, which must pass all readers."""
+        with self.on_stream():
+            self.views.release()
 
     @property
     def is_measured(self) -> bool:
@@ -154,7 +140,8 @@ class Step:
     def measure(self, max_norm: float, scale: torch.Tensor | None) -> torch.Tensor:
         with self.on_stream():
             self._collect()
-            return torch.from_dlpack(self.engine.measure(max_norm, scale))
+            # The job's own decides on the skip, and would keep the job alive in a log.
+            return torch.from_dlpack(self.engine.measure(max_norm, scale)).clone()
 
     def run(self, groups: Sequence[Group], scale: torch.Tensor | None) -> None:
         settings = [options.settings_of(groups[n]) for n in self._group_numbers]

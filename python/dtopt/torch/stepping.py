@@ -15,6 +15,7 @@ from torch.amp.grad_scaler import OptState
 from .._compiler import Option
 from ..diagnostics import Error
 from ..optimizer.checks import check_keywords
+from ..optimizer.meeting import PATIENCE
 from . import options, state
 from .communicator import Communicator
 from .options import Group
@@ -28,6 +29,8 @@ warnings.filterwarnings("ignore", "GradScaler is going to stop passing itself")
 class Stepping(torch.optim.Optimizer):
     """All of the optimizer but saving and loading."""
 
+    patience = PATIENCE
+    """Seconds that a rank waits for the others to save, load or compile anew."""
     _step_supports_amp_scaling = True
 
     def __init__(
@@ -71,15 +74,20 @@ class Stepping(torch.optim.Optimizer):
         """Keeps any state that there is, and makes room for that of `also`."""
         before = getattr(self, "_step", None)
         if before and before.handover.has_begun:
-            raise Error("the groups changed while their gradients were being synced")
-        states = self._whole_state() if before else {}
+            raise Error(
+                "the groups have changed, and their gradients are being synced; call "
+                "recompile() after a change, before the next backward pass"
+            )
+        states = {}
         if before:
+            self._host.meetings.meet_to_compile(self.patience)
+            states = self._whole_state()
             before.views.drop_untouched()
         self._step = Step(
             self._host, self.param_groups, self._choices, {*states, *also}
         )
         if before:
-            before.views.release()
+            before.release()
             self._take_state(states)
         # Schedulers look here for "betas" or "momentum".
         rules = {group["rule"] for group in self.param_groups}
@@ -136,6 +144,10 @@ class Stepping(torch.optim.Optimizer):
             except Exception:
                 self.param_groups.pop()
                 raise
+
+    def recompile(self) -> None:
+        """Follows changes to the groups at once, this rank's or another's."""
+        self._compile()
 
     @property
     def plan(self) -> dict[str, Any]:
@@ -211,5 +223,6 @@ class Stepping(torch.optim.Optimizer):
     def close(self) -> None:
         """Frees the state and the buckets, which the model's views would keep alive."""
         self._step.views.give_back()
+        self._step.release()
         self.state.clear()
         del self._step

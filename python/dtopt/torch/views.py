@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress, count
-from operator import attrgetter, is_not, ne, or_
+from operator import attrgetter, is_not, ne, not_, or_
 
 import torch
 
@@ -45,7 +45,9 @@ class Slot:
 
     @property
     def has_left(self) -> bool:
-        return bool(self.param.data_ptr() != self.data.data_ptr() and self.data.numel())
+        param = self.param
+        is_there = param.data_ptr() == self.data.data_ptr() and param.is_contiguous()
+        return bool(self.data.numel() and not is_there)
 
     @property
     def is_master_stale(self) -> bool:
@@ -77,7 +79,7 @@ def _form(tensor: torch.Tensor) -> object:
 
 
 class Views:
-    """`on_gradient` hears of each gradient that a backward pass has finished.
+    """The method `on_gradient` hears of each gradient that a backward pass ends.
 
     What runs in each step loops in C, as a model may have thousands of parameters.
     """
@@ -86,7 +88,8 @@ class Views:
         self, slots: Sequence[Slot], on_gradient: Callable[[Slot], None]
     ) -> None:
         self.slots = slots
-        self._on_gradient = on_gradient
+        # With a cycle, only the garbage collector would free the buckets.
+        self._on_gradient = weakref.WeakMethod(on_gradient)
         self._params = [slot.param for slot in slots]
         self._lent = [torch.from_dlpack(slot.live.gradient) for slot in slots]
         self._addresses = [slot.data.data_ptr() for slot in slots]
@@ -135,14 +138,24 @@ class Views:
             return
         self._untouched.discard(index)
         self._take_gradient(index, gradient)
-        self._on_gradient(slot)
+        if on_gradient := self._on_gradient():
+            on_gradient(slot)
+
+    def _find_leavers(self) -> list[Slot]:
+        moved = map(ne, map(torch.Tensor.data_ptr, self._params), self._addresses)
+        turned = map(not_, map(torch.Tensor.is_contiguous, self._params))
+        left = [s for s in compress(self.slots, map(or_, moved, turned)) if s.has_left]
+        # One may have taken another's place, which is about to be overwritten.
+        places = set(self._addresses) if left else ()
+        for slot in left:
+            if slot.param.data_ptr() in places:
+                slot.param.data = slot.param.data.clone()
+        return left
 
     def collect_values(self) -> None:
         """Makes the buckets and master copies hold what the parameters do."""
-        addresses = map(torch.Tensor.data_ptr, self._params)
-        for slot in compress(self.slots, map(ne, addresses, self._addresses)):
-            if slot.has_left:
-                slot.take_value()
+        for slot in self._find_leavers():
+            slot.take_value()
         for slot in self._mastered:
             if slot.is_master_stale:
                 slot.match_master()
@@ -151,8 +164,8 @@ class Views:
     @contextlib.contextmanager
     def showing_values(self) -> Iterator[None]:
         """The same for a while. The model may hold an average that it will swap out."""
+        tensors = [slot.data for slot in self._find_leavers()]
         changed = [slot for slot in self.slots if slot.has_left or slot.is_master_stale]
-        tensors = [slot.data for slot in changed if slot.has_left]
         tensors += [
             p.state["master"] for s in changed if s.has_master for p in s.pieces
         ]
@@ -213,7 +226,6 @@ class Views:
 
     def give_back(self) -> None:
         """Moves the parameters out of the buckets."""
-        self.release()
         for slot in self.slots:
             slot.param.grad = None
             if not slot.has_left:
