@@ -14,7 +14,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest.mock import Mock
+
+from pipeline_stages import first_ranks_stages
 
 DTOPT = Path(__file__).resolve().parents[1] / "build/bin/dtopt"
 SCHEDULE_GOAL, DUMPS_GOAL = 5, 60
@@ -49,16 +50,7 @@ def write_schedules(folder: Path, ranks: int, microbatches: int) -> None:
     from torch.distributed.pipelining import schedules
 
     for each in [1, 2]:
-        stages = [
-            Mock(
-                stage_index=at * ranks,
-                num_stages=ranks * each,
-                group_size=ranks,
-                group_rank=0,
-                submod=None,
-            )
-            for at in range(each)
-        ]
+        stages = first_ranks_stages(ranks, each)
         start = time.perf_counter()
         schedule = schedules.ScheduleInterleaved1F1B(stages, microbatches)
         seconds = time.perf_counter() - start

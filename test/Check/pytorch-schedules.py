@@ -1,14 +1,15 @@
 """Every schedule that PyTorch makes passes, and it loads what --fix writes."""
 
 # REQUIRES: torch
-# RUN: rm -rf %t && mkdir %t && %python %s %t
+# RUN: rm -rf %t && mkdir %t
+# RUN: env PYTHONPATH=$PYTHONPATH:%root/benchmarks %python %s %t
 
 import itertools
 import sys
 from pathlib import Path
-from unittest.mock import Mock
 
 from checking import dtopt, expect
+from pipeline_stages import first_ranks_stages
 from torch.distributed.pipelining import schedules
 
 file, fixed = Path(sys.argv[1], "s.csv"), Path(sys.argv[1], "fixed.csv")
@@ -26,18 +27,8 @@ if "--many" in sys.argv:
 
 
 def make(kind, ranks, each, microbatches, **options):
-    stages = [
-        Mock(
-            stage_index=at * ranks,
-            num_stages=ranks * each,
-            group_size=ranks,
-            group_rank=0,
-            submod=None,
-        )
-        for at in range(each)
-    ]
     return schedules.get_schedule_class(kind)(
-        stages, microbatches, loss_fn=min, **options
+        first_ranks_stages(ranks, each), microbatches, loss_fn=min, **options
     )
 
 

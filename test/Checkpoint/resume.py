@@ -2,13 +2,11 @@
 # RUN: %python %s
 
 import copy
-import re
 import unittest
 from pathlib import Path
 
 import numpy as np
 from checkpoints import InFolder, bits, mixed_job, read, sealed, write
-from running import dtopt_run
 from safetensors.numpy import load_file, save_file
 from sharded import Color, Group, Job, Param
 
@@ -163,14 +161,6 @@ class Elsewhere(InFolder):
         self.assertEqual((end["bias/step"], end["half/step"]), (2, 4))
         error = "own was saved after 3 steps, and --steps counts those too"
         self.run_job(job, "--resume=own", error=error)
-
-    def test_the_manual(self):
-        root = Path(__file__).resolve().parents[2]
-        Path("examples").symlink_to(root / "examples")
-        page = (root / "docs/checkpoints.md").read_text()
-        commands = re.findall(r"^build/bin/dtopt-run (.*)", page, re.MULTILINE)
-        results = [dtopt_run(*command.split()) for command in commands]
-        self.assertIn("resumed after step 20 of 30", results[-1].stdout)
 
     def test_mistakes_are_found_before_the_run(self):
         for error, *options in [

@@ -40,11 +40,9 @@ for shape in (48, 192), (192, 48), (48, 48):
 
 
 def draw(suffix=""):
-    tensors = {t.name + suffix: random.random(t.shape, np.float32) for t in TENSORS}
-    for values in tensors.values():
-        values -= 0.5
-        values /= 8
-    return tensors
+    return {
+        t.name + suffix: (random.random(t.shape, np.float32) - 0.5) / 8 for t in TENSORS
+    }
 
 
 def write_inputs(folder):

@@ -1,0 +1,68 @@
+"""Includes and imports point one way, as the tables of docs/architecture.md say."""
+# RUN: %python %s
+
+import ast
+import re
+
+from manual import ROOT, read
+
+
+def table(heading):
+    """What each row's first cell names, and what its second says that those use."""
+    section = read("docs/architecture.md").split(f"### {heading}\n")[1].split("\n#")[0]
+    uses = {}
+    for names, cell in re.findall(r"(?m)^\| (`.*?) \|(.*?)\|", section):
+        direct = re.findall(r"`(.*?)`", cell)
+        # A row may name only those above it, so there can be no cycle.
+        used = set(direct).union(*(uses[name] for name in direct))
+        uses |= dict.fromkeys(re.findall(r"`(.*?)`", names), used)
+    return uses
+
+
+def hold(uses, part, used, file):
+    assert part in uses, f"docs/architecture.md has no row for {part}, of {file}"
+    assert used in {part, *uses[part]}, f"{file}: {part} may not use {used}"
+
+
+def includes(file):
+    return re.findall(r'(?m)^#include ["<](.*)[">]', file.read_text())
+
+
+folders = table("C++")
+for top in ROOT / "lib", ROOT / "include/dtopt":
+    for file in [*top.rglob("*.h"), *top.rglob("*.cpp")]:
+        part = file.relative_to(top).parts[0]
+        for header in includes(file):
+            first, *rest = header.split("/")
+            assert first != "..", f"{file}: {header}"
+            assert part != "Runtime" or first not in ("llvm", "mlir"), file
+            hold(folders, part, rest[0] if first == "dtopt" else part, file)
+
+# The runtime's core reaches a back end only through the tables of Backend.h.
+runtime = ROOT / "lib/Runtime"
+back_ends = {f.name for f in runtime.iterdir() if f.is_dir()} - {"Core", "Checkpoint"}
+for file in runtime.glob("*/*.*"):
+    shut = {"Core", "Checkpoint"} if file.parent.name in back_ends else back_ends
+    for header in includes(file):
+        used = header.removeprefix("dtopt-c/").removesuffix(".h").split("/")[0]
+        assert used not in shut, f"{file}: {header}"
+
+package = ROOT / "python/dtopt"
+packages = table("Python")
+subpackages = {file.parent.name for file in package.glob("*/__init__.py")}
+# The two programs among the top folder's files.
+programs = {"__main__.py": "cli", "models.py": "cli"}
+for file in package.rglob("*.py"):
+    *folder, name = file.relative_to(package.parent).parts
+    part = folder[1] if folder[1:] else programs.get(name, "dtopt")
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            level = getattr(node, "level", 0)
+            start = folder[: len(folder) + 1 - level] if level else []
+            for alias in node.names:
+                path = [*start, getattr(node, "module", None), alias.name]
+                first, second, *_ = f"{'.'.join(filter(None, path))}.".split(".")
+                if first == "dtopt":
+                    hold(
+                        packages, part, second if second in subpackages else first, file
+                    )
