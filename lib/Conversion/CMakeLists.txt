@@ -1,4 +1,5 @@
 dtopt_compiler_library(DtoptConversion
+  BucketLoops.cpp
   EntryWrappers.cpp
   Gpu/EmbedPtx.cpp
   Gpu/ForeignKernel.cpp

@@ -18,15 +18,20 @@ struct StepLowering {
   const Model &model;
   const Plan &plan;
   RuntimeBuilder &builder;
+  const DenseMap<Block *, Value> &bucketsInLoops;
   /// One tensor serves all the buckets that get a scalar in a block.
   using ScalarTensors = DenseMap<std::tuple<Block *, Value, Type>, Value>;
   ScalarTensors scalarTensors;
 
   /// The address in program memory of `scalar`, converted to `type`.
   Value pointerTo(Value scalar, Type type) {
+    OpBuilder::InsertPoint user = builder.saveInsertionPoint();
+    if (bucketsInLoops.contains(user.getBlock()))
+      builder.setInsertionPoint(user.getBlock()->getParentOp()->getParentOp());
     Value &tensor = scalarTensors[{builder.getBlock(), scalar, type}];
     if (!tensor)
       tensor = builder.asTensor(builder.convertFloat(scalar, type));
+    builder.restoreInsertionPoint(user);
     return builder.addressOf(bufferization::ToBufferOp::create(
         builder, MemRefType::get({}, type), tensor, /*read_only=*/true));
   }
@@ -36,7 +41,8 @@ struct StepLowering {
   }
 
   Value indexOf(FlatSymbolRefAttr bucket) {
-    return builder.i64(plan.bucket(bucket).index);
+    Value inLoop = bucketsInLoops.lookup(builder.getBlock());
+    return inLoop ? inLoop : builder.i64(plan.bucket(bucket).index);
   }
 
   Value lower(SelectDeviceOp) { return builder.call("select_device"); }
@@ -145,7 +151,7 @@ struct StepLowering {
 
 void lowerStep(Lowering &lowering) {
   StepLowering step{lowering.model, lowering.plan, lowering.builder,
-                    StepLowering::ScalarTensors()};
+                    lowering.bucketsInLoops, StepLowering::ScalarTensors()};
   lowering.model.module->walk([&](Operation *any) {
     TypeSwitch<Operation *>(any)
         .Case<SelectDeviceOp, RankOp, ReadOp, AccumulateOp, ReduceBucketOp,

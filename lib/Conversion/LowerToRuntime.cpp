@@ -122,6 +122,7 @@ static LogicalResult lower(const Model &model, StringRef pass) {
   if (lowering.hasFailed)
     return failure();
   lowerCommunication(lowering);
+  rollBucketOps(lowering);
   lowerStep(lowering);
   buildSetup(lowering, manifest);
   eraseDeclarations(module);

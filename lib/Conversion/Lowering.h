@@ -23,6 +23,9 @@ struct Lowering {
   const Plan &plan;
   RuntimeBuilder builder;
   std::vector<mlir::func::FuncOp> functions;
+  /// For a case of one of rollBucketOps' loops, the index of the bucket that
+  /// its op stands for.
+  llvm::DenseMap<mlir::Block *, mlir::Value> bucketsInLoops;
   /// How many kernels are in the gpu.module.
   int64_t gpuKernelCount = 0;
   /// Set, after an error, if a kernel cannot be built for the target.
@@ -52,6 +55,9 @@ std::vector<int64_t> buildManifest(Lowering &lowering);
 
 /// Replaces sends, receives, collectives and batches. Futures become handles.
 void lowerCommunication(Lowering &lowering);
+/// Replaces each long run of ops on buckets with a loop over a table. One op of
+/// each form stays, in a case of a switch in that loop.
+void rollBucketOps(Lowering &lowering);
 /// Replaces the ops on ranks, devices, parameters and buckets.
 void lowerStep(Lowering &lowering);
 
