@@ -2,6 +2,7 @@
 
 #include "Planner/Methods.h"
 #include "dtopt/Dialect/Diagnostics.h"
+#include "dtopt/Dialect/RankSampler.h"
 #include "dtopt/Support/Alignment.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -184,7 +185,10 @@ Load findLowerBound(const CostModel &costs, const Plan &plan) {
               std::max(bound.cost.seconds, cost.seconds)},
              {std::max(bound.memory.total(), static_cast<int64_t>(memory))}};
   };
-  for (const RankSet *ranks : llvm::make_first_range(means)) {
+  // Fewer sets only give a lower bound.
+  constexpr size_t kMaxSets = 4096;
+  for (const RankSet *ranks :
+       llvm::make_first_range(means.getArrayRef().take_front(kMaxSets))) {
     Cost cost;
     double memory = 0;
     for (const auto &[holders, load] : means) {
@@ -203,6 +207,28 @@ Load findLowerBound(const CostModel &costs, const Plan &plan) {
   return bound;
 }
 
+/// A rank for each load that there is.
+static std::vector<Rank> sampleHolders(const Model &model, const Plan &plan) {
+  SetVector<const RankSet *> holders;
+  llvm::MapVector<const GroupInfo *, int64_t> owningPositions;
+  for (const Bucket &bucket : plan.buckets) {
+    holders.insert(bucket.cohort->holders);
+    for (const Slot &slot : bucket.slots)
+      for (int64_t owner : slot.owners) {
+        int64_t &count = owningPositions[bucket.shard];
+        count = std::max(count, owner + slot.matrix.cut);
+      }
+  }
+  RankSampler sampler(model.mesh);
+  for (const RankSet *ranks : holders)
+    sampler.add(*ranks);
+  for (auto [group, count] : owningPositions) {
+    sampler.add(group->layout);
+    sampler.singleOut(group->layout, 0, count);
+  }
+  return sampler.sample();
+}
+
 LogicalResult verifyMemoryCap(const Model &model) {
   std::optional<double> cap =
       PlannerOptions::recordedOn(model.module).memoryCap;
@@ -215,7 +241,7 @@ LogicalResult verifyMemoryCap(const Model &model) {
   Loads loads(costs, *plan, assignmentOf(model, *plan));
   Rank fullest = 0;
   Footprint most;
-  for (Rank rank = 0; rank < model.mesh.worldSize(); ++rank)
+  for (Rank rank : sampleHolders(model, *plan))
     if (Footprint own = loads.of(rank).memory; own.total() > most.total())
       std::tie(fullest, most) = std::pair(rank, own);
   if (static_cast<double>(most.total()) <= *cap)

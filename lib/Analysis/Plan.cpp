@@ -138,10 +138,14 @@ FailureOr<Plan> Plan::read(const Model &model) {
   if (!plan.target)
     return failure();
   std::vector<int> slotCounts(model.params.size());
+  int64_t elements = 0;
   for (BucketOp op : ModuleOp(model.module).getOps<BucketOp>()) {
     FailureOr<Bucket> bucket = readBucket(model, op, plan.buckets.size());
     if (failed(bucket))
       return failure();
+    // Padding for shards may add this much, but never what overflows as bytes.
+    if ((elements += bucket->size) > 256 * kMaxElements)
+      return error(op, Rule::BadPlan) << "the sizes together are out of range";
     if (bucket->cohort->orthogonalization) {
       IterationTypes types =
           iterationTypesOf(*plan.target, *bucket->slots.front().param);

@@ -1,15 +1,18 @@
 dtopt_compiler_library(DtoptDialect
   Attributes.cpp
   Bytecode.cpp
+  CodeLimits.cpp
   CommunicationOps.cpp
   DeclarationOps.cpp
   Diagnostics.cpp
   Dialect.cpp
   DialectAttributes.cpp
+  Membership.cpp
   Model.cpp
   ModelBuilder.cpp
   ModelChecks.cpp
   Ops.cpp
+  RankSampler.cpp
   Real.cpp
   StepOps.cpp
   Syntax.cpp

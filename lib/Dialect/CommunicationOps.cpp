@@ -35,7 +35,7 @@ LogicalResult verifyTransfer(CommunicationOpInterface op) {
     if (!type)
       return error(op, Rule::BadType)
              << "only ranked tensors travel, not " << spell(value.getType());
-    if (failed(verifyElementCount(op, type)))
+    if (failed(verifyShapeLimits(op, type)))
       return failure();
   }
   if (size_t given = transfer.sizes.size();

@@ -1,7 +1,7 @@
 // What each declaration can check alone. Model::build checks them together.
 
+#include "ModelChecks.h"
 #include "Verification.h"
-#include "dtopt/Dialect/Model.h"
 #include "dtopt/Support/Limits.h"
 
 #include <numeric>
@@ -24,6 +24,11 @@ static bool isListOfAtLeast(Attribute value, int64_t low) {
 }
 
 static LogicalResult verifyHasMesh(Operation *op) {
+  // Only the first of these ops searches the whole module.
+  for (Operation *before = op->getPrevNode(); before;
+       before = before->getPrevNode())
+    if (isa<MeshOp, GroupOp, ParamOp>(before))
+      return success();
   if (!op->getBlock()->getOps<MeshOp>().empty())
     return success();
   return error(op, Rule::BadMesh)
@@ -51,6 +56,9 @@ LogicalResult MeshOp::verify() {
     return failure();
   if (getAxisNames().size() != getAxisSizes().size())
     return error(*this, Rule::BadMesh) << "each axis needs a name and a size";
+  if (std::ssize(getAxisSizes()) > kMaxDimensions)
+    return error(*this, Rule::TooLarge)
+           << "the mesh has more than " << kMaxDimensions << " axes";
   if (StringAttr name = findRepeatedName(getAxisNames()))
     return error(*this, Rule::BadMesh) << "axis " << name << " is named twice";
   int64_t world = 1;
@@ -79,7 +87,9 @@ LogicalResult MeshOp::verify() {
 
 // Runs once for the module, after every op has passed its own verifier.
 LogicalResult MeshOp::verifySymbolUses(SymbolTableCollection &) {
-  return success(Model::build(*this) != nullptr);
+  return success(
+      succeeded(verifyCodeLimits((*this)->getParentOfType<ModuleOp>())) &&
+      Model::build(*this) != nullptr);
 }
 
 LogicalResult GroupOp::verify() {
@@ -153,7 +163,7 @@ LogicalResult ParamOp::verify() {
            << "a parameter is a plain tensor of f16, bf16, f32 or f64 with a "
               "static shape, not "
            << spell(getType());
-  if (failed(verifyElementCount(*this, type)) ||
+  if (failed(verifyShapeLimits(*this, type)) ||
       failed(AttributeChecker(*this)
                  .symbol("optimizer")
                  .symbol("color")
@@ -188,10 +198,7 @@ LogicalResult ParamOp::verify() {
 }
 
 LogicalResult ParamOp::verifySymbolUses(SymbolTableCollection &) {
-  // One parameter in a row is enough to find a missing mesh.
-  return isa_and_present<ParamOp>((*this)->getPrevNode())
-             ? success()
-             : verifyHasMesh(*this);
+  return verifyHasMesh(*this);
 }
 
 LogicalResult RankOp::verifySymbolUses(SymbolTableCollection &symbols) {

@@ -3,8 +3,7 @@
 #include "dtopt/Dialect/Model.h"
 
 #include "dtopt/Dialect/Diagnostics.h"
-
-#include <map>
+#include "dtopt/Dialect/RankSampler.h"
 
 using namespace mlir;
 
@@ -43,56 +42,17 @@ SmallVector<const Cohort *> Model::select(const GradientAction &action) const {
   return selected;
 }
 
-/// Up to two of each kind. A coordinate's kind is the sets that it is in.
-static std::vector<int64_t>
-sampleCoordinates(int64_t size, const std::set<std::vector<int64_t>> &sets) {
-  std::map<int64_t, std::vector<size_t>> kinds;
-  for (auto [number, set] : llvm::enumerate(sets))
-    for (int64_t coordinate : set)
-      kinds[coordinate].push_back(number);
-  for (int64_t next = 0, unnamed = 0; next < size && unnamed < 2; ++next)
-    unnamed += kinds.try_emplace(next).second ? 1 : 0;
-  std::map<std::vector<size_t>, int> counts;
-  std::vector<int64_t> kept;
-  for (const auto &[coordinate, kind] : kinds)
-    if (counts[kind]++ < 2)
-      kept.push_back(coordinate);
-  return kept;
-}
-
 std::vector<Rank> Model::sampleRanks(ArrayRef<Position> positions) const {
-  bool listed = llvm::any_of(
-      groups, [](const GroupInfo &group) { return group.layout.isListed(); });
-  SmallVector<bool> keepsAll(mesh.axisCount(), listed);
-  std::vector<std::set<std::vector<int64_t>>> named(mesh.axisCount());
+  RankSampler sampler(mesh);
   for (const RankSet &set : rankSets)
-    for (auto [sets, allowed] : llvm::zip(named, set.allowed))
-      sets.insert(allowed);
-  for (auto [group, number] : listed ? ArrayRef<Position>() : positions) {
-    const Group &layout = group->layout;
-    Rank member = *layout.getFilter().firstShared(mesh, layout.getFilter());
-    for (int64_t axis : layout.getAxes())
-      if (!number)
-        keepsAll[axis] = true;
-      else if (*number >= 0 && *number < layout.size(member))
-        named[axis].insert(
-            {mesh.coordinate(layout.member(member, *number), axis)});
-  }
-
-  std::vector<Rank> ranks = {0};
-  for (size_t axis = 0; axis < mesh.axisCount(); ++axis) {
-    std::vector<int64_t> kept;
-    if (keepsAll[axis])
-      llvm::append_range(kept, llvm::seq(mesh.axisSize(axis)));
-    else
-      kept = sampleCoordinates(mesh.axisSize(axis), named[axis]);
-    std::vector<Rank> longer;
-    for (Rank prefix : ranks)
-      for (int64_t coordinate : kept)
-        longer.push_back(prefix + coordinate * mesh.stride(axis));
-    ranks = std::move(longer);
-  }
-  return ranks;
+    sampler.add(set);
+  for (const GroupInfo &group : groups)
+    if (group.index == 0 || group.layout.isListed())
+      sampler.add(group.layout);
+  for (auto [group, number] : positions)
+    sampler.singleOut(group->layout, number.value_or(0),
+                      number ? 1 : mesh.worldSize());
+  return sampler.sample();
 }
 
 std::string Model::describe(Rank rank) const {

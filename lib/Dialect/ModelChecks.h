@@ -8,6 +8,9 @@ namespace dtopt {
 /// Checks that groups, holders and entries fit together on every rank.
 mlir::LogicalResult verifyMembership(const Model &model);
 
+/// Checks the nesting and the shapes of all code, dtopt's and foreign.
+mlir::LogicalResult verifyCodeLimits(mlir::ModuleOp module);
+
 /// Checks what the passes take for granted of a rule, which may be a host's.
 mlir::LogicalResult verifyRule(UpdateRuleOpInterface rule);
 

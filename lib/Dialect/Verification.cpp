@@ -113,13 +113,20 @@ LogicalResult verifyDeclaration(Operation *op) {
          << op->getName().getStringRef() << " must stand directly in a module";
 }
 
-LogicalResult verifyElementCount(Operation *op, ShapedType type) {
+LogicalResult verifyShapeLimits(Operation *op, ShapedType type) {
+  if (type.getRank() > kMaxDimensions)
+    return error(op, Rule::TooLarge) << "a shape has at most " << kMaxDimensions
+                                     << " dimensions, not " << type.getRank();
   int64_t count = 1;
   for (int64_t extent : type.getShape())
     if (llvm::MulOverflow(count, std::max<int64_t>(extent, 1), count) ||
         count > kMaxElements)
       return error(op, Rule::TooLarge)
              << spell(type) << " has more than 2^48 elements";
+  if (isa<VectorType>(type) && count > kMaxVectorElements)
+    return error(op, Rule::TooLarge)
+           << spell(type) << " has more than " << kMaxVectorElements
+           << " elements; use a tensor";
   return success();
 }
 

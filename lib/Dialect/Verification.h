@@ -44,9 +44,9 @@ std::string suggestName(llvm::StringRef name,
 
 /// Declarations stand directly in a module.
 mlir::LogicalResult verifyDeclaration(mlir::Operation *op);
-/// Refuses a static shape whose element count is past the limit.
-mlir::LogicalResult verifyElementCount(mlir::Operation *op,
-                                       mlir::ShapedType type);
+/// Refuses a shape with too many dimensions or elements.
+mlir::LogicalResult verifyShapeLimits(mlir::Operation *op,
+                                      mlir::ShapedType type);
 mlir::LogicalResult verifyTransfer(CommunicationOpInterface op);
 mlir::LogicalResult verifyGradientTargets(GradientOpInterface op,
                                           mlir::SymbolTableCollection &symbols);

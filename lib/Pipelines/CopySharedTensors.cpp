@@ -13,21 +13,26 @@ namespace dtopt {
 /// Whether `value` is `carried` after updates, and so has its buffer or a new
 /// one.
 static bool isUpdateOf(Value value, Value carried) {
-  while (auto result = dyn_cast<OpResult>(value)) {
-    Operation *op = result.getOwner();
-    if (auto update = dyn_cast<DestinationStyleOpInterface>(op))
-      value = update.getTiedOpOperand(result)->get();
-    else if (auto loop = dyn_cast<scf::ForOp>(op))
-      value = loop.getTiedLoopInit(result)->get();
+  llvm::SmallSetVector<Value, 8> sources;
+  sources.insert(value);
+  // Upstream follows each path through them, to find the buffer's type.
+  int branchesLeft = 12;
+  for (size_t next = 0; next < sources.size(); ++next) {
+    if (sources[next] == carried)
+      continue;
+    auto result = dyn_cast<OpResult>(sources[next]);
+    Operation *op = sources[next].getDefiningOp();
+    if (auto update = dyn_cast_if_present<DestinationStyleOpInterface>(op))
+      sources.insert(update.getTiedOpOperand(result)->get());
+    else if (auto loop = dyn_cast_if_present<scf::ForOp>(op))
+      sources.insert(loop.getTiedLoopInit(result)->get());
+    else if (isa_and_present<scf::IfOp>(op) && --branchesLeft >= 0)
+      for (Region &arm : op->getRegions())
+        sources.insert(arm.front().back().getOperand(result.getResultNumber()));
     else
-      return isa<scf::IfOp>(op) &&
-             llvm::all_of(op->getRegions(), [&](Region &arm) {
-               return isUpdateOf(
-                   arm.front().back().getOperand(result.getResultNumber()),
-                   carried);
-             });
+      return false;
   }
-  return value == carried;
+  return true;
 }
 
 static void passCopy(OpOperand &operand) {
@@ -36,8 +41,9 @@ static void passCopy(OpOperand &operand) {
     return;
   OpBuilder builder(operand.getOwner());
   operand.set(bufferization::AllocTensorOp::create(
-      builder, operand.getOwner()->getLoc(), type, ValueRange(),
-      operand.get()));
+      builder, operand.getOwner()->getLoc(), type, ValueRange(), operand.get(),
+      /*size_hint=*/Value(),
+      /*memory_space=*/builder.getI64IntegerAttr(0)));
 }
 
 static void separateRounds(MutableArrayRef<OpOperand> passed,

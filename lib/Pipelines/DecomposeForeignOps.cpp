@@ -128,9 +128,27 @@ static LogicalResult expandReshape(RewriterBase &rewriter,
   return success();
 }
 
+/// As data, each of its elements would be in the compiler's memory and in the
+/// library.
+static LogicalResult fillIfLarge(RewriterBase &rewriter, arith::ConstantOp op) {
+  constexpr int64_t kMaxStoredElements = int64_t{1} << 16;
+  auto splat = dyn_cast<SplatElementsAttr>(op.getValue());
+  auto type = dyn_cast<RankedTensorType>(op.getType());
+  if (!splat || !type || type.getNumElements() <= kMaxStoredElements ||
+      !type.getElementType().isSignlessIntOrIndexOrFloat())
+    return success();
+  Value element = arith::ConstantOp::create(rewriter, op.getLoc(),
+                                            splat.getSplatValue<TypedAttr>());
+  Value empty =
+      tensor::EmptyOp::create(rewriter, op.getLoc(), type, ValueRange());
+  rewriter.replaceOpWithNewOp<linalg::FillOp>(op, element, empty);
+  return success();
+}
+
 static LogicalResult decompose(Operation *any) {
   IRRewriter rewriter(any);
   return TypeSwitch<Operation *, LogicalResult>(any)
+      .Case([&](arith::ConstantOp op) { return fillIfLarge(rewriter, op); })
       .Case([&](linalg::PackOp op) { return linalg::lowerPack(rewriter, op); })
       .Case([&](linalg::UnPackOp op) {
         return linalg::lowerUnPack(rewriter, op);

@@ -11,6 +11,9 @@ using namespace mlir;
 namespace dtopt {
 namespace {
 
+/// Calls of calls could multiply the code.
+constexpr int kMaxFlattenedCalls = 1024;
+
 /// The ops of the zero_grads that an arm ends with.
 SmallVector<Operation *> findFinalZeroing(Region &arm) {
   SmallVector<Operation *> found;
@@ -93,8 +96,8 @@ private:
     if (aside.contains(&op))
       return true;
     if (auto call = dyn_cast<func::CallOp>(op))
-      return depth < kMaxFlattenedCallDepth && !bodyOf(call).empty() &&
-             canPredicate(bodyOf(call), depth + 1);
+      return depth < kMaxFlattenedCallDepth && ++calls <= kMaxFlattenedCalls &&
+             !bodyOf(call).empty() && canPredicate(bodyOf(call), depth + 1);
     if (isa<scf::IfOp>(op))
       return llvm::none_of(op.getResultTypes(), llvm::IsaPred<ShapedType>) &&
              canPredicate(op.getRegion(0), depth) &&
@@ -196,6 +199,7 @@ private:
   }
 
   scf::IfOp root;
+  int calls = 0;
   SymbolTable &symbols;
   OpBuilder builder;
   /// What runs after the branch, and the ops in its arms that this replaces.

@@ -1,6 +1,7 @@
 #include "GradientExpansion.h"
 
 #include "dtopt/Dialect/Diagnostics.h"
+#include "dtopt/Support/Limits.h"
 
 using namespace mlir;
 
@@ -21,6 +22,8 @@ public:
   }
 
   LogicalResult run() {
+    if (failed(checkGrowth()))
+      return failure();
     WalkResult result = model.module->walk([&](GradientOpInterface op) {
       return WalkResult(isa<AccumulateOp>(op) ? success() : rewrite(op));
     });
@@ -31,6 +34,22 @@ public:
 private:
   /// These point into one array, so a lower address is ready sooner.
   using Bucket = const DeclaredBucket *;
+
+  LogicalResult checkGrowth() {
+    int64_t uses = 0;
+    auto count = [&](GradientOpInterface op) -> WalkResult {
+      if (!isa<AccumulateOp>(op))
+        for (const Cohort *cohort : model.select(op.getAction()))
+          uses += std::ssize(bucketsByCohort[cohort]);
+      if (uses <= kMaxBucketUses)
+        return success();
+      return error(op, Rule::TooLarge)
+             << "the gradient ops act on more than " << kMaxBucketUses
+             << " buckets between them; raise comm-buffer-mb, or put repeated "
+                "ops in a loop";
+    };
+    return failure(model.module->walk(count).wasInterrupted());
+  }
 
   /// In the order that the verifier has proved safe, and by readiness within
   /// it.

@@ -7,10 +7,15 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Interfaces/ControlFlowInterfaces.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 
 namespace dtopt {
+
+/// A rate is followed back through this many selects, branches and calls, on
+/// the C++ stack. Behind them it stays narrow, and gets the warning.
+constexpr int kMaxMergeDepth = 256;
 
 /// 0 for a value that holds no floats.
 static unsigned widthOf(Value value) {
@@ -237,8 +242,10 @@ Value RateCaster::castTo(Value rate, FloatType type) {
     bypassed.insert(cast.getDefiningOp());
   if (Value known = casts.lookup({origin, type}))
     return current(known);
-  if (Value twin =
-          losesDigits(origin, type) ? widenMerge(origin, type) : Value())
+  llvm::SaveAndRestore deeper(mergeDepth, mergeDepth + 1);
+  if (Value twin = mergeDepth <= kMaxMergeDepth && losesDigits(origin, type)
+                       ? widenMerge(origin, type)
+                       : Value())
     return casts[{origin, type}] = twin;
   // The program's own cast will do if no digits were lost before it.
   for (Value value : llvm::reverse(chain)) {

@@ -41,6 +41,7 @@ private:
   llvm::SetVector<mlir::Operation *> bypassed;
   /// Ops that await erasure, and those with more results that took their place.
   llvm::DenseMap<mlir::Operation *, mlir::Operation *> replaced;
+  int mergeDepth = 0;
 };
 
 } // namespace dtopt

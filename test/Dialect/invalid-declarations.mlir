@@ -221,7 +221,7 @@ dtopt.param @w : tensor<8x6xf32> {optimizer = @muon, split = [8, 0]}
 
 dtopt.mesh [dp = 2]
 dtopt.muon @muon
-// expected-error @below {{[too-large] the module has more than 16777216 matrices}}
+// expected-error @below {{[too-large] the module has more than 4194304 matrices}}
 dtopt.param @w : tensor<100000000x2x2xf32> {optimizer = @muon}
 
 // -----

@@ -1,2 +1,3 @@
-dtopt_compiler_library(DtoptFrontend Frontend.cpp JsonDiagnostics.cpp LINK DtoptTarget)
+dtopt_compiler_library(DtoptFrontend
+  Frontend.cpp JsonDiagnostics.cpp LastResort.cpp TextLimits.cpp LINK DtoptTarget)
 target_include_directories(DtoptFrontend PUBLIC .)

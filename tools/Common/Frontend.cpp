@@ -1,7 +1,10 @@
 #include "Frontend.h"
 
 #include "JsonDiagnostics.h"
+#include "LastResort.h"
+#include "TextLimits.h"
 #include "dtopt/Pipelines/Passes.h"
+#include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Support/FileUtilities.h"
@@ -20,11 +23,14 @@ static DialectRegistry allDialects() {
 }
 
 Frontend::Frontend(StringRef tool, DiagnosticFormat format)
-    : context(allDialects(), MLIRContext::Threading::DISABLED),
+    : tool(tool), format(format),
+      context(allDialects(), MLIRContext::Threading::DISABLED),
       handler(sources, &context) {
+  exitWhenMemoryRunsOut(spellComplaint(kOutOfMemory));
   context.allowUnregisteredDialects();
   context.printOpOnDiagnostic(false);
-  context.getDiagEngine().registerHandler([=](Diagnostic &diagnostic) {
+  context.getDiagEngine().registerHandler([tool,
+                                           format](Diagnostic &diagnostic) {
     if (format == DiagnosticFormat::Json)
       writeAsJson(diagnostic, llvm::errs());
     else if (isa<NameLoc>(diagnostic.getLocation()) &&
@@ -40,6 +46,17 @@ InFlightDiagnostic Frontend::complain() {
   return emitError(NameLoc::get(StringAttr::get(&context, kToolItself)));
 }
 
+std::string Frontend::spellComplaint(StringRef message) {
+  if (format == DiagnosticFormat::Text)
+    return (tool + ": error: " + message + "\n").str();
+  Diagnostic diagnostic(UnknownLoc::get(&context), DiagnosticSeverity::Error);
+  diagnostic << message;
+  std::string line;
+  llvm::raw_string_ostream out(line);
+  writeAsJson(diagnostic, out);
+  return line;
+}
+
 LogicalResult Frontend::load(StringRef path) {
   std::string problem;
   std::unique_ptr<llvm::MemoryBuffer> file = openInputFile(path, &problem);
@@ -47,9 +64,15 @@ LogicalResult Frontend::load(StringRef path) {
     complain() << problem;
     return failure();
   }
+  llvm::MemoryBufferRef contents = *file;
   sources.AddNewSourceBuffer(std::move(file), {});
-  module = parseSourceFile<ModuleOp>(sources, &context);
-  if (!module)
+  if (failed(verifyTextLimits(sources, context)))
+    return failure();
+  guardParser(contents, spellComplaint(describeUnreadable(contents)), [&] {
+    module = parseSourceFile<ModuleOp>(
+        sources, ParserConfig(&context, /*verifyAfterParse=*/false));
+  });
+  if (!module || failed(verify(*module)))
     return failure();
   FailureOr<std::unique_ptr<Model>> built = buildModel(*module);
   if (failed(built))

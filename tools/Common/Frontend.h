@@ -29,6 +29,11 @@ public:
                                   Stage until = Stage::Lowered);
 
 private:
+  /// The line that complain() would write.
+  std::string spellComplaint(llvm::StringRef message);
+
+  llvm::StringRef tool;
+  DiagnosticFormat format;
   mlir::MLIRContext context;
   llvm::SourceMgr sources;
   mlir::SourceMgrDiagnosticHandler handler;

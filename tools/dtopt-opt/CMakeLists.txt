@@ -1,2 +1,2 @@
 add_executable(dtopt-opt dtopt-opt.cpp)
-target_link_libraries(dtopt-opt PRIVATE DtoptPipelines)
+target_link_libraries(dtopt-opt PRIVATE DtoptFrontend)

@@ -1,16 +1,73 @@
 // mlir-opt, with dtopt's dialect and passes beside upstream's.
 
+#include "LastResort.h"
+#include "TextLimits.h"
 #include "dtopt/Pipelines/Registration.h"
-#include "mlir/IR/DialectRegistry.h"
+#include "mlir/Bytecode/BytecodeReader.h"
+#include "mlir/IR/AsmState.h"
+#include "mlir/IR/Diagnostics.h"
 #include "mlir/InitAllPasses.h"
+#include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/ToolOutputFile.h"
+
+using namespace mlir;
+
+static std::string asError(StringRef message) {
+  return ("dtopt-opt: error: " + message + "\n").str();
+}
+
+/// Refuses what upstream's driver would crash on.
+static LogicalResult checkReadable(llvm::MemoryBufferRef file,
+                                   const DialectRegistry &registry) {
+  MLIRContext context(registry, MLIRContext::Threading::DISABLED);
+  context.allowUnregisteredDialects();
+  llvm::SourceMgr sources;
+  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(file, false), {});
+  SourceMgrDiagnosticHandler handler(sources, &context);
+  if (!isBytecode(file))
+    return dtopt::verifyTextLimits(sources, context);
+  // The driver reports what is wrong, and may know more dialects.
+  ScopedDiagnosticHandler silence(&context, [](Diagnostic &) {});
+  dtopt::guardParser(file, asError(dtopt::describeUnreadable(file)), [&] {
+    Block block;
+    (void)readBytecodeFile(file, &block, {&context, false});
+  });
+  return success();
+}
+
+static LogicalResult run(StringRef inputPath, StringRef outputPath,
+                         DialectRegistry &registry,
+                         const MlirOptMainConfig &config) {
+  std::string problem;
+  std::unique_ptr<llvm::MemoryBuffer> input =
+      openInputFile(inputPath, &problem);
+  if (input && failed(checkReadable(*input, registry)))
+    return failure();
+  std::unique_ptr<llvm::ToolOutputFile> output =
+      input ? openOutputFile(outputPath, &problem) : nullptr;
+  if (!output) {
+    llvm::errs() << asError(problem);
+    return failure();
+  }
+  if (failed(MlirOptMain(output->os(), std::move(input), registry, config)))
+    return failure();
+  output->keep();
+  return success();
+}
 
 int main(int argc, char **argv) {
   mlir::registerAllPasses();
   dtopt::registerAllPasses();
-  mlir::DialectRegistry registry;
+  DialectRegistry registry;
   dtopt::registerAllDialects(registry);
-  return mlir::asMainReturnCode(mlir::MlirOptMain(
-      argc, argv, "dtopt: the distributed optimizer step compiler\n",
-      registry));
+  auto [input, output] = registerAndParseCLIOptions(
+      argc, argv, "dtopt: the distributed optimizer step compiler\n", registry);
+  MlirOptMainConfig config = MlirOptMainConfig::createFromCLOptions();
+  if (config.shouldShowDialects() || config.shouldListPasses())
+    return asMainReturnCode(MlirOptMain(argc, argv, input, output, registry));
+  llvm::InitLLVM init(argc, argv);
+  dtopt::exitWhenMemoryRunsOut(asError(dtopt::kOutOfMemory));
+  return asMainReturnCode(run(input, output, registry, config));
 }

@@ -33,12 +33,13 @@ def DecomposeForeignOpsPass
   let description = [{
     Part of `--dtopt-lower-to-llvm`. It expands `linalg.softmax`, `pack` and
     `unpack`, `tensor.gather`, `scatter`, `reshape` and `bitcast`, and
-    `math.clampf`, `isinf` and `isnormal`.
+    `math.clampf`, `isinf` and `isnormal`. A large constant of one value becomes
+    a `linalg.fill`.
   }];
   let dependentDialects = [
     "::mlir::affine::AffineDialect", "::mlir::arith::ArithDialect",
-    "::mlir::math::MathDialect", "::mlir::scf::SCFDialect",
-    "::mlir::tensor::TensorDialect"];
+    "::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect",
+    "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect"];
 }
 
 def CopySharedTensorsPass

@@ -1,6 +1,7 @@
 #include "Domains.h"
 
 #include "dtopt/Analysis/RankSetIndex.h"
+#include "dtopt/Dialect/RankSampler.h"
 #include "dtopt/Support/Alignment.h"
 
 using namespace mlir;
@@ -45,8 +46,16 @@ Domains::Domains(const Model &model) {
   });
   for (Domain &domain : all)
     domain.positions = std::min(domain.positions, (layers + 1) * kMaxCut);
-  if (!all.empty())
+  if (!all.empty() && isSearchable())
     findClasses(model);
+}
+
+bool Domains::isSearchable() const {
+  constexpr int64_t kMaxPositions = int64_t{1} << 22;
+  int64_t positions = 0;
+  for (const Domain &domain : all)
+    positions += domain.positions;
+  return positions <= kMaxPositions;
 }
 
 void Domains::findClasses(const Model &model) {
@@ -55,12 +64,21 @@ void Domains::findClasses(const Model &model) {
     fixedByHolders[param.cohort->holders] +=
         static_cast<double>(fixedBytesOf(param));
   RankSetIndex holders(model.mesh), domains(model.mesh);
-  for (auto [ranks, bytes] : fixedByHolders)
+  RankSampler sampler(model.mesh);
+  for (auto [ranks, bytes] : fixedByHolders) {
     holders.add(*ranks);
-  for (const Domain &domain : all)
+    sampler.add(*ranks);
+  }
+  DenseSet<const GroupInfo *> groups;
+  for (const Domain &domain : all) {
     domains.add(*domain.holders);
+    if (!groups.insert(domain.shard).second)
+      continue;
+    sampler.add(domain.shard->layout);
+    sampler.singleOut(domain.shard->layout, 0, domain.positions);
+  }
   Class own;
-  for (Rank rank = 0; rank < model.mesh.worldSize(); ++rank) {
+  for (Rank rank : sampler.sample()) {
     own.fixed = 0;
     own.places.clear();
     holders.forEachWith(rank, [&](size_t number) {

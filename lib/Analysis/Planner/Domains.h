@@ -24,6 +24,8 @@ class Domains {
 public:
   explicit Domains(const Model &model);
 
+  /// Whether a load for each position fits in memory. The rest needs that.
+  bool isSearchable() const;
   /// For each position of a domain, the most that one of its ranks needs for
   /// all else.
   DomainLoads loadsAround(size_t domain,

@@ -38,12 +38,13 @@ Methods::Methods(const CostModel &costs, const PlannerOptions &options,
   for (const Cohort &cohort : costs.model.cohorts) {
     if (!cohort.orthogonalization)
       continue;
-    std::map<std::tuple<MatrixLayout, int64_t, int64_t>,
+    std::map<std::tuple<MatrixLayout, int64_t, int64_t, bool>,
              SmallVector<const ParamInfo *>>
         alike;
+    // An empty stack must not be cut as others of its shape are.
     for (const ParamInfo *param : cohort.params)
       alike[{param->matrix, bytesOf(ParamOp(param->op).getComputeType()),
-             countKeptTensors(*param)}]
+             countKeptTensors(*param), param->layers == 0}]
           .push_back(param);
     for (const auto &[key, params] : alike) {
       int64_t layers = 0;

@@ -173,6 +173,8 @@ dtopt::Assignment dtopt::assignByCost(const CostModel &costs,
                                       const PlannerOptions &options) {
   using namespace planner;
   Domains domains(costs.model);
+  if (!domains.isSearchable())
+    return assignLargestFirst(costs, options);
   double cap = options.memoryCap.value_or(INFINITY);
   Methods fastest(costs, options);
   Planner planner(domains, fastest, cap);

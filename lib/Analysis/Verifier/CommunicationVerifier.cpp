@@ -7,16 +7,23 @@
 #include "Evidence.h"
 #include "Simulation.h"
 #include "Tracer.h"
+#include "dtopt/Analysis/RankSetIndex.h"
 
 using namespace mlir;
 
 namespace dtopt {
 namespace {
 
-/// Traced ops for one program, over all its ranks and cases.
+/// Traced ops for one program, over all its ranks and cases. A fuzzer would
+/// spend its time on endless loops.
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+constexpr int64_t kOpBudget = 20'000;
+#else
 constexpr int64_t kOpBudget = 20'000'000;
+#endif
 /// The part of that which unrolling long loops may take.
-constexpr int64_t kUnrollBudget = 4'000'000;
+constexpr int64_t kUnrollBudget = kOpBudget / 5;
+constexpr size_t kMaxTracedRanks = size_t{1} << 21;
 constexpr int kMaxCaseSplits = 1024;
 constexpr int kMaxReductionsInTurn = 16;
 
@@ -27,7 +34,11 @@ public:
                   Observations *observations)
       : model(model), terms(model.module->getContext()),
         context(model, reach, demand, terms, kOpBudget), ranks(ranks),
-        entries(entries), queues(queues), observations(observations) {}
+        entries(entries), entryRanks(model.mesh), queues(queues),
+        observations(observations) {
+    for (const Entry &entry : entries)
+      entryRanks.add(*entry.ranks);
+  }
 
   std::optional<Finding> prove();
   /// Whether any rank had two batches in flight, so that queues matter.
@@ -47,6 +58,7 @@ private:
   TraceContext context;
   ArrayRef<Rank> ranks;
   ArrayRef<Entry> entries;
+  RankSetIndex entryRanks;
   Queues queues;
   Observations *observations;
   SmallVector<Assumption> assumptions;
@@ -76,14 +88,14 @@ std::optional<Finding> ProgramVerifier::checkLoops(Matching &matching) {
 std::optional<Finding> ProgramVerifier::traceRanks(std::vector<Trace> &traces) {
   std::optional<Finding> first;
   DenseSet<Location> blamed;
+  context.records = 0;
+  traces.reserve(ranks.size());
   for (Rank rank : ranks) {
-    const Entry *entry = llvm::find_if(entries, [&](const Entry &candidate) {
-      return candidate.ranks->contains(model.mesh, rank);
-    });
-    const Trace &trace = traces.emplace_back(
-        entry == entries.end() ? Trace{rank}
-                               : Tracer(context, rank).run(*entry));
-    if (context.budget < 0)
+    const Entry *entry = nullptr;
+    entryRanks.forEachWith(rank,
+                           [&](size_t index) { entry = &entries[index]; });
+    const Trace &trace = traces.emplace_back(Tracer(context, rank).run(entry));
+    if (context.budget < 0 && trace.stop)
       return first ? first : trace.stop;
     overlaps |= llvm::any_of(trace.actions, [](const Action &action) {
       return isa<StartOp>(action.op);
@@ -235,6 +247,16 @@ static std::vector<Finding> findFaults(const Model &model,
                       op->getName().stripDialect()));
   Demand demand(model, reach);
   std::vector<Rank> ranks = model.sampleRanks(demand.getPositions());
+  if (ranks.size() > kMaxTracedRanks && !model.programs.empty()) {
+    if (observations)
+      observations->hasSeenAll = false;
+    faults.emplace_back(
+        Rule::Unproven, model.meshOp->getLoc(),
+        llvm::formatv("sends, dtopt.rank and the declarations tell {0} ranks "
+                      "apart, and the verifier follows at most {1}",
+                      ranks.size(), kMaxTracedRanks));
+    return faults;
+  }
   for (const auto &[name, entries] : model.programs) {
     ProgramVerifier perGroup(model, reach, demand, ranks, entries,
                              Queues::PerGroup, observations);

@@ -28,7 +28,9 @@ static Value findSameExtent(OpResult result, unsigned dim) {
 }
 
 static OpFoldResult findExtent(Value tensor, unsigned dim) {
-  while (tensor) {
+  // Outside a function, ops may even form a cycle.
+  constexpr int kMaxOps = 4096;
+  for (int passed = 0; tensor && passed < kMaxOps; ++passed) {
     auto type = cast<RankedTensorType>(tensor.getType());
     if (!type.isDynamicDim(dim))
       return Builder(type.getContext()).getIndexAttr(type.getDimSize(dim));

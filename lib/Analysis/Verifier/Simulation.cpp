@@ -6,6 +6,8 @@ using namespace mlir;
 
 namespace dtopt {
 
+constexpr size_t kExplanationBudget = size_t{1} << 25;
+
 Simulation::Simulation(const Model &model, const Matching &matching,
                        SimulationRules rules, Observations *observations)
     : model(model), matching(matching), rules(rules),
@@ -201,12 +203,16 @@ void Simulation::attachEvidence(size_t clashes) {
 std::optional<Finding> Simulation::run() {
   std::optional<Finding> last = play();
   size_t clashes = faults.size();
+  // Each explanation may look at all traces.
+  size_t explanationsLeft = 1 + kExplanationBudget / (nextActions.size() + 1);
+  for (unsigned trace = 0;
+       !last && trace < nextActions.size() && explanationsLeft > 0; ++trace)
+    if (isStuck(trace) && !explained.contains(trace)) {
+      explainDeadlock(trace);
+      --explanationsLeft;
+    }
   if (last)
     faults.push_back(std::move(*last));
-  else
-    for (unsigned trace = 0; trace < nextActions.size(); ++trace)
-      if (isStuck(trace) && !explained.contains(trace))
-        explainDeadlock(trace);
   attachEvidence(clashes);
   if (!faults.empty()) {
     faults.front().others.assign(faults.begin() + 1, faults.end());

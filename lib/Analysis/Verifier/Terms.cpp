@@ -37,6 +37,7 @@ const Term *TermTable::make(Term term) {
     term.spread = std::max(term.spread, operand->spread);
     term.isFixed &= operand->isFixed;
   }
+  weight += 1 + std::ssize(term.operands) / 4;
   term.id = storage.size();
   interned.InsertNode(&storage.emplace_back(std::move(term)), place);
   return &storage.back();

@@ -84,6 +84,9 @@ public:
   /// Replaces the assumptions in force.
   void assume(llvm::ArrayRef<Assumption> assumptions);
 
+  /// The number of terms, in which those of many operands count as several.
+  int64_t getWeight() const { return weight; }
+
   const Term *constant(mlir::Attribute value);
   const Term *boolean(bool value);
   const Term *index(int64_t value);
@@ -98,6 +101,7 @@ public:
 private:
   mlir::MLIRContext *context;
   std::deque<Term> storage;
+  int64_t weight = 0;
   llvm::FoldingSet<Term> interned;
   llvm::DenseMap<const Term *, const Term *> assumed;
 };

@@ -68,7 +68,7 @@ struct Action {
   /// For a Wait, the index of its Start. For a LeaveLoop, that of the first
   /// action in the loop.
   size_t target = 0;
-  llvm::SmallVector<Message, 1> messages;
+  llvm::SmallVector<Message, 0> messages;
   bool takesAllQueues = false;
   /// A Wait that the program does not have. See TraceFutures.cpp.
   bool isAssumed = false;
@@ -92,8 +92,7 @@ struct Trace {
   /// Why the trace ends early, if it does.
   std::optional<Finding> stop;
   /// What the actions point to.
-  std::unique_ptr<std::deque<Iteration>> iterations =
-      std::make_unique<std::deque<Iteration>>();
+  std::unique_ptr<std::deque<Iteration>> iterations;
 };
 
 } // namespace dtopt

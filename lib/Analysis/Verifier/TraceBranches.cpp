@@ -1,6 +1,7 @@
 #include "Tracer.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 
@@ -107,6 +108,7 @@ Tracer::Results Tracer::runBranch(Operation *op, const Term *condition,
   if (trueGuard == outer || falseGuard == outer)
     return trueGuard == outer ? whenTrue() : whenFalse();
 
+  spendOnItems(state.gradients.size() + state.pending.size());
   State before = state;
   size_t first = trace.actions.size();
   guard = trueGuard;
@@ -191,6 +193,14 @@ Tracer::Results Tracer::runBranch(Operation *op, const Term *condition,
 
 Tracer::Results Tracer::runSwitch(scf::IndexSwitchOp op, size_t firstCase) {
   const Term *selector = termOf(op.getArg());
+  if (std::optional<int64_t> known = selector->asInteger()) {
+    size_t index = llvm::find(op.getCases(), *known) - op.getCases().begin();
+    return runRegion(index < op.getNumCases() ? op.getCaseRegions()[index]
+                                              : op.getDefaultRegion(),
+                     {});
+  }
+  // The later cases lie in the other arm of this one.
+  llvm::SaveAndRestore deeper(nesting, nesting + 1);
   for (auto [index, value] :
        llvm::drop_begin(llvm::enumerate(op.getCases()), firstCase)) {
     const Term *matches =

@@ -120,7 +120,10 @@ Tracer::Results Tracer::addMessage(CommunicationOpInterface op, Action &batch) {
   if (failed(checkShapes(message, transfer)) ||
       (message.peer && failed(checkPeer(message))))
     return failure();
-  for (OpFoldResult extent : findDynamicExtents(transfer))
+  auto [extents, isNew] = context.extents.try_emplace(op);
+  if (isNew)
+    extents->second = findDynamicExtents(transfer);
+  for (OpFoldResult extent : extents->second)
     if (auto value = dyn_cast_if_present<Value>(extent))
       message.sizes.push_back(termOf(value));
     else
@@ -149,6 +152,7 @@ Tracer::Results Tracer::addMessage(CommunicationOpInterface op, Action &batch) {
 }
 
 void Tracer::runToCompletion(Action batch) {
+  ++context.records;
   batch.iteration = iteration;
   Action wait{Action::Kind::Wait, batch.op, guard, trace.actions.size()};
   trace.actions.push_back(std::move(batch));
@@ -166,12 +170,15 @@ Tracer::Results Tracer::runBlocking(CommunicationOpInterface op) {
 Tracer::Results Tracer::runStart(StartOp op) {
   Action batch{Action::Kind::Start, op, guard};
   for (auto member : op.getBody()->getOps<CommunicationOpInterface>()) {
+    if (failed(spend(member)))
+      return failure();
     Results results = addMessage(member, batch);
     if (failed(results))
       return failure();
     for (auto [result, term] : llvm::zip(member->getResults(), *results))
       values[result] = term;
   }
+  context.records += std::max<int64_t>(std::ssize(batch.messages), 1);
   batch.iteration = iteration;
   const Term *future = makeFuture(trace.actions.size());
   trace.actions.push_back(std::move(batch));

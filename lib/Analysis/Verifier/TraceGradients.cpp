@@ -88,6 +88,15 @@ Tracer::Results Tracer::runRead(ReadOp op) {
                            steps, Spread::PerInstance)};
 }
 
+bool Tracer::hasCuts(const Cohort &cohort) {
+  auto [known, isNew] = context.hasCuts.try_emplace(&cohort);
+  if (isNew)
+    known->second = llvm::any_of(cohort.params, [](const ParamInfo *param) {
+      return param->op->hasAttr(attr::kCut);
+    });
+  return known->second;
+}
+
 /// The order is that of the lowered code: slices are gathered before results
 /// are published.
 void Tracer::runCollectives(Operation *op, GradientVerb verb,
@@ -109,9 +118,7 @@ void Tracer::runCollectives(Operation *op, GradientVerb verb,
       meetIn(run.front()->sliceGroup, run);
   if (isa<UpdateBucketOp>(op)) {
     // The owners of a cut matrix are some of the instance; all stand for them.
-    if (llvm::any_of(cohorts.front()->params, [](const ParamInfo *param) {
-          return param->op->hasAttr(attr::kCut);
-        }))
+    if (hasCuts(*cohorts.front()))
       meetIn(color.shard, cohorts);
     return;
   }
@@ -150,6 +157,7 @@ LogicalResult Tracer::runOnColor(GradientOpInterface op,
     return success();
 
   const ColorInfo *color = shared.front()->color;
+  ++context.records;
   trace.replicaSteps.push_back({op, verb, color,
                                 indicesOf(op->getContext(), shared), guard,
                                 lookup(action.scalars)});
@@ -192,6 +200,7 @@ Tracer::Results Tracer::runGradientOp(GradientOpInterface op) {
   auto [selected, isNew] = context.selected.try_emplace(op);
   if (isNew)
     selected->second = model.select(action);
+  spendOnItems(selected->second.size());
   auto held = llvm::filter_to_vector(
       selected->second, [&](const Cohort *cohort) { return holds(*cohort); });
   for (ArrayRef<const Cohort *> rest = held; !rest.empty();)

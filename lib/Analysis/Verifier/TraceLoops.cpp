@@ -71,6 +71,7 @@ Tracer::summarizeLoop(Operation *loop, const Terms &initial, Round round,
                           .operands = {start},
                           .isBoolean = start->isBoolean,
                           .isFixed = false}));
+  spendOnItems(state.gradients.size() + state.pending.size());
   State before = state;
   size_t firstAction = trace.actions.size();
   size_t firstStep = trace.replicaSteps.size();
@@ -108,6 +109,8 @@ Tracer::summarizeLoop(Operation *loop, const Terms &initial, Round round,
 const Iteration *Tracer::enterIteration(Operation *loop, uint64_t number) {
   if (!context.reach.findActing(loop))
     return iteration;
+  if (!trace.iterations)
+    trace.iterations = std::make_unique<std::deque<Iteration>>();
   return &trace.iterations->emplace_back(Iteration{iteration, number});
 }
 

@@ -13,10 +13,11 @@ using llvm::formatv;
 namespace dtopt {
 
 /// Regions and calls inside each other. The tracer recurses on the C++ stack.
-constexpr int64_t kMaxNesting = 512;
+constexpr int64_t kMaxTracedNesting = 512;
 constexpr int64_t kComputationBudget = 50'000;
 /// Passing over this many ops costs as much as running one.
 constexpr int64_t kSkipsPerOp = 64;
+constexpr int64_t kMaxRecords = 4'000'000, kMaxTermWeight = 6'000'000;
 
 std::string describe(const Iteration *iteration) {
   SmallVector<uint64_t> numbers;
@@ -36,7 +37,15 @@ LogicalResult Tracer::stop(Finding finding) {
   return failure();
 }
 
+void Tracer::spendOnItems(size_t count) {
+  context.budget -= static_cast<int64_t>(count) / kSkipsPerOp;
+}
+
 LogicalResult Tracer::spend(Operation *op) {
+  if (context.records > kMaxRecords || terms.getWeight() > kMaxTermWeight)
+    context.budget = 0;
+  // Each may become a part of a term.
+  context.budget -= (op->getNumOperands() + op->getNumResults()) / 8;
   if (--context.budget >= 0 &&
       (!computationBudget || --*computationBudget >= 0))
     return success();
@@ -59,7 +68,17 @@ Terms Tracer::lookup(ValueRange range) {
                                 [&](Value value) { return termOf(value); });
 }
 
-Trace Tracer::run(const Entry &entry) && {
+Trace Tracer::run(const Entry *entry) && {
+  spendOnItems(model.cohorts.size() + model.colors.size());
+  Operation *place = model.meshOp;
+  if (entry)
+    place = entry->function;
+  if (succeeded(spend(place)) && entry)
+    runEntry(*entry);
+  return std::move(trace);
+}
+
+void Tracer::runEntry(const Entry &entry) {
   using Kind = GradientState::Kind;
   FunctionOpInterface function = entry.function;
   state.gradients.assign(model.cohorts.size(),
@@ -81,7 +100,6 @@ Trace Tracer::run(const Entry &entry) && {
           !trace.stop)
         (void)checkGradients(function, cohort, Kind::Synced, attr::kGradsOut);
   }
-  return std::move(trace);
 }
 
 ArrayRef<TracedOp> Tracer::findTracedOps(Block &block) {
@@ -98,7 +116,7 @@ ArrayRef<TracedOp> Tracer::findTracedOps(Block &block) {
 Tracer::Results Tracer::runBlock(Block &block,
                                  ArrayRef<const Term *> arguments) {
   llvm::SaveAndRestore deeper(nesting, nesting + 1);
-  if (nesting > kMaxNesting)
+  if (nesting > kMaxTracedNesting)
     return stop({Rule::Unproven, block.getParentOp()->getLoc(),
                  "calls and regions nest deeper than the verifier follows; is "
                  "a recursion endless?"});

@@ -38,8 +38,10 @@ struct TraceContext {
   const Demand &demand;
   TermTable &terms;
 
-  /// Ops that may still be traced. It bounds time and memory.
+  /// Ops that may still be traced. It bounds the time.
   int64_t budget;
+  /// Messages and replicas' steps in the traces at hand. They bound the memory.
+  int64_t records = 0;
   bool unrollLongLoops = false;
   bool summarizedLongLoop = false;
   EqualResults equalResults;
@@ -50,6 +52,9 @@ struct TraceContext {
   llvm::DenseMap<mlir::Operation *, mlir::Attribute> opKeys;
   llvm::DenseMap<const Term *, const Term *> folded;
   llvm::DenseMap<mlir::Operation *, llvm::SmallVector<const Cohort *>> selected;
+  llvm::DenseMap<mlir::Operation *, llvm::SmallVector<mlir::OpFoldResult, 1>>
+      extents;
+  llvm::DenseMap<const Cohort *, bool> hasCuts;
   std::map<mlir::Block *, std::vector<TracedOp>> tracedOps;
 };
 
@@ -59,7 +64,8 @@ public:
       : context(context), model(context.model), terms(context.terms),
         trace{rank}, guard(terms.emptyGuard()) {}
 
-  Trace run(const Entry &entry) &&;
+  /// `entry` is null for a rank that has none.
+  Trace run(const Entry *entry) &&;
 
 private:
   using Results = mlir::FailureOr<Terms>;
@@ -92,8 +98,11 @@ private:
   // Tracer.cpp
   mlir::LogicalResult stop(Finding finding);
   mlir::LogicalResult spend(mlir::Operation *op);
+  /// Accounts for a pass over this many cohorts, operands or the like.
+  void spendOnItems(size_t count);
   const Term *termOf(mlir::Value value);
   Terms lookup(mlir::ValueRange values);
+  void runEntry(const Entry &entry);
   Results runBlock(mlir::Block &block, llvm::ArrayRef<const Term *> arguments);
   Results runRegion(mlir::Region &region, Terms arguments);
   Results runOp(mlir::Operation *op);
@@ -170,6 +179,7 @@ private:
   Results runGradientOp(GradientOpInterface op);
   mlir::LogicalResult runOnColor(GradientOpInterface op,
                                  llvm::ArrayRef<const Cohort *> cohorts);
+  bool hasCuts(const Cohort &cohort);
   void runCollectives(mlir::Operation *op, GradientVerb verb,
                       llvm::ArrayRef<const Cohort *> cohorts);
 

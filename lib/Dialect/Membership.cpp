@@ -1,0 +1,215 @@
+// Checks that groups, holders and entries fit together on every rank.
+
+#include "ModelChecks.h"
+
+#include "dtopt/Dialect/Diagnostics.h"
+#include "dtopt/Dialect/RankSampler.h"
+#include "dtopt/Support/Limits.h"
+#include "llvm/ADT/BitVector.h"
+
+using namespace mlir;
+
+namespace dtopt {
+
+static LogicalResult verifyTiling(const Model &model, const ColorInfo &color,
+                                  ArrayRef<Rank> ranks) {
+  const Group &sync = color.sync->layout, &shard = color.shard->layout;
+  for (Rank rank : ranks) {
+    if (!sync.contains(rank) && !shard.contains(rank))
+      continue;
+    if (sync.contains(rank) && shard.contains(rank) &&
+        sync.contains(shard.leader(rank)) &&
+        sync.leader(shard.leader(rank)) == sync.leader(rank))
+      continue;
+    // A shard instance may lie wholly outside the replicas.
+    if (!sync.contains(rank) && !sync.contains(shard.leader(rank)))
+      continue;
+    return error(color.op, Rule::BadColor)
+           << "the instances of " << color.shard->name()
+           << " must tile those of " << color.sync->name()
+           << ", but they do not at " << model.describe(rank);
+  }
+  return success();
+}
+
+static LogicalResult verifyWholeInstances(const Model &model,
+                                          const Cohort &cohort,
+                                          const GroupInfo &group,
+                                          ArrayRef<Rank> ranks) {
+  ParamOp param = cohort.params.front()->op;
+  auto holds = [&](Rank rank) {
+    return cohort.holders->contains(model.mesh, rank);
+  };
+  for (Rank rank : ranks) {
+    if (!group.layout.contains(rank)) {
+      if (holds(rank))
+        return error(param, Rule::NotAMember)
+               << model.describe(rank) << " holds @" << param.getSymName()
+               << " but is not in " << group.name()
+               << "; narrow the parameter's ranks";
+      continue;
+    }
+    Rank leader = group.layout.leader(rank);
+    if (holds(rank) == holds(leader))
+      continue;
+    InFlightDiagnostic diagnostic =
+        error(param, Rule::NotAMember)
+        << "the holders of @" << param.getSymName()
+        << " are not whole instances of " << group.name() << ": "
+        << model.describe(holds(rank) ? rank : leader) << " holds it, but "
+        << model.describe(holds(rank) ? leader : rank) << " does not";
+    diagnostic.attachNote(group.op->getLoc())
+        << "use a group whose instances lie within the holders";
+    return diagnostic;
+  }
+  return success();
+}
+
+/// Owners gather a sliced matrix among themselves, so its slices must lie on
+/// ranks that own the same things. That also keeps them off each other's
+/// replicas.
+static LogicalResult verifySlices(const Model &model, const Cohort &cohort,
+                                  ArrayRef<Rank> ranks) {
+  const GroupInfo &slices = *cohort.sliceGroup;
+  if (failed(verifyWholeInstances(model, cohort, slices, ranks)))
+    return failure();
+  const Group &sync = cohort.color->sync->layout;
+  const Group &shard = cohort.color->shard->layout;
+  ParamOp param = cohort.params.front()->op;
+  for (Rank rank : ranks) {
+    if (!cohort.holders->contains(model.mesh, rank))
+      continue;
+    Rank leader = slices.layout.leader(rank), replica = sync.leader(rank);
+    if (slices.layout.position(replica) != slices.layout.position(rank))
+      return error(param, Rule::BadSlice)
+             << model.describe(replica) << " and " << model.describe(rank)
+             << " are replicas of @" << param.getSymName()
+             << ", but hold different slices of it; give it a color whose "
+                "sync group does not span "
+             << slices.name();
+    if (sync.leader(slices.layout.leader(replica)) != sync.leader(leader) ||
+        shard.position(rank) != shard.position(leader))
+      return error(param, Rule::BadSlice)
+             << model.describe(leader) << " and " << model.describe(rank)
+             << " hold slices of @" << param.getSymName()
+             << ", so they need matching places in "
+             << cohort.color->shard->name()
+             << "; list that group's instances in matching order";
+  }
+  return success();
+}
+
+/// The index of the first entry that shares a rank with an earlier one, or
+/// that of none. It marks each rank once, however many entries there are.
+static size_t findFirstOverlap(const Model &model, ArrayRef<Entry> entries) {
+  llvm::BitVector isTaken(model.mesh.worldSize());
+  for (auto [index, entry] : llvm::enumerate(entries)) {
+    Group ranks = Group::alongAxes(model.mesh, model.world().layout.getAxes(),
+                                   *entry.ranks);
+    for (Rank rank :
+         ranks.members(*entry.ranks->firstShared(model.mesh, *entry.ranks))) {
+      if (isTaken.test(rank))
+        return index;
+      isTaken.set(rank);
+    }
+  }
+  return entries.size();
+}
+
+static LogicalResult verifyEntries(const Model &model, StringRef program,
+                                   ArrayRef<Entry> entries) {
+  bool hasMany =
+      std::ssize(entries) * std::ssize(entries) > model.mesh.worldSize();
+  for (size_t index = hasMany ? findFirstOverlap(model, entries) : 0;
+       index < entries.size(); ++index)
+    for (const Entry &earlier : entries.take_front(index)) {
+      std::optional<Rank> rank =
+          entries[index].ranks->firstShared(model.mesh, *earlier.ranks);
+      if (!rank)
+        continue;
+      InFlightDiagnostic diagnostic =
+          error(entries[index].function, Rule::BadEntry)
+          << model.describe(*rank) << " has two entries in program \""
+          << program << "\"; narrow dtopt.ranks or name another dtopt.program";
+      diagnostic.attachNote(earlier.function->getLoc()) << "the other entry";
+      return diagnostic;
+    }
+  return success();
+}
+
+namespace {
+
+/// Runs each check on the ranks that its own declarations tell apart.
+class MembershipChecker {
+public:
+  explicit MembershipChecker(const Model &model) : model(model) {}
+
+  LogicalResult check(const ColorInfo &color) {
+    if (color.sync == color.shard ||
+        !checked.insert({color.sync, color.shard, nullptr, nullptr}).second)
+      return success();
+    auto ranks = sample(color.op, nullptr, {color.sync, color.shard});
+    return failed(ranks) ? failure() : verifyTiling(model, color, *ranks);
+  }
+
+  LogicalResult check(const Cohort &cohort) {
+    const GroupInfo *sync = cohort.color->sync, *shard = cohort.color->shard,
+                    *slices = cohort.sliceGroup;
+    ParamOp param = cohort.params.front()->op;
+    // Without a color, the holders are the one instance.
+    if (cohort.color->op &&
+        checked.insert({sync, nullptr, nullptr, cohort.holders}).second) {
+      auto ranks = sample(param, cohort.holders, {sync});
+      if (failed(ranks) ||
+          failed(verifyWholeInstances(model, cohort, *sync, *ranks)))
+        return failure();
+    }
+    if (!slices ||
+        !checked.insert({sync, shard, slices, cohort.holders}).second)
+      return success();
+    auto ranks = sample(param, cohort.holders, {sync, shard, slices});
+    return failed(ranks) ? failure() : verifySlices(model, cohort, *ranks);
+  }
+
+private:
+  FailureOr<std::vector<Rank>> sample(Operation *user, const RankSet *holders,
+                                      ArrayRef<const GroupInfo *> groups) {
+    RankSampler sampler(model.mesh);
+    if (holders)
+      sampler.add(*holders);
+    for (const GroupInfo *group : groups)
+      sampler.add(group->layout);
+    std::vector<Rank> ranks = sampler.sample();
+    if ((visited += std::ssize(ranks)) <= kMaxMembershipChecks)
+      return ranks;
+    return error(user, Rule::TooLarge)
+           << "the colors and parameters tell more than "
+           << kMaxMembershipChecks
+           << " ranks apart between them; declare groups along fewer axes, "
+              "rather than by lists";
+  }
+
+  const Model &model;
+  DenseSet<std::tuple<const GroupInfo *, const GroupInfo *, const GroupInfo *,
+                      const RankSet *>>
+      checked;
+  int64_t visited = 0;
+};
+
+} // namespace
+
+LogicalResult verifyMembership(const Model &model) {
+  MembershipChecker checker(model);
+  auto passes = [&](const auto &item) {
+    return succeeded(checker.check(item));
+  };
+  if (!llvm::all_of(model.colors, passes) ||
+      !llvm::all_of(model.cohorts, passes))
+    return failure();
+  for (const auto &[name, entries] : model.programs)
+    if (failed(verifyEntries(model, name, entries)))
+      return failure();
+  return success();
+}
+
+} // namespace dtopt

@@ -1,0 +1,228 @@
+"""Under a memory cap, huge inputs are compiled, or refused with a rule and a place."""
+# RUN: %python %s
+
+import re
+import resource
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+ALL = "attributes {dtopt.ranks = #dtopt.ranks<>}"
+RULES = "dtopt.muon @muon\ndtopt.adamw @adam\n"
+STEP = """dtopt.sync_grads
+    dtopt.step @muon lr %lr : f32
+    dtopt.step @adam lr %lr : f32
+    dtopt.zero_grads\n"""
+BARRIER = "dtopt.barrier in @dp\n"
+
+
+def module(body=STEP, declarations="", mesh="dp = 2"):
+    return f"""dtopt.mesh [{mesh}]\ndtopt.group @dp axes [dp]\n{RULES}{declarations}
+        func.func @main(%lr: f32 {{dtopt.uniform = "lr"}}, %c: i1 {{dtopt.uniform = "c"}},
+                        %i: index) {ALL} {{\n{body}\nreturn\n}}"""
+
+
+def param(shape, attributes="@muon", name="p"):
+    return f"dtopt.param @{name} : tensor<{shape}xf32> {{optimizer = {attributes}}}\n"
+
+
+def repeat(count, line):
+    """`{0}` counts from 1, and `{1}` from 0."""
+    return "".join(line.format(n + 1, n) + "\n" for n in range(count))
+
+
+def chain(length, body=BARRIER, calls=1):
+    call = "func.call @f{1}() : () -> ()\n" * calls
+    return f"func.func private @f0() {{\n{body}return\n}}\n" + repeat(
+        length, f"func.func private @f{{0}}() {{{{\n{call}return\n}}}}"
+    )
+
+
+class HostileSizes(unittest.TestCase):
+    def run_capped(self, text, command, gigabytes=2):
+        with tempfile.TemporaryDirectory() as folder:
+            data = text if isinstance(text, bytes) else text.encode()
+            Path(folder, "m.mlir").write_bytes(data)
+            cap = int(gigabytes * 2**30)
+            return subprocess.run(
+                [*command, "m.mlir"],
+                cwd=folder,
+                capture_output=True,
+                errors="replace",
+                timeout=120,
+                preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (cap, cap)),
+            )
+
+    def compile(self, text, pipeline="", *options, **cap):
+        command = ["dtopt-compile", "-o", "m.so", f"--pipeline={pipeline}", *options]
+        return self.run_capped(text, command, **cap)
+
+    def takes(self, *arguments):
+        result = self.compile(*arguments)
+        self.assertEqual(result.returncode, 0, result.stderr[:2000])
+
+    def plans(self, text, pipeline=""):
+        self.takes(text, pipeline, "--emit=plan")
+
+    def expect(self, result, pattern):
+        self.assertEqual(result.returncode, 1, result.stderr[:2000])
+        self.assertTrue(re.search(pattern, result.stderr), result.stderr[:2000])
+
+    def refuses(self, text, words, rule="too-large", pipeline=""):
+        pattern = rf"m.mlir:\d+:\d+: error: \[{rule}\] .*{re.escape(words)}"
+        self.expect(self.compile(text, pipeline), pattern)
+
+    def test_meshes(self):
+        weights = param("4096x4096") + param(2**33, "@adam", "b")
+        self.takes(module(STEP, weights, f"dp = {2**24}"), "memory-cap-mb=1e6")
+        self.refuses(module(mesh=f"dp = {2**24 + 1}"), "16777216 ranks")
+        self.refuses(module(mesh=f"dp = {2**32}, tp = {2**32}"), "16777216 ranks")
+        self.refuses(module(mesh=repeat(64, "a{0} = 1,") + "dp = 2"), "64 axes")
+        many_axes = module(mesh=repeat(23, "a{0} = 2,") + "dp = 2")
+        self.refuses(many_axes, "tell 16777216 ranks apart", "unproven")
+        ring = "%r = dtopt.rank in @dp\n%x = dtopt.recv from %r in @dp : tensor<f32>"
+        self.refuses(module(ring, mesh=f"dp = {2**24}"), "ranks apart", "unproven")
+        self.refuses(module(ring, mesh="dp = 100000"), "never comes", "deadlock")
+
+    def test_a_short_list_of_ranks_in_a_large_mesh(self):
+        text = f"""dtopt.group @ends ranks [[0, {2**24 - 1}]]
+            func.func @f() attributes {{dtopt.program = "p",
+                dtopt.ranks = #dtopt.ranks<dp = [0, %d]>}} {{
+              dtopt.barrier in @ends
+              return
+            }}"""
+        self.takes(module("", text % (2**24 - 1), f"dp = {2**24}"))
+        self.refuses(module("", text % 0, f"dp = {2**24}"), "never comes", "deadlock")
+
+    def test_an_entry_for_each_rank(self):
+        entry = """func.func @f{0}() attributes {{dtopt.program = "p",
+            dtopt.ranks = #dtopt.ranks<dp = {1}>}} {{ return }}"""
+        entries = repeat(20000, entry) + entry.format(0, 19998)
+        self.refuses(module("", entries, "dp = 20000"), "rank 19998", "bad-entry")
+
+    def test_shapes(self):
+        for target in ("cpu", "cuda", "xpu"):
+            weights = param(f"{2**31 - 1}x{2**16}") + param(2**47, "@adam", "b")
+            self.takes(module(STEP, weights), f"target={target}")
+        self.refuses(module(STEP, param(2**48 + 1, "@adam")), "2^48")
+        self.refuses(module(STEP, param(f"0x{2**40}x{2**40}")), "2^48")
+        self.refuses(module(STEP, param(f"{2**31}x2")), "2^31 - 1 rows")
+        self.refuses(module(STEP, param("1x" * 64 + "1")), "64 dimensions")
+        self.refuses(module(STEP, param(f"{2**22 + 1}x2x2")), "matrices")
+        blocks = param(f"0x{2**31 - 1}x1", "@muon, split = [1]")
+        self.refuses(module(STEP, blocks), "matrices")
+        self.refuses(
+            module(f"%x = tensor.empty() : tensor<{2**32}x{2**32}xi8>"), "2^48"
+        )
+        vector = "%x = arith.constant dense<1> : vector<1000000000xi8>"
+        self.refuses(module(vector), "use a tensor")
+
+    def test_a_constant_of_many_elements(self):
+        kind = f"tensor<{2**33}xf32>"
+        body = f"""%x = arith.constant dense<1.5> : {kind}
+            %y = dtopt.all_reduce sum %x in @dp : {kind}"""
+        for target in ("cpu", "cuda"):
+            self.takes(module(body), f"target={target}")
+
+    def test_gradient_ops_times_buckets(self):
+        weights = "".join(param(1, "@adam", f"p{n}") for n in range(3000))
+        text = module("dtopt.zero_grads\n" * 3000, weights)
+        self.refuses(text, "raise comm-buffer-mb", pipeline="comm-buffer-mb=0")
+
+    def test_nesting(self):
+        def nest(depth, body=""):
+            return "scf.if %c {\n" * depth + body + "}\n" * depth
+
+        self.takes(module(nest(990)))
+        self.takes(module(nest(500, BARRIER)), "target=cuda")
+        self.refuses(module(nest(600, BARRIER)), "nest deeper", "unproven")
+        self.refuses(module(nest(100000)), "brackets nest")
+        aliases = "#a0 = 0\n" + repeat(100000, "#a{0} = [#a{1}]")
+        doubling = "!t0 = i1\n" + repeat(100, "!t{0} = tuple<!t{1}, !t{1}>")
+        for text, words in [
+            (
+                module(declarations="dtopt.sgd @s {momentum = " + "[" * 10**6),
+                "brackets",
+            ),
+            (aliases + module("", "dtopt.sgd @s {momentum = #a100000}"), "brackets"),
+            (doubling + module("", "dtopt.param @p : !t100"), "this alias"),
+        ]:
+            self.refuses(text, words)
+            self.expect(self.run_capped(text, ["dtopt-opt"]), rf"too-large\] {words}")
+        # These are no brackets.
+        self.takes(
+            module(f"// {'[' * 2000}\n", f'func.func private @"\\"{"<" * 2000}"()')
+        )
+
+    def test_calls(self):
+        call = "func.call @f%d() : () -> ()"
+        self.takes(module(call % 990, chain(990, "")), "target=cuda")
+        self.refuses(module(call % 20000, chain(20000)), "calls nest")
+        cycle = chain(20000, call % 20000 + "\n")
+        self.refuses(module(call % 0, cycle), "calls nest")
+        # Copied into the branch, these would be 200^3 calls.
+        branch = f"%f = math.isfinite %lr : f32\nscf.if %f {{\n{call % 3}\n}}"
+        self.plans(
+            module(branch, chain(3, "%k = arith.constant 1 : i8\n", 200)), "target=cuda"
+        )
+
+    def test_long_chains_of_values(self):
+        selects = repeat(5000, "%h{0} = arith.select %c, %h{1}, %h0 : f16")
+        body = f"""%h0 = arith.truncf %lr : f32 to f16\n{selects}
+            dtopt.sync_grads\ndtopt.step @adam lr %h5000 : f16"""
+        self.plans(module(body, param(1, "@adam")))
+        update = """%t{0} = scf.if %c -> tensor<2xf32> {{
+              %n = linalg.fill ins(%lr : f32) outs(%t{1} : tensor<2xf32>) -> tensor<2xf32>
+              scf.yield %n : tensor<2xf32>
+            }} else {{ scf.yield %t{1} : tensor<2xf32> }}"""
+        loop = f"""%e = tensor.empty() : tensor<2xf32>
+            scf.for %j = %i to %i step %i iter_args(%t0 = %e) -> tensor<2xf32> {{
+              {repeat(50, update)} scf.yield %t50 : tensor<2xf32>
+            }}"""
+        self.takes(module(loop))
+        cases = repeat(20000, f"case {{0}} {{{{\n{BARRIER}scf.yield\n}}}}")
+        switch = f"scf.index_switch %i\n{cases}default {{\n}}"
+        self.refuses(module(switch), "can differ", "divergent-control")
+        cycle = """%x = arith.addf %x, %x : tensor<?xf32>
+            dtopt.send %x to 0 in @dp : tensor<?xf32>"""
+        self.refuses(module("", cycle), "no entry reaches", "unproven")
+
+    def test_loops(self):
+        loop = f"""%0 = arith.constant {-(2**63)} : i64
+            %n = arith.constant {2**63 - 1} : i64
+            %1 = arith.constant 1 : i64
+            scf.for %j = %0 to %n step %1 : i64 {{\n{BARRIER}}}"""
+        self.takes(module(loop))
+        endless = f"cf.br ^a\n^a: {BARRIER}cf.br ^a\n^b:"
+        self.refuses(module(endless), "is a loop endless", "unproven")
+
+    def test_options(self):
+        for value in ("-1", "nan", "inf", "1e999", "x"):
+            for option in ("comm-buffer-mb", "memory-cap-mb"):
+                self.refuses(module(), option, "bad-option", f"{option}={value}")
+        self.refuses(module(), "memory-cap-mb", "bad-option", "memory-cap-mb=0")
+        self.plans(
+            module(STEP, param("2x2")), "comm-buffer-mb=1e308 memory-cap-mb=1e300"
+        )
+
+    def test_what_ends_mlir_s_parser(self):
+        terms = "#m = affine_map<(d) -> (" + "-" * 10**6 + "d)>\n"
+        self.expect(self.compile(terms + module()), "m.mlir: MLIR's parser has crashed")
+        indices = param("2x2", "@muon, split = array<index: 1>")
+        self.refuses(module(STEP, indices), "write array<i64>", "bad-type")
+        # Its table of strings is said to have 2^33 entries.
+        sections = b"\x00\x0b\x10\x00\x00\x00\x40" + b"".join(
+            bytes([number, 1]) for number in range(1, 5)
+        )
+        damaged = b"ML\xefR\x01\x00" + sections
+        for tool in (["dtopt-opt"], ["dtopt-compile", "--check=syntax"]):
+            self.expect(self.run_capped(damaged, tool), "the bytecode is damaged")
+
+    def test_too_little_memory(self):
+        text = module(STEP, param(f"{2**22}x2x2"))
+        result = self.compile(text, "", "--diagnostics=json", gigabytes=0.6)
+        self.expect(result, '^{.*"the module needs more memory than there is"')
+
+
+unittest.main()

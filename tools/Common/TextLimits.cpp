@@ -1,0 +1,147 @@
+#include "TextLimits.h"
+
+#include "dtopt/Dialect/Diagnostics.h"
+#include "dtopt/Support/Limits.h"
+#include "mlir/Bytecode/BytecodeReader.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+
+namespace dtopt {
+namespace {
+
+/// An alias may stand for this many bytes more than the file has.
+constexpr int64_t kMaxAliasGrowth = int64_t{1} << 24;
+
+class Scanner {
+public:
+  explicit Scanner(StringRef text) : text(text) {}
+
+  /// Gives what is wrong at `place()`, if anything.
+  std::optional<std::pair<Rule, std::string>> run() {
+    for (; at < text.size(); ++at) {
+      if (text[at] == 'a' && text.substr(at).starts_with("array<index"))
+        return {
+            {Rule::BadType, "an array cannot hold index; write array<i64>"}};
+      int64_t depth = advance();
+      if (depth > kMaxNesting)
+        return {{Rule::TooLarge, "brackets nest more than " +
+                                     std::to_string(kMaxNesting) + " deep"}};
+      if (!defined)
+        continue;
+      defined->depth = std::max(defined->depth, depth);
+      if (++defined->bytes > kMaxAliasGrowth + std::ssize(text))
+        return {{Rule::TooLarge,
+                 "this alias stands for 16 MiB more text than the file has"}};
+    }
+    return std::nullopt;
+  }
+
+  SMLoc place() const { return SMLoc::getFromPointer(text.data() + at); }
+
+private:
+  struct Alias {
+    int64_t depth = 0, bytes = 0;
+  };
+
+  /// Moves to the last character of the token at hand, and gives its depth.
+  int64_t advance() {
+    StringRef rest = text.substr(at);
+    switch (rest.front()) {
+    case '"':
+      while (at + 1 < text.size() && text[++at] != '"' && text[at] != '\n')
+        at += text[at] == '\\' && at + 1 < text.size() ? 1 : 0;
+      if (defined)
+        defined->bytes += text.data() + at - rest.data();
+      break;
+    case '/':
+      if (rest.starts_with("//"))
+        at = std::min(text.find('\n', at), text.size()) - 1;
+      break;
+    case '#':
+    case '!':
+      return std::ssize(open) + passAlias(rest);
+    case '<':
+      if (!rest.starts_with("<="))
+        open.push_back('<');
+      break;
+    case '-':
+      at += rest.starts_with("->") ? 1 : 0;
+      break;
+    case '>':
+      if (!open.empty() && open.back() == '<')
+        open.pop_back();
+      break;
+    case '(':
+    case '[':
+    case '{':
+      open.push_back(rest.front());
+      break;
+    case ')':
+    case ']':
+    case '}':
+      while (!open.empty() && open.pop_back_val() == '<') {
+      }
+      break;
+    case '\n':
+      // A definition goes on only in brackets or on indented lines.
+      if (open.empty() && !rest.drop_front().starts_with(' '))
+        defined = nullptr;
+      break;
+    case '@':
+    case '%':
+      defined = open.empty() ? nullptr : defined;
+      break;
+    default:
+      break;
+    }
+    return std::ssize(open);
+  }
+
+  /// Gives the depth of what the name stands for.
+  int64_t passAlias(StringRef rest) {
+    StringRef name = rest.take_front(
+        1 + rest.drop_front()
+                .take_while([](char c) {
+                  return llvm::isAlnum(c) || StringRef("_$.-").contains(c);
+                })
+                .size());
+    at += name.size() - 1;
+    if (open.empty() && rest.substr(name.size()).ltrim().starts_with('=')) {
+      defined = &(aliases[name] = {});
+      return 0;
+    }
+    Alias used = aliases.lookup(name);
+    if (defined)
+      defined->bytes += used.bytes;
+    return used.depth;
+  }
+
+  StringRef text;
+  size_t at = 0;
+  SmallVector<char> open;
+  llvm::StringMap<Alias> aliases;
+  /// The alias whose definition is at hand.
+  Alias *defined = nullptr;
+};
+
+} // namespace
+
+LogicalResult verifyTextLimits(const llvm::SourceMgr &sources,
+                               MLIRContext &context) {
+  const llvm::MemoryBuffer &file =
+      *sources.getMemoryBuffer(sources.getMainFileID());
+  if (isBytecode(file))
+    return success();
+  Scanner scanner(file.getBuffer());
+  auto problem = scanner.run();
+  if (!problem)
+    return success();
+  auto [line, column] = sources.getLineAndColumn(scanner.place());
+  return error(FileLineColLoc::get(&context, file.getBufferIdentifier(), line,
+                                   column),
+               problem->first)
+         << problem->second;
+}
+
+} // namespace dtopt
