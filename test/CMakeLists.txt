@@ -21,6 +21,7 @@ configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 add_subdirectory(StandIns)
 add_subdirectory(Runtime)
 add_subdirectory(Analysis)
+add_subdirectory(Fuzz/Compiler)
 
 add_custom_target(check-dtopt
   COMMAND ${DTOPT_LIT} --succinct --verbose --output results.json ${CMAKE_CURRENT_BINARY_DIR}
