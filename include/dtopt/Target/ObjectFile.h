@@ -1,5 +1,5 @@
-// Each of these consumes a module that dtopt-lower-to-runtime has produced. They
-// add what dtopt::registerAllDialects has to its context.
+// Each of these consumes a module that dtopt-lower-to-runtime has produced.
+// They add what dtopt::registerAllDialects has to its context.
 
 #ifndef DTOPT_TARGET_OBJECTFILE_H
 #define DTOPT_TARGET_OBJECTFILE_H
