@@ -186,6 +186,9 @@ for expected, status, says in [
         entries[-1]["output_sizes"] = [[size]]
     expect(status, "check", job.save(keep=uneven), says=says)
 expect(1, "check", job.save(without=[3]), says="left no dump", omits="splits")
+# A repeated sequence number does not stand in for that rank.
+job.entries[0].append(job.entries[0][-1] | {"record_id": len(job.entries[0])})
+expect(1, "check", job.save(without=[3]), says="left no dump", omits="splits")
 
 # A missing rank is blamed only if the others have all come.
 expect(

@@ -3,7 +3,7 @@
 A dump has each rank's totals, but not the splits that the verifier would compare.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from dtopt.diagnostics import Diagnostic
@@ -42,24 +42,16 @@ def find_uneven_totals(
     dumps: Mapping[int, Dump], groups: Groups
 ) -> Iterator[Diagnostic]:
     """The first of each group, among those that all members have recorded."""
-    present: Counter[tuple[Group, int]] = Counter()
-    surplus: Counter[tuple[Group, int]] = Counter()
+    meetings: dict[Group, dict[int, dict[int, Launch]]] = defaultdict(dict)
     for rank, dump in dumps.items():
         for launch in dump.launches:
             # Where members are not listed, an unknown one could make up the difference.
             if launch.totals and launch.sequence and launch.group in dump.members:
-                key = groups.by_use[rank, launch.group], launch.sequence
-                present[key] += 1
-                surplus[key] += launch.totals[0] - launch.totals[1]
-    firsts: dict[Group, int] = {}
-    for (group, number), count in present.items():
-        if count == len(group.ranks) and surplus[group, number]:
-            firsts[group] = min(number, firsts.get(group, number))
-    for group, number in firsts.items():
-        members = {
-            rank: launch
-            for rank in group.ranks
-            for launch in dumps[rank].launches
-            if launch.sequence == number and groups.by_use[rank, launch.group] is group
-        }
-        yield _explain(group, members, dumps)
+                numbered = meetings[groups.by_use[rank, launch.group]]
+                numbered.setdefault(launch.sequence, {})[rank] = launch
+    for group, numbered in meetings.items():
+        for _, members in sorted(numbered.items()):
+            totals = [launch.totals for launch in members.values() if launch.totals]
+            if len(members) == len(group.ranks) and sum(a - b for a, b in totals):
+                yield _explain(group, members, dumps)
+                break
