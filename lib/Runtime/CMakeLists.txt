@@ -1,16 +1,19 @@
 include_directories(${CMAKE_CURRENT_SOURCE_DIR})
 
 # dtopt-run reads and writes its other files with this too.
-add_library(DtoptSafetensors STATIC Checkpoint/File.cpp Checkpoint/Safetensors.cpp)
+add_library(DtoptSafetensors STATIC
+  Checkpoint/Draft.cpp
+  Checkpoint/File.cpp
+  Checkpoint/HeaderParser.cpp
+  Checkpoint/Safetensors.cpp)
 set_target_properties(DtoptSafetensors PROPERTIES CXX_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON)
 target_include_directories(DtoptSafetensors INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(DtoptSafetensors PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(DtoptSafetensors PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
 
 dtopt_runtime_library(dtopt_runtime
   Checkpoint/CheckpointApi.cpp
   Checkpoint/Checksums.cpp
-  Checkpoint/Draft.cpp
   Checkpoint/Format.cpp
   Checkpoint/Load.cpp
   Checkpoint/Match.cpp

@@ -17,8 +17,9 @@ def drafts():
     return list(Path().glob("**/.dtopt-saving*"))
 
 
-def fault(text):
-    return {"LD_PRELOAD": os.environ["DISK"], "DISK_FAULT": text}
+def fault(text, *traits):
+    settings = {"LD_PRELOAD": os.environ["DISK"], "DISK_FAULT": text}
+    return settings | dict.fromkeys(traits, "1")
 
 
 class Atomic(InFolder):
@@ -28,8 +29,10 @@ class Atomic(InFolder):
         self.compile(mixed_job(2))
         self.old, self.new = (bits(read(f"at-{step}")[0]) for step in (1, 2))
 
-    def calls(self, rank):
-        result = self.launch("save shown", **fault(f"{rank} 0 show"))
+    def calls(self, rank, *traits):
+        result = self.launch(
+            "load at-2", "save at-2", **fault(f"{rank} 0 show", *traits)
+        )
         return re.findall("disk: (.*)", result.stderr)
 
     def expect(self, path, expected):
@@ -42,20 +45,21 @@ class Atomic(InFolder):
         self.assertEqual(
             [[call for call, _ in itertools.groupby(own)] for own in calls],
             [
-                ["flush", "data", "flush", "header", "flush", "rename", "folder"],
+                ["data", "flush", "header", "flush", "link", "rename", "folder"],
                 ["data", "flush"],
             ],
         )
         last = len(calls[0])
         draw = random.Random(0)
         moments = [(rank, draw.randrange(2, len(calls[rank]))) for rank in (0, 1, 1)]
-        moments += [(0, 1), (1, len(calls[1])), *((0, last - n) for n in (3, 2, 1))]
+        moments += [(0, 1), (1, len(calls[1])), *((0, last - n) for n in (5, 4, 2, 1))]
         for rank, call in moments:
             commands = "load at-2", "save at-1"
             killed = self.launch(*commands, **fault(f"{rank} {call} kill"))
             self.assertNotEqual(killed.returncode, 0)
             self.expect("at-1", self.old)
-            self.assertEqual(len(drafts()), 1)
+            # Only a kill between the link and the rename leaves something.
+            self.assertEqual(len(drafts()), (rank, call) == (0, last - 1))
 
             answers = self.host(*commands, "save other", **fault(f"{rank} {call} full"))
             error = "cannot save at-1: No space left on device"
@@ -65,15 +69,31 @@ class Atomic(InFolder):
         self.launch(*commands, **fault(f"0 {last} kill"))
         self.expect("at-1", self.new)
 
+    def test_drafts_that_need_a_name(self):
+        for trait in "DISK_NEEDS_NAMES", "DISK_FAR":
+            self.assertEqual(
+                [call for call, _ in itertools.groupby(self.calls(0, trait))],
+                ["flush", "data", "flush", "header", "flush", "rename", "folder"],
+            )
+            self.expect("at-2", self.new)
+        [answer] = self.host("save at-2", **fault("1 2 full", "DISK_FAR"))
+        self.assertIn("No space left", answer)
+        self.assertEqual(drafts(), [])
+
         # A draft of another name goes too, unless its job is still alive.
-        self.launch("save first", **fault("0 2 kill"))
+        self.launch("save first", **fault("0 2 kill", "DISK_FAR"))
         [draft] = drafts()
         with draft.open("r+") as held:
             fcntl.flock(held, fcntl.LOCK_EX)
-            self.launch("save second", **fault("0 2 kill"))
+            self.launch("load at-1", "save second", **fault("0 2 kill", "DISK_FAR"))
             self.assertEqual(len(drafts()), 2)
-        self.assertEqual(self.host("save third"), ["done"])
-        self.assertEqual(drafts(), [])
+        # Another machine's lock may not show here, so its draft gets an hour.
+        young, old = Path(".dtopt-saving-young"), Path(".dtopt-saving-old")
+        young.touch()
+        old.touch()
+        os.utime(old, (0, 0))
+        self.assertEqual(self.host("load at-1"), ["done"])
+        self.assertEqual(drafts(), [young])
 
     def test_places(self):
         for folder in "disk-0", "disk-1":

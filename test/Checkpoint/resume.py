@@ -167,7 +167,9 @@ class Elsewhere(InFolder):
             ("--save-every needs --save", "--save-every=2"),
             ("takes no {rank}", "--save=c-{rank}"),
             ("cannot write nowhere/c", "--save=nowhere/c"),
-            ("--outputs would replace", "--save=c", "--outputs=c"),
+            ("--outputs would replace", "--save=c", "--outputs=./c"),
+            ("would replace the checkpoint of --resume", "--resume=c", "--outputs=c"),
+            ("cannot write /dev/null: it is not a regular", "--save=/dev/null"),
         ]:
             self.run_job(mixed_job(1), "--steps=1000000000", *options, error=error)
 

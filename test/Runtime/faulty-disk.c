@@ -1,14 +1,17 @@
 /* Preloaded, it watches a rank's writes, flushes and renames of checkpoints.
  * DISK_FAULT="RANK N kill" ends that rank's N-th such call and the rank with
  * it, and "RANK N full" makes the call find the disk full. "RANK 0 show" prints
- * the calls. */
+ * the calls. With DISK_NEEDS_NAMES, as on NFS, no file can be made without a
+ * name. With DISK_FAR, rank 1 seems to be on another machine. */
 
 #define _GNU_SOURCE // NOLINT(bugprone-reserved-identifier)
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,8 +33,9 @@ static int fails(const char *call) {
   return isDue;
 }
 
+/* Linux calls a file without a name "#INODE (deleted)". */
 static int isDraft(const char *path) {
-  return strstr(path, "/.dtopt-saving") != NULL;
+  return strstr(path, "/.dtopt-saving") || strstr(path, "/#");
 }
 
 static int leadsToDraft(int descriptor) {
@@ -61,5 +65,28 @@ int fsync(int descriptor) {
 int rename(const char *from, const char *to) {
   __typeof__(rename) *real = dlsym(RTLD_NEXT, "rename");
   return isDraft(from) && fails("rename") ? -1 : real(from, to);
+}
+
+int linkat(int fromFolder, const char *from, int toFolder, const char *to,
+           int flags) {
+  __typeof__(linkat) *real = dlsym(RTLD_NEXT, "linkat");
+  return fails("link") ? -1 : real(fromFolder, from, toFolder, to, flags);
+}
+
+int open(const char *path, int flags, ...) {
+  __typeof__(open) *real = dlsym(RTLD_NEXT, "open");
+  int isUnnamed = (flags & O_TMPFILE) == O_TMPFILE;
+  va_list rest;
+  va_start(rest, flags);
+  mode_t mode = isUnnamed || (flags & O_CREAT) ? va_arg(rest, mode_t) : 0;
+  va_end(rest);
+  int isFar = strncmp(path, "/proc/", 6) == 0 && strstr(path, "/fd/") &&
+              getenv("DISK_FAR") && getenv("OMPI_COMM_WORLD_RANK") &&
+              strcmp(getenv("OMPI_COMM_WORLD_RANK"), "1") == 0;
+  if (isFar || (isUnnamed && getenv("DISK_NEEDS_NAMES"))) {
+    errno = isFar ? ENOENT : EOPNOTSUPP;
+    return -1;
+  }
+  return real(path, flags, mode);
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -1,7 +1,8 @@
 """Input files that are wrong are refused by name, before any step runs."""
-# RUN: %python %s
+# RUN: env DISK=%build/lib/libdtopt-test-disk.so %python %s
 
 import json
+import os
 import tempfile
 import unittest
 from pathlib import Path
@@ -81,12 +82,51 @@ class Files(unittest.TestCase):
             "lies outside the file": save(GOOD)[:-1],
             "its first 8 bytes are not the length of a header": b"w,w.grad\n1,2\n",
             "in its header": raw(b'{"w": '),
-            "nests too deeply": raw(b"[" * 100000),
+            "nests too deeply": raw(b'{"w": {"more": ' + b"[" * 100000),
+            "not a JSON object": raw(b"[" * 100000),
+            "has 'w' twice": raw(b'{"w": %b, "w": {}}' % json.dumps(entry).encode()),
+            "has its shape twice": raw(b'{"w": {"shape": [], "shape": []}}'),
+            "more than 1024 dimensions": raw({"w": entry | {"shape": [1] * 2000}}),
+            "a zero byte": raw({"w\0": entry}, bytes(24)),
+            "'^[[2J' needs": raw({"\x1b[2J": 3}),
+            "w ... w": raw({"w" * 100000: 3}),
+            "ends before byte 4000000008": (4 * 10**9).to_bytes(8, "little") + b"{}",
+            # The product of this shape wraps around to 6.
+            "of 'w' do not span": raw(
+                {"w": entry | {"shape": [2**62 + 3, 2]}}, bytes(24)
+            ),
             "needs a dtype, a shape and two data_offsets": raw({"w": 3}),
             "overlap or leave a gap": raw({"w": entry, "w.grad": entry}, bytes(24)),
             "do not span its shape": raw({"w": entry | {"dtype": "F16"}}, bytes(24)),
         }.items():
             self.refused(message, data)
+
+    def test_places_past_4_gib_and_a_header_past_100_mb(self):
+        far = 2**32 + 8
+        header = {
+            "hole": {"dtype": "I8", "shape": [far], "data_offsets": [0, far]},
+            "w": {"dtype": "F32", "shape": [2, 3], "data_offsets": [far, far + 24]},
+        }
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(raw(json.dumps(header).encode().ljust(100_000_008)))
+            file.seek(far, os.SEEK_CUR)
+            file.write(W.tobytes())
+            file.flush()
+            options = f"--inputs={file.name}", f"--outputs={file.name}", "--steps=0"
+            module = MODULE.replace("dp = 2", "dp = 1")
+            dtopt_run("-", *options, input=module).check_returncode()
+            np.testing.assert_array_equal(load(Path(file.name).read_bytes())["w"], W)
+
+    def test_a_full_disk_leaves_the_old_file(self):
+        faults = {"LD_PRELOAD": os.environ["DISK"], "DISK_FAULT": "0 2 full"}
+        with tempfile.TemporaryDirectory() as folder:
+            out = Path(folder, "out")
+            out.write_text("old")
+            result = dtopt_run(
+                "-", f"--outputs={out}", input=MODULE, env=os.environ | faults
+            )
+            self.assertIn("out: No space left on device", result.stderr)
+            self.assertEqual((os.listdir(folder), out.read_text()), (["out"], "old"))
 
     def test_nothing_would_be_lost(self):
         staged = MODULE.replace("= @sgd}", "= @sgd, ranks = #dtopt.ranks<dp = 1>}")

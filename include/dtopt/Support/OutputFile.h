@@ -19,7 +19,12 @@ writeFile(llvm::StringRef path,
       type == fs::file_type::status_error)
     return llvm::writeToOutput(path, [&](llvm::raw_ostream &out) {
       write(out);
-      return llvm::Error::success();
+      // Left to itself, it would put a cut file in place and then abort.
+      out.flush();
+      auto &file = static_cast<llvm::raw_fd_ostream &>(out);
+      std::error_code problem = file.error();
+      file.clear_error();
+      return llvm::errorCodeToError(problem);
     });
   std::error_code problem;
   llvm::raw_fd_ostream out(path, problem);

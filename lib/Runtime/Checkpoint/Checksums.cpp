@@ -14,7 +14,7 @@ uint32_t extendChecksum(uint32_t checksum, const void *bytes, int64_t count) {
 }
 
 uint32_t Staging::pass(int64_t bytes, const Move &move) {
-  chunk.resize(kChunkBytes);
+  chunk.resize(std::clamp(bytes, std::ssize(chunk), kChunkBytes));
   uint32_t checksum = 0;
   for (int64_t done = 0; done < bytes; done += kChunkBytes) {
     int64_t count = std::min(bytes - done, kChunkBytes);

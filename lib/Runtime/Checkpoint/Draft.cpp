@@ -1,6 +1,5 @@
 #include "Draft.h"
 
-#include "Checksums.h"
 #include "Error.h"
 
 #include <climits>
@@ -8,6 +7,7 @@
 #include <random>
 #include <sys/file.h>
 #include <unistd.h>
+#include <zlib.h>
 
 namespace fs = std::filesystem;
 
@@ -37,8 +37,9 @@ fs::path followLinks(const fs::path &path) {
 
 /// A part of a draft's name that stands for `text`, however long that is.
 static std::string tag(char kind, const std::string &text) {
+  const auto *bytes = reinterpret_cast<const Bytef *>(text.data());
   return std::string{'-', kind} +
-         std::to_string(extendChecksum(0, text.data(), std::ssize(text))) + "-";
+         std::to_string(crc32_z(0, bytes, text.size())) + "-";
 }
 
 static std::string hostTag() {
@@ -47,74 +48,172 @@ static std::string hostTag() {
   return tag('h', name);
 }
 
+static std::string targetTag(const fs::path &target) {
+  return tag('t', target.filename());
+}
+
+static fs::path hiddenName(const fs::path &target) {
+  std::random_device entropy;
+  return target.parent_path() /
+         (kPrefix + hostTag() + targetTag(target) +
+          std::to_string(std::uniform_int_distribution<uint64_t>()(entropy)));
+}
+
 /// A draft's lock ends with its process. But some shared file systems have no
-/// locks, or only within a machine, so another job's draft is given time.
-static bool isAbandoned(const fs::path &path, const std::string &targetTag) {
+/// locks, or only within a machine, so another machine's draft is given time,
+/// unless a save is about to supersede it.
+static void removeIfAbandoned(const fs::path &path, bool isSuperseded) {
   File draft(path, O_WRONLY | O_NOFOLLOW);
   bool wasFree = flock(draft.descriptor, LOCK_EX | LOCK_NB) == 0;
   if (!wasFree && errno == EWOULDBLOCK)
-    return false;
-  std::string name = path.filename();
-  // An empty one may be about to be locked.
-  return (draft.status().st_size > 0 &&
-          (name.find(targetTag) != std::string::npos ||
-           (wasFree && name.find(hostTag()) != std::string::npos))) ||
-         time(nullptr) - draft.status().st_mtime > kSecondsUntilStale;
+    return;
+  bool isLocal = path.filename().string().find(hostTag()) != std::string::npos;
+  if (isSuperseded || (wasFree && isLocal) ||
+      draft.status().st_mtime < time(nullptr) - kSecondsUntilStale)
+    fs::remove(path);
 }
 
-/// What cannot be removed is no reason not to save.
-static void removeAbandoned(const fs::path &folder,
-                            const std::string &targetTag) {
+/// What cannot be removed is no reason not to save or load.
+static void removeAbandoned(const fs::path &target, bool isSaving) {
   guarded([&] {
-    for (const auto &entry : fs::directory_iterator(folder))
+    for (const auto &entry : fs::directory_iterator(target.parent_path()))
       guarded([&] {
-        const fs::path &path = entry.path();
-        if (path.filename().string().starts_with(kPrefix) &&
-            isAbandoned(path, targetTag))
-          fs::remove(path);
+        std::string name = entry.path().filename();
+        if (name.starts_with(kPrefix))
+          removeIfAbandoned(entry, isSaving && name.find(targetTag(target)) !=
+                                                   std::string::npos);
       });
   });
 }
 
-Draft::Draft(fs::path to, int64_t bytes) : target(std::move(to)) {
-  std::string targetTag = tag('t', target.filename());
-  removeAbandoned(target.parent_path(), targetTag);
-  std::random_device entropy;
-  path = target.parent_path() /
-         (kPrefix + hostTag() + targetTag +
-          std::to_string(std::uniform_int_distribution<uint64_t>()(entropy)));
-  file = std::make_unique<File>(path, O_WRONLY | O_CREAT | O_EXCL);
+void removeDeadDrafts(const fs::path &path) {
+  guarded([&] { removeAbandoned(followLinks(path), /*isSaving=*/false); });
+}
+
+/// The one way to a file that has no name.
+static std::string procLink(const File &file) {
+  return "/proc/" + std::to_string(getpid()) + "/fd/" +
+         std::to_string(file.descriptor);
+}
+
+/// Equal only for processes that see one file at `link`, and one folder. Empty
+/// if either cannot be seen.
+static std::string identify(const std::string &link, const fs::path &target) {
+  struct stat file = {}, folder = {};
+  if (stat(link.c_str(), &file) != 0 ||
+      stat(target.parent_path().c_str(), &folder) != 0)
+    return "";
+  std::ostringstream text;
+  text << file.st_dev << '-' << file.st_ino << '-' << file.st_size << '-'
+       << file.st_ctim.tv_sec << '-' << file.st_ctim.tv_nsec << '-'
+       << folder.st_dev << '-' << folder.st_ino;
+  return text.str();
+}
+
+/// Null if the file system or /proc cannot do it.
+static std::unique_ptr<File> createUnnamed(const fs::path &target) {
+  std::unique_ptr<File> file;
+  guarded([&] {
+    file = std::make_unique<File>(target.parent_path(), O_WRONLY | O_TMPFILE);
+  });
+  if (!file || identify(procLink(*file), target).empty())
+    return nullptr;
   flock(file->descriptor, LOCK_EX);
+  return file;
+}
+
+void Draft::createNamed() {
+  // Until it is locked, another process may take it for abandoned.
+  do {
+    path = hiddenName(target);
+    file = std::make_unique<File>(path, O_WRONLY | O_CREAT | O_EXCL);
+    flock(file->descriptor, LOCK_EX);
+  } while (file->status().st_nlink == 0 && !fs::exists(path));
+}
+
+Draft::Draft(fs::path to, int64_t bytes, Reach reach) : target(std::move(to)) {
+  removeAbandoned(target, /*isSaving=*/true);
   try {
+    if (reach == Reach::ThisMachine)
+      file = createUnnamed(target);
+    if (!file)
+      createNamed();
     // The data is never open to more people than the file that it replaces.
     if (struct stat old = {}; stat(target.c_str(), &old) == 0)
       fchmod(file->descriptor, (old.st_mode & ACCESSPERMS) | S_IWUSR);
     // Where machines share a page of a file that is still growing, NFS may
     // write zeros over a neighbour's bytes.
     file->resize(bytes);
-    file->flush();
+    if (!path.empty())
+      file->flush();
   } catch (...) {
-    unlink(path.c_str());
+    if (file && !path.empty())
+      unlink(path.c_str());
     throw;
   }
 }
 
 Draft::~Draft() {
-  if (file)
+  if (!path.empty())
     unlink(path.c_str());
 }
 
-void Draft::commit() {
-  checkSystem(rename(path.c_str(), target.c_str()));
-  file.reset();
-  int folder = open(target.parent_path().c_str(), O_RDONLY | O_CLOEXEC);
+std::string Draft::address() const {
+  if (!path.empty())
+    return path.filename();
+  std::string link = procLink(*file);
+  return link + " " + hostTag() + " " + identify(link, target);
+}
+
+std::unique_ptr<File> Draft::join(const fs::path &target,
+                                  const std::string &address) {
+  std::string link, host, identity;
+  std::istringstream(address) >> link >> host >> identity;
+  std::unique_ptr<File> file;
+  if (!host.empty()) {
+    if (host == hostTag() && identity == identify(link, target))
+      guarded([&] { file = std::make_unique<File>(link, O_WRONLY); });
+    return file;
+  }
+  try {
+    return std::make_unique<File>(target.parent_path() / address, O_WRONLY);
+  } catch (const std::system_error &fault) {
+    if (fault.code() == std::errc::no_such_file_or_directory)
+      return nullptr;
+    throw;
+  }
+}
+
+/// False if the name is taken.
+bool Draft::linkAs(const fs::path &name) const {
+  int result = linkat(AT_FDCWD, procLink(*file).c_str(), AT_FDCWD, name.c_str(),
+                      AT_SYMLINK_FOLLOW);
+  return (result == 0 || errno != EEXIST) && checkSystem(result) == 0;
+}
+
+static void flushFolder(const fs::path &path) {
+  int folder = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (folder < 0)
     return;
   int fault = fsync(folder) == 0 ? 0 : errno;
   close(folder);
   // Not every file system can flush a folder.
   if (fault != 0 && fault != EINVAL && fault != ENOTSUP)
-    throw std::system_error(fault, std::generic_category());
+    fail("it is in place, but its folder could not be flushed: ",
+         std::generic_category().message(fault));
+}
+
+void Draft::commit() {
+  file->flush();
+  if (!path.empty() || !linkAs(target)) {
+    // A link cannot replace a file, so the draft has a name for an instant.
+    while (path.empty())
+      if (fs::path name = hiddenName(target); linkAs(name))
+        path = std::move(name);
+    checkSystem(rename(path.c_str(), target.c_str()));
+    path.clear();
+  }
+  flushFolder(target.parent_path());
 }
 
 } // namespace dtopt::runtime

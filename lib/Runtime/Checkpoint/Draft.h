@@ -8,24 +8,39 @@
 
 namespace dtopt::runtime {
 
-/// A hidden file that takes the place of its target once it is whole, and is
-/// otherwise removed. Making one also removes the drafts that killed processes
-/// have left in its folder.
+/// A file that takes the place of its target once it is whole, and is otherwise
+/// removed. Making one also removes the drafts that killed processes have left
+/// in its folder.
 class Draft {
 public:
+  enum class Reach : uint8_t {
+    /// If the file system allows, it has no name, so no kill leaves it behind.
+    ThisMachine,
+    /// It has a hidden name.
+    AllMachines
+  };
+
   /// `target` comes from `followLinks`.
-  Draft(std::filesystem::path target, int64_t bytes);
+  Draft(std::filesystem::path target, int64_t bytes, Reach reach);
   Draft(const Draft &) = delete;
   Draft &operator=(const Draft &) = delete;
   ~Draft();
 
-  /// Without its folder.
-  std::string name() const { return path.filename(); }
+  const File &getFile() const { return *file; }
+  /// What other processes need to `join`. It holds until someone writes.
+  std::string address() const;
+  /// Opens another process's draft of `target`; null if it is out of reach.
+  static std::unique_ptr<File> join(const std::filesystem::path &target,
+                                    const std::string &address);
   /// What other processes wrote must be on disk.
   void commit();
 
 private:
+  void createNamed();
+  bool linkAs(const std::filesystem::path &name) const;
+
   const std::filesystem::path target;
+  /// Empty while it has no hidden name.
   std::filesystem::path path;
   /// Locked, for as long as this process lives.
   std::unique_ptr<File> file;
@@ -33,6 +48,9 @@ private:
 
 /// The absolute path of the regular file that `path` leads to, or would.
 std::filesystem::path followLinks(const std::filesystem::path &path);
+
+/// Removes those drafts beside `path` that no save can still be writing.
+void removeDeadDrafts(const std::filesystem::path &path);
 
 } // namespace dtopt::runtime
 

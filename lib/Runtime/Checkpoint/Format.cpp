@@ -33,7 +33,7 @@ static std::string escape(std::string_view name) {
 
 std::string spell(const dtopt_param &param) { return escape(param.name); }
 
-std::string nameInKey(const std::string &key) {
+std::string_view nameInKey(std::string_view key) {
   return key.substr(0, key.find_first_of("@/"));
 }
 
@@ -126,7 +126,8 @@ std::string checkSeal(const Reader &file) {
     fail(file.path, " is not a dtopt checkpoint: its metadata has no '",
          kVersionKey, "'");
   if (version->second != kVersion)
-    fail(file.path, " is a checkpoint of version ", version->second,
+    fail(file.path, " is a checkpoint of version ",
+         safetensors::printable(version->second),
          ", and this release reads version ", kVersion);
   if (sealed == metadata.end() || sealed->second != sealOf(file.getHeader()))
     fail(file.path, " is damaged: its header does not match its checksum");

@@ -13,7 +13,7 @@ using safetensors::Tensor;
 
 /// A parameter's name as it stands in keys, where '@' and '/' end it.
 std::string spell(const dtopt_param &param);
-std::string nameInKey(const std::string &key);
+std::string_view nameInKey(std::string_view key);
 
 /// The keys of one instance of a parameter.
 struct Keys {

@@ -1,8 +1,10 @@
 #include "Checkpoint.h"
 
 #include "Checksums.h"
+#include "Draft.h"
 #include "Match.h"
 
+#include <queue>
 #include <set>
 #include <unistd.h>
 
@@ -30,7 +32,8 @@ public:
 private:
   uint32_t checksumOf(int64_t begin, int64_t bytes);
   void expect(const std::string &key, std::optional<uint32_t> checksum) const;
-  void checkWhole(const std::string &key);
+  uint32_t checkWhole(const std::string &key);
+  void readStep(size_t index, const Keys &keys);
   void take(const Run &run);
 
   Storage &storage;
@@ -41,6 +44,8 @@ private:
   const Header wanted;
   std::vector<int64_t> steps;
   std::set<std::string> keysOfPieces;
+  /// Of the runs that have been checked but not taken, in their order.
+  std::queue<uint32_t> checked;
   Staging staging;
 };
 
@@ -58,8 +63,19 @@ void Loader::expect(const std::string &key,
     fail("it is damaged: '", key, "' does not match its checksum");
 }
 
-void Loader::checkWhole(const std::string &key) {
-  expect(key, checksumOf(tensors.at(key).begin, tensors.at(key).bytes()));
+uint32_t Loader::checkWhole(const std::string &key) {
+  uint32_t checksum =
+      checksumOf(tensors.at(key).begin, tensors.at(key).bytes());
+  expect(key, checksum);
+  return checksum;
+}
+
+void Loader::readStep(size_t index, const Keys &keys) {
+  int64_t &count = steps[index];
+  file.read(tensors.at(keys.step).begin, &count, sizeof(count));
+  expect(keys.step, extendChecksum(0, &count, sizeof(count)));
+  if (count < 0 || count >= kMaxSteps)
+    fail("'", keys.value, "' cannot have taken ", count, " steps");
 }
 
 void Loader::checkOwn(Checksums &checksums) {
@@ -68,17 +84,14 @@ void Loader::checkOwn(Checksums &checksums) {
     if (param.instance < 0)
       continue;
     Keys keys(param);
-    checkWhole(keys.value);
-    if (param.rule && tensors.contains(keys.step)) {
-      checkWhole(keys.step);
-      file.read(tensors.at(keys.step).begin, &steps[index], sizeof(int64_t));
-      if (steps[index] < 0 || steps[index] >= kMaxSteps)
-        fail("'", keys.value, "' cannot have taken ", steps[index], " steps");
-    }
+    checked.push(checkWhole(keys.value));
+    if (param.rule && tensors.contains(keys.step))
+      readStep(index, keys);
     for (const Run &run : ownedRuns(param))
       if (tensors.contains(run.key)) {
         int64_t begin = tensors.at(run.key).begin + run.offset;
-        checksums.add(begin, run.bytes, checksumOf(begin, run.bytes));
+        checked.push(checksumOf(begin, run.bytes));
+        checksums.add(begin, run.bytes, checked.back());
         keysOfPieces.insert(run.key);
       }
   }
@@ -101,11 +114,14 @@ void Loader::take(const Run &run) {
     return;
   }
   int64_t begin = tensors.at(run.key).begin + run.offset;
-  staging.pass(run.bytes, [&](int64_t done, void *chunk, int64_t count) {
+  auto copy = [&](int64_t done, void *chunk, int64_t count) {
     file.read(begin + done, chunk, count);
     backend.memory.copyFromHost(static_cast<char *>(run.memory) + done, chunk,
                                 count);
-  });
+  };
+  if (staging.pass(run.bytes, copy) != checked.front())
+    fail("'", run.key, "' has changed in the file since it was checked");
+  checked.pop();
 }
 
 void Loader::take() {
@@ -128,6 +144,8 @@ void load(Job &job, const Peers &peers, const std::string &path) {
   // It stays open, so a save that replaces it meanwhile does no harm.
   std::unique_ptr<Reader> file;
   std::string seal;
+  if (peers.rank == 0)
+    removeDeadDrafts(path);
   bool isSeenByFirst =
       !peers.fromFirst(access(path.c_str(), F_OK) == 0 ? "yes" : "").empty();
   peers.attempt("", [&] {

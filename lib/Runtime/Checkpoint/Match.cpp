@@ -2,7 +2,7 @@
 
 #include "Error.h"
 
-#include <set>
+#include <algorithm>
 
 namespace dtopt::runtime::checkpoint {
 namespace {
@@ -11,33 +11,38 @@ namespace {
 struct Summary {
   int64_t instances = 0;
   /// Empty if it is frozen.
-  std::string rule;
-  /// Of the state and the step counts.
-  std::set<std::string> keys;
+  std::string_view rule;
+  /// Of all but the master copy, sorted.
+  std::vector<std::string_view> keys;
+
+  bool has(std::string_view key) const {
+    return std::ranges::binary_search(keys, key);
+  }
 };
+
+using Summaries = std::map<std::string_view, Summary>;
 
 } // namespace
 
-static std::map<std::string, Summary> summarize(const Header &header) {
-  std::map<std::string, Summary> summaries;
+static Summaries summarize(const Header &header) {
+  Summaries summaries;
   for (const auto &[key, tensor] : header.tensors) {
-    std::string name = nameInKey(key);
+    std::string_view name = nameInKey(key);
     Summary &summary = summaries[name];
-    if (auto rule = header.metadata.find(ruleKey(name));
+    if (auto rule = header.metadata.find(ruleKey(std::string(name)));
         rule != header.metadata.end())
       summary.rule = rule->second;
     size_t slash = key.find('/');
     summary.instances += slash == std::string::npos ? 1 : 0;
     if (slash == std::string::npos || key.substr(slash) != "/master")
-      summary.keys.insert(key);
+      summary.keys.push_back(key);
   }
   return summaries;
 }
 
-static void expectNames(const std::map<std::string, Summary> &all,
-                        const std::map<std::string, Summary> &among,
+static void expectNames(const Summaries &all, const Summaries &among,
                         const char *lacker) {
-  std::vector<std::string> missing;
+  std::vector<std::string_view> missing;
   for (const auto &[name, summary] : all)
     if (!among.contains(name))
       missing.push_back(name);
@@ -48,7 +53,7 @@ static void expectNames(const std::map<std::string, Summary> &all,
     fail(lacker, " has no parameter '", missing.front(), "'");
 }
 
-static void compare(const std::string &name, const Summary &stored,
+static void compare(std::string_view name, const Summary &stored,
                     const Summary &wanted) {
   if (stored.instances != wanted.instances)
     fail("'", name, "' has ", stored.instances, " in the file and ",
@@ -59,12 +64,12 @@ static void compare(const std::string &name, const Summary &stored,
   if (areBothTrained && stored.rule != wanted.rule)
     fail("'", name, "' has the rule ", stored.rule, " in the file and ",
          wanted.rule, " in the job");
-  for (const std::string &key : wanted.keys)
-    if (!stored.keys.contains(key) &&
+  for (std::string_view key : wanted.keys)
+    if (!stored.has(key) &&
         (areBothTrained || key.find('/') == std::string::npos))
       fail("the file has no '", key, "'");
-  for (const std::string &key : stored.keys)
-    if (!wanted.keys.contains(key) && areBothTrained)
+  for (std::string_view key : stored.keys)
+    if (!wanted.has(key) && areBothTrained)
       fail("the job's rule has no place for '", key, "'");
 }
 
@@ -76,13 +81,10 @@ void checkMatch(const Header &stored, const Header &wanted) {
     compare(name, inFile.at(name), summary);
   for (const auto &[key, tensor] : wanted.tensors) {
     auto found = stored.tensors.find(key);
-    if (found == stored.tensors.end())
-      continue;
-    if (found->second.describe() != tensor.describe())
+    if (found != stored.tensors.end() && (found->second.type != tensor.type ||
+                                          found->second.shape != tensor.shape))
       fail("'", key, "' is ", found->second.describe(), " in the file and ",
            tensor.describe(), " in the job");
-    if (found->second.bytes() != tensor.bytes())
-      fail("the data_offsets of '", key, "' do not span its shape");
   }
 }
 

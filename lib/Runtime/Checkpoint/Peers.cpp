@@ -1,5 +1,7 @@
 #include "Peers.h"
 
+#include "Safetensors.h"
+
 #include <algorithm>
 
 namespace dtopt::runtime {
@@ -57,7 +59,8 @@ std::vector<std::string> Peers::gather(const std::string &own) const {
 void Peers::attempt(const std::string &context,
                     const std::function<void()> &work) const {
   dtopt_error own = guarded(work);
-  std::vector<std::string> faults = gather(own ? own : "");
+  std::vector<std::string> faults =
+      gather(own ? safetensors::printable(*own ? own : "it failed") : "");
   auto first = std::ranges::find_if_not(faults, &std::string::empty);
   if (first == faults.end())
     return;

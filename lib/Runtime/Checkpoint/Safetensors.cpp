@@ -1,9 +1,11 @@
 #include "Safetensors.h"
 
 #include "Error.h"
+#include "HeaderParser.h"
 #include "dtopt/Support/Alignment.h"
 #include "dtopt/Support/Elements.h"
 
+#include <cstring>
 #include <fcntl.h>
 #include <nlohmann/json.hpp>
 
@@ -14,20 +16,30 @@ namespace dtopt::safetensors {
 
 static_assert(std::endian::native == std::endian::little);
 
-/// The format's own limit.
-constexpr uint64_t kMaxHeaderBytes = 100'000'000;
+/// Other readers stop at 100 MB, which a checkpoint of 100,000 parameters
+/// needs.
+constexpr uint64_t kMaxHeaderBytes = uint64_t{1} << 32;
+constexpr size_t kMaxMessageBytes = 2000;
 /// The header's length comes first.
 constexpr int64_t kLengthBytes = sizeof(uint64_t);
 /// By dtopt_dtype.
 constexpr std::array<std::string_view, 8> kTypeNames = {
     "F16", "BF16", "F32", "F64", "BOOL", "I8", "I32", "I64"};
 
-template <typename Items>
-static std::string join(const Items &items) {
-  std::ostringstream text;
-  for (const char *separator = ""; const auto &item : items)
-    text << std::exchange(separator, ", ") << item;
-  return text.str();
+/// Unlike a stream's, this spelling does not depend on the host's locale.
+static std::string join(const std::vector<int64_t> &numbers,
+                        const char *separator) {
+  std::string text;
+  for (int64_t number : numbers)
+    text.append(text.empty() ? "" : separator).append(std::to_string(number));
+  return text;
+}
+
+static std::optional<dtopt_dtype> typeNamed(std::string_view name) {
+  const auto *found = std::ranges::find(kTypeNames, name);
+  if (found == kTypeNames.end())
+    return std::nullopt;
+  return static_cast<dtopt_dtype>(found - kTypeNames.begin());
 }
 
 bool isUtf8(std::string_view text) {
@@ -38,16 +50,43 @@ bool isUtf8(std::string_view text) {
   }
 }
 
-dtopt_dtype Tensor::elementType() const {
-  const auto *name = std::ranges::find(kTypeNames, type);
-  if (name == kTypeNames.end())
-    fail("its type is ", type, "; save it as one of ", join(kTypeNames));
-  return static_cast<dtopt_dtype>(name - kTypeNames.begin());
+std::string printable(std::string_view message) {
+  if (message.size() > kMaxMessageBytes) {
+    auto startOfCharacter = [&](size_t at) {
+      while (at > 0 && (message[at] & 0xc0) == 0x80)
+        --at;
+      return at;
+    };
+    size_t head = startOfCharacter(kMaxMessageBytes / 4),
+           tail = startOfCharacter(message.size() - kMaxMessageBytes / 4);
+    return printable(message.substr(0, head)) + " ... " +
+           printable(message.substr(tail, kMaxMessageBytes));
+  }
+  std::string text;
+  for (unsigned char byte : message)
+    if (byte < ' ' || byte == 0x7f)
+      text += {'^', static_cast<char>(byte ^ 0x40)};
+    else
+      text += static_cast<char>(byte);
+  return text;
 }
 
-std::string Tensor::describe() const { return type + " [" + join(shape) + "]"; }
+dtopt_dtype Tensor::elementType() const {
+  if (std::optional<dtopt_dtype> known = typeNamed(type))
+    return *known;
+  std::string names;
+  for (std::string_view name : kTypeNames)
+    names.append(names.empty() ? "" : ", ").append(name);
+  fail("its type is ", type, "; save it as one of ", names);
+}
+
+std::string Tensor::describe() const {
+  return type + " [" + join(shape, ", ") + "]";
+}
 
 void Header::add(const std::string &key, const dtopt_tensor_type &type) {
+  if (type.dimensions > kMaxDimensions)
+    fail("'", key, "' has more than ", kMaxDimensions, " dimensions");
   tensors[key] = {.type = std::string(kTypeNames.at(type.type)),
                   .shape = {type.shape, type.shape + type.dimensions},
                   .end = type.elements * sizeOf(type.type)};
@@ -59,81 +98,63 @@ int64_t Header::layOut() {
   for (int64_t width : {8, 4, 2, 1})
     for (auto &[key, tensor] : tensors)
       if (sizeOf(tensor.elementType()) == width) {
+        if (tensor.bytes() > INT64_MAX / 2 - end)
+          fail("its tensors are too large for a file");
         tensor.begin = std::exchange(end, end + tensor.bytes());
         tensor.end = end;
       }
   return end;
 }
 
+/// Its keys are sorted. A tree of JSON would take ten times the text's memory.
 std::string Header::encode() const {
-  json object = json::object();
-  for (const auto &[key, tensor] : tensors)
-    object[key] = {{"dtype", tensor.type},
-                   {"shape", tensor.shape},
-                   {"data_offsets", {tensor.begin, tensor.end}}};
-  if (!metadata.empty())
-    object[std::string(kMetadataKey)] = metadata;
-  std::string text = object.dump();
-  uint64_t length = roundUp(std::ssize(text), kLengthBytes);
-  if (length > kMaxHeaderBytes)
-    fail("its header would have ", length, " bytes, and safetensors allows ",
-         kMaxHeaderBytes);
-  text.resize(length, ' ');
-  return std::string(reinterpret_cast<const char *>(&length), kLengthBytes) +
-         text;
-}
-
-/// A header needs only three levels, and each costs memory.
-static bool nestsDeeply(std::string_view text) {
-  int64_t depth = 0;
-  bool inString = false;
-  for (size_t at = 0; at < text.size() && depth < 32; ++at)
-    if (text[at] == '"')
-      inString = !inString;
-    else if (inString)
-      at += text[at] == '\\' ? 1 : 0;
-    else if (text[at] == '[' || text[at] == '{')
-      ++depth;
-    else if (text[at] == ']' || text[at] == '}')
-      --depth;
-  return depth >= 32;
-}
-
-static json parseObject(const std::string &text) {
-  if (nestsDeeply(text))
-    fail("its header nests too deeply");
-  // The parser would take one for the end.
-  if (text.find('\0') != std::string::npos)
-    fail("in its header, there is a zero byte");
-  json parsed;
-  try {
-    parsed = json::parse(text);
-  } catch (const json::parse_error &fault) {
-    // Its own message quotes the damaged bytes, which may not be text.
-    fail("in its header, the JSON breaks at byte ", kLengthBytes + fault.byte);
-  } catch (const json::out_of_range &) {
-    fail("in its header, a number is too large");
+  std::string text(kLengthBytes, '\0');
+  auto addKey = [&](std::string_view key) {
+    text += (text.back() == '{' ? "" : ",") + json(key).dump() + ':';
+  };
+  auto addTensors = [&](auto first, auto last) {
+    for (; first != last; ++first) {
+      const auto &[key, tensor] = *first;
+      addKey(key);
+      text += R"({"data_offsets":[)" + join({tensor.begin, tensor.end}, ",") +
+              R"(],"dtype":)" + json(tensor.type).dump() + R"(,"shape":[)" +
+              join(tensor.shape, ",") + "]}";
+    }
+  };
+  auto middle = tensors.lower_bound(std::string(kMetadataKey));
+  text += '{';
+  addTensors(tensors.begin(), middle);
+  if (!metadata.empty()) {
+    addKey(kMetadataKey);
+    text += '{';
+    for (const auto &[key, value] : metadata) {
+      addKey(key);
+      text += json(value).dump();
+    }
+    text += '}';
   }
-  if (!parsed.is_object())
-    fail("its header is not a JSON object");
-  return parsed;
+  addTensors(middle, tensors.end());
+  text += '}';
+  text.resize(roundUp(std::ssize(text), kLengthBytes), ' ');
+  uint64_t length = text.size() - kLengthBytes;
+  if (length > kMaxHeaderBytes)
+    fail("its header would have ", length, " bytes, and the limit is ",
+         kMaxHeaderBytes);
+  std::memcpy(text.data(), &length, kLengthBytes);
+  return text;
 }
 
-static bool hasCounts(const json &description, const char *field) {
-  return description.contains(field) && description[field].is_array() &&
-         std::ranges::all_of(description[field], [](const json &item) {
-           return item.is_number_unsigned() && item.get<int64_t>() >= 0;
-         });
-}
-
-static Tensor parseTensor(const std::string &key, const json &description) {
-  if (!description.contains("dtype") || !description["dtype"].is_string() ||
-      !hasCounts(description, "shape") ||
-      !hasCounts(description, "data_offsets") ||
-      description["data_offsets"].size() != 2)
-    fail("'", key, "' needs a dtype, a shape and two data_offsets");
-  return {description["dtype"], description["shape"],
-          description["data_offsets"][0], description["data_offsets"][1]};
+/// It divides, because the product of a hostile shape would overflow.
+static bool spansShape(const Tensor &tensor, int64_t width) {
+  if (std::ranges::count(tensor.shape, 0) > 0)
+    return tensor.bytes() == 0;
+  int64_t rest = tensor.bytes();
+  for (int64_t size : tensor.shape) {
+    if (rest % size != 0)
+      return false;
+    rest /= size;
+  }
+  return rest == width;
 }
 
 /// As the format demands, the tensors cover the data without gap or overlap.
@@ -143,6 +164,9 @@ static void checkPlaces(const Header &header, int64_t dataBegin,
   for (const auto &[key, tensor] : header.tensors) {
     if (tensor.begin > tensor.end || tensor.end > dataSize)
       fail("the data of '", key, "' lies outside the file");
+    if (auto type = typeNamed(tensor.type);
+        type && !spansShape(tensor, sizeOf(*type)))
+      fail("the data_offsets of '", key, "' do not span its shape");
     ranges.emplace_back(tensor.begin, tensor.end);
   }
   std::ranges::sort(ranges);
@@ -159,7 +183,10 @@ Reader::Reader(std::string name) : path(std::move(name)) {
   } catch (const std::runtime_error &fault) {
     if (!file)
       fail("cannot open ", path, ": ", fault.what());
-    fail(path, " is not a whole safetensors file: ", fault.what());
+    fail(path, " is not a whole safetensors file: ", printable(fault.what()));
+  } catch (const std::bad_alloc &) {
+    header = {};
+    fail("there is not enough memory for the header of ", path);
   }
 }
 
@@ -168,19 +195,12 @@ void Reader::readHeader() {
   file->read(0, &length, kLengthBytes);
   if (length > kMaxHeaderBytes)
     fail("its first 8 bytes are not the length of a header");
-  std::string text(length, '\0');
-  file->read(kLengthBytes, text.data(), std::ssize(text));
-  dataBegin = kLengthBytes + std::ssize(text);
-
-  const json object = parseObject(text);
-  for (const auto &[key, value] : object.get_ref<const json::object_t &>())
-    if (key != kMetadataKey)
-      header.tensors[key] = parseTensor(key, value);
-    else if (value.is_object() && std::ranges::all_of(value, &json::is_string))
-      value.get_to(header.metadata);
-    else if (!value.is_null())
-      fail("its metadata is not all text");
-  checkPlaces(header, dataBegin, file->status().st_size - dataBegin);
+  dataBegin = kLengthBytes + static_cast<int64_t>(length);
+  int64_t size = file->status().st_size;
+  if (dataBegin > size)
+    fail("it ends before byte ", dataBegin);
+  header = parseHeader(*file, kLengthBytes, dataBegin);
+  checkPlaces(header, dataBegin, size - dataBegin);
 }
 
 } // namespace dtopt::safetensors

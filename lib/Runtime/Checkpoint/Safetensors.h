@@ -15,6 +15,7 @@ namespace dtopt::safetensors {
 
 /// The one key that no tensor can have.
 constexpr std::string_view kMetadataKey = "__metadata__";
+constexpr size_t kMaxDimensions = 1024;
 
 struct Tensor {
   /// As the format spells it. A file may have types that dtopt lacks.
@@ -42,6 +43,8 @@ struct Header {
 };
 
 /// Reads in pieces, so that a file never has to fit in memory beside the job.
+/// Its tensors lie within the file, and those of dtopt's types span their
+/// shapes.
 class Reader {
 public:
   explicit Reader(std::string path);
@@ -64,6 +67,9 @@ private:
 
 /// Keys and metadata must be.
 bool isUtf8(std::string_view text);
+/// For a message that quotes a file: of bounded length, and without control
+/// characters.
+std::string printable(std::string_view message);
 
 } // namespace dtopt::safetensors
 

@@ -5,7 +5,7 @@
 #include "Format.h"
 #include "dtopt/Support/Elements.h"
 
-#include <fcntl.h>
+#include <algorithm>
 #include <set>
 
 namespace dtopt::runtime::checkpoint {
@@ -103,16 +103,35 @@ static Checksums writeOwnData(Job &job, const Header &header, const File &file,
   return checksums;
 }
 
-static std::unique_ptr<File> joinDraft(const std::filesystem::path &path) {
-  try {
-    return std::make_unique<File>(path, O_WRONLY);
-  } catch (const std::system_error &fault) {
-    if (fault.code() == std::errc::no_such_file_or_directory)
-      fail("the file that rank 0 has begun is not in ",
-           path.parent_path().string(),
-           "; a checkpoint needs one path on a file system that all ranks see");
-    throw;
+/// Rank 0 makes the draft, of `bytes`, and each rank gets it opened. Only if
+/// some rank cannot reach it otherwise does it get a name.
+static std::unique_ptr<File> shareDraft(const Peers &peers,
+                                        const std::string &context,
+                                        const std::filesystem::path &target,
+                                        int64_t bytes,
+                                        std::optional<Draft> &draft) {
+  std::unique_ptr<File> file;
+  for (auto reach : {Draft::Reach::ThisMachine, Draft::Reach::AllMachines}) {
+    file.reset();
+    std::string address;
+    peers.attempt(context, [&] {
+      if (peers.rank == 0)
+        address = draft.emplace(target, bytes, reach).address();
+    });
+    address = peers.fromFirst(address);
+    peers.attempt(context, [&] {
+      file = Draft::join(target, address);
+      if (!file && reach == Draft::Reach::AllMachines)
+        fail("the file that rank 0 has begun is not in ",
+             target.parent_path().string(),
+             "; a checkpoint needs one path on a file system that all ranks "
+             "see");
+    });
+    if (std::ranges::all_of(peers.gather(file ? "" : "far"),
+                            &std::string::empty))
+      break;
   }
+  return file;
 }
 
 static std::string finishHeader(Header &header, const Checksums &checksums) {
@@ -131,33 +150,33 @@ void save(Job &job, const Peers &peers, const std::string &path,
           std::span<const dtopt_note> notes) {
   const std::string context = "cannot save " + path + ": ";
   std::filesystem::path target;
+  Header header;
   peers.attempt(context, [&] {
     checkNotes(notes);
     target = followLinks(path);
+    header = describe(job.getStorage().getParams());
   });
-  Header header = describe(job.getStorage().getParams());
   addNotes(header, peers, notes);
 
   std::string firstName = peers.fromFirst(target.filename());
-  std::unique_ptr<Draft> draft;
-  int64_t dataBegin = 0;
+  int64_t dataBegin = 0, dataBytes = 0;
   peers.attempt(context, [&] {
     if (target.filename() != firstName)
       fail("all ranks write one file, but ", path, " is another");
-    int64_t dataBytes = header.layOut();
+    dataBytes = header.layOut();
+    if (peers.rank != 0)
+      return;
     for (const auto &[key, tensor] : header.tensors)
       setChecksum(header, key, 0);
     seal(header);
     dataBegin = std::ssize(header.encode());
-    if (peers.rank == 0)
-      draft = std::make_unique<Draft>(target, dataBegin + dataBytes);
   });
+  dataBegin = std::stoll(peers.fromFirst(std::to_string(dataBegin)));
 
-  std::string draftName = peers.fromFirst(draft ? draft->name() : "");
-  std::unique_ptr<File> file;
+  std::optional<Draft> draft;
+  std::unique_ptr<File> file =
+      shareDraft(peers, context, target, dataBegin + dataBytes, draft);
   Checksums checksums;
-  peers.attempt(context,
-                [&] { file = joinDraft(target.parent_path() / draftName); });
   peers.attempt(context, [&] {
     checksums = writeOwnData(job, header, *file, dataBegin);
   });
@@ -165,8 +184,8 @@ void save(Job &job, const Peers &peers, const std::string &path,
   peers.attempt(context, [&] {
     if (!draft)
       return;
-    file->write(0, finishHeader(header, checksums).data(), dataBegin);
-    file->flush();
+    draft->getFile().write(0, finishHeader(header, checksums).data(),
+                           dataBegin);
     draft->commit();
   });
 }

@@ -1,7 +1,8 @@
 #include "Checkpoints.h"
 
+#include "Checkpoint/Draft.h"
+#include "Error.h"
 #include "Inputs.h"
-#include "Outputs.h"
 #include "dtopt-c/Checkpoint.h"
 #include "llvm/Support/raw_ostream.h"
 
@@ -11,6 +12,31 @@ using llvm::Twine;
 namespace dtopt {
 
 constexpr const char *kStepsNote = "dtopt-run.steps";
+
+/// Neither need exist yet.
+static bool isSameFile(const std::string &one, const std::string &other) {
+  std::filesystem::path paths[2];
+  return !runtime::guarded([&] {
+    paths[0] = weakly_canonical(runtime::followLinks(one));
+    paths[1] = weakly_canonical(runtime::followLinks(other));
+  }) && paths[0] == paths[1];
+}
+
+static void requireSavable(const std::string &path) {
+  if (dtopt_error error = runtime::guarded([&] {
+        runtime::Draft trial(runtime::followLinks(path), 0,
+                             runtime::Draft::Reach::ThisMachine);
+      }))
+    refuse("cannot write " + path + ": " + error);
+}
+
+/// Changes when a save replaces the file.
+static auto versionOf(const std::string &path) {
+  struct stat status = {};
+  stat(path.c_str(), &status);
+  return std::tuple(status.st_ino, status.st_mtim.tv_sec,
+                    status.st_mtim.tv_nsec);
+}
 
 Checkpoints::Checkpoints(const World &world, const RunOptions &options,
                          const dtopt_device &device, dtopt_job *job)
@@ -22,11 +48,15 @@ Checkpoints::Checkpoints(const World &world, const RunOptions &options,
         StringRef(options.resume).contains("{rank}"))
       refuse("a checkpoint is one file for all ranks, so its path takes no "
              "{rank}");
-    if (options.save.empty())
-      return;
-    if (options.save.getValue() == options.outputs.getValue())
-      refuse("--outputs would replace the checkpoint of --save");
-    requireWritable(fillIn(options.save, "{step}", options.steps));
+    std::string last = fillIn(options.save, "{step}", options.steps);
+    for (const auto *written : {&options.outputs, &options.profile})
+      for (const auto *kept : {&options.save, &options.resume})
+        if (isSameFile(fillIn(*written, "{rank}", world.rank),
+                       kept == &options.save ? last : kept->getValue()))
+          refuse("--" + written->ArgStr +
+                 " would replace the checkpoint of --" + kept->ArgStr);
+    if (!last.empty() && world.rank == 0)
+      requireSavable(last);
   });
 }
 
@@ -48,8 +78,14 @@ unsigned Checkpoints::resume() const {
   if (options.resume.empty())
     return 0;
   int64_t done = 0;
+  auto version = versionOf(options.resume);
   world.together([&] { require(dtopt_job_load(job, options.resume.c_str())); });
-  world.together([&] { done = savedSteps(); });
+  world.together([&] {
+    done = savedSteps();
+    // The note may then count another checkpoint's steps.
+    if (versionOf(options.resume) != version)
+      refuse(options.resume + " was replaced while it was being loaded");
+  });
   done = static_cast<int64_t>(world.largest(static_cast<double>(done)));
   world.together([&] {
     if (done > options.steps)

@@ -8,6 +8,8 @@ using llvm::Twine;
 
 namespace dtopt {
 
+constexpr size_t kShownKeys = 10;
+
 std::string fillIn(std::string pattern, StringRef placeholder, int64_t number) {
   for (size_t at = 0;
        (at = pattern.find(placeholder, at)) != std::string::npos;)
@@ -57,13 +59,22 @@ Inputs::Inputs(const World &world, const RunOptions &options,
 
 void Inputs::checkKeys() {
   bool isShared = !StringRef(options.inputs).contains("{rank}");
+  std::vector<std::string> unused;
   for (const std::string &key :
        file ? file->keys() : std::vector<std::string>())
     if (!isNumbered(key, "arg") && !isNumbered(key, "result") &&
         expectedKeys.insert(key).second && (world.rank == 0 || !isShared))
-      llvm::errs()
-          << "dtopt-run: warning: " + file->path + ": '" + key +
-                 "' is no parameter, gradient or argument, and is not used\n";
+      unused.push_back(key);
+  if (!file || unused.empty())
+    return;
+  std::string start = "dtopt-run: warning: " + file->path + ": ";
+  for (const std::string &key : llvm::ArrayRef(unused).take_front(kShownKeys))
+    llvm::errs() << start + "'" + safetensors::printable(key) +
+                        "' is no parameter, gradient or argument, and is not "
+                        "used\n";
+  if (unused.size() > kShownKeys)
+    llvm::errs() << start + "nor are " +
+                        std::to_string(unused.size() - kShownKeys) + " more\n";
 }
 
 void Inputs::open(unsigned step) {

@@ -1,5 +1,6 @@
 #include "TensorFile.h"
 
+#include "Checkpoint/Draft.h"
 #include "World.h"
 #include "dtopt/Support/OutputFile.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -23,8 +24,6 @@ void TensorFile::readStored(const safetensors::Tensor &stored, TensorView into,
     refuse(llvm::formatv("its shape is [{0}], and the module's is [{1}]",
                          llvm::iterator_range(stored.shape),
                          llvm::iterator_range(into.shape())));
-  if (stored.bytes() != elements * sizeOf(type))
-    refuse("its data_offsets do not span its shape");
   if (type == into.type.type && type != DTOPT_I1 && merge == Merge::Replace) {
     read(stored.begin, into.data, stored.bytes());
     return;
@@ -46,27 +45,48 @@ void TensorFile::readTensor(const std::string &key, TensorView into,
   try {
     readStored(getHeader().tensors.at(key), into, merge);
   } catch (const std::runtime_error &fault) {
-    refuse(path + ": '" + key + "': " + fault.what());
+    refuse(path + safetensors::printable(": '" + key + "': " + fault.what()));
   }
+}
+
+/// Unlike LLVM's temporary file, a draft does not outlive a kill.
+static void writePieces(const std::string &path,
+                        llvm::ArrayRef<llvm::StringRef> pieces) {
+  namespace fs = llvm::sys::fs;
+  if (path == "-" || (fs::exists(path) && !fs::is_regular_file(path))) {
+    if (llvm::Error problem = writeFile(path, [&](llvm::raw_ostream &out) {
+          llvm::interleave(pieces, out, "");
+        }))
+      refuse(llvm::toString(std::move(problem)));
+    return;
+  }
+  runtime::Draft draft(runtime::followLinks(path), 0,
+                       runtime::Draft::Reach::ThisMachine);
+  for (int64_t end = 0; llvm::StringRef piece : pieces) {
+    draft.getFile().write(end, piece.data(), std::ssize(piece));
+    end += std::ssize(piece);
+  }
+  draft.commit();
 }
 
 void writeTensors(const std::string &path,
                   std::vector<std::pair<std::string, TensorView>> tensors) {
-  safetensors::Header header;
-  for (const auto &[key, tensor] : tensors)
-    header.add(key, tensor.type);
-  header.layOut();
-  std::ranges::sort(tensors, {}, [&](const auto &entry) {
-    return header.tensors.at(entry.first).begin;
-  });
-  std::string text = header.encode();
-  llvm::Error problem = writeFile(path, [&](llvm::raw_ostream &out) {
-    out << text;
+  try {
+    safetensors::Header header;
     for (const auto &[key, tensor] : tensors)
-      out << tensor.bytes();
-  });
-  if (problem)
-    refuse("cannot write " + path + ": " + llvm::toString(std::move(problem)));
+      header.add(key, tensor.type);
+    header.layOut();
+    std::ranges::sort(tensors, {}, [&](const auto &entry) {
+      return header.tensors.at(entry.first).begin;
+    });
+    std::string text = header.encode();
+    std::vector<llvm::StringRef> pieces = {text};
+    for (const auto &[key, tensor] : tensors)
+      pieces.push_back(tensor.bytes());
+    writePieces(path, pieces);
+  } catch (const std::runtime_error &fault) {
+    refuse("cannot write " + path + ": " + fault.what());
+  }
 }
 
 } // namespace dtopt
