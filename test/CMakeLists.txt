@@ -22,6 +22,7 @@ add_subdirectory(StandIns)
 add_subdirectory(Runtime)
 add_subdirectory(Analysis)
 add_subdirectory(Fuzz/Compiler)
+add_subdirectory(Fuzz/Files)
 
 add_custom_target(check-dtopt
   COMMAND ${DTOPT_LIT} --succinct --verbose --output results.json ${CMAKE_CURRENT_BINARY_DIR}

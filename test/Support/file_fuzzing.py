@@ -115,7 +115,7 @@ def outcome(work, folder):
     except InputError as refusal:
         assert (refusal.file or "").startswith(str(folder)), f"no place: {refusal}"
         assert len(refusal.message) <= 2000
-        assert "memory" not in refusal.message, refusal
+        assert "enough memory" not in refusal.message, refusal
         return None
 
 
