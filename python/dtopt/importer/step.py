@@ -14,7 +14,7 @@ from dtopt.importer.options import Options
 from dtopt.importer.sources import read_model
 from dtopt.importer.torch_module import TorchModule
 from dtopt.importer.writer import write_module
-from dtopt.inputs import StrPath
+from dtopt.inputs import InputError, StrPath
 from dtopt.tables import counted, printable, starred, table
 
 _MAX_ROWS = 80
@@ -150,5 +150,10 @@ def import_model(
     """
     grid, chosen = Mesh.of(mesh), Options(**options)
     source = read_model(model)
-    decisions = decide(source, grid, chosen)
+    try:
+        decisions = decide(source, grid, chosen)
+    except InputError as problem:
+        if problem.file:
+            raise
+        raise InputError(problem.message, source.source) from None
     return Step(write_module(source, grid, chosen, decisions), source, grid, decisions)

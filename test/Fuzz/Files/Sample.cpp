@@ -41,6 +41,9 @@ std::optional<Sample> Sample::parse(std::string_view file) try {
         entry.get_to(sample.metadata);
       continue;
     }
+    for (const char *field : {"shape", "data_offsets"})
+      if (!std::ranges::all_of(entry.at(field), &json::is_number_unsigned))
+        return std::nullopt;
     std::array<uint64_t, 2> range = entry.at("data_offsets");
     if (range[0] > range[1] || range[1] > data.size())
       return std::nullopt;

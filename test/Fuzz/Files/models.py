@@ -68,6 +68,7 @@ shard = write_header(folder / "shard.safetensors", TENSORS, {"lm_head": "wte.wei
 
 def seeds():
     index = {"weight_map": dict.fromkeys(TENSORS, shard.name)}
+    yield b"\0\3" + write_header(folder / "dense", {"w": [2, 2]}).read_bytes()[8:]
     for mesh in range(len(MESHES)):
         yield bytes([0, mesh]) + shard.read_bytes()[8:]
         yield bytes([1, mesh]) + json.dumps(index).encode()
