@@ -74,3 +74,28 @@ for name in ["miss", "hit"]:
     assert [(w.message.diagnostic, w.filename) for w in caught] == [
         (expected, __file__)
     ]
+
+# A fault at run time names the module, or the Python line that made the op.
+b = dtopt.Builder(dp=1)
+b.group("g", "dp")
+f = b.entry("echo")
+sent, expected = f.argument("index"), f.argument("index")
+some = dtopt.TensorType([None])
+zero, x = f.constant(0), f.op(f"tensor.empty({sent}) : {some}", some)
+x = f.op(f"linalg.fill ins({zero} : f32) outs({x} : {some}) -> {some}", some)
+with b.at(Location("model.py", 12)):
+    with f.start() as batch:
+        f.send(x, 0, "g")
+        f.recv(some, 0, "g", sizes=[expected])
+    f.wait(batch)
+for module, place in (
+    (b.module(), "model.py:12:1"),
+    (Module(b.module().text, "m"), "m:"),
+):
+    compiled = module.compile()
+    try:
+        with compiled.locating_errors():
+            dtopt.Job(compiled).call("main", 2, 3)
+        raise AssertionError("the sizes were not compared")
+    except dtopt.Error as error:
+        assert place in str(error) and "<stdin>" not in str(error), error
