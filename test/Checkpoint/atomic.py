@@ -95,6 +95,11 @@ class Atomic(InFolder):
         self.assertEqual(self.host("load at-1"), ["done"])
         self.assertEqual(drafts(), [young])
 
+    def test_a_file_that_changes_after_its_check(self):
+        Path("at-1").rename("changing")
+        [answer] = self.host("load changing", **fault(""))
+        self.assertIn("since it was checked; the job is half loaded", answer)
+
     def test_places(self):
         for folder in "disk-0", "disk-1":
             Path(folder).mkdir()

@@ -2,7 +2,10 @@
  * DISK_FAULT="RANK N kill" ends that rank's N-th such call and the rank with
  * it, and "RANK N full" makes the call find the disk full. "RANK 0 show" prints
  * the calls. With DISK_NEEDS_NAMES, as on NFS, no file can be made without a
- * name. With DISK_FAR, rank 1 seems to be on another machine. */
+ * name. With DISK_FAR, rank 1 seems to be on another machine.
+ *
+ * A file named "no-room" cannot be written, and one named "changing" gives
+ * other bytes when a place is read again. */
 
 #define _GNU_SOURCE // NOLINT(bugprone-reserved-identifier)
 
@@ -33,15 +36,17 @@ static int fails(const char *call) {
   return isDue;
 }
 
-/* Linux calls a file without a name "#INODE (deleted)". */
-static int isDraft(const char *path) {
-  return strstr(path, "/.dtopt-saving") || strstr(path, "/#");
-}
+static const char *const draftName = "/.dtopt-saving";
 
-static int leadsToDraft(int descriptor) {
+static int leadsTo(int descriptor, const char *name) {
   char link[PATH_MAX], path[PATH_MAX] = "";
   snprintf(link, sizeof(link), "/proc/self/fd/%d", descriptor);
-  return readlink(link, path, sizeof(path) - 1) > 0 && isDraft(path);
+  return readlink(link, path, sizeof(path) - 1) > 0 && strstr(path, name);
+}
+
+/* Linux calls a file without a name "#INODE (deleted)". */
+static int leadsToDraft(int descriptor) {
+  return leadsTo(descriptor, draftName) || leadsTo(descriptor, "/#");
 }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
@@ -50,6 +55,24 @@ ssize_t pwrite(int descriptor, const void *bytes, size_t count, off_t offset) {
   if (leadsToDraft(descriptor) && fails(offset == 0 ? "header" : "data"))
     return -1;
   return real(descriptor, bytes, count, offset);
+}
+
+ssize_t write(int descriptor, const void *bytes, size_t count) {
+  __typeof__(write) *real = dlsym(RTLD_NEXT, "write");
+  if (!leadsTo(descriptor, "/no-room"))
+    return real(descriptor, bytes, count);
+  errno = ENOSPC;
+  return -1;
+}
+
+ssize_t pread(int descriptor, void *bytes, size_t count, off_t offset) {
+  static char reads[1 << 16];
+  __typeof__(pread) *real = dlsym(RTLD_NEXT, "pread");
+  ssize_t done = real(descriptor, bytes, count, offset);
+  if (done > 0 && leadsTo(descriptor, "/changing") &&
+      reads[offset % sizeof(reads)]++ > 0)
+    *(char *)bytes ^= 1;
+  return done;
 }
 
 int fsync(int descriptor) {
@@ -64,7 +87,7 @@ int fsync(int descriptor) {
 
 int rename(const char *from, const char *to) {
   __typeof__(rename) *real = dlsym(RTLD_NEXT, "rename");
-  return isDraft(from) && fails("rename") ? -1 : real(from, to);
+  return strstr(from, draftName) && fails("rename") ? -1 : real(from, to);
 }
 
 int linkat(int fromFolder, const char *from, int toFolder, const char *to,

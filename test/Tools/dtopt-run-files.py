@@ -128,6 +128,12 @@ class Files(unittest.TestCase):
             self.assertIn("out: No space left on device", result.stderr)
             self.assertEqual((os.listdir(folder), out.read_text()), (["out"], "old"))
 
+            out = out.rename(out.with_name("no-room"))
+            options = {"input": MODULE, "env": os.environ | faults}
+            result = dtopt_run("-", f"--pipeline=plan={out}", **options)
+            self.assertIn("No space left on device", result.stderr)
+            self.assertEqual((os.listdir(folder), out.read_text()), ([out.name], "old"))
+
     def test_nothing_would_be_lost(self):
         staged = MODULE.replace("= @sgd}", "= @sgd, ranks = #dtopt.ranks<dp = 1>}")
         self.refused("put {rank} in the --outputs path", GOOD, module=staged)

@@ -162,13 +162,11 @@ size_t mutate(uint8_t *data, size_t size, size_t room, unsigned seed,
   std::minstd_rand draw(seed);
   std::string file(data, data + size);
   unsigned way = draw() % 16;
-  if (way == 0) {
-    mutateText(file);
-  } else if (way < (seals ? 3 : 9)) {
+  if (way > 0 && way < (seals ? 3 : 9)) {
     auto [header, rest] = split(file);
     mutateText(header, 64);
     file = join(header, rest);
-  } else if (std::optional<Sample> sample = Sample::parse(file)) {
+  } else if (auto sample = Sample::parse(file); sample && way > 0) {
     mutateParts(*sample, draw);
     if (seals && way != 15)
       sample->seal();
@@ -209,7 +207,7 @@ void count(const char *outcome) {
   static struct Counts : std::map<std::string, int64_t> {
     ~Counts() {
       for (const auto &[name, number] : *this)
-        std::cout << name << ": " << number << std::endl;
+        std::cout << name << ": " << number << "\n";
     }
   } counts;
   ++counts[outcome];
