@@ -1,6 +1,7 @@
 """Compiles and runs the step of a framework's parameter groups."""
 
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -61,6 +62,7 @@ class Engine:
         self._rules = [symbols.rule for symbols in own]
         self._rates = [0.0] * len(declarations)
         self._settings: list[Mapping[str, float]] = [{} for _ in groups]
+        self._is_checked = os.getenv("DTOPT_CHECK") == "1"
         self._one = host.scalar(1.0)
         self.configure([group.settings for group in groups])
         self.norm: Buffer | None = None
@@ -101,12 +103,21 @@ class Engine:
         """
         if unused is not None:
             self.job.mark_unused(self.params[index].name for index in unused)
+        if self._is_checked:
+            self._learn_others_rates()
         rates = self._host.numbers(self._rates)
         norm, self.norm = self.norm, None
         if norm is None:
             self.job.call("step", rates)
         else:
             self.job.call("finish", self._one if scale is None else scale, norm, rates)
+
+    def _learn_others_rates(self) -> None:
+        """The runtime's checks compare them all, though a rank uses only its own."""
+        own = {number: self._rates[number] for number in self._numbers}
+        for theirs in self._host.all_gather(own):
+            for number in theirs.keys() - own.keys():
+                self._rates[number] = theirs[number]
 
     def discard(self) -> None:
         """Zeroes gradients that have been measured and not stepped."""

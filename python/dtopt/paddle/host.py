@@ -17,6 +17,7 @@ from .._runtime import Transfer
 from ..diagnostics import Error
 from ..optimizer.meeting import Meetings
 from .slots import assign
+from .store import Store
 
 _LONGEST_NAP = 0.1
 
@@ -49,6 +50,7 @@ class Host:
         self._groups: dict[tuple[int, ...], Any] = {}
         self.adopt(group)
         self._prefix = f"dtopt-{self.broadcast(uuid.uuid4().hex, 0)}/"
+        self.store = Store(self._prefix) if self.world_size > 1 else None
         self.meetings = Meetings(self.world_size, self._add, self._appears)
 
     def adopt(self, group: Group | None) -> tuple[int, ...]:
