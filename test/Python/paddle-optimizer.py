@@ -156,6 +156,18 @@ def one_rank_thaws(rank):
     assert [float(weight.mean()) for weight in weights] == [-1, rank - 1]
 
 
+def stages_pass_the_checks(rank):
+    """No rank knows the other's rate, which the step takes as a uniform argument."""
+    own = nn.Linear(2, 2 + rank, nn.initializer.Constant(0.0)).weight
+    alone = [dist.new_group([one]) for one in range(size())][rank]
+    own.color = {"color": "own", "group": alone, "divisor": 1}
+    with mock.patch.dict("os.environ", DTOPT_CHECK="1"):
+        optimizer = Optimizer(1.0 + rank, [("own", own)], rule="sgd")
+    own.sum().backward()
+    optimizer.step()
+    assert float(own.mean()) == -1 - rank
+
+
 def moved_behind_its_back(rank):
     model, twin = Model(), Model()
     for one, kind, ranks in (model, Optimizer, None), (twin, stock.AdamW, size()):
@@ -259,7 +271,9 @@ def mistakes_on_several_ranks(rank):
     optimizer = Optimizer(0.1, model.parameters())
     optimizer.patience = 0.2
     if rank == 0:
-        with refused(r"all \d ranks must call state_dict\(\) together", dtopt.Error):
+        with refused(
+            r"never rank 1: all 2 ranks must call state_dict\(\) together", dtopt.Error
+        ):
             optimizer.state_dict()
         optimizer._param_groups[0]["amsgrad"] = True
         with refused(r"compile the step anew together.*recompile\(\)", dtopt.Error):
@@ -381,6 +395,7 @@ on_ranks(
     *EVERYWHERE,
     odd_tensors,
     one_rank_thaws,
+    stages_pass_the_checks,
     moved_behind_its_back,
     gradients_in_f32,
     muon_in_paddles_layout,

@@ -75,7 +75,7 @@ def saving_alone(rank):
     optimizer = Optimizer(Model().parameters())
     if rank == 0:
         optimizer.patience = 0.2
-        with refused("only 1 came.*all 2 ranks must call state_dict"):
+        with refused("only 1 came.*never rank 1: all 2 ranks must call state_dict"):
             optimizer.state_dict()
         optimizer.param_groups[0]["amsgrad"] = True
         with refused(r"only 1 came.*compile the step anew together.*recompile\(\)"):

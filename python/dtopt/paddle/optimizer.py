@@ -33,7 +33,7 @@ class Optimizer(Stepping):
 
     def state_dict(self) -> dict[str, Any]:
         """All ranks call this. Each gets its parameters' whole state, on the CPU."""
-        self._host.meetings.meet("state_dict", self.patience)
+        self._host.meetings.meet("state_dict", self._host.rank, self.patience)
         self._follow()
         step = self._step
         together(self._host, lambda: state.check_keyed(step.members))
@@ -52,7 +52,7 @@ class Optimizer(Stepping):
             self._set_scheduler(copy.deepcopy(rate), state_dict)
             return state.sort_entries(state_dict, self._members)
 
-        self._host.meetings.meet("set_state_dict", self.patience)
+        self._host.meetings.meet("set_state_dict", self._host.rank, self.patience)
         entries = together(self._host, read)
         self._make_room(entries)
         step = self._step
@@ -66,7 +66,7 @@ class Optimizer(Stepping):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """All ranks write the trained parameters, their state and the scheduler's."""
-        self._host.meetings.meet("save", self.patience)
+        self._host.meetings.meet("save", self._host.rank, self.patience)
         self._follow()
         step = self._step
         note = {"version": _NOTE_VERSION, **self._scheduler_state()}
@@ -86,7 +86,7 @@ class Optimizer(Stepping):
             frozen = [member for member in self._members if member.param.stop_gradient]
             return note, [m for m in frozen if read_note(path, _HOLDS + m.name)]
 
-        self._host.meetings.meet("load", self.patience)
+        self._host.meetings.meet("load", self._host.rank, self.patience)
         note, frozen_since = together(self._host, read)
         self._make_room(frozen_since)
         step = self._step

@@ -133,7 +133,7 @@ class Stepping(paddle.optimizer.Optimizer):
                 slot.check_fits()
             return self._wishes([*before.members, *also])
 
-        self._host.meetings.meet_to_compile(self.patience)
+        self._host.meetings.meet_to_compile(self._host.rank, self.patience)
         wishes = together(self._host, ask)
         with before.working():
             states = state.gather(before) if self._has_state else {}

@@ -26,7 +26,7 @@ class Optimizer(Stepping):
         """All ranks call this. Each gets its parameters' whole state, on the CPU."""
         for hook in self._optimizer_state_dict_pre_hooks.values():
             hook(self)
-        self._host.meetings.meet("state_dict", self.patience)
+        self._host.meetings.meet("state_dict", self._host.rank, self.patience)
         self._follow_groups()
         states = self._whole_state()
         params = [param for group in self.param_groups for param in group["params"]]
@@ -72,7 +72,7 @@ class Optimizer(Stepping):
 
     def export_state(self, *stock: torch.optim.Optimizer) -> None:
         """All ranks call this. Stock optimizers get the state of their parameters."""
-        self._host.meetings.meet("export_state", self.patience)
+        self._host.meetings.meet("export_state", self._host.rank, self.patience)
         states = self._whole_state()
         for optimizer in stock:
             form = optimizer.state_dict()
@@ -87,7 +87,7 @@ class Optimizer(Stepping):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """All ranks write the trained parameters, state and options to one file."""
-        self._host.meetings.meet("save", self.patience)
+        self._host.meetings.meet("save", self._host.rank, self.patience)
         self._make_room(self._parked)
         notes = saved.to_notes(self.param_groups, self._step)
         with self._step.on_stream(), self._step.views.showing_values():
@@ -95,7 +95,7 @@ class Optimizer(Stepping):
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """All ranks read what `save` or dtopt-run wrote, or change nothing."""
-        self._host.meetings.meet("load", self.patience)
+        self._host.meetings.meet("load", self._host.rank, self.patience)
         self._make_room(
             together(
                 self._host, lambda: saved.frozen_but_saved(path, self.param_groups)

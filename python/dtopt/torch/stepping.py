@@ -80,7 +80,7 @@ class Stepping(torch.optim.Optimizer):
             )
         states = {}
         if before:
-            self._host.meetings.meet_to_compile(self.patience)
+            self._host.meetings.meet_to_compile(self._host.rank, self.patience)
             states = self._whole_state()
             before.views.drop_untouched()
         self._step = Step(
