@@ -142,6 +142,9 @@ typedef struct {
   size_t segment_count;
 } dtopt_exchange;
 
+/* See Watch.h. */
+typedef struct dtopt_watch dtopt_watch;
+
 /* What a group is made for. */
 enum { DTOPT_FOR_COLLECTIVES = 1, DTOPT_FOR_MESSAGES = 2 };
 
@@ -170,8 +173,8 @@ typedef struct {
   /* Puts the device's later work after the request's end, and frees the
    * request. Others go on meanwhile. */
   dtopt_error (*wait)(void *self, void *request);
-  /* May be null. Called before a job that has failed is destroyed: it ends all
-   * communication, whose partners may never come. */
+  /* May be null. Called when a job fails, or is destroyed in mid-step: it ends
+   * all communication, whose partners may never come. */
   void (*abort)(void *self);
   /* These two must be equal on all ranks. */
   /* Whether the runtime may put buckets in the device's shared memory. It then
@@ -180,6 +183,12 @@ typedef struct {
   /* If not 0, a fused update sends each owner's part in pieces of this size,
    * and waits for each. */
   int64_t piece_bytes;
+  /* Null if it has none. Its waits are then its own to limit, and ranks cannot
+   * tell each other of faults. */
+  dtopt_watch *watch;
+  /* May be null. Whether transfers that `abort` could not end may still touch
+   * their buffers. A destroyed job's memory is then never freed. */
+  int (*holds_buffers)(void *self);
 } dtopt_communicator;
 
 /* How ranks find each other before NCCL or BKCL connects them. */
@@ -191,6 +200,8 @@ typedef struct {
    * it, and any two ranks make their shared calls in one order. */
   dtopt_error (*share)(void *self, const int64_t *ranks, size_t count,
                        void *bytes, size_t size);
+  /* May be null. A communicator that is made from this shares it. */
+  dtopt_watch *watch;
 } dtopt_rendezvous;
 
 #endif /* DTOPT_C_BACKEND_H */

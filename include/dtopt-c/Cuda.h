@@ -4,7 +4,7 @@
 #ifndef DTOPT_C_CUDA_H
 #define DTOPT_C_CUDA_H
 
-#include "dtopt-c/Backend.h"
+#include "dtopt-c/Watch.h"
 
 /* It works in the primary context of the GPU that is first selected. `stream`
  * is a CUstream of that context, or null for one of its own. For the default

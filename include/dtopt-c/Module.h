@@ -187,6 +187,14 @@ DTOPT_API void dtopt_rt_load_kernels(const char *image, const char *names);
 DTOPT_API void dtopt_rt_connect(void);
 DTOPT_API void dtopt_rt_allocate(void);
 
+/* The "file:line:column" of what follows, for messages. */
+DTOPT_API void dtopt_rt_place(const char *place);
+
+/* In place of the C library's. They never give null. */
+DTOPT_API void *dtopt_rt_malloc(size_t bytes);
+DTOPT_API void *dtopt_rt_calloc(size_t count, size_t bytes);
+DTOPT_API void dtopt_rt_free(void *block);
+
 DTOPT_API int64_t dtopt_rt_position(int64_t group);
 /* These give program memory, which lasts until the next of them is called. */
 DTOPT_API void *dtopt_rt_param(int64_t param);
@@ -250,6 +258,7 @@ DTOPT_API void dtopt_rt_batch_note_extent(int64_t batch, int64_t extent);
 DTOPT_API int64_t dtopt_rt_batch_extent(int64_t batch, int64_t result,
                                         int64_t index);
 DTOPT_API void dtopt_rt_batch_start(int64_t batch);
+/* Starts it first, if need be. */
 DTOPT_API void dtopt_rt_batch_wait(int64_t batch);
 DTOPT_API void *dtopt_rt_batch_result(int64_t batch, int64_t result);
 DTOPT_API void dtopt_rt_batch_release(int64_t batch);

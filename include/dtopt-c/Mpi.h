@@ -4,7 +4,7 @@
 #ifndef DTOPT_C_MPI_H
 #define DTOPT_C_MPI_H
 
-#include "dtopt-c/Backend.h"
+#include "dtopt-c/Watch.h"
 
 #include <mpi.h>
 

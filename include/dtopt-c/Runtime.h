@@ -4,7 +4,7 @@
 #ifndef DTOPT_C_RUNTIME_H
 #define DTOPT_C_RUNTIME_H
 
-#include "dtopt-c/Backend.h"
+#include "dtopt-c/Watch.h"
 
 /* One rank's part of a module: its buckets, state and groups. */
 typedef struct dtopt_job dtopt_job;
@@ -138,11 +138,18 @@ DTOPT_API dtopt_error dtopt_job_signature(const dtopt_job *job,
                                           const dtopt_signature **signature);
 /* All ranks call their programs in one order. Each pointer leads to the
  * elements of one value, and arguments are only read. If an entry fails while
- * it runs, the job refuses further calls. On a CUDA or XPU device the work may
- * go on after the call returns; the device's table has `synchronize`. */
+ * it runs, the job is over on all ranks. On a CUDA or XPU device the work may
+ * go on after the call returns. */
 DTOPT_API dtopt_error dtopt_job_call(dtopt_job *job, const char *program,
                                      const void *const *arguments,
                                      void *const *results);
+
+/* Waits for the device, and reports any fault of the calls so far. */
+DTOPT_API dtopt_error dtopt_job_synchronize(dtopt_job *job);
+/* All ranks call this together. With checks, each call compares uniform
+ * arguments, replicas and the types of messages, and waits for the device and
+ * for other ranks to do so. They start on if the variable DTOPT_CHECK is 1. */
+DTOPT_API dtopt_error dtopt_job_set_checks(dtopt_job *job, int are_on);
 
 /* Records the time of each part of later calls, and shows them as NVTX ranges
  * on CUDA. It communicates nothing, so any set of ranks may do this. */

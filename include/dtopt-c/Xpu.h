@@ -4,7 +4,7 @@
 #ifndef DTOPT_C_XPU_H
 #define DTOPT_C_XPU_H
 
-#include "dtopt-c/Backend.h"
+#include "dtopt-c/Watch.h"
 
 /* It works on the XPU that is first selected. `stream` is an XPUStream there,
  * or null for one of its own. */

@@ -3,7 +3,6 @@
 #include "dtopt/Transforms/Legalization.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/Utils/Utils.h"
-#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 
@@ -32,16 +31,6 @@ Value groupOf(Lowering &lowering, const Transfer &transfer) {
   return lowering.builder.i64(lowering.model.findGroup(transfer.group)->index);
 }
 
-/// "file:line:column", for a message at run time.
-Value buildPlace(RuntimeBuilder &builder) {
-  auto place = builder.getLoc()->findInstanceOf<FileLineColLoc>();
-  return builder.text(place ? llvm::formatv("{0}:{1}:{2}",
-                                            place.getFilename().strref(),
-                                            place.getLine(), place.getColumn())
-                                  .str()
-                            : "an unknown place");
-}
-
 /// The dynamic extents of the transfer's type, as i64.
 SmallVector<Value> buildExtents(RuntimeBuilder &builder,
                                 const Transfer &transfer) {
@@ -66,12 +55,11 @@ SmallVector<Value> buildResultExtents(Lowering &lowering,
     return extents;
   Value group = groupOf(lowering, transfer), &rows = extents.front();
   Value changed =
-      divides
-          ? builder.call("rows_for_each", {group, rows, buildPlace(builder)},
-                         builder.getI64Type())
-          : arith::MulIOp::create(
-                builder, rows,
-                builder.call("group_size", group, builder.getI64Type()));
+      divides ? builder.call("rows_for_each", {group, rows, builder.place()},
+                             builder.getI64Type())
+              : arith::MulIOp::create(
+                    builder, rows,
+                    builder.call("group_size", group, builder.getI64Type()));
   if (transfer.changesRows())
     rows = changed;
   return extents;
@@ -114,6 +102,7 @@ SmallVector<Value> addTransfer(Lowering &lowering, Value batch,
   Value input = transfer.input;
   if (wire.reduction && wire.type != written.type)
     input = encode(builder, input, wire);
+  builder.call("place", builder.place());
   Value buffer =
       builder.call("batch_add",
                    {batch, builder.i64(static_cast<int64_t>(transfer.kind)),
@@ -143,8 +132,8 @@ void yield(Lowering &lowering, Value batch, int64_t transfer, Value result,
 }
 
 /// Gives the batch's handle. `yielded` are results of `ops`.
-Value start(Lowering &lowering, ArrayRef<CommunicationOpInterface> ops,
-            ValueRange yielded) {
+Value prepare(Lowering &lowering, ArrayRef<CommunicationOpInterface> ops,
+              ValueRange yielded) {
   RuntimeBuilder &builder = lowering.builder;
   Value batch = builder.call("batch_create", {}, builder.getI64Type());
   auto extents = llvm::map_to_vector(ops, [&](CommunicationOpInterface op) {
@@ -155,7 +144,6 @@ Value start(Lowering &lowering, ArrayRef<CommunicationOpInterface> ops,
         llvm::find(ops, result.getDefiningOp<CommunicationOpInterface>());
     yield(lowering, batch, op - ops.begin(), result, extents[op - ops.begin()]);
   }
-  builder.call("batch_start", batch);
   return batch;
 }
 
@@ -199,19 +187,19 @@ void lowerCommunication(Lowering &lowering) {
       auto word = [&](Value size) -> Value {
         return arith::IndexCastOp::create(builder, builder.getI64Type(), size);
       };
-      builder.call("expect_size",
-                   {word(expect.getOwn()), word(expect.getOther()),
-                    buildPlace(builder)});
+      builder.call("expect_size", {word(expect.getOwn()),
+                                   word(expect.getOther()), builder.place()});
     } else if (auto batch = dyn_cast<StartOp>(op)) {
       Block *body = batch.getBody();
-      results = {start(
+      results = {prepare(
           lowering, llvm::to_vector(body->getOps<CommunicationOpInterface>()),
           body->getTerminator()->getOperands())};
+      builder.call("batch_start", results);
     } else {
       Value handle = isa<WaitOp>(op)
                          ? op->getOperand(0)
-                         : start(lowering, cast<CommunicationOpInterface>(op),
-                                 op->getResults());
+                         : prepare(lowering, cast<CommunicationOpInterface>(op),
+                                   op->getResults());
       results = wait(builder, handle, op->getResultTypes());
     }
     op->replaceAllUsesWith(results);

@@ -22,6 +22,8 @@ struct StepLowering {
   /// One tensor serves all the buckets that get a scalar in a block.
   using ScalarTensors = DenseMap<std::tuple<Block *, Value, Type>, Value>;
   ScalarTensors scalarTensors;
+  LocationAttr located = {};
+  Operation *afterLocated = nullptr;
 
   /// The address in program memory of `scalar`, converted to `type`.
   Value pointerTo(Value scalar, Type type) {
@@ -34,6 +36,18 @@ struct StepLowering {
     builder.restoreInsertionPoint(user);
     return builder.addressOf(bufferization::ToBufferOp::create(
         builder, MemRefType::get({}, type), tensor, /*read_only=*/true));
+  }
+
+  /// Tells the runtime where `op` is from, unless the op before it has.
+  void locate(Operation *op) {
+    bool isKnown = op == afterLocated && op->getLoc() == located;
+    if (!isKnown && !isa<ReduceBucketOp, UpdateBucketOp, PublishBucketOp,
+                         AddSquaresOp, BucketNormOp>(op))
+      return;
+    if (!isKnown)
+      builder.call("place", builder.place());
+    located = op->getLoc();
+    afterLocated = op->getNextNode();
   }
 
   Value wireTypeOf(Operation *op) {
@@ -160,6 +174,7 @@ void lowerStep(Lowering &lowering) {
             [&](auto op) {
               step.builder.setInsertionPoint(op);
               step.builder.setLoc(op.getLoc());
+              step.locate(op);
               if (Value result = step.lower(op))
                 op->getResult(0).replaceAllUsesWith(result);
               op->erase();

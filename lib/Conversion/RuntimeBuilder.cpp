@@ -147,17 +147,29 @@ Value RuntimeBuilder::addressOf(Value memref) {
 }
 
 Value RuntimeBuilder::text(StringRef bytes, StringRef section) {
-  std::string contents = bytes.str() + '\0';
-  OpBuilder detached(context);
-  auto global = LLVM::GlobalOp::create(
-      detached, getLoc(),
-      LLVM::LLVMArrayType::get(getI8Type(), contents.size()),
-      /*isConstant=*/true, LLVM::Linkage::Private,
-      "dtopt.text" + std::to_string(textCount++), getStringAttr(contents));
-  if (!section.empty())
-    global.setSection(section);
-  addSymbol(global);
-  return LLVM::AddressOfOp::create(*this, global);
+  StringAttr contents = getStringAttr(bytes + Twine('\0'));
+  StringAttr &symbol = texts[{contents, getStringAttr(section)}];
+  if (!symbol) {
+    OpBuilder detached(context);
+    auto global = LLVM::GlobalOp::create(
+        detached, getLoc(),
+        LLVM::LLVMArrayType::get(getI8Type(), contents.size()),
+        /*isConstant=*/true, LLVM::Linkage::Private,
+        "dtopt.text" + std::to_string(texts.size() - 1), contents);
+    if (!section.empty())
+      global.setSection(section);
+    addSymbol(global);
+    symbol = global.getSymNameAttr();
+  }
+  return LLVM::AddressOfOp::create(*this, pointerType(), symbol);
+}
+
+Value RuntimeBuilder::place() {
+  auto place = getLoc()->findInstanceOf<FileLineColLoc>();
+  return text(place ? (place.getFilename().strref() + ":" +
+                       Twine(place.getLine()) + ":" + Twine(place.getColumn()))
+                          .str()
+                    : "an unknown place");
 }
 
 Value RuntimeBuilder::view(Value pointer, MemRefType type, ValueRange sizes) {

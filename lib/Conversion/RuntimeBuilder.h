@@ -48,6 +48,10 @@ public:
   /// The address of a copy of `bytes` and a zero byte, in the module's data.
   mlir::Value text(llvm::StringRef bytes, llvm::StringRef section = "");
 
+  /// The text "file:line:column" of the present location, for a message at run
+  /// time.
+  mlir::Value place();
+
   // Here `sizes` has an i64 for each dynamic dimension.
   /// The memory at `pointer` as a dense memref.
   mlir::Value view(mlir::Value pointer, mlir::MemRefType type,
@@ -68,7 +72,9 @@ public:
 
 private:
   mlir::SymbolTable symbols;
-  int64_t textCount = 0;
+  /// By contents and section.
+  llvm::DenseMap<std::pair<mlir::Attribute, mlir::Attribute>, mlir::StringAttr>
+      texts;
 };
 
 inline mlir::MemRefType memRefFor(mlir::ShapedType type) {

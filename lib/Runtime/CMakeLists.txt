@@ -22,6 +22,7 @@ dtopt_runtime_library(dtopt_runtime
   Core/Backend.cpp
   Core/Batch.cpp
   Core/Bucket.cpp
+  Core/Checks.cpp
   Core/CompilerHelpers.cpp
   Core/EarlyStarts.cpp
   Core/Entries.cpp
@@ -33,6 +34,7 @@ dtopt_runtime_library(dtopt_runtime
   Core/MatrixUpdate.cpp
   Core/Memory.cpp
   Core/ModuleApi.cpp
+  Core/Network.cpp
   Core/NewtonSchulz.cpp
   Core/Node.cpp
   Core/Ownership.cpp
@@ -42,6 +44,12 @@ dtopt_runtime_library(dtopt_runtime
   Core/Storage.cpp
   Core/Tally.cpp
   Core/Unused.cpp
+  Core/Wording.cpp
+  Watch/Claims.cpp
+  Watch/Post.cpp
+  Watch/RollCall.cpp
+  Watch/Watch.cpp
+  Watch/WatchApi.cpp
   LINK DtoptSupport DtoptSafetensors ZLIB::ZLIB)
 
 add_library(DtoptHostProduct OBJECT Cpu/Product.cpp)
@@ -51,9 +59,13 @@ dtopt_runtime_library(dtopt_cpu Cpu/Device.cpp Cpu/SharedMemory.cpp LINK DtoptHo
 
 dtopt_runtime_library(dtopt_mpi
   Mpi/Communicator.cpp
+  Mpi/Mail.cpp
   Mpi/OwnerExchange.cpp
+  Mpi/Progress.cpp
   Mpi/Reductions.cpp
-  Mpi/Request.cpp)
+  Mpi/Request.cpp
+  Mpi/World.cpp
+  LINK dtopt_runtime)
 target_link_libraries(dtopt_mpi PUBLIC MPI::MPI_C)
 target_compile_definitions(dtopt_mpi PUBLIC OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 
@@ -65,7 +77,8 @@ dtopt_runtime_library(dtopt_cuda
   Cuda/Libraries.cpp
   Cuda/Product.cpp
   Cuda/SquareKernels.cpp
-  LINK ${CMAKE_DL_LIBS})
+  Cuda/Watchdog.cpp
+  LINK dtopt_runtime Threads::Threads ${CMAKE_DL_LIBS})
 
 if(DTOPT_XPU_FOUND)
   dtopt_xpu_library(dtopt_xpu

@@ -3,20 +3,17 @@
 #ifndef DTOPT_LIB_RUNTIME_VENDORCOMMUNICATOR_H
 #define DTOPT_LIB_RUNTIME_VENDORCOMMUNICATOR_H
 
-#include "Error.h"
-#include "dtopt-c/Backend.h"
+#include "Transfers.h"
+#include "Waiting.h"
 
 #include <algorithm>
 #include <span>
 
 namespace dtopt::runtime {
 
-inline bool isMessage(const dtopt_transfer &transfer) {
-  return transfer.kind == DTOPT_SEND || transfer.kind == DTOPT_RECV;
-}
-
 inline void checkRendezvous(const dtopt_rendezvous *rendezvous) {
-  if (!rendezvous || rendezvous->struct_size < sizeof(dtopt_rendezvous))
+  if (!rendezvous ||
+      rendezvous->struct_size < offsetof(dtopt_rendezvous, watch))
     fail("pass a rendezvous, with its struct_size set");
 }
 

@@ -76,6 +76,18 @@ static LogicalResult verifyLibraryPrototypes(ModuleOp module,
   return success();
 }
 
+/// The runtime's versions unwind where these would give null. They come in
+/// last, since LLVM optimizes what it knows.
+static void allocateThroughRuntime(llvm::Module &code) {
+  for (llvm::Function &function : code)
+    if (!function.isDeclaration()) {
+      function.setUWTableKind(llvm::UWTableKind::Default);
+    } else if (llvm::is_contained({"malloc", "calloc", "free"},
+                                  function.getName())) {
+      function.setName("dtopt_rt_" + function.getName().str());
+    }
+}
+
 static LogicalResult lowerToLLVM(ModuleOp module) {
   // MLIR aborts if it misses an extension, which a host may not know to add.
   DialectRegistry registry;
@@ -137,6 +149,7 @@ LogicalResult emitObjectFile(ModuleOp module, llvm::raw_pwrite_stream &out,
           /*optLevel=*/2, /*sizeLevel=*/0, machine->get())(code.get()))
     return error(module, Rule::UnsupportedOnTarget)
            << llvm::toString(std::move(problem));
+  allocateThroughRuntime(*code);
   if (!options.alias.empty() && !code->getNamedValue(options.alias))
     llvm::GlobalAlias::create(options.alias, code->getFunction(kSetupFunction));
 

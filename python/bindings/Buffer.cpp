@@ -6,16 +6,10 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <array>
 
 namespace dtopt::python {
 
 using Code = nb::dlpack::dtype_code;
-
-const char *nameOf(dtopt_dtype type) {
-  return std::array{"f16", "bf16", "f32", "f64", "i1", "i8", "i32", "i64"}.at(
-      type);
-}
 
 static nb::dlpack::dtype forDlpack(dtopt_dtype type) {
   Code code = type == DTOPT_BF16 ? Code::Bfloat

@@ -29,7 +29,6 @@ struct Buffer {
   nb::object owner;
 };
 
-const char *nameOf(dtopt_dtype type);
 std::vector<size_t> shapeOf(const dtopt_tensor_type &tensor);
 /// Views `value`, which must be dense and of just this type, shape and place.
 /// `what` names it in the error.

@@ -18,7 +18,8 @@ if(NOT nanobind_FOUND)
 endif()
 
 nanobind_add_module(_runtime NB_STATIC NB_DOMAIN dtopt NB_SUPPRESS_WARNINGS
-  Buffer.cpp Communicator.cpp Device.cpp Job.cpp Module.cpp)
+  Buffer.cpp Communicator.cpp Device.cpp Faults.cpp Job.cpp Mailbox.cpp Module.cpp)
+target_include_directories(_runtime PRIVATE ${PROJECT_SOURCE_DIR}/lib/Runtime)
 target_link_libraries(_runtime PRIVATE dtopt_runtime dtopt_cpu dtopt_cuda ${CMAKE_DL_LIBS})
 set_target_properties(_runtime PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)

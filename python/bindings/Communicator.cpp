@@ -1,12 +1,12 @@
 #include "Communicator.h"
 
 #include "Faults.h"
+#include "Transfers.h"
 #include "dtopt/Support/Elements.h"
 
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <array>
 
 namespace dtopt::python {
 namespace {
@@ -19,45 +19,64 @@ struct Transfer {
   bool keepsInput;
 };
 
-const Communicator &unwrap(void *self) {
-  return *static_cast<Communicator *>(self);
-}
-
 } // namespace
 
-Communicator::Communicator(nb::object given, Place place)
-    : host(std::move(given)), place(place) {
+template <typename Body>
+dtopt_error Communicator::serve(void *self, const Body &body) {
+  auto &own = *static_cast<Communicator *>(self);
+  ++own.mailbox.blockers;
+  dtopt_error error = callBack([&] { body(own); }, Passing::AsCause);
+  --own.mailbox.blockers;
+  own.hasFailed |= error != nullptr;
+  return error;
+}
+
+Communicator::Communicator(nb::object given, nb::object givenMailbox,
+                           Place place)
+    : host(std::move(given)), mailboxObject(std::move(givenMailbox)),
+      mailbox(nb::cast<Mailbox &>(mailboxObject)), place(place) {
   table = {.struct_size = sizeof(dtopt_communicator),
            .self = this,
            .rank = nb::cast<int64_t>(host.attr("rank")),
            .world_size = nb::cast<int64_t>(host.attr("world_size")),
-           .allows_shared_memory = 1};
+           .allows_shared_memory = 1,
+           .watch = mailbox.getWatch()};
   table.create_group = [](void *self, const int64_t *ranks, size_t count, int,
                           void **group) {
-    return callBack([&] { *group = unwrap(self).createGroup({ranks, count}); });
+    return serve(self, [&](Communicator &own) {
+      *group = own.createGroup({ranks, count});
+    });
   };
   table.destroy_group = [](void *, void *group) {
     callBack([&] { delete static_cast<Group *>(group); });
   };
   table.start = [](void *self, const dtopt_transfer *transfers, size_t count,
                    void **request) {
-    return callBack([&] {
-      *request = unwrap(self).start({transfers, count}, /*keepsInputs=*/true);
+    return serve(self, [&](Communicator &own) {
+      *request = own.start({transfers, count}, /*keepsInputs=*/true);
     });
   };
   table.reduce_to_owners = [](void *self, const dtopt_exchange *exchange,
                               void **request) {
-    return callBack([&] { *request = unwrap(self).reduceToOwners(*exchange); });
+    return serve(self, [&](Communicator &own) {
+      *request = own.reduceToOwners(*exchange);
+    });
   };
   table.publish_from_owners = [](void *self, const dtopt_exchange *exchange,
                                  void **request) {
-    return callBack([&] {
-      *request =
-          unwrap(self).startTrip(*exchange, DTOPT_BROADCAST, DTOPT_ALL_GATHER);
+    return serve(self, [&](Communicator &own) {
+      *request = own.startTrip(*exchange, DTOPT_BROADCAST, DTOPT_ALL_GATHER);
     });
   };
   table.wait = [](void *self, void *request) {
-    return callBack([&] { unwrap(self).wait(request); });
+    return serve(self, [&](Communicator &own) { own.wait(request); });
+  };
+  // Nothing says when the framework is done with a transfer that has failed.
+  table.holds_buffers = [](void *self) {
+    const auto &own = *static_cast<Communicator *>(self);
+    return own.table.world_size > 1 && (own.hasFailed || own.openRequests > 0)
+               ? 1
+               : 0;
   };
 }
 
@@ -71,10 +90,6 @@ Communicator::createGroup(std::span<const int64_t> ranks) const {
 
 nb::object Communicator::describe(const dtopt_transfer &transfer,
                                   bool keepsInput) const {
-  constexpr std::array kKinds = {"send",           "recv",       "all_reduce",
-                                 "reduce",         "broadcast",  "all_gather",
-                                 "reduce_scatter", "all_to_all", "barrier"};
-  constexpr std::array kReductions = {"sum", "mean", "prod", "min", "max"};
   const Group &group = *static_cast<Group *>(transfer.group);
   auto bufferAt = [&](const void *data, dtopt_transfer_kind wholeFor) {
     bool isWhole =
@@ -82,11 +97,10 @@ nb::object Communicator::describe(const dtopt_transfer &transfer,
     size_t count = transfer.count * (isWhole ? group.size : 1);
     return Buffer{const_cast<void *>(data), transfer.type, {count}, place};
   };
-  return nb::cast(
-      Transfer{kKinds.at(transfer.kind), kReductions.at(transfer.reduction),
-               group.handle, transfer.peer,
-               bufferAt(transfer.input, DTOPT_REDUCE_SCATTER),
-               bufferAt(transfer.output, DTOPT_ALL_GATHER), keepsInput});
+  return nb::cast(Transfer{
+      runtime::kindOf(transfer), runtime::reductionOf(transfer), group.handle,
+      transfer.peer, bufferAt(transfer.input, DTOPT_REDUCE_SCATTER),
+      bufferAt(transfer.output, DTOPT_ALL_GATHER), keepsInput});
 }
 
 void *Communicator::start(std::span<const dtopt_transfer> transfers,
@@ -96,38 +110,30 @@ void *Communicator::start(std::span<const dtopt_transfer> transfers,
   nb::list batch;
   for (const dtopt_transfer &transfer : transfers)
     batch.append(describe(transfer, keepsInputs));
+  ++openRequests;
   return host.attr("start")(batch).release().ptr();
 }
 
 void Communicator::wait(void *request) const {
-  if (request)
-    host.attr("wait")(nb::steal(static_cast<PyObject *>(request)));
-}
-
-static bool isEven(std::span<const dtopt_segment> segments, int64_t members) {
-  int64_t count = segments.front().count;
-  for (int64_t owner = 0; const dtopt_segment &segment : segments) {
-    if (segment.count != count || segment.offset != owner * count ||
-        segment.owner != owner)
-      return false;
-    ++owner;
-  }
-  return std::ssize(segments) == members;
+  if (!request)
+    return;
+  host.attr("wait")(nb::steal(static_cast<PyObject *>(request)));
+  --openRequests;
 }
 
 void *Communicator::startTrip(const dtopt_exchange &exchange,
                               dtopt_transfer_kind each,
                               dtopt_transfer_kind even) const {
   const Group &group = *static_cast<Group *>(exchange.group);
-  std::span segments(exchange.segments, exchange.segment_count);
+
   std::vector<dtopt_transfer> transfers;
-  for (const dtopt_segment &segment : segments) {
+  for (const dtopt_segment &segment : runtime::segmentsOf(exchange)) {
     void *data = elementAt(exchange.buffer, exchange.type, segment.offset);
     transfers.push_back({each, exchange.group, exchange.type, DTOPT_SUM,
                          segment.owner, segment.count, data, data});
   }
   // NCCL scatters and gathers in place. Gloo would copy the whole bucket.
-  if (place.isHost() || !isEven(segments, group.size))
+  if (place.isHost() || !runtime::hasEqualShards(exchange, group.size))
     return start(transfers);
   dtopt_transfer whole = transfers[group.position];
   whole.kind = even;
@@ -147,8 +153,7 @@ void *Communicator::reduceToOwners(const dtopt_exchange &exchange) const {
     return request;
   wait(request);
   std::vector<dtopt_transfer> transfers;
-  for (const dtopt_segment &segment :
-       std::span(exchange.segments, exchange.segment_count))
+  for (const dtopt_segment &segment : runtime::segmentsOf(exchange))
     if (segment.owner == group.position) {
       void *data = elementAt(exchange.buffer, exchange.type, segment.offset);
       transfers.push_back({DTOPT_ALL_REDUCE, exchange.co_owners, exchange.type,

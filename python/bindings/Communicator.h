@@ -2,6 +2,7 @@
 #define DTOPT_PYTHON_BINDINGS_COMMUNICATOR_H
 
 #include "Buffer.h"
+#include "Mailbox.h"
 
 #include <span>
 
@@ -10,7 +11,7 @@ namespace dtopt::python {
 /// The runtime's table for a dtopt.Communicator.
 class Communicator {
 public:
-  Communicator(nb::object host, Place place);
+  Communicator(nb::object host, nb::object mailbox, Place place);
   Communicator(const Communicator &) = delete;
   Communicator &operator=(const Communicator &) = delete;
 
@@ -22,6 +23,9 @@ private:
     int64_t position, size;
   };
 
+  /// Runs `body` on the Communicator at `self`, for the runtime.
+  template <typename Body>
+  static dtopt_error serve(void *self, const Body &body);
   Group *createGroup(std::span<const int64_t> ranks) const;
   nb::object describe(const dtopt_transfer &transfer, bool keepsInput) const;
   /// Null if there are no transfers.
@@ -33,8 +37,11 @@ private:
                   dtopt_transfer_kind even) const;
   void *reduceToOwners(const dtopt_exchange &exchange) const;
 
-  nb::object host;
+  nb::object host, mailboxObject;
+  Mailbox &mailbox;
   Place place;
+  mutable int64_t openRequests = 0;
+  bool hasFailed = false;
 };
 
 void bindCommunicator(nb::module_ &module);

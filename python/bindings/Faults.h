@@ -8,28 +8,35 @@
 #include <nanobind/nanobind.h>
 
 #include <exception>
-#include <utility>
 
 namespace dtopt::python {
 
-/// What a callback has raised while this thread was in the runtime.
-inline thread_local std::exception_ptr raisedInCallback;
+/// How what a callback raises comes out of the runtime.
+enum class Passing : uint8_t {
+  AsItIs,
+  /// An Exception becomes the cause of a dtopt.Error, which says where it was.
+  AsCause
+};
+
+/// Keeps the exception that is being handled, and describes it.
+dtopt_error keepRaised(Passing passing) noexcept;
+/// Raises what a callback has raised, or else dtopt.Error if there is an error.
+void raiseAny(dtopt_error error);
 
 /// Runs Python code for the runtime.
 template <typename Body>
-dtopt_error callBack(const Body &body) noexcept {
+dtopt_error callBack(const Body &body,
+                     Passing passing = Passing::AsItIs) noexcept {
   nanobind::gil_scoped_acquire lock;
   try {
     body();
     return nullptr;
   } catch (...) {
-    raisedInCallback = std::current_exception();
-    return "the host raised an exception";
+    return keepRaised(passing);
   }
 }
 
-/// Calls the runtime while other threads run. It raises what a callback raised,
-/// or else dtopt.Error.
+/// Calls the runtime while other threads run.
 template <typename Function, typename... Args>
 void run(Function function, Args... args) {
   dtopt_error error = nullptr;
@@ -37,15 +44,7 @@ void run(Function function, Args... args) {
     nanobind::gil_scoped_release unlock;
     error = function(args...);
   }
-  if (std::exception_ptr raised = std::exchange(raisedInCallback, nullptr))
-    std::rethrow_exception(raised);
-  if (!error)
-    return;
-  nanobind::object type = nanobind::module_::import_("dtopt").attr("Error");
-  // A path in the message may be no UTF-8.
-  PyErr_SetObject(type.ptr(),
-                  nanobind::steal(PyUnicode_DecodeFSDefault(error)).ptr());
-  throw nanobind::python_error();
+  raiseAny(error);
 }
 
 } // namespace dtopt::python

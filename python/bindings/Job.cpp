@@ -8,9 +8,10 @@
 namespace dtopt::python {
 
 Job::Job(const nb::bytes &path, const std::string &target, nb::object host,
-         int ordinal, uintptr_t stream, nb::object allocator)
+         nb::object mailbox, int ordinal, uintptr_t stream,
+         nb::object allocator)
     : device(target, ordinal, stream, std::move(allocator)),
-      communicator(std::move(host), device.place) {
+      communicator(std::move(host), std::move(mailbox), device.place) {
   void *setup = nullptr;
   run([&]() -> dtopt_error {
     if (void *handle = dlopen(path.c_str(), RTLD_NOW)) {
@@ -22,7 +23,10 @@ Job::Job(const nb::bytes &path, const std::string &target, nb::object host,
   dtopt_job *made = nullptr;
   run(dtopt_job_create, reinterpret_cast<dtopt_module>(setup), &device.table,
       &communicator.table, ordinal, &made);
-  job = {made, dtopt_job_destroy};
+  job = {made, [](dtopt_job *ended) {
+           nb::gil_scoped_release unlock;
+           dtopt_job_destroy(ended);
+         }};
   while (dtopt_job_param(made, paramCount))
     ++paramCount;
 }

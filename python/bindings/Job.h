@@ -10,8 +10,8 @@ namespace dtopt::python {
 class Job {
 public:
   Job(const nb::bytes &library, const std::string &target,
-      nb::object communicator, int ordinal, uintptr_t stream,
-      nb::object allocator);
+      nb::object communicator, nb::object mailbox, int ordinal,
+      uintptr_t stream, nb::object allocator);
 
   dtopt_job *get() const { return job.get(); }
   /// Fails unless there is an item for each parameter.
@@ -26,7 +26,7 @@ public:
 private:
   Buffer fromNumber(nb::handle number, const dtopt_value &expected) const;
 
-  const Communicator communicator;
+  Communicator communicator;
   std::shared_ptr<void> library;
   std::shared_ptr<dtopt_job> job;
 };

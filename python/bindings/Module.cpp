@@ -37,16 +37,18 @@ static std::optional<std::string> readNote(const nb::bytes &path,
 static void bindJob(nb::module_ &module) {
   using namespace nb::literals;
   nb::class_<Job>(module, "Job")
-      .def(nb::init<const nb::bytes &, const std::string &, nb::object, int,
-                    uintptr_t, nb::object>(),
-           "library"_a, "target"_a, "communicator"_a, "ordinal"_a, "stream"_a,
-           "allocate"_a.none())
+      .def(nb::init<const nb::bytes &, const std::string &, nb::object,
+                    nb::object, int, uintptr_t, nb::object>(),
+           "library"_a, "target"_a, "communicator"_a, "mailbox"_a, "ordinal"_a,
+           "stream"_a, "allocate"_a.none())
       .def("describe_params", &Job::describeParams)
       .def("call", &Job::call)
       .def("memory", [](const Job &job) { return dtopt_job_memory(job.get()); })
       .def("synchronize",
-           [](const Job &job) {
-             run(job.device.table.synchronize, job.device.table.self);
+           [](const Job &job) { run(dtopt_job_synchronize, job.get()); })
+      .def("set_checks",
+           [](const Job &job, bool areOn) {
+             run(dtopt_job_set_checks, job.get(), areOn ? 1 : 0);
            })
       .def("param_written",
            [](const Job &job, size_t index) {
@@ -101,6 +103,7 @@ NB_MODULE(_runtime, module) { // NOLINT
   nanobind::set_leak_warnings(false);
   dtopt::python::bindBuffer(module);
   dtopt::python::bindCommunicator(module);
+  dtopt::python::bindMailbox(module);
   dtopt::python::bindJob(module);
   module.def("read_note", dtopt::python::readNote);
 }

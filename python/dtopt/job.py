@@ -3,11 +3,13 @@
 import ctypes
 import json
 import os
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from . import _runtime
+from ._mail import Carrier
 from ._runtime import Buffer, Transfer
 from .diagnostics import Error
 from .module import Compiled
@@ -16,7 +18,12 @@ Path = str | os.PathLike[str]
 
 
 class Communicator(Protocol):
-    """How a job reaches the other ranks. What it raises comes out of the job's call."""
+    """How a job reaches the other ranks. What it raises ends the job.
+
+    It limits its own waits, and may have two more attributes: that `time_limit`, in
+    seconds, and a `store` with torch.distributed.Store's add, set and get. Through the
+    store, ranks tell each other of faults and find who is missing.
+    """
 
     rank: int
     world_size: int
@@ -105,10 +112,13 @@ class Job:
         stream: int = 0,
         allocate: Callable[[int], object] | None = None,
     ) -> None:
+        self._locating_errors = compiled.locating_errors
+        communicator = communicator or Alone()
         self._job = _runtime.Job(
             os.fsencode(compiled.library),
             compiled.target,
-            communicator or Alone(),
+            communicator,
+            self._open_mailbox(communicator),
             device,
             stream,
             allocate,
@@ -118,6 +128,16 @@ class Job:
             fields.append(tuple(Piece(*piece) for piece in pieces))
             self.params[fields[0]] = LiveParam(index, *fields)
 
+    def _open_mailbox(self, communicator: Communicator) -> _runtime.Mailbox:
+        rank, size = communicator.rank, communicator.world_size
+        store = getattr(communicator, "store", None)
+        mailbox = _runtime.Mailbox(rank, size, store is not None)
+        if limit := getattr(communicator, "time_limit", None):
+            mailbox.set_limit(limit)
+        if store is not None:
+            weakref.finalize(self, Carrier(mailbox, store, rank, size).stop)
+        return mailbox
+
     @property
     def memory(self) -> int:
         """The bytes of this rank's parameters, gradients, state and scratch."""
@@ -125,11 +145,20 @@ class Job:
 
     def call(self, program: str, *arguments: object) -> list[Buffer]:
         """Arguments are numbers, or tensors that DLPack can pass; none is copied."""
-        return self._job.call(program, *arguments)
+        with self._locating_errors():
+            return self._job.call(program, *arguments)
 
     def synchronize(self) -> None:
-        """Waits for the device."""
-        self._job.synchronize()
+        """Waits for the device, and raises any fault of the calls so far."""
+        with self._locating_errors():
+            self._job.synchronize()
+
+    def set_checks(self, are_on: bool) -> None:
+        """Has each call compare uniform arguments, replicas and message types.
+
+        All ranks call this together. They start on if DTOPT_CHECK is 1.
+        """
+        self._job.set_checks(are_on)
 
     def written(self, name: str) -> None:
         """Refreshes the master copy of a parameter that has been written."""
@@ -149,7 +178,8 @@ class Job:
         flags = bytearray(len(self.params))
         for param in asked:
             flags[param.index] = 1
-        agreed = self._job.mark_unused(bytes(flags))
+        with self._locating_errors():
+            agreed = self._job.mark_unused(bytes(flags))
         return [param.name for param in asked if agreed[param.index]]
 
     def mark_final(self, name: str) -> None:

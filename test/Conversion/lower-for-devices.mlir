@@ -17,7 +17,6 @@ dtopt.param @b : tensor<64xbf16> {optimizer = @adam}
 // Seven f16 values travel as such, or as four f32 words.
 // WORDS: call @dtopt_rt_batch_add({{.*}}, %c0_i64{{[_0-9]*}}, %c7_i64)
 // LEGACY: call @dtopt_rt_batch_add({{.*}}, %c2_i64, %c4_i64{{[_0-9]*}})
-// CALLS: call @dtopt_rt_batch_start
 // CALLS: call @dtopt_rt_batch_wait
 
 // A mean is a sum in f32.

@@ -37,6 +37,8 @@ constexpr bool isPassedAlike() {
                          std::remove_pointer_t<Theirs>>();
   else if constexpr (std::is_same_v<Ours, NcclId>)
     return std::is_class_v<Theirs> && sizeof(Ours) == sizeof(Theirs);
+  else if constexpr (std::is_same_v<Ours, NcclConfig>)
+    return std::is_same_v<Theirs, ncclConfig_t>;
   else
     return std::is_same_v<Ours, Theirs>;
 }
@@ -56,6 +58,16 @@ DTOPT_CUDA_CONSTANTS(CHECK_CONSTANT)
 DTOPT_DRIVER_FUNCTIONS(CHECK_FUNCTION)
 DTOPT_BLAS_FUNCTIONS(CHECK_FUNCTION)
 DTOPT_NCCL_FUNCTIONS(CHECK_FUNCTION)
+
+#define CHECK_FIELD(name)                                                      \
+  static_assert(offsetof(NcclConfig, name) == offsetof(ncclConfig_t, name) &&  \
+                sizeof(NcclConfig::name) == sizeof(ncclConfig_t::name));
+CHECK_FIELD(size)
+CHECK_FIELD(magic)
+CHECK_FIELD(version)
+CHECK_FIELD(blocking)
+constexpr ncclConfig_t kTheirConfig = NCCL_CONFIG_INITIALIZER;
+static_assert(NcclConfig().magic == kTheirConfig.magic);
 
 static_assert(CUDA_SUCCESS == 0 && CUBLAS_STATUS_SUCCESS == 0 &&
               ncclSuccess == 0);

@@ -77,7 +77,7 @@ func.func @take() attributes
 // RUN: %mpirun -n 2 dtopt-test-host %t.so -1 dynamic share update \
 // RUN:   | FileCheck %s --check-prefix=FAULT
 // FAULT: dynamic: program "dynamic" cannot be called: its entry takes or returns a tensor<?xf32>
-// FAULT: share: [bad-peer] position 7 is outside @dp, whose positions are 0 to 1
+// FAULT: share: {{.*}}host.mlir:[[@LINE+5]]:8: [bad-peer] position 7 is outside @dp, whose positions are 0 to 1
 // FAULT: update: an earlier call failed, so the job cannot go on
 func.func @share(%root: index {dtopt.uniform = "root"})
     attributes {dtopt.program = "share", dtopt.ranks = #dtopt.ranks<>} {
@@ -88,4 +88,12 @@ func.func @share(%root: index {dtopt.uniform = "root"})
 func.func @dynamic(%x: tensor<?xf32>)
     attributes {dtopt.program = "dynamic", dtopt.ranks = #dtopt.ranks<>} {
   return
+}
+
+// RUN: %mpirun -n 2 dtopt-test-host %t.so -1 count update | FileCheck %s --check-prefix=NOWHERE
+// NOWHERE: count: result 0 of program "count" is a null pointer
+// NOWHERE: update: done
+func.func @count() -> i64 attributes {dtopt.program = "count", dtopt.ranks = #dtopt.ranks<>} {
+  %one = arith.constant 1 : i64
+  return %one : i64
 }

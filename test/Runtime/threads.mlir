@@ -3,25 +3,16 @@
 // DEFINE: %{host} = %mpirun -n 2 dtopt-test-threads
 
 // RUN: dtopt-compile %s --pipeline=target=xpu -o %t.so
-// RUN: %on_xpu %{host} libdtopt_xpu.so.1 dtopt_xpu dtopt_bkcl %t.so \
+// RUN: %on_xpu %{host} %t.so \
 // RUN:   | FileCheck %s --check-prefix=CALLED
 // CALLED-COUNT-4: called
 // Without the selection of the second thread, the stand-in objects.
-// RUN: %on_xpu STAND_IN_IGNORE=xpu_set_device:2 not %{host} libdtopt_xpu.so.1 dtopt_xpu dtopt_bkcl %t.so 2>&1 \
+// RUN: %on_xpu STAND_IN_IGNORE=xpu_set_device:2 not %{host} %t.so 2>&1 \
 // RUN:   | FileCheck %s
 // CHECK: stand-in: wrong current device
 
 // RUN: dtopt-compile %s --pipeline=target=cuda -o %t.so
-// DEFINE: %{cuda} = %build/lib/libdtopt_cuda.so dtopt_cuda dtopt_nccl %t.so
-// RUN: %if cuda-stand-ins %{ %on_cuda %{host} %{cuda} | FileCheck %s --check-prefix=CALLED %}
-
-// After faults, jobs can be destroyed although rank 0 still waits in a transfer.
-// RUN: %if cuda-stand-ins %{ %on_cuda STAND_IN_PATIENCE=10 %mpirun \
-// RUN:   -n 1 env STAND_IN_FAIL=ncclAllGather dtopt-test-threads %{cuda} : \
-// RUN:   -n 1 env STAND_IN_FAIL=ncclReduceScatter dtopt-test-threads %{cuda} \
-// RUN:   | FileCheck %s --check-prefix=FAILED %}
-// FAILED-DAG: ncclAllGather failed
-// FAILED-DAG: ncclReduceScatter failed
+// RUN: %if cuda-stand-ins %{ %on_cuda %{host} %t.so | FileCheck %s --check-prefix=CALLED %}
 
 dtopt.mesh [dp = 2] {devices = [5, 3]}
 dtopt.muon @muon

@@ -88,6 +88,12 @@ inline int64_t sizeOf(dtopt_dtype type) {
   return visitElement(type, []<typename T>() { return int64_t{sizeof(T)}; });
 }
 
+inline const char *nameOf(dtopt_dtype type) {
+  constexpr const char *kNames[] = {"f16", "bf16", "f32", "f64",
+                                    "i1",  "i8",   "i32", "i64"};
+  return kNames[type];
+}
+
 /// The address of element `index` of an array of `type`.
 inline void *elementAt(void *array, dtopt_dtype type, int64_t index) {
   return static_cast<char *>(array) + index * sizeOf(type);

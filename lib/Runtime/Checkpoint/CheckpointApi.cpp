@@ -6,13 +6,13 @@ using namespace dtopt::runtime;
 
 /// A Refusal leaves the job usable. After any other fault it is over.
 template <typename Body>
-static dtopt_error withPeers(dtopt_job *job, bool hasArguments,
-                             const Body &body) {
+static dtopt_error withPeers(dtopt_job *job, const char *activity,
+                             bool hasArguments, const Body &body) {
   if (!job)
     return "the job is a null pointer";
   return guarded([&] {
     std::string refusal;
-    job->runTogether([&] {
+    job->runTogether(activity, [&] {
       try {
         Peers peers(*job);
         peers.attempt("", [&] {
@@ -31,16 +31,16 @@ static dtopt_error withPeers(dtopt_job *job, bool hasArguments,
 
 dtopt_error dtopt_job_save(dtopt_job *job, const char *path,
                            const dtopt_note *notes, size_t note_count) {
-  return withPeers(job, path && (notes || note_count == 0),
-                   [&](const Peers &peers) {
+  return withPeers(job, "saving a checkpoint",
+                   path && (notes || note_count == 0), [&](const Peers &peers) {
                      checkpoint::save(*job, peers, path, {notes, note_count});
                    });
 }
 
 dtopt_error dtopt_job_load(dtopt_job *job, const char *path) {
-  return withPeers(job, path != nullptr, [&](const Peers &peers) {
-    checkpoint::load(*job, peers, path);
-  });
+  return withPeers(
+      job, "loading a checkpoint", path != nullptr,
+      [&](const Peers &peers) { checkpoint::load(*job, peers, path); });
 }
 
 dtopt_error dtopt_checkpoint_note(const char *path, const char *key,

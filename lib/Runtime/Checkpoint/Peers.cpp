@@ -19,13 +19,13 @@ void Peers::sum(std::vector<int32_t> &words) const {
     int64_t count = std::min(std::ssize(words) - first, kWordsAtOnce);
     backend.memory.copyFromHost(buffer.get(), &words[first],
                                 count * kWordBytes);
-    backend.run({.kind = DTOPT_ALL_REDUCE,
-                 .group = group,
-                 .type = DTOPT_I32,
-                 .reduction = DTOPT_SUM,
-                 .count = count,
-                 .input = buffer.get(),
-                 .output = buffer.get()});
+    backend.network.run({.kind = DTOPT_ALL_REDUCE,
+                         .group = group,
+                         .type = DTOPT_I32,
+                         .reduction = DTOPT_SUM,
+                         .count = count,
+                         .input = buffer.get(),
+                         .output = buffer.get()});
     backend.memory.copyToHost(&words[first], buffer.get(), count * kWordBytes);
   }
 }

@@ -3,19 +3,14 @@
 #include "Error.h"
 
 #include <cstring>
-#include <utility>
 
 namespace dtopt::runtime {
 
 Backend::Backend(const dtopt_device &device,
                  const dtopt_communicator &communicator)
     : device(device), communicator(communicator), memory(device),
-      profile(device) {
-  if (device.struct_size < offsetof(dtopt_device, add_to_diagonal) ||
-      communicator.struct_size <
-          offsetof(dtopt_communicator, allows_shared_memory))
-    fail("set struct_size of the device and of the communicator");
-}
+      network(communicator, /*runsAhead=*/device.kind == DTOPT_DEVICE_CUDA),
+      profile(device) {}
 
 void Backend::loadKernels(const char *image, const char *names) {
   if (!device.load_kernels)
@@ -40,27 +35,15 @@ void Backend::launch(int64_t kernel, std::array<int64_t, 3> grid,
   check(device.launch(device.self, &launch));
 }
 
-void Backend::wait(void *&request) const {
-  if (request)
-    check(
-        communicator.wait(communicator.self, std::exchange(request, nullptr)));
-}
-
-void Backend::run(const dtopt_transfer &transfer) const {
-  void *request = nullptr;
-  check(communicator.start(communicator.self, &transfer, 1, &request));
-  wait(request);
-}
-
 void Backend::sum(void *group, void *elements, dtopt_dtype type,
-                  int64_t count) const {
-  run({.kind = DTOPT_ALL_REDUCE,
-       .group = group,
-       .type = type,
-       .reduction = DTOPT_SUM,
-       .count = count,
-       .input = elements,
-       .output = elements});
+                  int64_t count) {
+  network.run({.kind = DTOPT_ALL_REDUCE,
+               .group = group,
+               .type = type,
+               .reduction = DTOPT_SUM,
+               .count = count,
+               .input = elements,
+               .output = elements});
 }
 
 void Backend::sumScalars(void *group, double *values, int64_t count) {
@@ -73,6 +56,20 @@ void Backend::sumScalars(void *group, double *values, int64_t count) {
   memory.copyFromHost(onDevice.get(), values, bytes);
   sum(group, onDevice.get(), DTOPT_F64, count);
   memory.copyToHost(values, onDevice.get(), bytes);
+}
+
+void Backend::takeLeast(void *group, std::vector<int32_t> &words) {
+  int64_t bytes = std::ssize(words) * int64_t{sizeof(int32_t)};
+  Buffer buffer = memory.lease(bytes);
+  memory.copyFromHost(buffer.get(), words.data(), bytes);
+  network.run({.kind = DTOPT_ALL_REDUCE,
+               .group = group,
+               .type = DTOPT_I32,
+               .reduction = DTOPT_MIN,
+               .count = std::ssize(words),
+               .input = buffer.get(),
+               .output = buffer.get()});
+  memory.copyToHost(words.data(), buffer.get(), bytes);
 }
 
 } // namespace dtopt::runtime

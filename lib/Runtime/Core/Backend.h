@@ -2,15 +2,10 @@
 #define DTOPT_LIB_RUNTIME_CORE_BACKEND_H
 
 #include "Memory.h"
+#include "Network.h"
 #include "Profile.h"
 
 #include <array>
-
-/// A field that a host's older table may end before, in which case it is zero.
-#define DTOPT_APPENDED(table, field)                                           \
-  (offsetof(std::remove_cvref_t<decltype(table)>, field) < (table).struct_size \
-       ? (table).field                                                         \
-       : decltype((table).field){})
 
 namespace dtopt::runtime {
 
@@ -22,18 +17,17 @@ struct Backend {
   void loadKernels(const char *image, const char *names);
   void launch(int64_t kernel, std::array<int64_t, 3> grid, const void *words,
               size_t wordCount) const;
-  /// Does nothing for a null request, and leaves it null.
-  void wait(void *&request) const;
-  /// Starts one transfer and waits for it.
-  void run(const dtopt_transfer &transfer) const;
   /// Sums elements in place over a group, and waits for that.
-  void sum(void *group, void *elements, dtopt_dtype type, int64_t count) const;
+  void sum(void *group, void *elements, dtopt_dtype type, int64_t count);
   /// The same for doubles in program memory.
   void sumScalars(void *group, double *values, int64_t count);
+  /// Replaces each word by its least in a group, which every target can do.
+  void takeLeast(void *group, std::vector<int32_t> &words);
 
   const dtopt_device &device;
   const dtopt_communicator &communicator;
   Memory memory;
+  Network network;
   Profile profile;
   std::vector<dtopt_function> functions;
 

@@ -5,9 +5,11 @@
 namespace dtopt::runtime {
 
 void *Batch::add(dtopt_transfer transfer, const Instance &group) {
+  const char *place = places.emplace_back(backend.network.site.place);
   // The verifier leaves a root that is known only at run time to this check.
   if (transfer.peer < 0 || transfer.peer >= group.size)
-    fail("[bad-peer] position ", transfer.peer, " is outside ", group.name,
+    fail(place, *place == '\0' ? "" : ": ", "[bad-peer] position ",
+         transfer.peer, " is outside ", group.name,
          ", whose positions are 0 to ", group.size - 1);
   int64_t bytes = transfer.count * sizeOf(transfer.type);
   Details &own = details.emplace_back(Details{&group, bytes, bytes});
@@ -32,15 +34,13 @@ void *Batch::add(dtopt_transfer transfer, const Instance &group) {
   return own.hostInput = keep(memory.leaseForProgram(bytes));
 }
 
-void Batch::start() {
+void Batch::start(Network::Pace pace) {
   backend.profile.time("start batch", "", [&] {
     for (size_t index = 0; index < transfers.size(); ++index)
       if (const Details &own = details[index]; own.hostInput)
         backend.memory.copyFromHost(const_cast<void *>(transfers[index].input),
                                     own.hostInput, own.inputBytes);
-    const dtopt_communicator &communicator = backend.communicator;
-    check(communicator.start(communicator.self, transfers.data(),
-                             transfers.size(), &request));
+    request = backend.network.start(transfers, places, pace);
   });
 }
 
@@ -68,8 +68,10 @@ void *Batch::deliver(const Result &result) {
 }
 
 void Batch::wait() {
+  if (!request)
+    start(Network::Pace::InStep);
   backend.profile.time("wait for batch", "", [&] {
-    backend.wait(request);
+    backend.network.wait(*request);
     for (Result &result : results)
       result.memory = deliver(result);
   });

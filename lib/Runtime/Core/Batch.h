@@ -21,7 +21,8 @@ public:
   int64_t extent(int64_t result, int64_t index) const {
     return results.at(result).extents.at(index);
   }
-  void start();
+  void start() { start(Network::Pace::Ahead); }
+  /// Starts it first, if need be.
   void wait();
   void *result(int64_t index) const { return results.at(index).memory; }
 
@@ -42,6 +43,7 @@ private:
   void *keep(Buffer buffer) {
     return buffers.emplace_back(std::move(buffer)).get();
   }
+  void start(Network::Pace pace);
   void *deliver(const Result &result);
 
   Backend &backend;
@@ -49,7 +51,8 @@ private:
   std::vector<Details> details;
   std::vector<Result> results;
   std::vector<Buffer> buffers;
-  void *request = nullptr;
+  std::vector<const char *> places;
+  std::optional<Network::Request> request;
 };
 
 } // namespace dtopt::runtime

@@ -150,7 +150,7 @@ void Bucket::perform(const char *verb, const Body &body) {
 void Bucket::waitFor(Travel &travel) {
   travel.isUnderway = false;
   if (travel.request)
-    perform("wait for bucket ", [&] { backend.wait(travel.request); });
+    perform("wait for bucket ", [&] { backend.network.wait(travel.request); });
 }
 
 void Bucket::expectGradients(const char *user) const {

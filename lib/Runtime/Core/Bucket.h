@@ -80,7 +80,7 @@ private:
   /// the wait fails with every communicator.
   struct Travel {
     bool isUnderway = false;
-    void *request = nullptr;
+    Network::Request request;
   };
 
   /// How far the gradients are on their way. That is not whether the program

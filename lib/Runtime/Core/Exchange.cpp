@@ -26,11 +26,11 @@ Exchange::Exchange(Backend &backend, const Launcher &launcher,
   }
 }
 
-void *Exchange::start(Trip trip, dtopt_dtype wireType,
-                      std::span<const dtopt_segment> some) const {
+Network::Request Exchange::start(Trip trip, dtopt_dtype wireType,
+                                 std::span<const dtopt_segment> some) const {
   bool sums = trip == Trip::ToOwners;
   if (some.empty() || route.size * (sums ? coOwners.size : 1) == 1)
-    return nullptr;
+    return {};
   dtopt_exchange exchange{
       route.handle,
       sums ? coOwners.handle : nullptr,
@@ -39,12 +39,7 @@ void *Exchange::start(Trip trip, dtopt_dtype wireType,
       wireType,
       some.data(),
       some.size()};
-  const dtopt_communicator &communicator = backend.communicator;
-  void *request = nullptr;
-  check((sums ? communicator.reduce_to_owners
-              : communicator.publish_from_owners)(communicator.self, &exchange,
-                                                  &request));
-  return request;
+  return backend.network.start(trip, exchange);
 }
 
 dtopt_kernel_arguments Exchange::neighbours(bool sums) const {
@@ -56,7 +51,7 @@ dtopt_kernel_arguments Exchange::neighbours(bool sums) const {
           .published_neighbours = count};
 }
 
-void *Exchange::startSum(dtopt_dtype wireType) const {
+Network::Request Exchange::startSum(dtopt_dtype wireType) const {
   if (node) {
     std::vector<dtopt_part> parts;
     parts.reserve(carried.size());
@@ -71,11 +66,11 @@ void *Exchange::startSum(dtopt_dtype wireType) const {
   return start(Trip::ToOwners, wireType, carried);
 }
 
-void *Exchange::startPublish(dtopt_dtype wireType) const {
-  void *request = start(Trip::FromOwners, wireType, carried);
+Network::Request Exchange::startPublish(dtopt_dtype wireType) const {
+  Network::Request request = start(Trip::FromOwners, wireType, carried);
   if (!node)
     return request;
-  backend.wait(request);
+  backend.network.wait(request);
   node->meet();
   for (const dtopt_segment &segment : carried)
     for (int64_t distance : node->distances()) {
@@ -84,7 +79,7 @@ void *Exchange::startPublish(dtopt_dtype wireType) const {
                           segment.count * sizeOf(typeOf(record.param_type)));
     }
   node->meet();
-  return nullptr;
+  return {};
 }
 
 void Exchange::zeroRun(int64_t offset, int64_t count) const {
@@ -129,14 +124,15 @@ void Exchange::fuseInPieces(const Update &update) const {
     for (int64_t owner = 0; owner < route.size; ++owner)
       pieces[owner] = {owner * shard + first, std::min(step, shard - first),
                        owner};
-    void *request = start(Trip::ToOwners, typeOf(record.gradient_type), pieces);
-    backend.wait(request);
+    Network::Request request =
+        start(Trip::ToOwners, typeOf(record.gradient_type), pieces);
+    backend.network.wait(request);
     for (const dtopt_segment &piece : pieces)
       if (piece.owner != route.position)
         zeroRun(piece.offset, piece.count);
     update(pieces[route.position], {});
     request = start(Trip::FromOwners, typeOf(record.param_type), pieces);
-    backend.wait(request);
+    backend.network.wait(request);
   }
 }
 

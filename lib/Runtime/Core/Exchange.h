@@ -22,9 +22,8 @@ public:
            const Node *node, const std::vector<dtopt_segment> &segments,
            void *params, void *gradients);
 
-  /// These give a request, or null.
-  void *startSum(dtopt_dtype wireType) const;
-  void *startPublish(dtopt_dtype wireType) const;
+  Network::Request startSum(dtopt_dtype wireType) const;
+  Network::Request startPublish(dtopt_dtype wireType) const;
   /// `areSummed` says whether `startSum` has run since the last time.
   void zero(bool areSummed) const;
 
@@ -40,10 +39,10 @@ public:
             dtopt_kernel_arguments neighbours) const;
 
 private:
-  enum class Trip : uint8_t { ToOwners, FromOwners };
+  using Trip = Network::Trip;
 
-  void *start(Trip trip, dtopt_dtype wireType,
-              std::span<const dtopt_segment> some) const;
+  Network::Request start(Trip trip, dtopt_dtype wireType,
+                         std::span<const dtopt_segment> some) const;
   dtopt_kernel_arguments neighbours(bool sums) const;
   void zeroRun(int64_t offset, int64_t count) const;
   void fuseInPieces(const Update &update) const;

@@ -4,22 +4,6 @@
 
 namespace dtopt::runtime {
 
-Groups::Groups(const Manifest &manifest, const dtopt_communicator &communicator)
-    : manifest(manifest), communicator(communicator) {}
-
-Groups::~Groups() {
-  for (void *handle : handles)
-    communicator.destroy_group(communicator.self, handle);
-}
-
-void *Groups::create(const std::vector<Rank> &members, int64_t uses) {
-  void *handle = nullptr;
-  check(communicator.create_group(communicator.self, members.data(),
-                                  members.size(), static_cast<int>(uses),
-                                  &handle));
-  return handles.emplace_back(handle);
-}
-
 void Groups::connect() {
   Rank rank = communicator.rank;
 
@@ -38,7 +22,8 @@ void Groups::connect() {
              *position,
              layout.size(rank),
              layout.leader(rank),
-             record.uses != 0 ? create(layout.members(rank), record.uses)
+             record.uses != 0 ? network.createGroup(
+                                    own.name, layout.members(rank), record.uses)
                               : nullptr,
              std::ssize(instances) - 1};
   }
@@ -52,13 +37,18 @@ void Groups::connect() {
       continue;
     std::vector<Rank> members =
         dtopt::coOwners(sync, layouts[bucket.shard_group], rank);
-    entry->second = {"co-owners",
-                     std::ranges::find(members, rank) - members.begin(),
-                     std::ssize(members),
-                     members.front(),
-                     members.size() > 1 ? create(members, DTOPT_FOR_COLLECTIVES)
-                                        : nullptr,
-                     std::ssize(instances) + std::ssize(coOwnersByGroups)};
+    std::string name = std::string("the co-owners in ") +
+                       instances[bucket.sync_group].name + " of shards in " +
+                       instances[bucket.shard_group].name;
+    entry->second = {
+        "co-owners",
+        std::ranges::find(members, rank) - members.begin(),
+        std::ssize(members),
+        members.front(),
+        members.size() > 1
+            ? network.createGroup(name, members, DTOPT_FOR_COLLECTIVES)
+            : nullptr,
+        std::ssize(instances) + std::ssize(coOwnersByGroups)};
   }
   connectTeams();
 }
@@ -81,7 +71,10 @@ void Groups::connectTeams() {
     std::vector<Rank> members(size);
     for (int64_t member = 0; member < size; ++member)
       members[member] = layouts[group].member(rank, first + member);
-    handle = create(members, DTOPT_FOR_COLLECTIVES);
+    handle = network.createGroup(
+        "the " + std::to_string(size) + " owners of a matrix from position " +
+            std::to_string(first) + " of " + instances[group].name,
+        members, DTOPT_FOR_COLLECTIVES);
   }
 }
 
@@ -90,8 +83,9 @@ void *Groups::connectWorld() {
   if ((records.front().uses & DTOPT_FOR_COLLECTIVES) != 0)
     return world().handle;
   if (!worldHandle)
-    worldHandle = create(layouts.front().members(communicator.rank),
-                         DTOPT_FOR_COLLECTIVES);
+    worldHandle = network.createGroup(
+        world().name, layouts.front().members(communicator.rank),
+        DTOPT_FOR_COLLECTIVES);
   return worldHandle;
 }
 

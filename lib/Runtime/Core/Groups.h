@@ -23,10 +23,9 @@ struct Instance {
 
 class Groups {
 public:
-  Groups(const Manifest &manifest, const dtopt_communicator &communicator);
-  Groups(const Groups &) = delete;
-  Groups &operator=(const Groups &) = delete;
-  ~Groups();
+  Groups(const Manifest &manifest, Backend &backend)
+      : manifest(manifest), communicator(backend.communicator),
+        network(backend.network) {}
 
   void connect();
   /// A handle for collectives of all ranks, which call this together. It is
@@ -55,21 +54,25 @@ public:
   std::vector<Rank> members(int64_t group) const {
     return layouts[group].members(communicator.rank);
   }
-  /// A group of the communicator that lasts as long as these.
-  void *create(const std::vector<Rank> &members, int64_t uses);
+  /// The one after this rank, in a ring.
+  Rank nextMember(int64_t group) const {
+    const Instance &own = instance(group);
+    return layouts[group].member(communicator.rank,
+                                 (own.position + 1) % own.size);
+  }
 
 private:
   void connectTeams();
 
   const Manifest &manifest;
   const dtopt_communicator &communicator;
+  Network &network;
   std::vector<Group> layouts;
   std::vector<Instance> instances;
   /// The leaders of a group's instances, once they have been asked for.
   mutable std::map<int64_t, std::vector<Rank>> leadersByGroup;
   std::map<std::pair<int64_t, int64_t>, Instance> coOwnersByGroups;
   std::map<std::array<int64_t, 3>, void *> teams;
-  std::vector<void *> handles;
   void *worldHandle = nullptr;
 };
 

@@ -10,6 +10,15 @@ static dtopt_error onStorage(dtopt_job *job, const Body &body) {
   });
 }
 
+template <typename Body>
+static dtopt_error startEarly(dtopt_job *job, const Body &body) {
+  return guarded([&] {
+    job->runTogether(
+        "an early sum", [&] { body(job->getStorage().getEarlyStarts()); },
+        Network::Pace::Ahead);
+  });
+}
+
 int dtopt_abi_version(void) { return DTOPT_ABI_VERSION; }
 
 dtopt_error dtopt_job_create(dtopt_module module, const dtopt_device *device,
@@ -18,12 +27,33 @@ dtopt_error dtopt_job_create(dtopt_module module, const dtopt_device *device,
   if (!module || !device || !communicator || !job)
     return "dtopt_job_create was given a null pointer";
   *job = nullptr;
+  if (device->struct_size < offsetof(dtopt_device, add_to_diagonal) ||
+      communicator->struct_size <
+          offsetof(dtopt_communicator, allows_shared_memory))
+    return "set struct_size of the device and of the communicator";
   return guarded([&] {
-    *job = new dtopt_job(module, *device, *communicator, device_ordinal);
+    std::unique_ptr<dtopt_job, decltype(&dtopt_job_destroy)> made(
+        new dtopt_job(*device, *communicator, device_ordinal),
+        dtopt_job_destroy);
+    made->setUp(module);
+    *job = made.release();
   });
 }
 
-void dtopt_job_destroy(dtopt_job *job) { delete job; }
+void dtopt_job_destroy(dtopt_job *job) {
+  if (!job || job->finish())
+    delete job;
+  else
+    keepForGood(job);
+}
+
+dtopt_error dtopt_job_synchronize(dtopt_job *job) {
+  return guarded([&] { job->synchronize(); });
+}
+
+dtopt_error dtopt_job_set_checks(dtopt_job *job, int are_on) {
+  return guarded([&] { job->setChecks(are_on != 0); });
+}
 
 size_t dtopt_job_memory(const dtopt_job *job) {
   return job->getStorage().getBytes();
@@ -50,26 +80,23 @@ dtopt_error dtopt_job_set(dtopt_job *job, const char *optimizer,
 }
 
 dtopt_error dtopt_job_mark_unused(dtopt_job *job, uint8_t *unused) {
-  return guarded(
-      [&] { job->runTogether([&] { job->getStorage().markUnused(unused); }); });
+  return guarded([&] {
+    job->runTogether("the search for unused parameters",
+                     [&] { job->getStorage().markUnused(unused); });
+  });
 }
 
 dtopt_error dtopt_job_mark_final(dtopt_job *job, size_t index) {
   const dtopt_param *param = dtopt_job_param(job, index);
   if (!param || !param->gradient)
     return "this rank has no gradient of that parameter";
-  return guarded([&] {
-    job->runTogether([&] {
-      job->getStorage().getEarlyStarts().markFinal(static_cast<int64_t>(index));
-    });
+  return startEarly(job, [&](EarlyStarts &starts) {
+    starts.markFinal(static_cast<int64_t>(index));
   });
 }
 
 dtopt_error dtopt_job_mark_all_final(dtopt_job *job) {
-  return guarded([&] {
-    job->runTogether(
-        [&] { job->getStorage().getEarlyStarts().markAllFinal(); });
-  });
+  return startEarly(job, [](EarlyStarts &starts) { starts.markAllFinal(); });
 }
 
 dtopt_error dtopt_job_expect_order(dtopt_job *job, const int64_t *times) {

@@ -1,5 +1,7 @@
 #include "Job.h"
 
+#include "Checks.h"
+
 #include <utility>
 
 namespace dtopt::runtime {
@@ -12,41 +14,63 @@ Job &Job::current() {
   return *runningJob;
 }
 
-template <typename Body>
-void Job::runGenerated(const Body &body) {
-  struct Restore {
-    Job *outer;
-    ~Restore() { runningJob = outer; }
-  } restore{std::exchange(runningJob, this)};
-  isInterrupted = true;
-  body();
-  isInterrupted = false;
+static bool areChecksAskedFor() {
+  const char *setting = std::getenv("DTOPT_CHECK");
+  std::string_view text = setting ? setting : "";
+  if (!text.empty() && text != "0" && text != "1")
+    fail("DTOPT_CHECK is '", text, "'; give 1 or 0");
+  return text == "1";
 }
 
-Job::Job(dtopt_module module, const dtopt_device &device,
-         const dtopt_communicator &communicator, int64_t deviceOrdinal)
-    : backend(device, communicator), deviceOrdinal(deviceOrdinal) {
-  runGenerated(module);
-  if (!storage)
-    fail("this is not the setup function of a dtopt module");
-  // The host may use the buffers at once, on any stream.
-  check(device.synchronize(device.self));
-}
+Job::Job(const dtopt_device &device, const dtopt_communicator &communicator,
+         int64_t deviceOrdinal)
+    : backend(device, communicator), deviceOrdinal(deviceOrdinal) {}
 
-Job::~Job() {
-  bool isIdle = false;
-  // This thread may be new to the device, and nobody is left to hear of faults.
-  guarded([&] {
-    selectDevice();
-    if (!isInterrupted)
-      check(backend.device.synchronize(backend.device.self));
-    isIdle = !isInterrupted;
+void Job::runGuarded(std::string activity, const std::function<void()> &body,
+                     Network::Pace pace) {
+  Job *outer = std::exchange(runningJob, this);
+  isRunning = true;
+  dtopt_error error = guarded([&] {
+    backend.network.beginActivity(std::move(activity), pace);
+    body();
   });
+  isRunning = false;
+  runningJob = outer;
+  if (!error)
+    return;
+  fault = backend.network.abandon(error);
+  fail(fault);
+}
+
+void Job::setUp(dtopt_module module) {
+  runGuarded(
+      "the job's creation",
+      [&] {
+        backend.network.compareTransfers(areChecksAskedFor());
+        module();
+        if (!storage)
+          fail("this is not the setup function of a dtopt module");
+        // The host may use the buffers at once, on any stream.
+        check(backend.device.synchronize(backend.device.self));
+      },
+      Network::Pace::InStep);
+}
+
+bool Job::finish() {
+  // This thread may be new to the device, and nobody is left to hear of faults.
+  if (deviceOrdinal >= 0)
+    guarded([&] { selectDevice(); });
   // Freeing memory waits for the device, which would wait for partners.
-  if (!isIdle && backend.communicator.abort)
-    backend.communicator.abort(backend.communicator.self);
+  if (fault.empty() && backend.network.hasOpenRequests())
+    guarded([&] {
+      fault = backend.network.abandon("its job was destroyed in mid-step");
+    });
+  guarded([&] { synchronize(); });
+  if (backend.network.holdsBuffers())
+    return false;
   if (backend.profile.isRunning())
     guarded([&] { backend.profile.finish(backend.communicator.rank); });
+  return true;
 }
 
 void Job::declare(const int64_t *words) {
@@ -64,6 +88,7 @@ void Job::declare(const int64_t *words) {
   backend.memory.hasTensorsOnHost = manifest->header.has_tensors_on_host != 0;
 
   entries = std::make_unique<Entries>(*manifest, communicator.rank);
+  checkSameJob(backend, *manifest);
 }
 
 void Job::define(dtopt_function function) {
@@ -75,7 +100,7 @@ void Job::selectDevice() const {
 }
 
 void Job::connect() {
-  groups = std::make_unique<Groups>(*manifest, backend.communicator);
+  groups = std::make_unique<Groups>(*manifest, backend);
   groups->connect();
 }
 
@@ -84,16 +109,36 @@ void Job::allocate() {
 }
 
 void Job::expectHealthy() const {
-  if (isInterrupted)
-    fail("an earlier call failed, so the job cannot go on");
+  if (isRunning)
+    fail("the job is in the middle of another call");
+  if (!fault.empty())
+    fail("an earlier call failed, so the job cannot go on: ", fault);
 }
 
-void Job::runTogether(const std::function<void()> &body) {
+void Job::runTogether(std::string activity, const std::function<void()> &body,
+                      Network::Pace pace) {
   expectHealthy();
-  runGenerated([&] {
-    selectDevice();
-    body();
+  runGuarded(
+      std::move(activity),
+      [&] {
+        selectDevice();
+        body();
+      },
+      pace);
+}
+
+void Job::synchronize() {
+  runTogether("a wait for the device", [&] {
+    check(backend.device.synchronize(backend.device.self));
+    backend.network.settle();
   });
+}
+
+void Job::setChecks(bool areOn) {
+  expectHealthy();
+  backend.network.compareTransfers(areOn);
+  runTogether("a change of the checks",
+              [&] { checkSameJob(backend, *manifest); });
 }
 
 void Job::call(const char *program, const void *const *arguments,
@@ -112,16 +157,29 @@ void Job::call(const char *program, const void *const *arguments,
          "\" takes synced gradients; first call one with dtopt.grads_out = "
          "\"synced\"");
 
-  std::vector<const void *> pointers(arguments,
-                                     arguments + record.arguments.count);
-  pointers.insert(pointers.end(), results, results + record.results.count);
-  runTogether([&] {
+  std::vector<const void *> pointers;
+  auto take = [&](const void *const *given, int64_t count, const char *what) {
+    for (int64_t index = 0; index < count; ++index) {
+      bool isEmpty = entry.values[pointers.size()]->tensor.elements == 0;
+      if (!pointers.emplace_back(given ? given[index] : nullptr) && !isEmpty)
+        fail(what, " ", index, " of program \"", program,
+             "\" is a null pointer");
+    }
+  };
+  take(arguments, record.arguments.count, "argument");
+  take(results, record.results.count, "result");
+  runTogether(std::string("program \"") + program + '"', [&] {
+    if (backend.network.comparesTransfers()) {
+      checkUniformArguments(backend, *manifest, entry, arguments);
+      checkReplicas(backend, *manifest, *groups, *storage);
+    }
     backend.profile.time("call ", program, [&] {
       backend.functions.at(record.function)(
           static_cast<const void *>(pointers.data()));
       if (!batches.empty())
         fail("[unwaited] program \"", program, "\" left a batch in flight");
       handsOverGradients = record.leaves_synced != 0;
+      backend.network.site = {};
       storage->endCall(handsOverGradients);
     });
   });

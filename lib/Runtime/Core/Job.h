@@ -3,6 +3,7 @@
 
 #include "Batch.h"
 #include "Entries.h"
+#include "Heap.h"
 #include "Storage.h"
 
 namespace dtopt::runtime {
@@ -10,20 +11,24 @@ namespace dtopt::runtime {
 /// One rank's part of a module.
 class Job {
 public:
-  Job(dtopt_module module, const dtopt_device &device,
-      const dtopt_communicator &communicator, int64_t deviceOrdinal);
-  Job(const Job &) = delete;
-  Job &operator=(const Job &) = delete;
-  ~Job();
+  Job(const dtopt_device &device, const dtopt_communicator &communicator,
+      int64_t deviceOrdinal);
 
   /// The job whose generated code is running on this thread.
   static Job &current();
 
   // For the host.
+  void setUp(dtopt_module module);
+  /// Ends its work. It says whether its memory can be freed.
+  bool finish();
   void call(const char *program, const void *const *arguments,
             void *const *results);
-  /// Runs work in which other ranks take part. If it fails, the job is over.
-  void runTogether(const std::function<void()> &body);
+  /// Runs work in which other ranks take part, and which messages name as
+  /// `activity`. If it fails, the job is over on all ranks.
+  void runTogether(std::string activity, const std::function<void()> &body,
+                   Network::Pace pace = Network::Pace::InStep);
+  void synchronize();
+  void setChecks(bool areOn);
   const Entries &getEntries() const { return *entries; }
   bool holdsSyncedGradients() const { return handsOverGradients; }
 
@@ -41,14 +46,15 @@ public:
   int64_t createBatch();
   Batch &batch(int64_t id);
   void releaseBatch(int64_t id) { batches.erase(id); }
+  Heap heap;
 
   Backend &getBackend() { return backend; }
   Groups &getGroups() const { return *groups; }
   Storage &getStorage() const { return *storage; }
 
 private:
-  template <typename Body>
-  void runGenerated(const Body &body);
+  void runGuarded(std::string activity, const std::function<void()> &body,
+                  Network::Pace pace);
   void expectHealthy() const;
 
   Backend backend;
@@ -60,9 +66,9 @@ private:
 
   std::map<int64_t, Batch> batches;
   int64_t nextBatch = 0;
-  bool handsOverGradients = false;
-  /// Set while generated code runs, and for good if that fails.
-  bool isInterrupted = false;
+  bool handsOverGradients = false, isRunning = false;
+  /// Why the job is over, if it is.
+  std::string fault;
 };
 
 } // namespace dtopt::runtime

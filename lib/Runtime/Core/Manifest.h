@@ -6,6 +6,7 @@
 #include "dtopt/Support/Topology.h"
 
 #include <cstring>
+#include <span>
 
 namespace dtopt::runtime {
 
@@ -40,6 +41,13 @@ public:
   const int64_t *integers(dtopt_span span) const { return words + span.begin; }
   bool includes(dtopt_span ranks, Rank rank) const {
     return RankSet{lists(ranks)}.contains(mesh, rank);
+  }
+
+  /// All of it. The entries come last.
+  std::span<const std::byte> bytes() const {
+    return {reinterpret_cast<const std::byte *>(words),
+            header.entries.begin * sizeof(int64_t) +
+                header.entries.count * sizeof(dtopt_entry_record)};
   }
 
   dtopt_manifest header;

@@ -154,12 +154,12 @@ int64_t MatrixUpdate::largestBatch() const {
 }
 
 void MatrixUpdate::trade(Operand operand, const void *from, void *to) const {
-  backend.run({.kind = DTOPT_ALL_TO_ALL,
-               .group = newtonSchulz.team,
-               .type = newtonSchulz.type,
-               .count = operand.elements() / plan.cut,
-               .input = from,
-               .output = to});
+  backend.network.run({.kind = DTOPT_ALL_TO_ALL,
+                       .group = newtonSchulz.team,
+                       .type = newtonSchulz.type,
+                       .count = operand.elements() / plan.cut,
+                       .input = from,
+                       .output = to});
 }
 
 void MatrixUpdate::orthogonalize(const Launcher &launcher, const Blocks &blocks,
@@ -197,12 +197,12 @@ void MatrixUpdate::run(const Launcher &launcher,
   launcher.onParts(kernels.direction, arguments, layerParts);
   // Each slice's owner repeats the iteration, so nothing has to travel back.
   if (slices)
-    backend.run({.kind = DTOPT_ALL_GATHER,
-                 .group = slices->handle,
-                 .type = computeType,
-                 .count = elements,
-                 .input = scratch,
-                 .output = whole});
+    backend.network.run({.kind = DTOPT_ALL_GATHER,
+                         .group = slices->handle,
+                         .type = computeType,
+                         .count = elements,
+                         .input = scratch,
+                         .output = whole});
   for (const Blocks &blocks : batches)
     orthogonalize(launcher, blocks, whole, workspace);
   arguments.direction = whole;

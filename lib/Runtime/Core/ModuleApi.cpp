@@ -7,12 +7,25 @@ using namespace dtopt::runtime;
 static Job &job() { return Job::current(); }
 static Storage &storage() { return job().getStorage(); }
 static Memory &memory() { return job().getBackend().memory; }
+static Site &site() { return job().getBackend().network.site; }
+
+/// After a fault the name stays, for the message.
+template <typename Work>
+static void asPartOf(const char *op, const Work &work) {
+  site().op = op;
+  work();
+  site().op = "";
+}
 
 /// Runs `work` on the bucket if this rank holds it.
 template <typename Work, typename... Args>
 static void onBucket(int64_t index, Work work, Args... args) {
   if (Bucket *held = storage().bucket(index))
     std::invoke(work, *held, args...);
+}
+template <typename... Args>
+static void onBucket(const char *op, int64_t index, Args... args) {
+  asPartOf(op, [&] { onBucket(index, args...); });
 }
 
 void dtopt_rt_declare(const int64_t *manifest) { job().declare(manifest); }
@@ -23,6 +36,8 @@ void dtopt_rt_load_kernels(const char *image, const char *names) {
 }
 void dtopt_rt_connect(void) { job().connect(); }
 void dtopt_rt_allocate(void) { job().allocate(); }
+
+void dtopt_rt_place(const char *place) { site().place = place; }
 
 int64_t dtopt_rt_position(int64_t group) {
   return job().instance(group).position;
@@ -36,23 +51,26 @@ void dtopt_rt_gradient_written(int64_t param) {
 }
 
 void dtopt_rt_reduce(int64_t bucket, int64_t wire_type) {
-  onBucket(bucket, &Bucket::reduce, static_cast<dtopt_dtype>(wire_type));
+  onBucket("sync_grads", bucket, &Bucket::reduce,
+           static_cast<dtopt_dtype>(wire_type));
 }
 void dtopt_rt_scale(int64_t bucket, const double *factor) {
   onBucket(bucket, &Bucket::scale, factor);
 }
 void dtopt_rt_update(int64_t bucket, const void *lr, const uint8_t *condition) {
-  onBucket(bucket, &Bucket::update, lr, condition);
+  onBucket("step", bucket, &Bucket::update, lr, condition);
 }
 void dtopt_rt_reduce_fused(int64_t bucket, int64_t wire_type) {
-  onBucket(bucket, &Bucket::reduceFused, static_cast<dtopt_dtype>(wire_type));
+  onBucket("sync_grads", bucket, &Bucket::reduceFused,
+           static_cast<dtopt_dtype>(wire_type));
 }
 void dtopt_rt_update_fused(int64_t bucket, const void *lr,
                            const uint8_t *condition) {
-  onBucket(bucket, &Bucket::updateFused, lr, condition);
+  onBucket("step", bucket, &Bucket::updateFused, lr, condition);
 }
 void dtopt_rt_publish(int64_t bucket, int64_t wire_type) {
-  onBucket(bucket, &Bucket::publish, static_cast<dtopt_dtype>(wire_type));
+  onBucket("step", bucket, &Bucket::publish,
+           static_cast<dtopt_dtype>(wire_type));
 }
 void dtopt_rt_zero(int64_t bucket) { onBucket(bucket, &Bucket::zero); }
 void dtopt_rt_wait_for_gradients(int64_t bucket) {
@@ -62,9 +80,21 @@ void dtopt_rt_wait_for_params(int64_t bucket) {
   onBucket(bucket, &Bucket::waitForParams);
 }
 void dtopt_rt_norm_add(int64_t bucket, int64_t owners) {
-  onBucket(bucket, &Bucket::addSquares, owners);
+  onBucket("grad_norm", bucket, &Bucket::addSquares, owners);
 }
-const double *dtopt_rt_norm_finish(void) { return storage().finishNorm(); }
+const double *dtopt_rt_norm_finish(void) {
+  const double *sum = nullptr;
+  asPartOf("grad_norm", [&] { sum = storage().finishNorm(); });
+  return sum;
+}
+
+void *dtopt_rt_malloc(size_t bytes) {
+  return job().heap.adopt(std::malloc(bytes), bytes);
+}
+void *dtopt_rt_calloc(size_t count, size_t bytes) {
+  return job().heap.adopt(std::calloc(count, bytes), count * bytes);
+}
+void dtopt_rt_free(void *block) { job().heap.free(block); }
 
 void *dtopt_rt_borrow(int64_t bytes) { return memory().borrow(bytes); }
 void dtopt_rt_give_back(void *block) { memory().giveBack(block); }

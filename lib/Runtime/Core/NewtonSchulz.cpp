@@ -18,7 +18,7 @@ using Steps = std::span<const std::array<double, 3>>;
 
 class Iteration {
 public:
-  Iteration(const NewtonSchulz &method, const Backend &backend, Operand operand,
+  Iteration(const NewtonSchulz &method, Backend &backend, Operand operand,
             int64_t batch, void *workspace)
       : x(method.placesIn(workspace, operand, batch)), method(method),
         backend(backend), operand(operand), side(operand.side()), batch(batch) {
@@ -131,7 +131,7 @@ private:
   }
 
   const NewtonSchulz &method;
-  const Backend &backend;
+  Backend &backend;
   Operand operand;
   int64_t side, batch;
   /// G, Z and Q.
@@ -148,7 +148,7 @@ NewtonSchulz::Places NewtonSchulz::placesIn(void *workspace, Operand operand,
               alignBuffer(batch * operand.elements() * sizeOf(type))};
 }
 
-NewtonSchulz::Places NewtonSchulz::run(const Backend &backend, Operand operand,
+NewtonSchulz::Places NewtonSchulz::run(Backend &backend, Operand operand,
                                        int64_t batch, void *workspace) const {
   Iteration iteration(*this, backend, operand, batch, workspace);
   const dtopt_device &device = backend.device;

@@ -24,7 +24,7 @@ struct NewtonSchulz {
   /// the full place.
   Places placesIn(void *workspace, Operand operand, int64_t batch) const;
   /// Gives the places with the results in the full one.
-  Places run(const Backend &backend, Operand operand, int64_t batch,
+  Places run(Backend &backend, Operand operand, int64_t batch,
              void *workspace) const;
 };
 

@@ -21,6 +21,25 @@ static Buffer adopt(const dtopt_device &device, void *memory, size_t bytes) {
           }};
 }
 
+/// In the job's memory, which outlasts a transfer that cannot be ended.
+static std::vector<dtopt_memory_key> gatherKeys(Backend &backend,
+                                                const Instance &shard,
+                                                const dtopt_memory_key &key) {
+  std::vector<dtopt_memory_key> keys(shard.size);
+  int64_t bytes = shard.size * int64_t{sizeof(key)};
+  Buffer own = backend.memory.lease(sizeof(key));
+  Buffer all = backend.memory.lease(bytes);
+  backend.memory.copyFromHost(own.get(), &key, sizeof(key));
+  backend.network.run({.kind = DTOPT_ALL_GATHER,
+                       .group = shard.handle,
+                       .type = DTOPT_I64,
+                       .count = kKeyWords,
+                       .input = own.get(),
+                       .output = all.get()});
+  backend.memory.copyToHost(keys.data(), all.get(), bytes);
+  return keys;
+}
+
 /// The positions on each node, or none if sharing would not work or not help.
 static std::vector<std::vector<int64_t>>
 findNodes(const std::vector<dtopt_memory_key> &keys,
@@ -74,13 +93,7 @@ std::unique_ptr<Node> Node::connect(Backend &backend, const Manifest &manifest,
   else
     node->own = adopt(device, memory, bytes);
 
-  std::vector<dtopt_memory_key> keys(shard.size);
-  backend.run({.kind = DTOPT_ALL_GATHER,
-               .group = shard.handle,
-               .type = DTOPT_I64,
-               .count = kKeyWords,
-               .input = &key,
-               .output = keys.data()});
+  std::vector<dtopt_memory_key> keys = gatherKeys(backend, shard, key);
   std::vector<Rank> ranks = groups.members(shardGroup);
   auto nodes = findNodes(keys, ranks, manifest.header.devices.count);
   if (nodes.empty())
@@ -89,15 +102,9 @@ std::unique_ptr<Node> Node::connect(Backend &backend, const Manifest &manifest,
     return std::ranges::binary_search(positions, shard.position);
   });
   int64_t place = std::ranges::find(*home, shard.position) - home->begin();
-  int32_t works = node->mapNeighbours(keys, *home, place, bytes) ? 1 : 0;
-  backend.run({.kind = DTOPT_ALL_REDUCE,
-               .group = shard.handle,
-               .type = DTOPT_I32,
-               .reduction = DTOPT_MIN,
-               .count = 1,
-               .input = &works,
-               .output = &works});
-  if (works == 0)
+  std::vector<int32_t> works = {node->mapNeighbours(keys, *home, place, bytes)};
+  backend.takeLeast(shard.handle, works);
+  if (works.front() == 0)
     return nullptr;
 
   std::vector<Rank> neighbours, column;
@@ -108,25 +115,30 @@ std::unique_ptr<Node> Node::connect(Backend &backend, const Manifest &manifest,
     node->inColumn[other[place]] = std::ssize(column);
     column.push_back(ranks[other[place]]);
   }
+  auto createGroup = [&](const char *part, const std::vector<Rank> &members) {
+    return backend.network.createGroup(std::string(part) + shard.name, members,
+                                       DTOPT_FOR_COLLECTIVES);
+  };
   bool isOneNode = nodes.size() == 1;
-  node->group = isOneNode ? shard.handle
-                          : groups.create(neighbours, DTOPT_FOR_COLLECTIVES);
+  node->group =
+      isOneNode ? shard.handle : createGroup("one node of ", neighbours);
   // Summing among co-owners takes a group even where there is nobody else.
   node->column = {"a column", home - nodes.begin(), std::ssize(column),
-                  column.front(), groups.create(column, DTOPT_FOR_COLLECTIVES)};
+                  column.front(),
+                  createGroup("one rank for each node of ", column)};
   return node;
 }
 
-/// Through the communicator, which notices a rank that has died and keeps the
+/// Through the communicator, which bounds the wait and keeps the
 /// program's own messages moving.
 void Node::meet() const {
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  int32_t nothing = 0;
-  backend.run({.kind = DTOPT_BARRIER,
-               .group = group,
-               .type = DTOPT_I32,
-               .input = &nothing,
-               .output = &nothing});
+  static int32_t nothing = 0;
+  backend.network.run({.kind = DTOPT_BARRIER,
+                       .group = group,
+                       .type = DTOPT_I32,
+                       .input = &nothing,
+                       .output = &nothing});
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 

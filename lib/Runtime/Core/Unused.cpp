@@ -4,21 +4,10 @@ namespace dtopt::runtime {
 
 static void agreeIn(Backend &backend, void *group,
                     const std::vector<int64_t> &params, uint8_t *flags) {
-  // Every target can take the least of i32 values.
   std::vector<int32_t> words(params.size());
   for (size_t index = 0; index < params.size(); ++index)
     words[index] = flags[params[index]] != 0 ? 1 : 0;
-  int64_t size = std::ssize(words) * int64_t{sizeof(int32_t)};
-  Buffer buffer = backend.memory.lease(size);
-  backend.memory.copyFromHost(buffer.get(), words.data(), size);
-  backend.run({.kind = DTOPT_ALL_REDUCE,
-               .group = group,
-               .type = DTOPT_I32,
-               .reduction = DTOPT_MIN,
-               .count = std::ssize(words),
-               .input = buffer.get(),
-               .output = buffer.get()});
-  backend.memory.copyToHost(words.data(), buffer.get(), size);
+  backend.takeLeast(group, words);
   for (size_t index = 0; index < params.size(); ++index)
     flags[params[index]] = words[index];
 }

@@ -16,6 +16,13 @@ struct NcclId {
   char bytes[128];
 };
 
+/// NCCL 2.14's form, which later versions complete with their defaults.
+struct NcclConfig {
+  size_t size = sizeof(NcclConfig);
+  unsigned magic = 0xcafebeef, version = 21400;
+  int blocking = 0;
+};
+
 // X(our name, the header's name, value)
 #define DTOPT_CUDA_CONSTANTS(X)                                                \
   X(kNoDevice, CUDA_ERROR_NO_DEVICE, 100)                                      \
@@ -26,6 +33,7 @@ struct NcclId {
   X(kTimedEvent, CU_EVENT_DEFAULT, 0)                                          \
   X(kUntimedEvent, CU_EVENT_DISABLE_TIMING, 2)                                 \
   X(kNotCapturing, CU_STREAM_CAPTURE_STATUS_NONE, 0)                           \
+  X(kRelaxedCapture, CU_STREAM_CAPTURE_MODE_RELAXED, 2)                        \
   X(kBlasF16, CUDA_R_16F, 2)                                                   \
   X(kBlasBf16, CUDA_R_16BF, 14)                                                \
   X(kBlasF32, CUDA_R_32F, 0)                                                   \
@@ -36,6 +44,7 @@ struct NcclId {
   X(kTransposed, CUBLAS_OP_T, 1)                                               \
   X(kDefaultAlgorithm, CUBLAS_GEMM_DEFAULT, -1)                                \
   X(kNoNarrowSums, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION, 16)       \
+  X(kNcclInProgress, ncclInProgress, 7)                                        \
   X(kNcclI8, ncclInt8, 0)                                                      \
   X(kNcclU8, ncclUint8, 1)                                                     \
   X(kNcclI32, ncclInt32, 2)                                                    \
@@ -59,6 +68,8 @@ struct NcclId {
   X(retainContext, cuDevicePrimaryCtxRetain, Handle *, int)                    \
   X(releaseContext, cuDevicePrimaryCtxRelease_v2, int)                         \
   X(setContext, cuCtxSetCurrent, Handle)                                       \
+  X(pushContext, cuCtxPushCurrent_v2, Handle)                                  \
+  X(popContext, cuCtxPopCurrent_v2, Handle *)                                  \
   X(getPriorities, cuCtxGetStreamPriorityRange, int *, int *)                  \
   X(allocate, cuMemAlloc_v2, Address *, size_t)                                \
   X(free, cuMemFree_v2, Address)                                               \
@@ -71,10 +82,12 @@ struct NcclId {
   X(awaitStream, cuStreamSynchronize, Handle)                                  \
   X(queryStream, cuStreamQuery, Handle)                                        \
   X(getCaptureStatus, cuStreamIsCapturing, Handle, int *)                      \
+  X(exchangeCaptureMode, cuThreadExchangeStreamCaptureMode, int *)             \
   X(waitInStream, cuStreamWaitEvent, Handle, Handle, unsigned)                 \
   X(createEvent, cuEventCreate, Handle *, unsigned)                            \
   X(destroyEvent, cuEventDestroy_v2, Handle)                                   \
   X(record, cuEventRecord, Handle, Handle)                                     \
+  X(queryEvent, cuEventQuery, Handle)                                          \
   X(awaitEvent, cuEventSynchronize, Handle)                                    \
   X(getMilliseconds, cuEventElapsedTime, float *, Handle, Handle)              \
   X(loadModule, cuModuleLoadData, Handle *, const void *)                      \
@@ -96,7 +109,8 @@ struct NcclId {
 #define DTOPT_NCCL_FUNCTIONS(X)                                                \
   X(getVersion, ncclGetVersion, int *)                                         \
   X(makeId, ncclGetUniqueId, NcclId *)                                         \
-  X(join, ncclCommInitRank, Handle *, int, NcclId, int)                        \
+  X(join, ncclCommInitRankConfig, Handle *, int, NcclId, int, NcclConfig *)    \
+  X(finalize, ncclCommFinalize, Handle)                                        \
   X(destroy, ncclCommDestroy, Handle)                                          \
   X(abort, ncclCommAbort, Handle)                                              \
   X(getLateStatus, ncclCommGetAsyncError, Handle, int *)                       \

@@ -1,12 +1,13 @@
 // Puts communication on its lanes' streams, and ties those to the compute
-// stream by events. The host never waits.
+// stream by events. The host never waits for the device.
 
 #include "dtopt-c/Cuda.h"
 
 #include "Lane.h"
 #include "VendorCommunicator.h"
 
-#include <memory>
+#include <array>
+#include <unordered_map>
 
 namespace dtopt::runtime::cuda {
 namespace {
@@ -18,7 +19,7 @@ struct Group {
 };
 
 /// For each lane that works on it, an event at the end of that work.
-using Request = std::vector<std::pair<const Lane *, Handle>>;
+using Request = std::vector<Handle>;
 
 const Lane &laneOf(void *group, bool forMessages = false) {
   const Group &lanes = *static_cast<Group *>(group);
@@ -54,42 +55,39 @@ std::vector<Call> splitIntoCalls(std::span<const dtopt_transfer> transfers) {
 class Communicator {
 public:
   Communicator(Gpu &gpu, const dtopt_rendezvous &rendezvous)
-      : gpu(gpu), rendezvous(rendezvous) {}
+      : watch(rendezvous), watchdog(gpu, watch.get()), gpu(gpu),
+        rendezvous(rendezvous) {}
   Communicator(const Communicator &) = delete;
   Communicator &operator=(const Communicator &) = delete;
   ~Communicator() {
-    guarded([&] {
-      for (Handle event : allEvents) {
-        gpu.makeCurrent();
-        driver().destroyEvent(event);
-      }
-    });
+    if (!allEvents.empty())
+      gpu.cleanUp([&] {
+        for (Handle event : allEvents)
+          driver().destroyEvent(event);
+      });
   }
 
-  Group *createGroup(std::span<const int64_t> ranks, int uses) const {
-    auto group = std::make_unique<Group>();
-    if ((uses & DTOPT_FOR_COLLECTIVES) != 0)
-      group->collectives = std::make_unique<Lane>(gpu, rendezvous, ranks);
-    if ((uses & DTOPT_FOR_MESSAGES) != 0)
-      group->messages = std::make_unique<Lane>(gpu, rendezvous, ranks);
-    return group.release();
-  }
-
-  void abort() const {
-    for (Lane *lane : gpu.lanes)
-      lane->abort();
+  Group *createGroup(std::span<const int64_t> ranks, int uses) {
+    auto makeLane = [&](int use) {
+      return (uses & use) == 0
+                 ? nullptr
+                 : std::make_unique<Lane>(gpu, watchdog, rendezvous, ranks);
+    };
+    return new Group{makeLane(DTOPT_FOR_COLLECTIVES),
+                     makeLane(DTOPT_FOR_MESSAGES)};
   }
 
   Request *start(std::span<const dtopt_transfer> transfers) {
     std::vector<const Lane *> lanes;
+    std::vector<const Watchdog::Comm *> comms;
     for (const dtopt_transfer &transfer : transfers)
       if (const Lane *lane = &laneOf(transfer.group, isMessage(transfer));
-          std::ranges::find(lanes, lane) == lanes.end())
-        lanes.push_back(lane);
-    for (const Lane *lane : lanes)
-      order(gpu.getStream(), *lane);
+          std::ranges::find(lanes, lane) == lanes.end()) {
+        order(gpu.getStream(), *lanes.emplace_back(lane));
+        comms.push_back(lane->getComm());
+      }
     for (const Call &call : splitIntoCalls(transfers))
-      asGroup([&] {
+      watchdog.issue(comms, [&] {
         for (const dtopt_transfer *transfer : call)
           laneOf(transfer->group, isMessage(*transfer)).post(*transfer);
       });
@@ -100,33 +98,42 @@ public:
     const Lane &shard = laneOf(exchange.group);
     order(gpu.getStream(), shard);
     if (shard.size > 1)
-      shard.reduceToOwners(exchange);
+      issue(shard, [&] { shard.reduceToOwners(exchange); });
     if (!exchange.co_owners)
       return requestFor({&shard});
     const Lane &across = laneOf(exchange.co_owners);
     order(shard.getStream(), across);
-    across.sumSegments(exchange, shard.position);
+    issue(across, [&] { across.sumSegments(exchange, shard.position); });
     return requestFor({&across});
   }
 
   Request *publishFromOwners(const dtopt_exchange &exchange) {
     const Lane &shard = laneOf(exchange.group);
     order(gpu.getStream(), shard);
-    shard.publishFromOwners(exchange);
+    issue(shard, [&] { shard.publishFromOwners(exchange); });
     return requestFor({&shard});
   }
 
-  void wait(const Request &request) {
-    for (auto [lane, event] : request) {
-      lane->checkHealth();
+  void wait(Request *request) {
+    watchdog.expectHealthy();
+    for (Handle event : *request) {
       driver().waitInStream(gpu.getStream(), event, 0);
       unusedEvents.push_back(event);
     }
+    open.erase(request);
   }
 
+  bool isStuck() const { return gpu.hasStuckWork; }
+
+  WatchOf watch;
+  Watchdog watchdog;
   dtopt_communicator table = {};
 
 private:
+  void issue(const Lane &lane, const std::function<void()> &post) {
+    watchdog.issue(std::array{lane.getComm()}, post);
+  }
+
   /// An event can be used again as soon as the wait for it has been issued.
   Handle recordOn(Handle stream) {
     if (unusedEvents.empty()) {
@@ -147,15 +154,21 @@ private:
   }
 
   Request *requestFor(const std::vector<const Lane *> &lanes) {
-    auto request = std::make_unique<Request>();
-    for (const Lane *lane : lanes)
-      request->emplace_back(lane, recordOn(lane->getStream()));
-    return request.release();
+    auto made = std::make_unique<Request>();
+    Request *request = made.get();
+    open[request] = std::move(made);
+    for (const Lane *lane : lanes) {
+      watchdog.expect(lane->getStream());
+      request->push_back(recordOn(lane->getStream()));
+    }
+    return request;
   }
 
   Gpu &gpu;
   const dtopt_rendezvous &rendezvous;
   std::vector<Handle> allEvents, unusedEvents;
+  /// A job that fails never waits for its own.
+  std::unordered_map<const Request *, std::unique_ptr<Request>> open;
 };
 
 Communicator &unwrap(void *self) { return *static_cast<Communicator *>(self); }
@@ -183,10 +196,18 @@ dtopt_error publishFromOwners(void *self, const dtopt_exchange *exchange,
   return guarded([&] { *request = unwrap(self).publishFromOwners(*exchange); });
 }
 
-dtopt_error wait(void *self, void *handle) {
-  std::unique_ptr<Request> request(static_cast<Request *>(handle));
-  return guarded([&] { unwrap(self).wait(*request); });
+dtopt_error wait(void *self, void *request) {
+  return guarded([&] { unwrap(self).wait(static_cast<Request *>(request)); });
 }
+
+void abort(void *self) {
+  guarded([&] {
+    unwrap(self).watchdog.abort("the job has failed, and its communication "
+                                "was aborted");
+  });
+}
+
+int holdsBuffers(void *self) { return unwrap(self).isStuck() ? 1 : 0; }
 
 } // namespace
 } // namespace dtopt::runtime::cuda
@@ -215,7 +236,9 @@ dtopt_error dtopt_nccl_create(const dtopt_device *device,
                    .reduce_to_owners = cuda::reduceToOwners,
                    .publish_from_owners = cuda::publishFromOwners,
                    .wait = cuda::wait,
-                   .abort = [](void *own) { cuda::unwrap(own).abort(); }};
+                   .abort = cuda::abort,
+                   .watch = self->watch.get(),
+                   .holds_buffers = cuda::holdsBuffers};
     *communicator = &self->table;
   });
 }

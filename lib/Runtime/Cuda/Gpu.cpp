@@ -1,9 +1,6 @@
 #include "Gpu.h"
 
-#include "Lane.h"
-
-#include <thread>
-#include <utility>
+#include "Watchdog.h"
 
 namespace dtopt::runtime::cuda {
 
@@ -49,17 +46,17 @@ void Gpu::makeCurrent() const {
 }
 
 Gpu::~Gpu() {
-  if (!context)
+  // Freeing would wait for the work that is stuck.
+  if (!context || hasStuckWork)
     return;
-  // After a fault these fail too, and that fault has been reported.
-  guarded([&] {
-    makeCurrent();
+  cleanUp([&] {
     if (blasHandle)
       blas().destroy(blasHandle);
     if (blasWorkspace)
       driver().free(addressOf(blasWorkspace));
-    for (Handle module : modules)
-      driver().unloadModule(module);
+    for (const auto &[image, module] : modules)
+      if (module)
+        driver().unloadModule(module);
     if (lastStamp)
       driver().destroyEvent(lastStamp);
     if (ownStream)
@@ -94,27 +91,37 @@ void *Gpu::allocate(size_t bytes) const {
   return reinterpret_cast<void *>(memory); // NOLINT(*-no-int-to-ptr)
 }
 
+/// The driver's own waits would never come back from a failed transfer.
+void Gpu::await(const Checked<int(Handle)> &query, Handle awaited) const {
+  spinUntil(
+      [&] {
+        int status = watchdogs.empty() ? 0 : query.unchecked(awaited);
+        if (status != 0 && status != kNotReady)
+          fail(query.symbol, " failed: ", query.describe(status));
+        std::this_thread::yield();
+        return status == 0;
+      },
+      [&](double secondsWaited) {
+        for (Watchdog *watchdog : watchdogs)
+          watchdog->poll(secondsWaited);
+      });
+  // A partner that aborts may end this rank's transfer too, with wrong data.
+  for (Watchdog *watchdog : watchdogs)
+    watchdog->poll(0);
+}
+
 void Gpu::synchronize() const {
   refuseCapture("makes the host wait for the device");
-  // A stream that waits for a failed transfer would never come back.
-  while (!lanes.empty()) {
-    int status = driver().queryStream.unchecked(stream);
-    if (status == 0)
-      break;
-    if (status != kNotReady)
-      fail("cuStreamQuery failed: ", driver().queryStream.describe(status));
-    for (const Lane *lane : lanes)
-      lane->checkHealth();
-    std::this_thread::yield();
-  }
+  await(driver().queryStream, stream);
   driver().awaitStream(stream);
 }
 
 void Gpu::loadKernels(const char *image, const char *const *names, size_t count,
                       Handle *kernels) {
-  Handle module = nullptr;
-  driver().loadModule(&module, image);
-  modules.push_back(module);
+  // Later jobs of the same module share it.
+  Handle &module = modules[image];
+  if (!module)
+    driver().loadModule(&module, image);
   // All at once, since loading one later could wait for a receive.
   for (size_t index = 0; index < count; ++index)
     driver().getFunction(&kernels[index], module, names[index]);
@@ -141,6 +148,7 @@ Handle Gpu::stamp() const {
 
 /// Each is measured from the one before, as the driver's times have 24 bits.
 double Gpu::redeem(Handle stamp) {
+  await(driver().queryEvent, stamp);
   driver().awaitEvent(stamp);
   if (Handle before = std::exchange(lastStamp, stamp)) {
     float milliseconds = 0;

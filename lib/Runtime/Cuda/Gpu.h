@@ -4,6 +4,8 @@
 #include "Libraries.h"
 #include "dtopt-c/Backend.h"
 
+#include <atomic>
+#include <map>
 #include <set>
 #include <vector>
 
@@ -13,7 +15,7 @@ inline Address addressOf(const void *memory) {
   return reinterpret_cast<Address>(memory);
 }
 
-class Lane;
+class Watchdog;
 
 /// One GPU's primary context, and the stream that does a rank's computing.
 class Gpu {
@@ -26,7 +28,20 @@ public:
   void select(int64_t chosen);
   /// Selects it again, on any thread.
   void makeCurrent() const;
+  Handle getContext() const { return context; }
   Handle getStream() const { return stream; }
+  /// For destructors, which may run on any thread: it leaves the thread's
+  /// context as it was, and nobody is left to hear of faults.
+  template <typename Body>
+  void cleanUp(const Body &body) const {
+    if (guarded([&] { driver().pushContext(context); }))
+      return;
+    guarded(body);
+    guarded([] {
+      Handle popped = nullptr;
+      driver().popContext(&popped);
+    });
+  }
 
   void *allocate(size_t bytes) const;
   void synchronize() const;
@@ -45,11 +60,14 @@ public:
   double redeem(Handle stamp);
 
   dtopt_device table = {};
-  /// Those that exist on it. Waiting for the device watches them for faults.
-  std::set<Lane *> lanes;
+  /// Those of its communicators, which bound each wait for the device.
+  std::set<Watchdog *> watchdogs;
+  /// Set if an abort has not returned.
+  std::atomic<bool> hasStuckWork = false;
 
 private:
   void open(int64_t chosen);
+  void await(const Checked<int(Handle)> &query, Handle awaited) const;
   /// Makes the first `columns` of some rows of the result.
   void multiplyStrip(const dtopt_product &product, int64_t top, int64_t rows,
                      int64_t columns) const;
@@ -57,7 +75,8 @@ private:
   int64_t ordinal = -1;
   int device = 0, processors = 0;
   Handle context = nullptr, stream, ownStream = nullptr;
-  std::vector<Handle> modules, squareKernels;
+  std::map<std::string, Handle> modules;
+  std::vector<Handle> squareKernels;
   std::vector<void *> parameters;
   Handle blasHandle = nullptr;
   void *blasWorkspace = nullptr;

@@ -3,8 +3,6 @@
 #include "VendorCommunicator.h"
 #include "dtopt/Support/Elements.h"
 
-#include <utility>
-
 namespace dtopt::runtime::cuda {
 
 static int ncclTypeOf(dtopt_dtype type) {
@@ -22,52 +20,34 @@ static int ncclOpOf(const dtopt_transfer &transfer) {
                                             : kNcclMax;
 }
 
-Lane::Lane(Gpu &gpu, const dtopt_rendezvous &rendezvous,
+Lane::Lane(Gpu &gpu, Watchdog &watchdog, const dtopt_rendezvous &rendezvous,
            std::span<const int64_t> ranks)
     : position(positionAmong(rendezvous, ranks)),
-      size(static_cast<int>(ranks.size())), gpu(gpu) {
-  auto id = shareId<NcclId>(rendezvous, ranks,
-                            [](NcclId *made) { nccl().makeId(made); });
+      size(static_cast<int>(ranks.size())), gpu(gpu), watchdog(watchdog),
+      communicator(watchdog.join(
+          shareId<NcclId>(rendezvous, ranks,
+                          [](NcclId *made) { nccl().makeId(made); }),
+          position, size)) {
   try {
-    nccl().join(&communicator, size, id, position);
     // Otherwise a long update would keep the other ranks waiting.
     int lowest = 0, highest = 0;
     driver().getPriorities(&lowest, &highest);
     driver().createStream(&stream, kNonBlockingStream, highest);
     token = gpu.allocate(1);
-    gpu.lanes.insert(this);
-  } catch (...) {
+  } catch (const std::exception &fault) {
+    // Its partners are not about to leave.
+    watchdog.abort(fault.what());
     release();
     throw;
   }
 }
 
-void Lane::abort() {
-  guarded([&] {
-    if (communicator)
-      nccl().abort(std::exchange(communicator, nullptr));
-  });
-}
-
 void Lane::release() {
-  gpu.lanes.erase(this);
-  guarded([&] {
-    if (communicator)
-      nccl().destroy(communicator);
-    if (stream)
-      driver().destroyStream(stream);
-    if (token)
-      driver().free(addressOf(token));
-  });
-}
-
-void Lane::checkHealth() const {
-  if (!communicator)
-    return;
-  int status = 0;
-  nccl().getLateStatus(communicator, &status);
-  if (status != 0)
-    fail("NCCL failed in flight: ", nccl().getLateStatus.describe(status));
+  watchdog.leave(communicator);
+  if (stream)
+    guarded([&] { driver().destroyStream(stream); });
+  if (token && !gpu.hasStuckWork)
+    guarded([&] { driver().free(addressOf(token)); });
 }
 
 void Lane::post(const dtopt_transfer &transfer) const {
@@ -106,65 +86,44 @@ void Lane::post(const dtopt_transfer &transfer) const {
   }
 }
 
-static std::span<const dtopt_segment> segmentsOf(const dtopt_exchange &trip) {
-  return {trip.segments, trip.segment_count};
-}
-
 static void *startOf(const dtopt_exchange &trip, const dtopt_segment &segment) {
   return elementAt(trip.buffer, trip.type, segment.offset);
 }
 
-bool Lane::hasEqualShards(const dtopt_exchange &exchange) const {
-  int64_t count = exchange.segments[0].count, owner = 0;
-  for (const dtopt_segment &segment : segmentsOf(exchange)) {
-    if (segment.owner != owner || segment.count != count ||
-        segment.offset != owner * count)
-      return false;
-    ++owner;
-  }
-  return owner == size;
-}
-
 void Lane::reduceToOwners(const dtopt_exchange &exchange) const {
   int type = ncclTypeOf(exchange.type);
-  if (hasEqualShards(exchange)) {
+  if (hasEqualShards(exchange, size)) {
     const dtopt_segment &own = exchange.segments[position];
     nccl().reduceScatter(exchange.buffer, startOf(exchange, own), own.count,
                          type, kNcclSum, communicator, stream);
     return;
   }
-  asGroup([&] {
-    for (const dtopt_segment &segment : segmentsOf(exchange))
-      nccl().reduce(startOf(exchange, segment), startOf(exchange, segment),
-                    segment.count, type, kNcclSum,
-                    static_cast<int>(segment.owner), communicator, stream);
-  });
+  for (const dtopt_segment &segment : segmentsOf(exchange))
+    nccl().reduce(startOf(exchange, segment), startOf(exchange, segment),
+                  segment.count, type, kNcclSum,
+                  static_cast<int>(segment.owner), communicator, stream);
 }
 
 void Lane::publishFromOwners(const dtopt_exchange &exchange) const {
   int type = ncclTypeOf(exchange.type);
-  if (hasEqualShards(exchange)) {
+  if (hasEqualShards(exchange, size)) {
     const dtopt_segment &own = exchange.segments[position];
     nccl().allGather(startOf(exchange, own), exchange.buffer, own.count, type,
                      communicator, stream);
     return;
   }
-  asGroup([&] {
-    for (const dtopt_segment &segment : segmentsOf(exchange))
-      nccl().broadcast(startOf(exchange, segment), startOf(exchange, segment),
-                       segment.count, type, static_cast<int>(segment.owner),
-                       communicator, stream);
-  });
+  for (const dtopt_segment &segment : segmentsOf(exchange))
+    nccl().broadcast(startOf(exchange, segment), startOf(exchange, segment),
+                     segment.count, type, static_cast<int>(segment.owner),
+                     communicator, stream);
 }
 
 void Lane::sumSegments(const dtopt_exchange &exchange, int64_t owner) const {
-  asGroup([&] {
-    for (const dtopt_segment &segment : segmentsOf(exchange))
-      if (segment.owner == owner)
-        nccl().allReduce(startOf(exchange, segment), startOf(exchange, segment),
-                         segment.count, ncclTypeOf(exchange.type), kNcclSum,
-                         communicator, stream);
-  });
+  for (const dtopt_segment &segment : segmentsOf(exchange))
+    if (segment.owner == owner)
+      nccl().allReduce(startOf(exchange, segment), startOf(exchange, segment),
+                       segment.count, ncclTypeOf(exchange.type), kNcclSum,
+                       communicator, stream);
 }
 
 } // namespace dtopt::runtime::cuda

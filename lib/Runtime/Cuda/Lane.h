@@ -1,9 +1,7 @@
 #ifndef DTOPT_LIB_RUNTIME_CUDA_LANE_H
 #define DTOPT_LIB_RUNTIME_CUDA_LANE_H
 
-#include "Gpu.h"
-
-#include <span>
+#include "Watchdog.h"
 
 namespace dtopt::runtime::cuda {
 
@@ -11,19 +9,16 @@ namespace dtopt::runtime::cuda {
 class Lane {
 public:
   /// All of `ranks` call this together.
-  Lane(Gpu &gpu, const dtopt_rendezvous &rendezvous,
+  Lane(Gpu &gpu, Watchdog &watchdog, const dtopt_rendezvous &rendezvous,
        std::span<const int64_t> ranks);
   Lane(const Lane &) = delete;
   Lane &operator=(const Lane &) = delete;
   ~Lane() { release(); }
 
   Handle getStream() const { return stream; }
-  /// Fails if work that has started has failed.
-  void checkHealth() const;
-  /// Ends its work, finished or not. It can do no more.
-  void abort();
+  const Watchdog::Comm *getComm() const { return &communicator; }
 
-  /// The caller makes an NCCL group of these.
+  /// The caller has the watchdog issue these.
   void post(const dtopt_transfer &transfer) const;
   void reduceToOwners(const dtopt_exchange &exchange) const;
   void publishFromOwners(const dtopt_exchange &exchange) const;
@@ -34,27 +29,14 @@ public:
 
 private:
   void release();
-  bool hasEqualShards(const dtopt_exchange &exchange) const;
 
   Gpu &gpu;
-  Handle communicator = nullptr, stream = nullptr;
+  Watchdog &watchdog;
+  Watchdog::Comm &communicator;
+  Handle stream = nullptr;
   /// What travels in place of nothing.
   void *token = nullptr;
 };
-
-/// Makes one NCCL group of the calls in `post`.
-template <typename Post>
-void asGroup(const Post &post) {
-  nccl().openGroup();
-  try {
-    post();
-  } catch (...) {
-    // An open group would swallow the thread's later calls.
-    guarded([] { nccl().closeGroup(); });
-    throw;
-  }
-  nccl().closeGroup();
-}
 
 } // namespace dtopt::runtime::cuda
 

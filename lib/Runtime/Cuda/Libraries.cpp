@@ -7,7 +7,7 @@
 namespace dtopt::runtime::cuda {
 namespace {
 
-/// The first with bf16 and ncclCommGetAsyncError as they are used here.
+/// The first whose communicators need not block.
 constexpr int kOldestNccl = 21400;
 
 /// It is never unloaded: other code in the process may share it.
@@ -74,6 +74,13 @@ std::string describeForDriver(int status) {
       driver().describe.unchecked(status, &text) == 0 ? text : nullptr, status);
 }
 
+/// The status says only "unhandled system error", and the last warning why.
+std::string describeForNccl(int status) {
+  const char *warning = nccl().lastError(nullptr);
+  return withStatus(nccl().describe(status), status) +
+         (warning && *warning != '\0' ? std::string(": ") + warning : "");
+}
+
 } // namespace
 
 #define DTOPT_BIND(name, symbol, ...)                                          \
@@ -112,9 +119,12 @@ const Nccl &nccl() {
     library.require("NCCL");
     Nccl table{};
     library.bind(table.describe, "ncclGetErrorString");
-    auto *describe =
-        +[](int status) { return withStatus(nccl().describe(status), status); };
+    library.bind(table.lastError, "ncclGetLastError");
+    auto *describe = describeForNccl;
     DTOPT_NCCL_FUNCTIONS(DTOPT_BIND)
+#define DTOPT_ALLOW_PROGRESS(name, ...) table.name.harmless = kNcclInProgress;
+    DTOPT_NCCL_FUNCTIONS(DTOPT_ALLOW_PROGRESS)
+#undef DTOPT_ALLOW_PROGRESS
     int version = 0;
     if (int status = table.getVersion.unchecked(&version); status != 0)
       fail("ncclGetVersion failed: ",

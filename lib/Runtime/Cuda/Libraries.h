@@ -15,13 +15,15 @@ struct Checked;
 template <typename... Parameters>
 struct Checked<int(Parameters...)> {
   void operator()(Parameters... arguments) const {
-    if (int status = unchecked(arguments...); status != 0)
+    if (int status = unchecked(arguments...); status != 0 && status != harmless)
       fail(symbol, " failed: ", describe(status));
   }
 
   int (*unchecked)(Parameters...) = nullptr;
   const char *symbol = nullptr;
   std::string (*describe)(int status) = nullptr;
+  /// A further status that is no failure.
+  int harmless = 0;
 };
 
 #define DTOPT_DECLARE_FUNCTION(name, symbol, ...)                              \
@@ -36,6 +38,7 @@ struct Blas {
 struct Nccl {
   DTOPT_NCCL_FUNCTIONS(DTOPT_DECLARE_FUNCTION)
   const char *(*describe)(int status);
+  const char *(*lastError)(Handle);
 };
 #undef DTOPT_DECLARE_FUNCTION
 

@@ -3,6 +3,7 @@
 #include "dtopt/Support/Elements.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace dtopt::runtime::mpi {
 namespace {
@@ -43,15 +44,15 @@ int ahead(const Group &group, int distance) {
 /// Sends to the member `distance` ahead, and receives from the one as far
 /// behind.
 template <typename T>
-void trade(const Group &group, int distance, std::span<T> sent,
-           std::span<T> received) {
-  MPI_Datatype words = wordsOf(sizeof(T));
-  checkMpi(MPI_Sendrecv(
-      sent.data(), static_cast<int>(sent.size()), words,
-      sent.empty() ? MPI_PROC_NULL : ahead(group, distance), kStepTag,
-      received.data(), static_cast<int>(received.size()), words,
-      received.empty() ? MPI_PROC_NULL : ahead(group, -distance), kStepTag,
-      group.comm, MPI_STATUS_IGNORE));
+void trade(Progress &progress, const Group &group, int distance,
+           std::span<T> sent, std::span<T> received) {
+  auto messageOf = [&](std::span<T> piece, int away) {
+    return Progress::Message{piece.data(), static_cast<int>(piece.size()),
+                             piece.empty() ? MPI_PROC_NULL
+                                           : ahead(group, away)};
+  };
+  progress.trade(messageOf(sent, distance), messageOf(received, -distance),
+                 wordsOf(sizeof(T)), kStepTag, group.comm);
 }
 
 template <typename From, typename To>
@@ -64,6 +65,8 @@ void convert(std::span<From> from, To *to) {
 
 void OwnerExchange::reduce(const Group &group, void *buffer, dtopt_dtype type,
                            std::span<const dtopt_segment> segments) {
+  if (std::exchange(isReceiving, true))
+    retired.push_back(std::exchange(incoming, {}));
   incoming.resize(kPieceBytes / sizeof(double));
   visitFloat(type, [&]<typename T>() {
     using Sum = Widened<T>;
@@ -79,8 +82,8 @@ void OwnerExchange::reduce(const Group &group, void *buffer, dtopt_dtype type,
       if constexpr (kIsHalf<T>)
         convert(own, sum);
       for (int distance = 1; distance < group.size; ++distance) {
-        trade(group, distance, pieces.get(ahead(group, distance), round),
-              theirs);
+        trade(progress, group, distance,
+              pieces.get(ahead(group, distance), round), theirs);
         for (size_t index = 0; index < own.size(); ++index)
           sum[index] += static_cast<Sum>(theirs[index]);
       }
@@ -88,6 +91,7 @@ void OwnerExchange::reduce(const Group &group, void *buffer, dtopt_dtype type,
         convert(std::span(sum, own.size()), own.data());
     }
   });
+  isReceiving = false;
 }
 
 void OwnerExchange::publish(const Group &group, void *buffer, dtopt_dtype type,
@@ -96,7 +100,7 @@ void OwnerExchange::publish(const Group &group, void *buffer, dtopt_dtype type,
     Pieces<T> pieces(group, buffer, segments, maxCount);
     for (size_t round = 0; round < pieces.rounds; ++round)
       for (int distance = 1; distance < group.size; ++distance)
-        trade(group, distance, pieces.get(group.position, round),
+        trade(progress, group, distance, pieces.get(group.position, round),
               pieces.get(ahead(group, -distance), round));
   });
 }

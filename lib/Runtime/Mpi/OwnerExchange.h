@@ -1,7 +1,7 @@
 #ifndef DTOPT_LIB_RUNTIME_MPI_OWNEREXCHANGE_H
 #define DTOPT_LIB_RUNTIME_MPI_OWNEREXCHANGE_H
 
-#include "Group.h"
+#include "Progress.h"
 
 #include <span>
 #include <vector>
@@ -18,7 +18,8 @@ constexpr int64_t kPieceBytes = int64_t{256} << 10;
 /// small enough to be summed while they are in the cache.
 class OwnerExchange {
 public:
-  explicit OwnerExchange(int maxCount) : maxCount(maxCount) {}
+  OwnerExchange(Progress &progress, int maxCount)
+      : progress(progress), maxCount(maxCount) {}
 
   void reduce(const Group &group, void *buffer, dtopt_dtype type,
               std::span<const dtopt_segment> segments);
@@ -26,9 +27,13 @@ public:
                std::span<const dtopt_segment> segments) const;
 
 private:
+  Progress &progress;
   int maxCount;
   // Doubles, so that they are aligned for every element type.
   std::vector<double> incoming, wideSum;
+  /// What a failed receive may still write to.
+  std::vector<std::vector<double>> retired;
+  bool isReceiving = false;
 };
 
 } // namespace dtopt::runtime::mpi

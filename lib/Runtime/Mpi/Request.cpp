@@ -1,5 +1,6 @@
 #include "Request.h"
 
+#include "Transfers.h"
 #include "dtopt/Support/Elements.h"
 
 #include <algorithm>
@@ -130,8 +131,7 @@ void Request::postWidened(const dtopt_transfer &transfer) {
 
 void Request::post(const dtopt_transfer &transfer) {
   // A barrier has no elements, and any other collective without them is one.
-  if (transfer.count == 0 && transfer.kind != DTOPT_SEND &&
-      transfer.kind != DTOPT_RECV) {
+  if (transfer.count == 0 && !isMessage(transfer)) {
     checkMpi(MPI_Ibarrier(groupOf(transfer).comm,
                           &pending.emplace_back(MPI_REQUEST_NULL)));
     return;
@@ -154,9 +154,8 @@ void Request::post(const dtopt_transfer &transfer) {
   }
 }
 
-void Request::wait() {
-  checkMpi(MPI_Waitall(static_cast<int>(pending.size()), pending.data(),
-                       MPI_STATUSES_IGNORE));
+void Request::wait(Progress &progress) {
+  progress.await(pending);
   for (const auto &epilogue : epilogues)
     epilogue();
 }

@@ -1,6 +1,7 @@
 #ifndef DTOPT_LIB_RUNTIME_MPI_REQUEST_H
 #define DTOPT_LIB_RUNTIME_MPI_REQUEST_H
 
+#include "Progress.h"
 #include "Reductions.h"
 
 #include <deque>
@@ -18,7 +19,7 @@ public:
       : reductions(reductions), maxCount(maxCount) {}
 
   void post(const dtopt_transfer &transfer);
-  void wait();
+  void wait(Progress &progress);
 
 private:
   template <typename Post>

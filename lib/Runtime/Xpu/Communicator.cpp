@@ -1,24 +1,97 @@
-// Communication shares the device's stream, so there is never a request to wait
-// for.
+// Communication shares the device's stream, so later work would wait for it
+// anyway. The host waits too, which is how it keeps the time limit.
 
 #include "dtopt-c/Xpu.h"
 
 #include "Group.h"
 #include "VendorCommunicator.h"
+#include "Worker.h"
 #include "dtopt/Support/Elements.h"
 
 #include <deque>
+#include <list>
 #include <map>
 #include <set>
 
 namespace dtopt::runtime::xpu {
 namespace {
 
-struct Communicator {
-  const Xpu &xpu;
+constexpr Seconds kBetweenPolls(0.005), kForAborts(5);
+
+class Communicator {
+public:
+  Communicator(Xpu &xpu, const dtopt_rendezvous &rendezvous)
+      : xpu(xpu), rendezvous(rendezvous), watch(rendezvous) {}
+
+  /// Returns when `post` has, and the stream is done. XRE and BKCL have no wait
+  /// with a limit, so that is on another thread, and `post` owns what it uses.
+  void run(std::function<void()> post) {
+    if (xpu.isStuck)
+      xpu.synchronize();
+    worker.start([&device = xpu, post = std::move(post)] {
+      device.makeCurrent();
+      post();
+      device.synchronize();
+    });
+    try {
+      await(watch.get(), [&] { return worker.isDoneWithin(kBetweenPolls); });
+    } catch (...) {
+      abort();
+      throw;
+    }
+    worker.rethrow();
+  }
+
+  void abort() {
+    std::list<Worker> aborters;
+    for (Group *group : groups)
+      aborters.emplace_back().start([&device = xpu, group] {
+        device.makeCurrent();
+        group->abort();
+      });
+    auto deadline = std::chrono::steady_clock::now() + kForAborts;
+    auto isDone = [&](const Worker &any) {
+      return any.isDoneWithin(deadline - std::chrono::steady_clock::now());
+    };
+    if (!xpu.isStuck &&
+        !(std::ranges::all_of(aborters, isDone) && isDone(worker)))
+      xpu.isStuck = true;
+  }
+
+  Group *createGroup(std::span<const int64_t> ranks) {
+    auto id = shareId<BKCLUniqueId>(rendezvous, ranks, [](BKCLUniqueId *made) {
+      DTOPT_XPU_CALL(bkcl_get_unique_id, made);
+    });
+    auto *group = new Group(xpu, positionAmong(rendezvous, ranks),
+                            static_cast<int>(ranks.size()));
+    groups.insert(group);
+    try {
+      run([group, id] { group->join(id); });
+    } catch (...) {
+      destroyGroup(group);
+      throw;
+    }
+    return group;
+  }
+
+  void destroyGroup(Group *group) {
+    dtopt_watch_name(watch.get(), "the end of a BKCL communicator");
+    if (group->isJoined())
+      guarded([&] { run([group] { group->leave(); }); });
+    if (xpu.isStuck)
+      return;
+    groups.erase(group);
+    delete group;
+  }
+
+  Xpu &xpu;
   const dtopt_rendezvous &rendezvous;
+  WatchOf watch;
   dtopt_communicator table = {};
-  std::set<Group *> groups = {};
+
+private:
+  std::set<Group *> groups;
+  Worker worker;
 };
 
 Communicator &unwrap(void *self) { return *static_cast<Communicator *>(self); }
@@ -84,35 +157,43 @@ void startBatch(const Xpu &xpu, std::span<const dtopt_transfer> transfers) {
 
 dtopt_error createGroup(void *self, const int64_t *ranks, size_t count, int,
                         void **group) {
-  return guarded([&] {
-    Communicator &own = unwrap(self);
-    *group =
-        *own.groups.insert(new Group(own.xpu, own.rendezvous, {ranks, count}))
-             .first;
-  });
+  return guarded([&] { *group = unwrap(self).createGroup({ranks, count}); });
 }
 
 void destroyGroup(void *self, void *group) {
-  unwrap(self).groups.erase(static_cast<Group *>(group));
-  delete &groupAt(group);
+  guarded([&] { unwrap(self).destroyGroup(static_cast<Group *>(group)); });
 }
 
-void abortGroups(void *self) {
-  for (Group *group : unwrap(self).groups)
-    group->abort();
+void abort(void *self) {
+  guarded([&] { unwrap(self).abort(); });
 }
+
+int holdsBuffers(void *self) { return unwrap(self).xpu.isStuck ? 1 : 0; }
 
 dtopt_error start(void *self, const dtopt_transfer *transfers, size_t count,
                   void **request) {
   *request = nullptr;
-  return guarded([&] { startBatch(unwrap(self).xpu, {transfers, count}); });
+  return guarded([&] {
+    unwrap(self).run([&xpu = unwrap(self).xpu,
+                      batch = std::vector(transfers, transfers + count)] {
+      startBatch(xpu, batch);
+    });
+  });
 }
 
 template <auto Method>
-dtopt_error exchangeWithOwners(void *, const dtopt_exchange *exchange,
+dtopt_error exchangeWithOwners(void *self, const dtopt_exchange *exchange,
                                void **request) {
   *request = nullptr;
-  return guarded([&] { (groupAt(exchange->group).*Method)(*exchange); });
+  std::span given = segmentsOf(*exchange);
+  return guarded([&] {
+    unwrap(self).run(
+        [trip = *exchange,
+         segments = std::vector(given.begin(), given.end())]() mutable {
+          trip.segments = segments.data();
+          (groupAt(trip.group).*Method)(trip);
+        });
+  });
 }
 
 } // namespace
@@ -127,8 +208,8 @@ dtopt_error dtopt_bkcl_create(const dtopt_device *device,
     if (!device || device->kind != DTOPT_DEVICE_XPU)
       fail("BKCL needs a device from dtopt_xpu_create");
     checkRendezvous(rendezvous);
-    auto *self = new xpu::Communicator{*static_cast<xpu::Xpu *>(device->self),
-                                       *rendezvous};
+    auto *self = new xpu::Communicator(*static_cast<xpu::Xpu *>(device->self),
+                                       *rendezvous);
     self->table = {
         .struct_size = sizeof(dtopt_communicator),
         .self = self,
@@ -142,12 +223,16 @@ dtopt_error dtopt_bkcl_create(const dtopt_device *device,
         .publish_from_owners =
             xpu::exchangeWithOwners<&xpu::Group::publishFromOwners>,
         .wait = [](void *, void *) -> dtopt_error { return nullptr; },
-        .abort = xpu::abortGroups};
+        .abort = xpu::abort,
+        .watch = self->watch.get(),
+        .holds_buffers = xpu::holdsBuffers};
     *communicator = &self->table;
   });
 }
 
 void dtopt_bkcl_destroy(dtopt_communicator *communicator) {
-  if (communicator)
+  if (communicator && xpu::holdsBuffers(communicator->self) != 0)
+    keepForGood(communicator->self);
+  else if (communicator)
     delete &xpu::unwrap(communicator->self);
 }

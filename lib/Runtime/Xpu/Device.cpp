@@ -2,6 +2,7 @@
 
 #include "dtopt-c/Xpu.h"
 
+#include "Waiting.h"
 #include "Xpu.h"
 
 namespace dtopt::runtime::xpu {
@@ -61,6 +62,8 @@ dtopt_error dtopt_xpu_create(void *stream, dtopt_device **device) {
 }
 
 void dtopt_xpu_destroy(dtopt_device *device) {
-  if (device)
+  if (device && xpu::unwrap(device->self).isStuck)
+    keepForGood(device->self);
+  else if (device)
     delete &xpu::unwrap(device->self);
 }

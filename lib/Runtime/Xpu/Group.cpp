@@ -1,9 +1,7 @@
 #include "Group.h"
 
-#include "VendorCommunicator.h"
+#include "Transfers.h"
 #include "dtopt/Support/Elements.h"
-
-#include <utility>
 
 namespace dtopt::runtime::xpu {
 
@@ -39,31 +37,35 @@ static BKCLOp bkclOpOf(const dtopt_transfer &transfer) {
                                             : BKCL_MAX;
 }
 
-Group::Group(const Xpu &xpu, const dtopt_rendezvous &rendezvous,
-             std::span<const int64_t> ranks)
-    : position(positionAmong(rendezvous, ranks)),
-      size(static_cast<int>(ranks.size())), xpu(xpu) {
-  auto id = shareId<BKCLUniqueId>(rendezvous, ranks, [](BKCLUniqueId *made) {
-    DTOPT_XPU_CALL(bkcl_get_unique_id, made);
-  });
-  DTOPT_XPU_CALL(bkcl_init_rank, &context, position, size, &id);
+void Group::join(const BKCLUniqueId &id) {
+  BKCLContext_t context = nullptr;
+  BKCLUniqueId copy = id;
+  DTOPT_XPU_CALL(bkcl_init_rank, &context, position, size, &copy);
+  joined = context;
 }
 
-Group::~Group() {
-  if (context)
-    guarded([&] { DTOPT_XPU_CALL(bkcl_destroy_context, context); });
+void Group::leave() {
+  if (BKCLContext_t context = joined.exchange(nullptr))
+    DTOPT_XPU_CALL(bkcl_destroy_context, context);
+}
+
+/// Older SDKs lack the function.
+template <typename Context>
+static void abortIfPossible(Context context) {
+  if constexpr (requires { bkcl_comm_abort(context); })
+    DTOPT_XPU_CALL(bkcl_comm_abort, context);
 }
 
 void Group::abort() {
-  if (context)
-    guarded([&] {
-      DTOPT_XPU_CALL(bkcl_comm_abort, std::exchange(context, nullptr));
-    });
+  if (BKCLContext_t context = joined.exchange(nullptr))
+    abortIfPossible(context);
 }
 
 void Group::post(dtopt_transfer transfer, void *token) const {
+  BKCLContext_t context = joined;
+  if (!context)
+    fail("the group has been aborted");
   if (transfer.count == 0) {
-
     transfer = {.kind = isMessage(transfer) ? transfer.kind : DTOPT_ALL_REDUCE,
                 .type = DTOPT_I32,
                 .reduction = DTOPT_MAX,
@@ -120,8 +122,7 @@ void Group::postInPlace(dtopt_transfer_kind kind, void *buffer,
 
 void Group::reduceToOwners(const dtopt_exchange &exchange) const {
   const auto *coOwners = static_cast<const Group *>(exchange.co_owners);
-  for (const dtopt_segment &segment :
-       std::span(exchange.segments, exchange.segment_count)) {
+  for (const dtopt_segment &segment : segmentsOf(exchange)) {
     bool isOwner = segment.owner == position;
     auto sum = [&](void *buffer, int64_t count) {
       postInPlace(DTOPT_REDUCE, buffer, exchange.wire_type, count,
@@ -148,8 +149,7 @@ void Group::reduceToOwners(const dtopt_exchange &exchange) const {
 
 void Group::publishFromOwners(const dtopt_exchange &exchange) const {
   int64_t word = sizeOf(exchange.wire_type);
-  for (const dtopt_segment &segment :
-       std::span(exchange.segments, exchange.segment_count)) {
+  for (const dtopt_segment &segment : segmentsOf(exchange)) {
     int64_t offset = segment.offset * sizeOf(exchange.type);
     int64_t bytes = segment.count * sizeOf(exchange.type);
     char *start = static_cast<char *>(exchange.buffer) + offset;

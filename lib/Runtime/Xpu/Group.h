@@ -12,14 +12,15 @@ namespace dtopt::runtime::xpu {
 /// scatters in place, zero counts, and sends to oneself.
 class Group {
 public:
-  /// All of `ranks` call this together.
-  Group(const Xpu &xpu, const dtopt_rendezvous &rendezvous,
-        std::span<const int64_t> ranks);
+  Group(const Xpu &xpu, int position, int size)
+      : position(position), size(size), xpu(xpu) {}
   Group(const Group &) = delete;
   Group &operator=(const Group &) = delete;
-  ~Group();
-
-  /// Ends its work, finished or not. It can do no more.
+  /// All members call these two together.
+  void join(const BKCLUniqueId &id);
+  void leave();
+  bool isJoined() const { return joined != nullptr; }
+  /// Ends its work, finished or not, from any thread. It can do no more.
   void abort();
 
   /// `token` is four bytes that can travel in place of nothing.
@@ -34,7 +35,7 @@ private:
                    int64_t count, int64_t root) const;
 
   const Xpu &xpu;
-  BKCLContext_t context = nullptr;
+  std::atomic<BKCLContext_t> joined = nullptr;
 };
 
 } // namespace dtopt::runtime::xpu

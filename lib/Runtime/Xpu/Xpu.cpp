@@ -27,7 +27,7 @@ void Xpu::select(int64_t chosen) {
   if (chosen != ordinal)
     fail("[wrong-device] this device is XPU ", ordinal, ", not ", chosen,
          "; create another");
-  DTOPT_XPU_CALL(xpu_set_device, static_cast<int>(ordinal));
+  makeCurrent();
   if (!stream) {
     DTOPT_XPU_CALL(xpu_stream_create, &ownStream);
     stream = ownStream;
@@ -43,12 +43,16 @@ void Xpu::select(int64_t chosen) {
       temporary = allocate(DTOPT_XPU_CHUNK * sizeof(double));
 }
 
+void Xpu::makeCurrent() const {
+  DTOPT_XPU_CALL(xpu_set_device, static_cast<int>(ordinal));
+}
+
 Xpu::~Xpu() {
   // After a fault these fail too, and that fault has been reported.
   guarded([&] {
     if (!stream || ordinal < 0)
       return;
-    DTOPT_XPU_CALL(xpu_set_device, static_cast<int>(ordinal));
+    makeCurrent();
     for (void *temporary : temporaries)
       if (temporary)
         release(temporary);
@@ -100,7 +104,11 @@ void Xpu::copyFromHost(void *memory, const void *host, size_t bytes) const {
   DTOPT_XPU_CALL(xpu_memcpy, memory, host, bytes, XPU_HOST_TO_DEVICE);
 }
 
-void Xpu::synchronize() const { DTOPT_XPU_CALL(xpu_wait, stream); }
+void Xpu::synchronize() const {
+  if (isStuck)
+    fail("XPU ", ordinal, " is stuck in a transfer that could not be aborted");
+  DTOPT_XPU_CALL(xpu_wait, stream);
+}
 
 void Xpu::launch(const dtopt_launch &launch) {
   struct Restore {

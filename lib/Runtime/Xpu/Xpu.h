@@ -9,6 +9,7 @@
 #include "dtopt-c/XpuKernels.h"
 
 #include <array>
+#include <atomic>
 #include <vector>
 #include <xpu/runtime.h>
 #include <xpu/xdnn.h>
@@ -38,6 +39,8 @@ public:
   static Xpu &current();
 
   void select(int64_t chosen);
+  /// Selects it again, on any thread.
+  void makeCurrent() const;
   XPUStream getStream() const { return stream; }
   xdnn::Context *getContext() const { return context; }
 
@@ -74,6 +77,8 @@ public:
   }
 
   dtopt_device table = {};
+  /// Set if a call of BKCL has not returned, behind which all work would wait.
+  std::atomic<bool> isStuck = false;
 
 private:
   void multiplyOne(const dtopt_product &product, int64_t index) const;

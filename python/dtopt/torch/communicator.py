@@ -54,8 +54,10 @@ class Communicator:
             tuple(range(self.world_size)): self.group
         }
         self._spare: dict[object, list[torch.Tensor]] = {}
-        self.store = None
-        if self.world_size > 1:
+        self.store, self.time_limit = None, None
+        if self.group and self.world_size > 1:
+            timeout = self.group._get_backend(self.device).options._timeout
+            self.time_limit = timeout.total_seconds()
             self.store = dist.PrefixStore(
                 f"dtopt-{self.broadcast(uuid.uuid4().hex, 0)}",
                 dist.distributed_c10d._get_process_group_store(self.group),

@@ -134,12 +134,19 @@ CUstreamCaptureStatus captureStatus(Stream &stream) {
                                   : CU_STREAM_CAPTURE_STATUS_ACTIVE;
 }
 
+CUstreamCaptureMode &threadsCaptureMode() {
+  thread_local CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  return mode;
+}
+
 CUresult refuseInCapture() {
   CUresult status = CUDA_SUCCESS;
   for (auto &[stream, lane] : the<Lanes>()) {
     Capture &capture = *lane.capture;
-    if (capture.mode == CU_STREAM_CAPTURE_MODE_GLOBAL ||
-        (capture.mode == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL &&
+    // From the strictest mode to the loosest.
+    CUstreamCaptureMode mode = std::max(capture.mode, threadsCaptureMode());
+    if (mode == CU_STREAM_CAPTURE_MODE_GLOBAL ||
+        (mode == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL &&
          capture.thread == std::this_thread::get_id()))
       status = capture.invalidate(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   }

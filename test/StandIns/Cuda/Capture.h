@@ -44,6 +44,7 @@ CUresult wait(Stream &stream, const Event &event);
 CUresult beginCapture(Stream &stream, CUstreamCaptureMode mode);
 CUresult endCapture(Stream &stream, Graph &graph);
 CUstreamCaptureStatus captureStatus(Stream &stream);
+CUstreamCaptureMode &threadsCaptureMode();
 
 // Each of these is an error if it meets a capture, and then invalidates it.
 

@@ -2,6 +2,9 @@
 
 #include "Cuda/Driver.h"
 
+#include <optional>
+#include <utility>
+
 using namespace dtopt::standin;
 
 /// A context's address is its handle.
@@ -16,6 +19,8 @@ struct Driver {
   bool isInitialized = false;
   std::map<int, CUctx_st> contexts;
 };
+
+thread_local std::optional<int> pushedOver;
 
 template <typename Body>
 CUresult callInitialized(std::string_view function,
@@ -129,6 +134,25 @@ CUresult cuCtxSetCurrent(CUcontext context) {
   std::string arguments = context ? text("device=", context->device) : "none";
   return callInitialized(__func__, arguments, [&] {
     currentDevice() = context ? context->device : kNoDevice;
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  return callInitialized(__func__, text("device=", context->device), [&] {
+    if (pushedOver)
+      fail("unsupported depth of the context stack");
+    pushedOver = std::exchange(currentDevice(), context->device);
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuCtxPopCurrent(CUcontext *context) {
+  return callInitialized(__func__, "", [&] {
+    if (!pushedOver)
+      return CUDA_ERROR_INVALID_CONTEXT;
+    *context = &contextOf(std::exchange(currentDevice(), *pushedOver));
+    pushedOver.reset();
     return CUDA_SUCCESS;
   });
 }

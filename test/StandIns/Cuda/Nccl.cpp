@@ -5,6 +5,7 @@
 
 #include <nccl.h>
 #include <set>
+#include <utility>
 
 using namespace dtopt::standin;
 using namespace dtopt::standin::cuda;
@@ -34,10 +35,19 @@ static bool order(Stream &earlier, Stream &later) {
   return !record(earlier, event) && !wait(later, event);
 }
 
-static ncclResult_t closeGroup() {
-  std::vector<Transfer> transfers = Group::ofThisThread().close();
-  if (transfers.empty())
-    return ncclSuccess;
+/// The communicators that do not block, and the late error of each.
+using LateErrors = std::map<const Communicator *, ncclResult_t>;
+
+static bool blocks(const Communicator &communicator) {
+  return !the<LateErrors>().contains(&communicator);
+}
+
+static void expectReady(const Communicator &communicator) {
+  if (communicator.unfinishedCall)
+    fail("in progress: the communicator's last call has not ended");
+}
+
+static ncclResult_t launch(const std::vector<Transfer> &transfers) {
   // A group on several streams waits for them all and holds them all up.
   Stream &first = *transfers.front().stream;
   std::set<Stream *> others;
@@ -53,11 +63,32 @@ static ncclResult_t closeGroup() {
   return succeeded ? ncclSuccess : ncclUnhandledCudaError;
 }
 
+static ncclResult_t closeGroup() {
+  std::vector<Transfer> transfers = Group::ofThisThread().close();
+  if (transfers.empty())
+    return ncclSuccess;
+  if (blocks(*transfers.front().communicator))
+    return launch(transfers);
+  // Nothing reaches the stream until the caller has asked about each member.
+  std::set<Communicator *> members;
+  for (const Transfer &transfer : transfers)
+    members.insert(transfer.communicator.get());
+  auto unasked = std::make_shared<size_t>(members.size());
+  for (Communicator *member : members)
+    member->unfinishedCall = [=] {
+      if (--*unasked == 0)
+        the<LateErrors>()[member] = launch(transfers);
+      return true;
+    };
+  return ncclInProgress;
+}
+
 static ncclResult_t start(std::string_view function, Transfer transfer,
                           ncclComm_t comm, cudaStream_t stream) {
   auto bind = [&] { return transfer.bind(comm, stream); };
   return call(function, bind, ncclSystemError, [&] {
     requireContext();
+    expectReady(*transfer.communicator);
     if (transfer.isCollective() && transfer.count == 0)
       return ncclSuccess;
     Group::ofThisThread().open();
@@ -94,23 +125,62 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
   });
 }
 
+static ncclResult_t join(std::string_view function, ncclComm_t *comm, int size,
+                         const ncclUniqueId &id, int rank, bool isBlocking) {
+  std::string arguments = text("rank=", rank, " ranks=", size);
+  return call(function, arguments, ncclSystemError, [&] {
+    requireContext();
+    if (refuseInCapture())
+      return ncclUnhandledCudaError;
+    *comm = static_cast<ncclComm_t>(
+        createCommunicator(id.internal, rank, size, setting("NCCL_HOSTID")));
+    Communicator *made = communicatorOf(*comm).get();
+    auto haveAllJoined = [made] { return made->haveAllJoined(); };
+    the<LateErrors>().erase(made);
+    if (isBlocking) {
+      waitUntil(haveAllJoined);
+      return ncclSuccess;
+    }
+    the<LateErrors>()[made] = ncclSuccess;
+    made->unfinishedCall = haveAllJoined;
+    return ncclInProgress;
+  });
+}
+
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int size, ncclUniqueId id,
                               int rank) {
-  return call(__func__, text("rank=", rank, " ranks=", size), ncclSystemError,
-              [&] {
-                requireContext();
-                if (refuseInCapture())
-                  return ncclUnhandledCudaError;
-                *comm = static_cast<ncclComm_t>(createCommunicator(
-                    id.internal, rank, size, setting("NCCL_HOSTID")));
-                return ncclSuccess;
-              });
+  return join(__func__, comm, size, id, rank, /*isBlocking=*/true);
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId id,
+                                    int rank, ncclConfig_t *config) {
+  return join(__func__, comm, size, id, rank,
+              setting("NCCL_COMM_BLOCKING", config->blocking) != 0);
+}
+
+ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+  return call(__func__, "", ncclSystemError, [&] {
+    Communicator *communicator = communicatorOf(comm).get();
+    expectReady(*communicator);
+    auto isFlushed = [communicator] {
+      advanceAll();
+      return communicator->groupsFinished == communicator->groupsIssued;
+    };
+    if (blocks(*communicator)) {
+      waitUntil(isFlushed);
+      return ncclSuccess;
+    }
+    communicator->unfinishedCall = isFlushed;
+    return ncclInProgress;
+  });
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   return call(__func__, "", ncclSystemError, [&] {
-    if (comm)
+    if (comm) {
+      expectReady(*communicatorOf(comm));
       destroyCommunicator(comm);
+    }
     return ncclSuccess;
   });
 }
@@ -125,9 +195,20 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error) {
   return call(__func__, "", ncclSystemError, [&] {
-    // Only the handle can be wrong: every other fault ends the process.
-    communicatorOf(comm);
-    *error = ncclSuccess;
+    auto communicator = communicatorOf(comm);
+    std::function<bool()> &unfinished = communicator->unfinishedCall;
+    if (unfinished && !unfinished()) {
+      Call::sleep(std::chrono::microseconds(200));
+      *error = ncclInProgress;
+      return ncclSuccess;
+    }
+    *error = blocks(*communicator) ? ncclSuccess
+                                   : the<LateErrors>()[communicator.get()];
+    // A lost connection shows while work is pending, and no call is.
+    if (!std::exchange(unfinished, nullptr) &&
+        communicator->groupsFinished < communicator->groupsIssued &&
+        setting("STAND_IN_NCCL_REMOTE_ERROR", 0) != 0)
+      *error = ncclRemoteError;
     return ncclSuccess;
   });
 }

@@ -103,8 +103,25 @@ CUresult cuEventSynchronize(CUevent event) {
   });
 }
 
-CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+CUresult cuEventQuery(CUevent event) {
+  return callInContext(__func__, describe(event), [&] {
+    if (CUresult error = mayWaitFor(all<Event>()[event]))
+      return error;
+    MarkRef mark = all<Event>()[event].mark;
+    if (mark && !mark->isReached)
+      advanceAll();
+    return !mark || mark->isReached ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+  });
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
   return callInContext(__func__, "", [&] {
+    std::swap(*mode, threadsCaptureMode());
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) { return callInContext(__func__, "", [&] {
     const Event &first = all<Event>()[start], &last = all<Event>()[end];
     for (const Event *event : {&first, &last}) {
       if (CUresult error = refuseIfCaptured(*event))

@@ -21,23 +21,24 @@ Communicator::Communicator(std::span<const char> id, int rank, int size,
   sendsTo.resize(size);
   receivesFrom.resize(size);
 
-  std::string members = text(size, " ranks, ");
-  std::string greeting =
-      text(members, "device ", currentDevice(), " of ", host);
-  mailbox.post("join", otherRanks(), greeting, {});
-  for (int other : otherRanks())
-    waitUntil([&] {
-      std::optional<Message> message = mailbox.take("join", other);
-      if (!message)
-        return false;
-      if (!message->header.starts_with(members))
-        fail("mismatch: ranks ", rank, " and ", other,
-             " disagree on the number of ranks");
-      if (message->header == greeting)
-        fail("wrong current device: ranks ", rank, " and ", other,
-             " are both on device ", currentDevice());
-      return true;
-    });
+  members = text(size, " ranks, ");
+  greeting = text(members, "device ", currentDevice(), " of ", host);
+  absent = otherRanks();
+  mailbox.post("join", absent, greeting, {});
+}
+
+bool Communicator::haveAllJoined() {
+  std::erase_if(absent, [&](int other) {
+    std::optional<Message> message = mailbox.take("join", other);
+    if (message && !message->header.starts_with(members))
+      fail("mismatch: ranks ", rank, " and ", other,
+           " disagree on the number of ranks");
+    if (message && message->header == greeting)
+      fail("wrong current device: ranks ", rank, " and ", other,
+           " are both on device ", currentDevice());
+    return message.has_value();
+  });
+  return absent.empty();
 }
 
 std::vector<int> Communicator::otherRanks() const {
@@ -72,6 +73,7 @@ void destroyCommunicator(const void *handle) {
 void abortCommunicator(const void *handle) {
   auto communicator = all<CommunicatorHandle>().remove(handle).communicator;
   communicator->isAborted = communicator->isDestroyed = true;
+  communicator->unfinishedCall = nullptr;
 }
 
 } // namespace dtopt::standin

@@ -5,16 +5,17 @@
 
 #include "Machine/Mailbox.h"
 
+#include <functional>
 #include <memory>
 
 namespace dtopt::standin {
 
 struct Communicator {
-  /// Blocks until all ranks have joined. Those with equal `host` need different
-  /// devices.
+  /// Ranks with equal `host` need different devices.
   Communicator(std::span<const char> id, int rank, int size,
                const std::string &host);
 
+  bool haveAllJoined();
   std::vector<int> otherRanks() const;
 
   const int rank, size;
@@ -27,9 +28,15 @@ struct Communicator {
   std::vector<uint64_t> sendsTo, receivesFrom;
 
   bool isAborted = false, isDestroyed = false;
+  /// What is left of a call that has not blocked, until it gives true.
+  std::function<bool()> unfinishedCall;
+
+private:
+  std::string members, greeting;
+  std::vector<int> absent;
 };
 
-/// Returns a handle.
+/// Returns a handle at once.
 void *createCommunicator(std::span<const char> id, int rank, int size,
                          const std::string &host);
 std::shared_ptr<Communicator> communicatorOf(const void *handle);

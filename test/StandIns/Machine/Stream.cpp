@@ -49,8 +49,7 @@ void observe(const Clock &clock) {
 void idle() {
   static const double patience = setting("STAND_IN_PATIENCE", 60);
   auto &schedule = the<Schedule>();
-  for (Stream *stream : schedule.streams)
-    stream->advance();
+  advanceAll();
   if (!schedule.stalledSince) {
     schedule.stalledSince = steady_clock::now();
     return;
@@ -162,6 +161,11 @@ void synchronize(const Mark &mark) {
     return mark.isReached;
   });
   observe(mark.clock);
+}
+
+void advanceAll() {
+  for (Stream *stream : the<Schedule>().streams)
+    stream->advance();
 }
 
 void synchronizeDevice(int device) {

@@ -77,6 +77,8 @@ private:
 };
 
 void synchronize(const Mark &mark);
+/// Lets all streams run for as long as none blocks. The host sees none of it.
+void advanceAll();
 void synchronizeDevice(int device);
 /// Whether the host has waited for `mark`, or for something after it.
 bool hostHasSeen(const Mark &mark);

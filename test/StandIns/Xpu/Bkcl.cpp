@@ -95,6 +95,7 @@ BKCLResult_t bkcl_init_rank(BKCLContext_t *context, int rank, int ranks,
   return callBkcl(__func__, text("rank=", rank, " ranks=", ranks), [&] {
     *context = static_cast<BKCLContext_t>(
         createCommunicator(id->opaque, rank, ranks, ""));
+    waitUntil([&] { return communicatorOf(*context)->haveAllJoined(); });
   });
 }
 

@@ -1,0 +1,126 @@
+#include "Checks.h"
+
+#include "Wording.h"
+#include "dtopt/Support/Elements.h"
+
+#include <zlib.h>
+
+namespace dtopt::runtime {
+
+void checkSameJob(Backend &backend, const Manifest &manifest) {
+  const dtopt_communicator &communicator = backend.communicator;
+  std::span<const std::byte> bytes = manifest.bytes();
+  backend.network.agree(
+      "job", (communicator.rank + 1) % communicator.world_size,
+      "a module " + spellElements(DTOPT_I8, bytes.data(), std::ssize(bytes)) +
+          (backend.network.comparesTransfers() ? "\nchecks on"
+                                               : "\nchecks off"));
+}
+
+static std::string uniformKey(const char *name, const dtopt_tensor_type &type) {
+  std::string key = nameOf(type.type);
+  for (int64_t extent : std::span(type.shape, type.dimensions))
+    key += "x" + std::to_string(extent);
+  return key + " " + name;
+}
+
+/// The next rank whose entry of `program` has this uniform argument.
+static Rank findNextTaker(const Manifest &manifest, std::string_view program,
+                          const std::string &key, Rank rank) {
+  std::vector<RankSet> takers;
+  for (const auto &entry :
+       manifest.read<dtopt_entry_record>(manifest.header.entries))
+    for (const auto &value : manifest.read<dtopt_value_record>(entry.arguments))
+      if (manifest.text(entry.program) == program &&
+          value.uniform.count != DTOPT_NONE &&
+          uniformKey(manifest.text(value.uniform),
+                     tensorTypeOf(manifest, value.type, value.shape)) == key)
+        takers.push_back({manifest.lists(entry.ranks)});
+  do
+    rank = (rank + 1) % manifest.mesh.worldSize();
+  while (std::ranges::none_of(takers, [&](const RankSet &ranks) {
+    return ranks.contains(manifest.mesh, rank);
+  }));
+  return rank;
+}
+
+static std::string spellArgument(const Memory &memory, const dtopt_value &value,
+                                 const void *argument) {
+  const dtopt_tensor_type &type = value.tensor;
+  std::vector<std::byte> copy;
+  if (value.is_on_device != 0) {
+    copy.resize(type.elements * sizeOf(type.type));
+    memory.copyToHost(copy.data(), argument, std::ssize(copy));
+    argument = copy.data();
+  }
+  return std::string("the uniform argument \"") + value.uniform + "\" " +
+         spellElements(type.type, argument, type.elements);
+}
+
+void checkUniformArguments(Backend &backend, const Manifest &manifest,
+                           const Entries::Entry &entry,
+                           const void *const *arguments) {
+  // In one order on all ranks, whatever the order of their arguments.
+  std::map<std::string, std::string> claims;
+  for (size_t index = 0; index < entry.signature.argument_count; ++index) {
+    const dtopt_value &value = *entry.values[index];
+    if (!value.uniform)
+      continue;
+    std::string text = spellArgument(backend.memory, value, arguments[index]);
+    auto [first, isNew] =
+        claims.try_emplace(uniformKey(value.uniform, value.tensor), text);
+    if (first->second != text)
+      fail("[ranks-disagree] this rank has both ", first->second, " and ",
+           text);
+  }
+  std::string program = manifest.text(entry.record->program);
+  for (const auto &[key, text] : claims)
+    backend.network.agree(
+        "uniform " + program + " " + key,
+        findNextTaker(manifest, program, key, backend.communicator.rank), text);
+}
+
+static uint32_t checksumOf(const Memory &memory, const dtopt_param &param) {
+  constexpr int64_t kChunkBytes = int64_t{1} << 20;
+  int64_t bytes = param.tensor.elements * sizeOf(param.tensor.type);
+  std::vector<Bytef> chunk(std::min(bytes, kChunkBytes));
+  uLong checksum = 0;
+  for (int64_t done = 0; done < bytes; done += kChunkBytes) {
+    int64_t count = std::min(bytes - done, kChunkBytes);
+    memory.copyToHost(chunk.data(), static_cast<char *>(param.data) + done,
+                      count);
+    checksum = crc32_z(checksum, chunk.data(), count);
+  }
+  return checksum;
+}
+
+static std::string spellSettings(const dtopt_rule &rule) {
+  std::string lines;
+  for (size_t index = 0; index < rule.setting_count; ++index)
+    lines += std::string(rule.setting_names[index]) + " of @" + rule.name +
+             " " + spellElements(DTOPT_F64, &rule.settings[index], 1) + "\n";
+  return lines;
+}
+
+void checkReplicas(Backend &backend, const Manifest &manifest,
+                   const Groups &groups, Storage &storage) {
+  auto buckets = manifest.read<dtopt_bucket_record>(manifest.header.buckets);
+  auto records = manifest.read<dtopt_param_record>(manifest.header.params);
+  std::map<int64_t, std::string> linesByGroup;
+  std::set<std::pair<int64_t, const dtopt_rule *>> spelledRules;
+  for (size_t index = 0; const dtopt_param &param : storage.getParams()) {
+    int64_t group = buckets[records[index++].bucket].sync_group;
+    if (!param.data || groups.instance(group).size == 1)
+      continue;
+    std::string &lines = linesByGroup[group];
+    if (param.rule && spelledRules.emplace(group, param.rule).second)
+      lines += spellSettings(*param.rule);
+    lines += std::string("a replica of @") + param.name + " " +
+             spellChecksum(checksumOf(backend.memory, param)) + "\n";
+  }
+  for (auto &[group, lines] : linesByGroup)
+    backend.network.agree("replicas " + std::to_string(group),
+                          groups.nextMember(group), std::move(lines));
+}
+
+} // namespace dtopt::runtime

@@ -1,0 +1,25 @@
+// Compares among the ranks what the compiler has taken on trust.
+
+#ifndef DTOPT_LIB_RUNTIME_CORE_CHECKS_H
+#define DTOPT_LIB_RUNTIME_CORE_CHECKS_H
+
+#include "Entries.h"
+#include "Storage.h"
+
+namespace dtopt::runtime {
+
+/// That all have the same module, and check alike.
+void checkSameJob(Backend &backend, const Manifest &manifest);
+
+/// That a uniform argument has one value on all ranks that take it.
+void checkUniformArguments(Backend &backend, const Manifest &manifest,
+                           const Entries::Entry &entry,
+                           const void *const *arguments);
+
+/// That replicas have the same parameters, and the same settings for them.
+void checkReplicas(Backend &backend, const Manifest &manifest,
+                   const Groups &groups, Storage &storage);
+
+} // namespace dtopt::runtime
+
+#endif // DTOPT_LIB_RUNTIME_CORE_CHECKS_H

@@ -1,0 +1,218 @@
+#include "Network.h"
+
+#include "Transfers.h"
+#include "Wording.h"
+
+namespace dtopt::runtime {
+
+/// A batch is named by so many of its transfers.
+constexpr size_t kMostNamed = 4;
+
+/// FNV-1a, which unlike std::hash is the same on every machine.
+static uint64_t hashOf(std::string_view text, uint64_t salt = 0) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (unsigned char byte : std::to_string(salt) + " " + std::string(text))
+    hash = (hash ^ byte) * 0x100000001b3;
+  return hash;
+}
+
+Network::Network(const dtopt_communicator &communicator, bool runsAhead)
+    : communicator(communicator), runsAhead(runsAhead), watchOf(communicator),
+      job(watch().beginJob()) {}
+
+Network::~Network() {
+  for (void *handle : handles)
+    communicator.destroy_group(communicator.self, handle);
+  watch().endJob(job);
+}
+
+void Network::checkOutcome(dtopt_error error) const {
+  if (error)
+    watch().poll({.fault = error});
+}
+
+std::string Network::prefixFor(const char *place, const char *op) const {
+  std::string text = place;
+  return text + (text.empty() ? "" : ": ") + (*op != '\0' ? op : activity);
+}
+
+void *Network::createGroup(std::string name, std::vector<Rank> members,
+                           int64_t uses) {
+  std::string description = name + " (" + spellRanks(members) + ")";
+  watch().name(prefixFor(site.place, "connecting ") + description);
+  void *handle = nullptr;
+  checkOutcome(communicator.create_group(communicator.self, members.data(),
+                                         members.size(), static_cast<int>(uses),
+                                         &handle));
+  int64_t position =
+      std::ranges::find(members, communicator.rank) - members.begin();
+  // Those that are alike in name and members are made in one order by all.
+  uint64_t key = hashOf({reinterpret_cast<const char *>(members.data()),
+                         members.size() * sizeof(Rank)},
+                        hashOf(name));
+  while (!keys.insert(key).second)
+    ++key;
+  links[handle] = {key, std::move(name), std::move(description),
+                   std::move(members), position};
+  return handles.emplace_back(handle);
+}
+
+void Network::beginActivity(std::string named, Pace pace) {
+  activity = std::move(named);
+  activityPace = pace;
+  ++activityCount;
+  site = {};
+  watch().expectHealthy();
+}
+
+std::string Network::describe(const dtopt_transfer &transfer,
+                              const char *place) const {
+  const Link &link = links.at(transfer.group);
+  std::string text = place ? prefixFor(place, kindOf(transfer))
+                           : prefixFor(site.place, site.op);
+  if (!isMessage(transfer))
+    return text + " in " + link.description;
+  return text + (transfer.kind == DTOPT_SEND ? " to rank " : " from rank ") +
+         std::to_string(link.members[transfer.peer]) + " in " + link.name;
+}
+
+/// A message's ring is its two ends, and a collective's is its group.
+void Network::claim(Request &request, Link &link, const dtopt_transfer *message,
+                    const char *place,
+                    const std::function<std::string()> &spell) {
+  Channel channel{job, link.key,
+                  link.members[(link.position + 1) % link.members.size()]};
+  if (message) {
+    uint64_t own = link.position, other = message->peer;
+    auto [sender, receiver] = message->kind == DTOPT_SEND
+                                  ? std::pair(own, other)
+                                  : std::pair(other, own);
+    channel.key = hashOf(
+        std::to_string(sender) + ">" + std::to_string(receiver), link.key);
+    channel.next = link.members[other];
+  }
+  auto make = [&](const Claim &claim) {
+    if (std::optional<Claims::Receipt> receipt = watch().claim(channel, claim))
+      request.receipts.push_back(*receipt);
+  };
+  // Ranks that run ahead divide their work into activities in different ways.
+  if (activityPace == Pace::InStep &&
+      std::exchange(link.lastActivities[channel.key], activityCount) !=
+          activityCount)
+    make({activity, place, /*isRoutine=*/true});
+  if (isComparing)
+    make({spell(), place});
+}
+
+void Network::confirm(Request &request) const {
+  for (const Claims::Receipt &receipt : std::exchange(request.receipts, {}))
+    if (!runsAhead || isComparing)
+      watch().confirm(receipt);
+}
+
+Network::Request Network::start(std::span<const dtopt_transfer> transfers,
+                                std::span<const char *const> places,
+                                Pace pace) {
+  Request request;
+  for (size_t index = 0; index < transfers.size(); ++index) {
+    const dtopt_transfer &transfer = transfers[index];
+    const char *place = places.empty() ? nullptr : places[index];
+    if (index < kMostNamed)
+      request.operation +=
+          (index == 0 ? "" : ", with ") + describe(transfer, place);
+    claim(request, links.at(transfer.group),
+          isMessage(transfer) ? &transfer : nullptr, place ? place : site.place,
+          [&] { return spell(transfer); });
+  }
+  if (transfers.size() > kMostNamed)
+    request.operation +=
+        ", with " + std::to_string(transfers.size() - kMostNamed) + " more";
+  watch().name(request.operation);
+  if (pace == Pace::InStep)
+    confirm(request);
+  checkOutcome(communicator.start(communicator.self, transfers.data(),
+                                  transfers.size(), &request.handle));
+  openRequests += request.handle ? 1 : 0;
+  return request;
+}
+
+Network::Request Network::start(Trip trip, const dtopt_exchange &exchange) {
+  bool isSum = trip == Trip::ToOwners;
+  Link &shard = links.at(exchange.group);
+  Request request{.operation = prefixFor(site.place, site.op) + " in " +
+                               shard.description};
+  claim(request, shard, nullptr, site.place,
+        [&] { return spell(exchange, isSum); });
+  if (exchange.co_owners &&
+      std::ranges::count(segmentsOf(exchange), shard.position,
+                         &dtopt_segment::owner) > 0) {
+    Link &coOwners = links.at(exchange.co_owners);
+    request.operation += " and " + coOwners.description;
+    claim(request, coOwners, nullptr, site.place,
+          [] { return "gradients to sum"; });
+  }
+  watch().name(request.operation);
+  if (!runsAhead && activityPace == Pace::InStep)
+    confirm(request);
+  checkOutcome((isSum ? communicator.reduce_to_owners
+                      : communicator.publish_from_owners)(
+      communicator.self, &exchange, &request.handle));
+  openRequests += request.handle ? 1 : 0;
+  return request;
+}
+
+void Network::wait(Request &request) {
+  if (!request)
+    return;
+  watch().name(std::move(request.operation));
+  confirm(request);
+  if (!request.handle)
+    return;
+  --openRequests;
+  checkOutcome(communicator.wait(communicator.self,
+                                 std::exchange(request.handle, nullptr)));
+}
+
+void Network::run(const dtopt_transfer &transfer) {
+  Request request = start({&transfer, 1}, {}, Pace::InStep);
+  wait(request);
+}
+
+void Network::agree(std::string_view ring, Rank next, std::string text) {
+  watch().name(activity);
+  if (auto receipt = watch().claim({job, hashOf(ring, ~uint64_t{0}), next},
+                                   {std::move(text)}))
+    watch().confirm(*receipt);
+}
+
+void Network::settle() {
+  watch().name(activity);
+  watch().confirmAll(job);
+  watch().expectHealthy();
+}
+
+void Network::compareTransfers(bool isOn) {
+  if (isOn && communicator.world_size > 1 && !watch().hasMail())
+    fail("the checks need a communicator whose watch has mail");
+  isComparing = isOn;
+}
+
+std::string Network::abandon(const std::string &reason) {
+  std::string message = guarded([&] {
+    watch().failAlone(*site.op == '\0'
+                          ? reason
+                          : prefixFor(site.place, site.op) + ": " + reason);
+  });
+  isAborted = true;
+  if (communicator.abort)
+    communicator.abort(communicator.self);
+  watch().endJob(job);
+  return message;
+}
+
+bool Network::holdsBuffers() const {
+  auto *holds = DTOPT_APPENDED(communicator, holds_buffers);
+  return isAborted && holds && holds(communicator.self) != 0;
+}
+
+} // namespace dtopt::runtime

@@ -1,0 +1,110 @@
+#ifndef DTOPT_LIB_RUNTIME_CORE_NETWORK_H
+#define DTOPT_LIB_RUNTIME_CORE_NETWORK_H
+
+#include "Waiting.h"
+#include "Watch/Watch.h"
+#include "dtopt/Support/Topology.h"
+
+#include <functional>
+#include <unordered_map>
+
+namespace dtopt::runtime {
+
+/// Where in its source a job is.
+struct Site {
+  /// "file:line:column", or empty.
+  const char *place = "";
+  /// The op that the runtime is carrying out, or empty.
+  const char *op = "";
+};
+
+/// A job's use of its communicator. It names each operation to the watch, and
+/// has the ranks that meet in a group compare what they are doing.
+class Network {
+public:
+  struct Request {
+    void *handle = nullptr;
+    std::string operation;
+    std::vector<Claims::Receipt> receipts;
+
+    explicit operator bool() const { return handle || !receipts.empty(); }
+  };
+  enum class Trip : uint8_t { ToOwners, FromOwners };
+  /// Whether the host may wait for its partners before an operation starts.
+  enum class Pace : uint8_t { InStep, Ahead };
+
+  /// A host that `runsAhead` of its device never waits for its partners, unless
+  /// transfers are compared.
+  Network(const dtopt_communicator &communicator, bool runsAhead);
+  Network(const Network &) = delete;
+  Network &operator=(const Network &) = delete;
+  ~Network();
+
+  /// It lasts as long as this does. Messages call it `name`.
+  void *createGroup(std::string name, std::vector<Rank> members, int64_t uses);
+
+  /// Says what all ranks do next, such as a program. It fails if another rank
+  /// has.
+  void beginActivity(std::string named, Pace pace);
+
+  /// `places` is empty, or has each transfer's.
+  Request start(std::span<const dtopt_transfer> transfers,
+                std::span<const char *const> places, Pace pace);
+  Request start(Trip trip, const dtopt_exchange &exchange);
+  /// Leaves it empty.
+  void wait(Request &request);
+  /// Starts one transfer and waits for it.
+  void run(const dtopt_transfer &transfer);
+
+  /// Fails unless the rank before this one in a ring says the same. `next` is
+  /// the one after it, and `ring` tells the ring from all others.
+  void agree(std::string_view ring, Rank next, std::string text);
+  /// Fails if any claim so far is contradicted, or another rank has failed.
+  void settle();
+  /// Has the ranks compare each transfer with its partners'.
+  void compareTransfers(bool isOn);
+  bool comparesTransfers() const { return isComparing; }
+
+  bool hasOpenRequests() const { return openRequests > 0; }
+  /// Tells all ranks, and ends all communication as far as the communicator
+  /// can. It gives the message of the first fault.
+  std::string abandon(const std::string &reason);
+  /// Whether communication that could not be ended may still touch its buffers.
+  bool holdsBuffers() const;
+
+  Site site;
+
+private:
+  struct Link {
+    uint64_t key;
+    std::string name, description;
+    std::vector<Rank> members;
+    int64_t position;
+    /// By channel, the last activity that has claimed in it.
+    std::unordered_map<uint64_t, int64_t> lastActivities = {};
+  };
+
+  Watch &watch() const { return *watchOf.get(); }
+  std::string prefixFor(const char *place, const char *op) const;
+  std::string describe(const dtopt_transfer &transfer, const char *place) const;
+  void claim(Request &request, Link &link, const dtopt_transfer *message,
+             const char *place, const std::function<std::string()> &spell);
+  void confirm(Request &request) const;
+  void checkOutcome(dtopt_error error) const;
+
+  const dtopt_communicator &communicator;
+  const bool runsAhead;
+  WatchOf watchOf;
+  const int64_t job;
+  std::vector<void *> handles;
+  std::unordered_map<const void *, Link> links;
+  std::set<uint64_t> keys;
+  std::string activity;
+  int64_t activityCount = 0, openRequests = 0;
+  Pace activityPace = Pace::InStep;
+  bool isComparing = false, isAborted = false;
+};
+
+} // namespace dtopt::runtime
+
+#endif // DTOPT_LIB_RUNTIME_CORE_NETWORK_H

@@ -1,0 +1,237 @@
+#include "Watchdog.h"
+
+#include "Worker.h"
+
+namespace dtopt::runtime::cuda {
+
+constexpr Seconds kBetweenInspections(0.05), kForAborts(5);
+
+Watchdog::Watchdog(Gpu &gpu, dtopt_watch *watch) : gpu(gpu), watch(watch) {
+  gpu.watchdogs.insert(this);
+}
+
+Watchdog::~Watchdog() {
+  gpu.watchdogs.erase(this);
+  if (!thread.joinable())
+    return;
+  {
+    std::scoped_lock lock(state);
+    isDismissed = true;
+  }
+  dismissal.notify_all();
+  thread.join();
+  for (const Expected &work : expected)
+    unusedEvents.push_back(work.event);
+  gpu.cleanUp([&] {
+    for (Handle event : unusedEvents)
+      driver().destroyEvent(event);
+  });
+}
+
+static int statusOf(Handle comm) {
+  int status = 0;
+  nccl().getLateStatus(comm, &status);
+  return status;
+}
+
+void Watchdog::awaitCalls(std::span<const Comm *const> used) const {
+  await(watch, [&] {
+    expectHealthy();
+    for (; !used.empty(); used = used.subspan(1)) {
+      int status = statusOf(*used.front());
+      if (status == kNcclInProgress) {
+        std::this_thread::yield();
+        return false;
+      }
+      if (status != 0)
+        fail("NCCL failed: ", nccl().getLateStatus.describe(status));
+    }
+    return true;
+  });
+}
+
+Watchdog::Comm &Watchdog::join(const NcclId &id, int position, int size) {
+  if (!thread.joinable())
+    thread = std::thread([this] { keepWatch(); });
+  std::unique_lock inNccl(calls);
+  expectHealthy();
+  Handle handle = nullptr;
+  NcclConfig config;
+  nccl().join(&handle, size, id, position, &config);
+  std::unique_lock lock(state);
+  Comm &comm = comms.emplace_back(handle);
+  lock.unlock();
+  try {
+    awaitCalls(std::array<const Comm *, 1>{&comm});
+  } catch (const std::exception &fault) {
+    inNccl.unlock();
+    abort(fault.what());
+    leave(comm);
+    throw;
+  }
+  return comm;
+}
+
+void Watchdog::leave(Comm &comm) {
+  dtopt_error error = guarded([&] {
+    std::scoped_lock inNccl(calls);
+    if (!comm)
+      return;
+    // Unlike the destruction, this waits for partners without blocking.
+    dtopt_watch_name(watch, "the end of an NCCL communicator");
+    nccl().finalize(comm);
+    awaitCalls(std::array<const Comm *, 1>{&comm});
+    nccl().destroy(comm.exchange(nullptr));
+  });
+  if (error)
+    abort(error);
+  std::scoped_lock lock(state);
+  comms.remove_if([&](const Comm &other) { return &other == &comm; });
+  if (comms.empty() && !gpu.hasStuckWork)
+    failure.clear();
+}
+
+void Watchdog::issue(std::span<const Comm *const> used,
+                     const std::function<void()> &post) {
+  std::scoped_lock inNccl(calls);
+  expectHealthy();
+  nccl().openGroup();
+  try {
+    post();
+  } catch (...) {
+    // An open group would swallow the thread's later calls.
+    guarded([] { nccl().closeGroup(); });
+    throw;
+  }
+  nccl().closeGroup();
+  awaitCalls(used);
+}
+
+void Watchdog::retire() {
+  std::erase_if(expected, [&](const Expected &work) {
+    int status = driver().queryEvent.unchecked(work.event);
+    if (status == kNotReady)
+      return false;
+    if (status != 0)
+      fail("cuEventQuery failed: ", driver().queryEvent.describe(status));
+    unusedEvents.push_back(work.event);
+    sinceProgress = {};
+    return true;
+  });
+}
+
+void Watchdog::expect(Handle stream) {
+  // An event of a graph cannot be asked about.
+  if (gpu.isCapturing()) {
+    wasCaptured = true;
+    return;
+  }
+  Handle event = nullptr;
+  if (std::scoped_lock lock(state); !unusedEvents.empty()) {
+    event = unusedEvents.back();
+    unusedEvents.pop_back();
+  }
+  if (!event)
+    driver().createEvent(&event, kUntimedEvent);
+  driver().record(event, stream);
+  std::scoped_lock lock(state);
+  if (expected.empty())
+    sinceProgress = {};
+  expected.push_back({event, dtopt_watch_operation(watch)});
+}
+
+/// A host that is in NCCL looks for itself.
+std::string Watchdog::findLateFault() {
+  std::unique_lock inNccl(calls, std::try_to_lock);
+  if (!inNccl)
+    return "";
+  std::scoped_lock lock(state);
+  for (Handle comm : comms)
+    if (int status = comm ? statusOf(comm) : 0;
+        status != 0 && status != kNcclInProgress)
+      return "NCCL failed in flight: " + nccl().getLateStatus.describe(status);
+  return "";
+}
+
+void Watchdog::inspect(bool isInBackground, double secondsWaited) {
+  std::string operation = "a wait for the device", fault;
+  bool isExpecting = false;
+  if (dtopt_error error = guarded([&] {
+        std::unique_lock lock(state);
+        if (!failure.empty())
+          return;
+        retire();
+        isExpecting = !expected.empty();
+        if (isExpecting) {
+          operation = expected.front().operation;
+          secondsWaited = sinceProgress.read();
+        }
+        lock.unlock();
+        if (isExpecting || !isInBackground)
+          fault = findLateFault();
+      }))
+    fault = error;
+  if (isInBackground && !isExpecting && fault.empty())
+    return;
+  dtopt_wait wait{operation.c_str(), secondsWaited,
+                  fault.empty() ? nullptr : fault.c_str(), isInBackground};
+  if (dtopt_error error = dtopt_watch_poll(watch, &wait))
+    abort(error);
+}
+
+void Watchdog::keepWatch() {
+  if (dtopt_error error = guarded([&] {
+        gpu.makeCurrent();
+        // Otherwise its questions would spoil another thread's capture.
+        int mode = kRelaxedCapture;
+        driver().exchangeCaptureMode(&mode);
+      })) {
+    std::scoped_lock lock(state);
+    failure = error;
+    return;
+  }
+  std::unique_lock lock(state);
+  while (!dismissal.wait_for(lock, kBetweenInspections,
+                             [&] { return isDismissed; })) {
+    lock.unlock();
+    guarded([&] { inspect(/*isInBackground=*/true, 0); });
+    lock.lock();
+  }
+}
+
+void Watchdog::poll(double secondsWaited) {
+  if (std::scoped_lock lock(state); comms.empty())
+    return;
+  // Only a replayed graph has transfers that nothing expects.
+  inspect(/*isInBackground=*/false, wasCaptured ? secondsWaited : 0);
+  expectHealthy();
+}
+
+void Watchdog::expectHealthy() const {
+  std::scoped_lock lock(state);
+  if (!failure.empty())
+    fail(failure);
+}
+
+void Watchdog::abort(const std::string &reason) {
+  if (std::scoped_lock lock(state); failure.empty() && !comms.empty())
+    failure = reason;
+  // A launch behind stuck work may never return, and only the abort frees it.
+  std::unique_lock inNccl(calls, kForAborts);
+  // All at once: each frees memory, which waits for the others' kernels.
+  std::list<Worker> workers;
+  std::unique_lock lock(state);
+  for (Comm &comm : comms)
+    if (Handle handle = comm.exchange(nullptr))
+      workers.emplace_back().start([handle, context = gpu.getContext()] {
+        driver().setContext(context);
+        nccl().abort(handle);
+      });
+  lock.unlock();
+  auto deadline = std::chrono::steady_clock::now() + kForAborts;
+  for (const Worker &worker : workers)
+    if (!worker.isDoneWithin(deadline - std::chrono::steady_clock::now()))
+      gpu.hasStuckWork = true;
+}
+
+} // namespace dtopt::runtime::cuda

@@ -1,0 +1,35 @@
+#include "Progress.h"
+
+#include "Waiting.h"
+
+#include <array>
+
+namespace dtopt::runtime::mpi {
+
+void Progress::await(std::span<MPI_Request> requests) {
+  bool hadGivenUp = std::exchange(hasGivenUp, true);
+  // One by one, which gives each one's own error.
+  runtime::await(watch, [&] {
+    for (int isDone = 1; !requests.empty(); requests = requests.subspan(1)) {
+      checkMpi(MPI_Test(requests.data(), &isDone, MPI_STATUS_IGNORE));
+      if (isDone == 0)
+        return false;
+    }
+    return true;
+  });
+  hasGivenUp = hadGivenUp;
+}
+
+void Progress::trade(const Message &sent, const Message &received,
+                     MPI_Datatype type, int tag, MPI_Comm comm) {
+  std::array<MPI_Request, 2> requests = {MPI_REQUEST_NULL, MPI_REQUEST_NULL};
+  bool hadGivenUp = std::exchange(hasGivenUp, true);
+  checkMpi(MPI_Irecv(received.data, received.count, type, received.peer, tag,
+                     comm, &requests.front()));
+  checkMpi(MPI_Isend(sent.data, sent.count, type, sent.peer, tag, comm,
+                     &requests.back()));
+  hasGivenUp = hadGivenUp;
+  await(requests);
+}
+
+} // namespace dtopt::runtime::mpi

@@ -1,0 +1,32 @@
+#ifndef DTOPT_LIB_RUNTIME_MPI_PROGRESS_H
+#define DTOPT_LIB_RUNTIME_MPI_PROGRESS_H
+
+#include "Group.h"
+
+#include <span>
+
+namespace dtopt::runtime::mpi {
+
+/// Every wait for MPI goes through here, and lasts only as long as the watch
+/// allows.
+class Progress {
+public:
+  void await(std::span<MPI_Request> requests);
+  /// Sends to one rank and receives from another, either of which may be
+  /// MPI_PROC_NULL.
+  struct Message {
+    void *data;
+    int count, peer;
+  };
+  void trade(const Message &sent, const Message &received, MPI_Datatype type,
+             int tag, MPI_Comm comm);
+
+  dtopt_watch *watch = nullptr;
+  /// MPI cannot end a send or a collective. What it has been given for one
+  /// must stay, since any later call of MPI may go on with it.
+  bool hasGivenUp = false;
+};
+
+} // namespace dtopt::runtime::mpi
+
+#endif // DTOPT_LIB_RUNTIME_MPI_PROGRESS_H

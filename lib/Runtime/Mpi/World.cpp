@@ -1,0 +1,107 @@
+#include "World.h"
+
+namespace dtopt::runtime::mpi {
+
+/// MPI_Comm_create_group may send plain messages with its tag.
+constexpr int kCreationTag = 0, kMeetingTag = 1;
+
+static Group locate(MPI_Comm comm) {
+  Group group;
+  checkMpi(MPI_Comm_rank(comm, &group.position));
+  checkMpi(MPI_Comm_size(comm, &group.size));
+  return group;
+}
+
+World::World(MPI_Comm parent)
+    : all(locate(parent)),
+      watch(makeWatch(all.position, all.size, &mail.table)) {
+  progress.watch = watch.get();
+}
+
+World::~World() {
+  for (MPI_Comm *comm : {&forMail, &all.comm})
+    if (*comm != MPI_COMM_NULL)
+      MPI_Comm_free(comm);
+}
+
+bool World::isIdle() {
+  dtopt_wait none{};
+  return !progress.hasGivenUp && !dtopt_watch_poll(watch.get(), &none) &&
+         mail.isIdle();
+}
+
+void World::duplicate(MPI_Comm parent, MPI_Comm &copy) {
+  MPI_Request request = MPI_REQUEST_NULL;
+  checkMpi(MPI_Comm_idup(parent, &copy, &request));
+  progress.await({&request, 1});
+  checkMpi(MPI_Comm_set_errhandler(copy, MPI_ERRORS_RETURN));
+}
+
+void World::connect(MPI_Comm parent) {
+  // The parent's handler would most likely end the process.
+  struct Restore {
+    MPI_Comm comm;
+    MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
+    ~Restore() {
+      MPI_Comm_set_errhandler(comm, handler);
+      MPI_Errhandler_free(&handler);
+    }
+  } restore{parent};
+  MPI_Comm_get_errhandler(parent, &restore.handler);
+  MPI_Comm_set_errhandler(parent, MPI_ERRORS_RETURN);
+  dtopt_watch_name(watch.get(), "dtopt_mpi_create");
+  duplicate(parent, all.comm);
+  duplicate(all.comm, forMail);
+  mail.comm = forMail;
+}
+
+void World::trade(int64_t receiver, int64_t sender) {
+  if (std::exchange(isOutOfStep, true))
+    fail("an earlier fault has left the ranks out of step; create another "
+         "communicator");
+  auto size = static_cast<int>(shared.size());
+  progress.trade({shared.data(), size, static_cast<int>(receiver)},
+                 {shared.data(), size, static_cast<int>(sender)}, MPI_BYTE,
+                 kMeetingTag, all.comm);
+  isOutOfStep = false;
+}
+
+Group *World::createGroup(std::span<const int64_t> ranks) {
+  // MPI cannot make a group without blocking, so its members meet before.
+  size_t size = ranks.size();
+  size_t own = std::ranges::find(ranks, all.position) - ranks.begin();
+  if (!isOutOfStep)
+    shared.clear();
+  // Twice, since a meeting that has failed may have left one round's messages.
+  for (int round = 0; round < 2; ++round)
+    for (size_t distance = 1; distance < size; distance *= 2)
+      trade(ranks[(own + distance) % size],
+            ranks[(own + size - distance) % size]);
+
+  std::vector<int> members(ranks.begin(), ranks.end());
+  MPI_Group everyone = MPI_GROUP_NULL, chosen = MPI_GROUP_NULL;
+  MPI_Comm comm = MPI_COMM_NULL;
+  checkMpi(MPI_Comm_group(all.comm, &everyone));
+  checkMpi(MPI_Group_incl(everyone, static_cast<int>(size), members.data(),
+                          &chosen));
+  int status = MPI_Comm_create_group(all.comm, chosen, kCreationTag, &comm);
+  MPI_Group_free(&chosen);
+  MPI_Group_free(&everyone);
+  checkMpi(status);
+  checkMpi(MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN));
+  return new Group{comm, static_cast<int>(own), static_cast<int>(size)};
+}
+
+void World::share(std::span<const int64_t> ranks, std::span<char> bytes) {
+  if (!isOutOfStep)
+    shared.assign(bytes.begin(), bytes.end());
+  if (ranks.front() != all.position)
+    trade(MPI_PROC_NULL, ranks.front());
+  else
+    for (int64_t other : ranks.subspan(1))
+      trade(other, MPI_PROC_NULL);
+  std::copy_n(shared.begin(), std::min(shared.size(), bytes.size()),
+              bytes.begin());
+}
+
+} // namespace dtopt::runtime::mpi

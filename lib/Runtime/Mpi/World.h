@@ -1,0 +1,46 @@
+#ifndef DTOPT_LIB_RUNTIME_MPI_WORLD_H
+#define DTOPT_LIB_RUNTIME_MPI_WORLD_H
+
+#include "Mail.h"
+#include "Progress.h"
+#include "Waiting.h"
+
+#include <vector>
+
+namespace dtopt::runtime::mpi {
+
+/// All ranks: their watch, and the making of groups among them.
+class World {
+public:
+  explicit World(MPI_Comm parent);
+  World(const World &) = delete;
+  World &operator=(const World &) = delete;
+  ~World();
+
+  /// Collective.
+  void connect(MPI_Comm parent);
+  Group *createGroup(std::span<const int64_t> ranks);
+  /// See dtopt_rendezvous.
+  void share(std::span<const int64_t> ranks, std::span<char> bytes);
+  /// Whether MPI is done with all that it was given, and no letter can come.
+  bool isIdle();
+
+  Group all;
+  Progress progress;
+
+private:
+  void duplicate(MPI_Comm parent, MPI_Comm &copy);
+  void trade(int64_t receiver, int64_t sender);
+
+  Mail mail;
+  OwnedWatch watch;
+  MPI_Comm forMail = MPI_COMM_NULL;
+  /// What `trade` sends and receives.
+  std::vector<char> shared;
+  /// Set for good if a trade fails, whose messages would meet the next one's.
+  bool isOutOfStep = false;
+};
+
+} // namespace dtopt::runtime::mpi
+
+#endif // DTOPT_LIB_RUNTIME_MPI_WORLD_H

@@ -1,0 +1,81 @@
+// Takes many steps, and then makes many jobs. It fails if the process has more
+// memory, mappings or files at the end of either than after its first tenth.
+//
+// usage: dtopt-test-soak MODULE STEPS JOBS
+
+#include "rank.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <functional>
+#include <malloc.h>
+
+namespace {
+
+/// MPI's pools may grow a little. A leak of the least block in each of 9,000
+/// steps is four times as much.
+constexpr int64_t kSlackBytes = 64 << 10;
+/// The C library may give a thread an arena late.
+constexpr int64_t kSlackMappings = 2;
+
+struct Holdings {
+  int64_t heapBytes = static_cast<int64_t>(mallinfo2().uordblks);
+  int64_t mappings = std::count(
+      std::istreambuf_iterator<char>(std::ifstream("/proc/self/maps").rdbuf()),
+      {}, '\n');
+  int64_t files =
+      std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+};
+
+bool staysLevel(const char *what, int count,
+                const std::function<void()> &work) {
+  for (int done = 0; done < count / 10; ++done)
+    work();
+  Holdings before;
+  for (int done = count / 10; done < count; ++done)
+    work();
+  Holdings after;
+  int64_t bytes = after.heapBytes - before.heapBytes,
+          mappings = after.mappings - before.mappings,
+          files = after.files - before.files;
+  std::printf("%d %s: %+ld bytes, %+ld mappings, %+ld files\n", count, what,
+              bytes, mappings, files);
+  // A sanitizer maps memory as it goes, and finds leaks itself.
+  bool isSanitized = dlsym(RTLD_DEFAULT, "__asan_init") != nullptr;
+  return bytes <= kSlackBytes && (isSanitized || mappings <= kSlackMappings) &&
+         files <= 0;
+}
+
+} // namespace
+
+int main(int argc, char **argv) {
+  require(argc == 4 ? nullptr : "three arguments are needed");
+  MPI_Init(&argc, &argv);
+  Rank rank(argv[1]);
+  dtopt_job *job = nullptr;
+  auto step = [&] {
+    int64_t size = 4, root = 0, sum = 0;
+    const void *arguments[] = {&size, &root};
+    void *results[] = {&sum};
+    for (const char *program : {"main", "main", "relay"})
+      require(dtopt_job_call(job, program, arguments, results));
+    require(dtopt_job_synchronize(job));
+    // Shows that the test can fail.
+    if (static void *volatile leaked; std::getenv("LEAK"))
+      leaked = std::malloc(leaked ? 1 : 2);
+  };
+  auto renew = [&] {
+    dtopt_job_destroy(job);
+    require(dtopt_job_create(rank.module, rank.device, rank.communicator, -1,
+                             &job));
+    step();
+  };
+  renew();
+  bool isLevel = staysLevel("steps", std::stoi(argv[2]), step);
+  isLevel &= staysLevel("jobs", std::stoi(argv[3]), renew);
+  dtopt_job_destroy(job);
+  rank.destroy();
+  MPI_Finalize();
+  return isLevel ? EXIT_SUCCESS : EXIT_FAILURE;
+}
