@@ -1,5 +1,6 @@
-add_executable(dtopt-run dtopt-run.cpp Compile.cpp Launch.cpp RunOptions.cpp)
-target_link_libraries(dtopt-run PRIVATE DtoptFrontend ${CMAKE_DL_LIBS})
+add_executable(dtopt-run dtopt-run.cpp Compile.cpp Launch.cpp RunOptions.cpp
+  Supervise.cpp)
+target_link_libraries(dtopt-run PRIVATE DtoptFrontend DtoptSafetensors ${CMAKE_DL_LIBS})
 target_compile_definitions(dtopt-run PRIVATE DTOPT_MPIEXEC="${MPIEXEC_EXECUTABLE}")
 
 # The ranks hold no compiler: of LLVM they link only its static support library.
@@ -10,6 +11,7 @@ add_executable(dtopt-rank RunOptions.cpp
   rank/Hardware.cpp
   rank/Inputs.cpp
   rank/Outputs.cpp
+  rank/Signals.cpp
   rank/TensorFile.cpp
   rank/Trace.cpp
   rank/Values.cpp

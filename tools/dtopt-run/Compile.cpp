@@ -98,6 +98,13 @@ std::optional<CompiledModule> compile(StringRef path, StringRef pipeline,
       complain() << "--profile would overwrite " << other << "\n";
       return std::nullopt;
     }
+  if (double seconds = 0;
+      !options.timeLimit.empty() &&
+      (!llvm::to_float(options.timeLimit, seconds) || !(seconds > 0))) {
+    complain() << "--time-limit " << options.timeLimit
+               << ": expected a positive number of seconds, or inf\n";
+    return std::nullopt;
+  }
   Frontend frontend("dtopt-run");
   if (failed(frontend.load(path)))
     return std::nullopt;

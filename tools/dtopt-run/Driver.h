@@ -30,6 +30,10 @@ compile(llvm::StringRef path, llvm::StringRef pipeline, RunOptions &options);
 /// Whether mpirun or a scheduler has started this process as one rank of a job.
 bool isInsideJob();
 
+/// Returns in a new process, which others watch so that it leaves nothing
+/// behind however it ends. No thread may have started.
+void supervise(const RunOptions &options);
+
 /// Replaces this process with its rank, or with an mpirun of all ranks. It
 /// returns only if that fails.
 void launch(const char *self, const CompiledModule &module,

@@ -36,7 +36,14 @@ RunOptions::RunOptions()
                        "CUDA; {rank} is filled in")),
       profiledRanks("profile-ranks", cl::cat(category), cl::CommaSeparated,
                     cl::value_desc("0,3"),
-                    cl::desc("Profile only these ranks")) {}
+                    cl::desc("Profile only these ranks")),
+      timeLimit(
+          "time-limit", cl::cat(category), cl::value_desc("seconds"),
+          cl::desc("How long a rank waits for others before all fail, or inf "
+                   "(default: DTOPT_TIME_LIMIT, or 600)")),
+      checks("check", cl::cat(category),
+             cl::desc("Compare uniform arguments, replicas and the types of "
+                      "messages among the ranks, in each call")) {}
 
 std::vector<std::string> RunOptions::toArguments() const {
   std::vector<std::string> words = {"--steps=" + std::to_string(steps),
@@ -45,7 +52,10 @@ std::vector<std::string> RunOptions::toArguments() const {
                                     "--profile=" + profile,
                                     "--save=" + save,
                                     "--save-every=" + std::to_string(saveEvery),
-                                    "--resume=" + resume};
+                                    "--resume=" + resume,
+                                    "--time-limit=" + timeLimit};
+  if (checks)
+    words.emplace_back("--check");
   for (unsigned rank : profiledRanks)
     words.push_back("--profile-ranks=" + std::to_string(rank));
   for (const std::string &program : programs)

@@ -22,6 +22,8 @@ struct RunOptions {
   llvm::cl::opt<unsigned> steps, saveEvery;
   llvm::cl::opt<std::string> inputs, outputs, save, resume, profile;
   llvm::cl::list<unsigned> profiledRanks;
+  llvm::cl::opt<std::string> timeLimit;
+  llvm::cl::opt<bool> checks;
 };
 
 } // namespace dtopt

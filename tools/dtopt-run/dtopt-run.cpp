@@ -4,7 +4,6 @@
 namespace cl = llvm::cl;
 
 int main(int argc, char **argv) {
-  llvm::InitLLVM init(argc, argv);
   dtopt::RunOptions options;
   cl::opt<std::string> file(cl::Positional, cl::Required,
                             cl::cat(options.category),
@@ -16,6 +15,9 @@ int main(int argc, char **argv) {
   cl::HideUnrelatedOptions(options.category);
   cl::ParseCommandLineOptions(argc, argv,
                               "Compiles a module and runs it on its ranks\n");
+  if (!dtopt::isInsideJob())
+    dtopt::supervise(options);
+  llvm::InitLLVM init(argc, argv);
   if (auto module = dtopt::compile(file, pipeline, options))
     dtopt::launch(argv[0], *module, options);
   return EXIT_FAILURE;

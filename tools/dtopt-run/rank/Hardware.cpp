@@ -40,10 +40,8 @@ Functions loadXpu() {
 } // namespace
 
 Hardware::Hardware(const World &world, llvm::StringRef kind) {
-  if (dtopt_error error = dtopt_mpi_create(MPI_COMM_WORLD, 0, &mpi))
-    world.abort(error);
   device = dtopt_cpu_device();
-  communicator = mpi;
+  communicator = world.mpi;
   if (kind == "cpu")
     return;
   world.together([&] {
@@ -55,7 +53,7 @@ Hardware::Hardware(const World &world, llvm::StringRef kind) {
     require(functions.createDevice(nullptr, &made));
     destructors.emplace_back([=] { functions.destroyDevice(made); });
     dtopt_communicator *connected = nullptr;
-    require(functions.createCommunicator(made, dtopt_mpi_rendezvous(mpi),
+    require(functions.createCommunicator(made, dtopt_mpi_rendezvous(world.mpi),
                                          &connected));
     destructors.emplace_back([=] { functions.destroyCommunicator(connected); });
     device = made;
@@ -66,7 +64,6 @@ Hardware::Hardware(const World &world, llvm::StringRef kind) {
 Hardware::~Hardware() {
   for (const auto &destroy : llvm::reverse(destructors))
     destroy();
-  dtopt_mpi_destroy(mpi);
 }
 
 } // namespace dtopt

@@ -21,7 +21,6 @@ public:
   const dtopt_communicator *communicator = nullptr;
 
 private:
-  dtopt_communicator *mpi = nullptr;
   std::vector<std::function<void()>> destructors;
 };
 

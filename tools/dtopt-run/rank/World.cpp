@@ -1,20 +1,73 @@
 #include "World.h"
 
+#include "Signals.h"
+#include "dtopt-c/Mpi.h"
 #include "llvm/Support/raw_ostream.h"
 
+#include <algorithm>
 #include <cstring>
-#include <mpi.h>
+#include <numeric>
 #include <unordered_map>
 
 namespace dtopt {
 
-World::World(int &argc, char **&argv) {
-  MPI_Init(&argc, &argv);
+/// What MPI may take to start or end, beyond the time limit.
+constexpr double kSecondsForMpi = 10;
+
+World::World(int &argc, char **&argv, bool hasThreads) {
+  dtopt_watch *clock = nullptr;
+  if (dtopt_error error = dtopt_watch_create(0, 1, nullptr, &clock)) {
+    llvm::errs() << std::string("dtopt-run: error: ") + error + "\n";
+    std::_Exit(EXIT_FAILURE);
+  }
+  limit = dtopt_watch_limit(clock);
+  dtopt_watch_destroy(clock);
+  {
+    Deadline deadline(
+        limit + kSecondsForMpi,
+        "dtopt-run: error: [timed-out] not all ranks have started\n");
+    int level = 0;
+    MPI_Init_thread(&argc, &argv,
+                    hasThreads ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED,
+                    &level);
+  }
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &size);
+  if (dtopt_error error = dtopt_mpi_create(MPI_COMM_WORLD, 0, &mpi))
+    abort(error);
+  interruptOnSignals(mpi->watch);
+  std::vector<int64_t> ranks(size);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  dtopt_watch_name(mpi->watch, stage.c_str());
+  if (dtopt_error error = mpi->create_group(mpi->self, ranks.data(), size,
+                                            DTOPT_FOR_COLLECTIVES, &group))
+    abort(error);
 }
 
-World::~World() { MPI_Finalize(); }
+World::~World() {
+  enter("the end of the run");
+  together([] {});
+  interruptOnSignals(nullptr);
+  mpi->destroy_group(mpi->self, group);
+  dtopt_mpi_destroy(mpi);
+  finalize();
+}
+
+void World::finalize() const {
+  Deadline deadline(limit + kSecondsForMpi,
+                    "dtopt-run: error: [timed-out] not all ranks have ended\n");
+  MPI_Finalize();
+}
+
+void World::run(dtopt_transfer transfer) const {
+  transfer.group = group;
+  dtopt_watch_name(mpi->watch,
+                   ("the meeting of all ranks for " + stage).c_str());
+  void *request = nullptr;
+  dtopt_error error = mpi->start(mpi->self, &transfer, 1, &request);
+  if (error || (error = mpi->wait(mpi->self, request)))
+    abort(error);
+}
 
 void World::report(const llvm::Twine &message) const {
   llvm::errs() << ("dtopt-run: error: rank " + llvm::Twine(rank) + ": " +
@@ -31,42 +84,55 @@ void World::together(llvm::function_ref<void()> work) const {
     message = refusal.what();
     firstToRefuse = rank;
   }
-  MPI_Allreduce(MPI_IN_PLACE, &firstToRefuse, 1, MPI_INT, MPI_MIN,
-                MPI_COMM_WORLD);
+  firstToRefuse = -static_cast<int>(largest(-firstToRefuse));
   if (firstToRefuse == size)
     return;
   if (firstToRefuse == rank)
     report(message);
-  MPI_Finalize();
-  std::exit(EXIT_FAILURE);
+  if (!wasInterrupted())
+    finalize();
+  std::_Exit(EXIT_FAILURE);
 }
 
 void World::abort(const llvm::Twine &message) const {
   report(message);
-  MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+  Deadline deadline(kSecondsForMpi, "");
+  if (mpi)
+    dtopt_watch_fail(mpi->watch, message.str().c_str());
+  // A launcher that has sent a signal is ending all ranks already.
+  if (!wasInterrupted())
+    MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
   std::_Exit(EXIT_FAILURE);
 }
 
 double World::largest(double value) const {
-  MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+  run({.kind = DTOPT_ALL_REDUCE,
+       .type = DTOPT_F64,
+       .reduction = DTOPT_MAX,
+       .count = 1,
+       .input = &value,
+       .output = &value});
   return value;
 }
 
 std::vector<std::string> World::gather(llvm::StringRef text) const {
-  std::vector<int> lengths(size), offsets(size + 1);
-  auto length = static_cast<int>(text.size());
-  MPI_Allgather(&length, 1, MPI_INT, lengths.data(), 1, MPI_INT,
-                MPI_COMM_WORLD);
-  for (int other = 0; other < size; ++other)
-    if (__builtin_add_overflow(offsets[other], lengths[other],
-                               &offsets[other + 1]))
-      abort("the ranks have more than 2 GiB to compare");
-  std::string all(offsets.back(), '\0');
-  MPI_Allgatherv(text.data(), length, MPI_CHAR, all.data(), lengths.data(),
-                 offsets.data(), MPI_CHAR, MPI_COMM_WORLD);
+  auto gatherAlike = [&](const void *own, void *all, int64_t bytes) {
+    run({.kind = DTOPT_ALL_GATHER,
+         .type = DTOPT_I8,
+         .count = bytes,
+         .input = own,
+         .output = all});
+  };
+  std::vector<size_t> lengths(size);
+  size_t length = text.size();
+  gatherAlike(&length, lengths.data(), sizeof(length));
+  size_t longest = std::ranges::max(lengths);
+  std::string own = text.str(), all(longest * size, '\0');
+  own.resize(longest);
+  gatherAlike(own.data(), all.data(), std::ssize(own));
   std::vector<std::string> texts(size);
   for (int other = 0; other < size; ++other)
-    texts[other] = all.substr(offsets[other], lengths[other]);
+    texts[other] = all.substr(other * longest, lengths[other]);
   return texts;
 }
 

@@ -3,6 +3,7 @@
 #ifndef DTOPT_TOOLS_RUN_RANK_WORLD_H
 #define DTOPT_TOOLS_RUN_RANK_WORLD_H
 
+#include "dtopt-c/Watch.h"
 #include "llvm/ADT/STLFunctionalExtras.h"
 #include "llvm/ADT/Twine.h"
 
@@ -28,7 +29,8 @@ struct Claim {
 
 class World {
 public:
-  World(int &argc, char **&argv);
+  /// `hasThreads` lets a back end's own threads use MPI.
+  World(int &argc, char **&argv, bool hasThreads);
   World(const World &) = delete;
   World &operator=(const World &) = delete;
   ~World();
@@ -46,10 +48,21 @@ public:
   std::optional<std::pair<size_t, int>>
   findConflict(const std::vector<Claim> &claims) const;
 
+  /// Names the part of the run that follows, for messages.
+  void enter(std::string named) const { stage = std::move(named); }
+
+  dtopt_communicator *mpi = nullptr;
   int rank = 0, size = 1;
 
 private:
   void report(const llvm::Twine &message) const;
+  /// It is done when this returns.
+  void run(dtopt_transfer transfer) const;
+  void finalize() const;
+
+  double limit = 0;
+  void *group = nullptr;
+  mutable std::string stage = "the start of the run";
 };
 
 } // namespace dtopt

@@ -6,6 +6,7 @@
 #include "Inputs.h"
 #include "Outputs.h"
 #include "Trace.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <dlfcn.h>
@@ -28,15 +29,38 @@ static dtopt_module loadModule(const std::string &path) {
   return reinterpret_cast<dtopt_module>(setup);
 }
 
+/// Under a launcher each rank has a command line of its own.
+static void checkSameRun(const World &world, const RunOptions &options) {
+  const std::pair<const char *, std::string> settings[] = {
+      {"--program", llvm::join(options.programs, "\n")},
+      {"--steps", std::to_string(options.steps)},
+      {"--save", options.save},
+      {"--save-every", std::to_string(options.saveEvery)},
+      {"--resume", options.resume},
+      {"--check", options.checks ? "on" : ""},
+      {"--inputs", options.inputs.empty() ? "" : "given"},
+      {"--outputs", options.outputs.empty() ? "" : "given"}};
+  std::vector<Claim> claims;
+  for (const auto &[name, value] : settings)
+    claims.push_back({claims.size(), digest(value)});
+  auto conflict = world.findConflict(claims);
+  world.together([&] {
+    if (conflict)
+      refuse(llvm::Twine("[ranks-disagree] rank ") +
+             llvm::Twine(conflict->second) + " has another " +
+             settings[conflict->first].first);
+  });
+}
+
 static dtopt_job *createJob(const World &world, const Hardware &hardware,
-                            dtopt_module module) {
+                            dtopt_module module, bool hasChecks) {
   dtopt_job *job = nullptr;
-  dtopt_error error = dtopt_job_create(module, hardware.device,
-                                       hardware.communicator, -1, &job);
-  // On a device one rank may fail alone, while the others wait to connect.
-  if (error && hardware.device->kind != DTOPT_DEVICE_CPU)
-    world.abort(error);
-  world.together([&] { require(error); });
+  world.together([&] {
+    require(dtopt_job_create(module, hardware.device, hardware.communicator, -1,
+                             &job));
+    if (hasChecks)
+      require(dtopt_job_set_checks(job, 1));
+  });
   return job;
 }
 
@@ -130,6 +154,7 @@ static void run(const World &world, const RunOptions &options,
   std::vector<std::string> firstResults;
   double lastProgress = MPI_Wtime();
   for (unsigned step = firstStep; step < options.steps; ++step) {
+    world.enter("step " + std::to_string(step));
     // Loading ends on all ranks together, so it does not count as waiting.
     inputs.loadStep(step);
     double start = MPI_Wtime();
@@ -139,7 +164,7 @@ static void run(const World &world, const RunOptions &options,
     };
     for (const Call &call : calls)
       check(call.run(job));
-    check(device.synchronize(device.self));
+    check(dtopt_job_synchronize(job));
     seconds.push_back(world.largest(MPI_Wtime() - start));
     if (step == firstStep || step + 1 == options.steps)
       world.together([&] { calls.back().fetchResults(); });
@@ -155,6 +180,7 @@ static void run(const World &world, const RunOptions &options,
       lastProgress = MPI_Wtime();
     }
   }
+  world.enter("the results");
   checkpoints.reach(options.steps);
   outputs.write(device);
   trace.write();
@@ -173,11 +199,14 @@ int main(int argc, char **argv) {
   cl::ParseCommandLineOptions(argc, argv,
                               "One rank of dtopt-run, which starts it\n");
 
-  dtopt::World world(argc, argv);
+  if (!options.timeLimit.empty())
+    setenv("DTOPT_TIME_LIMIT", options.timeLimit.c_str(), /*replace=*/1);
+  dtopt::World world(argc, argv, /*hasThreads=*/deviceKind == "cuda");
+  dtopt::checkSameRun(world, options);
   dtopt::Hardware hardware(world, deviceKind);
   dtopt_module module = nullptr;
   world.together([&] { module = dtopt::loadModule(library); });
-  dtopt_job *job = dtopt::createJob(world, hardware, module);
+  dtopt_job *job = dtopt::createJob(world, hardware, module, options.checks);
   dtopt::run(world, options, *hardware.device, job);
   dtopt_job_destroy(job);
   return EXIT_SUCCESS;

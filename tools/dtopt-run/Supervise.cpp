@@ -1,0 +1,105 @@
+// The process that the user has started stays, and so does one below it in a
+// session of its own. Whatever ends the first, the second asks the launcher
+// once to end its ranks, and then removes all temporary files. The launcher
+// would leave both behind if it were killed, or interrupted twice.
+
+#include "Driver.h"
+
+#include "Checkpoint/Draft.h"
+#include "llvm/Support/FileSystem.h"
+
+#include <csignal>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+namespace dtopt {
+
+[[noreturn]] static void endBy(int signal) {
+  std::signal(signal, SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  raise(signal);
+  _exit(128 + signal);
+}
+
+/// Gives the signal that has asked for the end, or 0.
+static int awaitChild(pid_t child, const sigset_t &signals, int &exitStatus) {
+  int reason = 0, status = 0;
+  while (waitpid(child, &status, WNOHANG) == 0) {
+    int signal = sigwaitinfo(&signals, nullptr);
+    if (signal == SIGTSTP || signal == SIGCONT)
+      kill(child, signal);
+    if (signal == SIGTSTP && getsid(0) != getpid())
+      raise(SIGSTOP);
+    if (reason == 0 &&
+        llvm::is_contained({SIGHUP, SIGINT, SIGQUIT, SIGTERM}, signal)) {
+      reason = signal;
+      kill(child, SIGTERM);
+    }
+  }
+  exitStatus =
+      WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+  return reason;
+}
+
+/// Returns in a child, which gets SIGTERM if this process dies. This one runs
+/// `cleanUp` after it, and ends as it did.
+static void continueInChild(llvm::function_ref<void()> prepare,
+                            llvm::function_ref<void()> cleanUp) {
+  sigset_t signals, before;
+  sigemptyset(&signals);
+  for (int signal :
+       {SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP})
+    // As under nohup, what is ignored stays so.
+    if (struct sigaction action{}; sigaction(signal, nullptr, &action) == 0 &&
+                                   action.sa_handler != SIG_IGN)
+      sigaddset(&signals, signal);
+  sigprocmask(SIG_BLOCK, &signals, &before);
+  prepare();
+  pid_t parent = getpid(), child = fork();
+  if (child < 0) {
+    complain() << "cannot start a process: "
+               << llvm::errnoAsErrorCode().message() << "\n";
+    cleanUp();
+    _exit(EXIT_FAILURE);
+  }
+  if (child == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    if (getppid() != parent)
+      _exit(EXIT_FAILURE);
+    sigprocmask(SIG_SETMASK, &before, nullptr);
+    return;
+  }
+  int exitStatus = 0, signal = awaitChild(child, signals, exitStatus);
+  cleanUp();
+  if (signal != 0)
+    endBy(signal);
+  _exit(exitStatus);
+}
+
+void supervise(const RunOptions &options) {
+  for (int signal : {SIGCHLD, SIGTERM})
+    std::signal(signal, SIG_DFL);
+  continueInChild([] {}, [] {});
+  setsid();
+  llvm::SmallString<128> folder;
+  continueInChild(
+      [&] {
+        if (llvm::sys::fs::createUniqueDirectory("dtopt", folder))
+          folder.clear();
+        else
+          setenv("TMPDIR", folder.c_str(), /*replace=*/1);
+      },
+      [&] {
+        if (!folder.empty())
+          std::ignore = llvm::sys::fs::remove_directories(folder);
+        for (const std::string &path :
+             {options.save.getValue(), options.outputs.getValue()})
+          if (!path.empty())
+            runtime::removeDeadDrafts(path);
+      });
+}
+
+} // namespace dtopt
