@@ -52,6 +52,7 @@ def find_uneven_totals(
     for group, numbered in meetings.items():
         for _, members in sorted(numbered.items()):
             totals = [launch.totals for launch in members.values() if launch.totals]
-            if len(members) == len(group.ranks) and sum(a - b for a, b in totals):
+            surplus = sum(sent - expected for sent, expected in totals)
+            if surplus and len(members) == len(group.ranks):
                 yield _explain(group, members, dumps)
                 break
