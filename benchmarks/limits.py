@@ -24,10 +24,8 @@ func.func @update(%lr: f32 {{dtopt.uniform = "lr"}}) {ALL} {{
 
 
 def params(count: int, shape: str, attributes: str, prefix: str = "p") -> str:
-    return "".join(
-        f"dtopt.param @{prefix}{n} : tensor<{shape}xbf16> {{optimizer = {attributes}}}\n"
-        for n in range(count)
-    )
+    declaration = f"tensor<{shape}xbf16> {{optimizer = {attributes}}}"
+    return "".join(f"dtopt.param @{prefix}{n} : {declaration}\n" for n in range(count))
 
 
 def step(ranks: int, declarations: str) -> str:
@@ -98,7 +96,7 @@ DENSE = params(1000, "4096x4096", "@muon") + params(1000, "4096", "@adam", "b")
 CASES: dict[str, Callable[[], str]] = {
     "2^24 ranks": lambda: step(2**24, DENSE),
     "2^24 ranks, experts in a pipeline": lambda: stages(2**24),
-    "2^20 ranks, listed": lambda: listed(MILLION),
+    "2^18 ranks, listed": lambda: listed(2**18),
     "2^20 ranks in a ring": lambda: ring(MILLION),
     "2^20 parameters, AdamW": lambda: step(1024, params(MILLION, "256", "@adam")),
     "2^20 parameters, Muon": lambda: step(1024, params(MILLION, "16x64", "@muon")),
@@ -121,9 +119,10 @@ def measure(command: list[str]) -> str:
         said = process.stderr.read()
         _, status, usage = os.wait4(process.pid, 0)
     outcome = said.partition("error: ")[2][:60] if status else "compiled"
+    seconds, processor = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
     return (
-        f"{time.perf_counter() - start:6.1f} s ({usage.ru_utime + usage.ru_stime:.1f} s "
-        f"of CPU) {usage.ru_maxrss / 2**20:5.2f} GiB  {outcome or status}"
+        f"{seconds:6.1f} s ({processor:.1f} s of CPU) "
+        f"{usage.ru_maxrss / 2**20:5.2f} GiB  {outcome or status}"
     )
 
 

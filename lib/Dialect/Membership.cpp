@@ -180,20 +180,19 @@ private:
     for (const GroupInfo *group : groups)
       sampler.add(group->layout);
     std::vector<Rank> ranks = sampler.sample();
-    if ((visited += std::ssize(ranks)) <= kMaxMembershipChecks)
+    coordinates += static_cast<int64_t>(ranks.size() * model.mesh.axisCount());
+    if (coordinates <= kMaxCheckedCoordinates)
       return ranks;
     return error(user, Rule::TooLarge)
-           << "the colors and parameters tell more than "
-           << kMaxMembershipChecks
-           << " ranks apart between them; declare groups along fewer axes, "
-              "rather than by lists";
+           << "the colors and parameters tell too many ranks apart between "
+              "them; declare groups along a few axes, rather than by lists";
   }
 
   const Model &model;
   DenseSet<std::tuple<const GroupInfo *, const GroupInfo *, const GroupInfo *,
                       const RankSet *>>
       checked;
-  int64_t visited = 0;
+  int64_t coordinates = 0;
 };
 
 } // namespace

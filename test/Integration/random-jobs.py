@@ -1,6 +1,9 @@
 """Random meshes, colors, shapes, rules and options give the one-device result.
 
-For more: python random-jobs.py --first 100 --count 500
+For more, from the project's root:
+
+    PATH=build/bin:$PATH PYTHONPATH=build/python:test/Support \\
+      build/venv/bin/python test/Integration/random-jobs.py --first 10 --count 500
 """
 # RUN: %python %s
 

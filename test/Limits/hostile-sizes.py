@@ -51,6 +51,7 @@ class HostileSizes(unittest.TestCase):
                 capture_output=True,
                 errors="replace",
                 timeout=120,
+                check=False,
                 preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (cap, cap)),
             )
 
@@ -117,6 +118,16 @@ class HostileSizes(unittest.TestCase):
         )
         vector = "%x = arith.constant dense<1> : vector<1000000000xi8>"
         self.refuses(module(vector), "use a tensor")
+
+    def test_an_empty_stack_beside_a_matrix_that_is_cut(self):
+        weights = param("512x4096") + param("0x512x4096", name="none")
+        self.plans(module(STEP, weights, "dp = 4"))
+
+    def test_a_color_along_many_axes(self):
+        color = f"""dtopt.group @all axes [{repeat(23, "a{0},")} dp]
+            dtopt.color @c {{sync = @all, shard = @dp}}"""
+        text = module("", color, repeat(23, "a{0} = 2,") + "dp = 2")
+        self.refuses(text, "too many ranks apart")
 
     def test_a_constant_of_many_elements(self):
         kind = f"tensor<{2**33}xf32>"

@@ -26,7 +26,12 @@ def fuzz(program, find_seeds, runs, least):
             sys.exit(run_guided(program, options.guided.resolve(), seeds, flags))
         command = [program, seeds, str(runs), str(options.seed)]
         result = subprocess.run(
-            command, cwd=scratch, capture_output=True, errors="replace", timeout=240
+            command,
+            cwd=scratch,
+            capture_output=True,
+            errors="replace",
+            timeout=240,
+            check=False,
         )
         assert result.returncode == 0, "\n".join(
             [repr(path.read_bytes()) for path in Path(scratch).glob("finding")]

@@ -23,8 +23,8 @@ constexpr int64_t kMaxMatrices = int64_t{1} << 22;
 constexpr int64_t kMaxNewtonSchulzSteps = 1000;
 /// Regions and calls inside each other, and brackets in a module's text.
 constexpr int64_t kMaxNesting = 1000;
-/// The ranks that each color and each set of holders tells apart, added up.
-constexpr int64_t kMaxMembershipChecks = int64_t{1} << 24;
+/// Of the ranks that each color and each set of holders tells apart, added up.
+constexpr int64_t kMaxCheckedCoordinates = int64_t{1} << 26;
 /// The buckets that each gradient op acts on, added up.
 constexpr int64_t kMaxBucketUses = int64_t{1} << 23;
 

@@ -15,6 +15,21 @@ using Kind = Term::Kind;
 /// Rounds of one loop, and of loops inside each other.
 constexpr uint64_t kLongLoop = 1024, kLongNest = 32768;
 
+/// Those of `formals` that `value` is made of, oldest first. What is older than
+/// all of them, such as the rounds of loops before, cannot hold one.
+static Terms findFormals(const Term *value, const Terms &formals) {
+  const Term *oldest = *llvm::min_element(formals, Term::isOlder);
+  llvm::SmallSetVector<const Term *, 8> parts;
+  parts.insert(value);
+  for (size_t next = 0; next < parts.size(); ++next)
+    if (Term::isOlder(oldest, parts[next]))
+      parts.insert_range(parts[next]->operands);
+  Terms found = llvm::filter_to_vector<4>(
+      formals, [&](const Term *formal) { return parts.contains(formal); });
+  llvm::sort(found, Term::isOlder);
+  return found;
+}
+
 /// The value of carried variable `index` in the current round. It is equal on
 /// two ranks if it starts equal and is computed alike, and so are the variables
 /// that it reads.
@@ -27,10 +42,8 @@ static const Term *recurrence(TermTable &terms, const Terms &formals,
   read.insert(index);
   for (size_t at = 0; at < read.size(); ++at) {
     term.operands.append({formals[read[at]], next[read[at]]});
-    for (const Term *part : subterms(next[read[at]]))
-      if (const auto *formal = llvm::find(formals, part);
-          formal != formals.end())
-        read.insert(formal - formals.begin());
+    for (const Term *formal : findFormals(next[read[at]], formals))
+      read.insert(llvm::find(formals, formal) - formals.begin());
   }
   return terms.make(std::move(term));
 }

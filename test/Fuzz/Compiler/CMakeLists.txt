@@ -1,8 +1,6 @@
 dtopt_compiler_library(DtoptFuzzHarness Harness.cpp LINK DtoptFrontend)
 if(DTOPT_SANITIZE MATCHES fuzzer-no-link)
   target_link_options(DtoptFuzzHarness INTERFACE -fsanitize=fuzzer)
-  # The coverage that guides them is the compiler's alone.
-  add_compile_options(-fno-sanitize=fuzzer-no-link)
 else()
   target_sources(DtoptFuzzHarness PRIVATE Replay.cpp)
 endif()

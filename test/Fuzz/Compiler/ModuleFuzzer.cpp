@@ -115,7 +115,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   count("inputs");
   bool isText = !isBytecode({input, ""});
   OwningOpRef<ModuleOp> module;
-  if (isText || isReadable(input, trial.getContext()))
+  // MLIR's parser makes room for each of its elements before it counts them.
+  static const llvm::Regex kHuge("from_elements[^>]*<[^>]*[0-9]{3}");
+  if (isText ? !kHuge.match(input) : isReadable(input, trial.getContext()))
     module = parse(input, trial.getContext());
   if (!module)
     return kNotWorthKeeping;
