@@ -29,6 +29,9 @@ config.environment |= {
     "HOME": os.environ.get("HOME", binary),
 }
 
+if wrapper := lit_config.params.get("rank_wrapper"):
+    config.environment["OMPI_MCA_orte_fork_agent"] = wrapper
+
 # Every run on several ranks has a time limit and stays on this machine.
 mpirun = (
     f"timeout 120 {shlex.quote(config.mpiexec)} --allow-run-as-root --oversubscribe"

@@ -80,7 +80,7 @@ expect(
     r'\[ranks-disagree\] .*rank 1 has program "twin" at ' + at("dtopt.sync_grads"),
     r'rank [02] has program "main"',
 )
-expect("save", r"\[ranks-disagree\] .*rank 1 has saving a checkpoint")
+expect("save", "saving a checkpoint", SYNC)
 expect("uniform checks", 'rank 1 has the uniform argument "root" = 1', '"root" = 0')
 expect("replica checks", r"rank 1 has a replica of @vector with checksum")
 expect(

@@ -60,7 +60,8 @@ dtopt_error Run::call(const char *program, int64_t size, int64_t root) {
 
 dtopt_error Run::takeFaultyStep() {
   // Any other fault must be heard of, with no limit to run into.
-  bool isSilent = has("kill") || has("stall") || has("elsewhere");
+  bool isSilent =
+      has("kill") || has("stall") || has("elsewhere") || has("save");
   require(dtopt_watch_set_limit(rank.communicator->watch,
                                 isSilent ? kLimit : INFINITY));
   if (suffers("kill"))
@@ -99,11 +100,8 @@ dtopt_error Run::takeFaultyStep() {
 int main(int argc, char **argv) {
   require(argc > 2 ? nullptr : "name a module and a fault");
   std::set<std::string> words(argv + 2, argv + argc);
-  int level = 0;
-  MPI_Init_thread(&argc, &argv,
-                  words.contains("threads") ? MPI_THREAD_MULTIPLE
-                                            : MPI_THREAD_FUNNELED,
-                  &level);
+  startMpi(words.contains("threads") ? MPI_THREAD_MULTIPLE
+                                     : MPI_THREAD_FUNNELED);
   Rank rank(argv[1]);
   Run run{words, rank};
   dtopt_error error = run.create();
@@ -123,6 +121,6 @@ int main(int argc, char **argv) {
   // MPI_Finalize would wait for the dead.
   if (run.has("kill"))
     std::_Exit(EXIT_SUCCESS);
-  MPI_Finalize();
+  endMpi();
   return EXIT_SUCCESS;
 }

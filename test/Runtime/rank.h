@@ -28,6 +28,28 @@ Function find(const char *path, const std::string &name) {
   return reinterpret_cast<Function>(symbol);
 }
 
+/// Null unless the process runs under AddressSanitizer.
+template <typename Result>
+auto sanitizers(const char *name) {
+  return reinterpret_cast<Result (*)()>(dlsym(RTLD_DEFAULT, name));
+}
+
+inline void startMpi(int threads) {
+  // What it leaks is its own.
+  if (auto *ignoreLeaks = sanitizers<void>("__lsan_disable"))
+    ignoreLeaks();
+  int provided = 0;
+  MPI_Init_thread(nullptr, nullptr, threads, &provided);
+  if (auto *heedLeaks = sanitizers<void>("__lsan_enable"))
+    heedLeaks();
+}
+
+inline void endMpi() {
+  if (auto *findLeaks = sanitizers<int>("__lsan_do_recoverable_leak_check"))
+    require(findLeaks() != 0 ? "memory has leaked" : nullptr);
+  MPI_Finalize();
+}
+
 /// Its target is TEST_TARGET. MPI must have been started.
 class Rank {
 public:

@@ -6,6 +6,7 @@
 #include "rank.h"
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <fstream>
 #include <functional>
@@ -19,8 +20,12 @@ constexpr int64_t kSlackBytes = 64 << 10;
 /// The C library may give a thread an arena late.
 constexpr int64_t kSlackMappings = 2;
 
+const auto countHeap =
+    sanitizers<size_t>("__sanitizer_get_current_allocated_bytes");
+
 struct Holdings {
-  int64_t heapBytes = static_cast<int64_t>(mallinfo2().uordblks);
+  int64_t heapBytes =
+      static_cast<int64_t>(countHeap ? countHeap() : mallinfo2().uordblks);
   int64_t mappings = std::count(
       std::istreambuf_iterator<char>(std::ifstream("/proc/self/maps").rdbuf()),
       {}, '\n');
@@ -41,8 +46,8 @@ bool staysLevel(const char *what, int count,
           files = after.files - before.files;
   std::printf("%d %s: %+ld bytes, %+ld mappings, %+ld files\n", count, what,
               bytes, mappings, files);
-  // A sanitizer maps memory as it goes, and finds leaks itself.
-  bool isSanitized = dlsym(RTLD_DEFAULT, "__asan_init") != nullptr;
+  // A sanitizer maps memory as it goes.
+  bool isSanitized = countHeap != nullptr;
   return bytes <= kSlackBytes && (isSanitized || mappings <= kSlackMappings) &&
          files <= 0;
 }
@@ -51,7 +56,7 @@ bool staysLevel(const char *what, int count,
 
 int main(int argc, char **argv) {
   require(argc == 4 ? nullptr : "three arguments are needed");
-  MPI_Init(&argc, &argv);
+  startMpi(MPI_THREAD_FUNNELED);
   Rank rank(argv[1]);
   dtopt_job *job = nullptr;
   auto step = [&] {
@@ -61,9 +66,9 @@ int main(int argc, char **argv) {
     for (const char *program : {"main", "main", "relay"})
       require(dtopt_job_call(job, program, arguments, results));
     require(dtopt_job_synchronize(job));
-    // Shows that the test can fail.
+    // Shows that the test can fail, also for memory that is still reachable.
     if (static void *volatile leaked; std::getenv("LEAK"))
-      leaked = std::malloc(leaked ? 1 : 2);
+      leaked = new std::array<void *, 4>{leaked};
   };
   auto renew = [&] {
     dtopt_job_destroy(job);
@@ -76,6 +81,6 @@ int main(int argc, char **argv) {
   isLevel &= staysLevel("jobs", std::stoi(argv[3]), renew);
   dtopt_job_destroy(job);
   rank.destroy();
-  MPI_Finalize();
+  endMpi();
   return isLevel ? EXIT_SUCCESS : EXIT_FAILURE;
 }

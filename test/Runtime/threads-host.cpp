@@ -13,8 +13,7 @@ static void onNewThread(const Work &work) {
 }
 
 int main(int argc, char **argv) {
-  int level = 0;
-  MPI_Init_thread(&argc, &argv, MPI_THREAD_SERIALIZED, &level);
+  startMpi(MPI_THREAD_SERIALIZED);
   require(argc == 2 ? nullptr : "name a module");
   Rank rank(argv[1]);
 
@@ -38,6 +37,6 @@ int main(int argc, char **argv) {
   onNewThread([&] { rank.destroyCommunicator(); });
   onNewThread([&] { rank.destroyDevice(); });
   dtopt_mpi_destroy(rank.mpi);
-  MPI_Finalize();
+  endMpi();
   return EXIT_SUCCESS;
 }
