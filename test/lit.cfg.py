@@ -29,6 +29,8 @@ config.environment |= {
     "HOME": os.environ.get("HOME", binary),
 }
 
+if "large" in lit_config.params:
+    config.available_features.add("large")
 if wrapper := lit_config.params.get("rank_wrapper"):
     config.environment["OMPI_MCA_orte_fork_agent"] = wrapper
 

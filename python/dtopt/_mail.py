@@ -15,7 +15,7 @@ _SECONDS_TO_STOP = 2
 
 
 class Store(Protocol):
-    """As torch.distributed.Store. One that has `delete_key` is kept tidy."""
+    """As PyTorch's. Its `clone` and `delete_key` are used if it has them."""
 
     def add(self, key: str, number: int, /) -> int:
         """Adds to a number that starts as 0, and gives the sum."""
@@ -30,6 +30,9 @@ class Carrier:
     """A thread, since the job may be blocked, and the store's own rank stalled."""
 
     def __init__(self, mailbox: Mailbox, store: Store, rank: int, size: int) -> None:
+        # A client serves one thread at a time, and the script may be waiting in it.
+        with contextlib.suppress(AttributeError, RuntimeError):
+            store = store.clone()  # type: ignore[attr-defined]
         self._mailbox, self._store, self._rank = mailbox, store, rank
         self._longest_nap = max(_LONGEST_NAP, size / _REQUESTS_PER_SECOND)
         self._prefix = f"mail/{store.add(f'jobs/{rank}', 1)}/"

@@ -12,7 +12,7 @@ from datetime import timedelta
 import dtopt
 import torch
 import torch.distributed as dist
-from dtopt.torch import Communicator
+from dtopt.torch import Communicator, Optimizer
 from forks import on_forks, refused
 
 os.environ |= {"GLOO_SOCKET_IFNAME": "lo", "OPENBLAS_NUM_THREADS": "1"}
@@ -78,3 +78,19 @@ def checks(rank):
 compiled = MODULE.compile()
 with tempfile.TemporaryDirectory() as folder:
     on_forks(3, checks)
+
+
+def clip_alone(rank):
+    dist.init_process_group("gloo", f"file://{folder}/store", None, 2, rank)
+    weight = torch.zeros(9, requires_grad=True)
+    optimizer = Optimizer([weight])
+    for _ in range(3):
+        weight.sum().backward()
+        optimizer.step()
+    weight.sum().backward()
+    with refused('ranks-disagree.*rank 1 has program "measure"', dtopt.Error):
+        optimizer.clip_grad_norm_(1.0) if rank == 1 else optimizer.step()
+
+
+with tempfile.TemporaryDirectory() as folder:
+    on_forks(2, clip_alone)

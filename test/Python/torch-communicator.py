@@ -47,6 +47,27 @@ def transfers(rank):
     torch.testing.assert_close(results, expected)
 
 
+def extremes(rank):
+    """A NaN wins, whichever rank has it. A mean leaves the other members' values."""
+    b = dtopt.Builder(dp=4)
+    group, f = b.group("g", axes=["dp"]), b.entry("main")
+    x = f.argument(dtopt.TensorType([8], "bf16"))
+    f.returns(
+        f.all_reduce(x, group, "max"),
+        f.reduce(x, 1, group, "min"),
+        f.reduce_scatter(x, group, dtopt.TensorType([2], "bf16"), "min"),
+        f.reduce(x, 1, group, "mean"),
+    )
+    values = (torch.arange(32.0).view(4, 8) * 5 % 13 - 6).bfloat16()
+    values.fill_diagonal_(torch.nan)
+    job = dtopt.Job(b.module().compile(), Communicator())
+    results = list(map(torch.from_dlpack, job.call("main", values[rank])))
+    least, own = values.amin(0), values[rank]
+    expected = [values.amax(0), least if rank == 1 else own, least.view(4, 2)[rank]]
+    expected.append(values.mean(0) if rank == 1 else own)
+    torch.testing.assert_close(results, expected, equal_nan=True)
+
+
 def mapped():
     return Path("/proc/self/maps").read_text().count("dtopt-buckets")
 
@@ -81,6 +102,7 @@ def sharing(rank):
         )
         del job, gradient
         assert mapped() == 0
+        communicator.close()
 
 
 def killed(rank):
@@ -97,5 +119,5 @@ def killed(rank):
     os._exit(0)
 
 
-on_ranks(4, transfers, sharing)
+on_ranks(4, transfers, extremes, sharing)
 on_ranks(2, killed)

@@ -1,7 +1,7 @@
 """A job's communication, over PyTorch's process groups."""
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -11,9 +11,8 @@ import torch.distributed as dist
 
 from .._runtime import Transfer
 from ..optimizer.meeting import Meetings
+from .reductions import Request, start_reduction
 
-# Whatever is left to do when a batch is waited for, in order.
-Request = list[Callable[[], object]]
 # So that a bucket never meets a program's own receive.
 _STEP_TAG = 1
 
@@ -54,10 +53,11 @@ class Communicator:
             tuple(range(self.world_size)): self.group
         }
         self._spare: dict[object, list[torch.Tensor]] = {}
+        self._connected: list[dist.ProcessGroup] = []
+        self._warm: set[tuple[int, ...]] = set()
         self.store, self.time_limit = None, None
         if self.group and self.world_size > 1:
-            timeout = self.group._get_backend(self.device).options._timeout
-            self.time_limit = timeout.total_seconds()
+            self.time_limit = self._find_timeout(self.group).total_seconds()
             self.store = dist.PrefixStore(
                 f"dtopt-{self.broadcast(uuid.uuid4().hex, 0)}",
                 dist.distributed_c10d._get_process_group_store(self.group),
@@ -65,6 +65,21 @@ class Communicator:
         self.meetings = Meetings(
             self.world_size, partial(_add, self.store), partial(_appears, self.store)
         )
+
+    def _find_timeout(self, group: dist.ProcessGroup) -> timedelta:
+        backend = group._get_backend(self.device)
+        if self.device.type == "cuda" and backend.name() != "nccl":
+            raise ValueError(
+                f"CUDA tensors need an nccl process group, not {backend.name()}"
+            )
+        options = getattr(backend, "options", None)
+        timeout: timedelta = getattr(options, "_timeout", dist.default_pg_timeout)
+        return timeout
+
+    def close(self) -> None:
+        """Ends the groups that it has made. All ranks call this, after their jobs."""
+        while self._connected:
+            self._connected.pop(0).shutdown()
 
     def adopt(self, group: object) -> tuple[int, ...]:
         """Communicates through this group of the job's, and gives its ranks."""
@@ -85,6 +100,11 @@ class Communicator:
             return None
         if ranks not in self._groups:
             self._groups[ranks] = self._connect(ranks)
+            self._connected.append(self._groups[ranks])
+        # NCCL connects in a group's first call, which therefore needs all members.
+        if self.device.type == "cuda" and ranks not in self._warm:
+            self._warm.add(ranks)
+            self._groups[ranks].allreduce([torch.zeros(1, device=self.device)]).wait()
         return self._groups[ranks]
 
     def _connect(self, ranks: tuple[int, ...]) -> dist.ProcessGroup:
@@ -94,18 +114,12 @@ class Communicator:
             ranks.index(self.rank),
             len(ranks),
         )
-        parent = (self.group or dist.group.WORLD)._get_backend(self.device)
+        timeout = self._find_timeout(self.group or dist.group.WORLD)
         kinds = dist.ProcessGroup.BackendType
         if self.device.type == "cpu":
-            kind, backend = (
-                kinds.GLOO,
-                dist.ProcessGroupGloo(*place, parent.options._timeout),
-            )
+            kind, backend = kinds.GLOO, dist.ProcessGroupGloo(*place, timeout)
         else:
-            kind, backend = (
-                kinds.NCCL,
-                dist.ProcessGroupNCCL(*place, parent.options._timeout),
-            )
+            kind, backend = kinds.NCCL, dist.ProcessGroupNCCL(*place, timeout)
         group = dist.ProcessGroup(*place)
         group._set_default_backend(kind)
         group._register_backend(torch.device(self.device.type), kind, backend)
@@ -170,21 +184,7 @@ class Communicator:
         if kind == "reduce" and not transfer.keeps_input and result.is_cpu:
             return self._start_sum(group, result, transfer.peer)
 
-        op = _reduce_op(transfer)
-        if kind == "all_reduce":
-            work = group.allreduce(result, op)
-        elif kind == "reduce_scatter":
-            options = dist.ReduceScatterOptions()
-            options.reduceOp = op
-            work = group._reduce_scatter_base(result, source, options)
-        else:
-            # Gloo leaves partial sums with the members that are not the root.
-            if transfer.keeps_input and transfer.peer != group.rank():
-                result = result.clone()
-            work = group.reduce(result, transfer.peer, op)
-        if transfer.reduction == "mean":
-            return [work.wait, lambda: result.div_(group.size())]
-        return [work.wait]
+        return start_reduction(transfer, source, result)
 
     def _start_sum(
         self, group: dist.ProcessGroup, part: torch.Tensor, owner: int
@@ -252,11 +252,3 @@ def _appears(store: dist.Store, key: str, seconds: float) -> bool:
     except RuntimeError:
         return bool(store.check([key]))
     return True
-
-
-def _reduce_op(transfer: Transfer) -> dist.ReduceOp:
-    name = {"mean": "SUM", "prod": "PRODUCT"}.get(transfer.reduction)
-    name = name or transfer.reduction.upper()
-    if transfer.input.dtype == "i1":
-        name = "MAX" if name in ("SUM", "MAX") else "MIN"
-    return getattr(dist.ReduceOp, name)

@@ -226,3 +226,4 @@ class Stepping(torch.optim.Optimizer):
         self._step.release()
         self.state.clear()
         del self._step
+        self._host.close()
