@@ -12,9 +12,10 @@ import tempfile
 import time
 from pathlib import Path
 
-import dtopt
 from running import dtopt_run
 from stopping import Run, wait_until
+
+import dtopt
 
 MODULE, KILLS = sys.argv[1], 50
 VICTIMS = {

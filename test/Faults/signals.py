@@ -9,20 +9,21 @@ import time
 import unittest
 from pathlib import Path
 
-import dtopt
 from running import dtopt_run
 from stopping import Run, wait_until
+
+import dtopt
 
 MODULE = sys.argv.pop()
 
 
 class Signals(unittest.TestCase):
     def start(self, *options, **settings):
-        folder = self.enterContext(tempfile.TemporaryDirectory())
+        folder = self.enter(tempfile.TemporaryDirectory())
         self.saved = Path(folder, "out", "run.safetensors")
         self.saved.parent.mkdir()
         options = (*options, f"--save={self.saved}", "--save-every=1")
-        return self.enterContext(Run(folder, MODULE, *options, **settings))
+        return self.enter(Run(folder, MODULE, *options, **settings))
 
     def start_training(self, *options, **settings):
         run = self.start(*options, **settings)
@@ -30,7 +31,7 @@ class Signals(unittest.TestCase):
         self.assertTrue(list(run.segments.iterdir()))
         return run
 
-    def enterContext(self, context):  # Python has its own from 3.11 on.
+    def enter(self, context):
         self.addCleanup(context.__exit__, None, None, None)
         return context.__enter__()
 

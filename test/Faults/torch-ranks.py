@@ -9,11 +9,12 @@ import tempfile
 import time
 from datetime import timedelta
 
-import dtopt
 import torch
 import torch.distributed as dist
-from dtopt.torch import Communicator, Optimizer
 from forks import on_forks, refused
+
+import dtopt
+from dtopt.torch import Communicator, Optimizer
 
 os.environ |= {"GLOO_SOCKET_IFNAME": "lo", "OPENBLAS_NUM_THREADS": "1"}
 MODULE = dtopt.Module.load(sys.argv[1])

@@ -8,6 +8,8 @@ import time
 from pathlib import Path
 
 PATIENCE = 60
+# A shell's background jobs would ignore Ctrl-C.
+COMMAND = ["env", "--default-signal=INT", "dtopt-run", "--steps=1000000000"]
 
 
 def wait_until(condition, what):
@@ -30,13 +32,11 @@ class Run:
         settings |= dict([self.mark.split("=", 1)], TMPDIR=str(self.temporary))
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                ["dtopt-run", "--steps=1000000000", *map(str, arguments)],
+                [*COMMAND, *map(str, arguments)],
                 env=os.environ | settings,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
-                # A shell's background jobs ignore it.
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
 
     def __enter__(self):
