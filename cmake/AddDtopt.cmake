@@ -6,7 +6,9 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter
                     -Wno-missing-field-initializers
                     $<$<BOOL:${DTOPT_WERROR}>:-Werror>)
 if(DTOPT_SANITIZE)
+  # The check of function types reads before a generated function, where nothing may be.
   add_compile_options(-fsanitize=${DTOPT_SANITIZE} -fno-sanitize-recover=all
+                      $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>
                       -fno-omit-frame-pointer -g1 -O1)
   add_link_options(-fsanitize=${DTOPT_SANITIZE})
 endif()

@@ -2,6 +2,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <deque>
 #include <thread>
 #include <unistd.h>
 
@@ -51,7 +52,7 @@ struct Calls {
 
 /// Never destroyed, for the same reason as `the`.
 std::string &threadsCall() {
-  thread_local std::string &line = *new std::string;
+  thread_local std::string &line = the<std::deque<std::string>>().emplace_back();
   return line;
 }
 

@@ -76,7 +76,7 @@ private:
 } // namespace
 
 Group &Group::ofThisThread() {
-  thread_local Group &group = *new Group;
+  thread_local Group &group = the<std::list<Group>>().emplace_back();
   return group;
 }
 
