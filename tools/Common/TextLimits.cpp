@@ -49,10 +49,7 @@ private:
     StringRef rest = text.substr(at);
     switch (rest.front()) {
     case '"':
-      while (at + 1 < text.size() && text[++at] != '"' && text[at] != '\n')
-        at += text[at] == '\\' && at + 1 < text.size() ? 1 : 0;
-      if (defined)
-        defined->bytes += text.data() + at - rest.data();
+      passString();
       break;
     case '/':
       if (rest.starts_with("//"))
@@ -96,6 +93,15 @@ private:
       break;
     }
     return std::ssize(open);
+  }
+
+  void passString() {
+    size_t start = at;
+    for (++at; at < text.size() && text[at] != '"' && text[at] != '\n'; ++at)
+      at += text[at] == '\\' ? 1 : 0;
+    at = std::min(at, text.size() - 1);
+    if (defined)
+      defined->bytes += static_cast<int64_t>(at - start);
   }
 
   /// Gives the depth of what the name stands for.

@@ -21,9 +21,10 @@ using namespace mlir;
 using namespace dtopt;
 using namespace dtopt::fuzz;
 
-// NOLINTNEXTLINE(*-identifier*,cert-dcl*)
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" __attribute__((weak)) void
 __sanitizer_set_death_callback(void (*)());
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 
 static OwningOpRef<ModuleOp> parse(StringRef input, MLIRContext *context) {
   llvm::SourceMgr sources;
