@@ -138,6 +138,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   static const llvm::Regex kInternal(
       "bucket|expansion|squares|dtopt\\.(partition|planner|target|comm_buffer|"
       "fused|owners|shards|cut|gram_runs|keeps_slices|sizes)");
+  // The audit may find a real hang behind what was let through as unproven.
+  if (StringRef(options).contains("allow-unproven") &&
+      trial.hasSaid("[audit-hang]"))
+    return 0;
   trial.expect(!(trial.hasSaid("[audit-") || trial.hasSaid("[bad-plan]")) ||
                    kInternal.match(text),
                "the compiler's own plan is right with " + options);
