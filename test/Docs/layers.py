@@ -38,12 +38,15 @@ for top in ROOT / "lib", ROOT / "include/dtopt":
             assert part != "Runtime" or first not in ("llvm", "mlir"), file
             hold(folders, part, rest[0] if first == "dtopt" else part, file)
 
-# The runtime's core reaches a back end only through the tables of Backend.h.
+# The runtime's core reaches a back end only through the tables of Backend.h, and a
+# back end reaches the watch only through the functions of Watch.h.
 runtime = ROOT / "lib/Runtime"
-back_ends = {f.name for f in runtime.iterdir() if f.is_dir()} - {"Core", "Checkpoint"}
+parts = {folder.name for folder in runtime.iterdir() if folder.is_dir()}
+inner_uses = {"Core": {"Watch"}, "Checkpoint": {"Core"}}
 for file in runtime.glob("*/*.*"):
-    shut = {"Core", "Checkpoint"} if file.parent.name in back_ends else back_ends
-    for header in includes(file):
+    part = file.parent.name
+    shut = parts - {part, *inner_uses.get(part, ())}
+    for header in set(includes(file)) - {"dtopt-c/Watch.h"}:
         used = header.removeprefix("dtopt-c/").removesuffix(".h").split("/")[0]
         assert used not in shut, f"{file}: {header}"
 
