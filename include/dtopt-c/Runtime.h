@@ -94,6 +94,7 @@ DTOPT_API dtopt_error dtopt_job_create(dtopt_module module,
                                        const dtopt_device *device,
                                        const dtopt_communicator *communicator,
                                        int64_t device_ordinal, dtopt_job **job);
+/* All ranks destroy their jobs in one order. */
 DTOPT_API void dtopt_job_destroy(dtopt_job *job);
 /* The bytes of its parameters, gradients, state and scratch. */
 DTOPT_API size_t dtopt_job_memory(const dtopt_job *job);

@@ -4,6 +4,7 @@
 
 #include "dtopt-c/Backend.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "llvm/Support/raw_sha1_ostream.h"
 
 #include <cstring>
 
@@ -31,6 +32,7 @@ public:
   std::vector<int64_t> write() && {
     const Target &target = *lowering.plan.target;
     MeshOp mesh = model.meshOp;
+    addDigestOfCode();
     dtopt_span rules = addRules();
     dtopt_manifest header{
         .abi_version = DTOPT_ABI_VERSION,
@@ -79,6 +81,7 @@ private:
                    [&](const std::vector<int64_t> &list) { return add(list); });
   }
 
+  void addDigestOfCode();
   dtopt_span addRules();
   dtopt_span addGroups();
   dtopt_iteration_record describeIteration(const Bucket &bucket);
@@ -95,6 +98,16 @@ private:
 };
 
 } // namespace
+
+/// Nothing refers to it, but ranks compare their manifests.
+void ManifestWriter::addDigestOfCode() {
+  llvm::raw_sha1_ostream digest;
+  auto flags = OpPrintingFlags().assumeVerified().useLocalScope();
+  for (Operation &op : ModuleOp(model.module))
+    if (isa<FunctionOpInterface, UpdateRuleOpInterface>(op))
+      op.print(digest, flags.enableDebugInfo(false));
+  add(digest.sha1());
+}
 
 dtopt_span ManifestWriter::addRules() {
   return addEach(

@@ -4,7 +4,7 @@
 // A host's op meets dtopt's, and is legalized and lowered like it.
 // CHECK-LABEL: func.func @theirs
 // CHECK: linalg.map { arith.extf }
-// CHECK: call @dtopt_rt_batch_start
+// CHECK: call @dtopt_rt_batch_wait
 // CHECK-NOT: host.psum
 dtopt.mesh [dp = 2]
 dtopt.group @dp axes [dp]

@@ -42,7 +42,7 @@ for top in ROOT / "lib", ROOT / "include/dtopt":
 # back end reaches the watch only through the functions of Watch.h.
 runtime = ROOT / "lib/Runtime"
 parts = {folder.name for folder in runtime.iterdir() if folder.is_dir()}
-inner_uses = {"Core": {"Watch"}, "Checkpoint": {"Core"}}
+inner_uses = {"Core": {"Watch"}, "Checkpoint": {"Core"}, "Xpu": {"Cpu"}}
 for file in runtime.glob("*/*.*"):
     part = file.parent.name
     shut = parts - {part, *inner_uses.get(part, ())}

@@ -22,9 +22,9 @@ def at(op):
     return rf"\S*step\.mlir:{line}:\d+"
 
 
-def compile_for(name, options=""):
+def compile_for(name, options="", module=MODULE):
     path = f"{PREFIX}-{name}.so"
-    command = ["dtopt-compile", MODULE, f"--pipeline=target={TARGET} {options}"]
+    command = ["dtopt-compile", module, f"--pipeline=target={TARGET} {options}"]
     subprocess.run([*command, "-o", path], check=True)
     return path
 
@@ -94,7 +94,11 @@ if TARGET == "cpu":
     expect("stall", SYNC, MISSING, library=by_messages)
     expect("huge", r"cannot allocate \d{16} bytes for a tensor")
     expect("setting checks", r"rank 1 has beta1 of @adam = 0\.5", r"= 0\.9")
-    expect("none", "rank 1 has a module with checksum", victim_library=by_messages)
+    stale = Path(f"{PREFIX}-stale.mlir")
+    stale.write_text("\n".join(LINES).replace("constant 0.1", "constant 0.3"))
+    other = compile_for("stale", module=stale)
+    expect("none", "rank 1 has a module with checksum", victim_library=other)
+    expect("no-module", "there is no module")
     expect("none", "rank 1 has checks on", DTOPT_CHECK=1)
     # The rank that gives up is not next to the one at fault.
     expect(

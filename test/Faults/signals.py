@@ -28,7 +28,7 @@ class Signals(unittest.TestCase):
     def start_training(self, *options, **settings):
         run = self.start(*options, **settings)
         wait_until(self.saved.exists, "there is a checkpoint")
-        self.assertTrue(list(run.segments.iterdir()))
+        self.assertTrue(list(run.segments.glob("*/vader*")))
         return run
 
     def enter(self, context):
@@ -62,7 +62,7 @@ class Signals(unittest.TestCase):
             "compiles": lambda run: list(run.temporary.iterdir()),
             "launches": lambda run: list(run.temporary.glob("*/ompi*")),
             "has a rank": lambda run: run.processes("OMPI_COMM_WORLD_RANK=0"),
-            "connects": lambda run: list(run.segments.iterdir()),
+            "connects": lambda run: list(run.segments.glob("*/vader*")),
         }
         for stage, has_reached in stages.items():
             with self.subTest(stage):

@@ -3,7 +3,6 @@ they give what the pipeline does."""
 # RUN: %python %s %root/examples/two-stage-pipeline.mlir
 # RUN: %python %s %S/../Formats/Inputs/language-1.mlir
 
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,11 +10,11 @@ from pathlib import Path
 
 def run(text, *passes):
     flags = [f"--dtopt-{name}" for name in passes]
-    output = subprocess.check_output(
+    # Errors at run time name their op's place, which must not move when it is printed.
+    flags += ["--mlir-print-debuginfo", "--mlir-print-local-scope"]
+    return subprocess.check_output(
         ["dtopt-opt", "--verify-roundtrip", *flags], input=text, text=True
     )
-    # A run-time check names its op's line, which moves when the IR is printed.
-    return re.sub(r"<stdin>:\d+:\d+", "place", output)
 
 
 source = text = Path(sys.argv[1]).read_text()

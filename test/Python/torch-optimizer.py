@@ -300,6 +300,7 @@ def frees_its_buckets(_):
         log.append(optimizer.clip_grad_norm_(1.0))
         optimizer.step()
         assert mapped() == before + 3
+    weight.sum().backward()
     optimizer.close()
     assert mapped() == before
     gc.enable()

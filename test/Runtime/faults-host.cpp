@@ -1,4 +1,4 @@
-// Takes two good steps, and a third in which rank 1 has a fault. Each rank
+// Makes a few good calls, and then one in which rank 1 has a fault. Each rank
 // prints its error, and then destroys all that it has.
 //
 // usage: dtopt-test-faults MODULE FAULT [OPTION]...
@@ -41,6 +41,8 @@ dtopt_error Run::create() {
     require(dtopt_watch_set_limit(rank.communicator->watch, kLimit));
   if (suffers("late"))
     sleep(kStallSeconds);
+  if (suffers("no-module"))
+    return dtopt_watch_fail(rank.communicator->watch, "there is no module");
   return dtopt_job_create(rank.module, &device, rank.communicator, -1, &job);
 }
 
@@ -107,8 +109,10 @@ int main(int argc, char **argv) {
   dtopt_error error = run.create();
   if (!error && run.has("checks"))
     error = dtopt_job_set_checks(run.job, 1);
-  for (int step = 0; !error && step < 2; ++step)
-    error = run.call("main");
+  // Rank 2 has no part in the second.
+  for (const char *program : {"main", "pair", "main"})
+    if (!error)
+      error = run.call(program);
   if (!error)
     error = run.takeFaultyStep();
   std::string message = error ? error : "no error";

@@ -27,9 +27,13 @@ class Run:
         self.temporary, self.segments = Path(folder, "tmp"), Path(folder, "shm")
         for path in (self.temporary, self.segments):
             path.mkdir(exist_ok=True)
-        self.mark = f"OMPI_MCA_btl_vader_backing_directory={self.segments}"
+        self.mark = f"TEST_RUN={folder}"
         self.log = Path(folder, "log")
-        settings |= dict([self.mark.split("=", 1)], TMPDIR=str(self.temporary))
+        settings |= {
+            "TEST_RUN": str(folder),
+            "TMPDIR": str(self.temporary),
+            "OMPI_MCA_btl_vader_backing_directory": str(self.segments),
+        }
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
                 [*COMMAND, *map(str, arguments)],

@@ -19,6 +19,7 @@ SILENT = {
         "cuStreamDestroy",
     ),
     *("cuDevicePrimaryCtxRelease", "cublasDestroy", "ncclCommDestroy", "ncclCommAbort"),
+    *("ncclCommFinalize", "cuCtxPushCurrent", "cuCtxPopCurrent"),
     *("nvtxRangePushA", "nvtxRangePop"),
     *("xpu_free", "xpu_stream_destroy", "destroy_context", "bkcl_destroy_context"),
 }

@@ -9,6 +9,7 @@
 #include "llvm/Support/FileSystem.h"
 
 #include <csignal>
+#include <cstdlib>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -79,22 +80,34 @@ static void continueInChild(llvm::function_ref<void()> prepare,
   _exit(exitStatus);
 }
 
+/// Makes one in the folder that the variable names, and has it name the new
+/// one. Empty if that fails.
+static std::string makePrivateFolder(const char *variable, const char *usual) {
+  const char *given = std::getenv(variable);
+  std::string folder =
+      std::string(given && *given != '\0' ? given : usual) + "/dtopt-XXXXXX";
+  if (!mkdtemp(folder.data()))
+    return "";
+  setenv(variable, folder.c_str(), /*replace=*/1);
+  return folder;
+}
+
 void supervise(const RunOptions &options) {
   for (int signal : {SIGCHLD, SIGTERM})
     std::signal(signal, SIG_DFL);
   continueInChild([] {}, [] {});
   setsid();
-  llvm::SmallString<128> folder;
+  std::vector<std::string> folders;
   continueInChild(
       [&] {
-        if (llvm::sys::fs::createUniqueDirectory("dtopt", folder))
-          folder.clear();
-        else
-          setenv("TMPDIR", folder.c_str(), /*replace=*/1);
+        folders = {makePrivateFolder("TMPDIR", "/tmp"),
+                   makePrivateFolder("OMPI_MCA_btl_vader_backing_directory",
+                                     "/dev/shm")};
       },
       [&] {
-        if (!folder.empty())
-          std::ignore = llvm::sys::fs::remove_directories(folder);
+        for (const std::string &folder : folders)
+          if (!folder.empty())
+            std::ignore = llvm::sys::fs::remove_directories(folder);
         for (const std::string &path :
              {options.save.getValue(), options.outputs.getValue()})
           if (!path.empty())

@@ -24,24 +24,43 @@ static std::string uniformKey(const char *name, const dtopt_tensor_type &type) {
   return key + " " + name;
 }
 
-/// The next rank whose entry of `program` has this uniform argument.
-static Rank findNextTaker(const Manifest &manifest, std::string_view program,
-                          const std::string &key, Rank rank) {
-  std::vector<RankSet> takers;
-  for (const auto &entry :
-       manifest.read<dtopt_entry_record>(manifest.header.entries))
-    for (const auto &value : manifest.read<dtopt_value_record>(entry.arguments))
-      if (manifest.text(entry.program) == program &&
-          value.uniform.count != DTOPT_NONE &&
-          uniformKey(manifest.text(value.uniform),
-                     tensorTypeOf(manifest, value.type, value.shape)) == key)
-        takers.push_back({manifest.lists(entry.ranks)});
+using Records = std::vector<dtopt_entry_record>;
+
+static Records entriesOf(const Manifest &manifest, std::string_view program) {
+  Records all = manifest.read<dtopt_entry_record>(manifest.header.entries);
+  std::erase_if(all, [&](const dtopt_entry_record &entry) {
+    return manifest.text(entry.program) != program;
+  });
+  return all;
+}
+
+/// The first rank that `following` leads to which runs one of `entries`.
+template <typename Following>
+static Rank findNextCaller(const Manifest &manifest, const Records &entries,
+                           Rank rank, const Following &following) {
   do
-    rank = (rank + 1) % manifest.mesh.worldSize();
-  while (std::ranges::none_of(takers, [&](const RankSet &ranks) {
-    return ranks.contains(manifest.mesh, rank);
+    rank = following(rank);
+  while (std::ranges::none_of(entries, [&](const dtopt_entry_record &entry) {
+    return manifest.includes(entry.ranks, rank);
   }));
   return rank;
+}
+
+static Rank findNextTaker(const Manifest &manifest, std::string_view program,
+                          const std::string &key, Rank rank) {
+  auto isIt = [&](const dtopt_value_record &value) {
+    return value.uniform.count != DTOPT_NONE &&
+           uniformKey(manifest.text(value.uniform),
+                      tensorTypeOf(manifest, value.type, value.shape)) == key;
+  };
+  Records takers = entriesOf(manifest, program);
+  std::erase_if(takers, [&](const dtopt_entry_record &entry) {
+    return std::ranges::none_of(
+        manifest.read<dtopt_value_record>(entry.arguments), isIt);
+  });
+  return findNextCaller(manifest, takers, rank, [&](Rank other) {
+    return (other + 1) % manifest.mesh.worldSize();
+  });
 }
 
 static std::string spellArgument(const Memory &memory, const dtopt_value &value,
@@ -103,7 +122,8 @@ static std::string spellSettings(const dtopt_rule &rule) {
 }
 
 void checkReplicas(Backend &backend, const Manifest &manifest,
-                   const Groups &groups, Storage &storage) {
+                   const Entries::Entry &entry, const Groups &groups,
+                   Storage &storage) {
   auto buckets = manifest.read<dtopt_bucket_record>(manifest.header.buckets);
   auto records = manifest.read<dtopt_param_record>(manifest.header.params);
   std::map<int64_t, std::string> linesByGroup;
@@ -118,9 +138,15 @@ void checkReplicas(Backend &backend, const Manifest &manifest,
     lines += std::string("a replica of @") + param.name + " " +
              spellChecksum(checksumOf(backend.memory, param)) + "\n";
   }
-  for (auto &[group, lines] : linesByGroup)
-    backend.network.agree("replicas " + std::to_string(group),
-                          groups.nextMember(group), std::move(lines));
+  std::string program = manifest.text(entry.record->program);
+  Records callers = entriesOf(manifest, program);
+  for (auto &[group, lines] : linesByGroup) {
+    Rank next = findNextCaller(
+        manifest, callers, backend.communicator.rank,
+        [&](Rank member) { return groups.memberAfter(group, member); });
+    backend.network.agree("replicas " + std::to_string(group) + " " + program,
+                          next, std::move(lines));
+  }
 }
 
 } // namespace dtopt::runtime

@@ -16,9 +16,11 @@ void checkUniformArguments(Backend &backend, const Manifest &manifest,
                            const Entries::Entry &entry,
                            const void *const *arguments);
 
-/// That replicas have the same parameters, and the same settings for them.
+/// That the replicas which run the program have the same parameters, and the
+/// same settings for them.
 void checkReplicas(Backend &backend, const Manifest &manifest,
-                   const Groups &groups, Storage &storage);
+                   const Entries::Entry &entry, const Groups &groups,
+                   Storage &storage);
 
 } // namespace dtopt::runtime
 

@@ -54,11 +54,11 @@ public:
   std::vector<Rank> members(int64_t group) const {
     return layouts[group].members(communicator.rank);
   }
-  /// The one after this rank, in a ring.
-  Rank nextMember(int64_t group) const {
-    const Instance &own = instance(group);
-    return layouts[group].member(communicator.rank,
-                                 (own.position + 1) % own.size);
+  /// In a ring of this rank's instance.
+  Rank memberAfter(int64_t group, Rank member) const {
+    const Group &layout = layouts[group];
+    return layout.member(member, (layout.position(member).value_or(0) + 1) %
+                                     layout.size(member));
   }
 
 private:

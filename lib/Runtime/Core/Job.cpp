@@ -171,7 +171,7 @@ void Job::call(const char *program, const void *const *arguments,
   runTogether(std::string("program \"") + program + '"', [&] {
     if (backend.network.comparesTransfers()) {
       checkUniformArguments(backend, *manifest, entry, arguments);
-      checkReplicas(backend, *manifest, *groups, *storage);
+      checkReplicas(backend, *manifest, entry, *groups, *storage);
     }
     backend.profile.time("call ", program, [&] {
       backend.functions.at(record.function)(

@@ -59,7 +59,8 @@ bool Watch::hasMail() const {
 
 int64_t Watch::beginJob() {
   std::scoped_lock lock(mutex);
-  trouble = {};
+  // An alarm that this rank has yet to report still stands.
+  trouble = {.heard = trouble.message.empty() ? trouble.heard : std::nullopt};
   claims.conflict.clear();
   return ++job;
 }
@@ -79,7 +80,8 @@ void Watch::readLetters() {
       early.push_back(std::move(letter));
     } else if (head.kind == Kind::Claim) {
       claims.hear(std::move(letter));
-    } else if (head.job < job) {
+    } else if (head.job < job &&
+               (head.kind != Kind::Alarm || head.job <= lastFailedJob)) {
       continue;
     } else if (head.kind == Kind::Question) {
       trouble.askers.insert(head.sender);
@@ -140,6 +142,7 @@ void Watch::spread(const Alarm &alarm) {
 
 void Watch::conclude(const Finding &finding) {
   isInterrupted = false;
+  lastFailedJob = job;
   std::string &message = trouble.message;
   message = (finding.operation.empty() ? "" : finding.operation + ": ") +
             finding.reason + callTheRoll(finding);

@@ -76,7 +76,7 @@ private:
   Post post;
   Claims claims;
   std::string operation = "communication";
-  int64_t job = 0;
+  int64_t job = 0, lastFailedJob = -1;
   /// Letters about jobs that this rank has yet to begin.
   std::vector<Letter> early;
 

@@ -222,6 +222,9 @@ class Stepping(torch.optim.Optimizer):
 
     def close(self) -> None:
         """Frees the state and the buckets, which the model's views would keep alive."""
+        # A job that has failed has nothing left to wait for.
+        with contextlib.suppress(Error), self._step.on_stream():
+            self._step.handover.discard()
         self._step.views.give_back()
         self._step.release()
         self.state.clear()

@@ -31,8 +31,8 @@ static void expireIn(unsigned seconds, const char *message) {
 }
 
 static void interrupt(int) {
-  if (!hasSignal.exchange(true)) {
-    dtopt_watch_interrupt(interrupted);
+  if (dtopt_watch *watch = interrupted; watch && !hasSignal.exchange(true)) {
+    dtopt_watch_interrupt(watch);
     expireIn(kSecondsToStop,
              "dtopt-run: error: [interrupted] a rank was told to stop\n");
   }
