@@ -144,7 +144,8 @@ FailureOr<Plan> Plan::read(const Model &model) {
     if (failed(bucket))
       return failure();
     // Padding for shards may add this much, but never what overflows as bytes.
-    if ((elements += bucket->size) > 256 * kMaxElements)
+    elements += bucket->size;
+    if (elements > 256 * kMaxElements)
       return error(op, Rule::BadPlan) << "the sizes together are out of range";
     if (bucket->cohort->orthogonalization) {
       IterationTypes types =

@@ -15,7 +15,7 @@
 
 dtopt.mesh [dp = 2]
 dtopt.sgd @sgd {momentum = 0.0}
-dtopt.param @large : tensor<2148532227xbf16> {optimizer = @sgd, master = false}
+dtopt.param @large : tensor<2148532227xbf16> {optimizer = @sgd, master = false, grad_type = bf16}
 
 func.func @update() attributes {dtopt.ranks = #dtopt.ranks<>} {
   %lr = arith.constant 1.0 : f32

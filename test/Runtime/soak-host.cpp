@@ -20,10 +20,9 @@ constexpr int64_t kSlackBytes = 64 << 10;
 /// The C library may give a thread an arena late.
 constexpr int64_t kSlackMappings = 2;
 
-const auto countHeap =
-    sanitizers<size_t>("__sanitizer_get_current_allocated_bytes");
-
 struct Holdings {
+  size_t (*countHeap)() =
+      sanitizers<size_t>("__sanitizer_get_current_allocated_bytes");
   int64_t heapBytes =
       static_cast<int64_t>(countHeap ? countHeap() : mallinfo2().uordblks);
   int64_t mappings = std::count(
@@ -47,7 +46,7 @@ bool staysLevel(const char *what, int count,
   std::printf("%d %s: %+ld bytes, %+ld mappings, %+ld files\n", count, what,
               bytes, mappings, files);
   // A sanitizer maps memory as it goes.
-  bool isSanitized = countHeap != nullptr;
+  bool isSanitized = after.countHeap != nullptr;
   return bytes <= kSlackBytes && (isSanitized || mappings <= kSlackMappings) &&
          files <= 0;
 }

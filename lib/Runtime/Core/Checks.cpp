@@ -93,9 +93,10 @@ void checkUniformArguments(Backend &backend, const Manifest &manifest,
            text);
   }
   std::string program = manifest.text(entry.record->program);
+  std::string ring = "uniform " + program + " ";
   for (const auto &[key, text] : claims)
     backend.network.agree(
-        "uniform " + program + " " + key,
+        ring + key,
         findNextTaker(manifest, program, key, backend.communicator.rank), text);
 }
 

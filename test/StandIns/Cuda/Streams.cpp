@@ -121,7 +121,8 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
   });
 }
 
-CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) { return callInContext(__func__, "", [&] {
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+  return callInContext(__func__, "", [&] {
     const Event &first = all<Event>()[start], &last = all<Event>()[end];
     for (const Event *event : {&first, &last}) {
       if (CUresult error = refuseIfCaptured(*event))

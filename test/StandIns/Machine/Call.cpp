@@ -52,7 +52,8 @@ struct Calls {
 
 /// Never destroyed, for the same reason as `the`.
 std::string &threadsCall() {
-  thread_local std::string &line = the<std::deque<std::string>>().emplace_back();
+  thread_local std::string &line =
+      the<std::deque<std::string>>().emplace_back();
   return line;
 }
 

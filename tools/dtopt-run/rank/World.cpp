@@ -65,7 +65,9 @@ void World::run(dtopt_transfer transfer) const {
                    ("the meeting of all ranks for " + stage).c_str());
   void *request = nullptr;
   dtopt_error error = mpi->start(mpi->self, &transfer, 1, &request);
-  if (error || (error = mpi->wait(mpi->self, request)))
+  if (!error)
+    error = mpi->wait(mpi->self, request);
+  if (error)
     abort(error);
 }
 
