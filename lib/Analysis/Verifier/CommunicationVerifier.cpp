@@ -14,12 +14,12 @@ using namespace mlir;
 namespace dtopt {
 namespace {
 
-/// Traced ops for one program, over all its ranks and cases. A fuzzer would
-/// spend its time on endless loops.
+/// Traced ops for one program, over all its cases, and what each traced rank
+/// adds to them. A fuzzer would spend its time on endless loops.
 #ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
-constexpr int64_t kOpBudget = 20'000;
+constexpr int64_t kOpBudget = 20'000, kOpsPerRank = 0;
 #else
-constexpr int64_t kOpBudget = 20'000'000;
+constexpr int64_t kOpBudget = 20'000'000, kOpsPerRank = 32;
 #endif
 /// The part of that which unrolling long loops may take.
 constexpr int64_t kUnrollBudget = kOpBudget / 5;
@@ -33,8 +33,9 @@ public:
                   ArrayRef<Rank> ranks, ArrayRef<Entry> entries, Queues queues,
                   Observations *observations)
       : model(model), terms(model.module->getContext()),
-        context(model, reach, demand, terms, kOpBudget), ranks(ranks),
-        entries(entries), entryRanks(model.mesh), queues(queues),
+        context(model, reach, demand, terms,
+                kOpBudget + kOpsPerRank * std::ssize(ranks)),
+        ranks(ranks), entries(entries), entryRanks(model.mesh), queues(queues),
         observations(observations) {
     for (const Entry &entry : entries)
       entryRanks.add(*entry.ranks);
@@ -94,9 +95,17 @@ std::optional<Finding> ProgramVerifier::traceRanks(std::vector<Trace> &traces) {
     const Entry *entry = nullptr;
     entryRanks.forEachWith(rank,
                            [&](size_t index) { entry = &entries[index]; });
-    const Trace &trace = traces.emplace_back(Tracer(context, rank).run(entry));
-    if (context.budget < 0 && trace.stop)
+    Trace &trace = traces.emplace_back(Tracer(context, rank).run(entry));
+    if (context.budget < 0 && trace.stop) {
+      if (traces.size() > 1)
+        trace.stop->note(
+            model.meshOp->getLoc(),
+            llvm::formatv("it got through {0} of the {1} ranks that sends, "
+                          "dtopt.rank and the declarations tell apart; fewer "
+                          "of those would help too",
+                          traces.size() - 1, ranks.size()));
       return first ? first : trace.stop;
+    }
     overlaps |= llvm::any_of(trace.actions, [](const Action &action) {
       return isa<StartOp>(action.op);
     });
