@@ -21,6 +21,7 @@ endif()
 
 option(DTOPT_INCLUDE_TESTS "Add the check-dtopt target" ON)
 option(DTOPT_WERROR "Treat compiler warnings as errors" OFF)
+option(DTOPT_UNITY_BUILD "Compile several files as one, which is faster" ON)
 set(DTOPT_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)

@@ -22,6 +22,13 @@ target_link_libraries(DtoptUsesMLIR INTERFACE MLIR LLVM)
 target_compile_options(DtoptUsesMLIR INTERFACE $<BUILD_INTERFACE:-fno-exceptions>
   $<$<NOT:$<BOOL:${LLVM_ENABLE_RTTI}>>:-fno-rtti>)
 
+# Most of a file's compile time goes to its headers, so several share them. Names
+# that are private to a file must therefore differ within a target.
+function(dtopt_unity_build)
+  set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ${DTOPT_UNITY_BUILD}
+    UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+endfunction()
+
 add_custom_target(dtopt-headers)
 
 # dtopt_tablegen(<input.td> <output> <generator> [<output> <generator>]...)
@@ -43,6 +50,7 @@ function(dtopt_compiler_library name)
   cmake_parse_arguments(ARG "" "" "LINK" ${ARGN})
   add_library(${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
   add_dependencies(${name} dtopt-headers)
+  dtopt_unity_build(${name})
   target_link_libraries(${name} PUBLIC ${ARG_LINK} DtoptUsesMLIR)
 endfunction()
 
@@ -51,6 +59,7 @@ function(dtopt_runtime_library name)
   cmake_parse_arguments(ARG "" "" "LINK" ${ARGN})
   add_library(${name} SHARED ${ARG_UNPARSED_ARGUMENTS})
   target_link_libraries(${name} PRIVATE ${ARG_LINK})
+  dtopt_unity_build(${name})
   set_target_properties(${name} PROPERTIES SOVERSION 1
     CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 endfunction()

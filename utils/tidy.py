@@ -2,6 +2,7 @@
 
 A file counts as changed if it, a header that it includes, its flags, the checks or
 the tool have. Passes are kept in the user's cache, so fresh checkouts share them.
+Files that a unity build compiles as one are checked as one.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+CONFIG = ROOT / ".clang-tidy"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "dtopt/tidy")
 
 
@@ -36,7 +38,7 @@ def read_dependencies(build: Path) -> dict[Path, list[Path]]:
 
 def stamp_for(tool_version: bytes, command: str, inputs: list[Path]) -> Path:
     key = hashlib.sha256(tool_version + command.replace(str(ROOT), "").encode())
-    configs = [folder / ".clang-tidy" for folder in inputs[0].parents]
+    configs = [CONFIG, *(folder / CONFIG.name for folder in inputs[0].parents)]
     for path in [*filter(Path.exists, configs), *inputs]:
         key.update(digest(path))
     return CACHE / key.hexdigest()
@@ -53,19 +55,19 @@ def main() -> int:
     own = {
         ROOT / name for name in subprocess.check_output(listing, text=True).split("\n")
     }
-    stamps = {
-        entry["file"]: stamp_for(
-            version, entry["command"], dependencies[Path(entry["file"]).resolve()]
-        )
-        for entry in json.loads((args.build / "compile_commands.json").read_text())
+    stamps = {}
+    for entry in json.loads((args.build / "compile_commands.json").read_text()):
+        inputs = dependencies[Path(entry["file"]).resolve()]
         # Nanobind is built from its sources.
-        if Path(entry["file"]).resolve() in own
-    }
+        if not own.isdisjoint(inputs):
+            stamps[entry["file"]] = stamp_for(version, entry["command"], inputs)
     changed = [file for file, stamp in stamps.items() if not stamp.exists()]
     CACHE.mkdir(parents=True, exist_ok=True)
 
     def check(file: str) -> bool:
         command = [args.tool, "--quiet", "-p", args.build, file]
+        if Path(file).resolve() not in own:
+            command.append(f"--config-file={CONFIG}")
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode == 0:
             stamps[file].touch()

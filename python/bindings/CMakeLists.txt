@@ -19,6 +19,7 @@ endif()
 
 nanobind_add_module(_runtime NB_STATIC NB_DOMAIN dtopt NB_SUPPRESS_WARNINGS
   Buffer.cpp Communicator.cpp Device.cpp Faults.cpp Job.cpp Mailbox.cpp Module.cpp)
+dtopt_unity_build(_runtime)
 target_include_directories(_runtime PRIVATE ${PROJECT_SOURCE_DIR}/lib/Runtime)
 target_link_libraries(_runtime PRIVATE dtopt_runtime dtopt_cpu dtopt_cuda ${CMAKE_DL_LIBS})
 set_target_properties(_runtime PROPERTIES

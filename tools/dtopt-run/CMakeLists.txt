@@ -23,3 +23,4 @@ target_link_libraries(dtopt-rank PRIVATE
   ${CMAKE_DL_LIBS})
 target_link_options(dtopt-rank PRIVATE LINKER:--as-needed)
 add_dependencies(dtopt-run dtopt-rank)
+dtopt_unity_build(dtopt-run dtopt-rank)

@@ -8,17 +8,17 @@
 namespace dtopt::runtime::xpu {
 namespace {
 
-Xpu &unwrap(void *self) { return *static_cast<Xpu *>(self); }
+Xpu &deviceOf(void *self) { return *static_cast<Xpu *>(self); }
 
 template <auto Method, typename... Parameters>
 dtopt_error forward(void *self, Parameters... arguments) {
-  return guarded([&] { (unwrap(self).*Method)(arguments...); });
+  return guarded([&] { (deviceOf(self).*Method)(arguments...); });
 }
 
 dtopt_error allocate(void *self, size_t bytes, void **memory) {
   return guarded([&] {
-    *memory = unwrap(self).allocate(bytes);
-    unwrap(self).zero(*memory, bytes);
+    *memory = deviceOf(self).allocate(bytes);
+    deviceOf(self).zero(*memory, bytes);
   });
 }
 
@@ -62,8 +62,8 @@ dtopt_error dtopt_xpu_create(void *stream, dtopt_device **device) {
 }
 
 void dtopt_xpu_destroy(dtopt_device *device) {
-  if (device && xpu::unwrap(device->self).isStuck)
+  if (device && xpu::deviceOf(device->self).isStuck)
     keepForGood(device->self);
   else if (device)
-    delete &xpu::unwrap(device->self);
+    delete &xpu::deviceOf(device->self);
 }

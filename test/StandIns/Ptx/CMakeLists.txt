@@ -16,6 +16,7 @@ add_library(dtopt-stand-in-ptx STATIC
   Scheduler.cpp
   Statement.cpp
   Type.cpp)
+dtopt_unity_build(dtopt-stand-in-ptx)
 set_target_properties(dtopt-stand-in-ptx PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(dtopt-stand-in-ptx PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 # Each instruction rounds on its own.
