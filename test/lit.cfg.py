@@ -3,6 +3,7 @@ import os
 import shlex
 import shutil
 import subprocess
+from pathlib import Path
 
 import lit.formats
 
@@ -31,6 +32,8 @@ config.environment |= {
 
 if "large" in lit_config.params:
     config.available_features.add("large")
+if Path("/proc/sys/vm/overcommit_memory").read_text().strip() != "1":
+    config.available_features.add("refuses-memory")
 if wrapper := lit_config.params.get("rank_wrapper"):
     config.environment["OMPI_MCA_orte_fork_agent"] = wrapper
 

@@ -79,6 +79,16 @@ void *mapFile(const File &file, size_t bytes) {
   return room + before;
 }
 
+/// The kernel refuses private memory that it plainly lacks, but not a file's,
+/// and would end some process once that is touched.
+void expectRoomFor(size_t bytes) {
+  void *trial = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (trial == MAP_FAILED)
+    fail("there is no room for ", bytes, " bytes");
+  munmap(trial, bytes);
+}
+
 /// Most systems give shared memory huge pages only when they are asked so.
 void useHugePages(char *memory, size_t bytes) {
   madvise(memory, bytes, MADV_HUGEPAGE);
@@ -96,6 +106,7 @@ dtopt_error allocateShared(void *, size_t bytes, void **memory,
                            dtopt_memory_key *key) {
   return guarded([&] {
     int64_t machine = identifyMachine();
+    expectRoomFor(bytes);
     auto file =
         std::make_unique<File>(memfd_create("dtopt-buckets", MFD_CLOEXEC));
     // Past this limit, ftruncate would end the process.
