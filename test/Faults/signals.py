@@ -17,6 +17,14 @@ import dtopt
 MODULE = sys.argv.pop()
 
 
+def ancestor(process, generations):
+    for _ in range(generations):
+        process = int(
+            Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[1]
+        )
+    return process
+
+
 class Signals(unittest.TestCase):
     def start(self, *options, **settings):
         folder = self.enter(tempfile.TemporaryDirectory())
@@ -75,6 +83,21 @@ class Signals(unittest.TestCase):
         os.killpg(run.process.pid, signal.SIGKILL)
         run.end()
         self.expect_nothing_left(run)
+
+    def test_a_kill_of_any_process_between_it_and_the_ranks(self):
+        for generations in (1, 2):
+            with self.subTest(generations):
+                run = self.start_training()
+                run.kill([ancestor(run.rank(0), generations)])
+                self.assertEqual(run.process.wait(60), 128 + signal.SIGKILL)
+                self.assertEqual(run.processes(), [])
+                self.assertIn("has ended: Killed", run.log.read_text())
+                self.expect_nothing_left(run)
+
+    def test_ctrl_c_while_the_launcher_is_stopped(self):
+        run = self.start_training()
+        os.kill(ancestor(run.rank(0), 1), signal.SIGSTOP)
+        self.press_ctrl_c(run)
 
     def expect_missing(self, run, reason):
         status, output = run.end()

@@ -1,20 +1,27 @@
 // The process that the user has started stays, and so does one below it in a
 // session of its own. Whatever ends the first, the second asks the launcher
-// once to end its ranks, and then removes all temporary files. The launcher
-// would leave both behind if it were killed, or interrupted twice.
+// once to end its ranks. Each then kills what is left, and removes all
+// temporary files. The launcher would leave both behind if it were killed, or
+// interrupted twice.
 
 #include "Driver.h"
 
 #include "Checkpoint/Draft.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
 
 #include <csignal>
 #include <cstdlib>
+#include <cstring>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 namespace dtopt {
+
+/// How long a child has for ending, once it is asked to.
+constexpr unsigned kSecondsToEnd = 8;
 
 [[noreturn]] static void endBy(int signal) {
   std::signal(signal, SIG_DFL);
@@ -38,32 +45,64 @@ static int awaitChild(pid_t child, const sigset_t &signals, int &exitStatus) {
         llvm::is_contained({SIGHUP, SIGINT, SIGQUIT, SIGTERM}, signal)) {
       reason = signal;
       kill(child, SIGTERM);
+      kill(child, SIGCONT);
+      alarm(kSecondsToEnd);
     }
+    if (signal == SIGALRM && reason != 0)
+      kill(child, SIGKILL);
   }
+  if (WIFSIGNALED(status) && reason == 0)
+    complain() << "the process that runs the job has ended: "
+               << strsignal(WTERMSIG(status)) << "\n";
   exitStatus =
       WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
   return reason;
 }
 
+/// Gives whether there were any, other than this process.
+static bool killMembersOf(pid_t session) {
+  bool hasFound = false;
+  std::error_code problem;
+  for (llvm::sys::fs::directory_iterator entry("/proc", problem), end;
+       !problem && entry != end; entry.increment(problem))
+    if (pid_t process = 0;
+        llvm::to_integer(llvm::sys::path::filename(entry->path()), process) &&
+        process != getpid() && getsid(process) == session)
+      hasFound |= kill(process, SIGKILL) == 0;
+  return hasFound;
+}
+
+/// Ranks outlive a launcher that is killed, as children of this process.
+static void endSession(pid_t session) {
+  constexpr unsigned kTriesPerSecond = 100;
+  for (unsigned tries = kSecondsToEnd * kTriesPerSecond;
+       tries > 0 && killMembersOf(session); --tries) {
+    usleep(1'000'000 / kTriesPerSecond);
+    while (waitpid(-1, nullptr, WNOHANG) > 0) {
+    }
+  }
+}
+
 /// Returns in a child, which gets SIGTERM if this process dies. This one runs
 /// `cleanUp` after it, and ends as it did.
 static void continueInChild(llvm::function_ref<void()> prepare,
-                            llvm::function_ref<void()> cleanUp) {
+                            llvm::function_ref<void(pid_t child)> cleanUp) {
   sigset_t signals, before;
   sigemptyset(&signals);
   for (int signal :
-       {SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP})
+       {SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP})
     // As under nohup, what is ignored stays so.
     if (struct sigaction action{}; sigaction(signal, nullptr, &action) == 0 &&
                                    action.sa_handler != SIG_IGN)
       sigaddset(&signals, signal);
   sigprocmask(SIG_BLOCK, &signals, &before);
   prepare();
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
   pid_t parent = getpid(), child = fork();
   if (child < 0) {
     complain() << "cannot start a process: "
                << llvm::errnoAsErrorCode().message() << "\n";
-    cleanUp();
+    cleanUp(child);
     _exit(EXIT_FAILURE);
   }
   if (child == 0) {
@@ -74,7 +113,7 @@ static void continueInChild(llvm::function_ref<void()> prepare,
     return;
   }
   int exitStatus = 0, signal = awaitChild(child, signals, exitStatus);
-  cleanUp();
+  cleanUp(child);
   if (signal != 0)
     endBy(signal);
   _exit(exitStatus);
@@ -93,26 +132,29 @@ static std::string makePrivateFolder(const char *variable, const char *usual) {
 }
 
 void supervise(const RunOptions &options) {
-  for (int signal : {SIGCHLD, SIGTERM})
+  for (int signal : {SIGALRM, SIGCHLD, SIGTERM})
     std::signal(signal, SIG_DFL);
-  continueInChild([] {}, [] {});
-  setsid();
   std::vector<std::string> folders;
-  continueInChild(
-      [&] {
-        folders = {makePrivateFolder("TMPDIR", "/tmp"),
-                   makePrivateFolder("OMPI_MCA_btl_vader_backing_directory",
-                                     "/dev/shm")};
-      },
-      [&] {
-        for (const std::string &folder : folders)
-          if (!folder.empty())
-            std::ignore = llvm::sys::fs::remove_directories(folder);
-        for (const std::string &path :
-             {options.save.getValue(), options.outputs.getValue()})
-          if (!path.empty())
-            runtime::removeDeadDrafts(path);
-      });
+  auto prepare = [&] {
+    folders = {
+        makePrivateFolder("TMPDIR", "/tmp"),
+        makePrivateFolder("OMPI_MCA_btl_vader_backing_directory", "/dev/shm")};
+  };
+  auto cleanUp = [&](pid_t session) {
+    if (session > 0)
+      endSession(session);
+    // LLVM's function would leave the launcher's pipes and sockets.
+    for (std::error_code ignored; const std::string &folder : folders)
+      if (!folder.empty())
+        std::filesystem::remove_all(folder, ignored);
+    for (const std::string &path :
+         {options.save.getValue(), options.outputs.getValue()})
+      if (!path.empty())
+        runtime::removeDeadDrafts(path);
+  };
+  continueInChild(prepare, cleanUp);
+  setsid();
+  continueInChild([] {}, [&](pid_t) { cleanUp(getpid()); });
 }
 
 } // namespace dtopt
