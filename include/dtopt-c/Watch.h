@@ -42,6 +42,9 @@ DTOPT_API dtopt_error dtopt_watch_create(int64_t rank, int64_t world_size,
 DTOPT_API void dtopt_watch_destroy(dtopt_watch *watch);
 /* What was last named. It lasts until the next naming. */
 DTOPT_API const char *dtopt_watch_operation(const dtopt_watch *watch);
+/* How many faults the ranks have put behind them. With it, a communicator can
+ * tell its messages from those that a fault has left. */
+DTOPT_API int64_t dtopt_watch_faults(const dtopt_watch *watch);
 
 typedef struct {
   /* Null for what was last named. */

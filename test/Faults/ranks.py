@@ -99,6 +99,7 @@ if TARGET == "cpu":
     other = compile_for("stale", module=stale)
     expect("none", "rank 1 has a module with checksum", victim_library=other)
     expect("no-module", "there is no module")
+    expect("lost-device", "the device is lost")
     expect("none", "rank 1 has checks on", DTOPT_CHECK=1)
     # The rank that gives up is not next to the one at fault.
     expect(

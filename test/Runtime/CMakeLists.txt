@@ -9,7 +9,7 @@ target_link_libraries(dtopt-test-disk PRIVATE ${CMAKE_DL_LIBS})
 add_executable(dtopt-test-mpi mpi-pieces.c)
 target_link_libraries(dtopt-test-mpi PRIVATE dtopt_mpi)
 
-foreach(name faults large soak threads)
+foreach(name faults large recovery soak threads)
   add_executable(dtopt-test-${name} ${name}-host.cpp)
   target_link_libraries(dtopt-test-${name} PRIVATE
     dtopt_runtime dtopt_cpu dtopt_mpi Threads::Threads ${CMAKE_DL_LIBS})
@@ -18,8 +18,8 @@ endforeach()
 add_custom_target(dtopt-test-programs ALL)
 add_dependencies(dtopt-test-programs
   dtopt-example-train dtopt-test-host dtopt-test-mpi dtopt-test-threads
-  dtopt-test-checkpoint dtopt-test-disk dtopt-test-faults dtopt-test-large dtopt-test-soak
-  dtopt-stand-in-test-ptx dtopt-stand-in-test-xpu)
+  dtopt-test-checkpoint dtopt-test-disk dtopt-test-faults dtopt-test-large dtopt-test-recovery
+  dtopt-test-soak dtopt-stand-in-test-ptx dtopt-stand-in-test-xpu)
 
 # The XPU back end, built against each generation of the stand-in SDK.
 foreach(generation xpu xpu-legacy)

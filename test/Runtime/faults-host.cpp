@@ -17,6 +17,8 @@ constexpr double kLimit = 1;
 /// Until the others have given up.
 constexpr unsigned kStallSeconds = 4;
 
+bool isDeviceLost = false;
+
 struct Run {
   bool has(const char *word) const { return words.contains(word); }
   bool suffers(const char *fault) const { return isVictim && has(fault); }
@@ -36,6 +38,10 @@ dtopt_error Run::create() {
   if (suffers("full"))
     device.allocate = [](void *, size_t, void **) {
       return "the device is full";
+    };
+  if (suffers("lost-device"))
+    device.synchronize = [](void *) -> dtopt_error {
+      return isDeviceLost ? "the device is lost" : nullptr;
     };
   if (has("late"))
     require(dtopt_watch_set_limit(rank.communicator->watch, kLimit));
@@ -77,6 +83,10 @@ dtopt_error Run::takeFaultyStep() {
   if (float one = 1; suffers("replica"))
     require(device.copy_from_host(device.self, dtopt_job_param(job, 1)->data,
                                   &one, sizeof(one)));
+  if (int64_t counts[] = {1, 1}; suffers("lost-device")) {
+    isDeviceLost = true;
+    return dtopt_job_set_step_counts(job, counts);
+  }
   if (suffers("save"))
     return dtopt_job_save(job, "never-written", nullptr, 0);
   if (suffers("remote-error"))

@@ -3,14 +3,6 @@
 using namespace dtopt::runtime;
 
 template <typename Body>
-static dtopt_error onStorage(dtopt_job *job, const Body &body) {
-  return guarded([&] {
-    job->selectDevice();
-    body(job->getStorage());
-  });
-}
-
-template <typename Body>
 static dtopt_error startEarly(dtopt_job *job, const Body &body) {
   return guarded([&] {
     job->runTogether(
@@ -65,8 +57,11 @@ const dtopt_param *dtopt_job_param(const dtopt_job *job, size_t index) {
 }
 
 dtopt_error dtopt_job_param_written(dtopt_job *job, size_t index) {
-  return onStorage(job, [&](Storage &storage) {
-    storage.paramWritten(static_cast<int64_t>(index));
+  return guarded([&] {
+    // The host's mistake does not end the job.
+    auto param = static_cast<int64_t>(index);
+    job->getStorage().bucketOf(param);
+    job->runOnDevice([&] { job->getStorage().paramWritten(param); });
   });
 }
 
@@ -74,8 +69,9 @@ dtopt_error dtopt_job_set(dtopt_job *job, const char *optimizer,
                           const char *setting, double value) {
   if (!optimizer || !setting)
     return "dtopt_job_set was given a null pointer";
-  return onStorage(job, [&](Storage &storage) {
-    storage.rule(optimizer).set(setting, value);
+  return guarded([&] {
+    job->selectDevice();
+    job->getStorage().rule(optimizer).set(setting, value);
   });
 }
 
@@ -104,11 +100,15 @@ dtopt_error dtopt_job_expect_order(dtopt_job *job, const int64_t *times) {
 }
 
 dtopt_error dtopt_job_step_counts(dtopt_job *job, int64_t *counts) {
-  return onStorage(job, [&](Storage &storage) { storage.readSteps(counts); });
+  return guarded(
+      [&] { job->runOnDevice([&] { job->getStorage().readSteps(counts); }); });
 }
 
 dtopt_error dtopt_job_set_step_counts(dtopt_job *job, const int64_t *counts) {
-  return onStorage(job, [&](Storage &storage) { storage.writeSteps(counts); });
+  return guarded([&] {
+    job->getStorage().checkSteps(counts);
+    job->runOnDevice([&] { job->getStorage().writeSteps(counts); });
+  });
 }
 
 int dtopt_job_holds_synced_gradients(const dtopt_job *job) {

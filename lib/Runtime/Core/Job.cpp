@@ -39,6 +39,20 @@ void Job::runGuarded(std::string activity, const std::function<void()> &body,
   if (!error)
     return;
   fault = backend.network.abandon(error);
+  if (!isSetUp)
+    backend.network.spareOtherJobs();
+  fail(fault);
+}
+
+void Job::runOnDevice(const std::function<void()> &body) {
+  dtopt_error error = guarded([&] {
+    selectDevice();
+    body();
+  });
+  if (!error)
+    return;
+  if (fault.empty())
+    fault = backend.network.abandon(error);
   fail(fault);
 }
 
@@ -54,6 +68,7 @@ void Job::setUp(dtopt_module module) {
         check(backend.device.synchronize(backend.device.self));
       },
       Network::Pace::InStep);
+  isSetUp = true;
 }
 
 bool Job::finish() {

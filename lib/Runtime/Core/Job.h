@@ -27,6 +27,8 @@ public:
   /// `activity`. If it fails, the job is over on all ranks.
   void runTogether(std::string activity, const std::function<void()> &body,
                    Network::Pace pace = Network::Pace::InStep);
+  /// Runs work that needs no other rank. If it fails, the job is over too.
+  void runOnDevice(const std::function<void()> &body);
   void synchronize();
   void setChecks(bool areOn);
   const Entries &getEntries() const { return *entries; }
@@ -66,7 +68,7 @@ private:
 
   std::map<int64_t, Batch> batches;
   int64_t nextBatch = 0;
-  bool handsOverGradients = false, isRunning = false;
+  bool isSetUp = false, handsOverGradients = false, isRunning = false;
   /// Why the job is over, if it is.
   std::string fault;
 };

@@ -210,6 +210,11 @@ std::string Network::abandon(const std::string &reason) {
   return message;
 }
 
+void Network::spareOtherJobs() {
+  if (!communicator.abort)
+    watch().spareOtherJobs();
+}
+
 bool Network::holdsBuffers() const {
   auto *holds = DTOPT_APPENDED(communicator, holds_buffers);
   return isAborted && holds && holds(communicator.self) != 0;

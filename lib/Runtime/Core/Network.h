@@ -69,6 +69,8 @@ public:
   /// Tells all ranks, and ends all communication as far as the communicator
   /// can. It gives the message of the first fault.
   std::string abandon(const std::string &reason);
+  /// After `abandon`: the communicator's other jobs go on, if they can.
+  void spareOtherJobs();
   /// Whether communication that could not be ended may still touch its buffers.
   bool holdsBuffers() const;
 

@@ -167,11 +167,15 @@ void Storage::readSteps(int64_t *counts) const {
     tally.readSteps(counts);
 }
 
-void Storage::writeSteps(const int64_t *counts) {
+void Storage::checkSteps(const int64_t *counts) const {
   for (size_t index = 0; const dtopt_param &param : getParams())
     if (int64_t count = counts[index++];
         param.gradient && (count < 0 || count >= kMaxSteps))
       fail("@", param.name, " cannot have taken ", count, " steps");
+}
+
+void Storage::writeSteps(const int64_t *counts) {
+  checkSteps(counts);
   check(backend.device.synchronize(backend.device.self));
   for (auto &[number, tally] : tallies)
     tally.writeSteps(counts);

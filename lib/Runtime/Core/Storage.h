@@ -20,6 +20,7 @@ public:
   Bucket *bucket(int64_t index) { return buckets.at(index).get(); }
 
   // These fail if this rank does not hold the parameter.
+  Bucket &bucketOf(int64_t param);
   void *read(int64_t param);
   void paramWritten(int64_t param);
   void *localGradient(int64_t param);
@@ -30,6 +31,7 @@ public:
   // These take an item for each parameter.
   void markUnused(uint8_t *unused);
   void readSteps(int64_t *counts) const;
+  void checkSteps(const int64_t *counts) const;
   void writeSteps(const int64_t *counts);
 
   /// The sum over the mesh of the squares that the buckets have added.
@@ -42,7 +44,6 @@ private:
   void allocate(const Manifest &manifest,
                 const std::vector<dtopt_bucket_record> &records);
   void followClocks();
-  Bucket &bucketOf(int64_t param);
   /// `memory` itself, or a copy in program memory.
   void *forProgram(void *memory, int64_t size);
 

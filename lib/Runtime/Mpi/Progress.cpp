@@ -6,22 +6,31 @@
 
 namespace dtopt::runtime::mpi {
 
-void Progress::await(std::span<MPI_Request> requests) {
+void Progress::await(std::span<MPI_Request> requests, double grace) {
   bool hadGivenUp = std::exchange(hasGivenUp, true);
   // One by one, which gives each one's own error.
-  runtime::await(watch, [&] {
+  auto haveEnded = [&] {
     for (int isDone = 1; !requests.empty(); requests = requests.subspan(1)) {
       checkMpi(MPI_Test(requests.data(), &isDone, MPI_STATUS_IGNORE));
       if (isDone == 0)
         return false;
     }
     return true;
+  };
+  double untroubled = 0;
+  spinUntil(haveEnded, [&](double waited) {
+    dtopt_wait wait{.seconds_waited = waited};
+    dtopt_error error = dtopt_watch_poll(watch, &wait);
+    if (!error)
+      untroubled = waited;
+    else if (waited - untroubled >= grace)
+      fail(error);
   });
   hasGivenUp = hadGivenUp;
 }
 
 void Progress::trade(const Message &sent, const Message &received,
-                     MPI_Datatype type, int tag, MPI_Comm comm) {
+                     MPI_Datatype type, int tag, MPI_Comm comm, double grace) {
   std::array<MPI_Request, 2> requests = {MPI_REQUEST_NULL, MPI_REQUEST_NULL};
   bool hadGivenUp = std::exchange(hasGivenUp, true);
   checkMpi(MPI_Irecv(received.data, received.count, type, received.peer, tag,
@@ -29,7 +38,7 @@ void Progress::trade(const Message &sent, const Message &received,
   checkMpi(MPI_Isend(sent.data, sent.count, type, sent.peer, tag, comm,
                      &requests.back()));
   hasGivenUp = hadGivenUp;
-  await(requests);
+  await(requests, grace);
 }
 
 } // namespace dtopt::runtime::mpi

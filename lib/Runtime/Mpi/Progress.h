@@ -11,7 +11,9 @@ namespace dtopt::runtime::mpi {
 /// allows.
 class Progress {
 public:
-  void await(std::span<MPI_Request> requests);
+  /// After a fault, it waits `grace` seconds more. If that is enough, a later
+  /// wait reports the fault.
+  void await(std::span<MPI_Request> requests, double grace = 0);
   /// Sends to one rank and receives from another, either of which may be
   /// MPI_PROC_NULL.
   struct Message {
@@ -19,7 +21,7 @@ public:
     int count, peer;
   };
   void trade(const Message &sent, const Message &received, MPI_Datatype type,
-             int tag, MPI_Comm comm);
+             int tag, MPI_Comm comm, double grace = 0);
 
   dtopt_watch *watch = nullptr;
   /// MPI cannot end a send or a collective. What it has been given for one

@@ -3,7 +3,9 @@
 namespace dtopt::runtime::mpi {
 
 /// MPI_Comm_create_group may send plain messages with its tag.
-constexpr int kCreationTag = 0, kMeetingTag = 1;
+constexpr int kCreationTag = 0, kFirstMeetingTag = 1, kMeetingTags = 32767;
+/// How long members that have met wait for each other after a fault.
+constexpr double kMeetingGrace = 5;
 
 static Group locate(MPI_Comm comm) {
   Group group;
@@ -55,14 +57,17 @@ void World::connect(MPI_Comm parent) {
   mail.comm = forMail;
 }
 
-void World::trade(int64_t receiver, int64_t sender) {
+void World::trade(int64_t receiver, int64_t sender, double grace) {
   if (std::exchange(isOutOfStep, true))
     fail("an earlier fault has left the ranks out of step; create another "
          "communicator");
   auto size = static_cast<int>(shared.size());
+  // A rank that has failed may have left a message unreceived.
+  auto tag = static_cast<int>(kFirstMeetingTag +
+                              dtopt_watch_faults(watch.get()) % kMeetingTags);
   progress.trade({shared.data(), size, static_cast<int>(receiver)},
-                 {shared.data(), size, static_cast<int>(sender)}, MPI_BYTE,
-                 kMeetingTag, all.comm);
+                 {shared.data(), size, static_cast<int>(sender)}, MPI_BYTE, tag,
+                 all.comm, grace);
   isOutOfStep = false;
 }
 
@@ -72,11 +77,13 @@ Group *World::createGroup(std::span<const int64_t> ranks) {
   size_t own = std::ranges::find(ranks, all.position) - ranks.begin();
   if (!isOutOfStep)
     shared.clear();
-  // Twice, since a meeting that has failed may have left one round's messages.
-  for (int round = 0; round < 2; ++round)
+  // Twice, since a member that leaves at a fault may have sent all its
+  // messages. Nobody leaves the second round while the others can still finish
+  // it.
+  for (double grace : {0.0, kMeetingGrace})
     for (size_t distance = 1; distance < size; distance *= 2)
       trade(ranks[(own + distance) % size],
-            ranks[(own + size - distance) % size]);
+            ranks[(own + size - distance) % size], grace);
 
   std::vector<int> members(ranks.begin(), ranks.end());
   MPI_Group everyone = MPI_GROUP_NULL, chosen = MPI_GROUP_NULL;

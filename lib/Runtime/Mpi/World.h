@@ -30,7 +30,7 @@ public:
 
 private:
   void duplicate(MPI_Comm parent, MPI_Comm &copy);
-  void trade(int64_t receiver, int64_t sender);
+  void trade(int64_t receiver, int64_t sender, double grace = 0);
 
   Mail mail;
   OwnedWatch watch;

@@ -9,6 +9,13 @@ namespace {
 /// A claim's texts: the last is what the pattern would have had in its place.
 enum Text : uint8_t { Claimed, Place, Usual };
 
+/// Such a letter may move only while its sender waits in the communicator, so
+/// that has to stay until it is thanked.
+bool isLong(const Letter &letter) {
+  constexpr size_t kMostShortBytes = 1024;
+  return letter.texts[Claimed].size() > kMostShortBytes;
+}
+
 struct Side {
   int64_t rank;
   std::string_view text, place;
@@ -55,11 +62,13 @@ std::optional<Claims::Receipt> Claims::make(const Channel &channel,
     ledger.last = claim.text;
   }
   bool isSent = !claim.isRoutine || usual != claim.text;
-  if (isSent)
+  if (isSent) {
     post.send(channel.next,
               ledger.own.emplace_back(Letter{
                   {Letter::Kind::Claim, channel.job, channel.key, number},
                   {claim.text, claim.place, usual}}));
+    ledger.underWay += isLong(ledger.own.back()) ? 1 : 0;
+  }
   compare(ledger);
   if (!isSent)
     return std::nullopt;
@@ -67,13 +76,20 @@ std::optional<Claims::Receipt> Claims::make(const Channel &channel,
 }
 
 void Claims::hear(Letter letter) {
-  Ledger &ledger = ledgers[{letter.head.job, letter.head.channel}];
+  const Letter::Head &head = letter.head;
+  Ledger &ledger = ledgers[{head.job, head.channel}];
+  if (head.kind == Letter::Kind::Thanks) {
+    --ledger.underWay;
+    return;
+  }
+  if (isLong(letter))
+    post.send(head.sender, {{Letter::Kind::Thanks, head.job, head.channel}});
   ledger.theirs.push_back(std::move(letter));
   compare(ledger);
 }
 
 void Claims::compare(Ledger &ledger) {
-  auto &[count, last, successors, ownLetters, theirLetters] = ledger;
+  auto &[count, last, successors, ownLetters, theirLetters, underWay] = ledger;
   while (!theirLetters.empty() && theirLetters.front().head.number <= count) {
     const Letter &theirs = theirLetters.front();
     const Letter *own = ownLetters.empty() ? nullptr : &ownLetters.front();
@@ -93,9 +109,10 @@ void Claims::compare(Ledger &ledger) {
 }
 
 bool Claims::isConfirmed(const Receipt &receipt) const {
-  const std::deque<Letter> &own = ledgers.at({receipt.job, receipt.key}).own;
-  return !post.works() || own.empty() ||
-         own.front().head.number > receipt.number;
+  const Ledger &ledger = ledgers.at({receipt.job, receipt.key});
+  bool isCompared =
+      ledger.own.empty() || ledger.own.front().head.number > receipt.number;
+  return !post.works() || (isCompared && ledger.underWay == 0);
 }
 
 bool Claims::areConfirmed(int64_t job) const {

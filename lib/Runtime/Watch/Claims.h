@@ -57,6 +57,8 @@ private:
     std::map<std::string, std::string> successors;
     /// Those that have yet to be compared.
     std::deque<Letter> own, theirs;
+    /// Long letters that the next rank has yet to thank for.
+    int64_t underWay = 0;
   };
 
   void compare(Ledger &ledger);

@@ -7,6 +7,13 @@ namespace dtopt::runtime {
 /// The head's fields, and the sizes of the texts that follow.
 using Words = std::array<uint64_t, 8>;
 
+void Post::closeOn(dtopt_error error) {
+  if (!error)
+    return;
+  fault = error;
+  mail = {};
+}
+
 void Post::send(int64_t receiver, const Letter &letter) {
   if (!works())
     return;
@@ -23,15 +30,14 @@ void Post::send(int64_t receiver, const Letter &letter) {
                     sizeof(words));
   for (const std::string &text : texts)
     bytes += text;
-  if (mail.send(mail.self, receiver, bytes.data(), bytes.size()))
-    mail = {};
+  closeOn(mail.send(mail.self, receiver, bytes.data(), bytes.size()));
 }
 
 std::optional<Letter> Post::receive() {
   const void *bytes = nullptr;
   size_t size = 0;
-  if (works() && mail.receive(mail.self, &bytes, &size))
-    mail = {};
+  if (works())
+    closeOn(mail.receive(mail.self, &bytes, &size));
   Words words;
   if (!works() || size < sizeof(words))
     return std::nullopt;

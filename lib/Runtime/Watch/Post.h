@@ -11,7 +11,7 @@ namespace dtopt::runtime {
 
 /// What one rank's watch tells another's.
 struct Letter {
-  enum class Kind : uint8_t { Claim, Question, Answer, Alarm };
+  enum class Kind : uint8_t { Claim, Thanks, Question, Answer, Alarm };
   struct Head {
     Kind kind;
     /// The number of the job that it is about.
@@ -35,12 +35,16 @@ public:
 
   bool works() const { return mail.send != nullptr; }
   bool allowsAnyThread() const { return mail.allows_any_thread != 0; }
+  const std::string &getFault() const { return fault; }
   void send(int64_t receiver, const Letter &letter);
   std::optional<Letter> receive();
 
 private:
+  void closeOn(dtopt_error error);
+
   int64_t rank;
   dtopt_mail mail;
+  std::string fault;
 };
 
 } // namespace dtopt::runtime

@@ -15,6 +15,13 @@ constexpr double kDefaultLimit = 600;
 constexpr double kHurriedRollCall = 0.5;
 /// How long a failed rank stays for its alarm to get out.
 constexpr double kFarewell = 0.25;
+constexpr size_t kLongestRecollection = 1000;
+
+/// A job's number starts with the count of the faults before it, so that ranks
+/// agree on it again if a fault has kept some from beginning a job.
+constexpr int kBitsOfJobCount = 32;
+
+static int64_t faultsBefore(int64_t job) { return job >> kBitsOfJobCount; }
 
 static double rollCallSecondsFor(int64_t worldSize) {
   return std::min(1 + static_cast<double>(worldSize) / 4096, 10.0);
@@ -57,12 +64,30 @@ bool Watch::hasMail() const {
   return post.works();
 }
 
+int64_t Watch::countFaults() const {
+  std::scoped_lock lock(mutex);
+  return faultsBefore(job);
+}
+
+void Watch::leaveFaultBehind() {
+  earlierFault = std::exchange(trouble, {}).message;
+  claims.conflict.clear();
+  job = (faultsBefore(job) + 1) << kBitsOfJobCount;
+}
+
 int64_t Watch::beginJob() {
   std::scoped_lock lock(mutex);
+  if (!trouble.message.empty())
+    leaveFaultBehind();
   // An alarm that this rank has yet to report still stands.
-  trouble = {.heard = trouble.message.empty() ? trouble.heard : std::nullopt};
+  trouble = {.heard = trouble.heard};
   claims.conflict.clear();
   return ++job;
+}
+
+void Watch::spareOtherJobs() {
+  std::scoped_lock lock(mutex);
+  trouble.sparesOtherJobs = true;
 }
 
 void Watch::endJob(int64_t number) {
@@ -78,10 +103,11 @@ void Watch::readLetters() {
     const Letter::Head &head = letter.head;
     if (head.job > job) {
       early.push_back(std::move(letter));
-    } else if (head.kind == Kind::Claim) {
+    } else if (head.kind == Kind::Claim || head.kind == Kind::Thanks) {
       claims.hear(std::move(letter));
-    } else if (head.job < job &&
-               (head.kind != Kind::Alarm || head.job <= lastFailedJob)) {
+    } else if (head.kind == Kind::Alarm
+                   ? faultsBefore(head.job) < faultsBefore(job)
+                   : head.job < job) {
       continue;
     } else if (head.kind == Kind::Question) {
       trouble.askers.insert(head.sender);
@@ -142,12 +168,16 @@ void Watch::spread(const Alarm &alarm) {
 
 void Watch::conclude(const Finding &finding) {
   isInterrupted = false;
-  lastFailedJob = job;
   std::string &message = trouble.message;
   message = (finding.operation.empty() ? "" : finding.operation + ": ") +
             finding.reason + callTheRoll(finding);
   bool isSecondHand = finding.reason.empty() || finding.rollCallSeconds > 0;
   if (!trouble.heard || !isSecondHand) {
+    if (isSecondHand && !post.getFault().empty())
+      message += "; this rank's mail has failed: " + post.getFault();
+    if (isSecondHand && !earlierFault.empty())
+      message += "; the fault before was: " +
+                 earlierFault.substr(0, kLongestRecollection);
     spread({rank, message});
     return;
   }
@@ -211,6 +241,8 @@ void Watch::poll(const dtopt_wait &wait) {
 
 void Watch::expectHealthy() {
   std::scoped_lock lock(mutex);
+  if (trouble.sparesOtherJobs)
+    leaveFaultBehind();
   examine({}, /*isWaiting=*/false);
 }
 

@@ -30,6 +30,11 @@ public:
   /// All ranks call this together. It gives the job's number.
   int64_t beginJob();
   void endJob(int64_t number);
+  /// Lets the present fault, which has kept a job from being made, stand only
+  /// until an earlier job goes on.
+  void spareOtherJobs();
+  /// Those that no longer stand.
+  int64_t countFaults() const;
 
   void poll(const dtopt_wait &wait);
   /// Fails if a fault is known. It is no wait, so it answers nobody.
@@ -55,6 +60,7 @@ private:
     std::string message;
   };
 
+  void leaveFaultBehind();
   void examine(const dtopt_wait &wait, bool isWaiting);
   std::optional<Finding> findFault(const dtopt_wait &wait,
                                    const std::string &waitedFor);
@@ -76,14 +82,16 @@ private:
   Post post;
   Claims claims;
   std::string operation = "communication";
-  int64_t job = 0, lastFailedJob = -1;
+  int64_t job = 0;
+  /// It may be why a rank has not come to the next job.
+  std::string earlierFault;
   /// Letters about jobs that this rank has yet to begin.
   std::vector<Letter> early;
 
   /// What is known of the present job's fault.
   struct Trouble {
     std::set<int64_t> askers, alarmed;
-    bool wasAsked = false;
+    bool wasAsked = false, sparesOtherJobs = false;
     Answers answers;
     std::optional<Alarm> heard;
     /// Found on a thread that may not use the mail.

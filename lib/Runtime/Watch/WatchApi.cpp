@@ -34,6 +34,10 @@ const char *dtopt_watch_operation(const dtopt_watch *watch) {
   return watch->getOperation().c_str();
 }
 
+int64_t dtopt_watch_faults(const dtopt_watch *watch) {
+  return watch->countFaults();
+}
+
 dtopt_error dtopt_watch_fail(dtopt_watch *watch, const char *reason) {
   return guarded([&] {
     watch->failAlone(reason && *reason != '\0' ? reason : "the host gave up");
