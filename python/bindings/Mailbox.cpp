@@ -2,6 +2,8 @@
 
 #include "Faults.h"
 
+#include <nanobind/stl/string.h>
+
 namespace nb = nanobind;
 
 namespace dtopt::python {
@@ -34,7 +36,7 @@ dtopt_mail Mailbox::describe() {
     box.wasAsked = true;
     *size = 0;
     if (box.incoming.empty())
-      return box.isClosed ? "the mailbox is closed" : nullptr;
+      return box.isClosed ? box.whyClosed.c_str() : nullptr;
     box.received = std::move(box.incoming.front());
     box.incoming.pop_front();
     *bytes = box.received.data();
@@ -70,9 +72,10 @@ void Mailbox::attend() {
     dtopt_watch_poll(watch.get(), &wait);
 }
 
-void Mailbox::close() {
+void Mailbox::close(const std::string &reason) {
   std::scoped_lock lock(mutex);
-  isClosed = true;
+  if (!std::exchange(isClosed, true))
+    whyClosed = reason;
   changed.notify_all();
 }
 
@@ -97,6 +100,20 @@ void bindMailbox(nb::module_ &module) {
       .def("set_limit",
            [](const Mailbox &box, double seconds) {
              run(dtopt_watch_set_limit, box.getWatch(), seconds);
+           })
+      .def("begin_wait",
+           [](Mailbox &box, const char *operation) {
+             run([&] {
+               dtopt_watch_name(box.getWatch(), operation);
+               return nullptr;
+             });
+             ++box.blockers;
+           })
+      .def("end_wait", [](Mailbox &box) { --box.blockers; })
+      .def("fail_wait",
+           [](const Mailbox &box, const char *fault) {
+             dtopt_wait wait{.fault = fault};
+             run(dtopt_watch_poll, box.getWatch(), &wait);
            })
       .def("take", take)
       .def("deliver",

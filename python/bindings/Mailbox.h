@@ -30,7 +30,7 @@ public:
   bool isInUse();
   /// Answers for a job that is blocked in its communicator.
   void attend();
-  void close();
+  void close(const std::string &reason);
 
   /// How many calls of the communicator are under way.
   std::atomic<int> blockers = 0;
@@ -42,7 +42,7 @@ private:
   std::condition_variable changed;
   Outgoing outgoing;
   std::deque<std::string> incoming;
-  std::string received;
+  std::string received, whyClosed;
   bool isClosed = false, wasAsked = false;
   const dtopt_mail mail = describe();
   runtime::OwnedWatch watch;

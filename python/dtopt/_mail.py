@@ -3,8 +3,10 @@
 import base64
 import contextlib
 import threading
+import time
 import zlib
-from typing import Protocol
+from collections.abc import Callable, Iterator
+from typing import Protocol, TypeVar
 
 from ._runtime import Mailbox
 
@@ -12,6 +14,10 @@ _SHORTEST_NAP, _LONGEST_NAP = 0.001, 0.2
 # So that a large job's naps leave the store room for others.
 _REQUESTS_PER_SECOND = 4096
 _SECONDS_TO_STOP = 2
+_PAUSES_BEFORE_RETRIES = (0.01, 0.2)
+_STORE_ERRORS = (RuntimeError, OSError, ValueError)
+
+Result = TypeVar("Result")
 
 
 class Store(Protocol):
@@ -41,14 +47,13 @@ class Carrier:
         self._thread.start()
 
     def stop(self) -> None:
-        self._mailbox.close()
+        self._mailbox.close("its job has ended")
         if self._thread is not threading.current_thread():
             self._thread.join(_SECONDS_TO_STOP)
 
     def _run(self) -> None:
         nap = self._longest_nap
-        # The store has gone with its rank, which the communicator will report.
-        with contextlib.suppress(RuntimeError, OSError, ValueError):
+        try:
             while (letters := self._mailbox.take(nap)) is not None:
                 for rank, letter in letters:
                     self._send(rank, letter)
@@ -56,20 +61,45 @@ class Carrier:
                 self._mailbox.attend()
                 is_lively = letters or has_come
                 nap = _SHORTEST_NAP if is_lively else min(2 * nap, self._longest_nap)
-        self._mailbox.close()
+        except _STORE_ERRORS as error:
+            # It may have gone with its rank, which the communicator will report.
+            self._mailbox.close(ascii(error))
 
     def _send(self, rank: int, letter: bytes) -> None:
         number = self._store.add(f"{self._prefix}{rank}", 1)
         text = base64.b64encode(zlib.compress(letter)).decode()
-        self._store.set(f"{self._prefix}{rank}/{number}", text)
+        _persist(self._store.set, f"{self._prefix}{rank}/{number}", text)
 
     def _fetch(self) -> bool:
         own = f"{self._prefix}{self._rank}"
-        numbers = range(self._fetched + 1, self._store.add(own, 0) + 1)
+        numbers = range(self._fetched + 1, _persist(self._store.add, own, 0) + 1)
         for number in numbers:
-            text = self._store.get(f"{own}/{number}")
+            text = _persist(self._store.get, f"{own}/{number}")
             self._mailbox.deliver(zlib.decompress(base64.b64decode(text)))
             if delete := getattr(self._store, "delete_key", None):
-                delete(f"{own}/{number}")
+                _persist(delete, f"{own}/{number}")
         self._fetched += len(numbers)
         return bool(numbers)
+
+
+def _persist(request: Callable[..., Result], *arguments: object) -> Result:
+    """Only for requests that may be made twice."""
+    for pause in _PAUSES_BEFORE_RETRIES:
+        with contextlib.suppress(*_STORE_ERRORS):
+            return request(*arguments)
+        time.sleep(pause)
+    return request(*arguments)
+
+
+@contextlib.contextmanager
+def watched(mailbox: Mailbox, operation: str) -> Iterator[None]:
+    """Makes a wait of the framework's own known to the watch, and its failure too."""
+    try:
+        mailbox.begin_wait(operation)
+        try:
+            yield
+        finally:
+            # First, or the carrier would wait for the watch in place of carrying.
+            mailbox.end_wait()
+    except RuntimeError as error:
+        mailbox.fail_wait(ascii(error))

@@ -5,11 +5,13 @@ import json
 import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 from . import _runtime
-from ._mail import Carrier
+from ._mail import Carrier, watched
 from ._runtime import Buffer, Transfer
 from .diagnostics import Error
 from .module import Compiled
@@ -21,8 +23,8 @@ class Communicator(Protocol):
     """How a job reaches the other ranks. What it raises ends the job.
 
     It limits its own waits, and may have two more attributes: that `time_limit`, in
-    seconds, and a `store` with torch.distributed.Store's add, set and get. Through the
-    store, ranks tell each other of faults and find who is missing.
+    seconds, which may change, and a `store` with torch.distributed.Store's add, set and
+    get. Through the store, ranks tell each other of faults and find who is missing.
     """
 
     rank: int
@@ -113,12 +115,13 @@ class Job:
         allocate: Callable[[int], object] | None = None,
     ) -> None:
         self._locating_errors = compiled.locating_errors
-        communicator = communicator or Alone()
+        self._communicator = communicator = communicator or Alone()
+        self._open_mailbox()
         self._job = _runtime.Job(
             os.fsencode(compiled.library),
             compiled.target,
             communicator,
-            self._open_mailbox(communicator),
+            self._mailbox,
             device,
             stream,
             allocate,
@@ -128,15 +131,26 @@ class Job:
             fields.append(tuple(Piece(*piece) for piece in pieces))
             self.params[fields[0]] = LiveParam(index, *fields)
 
-    def _open_mailbox(self, communicator: Communicator) -> _runtime.Mailbox:
-        rank, size = communicator.rank, communicator.world_size
-        store = getattr(communicator, "store", None)
-        mailbox = _runtime.Mailbox(rank, size, store is not None)
-        if limit := getattr(communicator, "time_limit", None):
-            mailbox.set_limit(limit)
+    def _open_mailbox(self) -> None:
+        rank, size = self._communicator.rank, self._communicator.world_size
+        store = getattr(self._communicator, "store", None)
+        self._mailbox = _runtime.Mailbox(rank, size, store is not None)
+        self._time_limit = None
+        self._follow_time_limit()
         if store is not None:
-            weakref.finalize(self, Carrier(mailbox, store, rank, size).stop)
-        return mailbox
+            weakref.finalize(self, Carrier(self._mailbox, store, rank, size).stop)
+        if attach := getattr(self._communicator, "_attach_watch", None):
+            attach(partial(watched, self._mailbox))
+
+    def _follow_time_limit(self) -> None:
+        limit = getattr(self._communicator, "time_limit", None)
+        if limit and limit != self._time_limit:
+            self._mailbox.set_limit(limit)
+            self._time_limit = limit
+
+    def _among_ranks(self) -> AbstractContextManager[None]:
+        self._follow_time_limit()
+        return self._locating_errors()
 
     @property
     def memory(self) -> int:
@@ -145,12 +159,12 @@ class Job:
 
     def call(self, program: str, *arguments: object) -> list[Buffer]:
         """Arguments are numbers, or tensors that DLPack can pass; none is copied."""
-        with self._locating_errors():
+        with self._among_ranks():
             return self._job.call(program, *arguments)
 
     def synchronize(self) -> None:
         """Waits for the device, and raises any fault of the calls so far."""
-        with self._locating_errors():
+        with self._among_ranks():
             self._job.synchronize()
 
     def set_checks(self, are_on: bool) -> None:
@@ -158,6 +172,7 @@ class Job:
 
         All ranks call this together. They start on if DTOPT_CHECK is 1.
         """
+        self._follow_time_limit()
         self._job.set_checks(are_on)
 
     def written(self, name: str) -> None:
@@ -178,7 +193,7 @@ class Job:
         flags = bytearray(len(self.params))
         for param in asked:
             flags[param.index] = 1
-        with self._locating_errors():
+        with self._among_ranks():
             agreed = self._job.mark_unused(bytes(flags))
         return [param.name for param in asked if agreed[param.index]]
 
@@ -188,6 +203,7 @@ class Job:
 
     def mark_all_final(self) -> None:
         """Starts the rest. If any rank marks gradients final, all must call this."""
+        self._follow_time_limit()
         self._job.mark_all_final()
 
     def expect_order(self, times: Mapping[str, int]) -> None:
@@ -205,10 +221,12 @@ class Job:
 
     def save(self, path: Path, notes: Mapping[str, str] | None = None) -> None:
         """All ranks write one checkpoint together. `read_note` gives a note back."""
+        self._follow_time_limit()
         self._job.save(_encode(path), dict(notes or {}))
 
     def load(self, path: Path) -> None:
         """All ranks read a checkpoint together. If it is refused, nothing changes."""
+        self._follow_time_limit()
         self._job.load(_encode(path))
 
     def start_profile(self) -> None:

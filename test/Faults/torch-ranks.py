@@ -1,4 +1,4 @@
-"""Over PyTorch's groups, a fault on rank 1 of 3 is a dtopt.Error on the others."""
+"""Over PyTorch's groups, a fault on rank 1 is a dtopt.Error on the others."""
 # REQUIRES: torch
 # RUN: %python %s %S/Inputs/step.mlir
 
@@ -81,17 +81,128 @@ with tempfile.TemporaryDirectory() as folder:
     on_forks(3, checks)
 
 
-def clip_alone(rank):
-    dist.init_process_group("gloo", f"file://{folder}/store", None, 2, rank)
-    weight = torch.zeros(9, requires_grad=True)
-    optimizer = Optimizer([weight])
-    for _ in range(3):
+def on_ranks(count):
+    def run(main):
+        def start(rank):
+            dist.init_process_group("gloo", f"file://{folder}/store", None, count, rank)
+            main(rank)
+            have_ended.wait(60)
+
+        have_ended = multiprocessing.get_context("fork").Barrier(count)
+        with tempfile.TemporaryDirectory() as folder:
+            on_forks(count, start)
+
+    return run
+
+
+def set_limit(seconds):
+    dist.barrier()
+    dist.group.WORLD.set_timeout(timedelta(seconds=seconds))
+
+
+def trained(size=9, **options):
+    """A function that takes a further step, the optimizer and its weight."""
+    weight = torch.zeros(size, requires_grad=True)
+    optimizer = Optimizer([weight], lr=1.0, weight_decay=0.0, **options)
+
+    def step():
         weight.sum().backward()
         optimizer.step()
+
+    for _ in range(3):
+        step()
+    return step, optimizer, weight
+
+
+@on_ranks(2)
+def a_rank_that_clips_alone(rank):
+    _, optimizer, weight = trained()
+    set_limit(3)
     weight.sum().backward()
     with refused('ranks-disagree.*rank 1 has program "measure"', dtopt.Error):
         optimizer.clip_grad_norm_(1.0) if rank == 1 else optimizer.step()
 
 
-with tempfile.TemporaryDirectory() as folder:
-    on_forks(2, clip_alone)
+@on_ranks(2)
+def two_optimizers_in_different_orders(rank):
+    steps = [trained(64)[0], trained(100_000)[0]]
+    for step in steps:
+        step()
+    set_limit(2)
+    with refused("is missing", dtopt.Error):
+        steps[rank]()
+
+
+@on_ranks(2)
+def a_limit_that_is_raised(rank):
+    step, optimizer, weight = trained()
+    set_limit(2)
+    step()
+    set_limit(60)
+    time.sleep(4 * rank)
+    weight.sum().backward()
+    optimizer.clip_grad_norm_(1.0)
+
+
+@on_ranks(3)
+def a_rank_that_never_takes_its_first_step(rank):
+    weight = torch.zeros(9, requires_grad=True)
+    optimizer = Optimizer([weight])
+    set_limit(1)
+    if rank != 1:
+        weight.sum().backward()
+        with refused(r"group \(ranks 0-2\).*; rank 1 is missing", dtopt.Error):
+            optimizer.step()
+
+
+def exchange(program, size):
+    tensor = f"tensor<{size}xf32>"
+    return f"""
+    func.func @{program}() attributes {{dtopt.program = "{program}", dtopt.ranks = #dtopt.ranks<>}} {{
+      %x = arith.constant dense<1.0> : {tensor}
+      %one = arith.constant 1 : index
+      %rank = dtopt.rank in @dp
+      %other = arith.xori %rank, %one : index
+      %batch = dtopt.start {{
+        dtopt.send %x to %other in @dp : {tensor}
+        %y = dtopt.recv from %other in @dp : {tensor}
+      }} : !dtopt.future<>
+      dtopt.wait %batch : !dtopt.future<>
+      return
+    }}"""
+
+
+compiled = dtopt.Module(
+    "dtopt.mesh [dp = 2]\ndtopt.group @dp axes [dp]"
+    + exchange("small", 8)
+    + exchange("large", 100_000)
+).compile()
+
+
+@on_ranks(2)
+def a_message_that_is_too_long_for_its_receive(rank):
+    job = dtopt.Job(compiled, Communicator())
+    for _ in range(2):
+        job.call("small")
+    set_limit(2)
+    with refused('ranks-disagree.*program "large"|timed-out', dtopt.Error):
+        job.call("large" if rank == 1 else "small")
+
+
+@on_ranks(2)
+def a_store_that_fails_once(rank):
+    class Store:
+        def add(self, key, number):
+            if faults and number == 0:
+                raise faults.pop()
+            return store.add(key, number)
+
+    communicator, faults = Communicator(), []
+    store, communicator.store = communicator.store, Store()
+    communicator.store.set, communicator.store.get = store.set, store.get
+    job = dtopt.Job(compiled, communicator)
+    set_limit(10)
+    faults += [RuntimeError("the connection was reset")] * rank
+    for program in ("small", "large", "large", "small"):
+        job.call(program)
+    assert not faults

@@ -1,7 +1,9 @@
 """A job's communication, over PyTorch's process groups."""
 
+import contextlib
 import uuid
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -13,8 +15,14 @@ from .._runtime import Transfer
 from ..optimizer.meeting import Meetings
 from .reductions import Request, start_reduction
 
-# So that a bucket never meets a program's own receive.
-_STEP_TAG = 1
+Watched = Callable[[str], contextlib.AbstractContextManager[None]]
+
+_open: "weakref.WeakSet[Communicator]" = weakref.WeakSet()
+
+
+def _tag_for(tensor: torch.Tensor, *, is_bucket: bool = False) -> int:
+    """Gloo ends the process if a message meets a receive that is too short for it."""
+    return 2 * (tensor.nbytes % (2**30 - 1)) + is_bucket
 
 
 def as_process_group(group: object) -> dist.ProcessGroup | None:
@@ -49,22 +57,46 @@ class Communicator:
             dist.get_process_group_ranks(self.group) if self.group else [0]
         )
         self._ranks = {known: own for own, known in enumerate(self._global_ranks)}
-        self._groups: dict[tuple[int, ...], Any] = {
-            tuple(range(self.world_size)): self.group
-        }
+        self._groups: dict[tuple[int, ...], Any] = {}
         self._spare: dict[object, list[torch.Tensor]] = {}
         self._connected: list[dist.ProcessGroup] = []
         self._warm: set[tuple[int, ...]] = set()
-        self.store, self.time_limit = None, None
+        self.watched: Watched = lambda _: contextlib.nullcontext()
+        self._place = f"in the optimizer's group (ranks 0-{self.world_size - 1})"
+        self._borrows_groups = True
+        self.store, self._timeout = None, None
         if self.group and self.world_size > 1:
-            self.time_limit = self._find_timeout(self.group).total_seconds()
+            self._timeout = self._find_timeout(self.group)
+            names, others = zip(
+                *self.all_gather((uuid.uuid4().hex, len(_open))), strict=True
+            )
             self.store = dist.PrefixStore(
-                f"dtopt-{self.broadcast(uuid.uuid4().hex, 0)}",
+                f"dtopt-{names[0]}",
                 dist.distributed_c10d._get_process_group_store(self.group),
             )
+            # If ranks called two jobs in different orders, their data would mix.
+            backend = self.group._get_backend(self.device).name()
+            self._borrows_groups = not any(others) or backend not in ("gloo", "nccl")
+            _open.add(self)
+        self.adopt(None)
         self.meetings = Meetings(
             self.world_size, partial(_add, self.store), partial(_appears, self.store)
         )
+
+    def _attach_watch(self, watched: Watched) -> None:
+        self.watched = watched
+
+    @property
+    def time_limit(self) -> float | None:
+        """The process group's, which the groups that were made here then follow."""
+        if not self.group or self._timeout is None:
+            return None
+        timeout = self._find_timeout(self.group)
+        if timeout != self._timeout:
+            self._timeout = timeout
+            for group in self._connected:
+                group.set_timeout(timeout)
+        return timeout.total_seconds()
 
     def _find_timeout(self, group: dist.ProcessGroup) -> timedelta:
         backend = group._get_backend(self.device)
@@ -78,11 +110,12 @@ class Communicator:
 
     def close(self) -> None:
         """Ends the groups that it has made. All ranks call this, after their jobs."""
+        _open.discard(self)
         while self._connected:
             self._connected.pop(0).shutdown()
 
     def adopt(self, group: object) -> tuple[int, ...]:
-        """Communicates through this group of the job's, and gives its ranks."""
+        """Gives the ranks of this group of the job's, and uses it if it may."""
         found = self.group if group is None else as_process_group(group)
         members = dist.get_process_group_ranks(found) if found else [0]
         if strangers := [rank for rank in members if rank not in self._ranks]:
@@ -91,7 +124,8 @@ class Communicator:
                 "optimizer's own process_group lacks"
             )
         ranks = tuple(self._ranks[rank] for rank in members)
-        self._groups.setdefault(ranks, found)
+        if self._borrows_groups:
+            self._groups.setdefault(ranks, found)
         return ranks
 
     def create_group(self, ranks: tuple[int, ...], /) -> Any:  # noqa: ANN401
@@ -137,6 +171,10 @@ class Communicator:
         for finish in request:
             finish()
 
+    def _limited(self, message: dist.Work) -> Callable[[], object]:
+        """Gloo's own wait for a message would keep to the group's first timeout."""
+        return partial(message.wait, self._timeout or dist.default_pg_timeout)
+
     def _start_messages(self, messages: list[Transfer]) -> Request:
         def is_to_self(message: Transfer) -> bool:
             return message.group is None or message.peer == message.group.rank()
@@ -152,7 +190,10 @@ class Communicator:
             (m, torch.from_dlpack(m.output)) for m in messages if not is_to_self(m)
         ]
         if self.device.type == "cpu":
-            return [getattr(m.group, m.kind)([t], m.peer, 0).wait for m, t in remote]
+            return [
+                self._limited(getattr(m.group, m.kind)([t], m.peer, _tag_for(t)))
+                for m, t in remote
+            ]
         request: Request = []
         for group in dict.fromkeys(message.group for message, _ in remote):
             group._start_coalescing(self.device)
@@ -190,13 +231,13 @@ class Communicator:
         self, group: dist.ProcessGroup, part: torch.Tensor, owner: int
     ) -> Request:
         """Straight to the owner. Gloo's reduce would send half as much again."""
-        size = group.size()
+        size, tag = group.size(), _tag_for(part, is_bucket=True)
         if group.rank() != owner:
-            return [group.send([part], owner, _STEP_TAG).wait]
+            return [self._limited(group.send([part], owner, tag))]
         spare = self._spare.setdefault((size, part.numel(), part.dtype), [])
         terms = spare.pop() if spare else part.new_empty(size - 1, part.numel())
         request: Request = [
-            group.recv([term], (owner - behind) % size, _STEP_TAG).wait
+            self._limited(group.recv([term], (owner - behind) % size, tag))
             for behind, term in enumerate(terms, 1)
         ]
 
@@ -214,7 +255,7 @@ class Communicator:
         """Each rank's Python object."""
         values = [value] * self.world_size
         if self.world_size > 1:
-            with self.on_device():
+            with self.on_device(), self.watched(f"all_gather_object {self._place}"):
                 dist.all_gather_object(values, value, self.group)
         return values
 
@@ -222,7 +263,7 @@ class Communicator:
         """One rank's Python object."""
         values = [value if self.rank == source else None]
         if self.world_size > 1:
-            with self.on_device():
+            with self.on_device(), self.watched(f"broadcast_object_list {self._place}"):
                 dist.broadcast_object_list(
                     values, self._global_ranks[source], self.group
                 )

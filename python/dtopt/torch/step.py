@@ -118,7 +118,8 @@ class Step:
     def _copy_to_replicas(self) -> None:
         for slot, group in self.engine.in_shared_order(self.slots):
             if group and slot.data.numel():
-                group.broadcast(slot.data, 0).wait()
+                with self.host.watched("the copy of parameters to their replicas"):
+                    group.broadcast(slot.data, 0).wait()
 
     def release(self) -> None:
         """The allocator knows only of the job's stream, which must pass all readers."""
