@@ -96,9 +96,10 @@ DENSE = params(1000, "4096x4096", "@muon") + params(1000, "4096", "@adam", "b")
 CASES: dict[str, Callable[[], str]] = {
     "2^24 ranks": lambda: step(2**24, DENSE),
     "2^24 ranks, experts in a pipeline": lambda: stages(2**24),
-    "2^18 ranks, listed": lambda: listed(2**18),
-    "2^16 ranks in a ring": lambda: ring(2**16),
+    "2^20 ranks, listed": lambda: listed(MILLION),
+    "2^20 ranks in a ring": lambda: ring(MILLION),
     "2^20 parameters, AdamW": lambda: step(1024, params(MILLION, "256", "@adam")),
+    "2^20 parameters, Muon": lambda: step(1024, params(MILLION, "16x16", "@muon")),
     "2^14 buckets": lambda: step(1024, params(2**14, "4096x4096", "@adam")),
     "2^22 matrices": lambda: step(1024, params(1, f"{2**22}x64x64", "@muon")),
     "2^48 elements": lambda: step(1024, params(1, f"{2**48}", "@adam")),

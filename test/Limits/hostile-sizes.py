@@ -86,6 +86,17 @@ class HostileSizes(unittest.TestCase):
         self.refuses(module(ring, mesh=f"dp = {2**24}"), "ranks apart", "unproven")
         self.refuses(module(ring, mesh="dp = 100000"), "never comes", "deadlock")
 
+    def test_a_million_ranks_that_are_all_followed(self):
+        group = f"""dtopt.group @all ranks [{list(range(2**20))}]
+            dtopt.color @c {{sync = @all}}\n"""
+        declarations = group + param("64x64", "@muon, color = @c")
+        text = module(STEP, declarations, f"dp = {2**20}")
+        verify = ["dtopt-opt", "--dtopt-verify-comm", "-o", "out.mlir"]
+        result = self.run_capped(text, verify, gigabytes=4)
+        self.assertEqual(result.returncode, 0, result.stderr[:2000])
+        long = module(BARRIER * 1000 + STEP, declarations, f"dp = {2**20}")
+        self.expect(self.compile(long), r"got through \d{4} of the 1048576 ranks")
+
     def test_a_short_list_of_ranks_in_a_large_mesh(self):
         text = f"""dtopt.group @ends ranks [[0, {2**24 - 1}]]
             func.func @f() attributes {{dtopt.program = "p",

@@ -14,8 +14,8 @@ using namespace mlir;
 namespace dtopt {
 namespace {
 
-/// Traced ops for one program, over all its cases, and what each traced rank
-/// adds to them. A fuzzer would spend its time on endless loops.
+/// Traced ops for one program, over all its cases, and what each rank adds to
+/// them once it is reached. A fuzzer would spend its time on endless loops.
 #ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
 constexpr int64_t kOpBudget = 20'000, kOpsPerRank = 0;
 #else
@@ -33,9 +33,8 @@ public:
                   ArrayRef<Rank> ranks, ArrayRef<Entry> entries, Queues queues,
                   Observations *observations)
       : model(model), terms(model.module->getContext()),
-        context(model, reach, demand, terms,
-                kOpBudget + kOpsPerRank * std::ssize(ranks)),
-        ranks(ranks), entries(entries), entryRanks(model.mesh), queues(queues),
+        context(model, reach, demand, terms, kOpBudget), ranks(ranks),
+        entries(entries), entryRanks(model.mesh), queues(queues),
         observations(observations) {
     for (const Entry &entry : entries)
       entryRanks.add(*entry.ranks);
@@ -95,6 +94,10 @@ std::optional<Finding> ProgramVerifier::traceRanks(std::vector<Trace> &traces) {
     const Entry *entry = nullptr;
     entryRanks.forEachWith(rank,
                            [&](size_t index) { entry = &entries[index]; });
+    if (std::ssize(traces) == context.reachedRanks) {
+      ++context.reachedRanks;
+      context.budget += kOpsPerRank;
+    }
     Trace &trace = traces.emplace_back(Tracer(context, rank).run(entry));
     if (context.budget < 0 && trace.stop) {
       if (traces.size() > 1)

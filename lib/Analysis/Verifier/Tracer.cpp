@@ -18,6 +18,8 @@ constexpr int64_t kComputationBudget = 50'000;
 /// Passing over this many ops costs as much as running one.
 constexpr int64_t kSkipsPerOp = 64;
 constexpr int64_t kMaxRecords = 4'000'000, kMaxTermWeight = 6'000'000;
+/// What each rank adds to both.
+constexpr int64_t kRoomPerRank = 8;
 
 std::string describe(const Iteration *iteration) {
   SmallVector<uint64_t> numbers;
@@ -42,7 +44,9 @@ void Tracer::spendOnItems(size_t count) {
 }
 
 LogicalResult Tracer::spend(Operation *op) {
-  if (context.records > kMaxRecords || terms.getWeight() > kMaxTermWeight)
+  int64_t room = kRoomPerRank * context.reachedRanks;
+  if (context.records > kMaxRecords + room ||
+      terms.getWeight() > kMaxTermWeight + room)
     context.budget = 0;
   // Each may become a part of a term.
   context.budget -= (op->getNumOperands() + op->getNumResults()) / 8;

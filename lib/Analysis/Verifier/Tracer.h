@@ -42,6 +42,8 @@ struct TraceContext {
   int64_t budget;
   /// Messages and replicas' steps in the traces at hand. They bound the memory.
   int64_t records = 0;
+  /// Each raises the bounds a little, so that a short program fits on any mesh.
+  int64_t reachedRanks = 0;
   bool unrollLongLoops = false;
   bool summarizedLongLoop = false;
   EqualResults equalResults;
