@@ -129,8 +129,9 @@ void pauseAfterLongLetters(Run &run) {
 // NOLINTNEXTLINE(*-naming)
 int MPI_Isend(const void *data, int count, MPI_Datatype type, int peer, int tag,
               MPI_Comm comm, MPI_Request *request) {
-  if (count == 0 && punctualMessages >= 0 && punctualMessages-- == 0)
+  if (count == 0 && punctualMessages == 0)
     usleep(800'000);
+  punctualMessages -= count == 0 ? 1 : 0;
   return PMPI_Isend(data, count, type, peer, tag, comm, request);
 }
 

@@ -22,7 +22,7 @@ _open: "weakref.WeakSet[Communicator]" = weakref.WeakSet()
 
 def _tag_for(tensor: torch.Tensor, *, is_bucket: bool = False) -> int:
     """Gloo ends the process if a message meets a receive that is too short for it."""
-    return 2 * (tensor.nbytes % (2**30 - 1)) + is_bucket
+    return 2 * (int(tensor.nbytes) % (2**30 - 1)) + is_bucket
 
 
 def as_process_group(group: object) -> dist.ProcessGroup | None:
