@@ -43,8 +43,9 @@ Scheduler::Scheduler(const Program &program, Extent grid, Extent block,
       for (uint32_t x = 0; x < block[0]; ++x)
         threadIds.push_back({x, y, z});
   size_t count = program.synchronizes ? threadIds.size() : 1;
-  // Clearing megabytes of registers would cost more than a small launch.
-  static thread_local std::vector<uint64_t> frames;
+  // Clearing megabytes of registers would cost more than a small launch. Any
+  // thread may run one, but only one at a time.
+  static auto &frames = *new std::vector<uint64_t>;
   frames.resize(std::max(frames.size(), count * program.frameSize));
   locals.resize(count * addresses.localSize());
   for (size_t i = 0; i < count; ++i) {
