@@ -44,12 +44,18 @@ void spinUntil(const IsDone &isDone, const Poll &poll) {
       poll(lastPoll = waited);
 }
 
-/// The same, until the watch fails the operation that was last named.
+/// The same, until the watch fails the operation that was last named, and for
+/// `grace` seconds more. If those are enough, a later wait reports the fault.
 template <typename IsDone>
-void await(dtopt_watch *watch, const IsDone &isDone) {
+void await(dtopt_watch *watch, const IsDone &isDone, double grace = 0) {
+  double untroubled = 0;
   spinUntil(isDone, [&](double waited) {
     dtopt_wait wait{.seconds_waited = waited};
-    check(dtopt_watch_poll(watch, &wait));
+    dtopt_error error = dtopt_watch_poll(watch, &wait);
+    if (!error)
+      untroubled = waited;
+    else if (waited - untroubled >= grace)
+      fail(error);
   });
 }
 

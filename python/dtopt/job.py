@@ -135,7 +135,6 @@ class Job:
         rank, size = self._communicator.rank, self._communicator.world_size
         store = getattr(self._communicator, "store", None)
         self._mailbox = _runtime.Mailbox(rank, size, store is not None)
-        self._time_limit = None
         self._follow_time_limit()
         if store is not None:
             weakref.finalize(self, Carrier(self._mailbox, store, rank, size).stop)
@@ -143,10 +142,8 @@ class Job:
             attach(partial(watched, self._mailbox))
 
     def _follow_time_limit(self) -> None:
-        limit = getattr(self._communicator, "time_limit", None)
-        if limit and limit != self._time_limit:
+        if limit := getattr(self._communicator, "time_limit", None):
             self._mailbox.set_limit(limit)
-            self._time_limit = limit
 
     def _among_ranks(self) -> AbstractContextManager[None]:
         self._follow_time_limit()

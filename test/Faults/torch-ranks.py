@@ -66,21 +66,6 @@ with_fault(call_the_twin, f'{SYNC}.*rank 1 has program "twin"')
 with_fault(run_out_of_memory, f"{SYNC}.*rank 1 has failed: cannot allocate")
 
 
-def checks(rank):
-    dist.init_process_group("gloo", f"file://{folder}/store", None, 3, rank)
-    job = dtopt.Job(compiled, Communicator())
-    job.set_checks(True)
-    job.call("main", 4, 0)
-    torch.from_dlpack(job.params["matrix"].data)[3, 3] += rank == 1
-    with refused("rank 1 has a replica of @matrix", dtopt.Error):
-        job.call("main", 4, 0)
-
-
-compiled = MODULE.compile()
-with tempfile.TemporaryDirectory() as folder:
-    on_forks(3, checks)
-
-
 def on_ranks(count):
     def run(main):
         def start(rank):
@@ -93,6 +78,19 @@ def on_ranks(count):
             on_forks(count, start)
 
     return run
+
+
+compiled = MODULE.compile()
+
+
+@on_ranks(3)
+def checks(rank):
+    job = dtopt.Job(compiled, Communicator())
+    job.set_checks(True)
+    job.call("main", 4, 0)
+    torch.from_dlpack(job.params["matrix"].data)[3, 3] += rank == 1
+    with refused("rank 1 has a replica of @matrix", dtopt.Error):
+        job.call("main", 4, 0)
 
 
 def set_limit(seconds):

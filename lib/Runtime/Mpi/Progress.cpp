@@ -17,15 +17,7 @@ void Progress::await(std::span<MPI_Request> requests, double grace) {
     }
     return true;
   };
-  double untroubled = 0;
-  spinUntil(haveEnded, [&](double waited) {
-    dtopt_wait wait{.seconds_waited = waited};
-    dtopt_error error = dtopt_watch_poll(watch, &wait);
-    if (!error)
-      untroubled = waited;
-    else if (waited - untroubled >= grace)
-      fail(error);
-  });
+  runtime::await(watch, haveEnded, grace);
   hasGivenUp = hadGivenUp;
 }
 

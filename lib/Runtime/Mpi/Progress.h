@@ -11,8 +11,7 @@ namespace dtopt::runtime::mpi {
 /// allows.
 class Progress {
 public:
-  /// After a fault, it waits `grace` seconds more. If that is enough, a later
-  /// wait reports the fault.
+  /// `grace` is as in Waiting.h.
   void await(std::span<MPI_Request> requests, double grace = 0);
   /// Sends to one rank and receives from another, either of which may be
   /// MPI_PROC_NULL.
