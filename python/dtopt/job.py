@@ -138,8 +138,8 @@ class Job:
         self._follow_time_limit()
         if store is not None:
             weakref.finalize(self, Carrier(self._mailbox, store, rank, size).stop)
-        if attach := getattr(self._communicator, "_attach_watch", None):
-            attach(partial(watched, self._mailbox))
+        if admit := getattr(self._communicator, "_admit", None):
+            admit(self, partial(watched, self._mailbox))
 
     def _follow_time_limit(self) -> None:
         if limit := getattr(self._communicator, "time_limit", None):
@@ -169,8 +169,8 @@ class Job:
 
         All ranks call this together. They start on if DTOPT_CHECK is 1.
         """
-        self._follow_time_limit()
-        self._job.set_checks(are_on)
+        with self._among_ranks():
+            self._job.set_checks(are_on)
 
     def written(self, name: str) -> None:
         """Refreshes the master copy of a parameter that has been written."""
@@ -200,8 +200,8 @@ class Job:
 
     def mark_all_final(self) -> None:
         """Starts the rest. If any rank marks gradients final, all must call this."""
-        self._follow_time_limit()
-        self._job.mark_all_final()
+        with self._among_ranks():
+            self._job.mark_all_final()
 
     def expect_order(self, times: Mapping[str, int]) -> None:
         """Says when gradients become final, alike on all ranks. Others come last."""
@@ -218,13 +218,13 @@ class Job:
 
     def save(self, path: Path, notes: Mapping[str, str] | None = None) -> None:
         """All ranks write one checkpoint together. `read_note` gives a note back."""
-        self._follow_time_limit()
-        self._job.save(_encode(path), dict(notes or {}))
+        with self._among_ranks():
+            self._job.save(_encode(path), dict(notes or {}))
 
     def load(self, path: Path) -> None:
         """All ranks read a checkpoint together. If it is refused, nothing changes."""
-        self._follow_time_limit()
-        self._job.load(_encode(path))
+        with self._among_ranks():
+            self._job.load(_encode(path))
 
     def start_profile(self) -> None:
         self._job.start_profile()

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from datetime import timedelta
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -188,19 +189,61 @@ def a_message_that_is_too_long_for_its_receive(rank):
 
 
 @on_ranks(2)
-def a_store_that_fails_once(rank):
+def two_jobs_of_one_communicator_in_different_orders(rank):
+    communicator = Communicator()
+    jobs = [dtopt.Job(compiled, communicator) for _ in range(2)]
+    for job in jobs * 2:
+        job.call("small")
+    set_limit(2)
+    with refused("is missing", dtopt.Error):
+        jobs[rank].call("small")
+
+
+@on_ranks(2)
+def the_groups_of_a_job_that_is_gone_are_used_again(rank):
+    communicator, kept = Communicator(), []
+    with mock.patch.object(
+        dist, "ProcessGroupGloo", wraps=dist.ProcessGroupGloo
+    ) as new:
+        for number in range(8):
+            job = dtopt.Job(compiled, communicator)
+            job.call("small")
+            # One rank is slow to let go of a job.
+            kept += [job] * (rank == 1 and number == 0)
+    assert new.call_count == 2, new.call_count
+
+
+def with_failing_store(faults):
     class Store:
         def add(self, key, number):
             if faults and number == 0:
                 raise faults.pop()
             return store.add(key, number)
 
-    communicator, faults = Communicator(), []
+    communicator = Communicator()
     store, communicator.store = communicator.store, Store()
     communicator.store.set, communicator.store.get = store.set, store.get
-    job = dtopt.Job(compiled, communicator)
+    return dtopt.Job(compiled, communicator)
+
+
+RESET = RuntimeError("the connection was reset")
+
+
+@on_ranks(2)
+def a_store_that_fails_once(rank):
+    job = with_failing_store(faults := [])
     set_limit(10)
-    faults += [RuntimeError("the connection was reset")] * rank
+    faults += [RESET] * rank
     for program in ("small", "large", "large", "small"):
         job.call(program)
     assert not faults
+
+
+@on_ranks(2)
+def a_store_that_stays_down(rank):
+    job = with_failing_store(faults := [])
+    set_limit(2)
+    faults += [RESET] * 100 * rank
+    with refused("connection was reset" if rank else "rank 1", dtopt.Error):
+        for program in ("small", "large", "large", "small"):
+            job.call(program)

@@ -15,11 +15,14 @@ from paddle.distributed.collective import Group
 from .._compiler import Option
 from .._runtime import Transfer
 from ..diagnostics import Error
+from ..optimizer.agreement import digest_of
 from ..optimizer.meeting import Meetings
 from .slots import assign
 from .store import Store
+from .turns import TURNS
 
 _LONGEST_NAP = 0.1
+_DEFAULT_TIME_LIMIT = 600
 
 
 def _members(group: object) -> list[int]:
@@ -48,10 +51,11 @@ class Host:
         self._ranks = {known: own for own, known in enumerate(self._global_ranks)}
         self.rank, self.world_size = self._ranks[dist.get_rank()], len(self._ranks)
         self._groups: dict[tuple[int, ...], Any] = {}
+        self._members: dict[object, tuple[int, ...]] = {}
         self.adopt(group)
-        self._prefix = f"dtopt-{self.broadcast(uuid.uuid4().hex, 0)}/"
+        self._prefix = f"dtopt-{self._gather(uuid.uuid4().hex)[0]}/"
         self.store = Store(self._prefix) if self.world_size > 1 else None
-        self.meetings = Meetings(self.world_size, self._add, self._appears)
+        self.meetings = Meetings(range(self.world_size), self._add, self._appears)
 
     def adopt(self, group: Group | None) -> tuple[int, ...]:
         """Communicates through this group of the job's, and gives its ranks."""
@@ -62,7 +66,7 @@ class Host:
             )
         ranks = tuple(self._ranks[rank] for rank in members)
         if group is not None:
-            self._groups.setdefault(ranks, group.process_group)
+            self._members[self._groups.setdefault(ranks, group.process_group)] = ranks
         return ranks
 
     def create_group(self, ranks: tuple[int, ...], /) -> Any:  # noqa: ANN401
@@ -86,13 +90,33 @@ class Host:
         return limits if is_one_machine else limits | {"shared_memory": False}
 
     def start(self, transfers: Sequence[Transfer], /) -> list[Any]:
-        return [_start(t, self.place) for t in transfers if t.group]
+        tasks = []
+        for transfer in transfers:
+            if transfer.group:
+                self._take_turn(transfer.group)
+                tasks.append(_start(transfer, self.place))
+        return tasks
+
+    def _take_turn(self, process_group: object) -> None:
+        turns = TURNS[process_group]
+        if not turns.take(self._prefix):
+            ranks = self._members[process_group]
+            limit = float(os.getenv("DTOPT_TIME_LIMIT") or _DEFAULT_TIME_LIMIT)
+            turn = f"turn/{digest_of(ranks)}/{turns.count}"
+            Meetings(ranks, self._add, self._appears).meet_for_turn(
+                turn, self.rank, limit
+            )
 
     def wait(self, request: list[Any], /) -> None:
         for task in request:
             task.wait()
 
     def all_gather(self, value: object, /) -> list[Any]:
+        if self.world_size > 1:
+            self._take_turn(self.create_group(tuple(range(self.world_size))))
+        return self._gather(value)
+
+    def _gather(self, value: object) -> list[Any]:
         if self.world_size == 1:
             return [value]
         values: list[Any] = []

@@ -13,6 +13,7 @@ import torch.distributed as dist
 
 from .._runtime import Transfer
 from ..optimizer.meeting import Meetings
+from .connections import Connections
 from .reductions import Request, start_reduction
 
 Watched = Callable[[str], contextlib.AbstractContextManager[None]]
@@ -57,13 +58,10 @@ class Communicator:
             dist.get_process_group_ranks(self.group) if self.group else [0]
         )
         self._ranks = {known: own for own, known in enumerate(self._global_ranks)}
-        self._groups: dict[tuple[int, ...], Any] = {}
         self._spare: dict[object, list[torch.Tensor]] = {}
-        self._connected: list[dist.ProcessGroup] = []
-        self._warm: set[tuple[int, ...]] = set()
         self.watched: Watched = lambda _: contextlib.nullcontext()
         self._place = f"in the optimizer's group (ranks 0-{self.world_size - 1})"
-        self._borrows_groups = True
+        self._borrows_groups, self._can_connect = True, False
         self.store, self._timeout = None, None
         if self.group and self.world_size > 1:
             self._timeout = self._find_timeout(self.group)
@@ -74,17 +72,34 @@ class Communicator:
                 f"dtopt-{names[0]}",
                 dist.distributed_c10d._get_process_group_store(self.group),
             )
-            # If ranks called two jobs in different orders, their data would mix.
             backend = self.group._get_backend(self.device).name()
-            self._borrows_groups = not any(others) or backend not in ("gloo", "nccl")
+            self._can_connect = backend in ("gloo", "nccl")
+            self._borrows_groups = not (self._can_connect and any(others))
             _open.add(self)
+        self._connections = Connections(self.store, self.rank, self.device)
+        self._pool, self._has_had_job = [self._connections], False
         self.adopt(None)
         self.meetings = Meetings(
-            self.world_size, partial(_add, self.store), partial(_appears, self.store)
+            range(self.world_size),
+            partial(_add, self.store),
+            partial(_appears, self.store),
         )
 
-    def _attach_watch(self, watched: Watched) -> None:
+    def _admit(self, job: object, watched: Watched) -> None:
+        """A job calls this before it makes its groups."""
         self.watched = watched
+        if self._has_had_job and self._can_connect:
+            self._connections = self._find_free_connections()
+        self._connections.user, self._has_had_job = weakref.ref(job), True
+
+    def _find_free_connections(self) -> Connections:
+        # The ranks may have collected different jobs by now.
+        free = {n for n, known in enumerate(self._pool) if known.user() is None}
+        number = min(free.intersection(*self.all_gather(free)), default=len(self._pool))
+        if number == len(self._pool):
+            store = dist.PrefixStore(f"connections {number}", self.store)
+            self._pool.append(Connections(store, self.rank, self.device))
+        return self._pool[number]
 
     @property
     def time_limit(self) -> float | None:
@@ -94,8 +109,8 @@ class Communicator:
         timeout = self._find_timeout(self.group)
         if timeout != self._timeout:
             self._timeout = timeout
-            for group in self._connected:
-                group.set_timeout(timeout)
+            for connections in self._pool:
+                connections.set_timeout(timeout)
         return timeout.total_seconds()
 
     def _find_timeout(self, group: dist.ProcessGroup) -> timedelta:
@@ -111,8 +126,8 @@ class Communicator:
     def close(self) -> None:
         """Ends the groups that it has made. All ranks call this, after their jobs."""
         _open.discard(self)
-        while self._connected:
-            self._connected.pop(0).shutdown()
+        for connections in self._pool:
+            connections.close()
 
     def adopt(self, group: object) -> tuple[int, ...]:
         """Gives the ranks of this group of the job's, and uses it if it may."""
@@ -125,39 +140,15 @@ class Communicator:
             )
         ranks = tuple(self._ranks[rank] for rank in members)
         if self._borrows_groups:
-            self._groups.setdefault(ranks, found)
+            self._pool[0].borrow(ranks, found)
         return ranks
 
     def create_group(self, ranks: tuple[int, ...], /) -> Any:  # noqa: ANN401
         """None for a rank on its own."""
         if len(ranks) == 1:
             return None
-        if ranks not in self._groups:
-            self._groups[ranks] = self._connect(ranks)
-            self._connected.append(self._groups[ranks])
-        # NCCL connects in a group's first call, which therefore needs all members.
-        if self.device.type == "cuda" and ranks not in self._warm:
-            self._warm.add(ranks)
-            self._groups[ranks].allreduce([torch.zeros(1, device=self.device)]).wait()
-        return self._groups[ranks]
-
-    def _connect(self, ranks: tuple[int, ...]) -> dist.ProcessGroup:
-        """new_group would hang if the members had made different numbers of groups."""
-        place = (
-            dist.PrefixStore(str(ranks), self.store),
-            ranks.index(self.rank),
-            len(ranks),
-        )
         timeout = self._find_timeout(self.group or dist.group.WORLD)
-        kinds = dist.ProcessGroup.BackendType
-        if self.device.type == "cpu":
-            kind, backend = kinds.GLOO, dist.ProcessGroupGloo(*place, timeout)
-        else:
-            kind, backend = kinds.NCCL, dist.ProcessGroupNCCL(*place, timeout)
-        group = dist.ProcessGroup(*place)
-        group._set_default_backend(kind)
-        group._register_backend(torch.device(self.device.type), kind, backend)
-        return group
+        return self._connections.among(ranks, timeout)
 
     def start(self, transfers: Sequence[Transfer], /) -> Request:
         messages = [t for t in transfers if t.kind in ("send", "recv")]
@@ -281,6 +272,13 @@ class Communicator:
 
     def scalar(self, value: float, /) -> torch.Tensor:
         return self.numbers(value)
+
+
+class Host(Communicator):
+    """An optimizer's. Each of its jobs replaces the last, and inherits the groups."""
+
+    def _find_free_connections(self) -> Connections:
+        return self._connections
 
 
 def _add(store: dist.Store, key: str, number: int) -> int:

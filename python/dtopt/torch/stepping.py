@@ -17,7 +17,7 @@ from ..diagnostics import Error
 from ..optimizer.checks import check_keywords
 from ..optimizer.meeting import PATIENCE
 from . import options, state
-from .communicator import Communicator
+from .communicator import Host
 from .options import Group
 from .step import Choices, Step, form_of
 from .views import Slot
@@ -67,7 +67,7 @@ class Stepping(torch.optim.Optimizer):
                 "torch.distributed.init_process_group() before making the optimizer"
             )
         device = tensors[0].device if tensors[0].is_cuda else "cpu"
-        self._host = Communicator(process_group, device)
+        self._host = Host(process_group, device)
         self._compile()
 
     def _compile(self, also: Iterable[torch.Tensor] = ()) -> None:
