@@ -229,8 +229,12 @@ class HostileSizes(unittest.TestCase):
         )
 
     def test_what_ends_mlir_s_parser(self):
-        terms = "#m = affine_map<(d) -> (" + "-" * 10**6 + "d)>\n"
-        self.expect(self.compile(terms + module()), "m.mlir: MLIR's parser has crashed")
+        def using(expression):
+            return module(f"%j = affine.apply affine_map<(d) -> ({expression})>(%i)")
+
+        for term in ("-", "d + ", "2 * ", "d mod 3 - ", "d floordiv 7 + "):
+            self.refuses(using(term * 10**5 + "d"), "more than 10000 operators")
+            self.takes(using(term * 4990 + "d"))
         indices = param("2x2", "@muon, split = array<index: 1>")
         self.refuses(module(STEP, indices), "write array<i64>", "bad-type")
         # Its table of strings is said to have 2^33 entries.
@@ -240,6 +244,12 @@ class HostileSizes(unittest.TestCase):
         damaged = b"ML\xefR\x01\x00" + sections
         for tool in (["dtopt-opt"], ["dtopt-compile", "--check=syntax"]):
             self.expect(self.run_capped(damaged, tool), "the bytecode is damaged")
+
+    def test_too_little_stack_for_the_parser(self):
+        text = module(declarations=f"dtopt.sgd @s {{x = {'[' * 990}{']' * 990}}}")
+        for tool in (["dtopt-opt"], ["dtopt-compile", "--check=syntax"]):
+            result = self.run_capped(text, ["prlimit", "--stack=150000", *tool])
+            self.expect(result, "cannot read m.mlir: MLIR's parser has crashed")
 
     def test_too_little_memory(self):
         text = module(STEP, param(f"{2**22}x2x2"))

@@ -68,10 +68,11 @@ LogicalResult Frontend::load(StringRef path) {
   sources.AddNewSourceBuffer(std::move(file), {});
   if (failed(verifyTextLimits(sources, context)))
     return failure();
-  guardParser(contents, spellComplaint(describeUnreadable(contents)), [&] {
+  {
+    ParserGuard guard(contents, spellComplaint(describeUnreadable(contents)));
     module = parseSourceFile<ModuleOp>(
         sources, ParserConfig(&context, /*verifyAfterParse=*/false));
-  });
+  }
   if (!module || failed(verify(*module)))
     return failure();
   FailureOr<std::unique_ptr<Model>> built = buildModel(*module);

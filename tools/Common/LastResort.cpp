@@ -2,15 +2,12 @@
 
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "llvm/Support/ErrorHandling.h"
-#include "llvm/Support/SaveAndRestore.h"
 #include "llvm/Support/Signals.h"
 
-#include <array>
-#include <csignal>
 #include <fstream>
-#include <sys/resource.h>
 #include <sys/time.h>
 #include <unistd.h>
+#include <utility>
 
 namespace dtopt {
 
@@ -35,8 +32,7 @@ std::string describeUnreadable(llvm::MemoryBufferRef file) {
   return ("cannot read " + file.getBufferIdentifier() +
           (mlir::isBytecode(file)
                ? ": the bytecode is damaged, or needs more memory than there is"
-               : ": MLIR's parser has crashed; an expression may be too long, "
-                 "or memory too short"))
+               : ": MLIR's parser has crashed, or has run out of memory"))
       .str();
 }
 
@@ -56,29 +52,29 @@ static rlimit limitMemoryFor(llvm::MemoryBufferRef file) {
   return before;
 }
 
-void guardParser(llvm::MemoryBufferRef file, const std::string &line,
-                 llvm::function_ref<void()> parse) {
-  constexpr std::array kCrashes = {SIGSEGV, SIGBUS,  SIGABRT,  SIGILL,
-                                   SIGFPE,  SIGTRAP, SIGVTALRM};
-  llvm::SaveAndRestore words(lastWords, llvm::StringRef(line));
+ParserGuard::ParserGuard(llvm::MemoryBufferRef file, std::string line)
+    : line(std::move(line)), earlierWords(std::exchange(lastWords, this->line)),
+      earlierLimit(limitMemoryFor(file)) {
   // InitLLVM has set up a stack for handlers, in case the usual one is full.
   struct sigaction ours = {};
   ours.sa_handler = sayLastWords;
   ours.sa_flags = SA_ONSTACK;
-  std::array<struct sigaction, kCrashes.size()> others;
   for (size_t index = 0; index < kCrashes.size(); ++index)
-    sigaction(kCrashes[index], &ours, &others[index]);
-  rlimit limit = limitMemoryFor(file);
+    sigaction(kCrashes[index], &ours, &earlierActions[index]);
   // In bytecode, attributes that hold each other are read without end.
-  itimerval time{}, none{};
+  itimerval time{};
   if (mlir::isBytecode(file))
     time.it_value.tv_sec = 2 + static_cast<time_t>(file.getBufferSize() >> 18);
   setitimer(ITIMER_VIRTUAL, &time, nullptr);
-  parse();
+}
+
+ParserGuard::~ParserGuard() {
+  itimerval none{};
   setitimer(ITIMER_VIRTUAL, &none, nullptr);
-  setrlimit(RLIMIT_AS, &limit);
+  setrlimit(RLIMIT_AS, &earlierLimit);
+  lastWords = earlierWords;
   for (size_t index = 0; index < kCrashes.size(); ++index)
-    sigaction(kCrashes[index], &others[index], nullptr);
+    sigaction(kCrashes[index], &earlierActions[index], nullptr);
 }
 
 } // namespace dtopt

@@ -4,10 +4,12 @@
 #ifndef DTOPT_TOOLS_COMMON_LASTRESORT_H
 #define DTOPT_TOOLS_COMMON_LASTRESORT_H
 
-#include "llvm/ADT/STLFunctionalExtras.h"
 #include "llvm/Support/MemoryBufferRef.h"
 
+#include <array>
+#include <csignal>
 #include <string>
+#include <sys/resource.h>
 
 namespace dtopt {
 
@@ -20,12 +22,26 @@ void exitWhenMemoryRunsOut(std::string line);
 /// What to say when MLIR's parser fails on this file.
 std::string describeUnreadable(llvm::MemoryBufferRef file);
 
-/// Runs `parse`, which must only call MLIR's parser. That trusts the counts and
+/// Should last only while MLIR's parser runs. That trusts the counts and
 /// indices in bytecode, and recurses without a limit. If it crashes, or takes
 /// time or memory that bytecode of this size cannot need, this writes `line`
 /// and exits with status 1.
-void guardParser(llvm::MemoryBufferRef file, const std::string &line,
-                 llvm::function_ref<void()> parse);
+class ParserGuard {
+public:
+  ParserGuard(llvm::MemoryBufferRef file, std::string line);
+  ParserGuard(const ParserGuard &) = delete;
+  ParserGuard &operator=(const ParserGuard &) = delete;
+  ~ParserGuard();
+
+private:
+  static constexpr std::array kCrashes = {SIGSEGV, SIGBUS,  SIGABRT,  SIGILL,
+                                          SIGFPE,  SIGTRAP, SIGVTALRM};
+
+  std::string line;
+  llvm::StringRef earlierWords;
+  rlimit earlierLimit;
+  std::array<struct sigaction, kCrashes.size()> earlierActions;
+};
 
 } // namespace dtopt
 

@@ -12,6 +12,8 @@ namespace {
 
 /// An alias may stand for this many bytes more than the file has.
 constexpr int64_t kMaxAliasGrowth = int64_t{1} << 24;
+/// In one affine expression.
+constexpr int64_t kMaxOperators = 10'000;
 
 class Scanner {
 public:
@@ -23,6 +25,10 @@ public:
       if (text[at] == 'a' && text.substr(at).starts_with("array<index"))
         return {
             {Rule::BadType, "an array cannot hold index; write array<i64>"}};
+      if (countOperators() > kMaxOperators)
+        return {{Rule::TooLarge, "this expression has more than " +
+                                     std::to_string(kMaxOperators) +
+                                     " operators"}};
       int64_t depth = advance();
       if (depth > kMaxNesting)
         return {{Rule::TooLarge, "brackets nest more than " +
@@ -43,6 +49,24 @@ private:
   struct Alias {
     int64_t depth = 0, bytes = 0;
   };
+
+  /// Those since the last character that no expression has.
+  int64_t countOperators() {
+    switch (StringRef rest = text.substr(at); rest.front()) {
+    case ',':
+    case ':':
+    case '=':
+    case '{':
+      return operators = 0;
+    case '+':
+    case '-':
+    case '*':
+      return ++operators;
+    default:
+      return operators +=
+             rest.starts_with("div") || rest.starts_with("mod") ? 1 : 0;
+    }
+  }
 
   /// Moves to the last character of the token at hand, and gives its depth.
   int64_t advance() {
@@ -125,6 +149,7 @@ private:
 
   StringRef text;
   size_t at = 0;
+  int64_t operators = 0;
   SmallVector<char> open;
   llvm::StringMap<Alias> aliases;
   /// The alias whose definition is at hand.

@@ -1,5 +1,6 @@
-// MLIR's parser and printer recurse over brackets, and copy aliases out. This
-// finds the text that would exhaust their stack or memory, or crash them.
+// MLIR's parser and printer recurse over brackets and operators, and copy
+// aliases out. This finds the text that would exhaust their stack or memory, or
+// crash them.
 
 #ifndef DTOPT_TOOLS_COMMON_TEXTLIMITS_H
 #define DTOPT_TOOLS_COMMON_TEXTLIMITS_H

@@ -30,11 +30,25 @@ static LogicalResult checkReadable(llvm::MemoryBufferRef file,
     return dtopt::verifyTextLimits(sources, context);
   // The driver reports what is wrong, and may know more dialects.
   ScopedDiagnosticHandler silence(&context, [](Diagnostic &) {});
-  dtopt::guardParser(file, asError(dtopt::describeUnreadable(file)), [&] {
-    Block block;
-    (void)readBytecodeFile(file, &block, {&context, false});
-  });
+  dtopt::ParserGuard guard(file, asError(dtopt::describeUnreadable(file)));
+  Block block;
+  (void)readBytecodeFile(file, &block, {&context, false});
   return success();
+}
+
+/// The driver sets up its passes when it has read the text.
+static LogicalResult runDriver(std::unique_ptr<llvm::MemoryBuffer> input,
+                               raw_ostream &output, DialectRegistry &registry,
+                               const MlirOptMainConfig &config) {
+  std::optional<dtopt::ParserGuard> guard;
+  if (!isBytecode(*input))
+    guard.emplace(*input, asError(dtopt::describeUnreadable(*input)));
+  MlirOptMainConfig guarded = config;
+  guarded.setPassPipelineSetupFn([&](PassManager &passes) {
+    guard.reset();
+    return config.setupPassPipeline(passes);
+  });
+  return MlirOptMain(output, std::move(input), registry, guarded);
 }
 
 static LogicalResult run(StringRef inputPath, StringRef outputPath,
@@ -51,7 +65,7 @@ static LogicalResult run(StringRef inputPath, StringRef outputPath,
     llvm::errs() << asError(problem);
     return failure();
   }
-  if (failed(MlirOptMain(output->os(), std::move(input), registry, config)))
+  if (failed(runDriver(std::move(input), output->os(), registry, config)))
     return failure();
   output->keep();
   return success();

@@ -41,11 +41,10 @@ static bool isReadable(StringRef bytecode, MLIRContext *context) {
     if (__sanitizer_set_death_callback)
       __sanitizer_set_death_callback(nullptr);
     close(STDERR_FILENO);
-    guardParser({bytecode, ""}, "", [&] {
-      itimerval sooner{.it_value = {.tv_usec = 100'000}};
-      setitimer(ITIMER_VIRTUAL, &sooner, nullptr);
-      _exit(parse(bytecode, context) ? 0 : 2);
-    });
+    ParserGuard guard({bytecode, ""}, "");
+    itimerval sooner{.it_value = {.tv_usec = 100'000}};
+    setitimer(ITIMER_VIRTUAL, &sooner, nullptr);
+    _exit(parse(bytecode, context) ? 0 : 2);
   }
   int status = 0;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
