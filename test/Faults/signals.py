@@ -99,6 +99,11 @@ class Signals(unittest.TestCase):
         os.kill(ancestor(run.rank(0), 1), signal.SIGSTOP)
         self.press_ctrl_c(run)
 
+    def test_ctrl_c_while_the_launcher_dawdles(self):
+        self.press_ctrl_c(
+            self.start_training(OMPI_MCA_odls_base_sigkill_timeout="1000")
+        )
+
     def expect_missing(self, run, reason):
         status, output = run.end()
         self.assertNotEqual(status, 0)
