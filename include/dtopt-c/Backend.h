@@ -30,6 +30,17 @@ typedef struct {
   int has_symmetric_result;
 } dtopt_product;
 
+/* Rows of f32 or f64 to copy. A pitch counts the elements from one row's start
+ * to the next one's. A value that is not finite, on either side, may spoil all
+ * of its row. */
+typedef struct {
+  int64_t count, length;
+  dtopt_dtype type;
+  void *to;
+  const void *from;
+  int64_t to_pitch, from_pitch;
+} dtopt_rows;
+
 enum { DTOPT_BLOCK_THREADS = 256 };
 
 typedef struct {
@@ -104,6 +115,9 @@ typedef struct {
   /* Shared memory is used only while `allocate` is this function, so a host
    * that brings its own memory keeps it. */
   dtopt_error (*shared_replaces)(void *self, size_t bytes, void **memory);
+  /* For a device whose kernels are slow on many short parts. Muon then copies a
+   * block of columns together before it works on it. */
+  dtopt_error (*copy_rows)(void *self, const dtopt_rows *rows);
 } dtopt_device;
 
 typedef struct {

@@ -39,6 +39,7 @@ dtopt_runtime_library(dtopt_runtime
   Core/Node.cpp
   Core/Ownership.cpp
   Core/Params.cpp
+  Core/Patch.cpp
   Core/Profile.cpp
   Core/Rule.cpp
   Core/Storage.cpp

@@ -13,7 +13,7 @@ MatrixShape MatrixLayout::whole() const {
 std::vector<MatrixBlock> MatrixLayout::blocks() const {
   MatrixShape shape = whole();
   int64_t extent = shape[splitDim];
-  if (split.empty())
+  if (split.empty() || (splitJoin && split.size() == 1))
     return {{shape, 0, extent, 1, extent}};
 
   int64_t period = std::reduce(split.begin(), split.end());

@@ -105,6 +105,19 @@ class Layouts(unittest.TestCase):
             colors={"c": Color("dp")},
         )
 
+    def test_blocks_of_columns(self):
+        wide = {"split": [300, 1, 299], "split_dim": 1}
+        self.check(
+            {"dp": 1},
+            {
+                "strips": Param((5, 600), "muon", **wide),
+                "doubles": Param((5, 600), "muon", "f64", **wide),
+                "row": Param((1, 600), "muon", **wide),
+                "whole": Param((3, 9), "muon", split=[3], split_dim=1, split_join=True),
+                "columns": Param((3, 260), "muon", split=[1], split_dim=1),
+            },
+        )
+
     def test_options_of_muon(self):
         rules = {
             "quintic": Muon(coefficients="quintic", steps=7, scale="spectral"),

@@ -1,45 +1,11 @@
 #include "MatrixUpdate.h"
 
+#include "Appended.h"
 #include "dtopt/Support/Elements.h"
 
 #include <algorithm>
 
 namespace dtopt::runtime {
-
-/// Where a block lies among a layer's slices, which are `sliceStride` apart:
-/// the rows in which each of its runs overlaps each slice.
-static std::vector<dtopt_part> partsOf(const MatrixLayout &layout,
-                                       const MatrixBlock &block,
-                                       int64_t sliceStride) {
-  std::vector<dtopt_part> parts;
-  for (int64_t run = 0; run < block.runs; ++run)
-    for (int64_t slice = 0; slice < layout.sliceCount; ++slice) {
-      MatrixShape sliceBegin = {0, 0};
-      sliceBegin[layout.sliceDim] = slice * layout.local[layout.sliceDim];
-      int64_t dim = layout.splitDim,
-              runBegin = block.first + run * block.period;
-      int64_t begin = std::max(runBegin, sliceBegin[dim]);
-      int64_t end = std::min(runBegin + block.length,
-                             sliceBegin[dim] + layout.local[dim]);
-      if (begin >= end)
-        continue;
-      MatrixShape size = layout.local, inSlice = {0, 0}, inBlock = sliceBegin;
-      size[dim] = end - begin;
-      inSlice[dim] = begin - sliceBegin[dim];
-      inBlock[dim] = run * block.length + begin - runBegin;
-      // Whole rows follow each other on both sides.
-      if (size[1] == layout.local[1] && size[1] == block.shape[1])
-        size = {1, size[0] * size[1]};
-      for (int64_t row = 0; row < size[0]; ++row)
-        parts.push_back({.count = size[1],
-                         .direction_offset =
-                             slice * sliceStride +
-                             (inSlice[0] + row) * layout.local[1] + inSlice[1],
-                         .matrix_offset =
-                             (inBlock[0] + row) * block.shape[1] + inBlock[1]});
-    }
-  return parts;
-}
 
 static double scaleOf(const dtopt_iteration_record &iteration,
                       MatrixShape shape) {
@@ -93,27 +59,28 @@ MatrixUpdate::MatrixUpdate(Backend &backend, const Manifest &manifest,
     ownSlices = PartTable(backend.memory, layers);
   }
   if (plan.cut > 1)
-    addRows();
+    addBatch(plan.layout.local, 1, patchesOfCut(plan, elements));
   else
     addBlocks(std::ssize(layers));
 }
 
-/// For a trade, the columns that go to each owner are packed together. What an
-/// owner then gets from all is its columns, row after row.
-void MatrixUpdate::addRows() {
-  MatrixShape shape = plan.layout.local;
-  std::vector<dtopt_part> parts;
-  auto [height, width] = plan.operandOf(shape).shape;
-  if (!plan.tradesRows())
-    parts.push_back({.count = elements});
-  else
-    for (int64_t row = 0; row < elements / shape[1]; ++row)
-      for (int64_t left = 0; left < shape[1]; left += width)
-        parts.push_back(
-            {.count = std::min(width, shape[1] - left),
-             .direction_offset = row * shape[1] + left,
-             .matrix_offset = left * (height / plan.cut) + row * width});
-  batches.push_back({shape, 1, {backend.memory, parts}});
+void MatrixUpdate::addBatch(MatrixShape shape, int64_t count,
+                            std::vector<Patch> patches) {
+  bool isStaged = DTOPT_APPENDED(backend.device, copy_rows) &&
+                  countRows(patches) > std::ssize(patches) &&
+                  sizeOf(computeType) <= sizeOf(newtonSchulz.type);
+  if (!isStaged) {
+    batches.push_back(
+        {shape, count, {backend.memory, partsOf(patches), count}});
+    return;
+  }
+  int64_t size = plan.operandOf(shape).elements();
+  std::vector<dtopt_part> wholes;
+  for (int64_t first = 0; first < count * size; first += size)
+    wholes.push_back(
+        {.count = size, .direction_offset = first, .matrix_offset = first});
+  batches.push_back(
+      {shape, count, {backend.memory, wholes, count}, std::move(patches)});
 }
 
 void MatrixUpdate::addBlocks(int64_t layerCount) {
@@ -122,31 +89,32 @@ void MatrixUpdate::addBlocks(int64_t layerCount) {
   if (plan.keepsSlices)
     layout.sliceCount = 1;
   // The sets of a table have equally many parts.
-  std::map<std::pair<MatrixShape, int64_t>, std::vector<dtopt_part>> open;
-  auto close = [&](const auto &key, std::vector<dtopt_part> &parts) {
-    MatrixShape shape = key.first;
+  struct Open {
+    int64_t count = 0;
+    std::vector<Patch> patches;
+  };
+  std::map<std::pair<MatrixShape, int64_t>, Open> open;
+  auto close = [&](MatrixShape shape, Open &batch) {
     shape[layout.sliceDim] *= plan.teamSize();
-    if (int64_t count = std::ssize(parts) / key.second; count > 0)
-      batches.push_back({shape, count, {backend.memory, parts, count}});
-    parts.clear();
+    if (batch.count > 0)
+      addBatch(shape, batch.count, std::move(batch.patches));
+    batch = {};
   };
   for (const MatrixBlock &block : layout.blocks()) {
-    std::vector<dtopt_part> own = partsOf(layout, block, elements);
-    std::pair key(block.shape, int64_t{std::ssize(own)});
-    std::vector<dtopt_part> &parts = open[key];
+    std::vector<Patch> own = patchesOf(layout, block, elements);
+    Open &batch = open[{block.shape, countRows(own)}];
     for (int64_t layer = 0; layer < layerCount; ++layer) {
-      int64_t place = std::ssize(parts) / key.second;
-      for (dtopt_part part : own) {
-        part.direction_offset += layer * layout.localElements();
-        part.matrix_offset += place * block.shape[0] * block.shape[1];
-        parts.push_back(part);
+      for (Patch patch : own) {
+        patch.direction.offset += layer * layout.localElements();
+        patch.matrix.offset += batch.count * block.shape[0] * block.shape[1];
+        batch.patches.push_back(patch);
       }
-      if (place + 1 == kMaxBatch)
-        close(key, parts);
+      if (++batch.count == kMaxBatch)
+        close(block.shape, batch);
     }
   }
-  for (auto &[key, parts] : open)
-    close(key, parts);
+  for (auto &[key, batch] : open)
+    close(key.first, batch);
 }
 
 int64_t MatrixUpdate::largestBatch() const {
@@ -162,15 +130,40 @@ void MatrixUpdate::trade(Operand operand, const void *from, void *to) const {
                        .output = to});
 }
 
+void MatrixUpdate::copyPatches(const Blocks &blocks, void *to,
+                               Patch::Side Patch::*toSide, void *from,
+                               Patch::Side Patch::*fromSide) const {
+  for (const Patch &patch : blocks.staged) {
+    dtopt_rows rows{.count = patch.rows,
+                    .length = patch.length,
+                    .type = computeType,
+                    .to = elementAt(to, computeType, (patch.*toSide).offset),
+                    .from =
+                        elementAt(from, computeType, (patch.*fromSide).offset),
+                    .to_pitch = (patch.*toSide).pitch,
+                    .from_pitch = (patch.*fromSide).pitch};
+    check(backend.device.copy_rows(backend.device.self, &rows));
+  }
+}
+
 void MatrixUpdate::orthogonalize(const Launcher &launcher, const Blocks &blocks,
                                  void *directions, void *workspace) const {
   Operand operand = plan.operandOf(blocks.shape);
   auto places = newtonSchulz.placesIn(workspace, operand, blocks.count);
-  dtopt_kernel_arguments arguments{
-      .direction = directions,
-      .matrix = plan.tradesRows() ? places.free : places.full,
-      .scale = iteration.extra_scale * scaleOf(iteration, blocks.shape),
-      .eps = iteration.eps};
+  dtopt_kernel_arguments arguments{.scale = iteration.extra_scale *
+                                            scaleOf(iteration, blocks.shape),
+                                   .eps = iteration.eps};
+  auto usePlaces = [&] {
+    arguments.matrix = plan.tradesRows() ? places.free : places.full;
+    void *spare = plan.tradesRows() ? places.full : places.free;
+    arguments.direction = blocks.staged.empty() ? directions : spare;
+  };
+  usePlaces();
+  if (!blocks.staged.empty())
+    backend.memory.zero(arguments.direction, blocks.count * operand.elements() *
+                                                 sizeOf(computeType));
+  copyPatches(blocks, arguments.direction, &Patch::matrix, directions,
+              &Patch::direction);
   launcher.reduce(kernels.measure, arguments, blocks.parts);
   arguments.totals = launcher.finishSums(blocks.count);
   if (newtonSchulz.team)
@@ -185,8 +178,10 @@ void MatrixUpdate::orthogonalize(const Launcher &launcher, const Blocks &blocks,
   places = newtonSchulz.run(backend, operand, blocks.count, workspace);
   if (plan.tradesRows())
     trade(operand, places.full, places.free);
-  arguments.matrix = plan.tradesRows() ? places.free : places.full;
+  usePlaces();
   launcher.onParts(kernels.unpack, arguments, blocks.parts);
+  copyPatches(blocks, directions, &Patch::direction, arguments.direction,
+              &Patch::matrix);
 }
 
 void MatrixUpdate::run(const Launcher &launcher,

@@ -4,6 +4,7 @@
 #include "Launcher.h"
 #include "NewtonSchulz.h"
 #include "Ownership.h"
+#include "Patch.h"
 
 namespace dtopt::runtime {
 
@@ -28,10 +29,15 @@ private:
     MatrixShape shape;
     int64_t count;
     PartTable parts;
+    /// Unless this is empty, the parts are those of a copy of the directions in
+    /// the matrices' order, which lies in the workspace.
+    std::vector<Patch> staged = {};
   };
 
   void addBlocks(int64_t layerCount);
-  void addRows();
+  void addBatch(MatrixShape shape, int64_t count, std::vector<Patch> patches);
+  void copyPatches(const Blocks &blocks, void *to, Patch::Side Patch::*toSide,
+                   void *from, Patch::Side Patch::*fromSide) const;
   void orthogonalize(const Launcher &launcher, const Blocks &blocks,
                      void *directions, void *workspace) const;
   /// Turns the owners' rows into columns, or back.

@@ -99,4 +99,47 @@ void Xpu::addToDiagonal(void *matrices, int64_t batch, int64_t side,
   roundTo(precision, matrices, batch * size);
 }
 
+static void copyWideRows(const Xpu &xpu, const dtopt_rows &rows) {
+  auto fetch = [&](const void *first, int64_t pitch) {
+    return xpu.fetch<double>(first, (rows.count - 1) * pitch + rows.length);
+  };
+  auto from = fetch(rows.from, rows.from_pitch);
+  auto to = fetch(rows.to, rows.to_pitch);
+  for (int64_t row = 0; row < rows.count; ++row)
+    std::copy_n(&from[row * rows.from_pitch], rows.length,
+                &to[row * rows.to_pitch]);
+  xpu.put(rows.to, to);
+}
+
+/// As products with the identity, since only those take pitches in every SDK.
+void Xpu::copyRows(const dtopt_rows &rows) {
+  if (rows.type == DTOPT_F64) {
+    copyWideRows(*this, rows);
+    return;
+  }
+  if (rows.count == 1) {
+    copy(rows.to, rows.from, rows.length * sizeof(float));
+    return;
+  }
+  constexpr int kSide = 256;
+  if (!identity) {
+    constexpr size_t kBytes = sizeof(float) * kSide * kSide;
+    identity = allocate(kBytes);
+    zero(identity, kBytes);
+    addToDiagonal(identity, 1, kSide, 1, DTOPT_F32, DTOPT_F32);
+  }
+  inPieces(rows.length, kSide, [&](int64_t left, int width) {
+    checkStatus("xdnn::fc_fusion",
+                xdnn::fc_fusion<float, float, float, float>(
+                    context, static_cast<const float *>(rows.from) + left,
+                    static_cast<const float *>(identity),
+                    static_cast<float *>(rows.to) + left,
+                    static_cast<int>(rows.count), width, width, false, false,
+                    nullptr, nullptr, nullptr,
+                    static_cast<int>(rows.from_pitch), kSide,
+                    static_cast<int>(rows.to_pitch), 1, 0, nullptr,
+                    xdnn::Activation_t::LINEAR));
+  });
+}
+
 } // namespace dtopt::runtime::xpu

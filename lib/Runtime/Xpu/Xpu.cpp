@@ -56,6 +56,8 @@ Xpu::~Xpu() {
     for (void *temporary : temporaries)
       if (temporary)
         release(temporary);
+    if (identity)
+      release(identity);
     if (context)
       xdnn::destroy_context(context);
     if (ownStream)

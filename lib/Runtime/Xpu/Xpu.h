@@ -59,6 +59,7 @@ public:
   void multiply(const dtopt_product &product) const;
   void addToDiagonal(void *matrices, int64_t batch, int64_t side, double value,
                      dtopt_dtype type, dtopt_dtype precision) const;
+  void copyRows(const dtopt_rows &rows);
 
   /// Each has room for a chunk. One more than kernels may use is the library's.
   void *temporary(int64_t index) const { return temporaries.at(index); }
@@ -88,6 +89,8 @@ private:
   XPUStream stream, ownStream = nullptr;
   xdnn::Context *context = nullptr;
   std::array<void *, DTOPT_XPU_TEMPORARIES + 1> temporaries = {};
+  /// Made when rows are first copied.
+  void *identity = nullptr;
 };
 
 /// Calls `visit(first, count)` for pieces of at most `limit` items.
