@@ -64,7 +64,7 @@ class Elsewhere(InFolder):
 
     def test_training_goes_on_with_more_ranks(self):
         """With {step} in --inputs, and a step that is skipped before the save."""
-        inputs, _, _ = mixed_job(2).play(seed=0)
+        inputs, *_ = mixed_job(2).play(seed=0)
         for step, by_rank in enumerate(inputs):
             for rank, tensors in enumerate([*by_rank, {"arg0": by_rank[0]["arg0"]}]):
                 save_file(

@@ -11,6 +11,8 @@ from running import DTYPES, TARGET, run, tensor_type
 
 from dtopt import reference
 
+F64_ERROR = 1e-13
+
 
 def attributes(**values):
     def spell(value):
@@ -196,7 +198,7 @@ class Job:
                 yield Whole(name, param, slices, divisor)
 
     def play(self, seed):
-        """Gives the inputs, the final tensors, and the last gradient norm."""
+        """Gives the inputs, the final tensors, the last norm, and whether any was clipped."""
         random = np.random.default_rng(seed)
         inputs = [
             [{"arg0": np.float64(lr)} for _ in range(self.world)] for lr in self.rates
@@ -216,6 +218,7 @@ class Job:
             )
 
         trained = [whole for whole in wholes if whole.param.optimizer]
+        has_clipped = False
         for step, lr in enumerate(self.rates):
             grads = [
                 self.draw_gradient(whole, inputs[step], random) for whole in trained
@@ -226,12 +229,13 @@ class Job:
                 inputs[step][last.slices[-1][-1]][f"{last.name}.grad"].flat[-1] = np.inf
                 continue
             clip = self.max_norm / max(norm, self.max_norm)
+            has_clipped |= clip < 1
             for whole, grad in zip(trained, grads, strict=True):
                 self.rules[whole.param.optimizer].step(whole.state, grad * clip, lr)
                 if not whole.param.master:
                     stored = whole.state.value.astype(DTYPES[whole.param.dtype])
                     whole.state.value = stored.astype(np.float64)
-        return inputs, wholes, norm
+        return inputs, wholes, norm, has_clipped
 
     @staticmethod
     def draw_gradient(whole, inputs, random):
@@ -245,8 +249,11 @@ class Job:
         return whole.join(sums)
 
     def check(self, pipeline="", seed=0):
-        inputs, wholes, norm = self.play(seed)
+        inputs, wholes, norm, has_clipped = self.play(seed)
         outputs = run(self.module(), inputs, pipeline=pipeline)
+        # XDNN sums the norm's squares in f32.
+        is_xpu = TARGET.startswith("xpu")
+        f64_error = 1e-8 if is_xpu and has_clipped else F64_ERROR
         for whole in wholes:
             for replicas, expected in zip(whole.slices, whole.parts(), strict=True):
                 values = [outputs[rank].pop(whole.name) for rank in replicas]
@@ -254,17 +261,16 @@ class Job:
                 assert len({v.tobytes() for v in values}) == 1, (
                     f"{what}: replicas differ"
                 )
-                assert_close(values[0], expected, whole.param, what)
+                assert_close(values[0], expected, whole.param, what, f64_error)
         for rest in outputs:
             assert list(rest) == ["result0"], "a rank wrote a parameter of another"
-            # XDNN sums squares in f32.
-            rtol = 1e-6 if TARGET.startswith("xpu") else 1e-12
+            rtol = 1e-6 if is_xpu else 1e-12
             np.testing.assert_allclose(rest["result0"], norm, rtol)
 
 
-def assert_close(actual, expected, param, what):
+def assert_close(actual, expected, param, what, f64_error=F64_ERROR):
     assert actual.dtype == DTYPES[param.dtype] and actual.shape == tuple(param.shape)
-    rtol, atol = 0, 1e-13 if param.dtype == "f64" else 2e-6
+    rtol, atol = 0, f64_error if param.dtype == "f64" else 2e-6
     if param.dtype in ("f16", "bf16"):
         # With a master copy there is one rounding. Without, each step's may flip.
         spacing = float(ml_dtypes.finfo(actual.dtype).eps)
