@@ -233,8 +233,12 @@ class HostileSizes(unittest.TestCase):
             return module(f"%j = affine.apply affine_map<(d) -> ({expression})>(%i)")
 
         for term in ("-", "d + ", "2 * ", "d mod 3 - ", "d floordiv 7 + "):
-            self.refuses(using(term * 10**5 + "d"), "more than 10000 operators")
-            self.takes(using(term * 4990 + "d"))
+            self.refuses(using(term * 10**5 + "d"), "more than 2000 operators")
+            self.takes(using(term * 990 + "d"))
+        deepest = f"%j = affine.apply affine_map<(d) -> ({'-' * 1990}d)>(%i)"
+        self.takes(module("scf.if %c {\n" * 990 + deepest + "}\n" * 990))
+        # These are no operators.
+        self.plans(module("", repeat(3000, "dtopt.adamw @model.mod.div{0}")))
         indices = param("2x2", "@muon, split = array<index: 1>")
         self.refuses(module(STEP, indices), "write array<i64>", "bad-type")
         # Its table of strings is said to have 2^33 entries.

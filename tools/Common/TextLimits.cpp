@@ -13,7 +13,7 @@ namespace {
 /// An alias may stand for this many bytes more than the file has.
 constexpr int64_t kMaxAliasGrowth = int64_t{1} << 24;
 /// In one affine expression.
-constexpr int64_t kMaxOperators = 10'000;
+constexpr int64_t kMaxOperators = 2'000;
 
 class Scanner {
 public:
@@ -57,14 +57,21 @@ private:
     case ':':
     case '=':
     case '{':
+    case '@':
       return operators = 0;
     case '+':
     case '-':
     case '*':
       return ++operators;
+    case 'c':
+    case 'f':
+    case 'm':
+      for (StringRef word : {"mod", "floordiv", "ceildiv"})
+        if (rest.take_front(word.size() + 1).take_while(llvm::isAlpha) == word)
+          return ++operators;
+      return operators;
     default:
-      return operators +=
-             rest.starts_with("div") || rest.starts_with("mod") ? 1 : 0;
+      return operators;
     }
   }
 
