@@ -4,8 +4,8 @@ import ctypes
 import json
 import os
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -117,15 +117,16 @@ class Job:
         self._locating_errors = compiled.locating_errors
         self._communicator = communicator = communicator or Alone()
         self._open_mailbox()
-        self._job = _runtime.Job(
-            os.fsencode(compiled.library),
-            compiled.target,
-            communicator,
-            self._mailbox,
-            device,
-            stream,
-            allocate,
-        )
+        with self._among_ranks():
+            self._job = _runtime.Job(
+                os.fsencode(compiled.library),
+                compiled.target,
+                communicator,
+                self._mailbox,
+                device,
+                stream,
+                allocate,
+            )
         self.params: dict[str, LiveParam] = {}
         for index, (*fields, pieces) in enumerate(self._job.describe_params()):
             fields.append(tuple(Piece(*piece) for piece in pieces))
@@ -138,16 +139,23 @@ class Job:
         self._follow_time_limit()
         if store is not None:
             weakref.finalize(self, Carrier(self._mailbox, store, rank, size).stop)
+        self._retire_groups: Callable[[], None] = lambda: None
         if admit := getattr(self._communicator, "_admit", None):
-            admit(self, partial(watched, self._mailbox))
+            self._retire_groups = admit(self, partial(watched, self._mailbox))
 
     def _follow_time_limit(self) -> None:
         if limit := getattr(self._communicator, "time_limit", None):
             self._mailbox.set_limit(limit)
 
-    def _among_ranks(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def _among_ranks(self) -> Iterator[None]:
         self._follow_time_limit()
-        return self._locating_errors()
+        try:
+            with self._locating_errors():
+                yield
+        except BaseException:
+            self._retire_groups()
+            raise
 
     @property
     def memory(self) -> int:

@@ -3,13 +3,11 @@
 # RUN: %python %s
 
 import os
-from unittest import mock
 
 from forks import refused
 from paddle_ranks import nn, on_ranks
 
 import dtopt
-from dtopt.optimizer.meeting import Meetings
 from dtopt.paddle import Optimizer
 
 
@@ -36,16 +34,10 @@ def a_rank_that_dies(rank):
 
 def two_optimizers_in_different_orders(rank):
     steps = [stepper(), stepper()]
-    for number in [0, 1, 1, 0, 1, 0, 0, 1, 0, 1, 0, 1]:
+    for number in (0, 1, 1, 0, 1, 0, 0):
         steps[number]()
-    # In a steady order the ranks have no need to meet.
-    with mock.patch.object(Meetings, "meet_for_turn", side_effect=AssertionError):
-        for step in steps * 2:
-            step()
-    os.environ["DTOPT_TIME_LIMIT"] = "2"
-    with refused("in the same order|rank 1 is missing", dtopt.Error):
+    with refused("in the same order", dtopt.Error):
         steps[rank]()
-    os._exit(0)
 
 
 on_ranks(3, a_rank_that_dies)

@@ -2,6 +2,7 @@
 # REQUIRES: torch
 # RUN: %python %s %S/Inputs/step.mlir
 
+import gc
 import multiprocessing
 import os
 import sys
@@ -211,6 +212,21 @@ def the_groups_of_a_job_that_is_gone_are_used_again(rank):
             # One rank is slow to let go of a job.
             kept += [job] * (rank == 1 and number == 0)
     assert new.call_count == 2, new.call_count
+
+
+@on_ranks(2)
+def the_groups_of_a_job_that_failed_are_not(rank):
+    communicator = Communicator()
+    first, second = (dtopt.Job(compiled, communicator) for _ in range(2))
+    set_limit(2)
+    with refused("ranks-disagree|timed-out", dtopt.Error):
+        second.call("large" if rank == 1 else "small")
+        second.call("small")
+    del second
+    gc.collect()
+    dist.group.WORLD.set_timeout(timedelta(seconds=60))
+    for job in (dtopt.Job(compiled, communicator), first):
+        job.call("small")
 
 
 def with_failing_store(faults):

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import islice
 
 from ..diagnostics import Error
@@ -20,11 +20,11 @@ class Meetings:
 
     def __init__(
         self,
-        ranks: Sequence[int],
+        world_size: int,
         add: Callable[[str, int], int],
         appears: Callable[[str, float], bool],
     ) -> None:
-        self._ranks, self._add, self._appears = ranks, add, appears
+        self._size, self._add, self._appears = world_size, add, appears
         self._held: Counter[str] = Counter()
 
     def meet(self, method: str, rank: int, patience: float) -> None:
@@ -38,13 +38,8 @@ class Meetings:
         )
         self._meet("recompile", rule, rank, patience)
 
-    def meet_for_turn(self, turn: str, rank: int, patience: float) -> None:
-        """Before a call on a group that other optimizers use too."""
-        rule = "must call the optimizers that share their group in the same order"
-        self._meet(turn, rule, rank, patience)
-
     def _meet(self, method: str, rule: str, rank: int, patience: float) -> None:
-        size = len(self._ranks)
+        size = self._size
         if size == 1:
             return
         key = f"{method}/{self._held[method]}"
@@ -65,6 +60,6 @@ class Meetings:
         self._held[method] += 1
 
     def _name_missing(self, key: str) -> str:
-        missing = (r for r in self._ranks if not self._add(f"{key}/{r}", 0))
+        missing = (r for r in range(self._size) if not self._add(f"{key}/{r}", 0))
         first = [f"rank {rank}" for rank in islice(missing, _MOST_NAMED)]
         return ", ".join(first) or "all at once"

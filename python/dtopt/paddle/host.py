@@ -15,14 +15,12 @@ from paddle.distributed.collective import Group
 from .._compiler import Option
 from .._runtime import Transfer
 from ..diagnostics import Error
-from ..optimizer.agreement import digest_of
 from ..optimizer.meeting import Meetings
 from .slots import assign
 from .store import Store
-from .turns import TURNS
+from .turns import Turns
 
 _LONGEST_NAP = 0.1
-_DEFAULT_TIME_LIMIT = 600
 
 
 def _members(group: object) -> list[int]:
@@ -51,11 +49,11 @@ class Host:
         self._ranks = {known: own for own, known in enumerate(self._global_ranks)}
         self.rank, self.world_size = self._ranks[dist.get_rank()], len(self._ranks)
         self._groups: dict[tuple[int, ...], Any] = {}
-        self._members: dict[object, tuple[int, ...]] = {}
         self.adopt(group)
-        self._prefix = f"dtopt-{self._gather(uuid.uuid4().hex)[0]}/"
+        name = self._gather(uuid.uuid4())[0]
+        self._prefix, self.turns = f"dtopt-{name.hex}/", Turns(name, place)
         self.store = Store(self._prefix) if self.world_size > 1 else None
-        self.meetings = Meetings(range(self.world_size), self._add, self._appears)
+        self.meetings = Meetings(self.world_size, self._add, self._appears)
 
     def adopt(self, group: Group | None) -> tuple[int, ...]:
         """Communicates through this group of the job's, and gives its ranks."""
@@ -66,7 +64,7 @@ class Host:
             )
         ranks = tuple(self._ranks[rank] for rank in members)
         if group is not None:
-            self._members[self._groups.setdefault(ranks, group.process_group)] = ranks
+            self._groups.setdefault(ranks, group.process_group)
         return ranks
 
     def create_group(self, ranks: tuple[int, ...], /) -> Any:  # noqa: ANN401
@@ -78,6 +76,7 @@ class Host:
                 f"the step needs a group of ranks {list(ranks)}, which Paddle cannot "
                 "make; set cut_matrices and shared_memory to False in `pipeline`"
             )
+        self.turns.join(self._groups[ranks])
         return self._groups[ranks]
 
     def limit_pipeline(self) -> dict[str, Option]:
@@ -90,30 +89,17 @@ class Host:
         return limits if is_one_machine else limits | {"shared_memory": False}
 
     def start(self, transfers: Sequence[Transfer], /) -> list[Any]:
-        tasks = []
-        for transfer in transfers:
-            if transfer.group:
-                self._take_turn(transfer.group)
-                tasks.append(_start(transfer, self.place))
-        return tasks
-
-    def _take_turn(self, process_group: object) -> None:
-        turns = TURNS[process_group]
-        if not turns.take(self._prefix):
-            ranks = self._members[process_group]
-            limit = float(os.getenv("DTOPT_TIME_LIMIT") or _DEFAULT_TIME_LIMIT)
-            turn = f"turn/{digest_of(ranks)}/{turns.count}"
-            Meetings(ranks, self._add, self._appears).meet_for_turn(
-                turn, self.rank, limit
-            )
+        for group in filter(None, (transfer.group for transfer in transfers)):
+            self.turns.take(group)
+        return [_start(t, self.place) for t in transfers if t.group]
 
     def wait(self, request: list[Any], /) -> None:
         for task in request:
             task.wait()
 
     def all_gather(self, value: object, /) -> list[Any]:
-        if self.world_size > 1:
-            self._take_turn(self.create_group(tuple(range(self.world_size))))
+        if group := self.create_group(tuple(range(self.world_size))):
+            self.turns.take(group)
         return self._gather(value)
 
     def _gather(self, value: object) -> list[Any]:

@@ -160,6 +160,7 @@ class Step:
         overflowed: bool | None,
     ) -> paddle.Tensor | None:
         """Gives the norm, if it is to clip or a scaler has looked for an overflow."""
+        self.host.turns.begin_step()
         if self._is_first:
             # The model may have been wrapped since.
             together(self.host, self._check_unwrapped)

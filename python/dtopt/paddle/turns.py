@@ -1,33 +1,40 @@
-"""Keeps optimizers that share one of Paddle's groups in one order on all its ranks."""
+"""Keeps optimizers that share one of Paddle's groups from mixing their data."""
 
+import uuid
 from collections import defaultdict
+from typing import Any
+
+import paddle
+from paddle.base import core
+
+from ..diagnostics import Error
+
+_users: defaultdict[object, set[int]] = defaultdict(set)
+"""For each process group, the optimizers that have used it."""
 
 
 class Turns:
-    """Whose calls a group has carried. All members have the same history.
+    """One optimizer's. Once a step, a shared group's ranks compare whose turn it is."""
 
-    Members whose next call follows the pattern therefore make the same one. Those
-    whose call breaks it have to meet first.
-    """
+    def __init__(self, name: uuid.UUID, place: paddle.CPUPlace) -> None:
+        self._number, self._place = name.node, place
+        self._compared: set[object] = set()
 
-    def __init__(self) -> None:
-        self.count = 0
-        self._user: str | None = None
-        self._run = 0
-        # For a user, how many calls it last made in a row, and who came next.
-        self._endings: dict[str | None, tuple[int, str]] = {}
+    def join(self, group: object) -> None:
+        _users[group].add(self._number)
 
-    def take(self, user: str) -> bool:
-        """Counts a call, and says whether it follows the pattern."""
-        run, successor = self._endings.get(self._user, (-1, ""))
-        expected = successor if self._run == run else self._user or user
-        if user != self._user:
-            self._endings[self._user] = self._run, user
-            self._user, self._run = user, 0
-        self._run += 1
-        self.count += 1
-        return user == expected
+    def begin_step(self) -> None:
+        self._compared.clear()
 
-
-TURNS: defaultdict[object, Turns] = defaultdict(Turns)
-"""For each process group."""
+    def take(self, group: Any) -> None:  # noqa: ANN401
+        """Comes before each use of a group."""
+        if len(_users[group]) == 1 or group in self._compared:
+            return
+        self._compared.add(group)
+        bounds = paddle.to_tensor([self._number, -self._number], "int64", self._place)
+        group.all_reduce(bounds, core.ReduceOp.MAX, False).wait()
+        if sum(bounds.tolist()) != 0:
+            raise Error(
+                "[ranks-disagree] another rank is in the step of another optimizer; "
+                "ranks must step their optimizers in the same order"
+            )

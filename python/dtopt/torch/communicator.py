@@ -80,25 +80,23 @@ class Communicator:
         self._pool, self._has_had_job = [self._connections], False
         self.adopt(None)
         self.meetings = Meetings(
-            range(self.world_size),
-            partial(_add, self.store),
-            partial(_appears, self.store),
+            self.world_size, partial(_add, self.store), partial(_appears, self.store)
         )
 
-    def _admit(self, job: object, watched: Watched) -> None:
-        """A job calls this before it makes its groups."""
+    def _admit(self, job: object, watched: Watched) -> Callable[[], None]:
+        """A job calls this before it makes its groups, and the result if it fails."""
         self.watched = watched
         if self._has_had_job and self._can_connect:
             self._connections = self._find_free_connections()
         self._connections.user, self._has_had_job = weakref.ref(job), True
+        return self._connections.retire
 
     def _find_free_connections(self) -> Connections:
         # The ranks may have collected different jobs by now.
-        free = {n for n, known in enumerate(self._pool) if known.user() is None}
+        free = {n for n, known in enumerate(self._pool) if known.is_free()}
         number = min(free.intersection(*self.all_gather(free)), default=len(self._pool))
         if number == len(self._pool):
-            store = dist.PrefixStore(f"connections {number}", self.store)
-            self._pool.append(Connections(store, self.rank, self.device))
+            self._pool.append(self._pool[0].make_another(f"connections {number}"))
         return self._pool[number]
 
     @property

@@ -17,6 +17,18 @@ class Connections:
         self._warm: set[tuple[int, ...]] = set()
         self.user: Callable[[], object] = lambda: None
         """Gives the job, for as long as it lives."""
+        self._is_retired = False
+
+    def make_another(self, name: str) -> "Connections":
+        store = dist.PrefixStore(name, self._store)
+        return Connections(store, self._rank, self._device)
+
+    def is_free(self) -> bool:
+        return not self._is_retired and self.user() is None
+
+    def retire(self) -> None:
+        """After a fault they may be broken, or hold messages that nobody took."""
+        self._is_retired = True
 
     def borrow(self, ranks: tuple[int, ...], group: dist.ProcessGroup) -> None:
         self._groups.setdefault(ranks, group)
@@ -51,5 +63,6 @@ class Connections:
             group.set_timeout(timeout)
 
     def close(self) -> None:
+        self.retire()
         while self._own:
             self._own.pop(0).shutdown()
