@@ -103,6 +103,17 @@ static void eraseDeclarations(ModuleOp module) {
   });
 }
 
+static Callees buildCallees(Lowering &lowering) {
+  Callees callees;
+  callees.bucketKernels = buildKernels(lowering);
+  for (const auto &[program, entries] : lowering.model.programs)
+    for (const Entry &entry : entries)
+      if (findCallObstacle(entry).empty())
+        callees.entryWrappers[&entry] = buildEntryWrapper(lowering, entry);
+  callees.totalKernel = buildTotalKernel(lowering);
+  return callees;
+}
+
 static LogicalResult lower(const Model &model, StringRef pass) {
   if (failed(requireEarlier(
           model, pass, {attr::kPartition, attr::kTarget, attr::kCommBufferMb})))
@@ -118,9 +129,10 @@ static LogicalResult lower(const Model &model, StringRef pass) {
     return failure();
 
   Lowering lowering(model, *plan);
-  std::vector<int64_t> manifest = buildManifest(lowering);
+  Callees callees = buildCallees(lowering);
   if (lowering.hasFailed)
     return failure();
+  std::vector<int64_t> manifest = buildManifest(*plan, model, callees);
   lowerCommunication(lowering);
   rollBucketOps(lowering);
   lowerStep(lowering);

@@ -49,9 +49,18 @@ mlir::Value encode(RuntimeBuilder &builder, mlir::Value tensor, Wire wire);
 /// index.
 int64_t buildDecoder(Lowering &lowering, Wire written, Wire wire);
 
-/// Describes the module to the runtime, and builds the kernels and wrappers
-/// that the description names. It reads ops that the functions below replace.
-std::vector<int64_t> buildManifest(Lowering &lowering);
+/// The functions that the runtime calls, by their indices.
+struct Callees {
+  std::vector<dtopt_kernel_record> bucketKernels;
+  /// For each entry that a host can call.
+  llvm::DenseMap<const Entry *, int64_t> entryWrappers;
+  int64_t totalKernel = DTOPT_NONE;
+};
+
+/// Describes the module to the runtime. It reads ops that the functions below
+/// replace.
+std::vector<int64_t> buildManifest(const Plan &plan, const Model &model,
+                                   const Callees &callees);
 
 /// Replaces sends, receives, collectives and batches. Futures become handles.
 void lowerCommunication(Lowering &lowering);

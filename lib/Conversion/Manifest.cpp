@@ -25,12 +25,12 @@ static_assert(static_cast<int>(Orthogonalization::Scale::Aspect) ==
 
 class ManifestWriter {
 public:
-  explicit ManifestWriter(Lowering &lowering)
-      : lowering(lowering), model(lowering.model),
+  ManifestWriter(const Plan &plan, const Model &model, const Callees &callees)
+      : plan(plan), model(model), callees(callees),
         words(sizeof(dtopt_manifest) / sizeof(int64_t)) {}
 
   std::vector<int64_t> write() && {
-    const Target &target = *lowering.plan.target;
+    const Target &target = *plan.target;
     MeshOp mesh = model.meshOp;
     addDigestOfCode();
     dtopt_span rules = addRules();
@@ -45,7 +45,7 @@ public:
         .params = addParams(),
         .entries = addEntries(),
         .batch_elements = target.batchElements,
-        .total_kernel = buildTotalKernel(lowering),
+        .total_kernel = callees.totalKernel,
         .rules = rules,
         .shares_memory =
             target.kernels == Target::Kernels::Vector &&
@@ -91,8 +91,9 @@ private:
   dtopt_entry_record describeEntry(StringRef program, const Entry &entry);
   dtopt_span addEntries();
 
-  Lowering &lowering;
+  const Plan &plan;
   const Model &model;
+  const Callees &callees;
   std::vector<int64_t> words;
   DenseMap<Operation *, int64_t> ruleNumbers;
 };
@@ -140,7 +141,7 @@ dtopt_span ManifestWriter::addGroups() {
       uses[&model.world()] |= DTOPT_FOR_COLLECTIVES;
     }
   });
-  for (const Bucket &bucket : lowering.plan.buckets) {
+  for (const Bucket &bucket : plan.buckets) {
     if (bucket.cohort->rule && bucket.syncSize * bucket.shardSize > 1)
       uses[bucket.shard] |= DTOPT_FOR_COLLECTIVES;
     if (bucket.sliceGroup)
@@ -175,7 +176,7 @@ dtopt_iteration_record ManifestWriter::describeIteration(const Bucket &bucket) {
 }
 
 dtopt_span ManifestWriter::addBuckets() {
-  std::vector<dtopt_kernel_record> kernels = buildKernels(lowering);
+  const std::vector<dtopt_kernel_record> &kernels = callees.bucketKernels;
   DenseMap<std::pair<Attribute, int64_t>, int64_t> tallies;
   auto tallyOf = [&](const Bucket &bucket) -> int64_t {
     Attribute cohort = BucketOp(bucket.op).getCohortAttr();
@@ -185,7 +186,7 @@ dtopt_span ManifestWriter::addBuckets() {
         .try_emplace({cohort, kernels[bucket.index].count_step}, bucket.index)
         .first->second;
   };
-  return addEach(lowering.plan.buckets, [&](const Bucket &bucket) {
+  return addEach(plan.buckets, [&](const Bucket &bucket) {
     return dtopt_bucket_record{
         .holders = addLists(bucket.cohort->holders->allowed),
         .size = bucket.size,
@@ -202,7 +203,7 @@ dtopt_span ManifestWriter::addBuckets() {
         .iteration = describeIteration(bucket),
         .rule = ruleNumbers.lookup_or(bucket.cohort->rule, DTOPT_NONE),
         .gradient_wire_type =
-            dtypeWord(lowering.plan.target
+            dtypeWord(plan.target
                           ->wireFor(TransferKind::Reduce,
                                     {bucket.gradientType, Reduction::Sum})
                           .type)};
@@ -211,7 +212,7 @@ dtopt_span ManifestWriter::addBuckets() {
 
 dtopt_span ManifestWriter::addParams() {
   std::vector<dtopt_param_record> records(model.params.size());
-  for (const Bucket &bucket : lowering.plan.buckets)
+  for (const Bucket &bucket : plan.buckets)
     for (const Slot &slot : bucket.slots) {
       ParamOp op = slot.param->op;
       const MatrixLayout &matrix = slot.param->matrix;
@@ -243,7 +244,7 @@ dtopt_value_record ManifestWriter::describeValue(Type type,
   return {.type = dtypeWord(getElementTypeOrSelf(type)),
           .shape = add(tensor ? tensor.getShape() : ArrayRef<int64_t>()),
           .uniform = uniform ? addText(uniform) : dtopt_span{0, DTOPT_NONE},
-          .is_on_device = lowering.plan.target->isPassedOnDevice(type)};
+          .is_on_device = plan.target->isPassedOnDevice(type)};
 }
 
 dtopt_entry_record ManifestWriter::describeEntry(StringRef program,
@@ -258,7 +259,7 @@ dtopt_entry_record ManifestWriter::describeEntry(StringRef program,
   if (!obstacle.empty())
     return record;
   FunctionOpInterface function = entry.function;
-  record.function = buildEntryWrapper(lowering, entry);
+  record.function = callees.entryWrappers.at(&entry);
   record.arguments =
       addEach(function.getArguments(), [&](BlockArgument argument) {
         return describeValue(argument.getType(),
@@ -279,8 +280,9 @@ dtopt_span ManifestWriter::addEntries() {
   return add(records);
 }
 
-std::vector<int64_t> buildManifest(Lowering &lowering) {
-  return ManifestWriter(lowering).write();
+std::vector<int64_t> buildManifest(const Plan &plan, const Model &model,
+                                   const Callees &callees) {
+  return ManifestWriter(plan, model, callees).write();
 }
 
 } // namespace dtopt

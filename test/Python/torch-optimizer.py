@@ -235,6 +235,10 @@ def masters(_):
         assert (
             param[::2].eq(0.5 - 24 * 2**-12).all() and param[1::2].eq(2 - 2**-7).all()
         )
+        param.data.fill_(2**-6)
+        optimizer.params_written()
+        descend(1)
+        assert param.eq(2**-6 - 2**-12).all()
 
 
 def overlap(_):

@@ -62,7 +62,8 @@ static void run(dtopt_job *job, char **programs) {
 int main(int argc, char **argv) {
   MPI_Init(&argc, &argv);
   void *library = argc > 2 ? dlopen(argv[1], RTLD_NOW) : NULL;
-  if (!library || dtopt_mpi_create(MPI_COMM_WORLD, 0, &mpi))
+  if (!library || dtopt_abi_version() != DTOPT_ABI_VERSION ||
+      dtopt_mpi_create(MPI_COMM_WORLD, 0, &mpi))
     return EXIT_FAILURE;
   journal = mpi->rank == mpi->world_size - 1 ? stdout : tmpfile();
 

@@ -31,7 +31,8 @@ public:
   }
 
 private:
-  bool hasNeighbours() const {
+  /// Also without shared memory, where they work on pieces of messages.
+  bool fusesUpdates() const {
     return lowering.plan.target->kernels == Target::Kernels::Vector &&
            lowering.model.module->hasAttr(attr::kSharedMemory);
   }
@@ -80,7 +81,7 @@ private:
       record.apply = getPhase("apply", Phase::Apply);
     } else {
       record.update = getPhase("update", Phase::Both);
-      if (hasNeighbours())
+      if (fusesUpdates())
         record.fused_update = getPhase("fused_update", Phase::Fused);
     }
     if (bucket.hasMasterCopy)
@@ -91,7 +92,7 @@ private:
 
   void addGradientKernels(const Bucket &bucket, dtopt_kernel_record &record) {
     std::string gradient = spell(bucket.gradientType);
-    if (hasNeighbours())
+    if (fusesUpdates())
       record.take_gradients =
           get("take_gradients." + gradient, nullptr,
               [&](Kernel &k) { buildTakeGradients(k, bucket); });

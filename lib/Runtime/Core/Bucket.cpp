@@ -33,7 +33,7 @@ void Bucket::arrangeWork() {
       slotsByClock[tally ? tally->clockOf(slot.index) : 0].push_back(&slot);
   work.clear();
   for (const auto &[clock, slots] : slotsByClock) {
-    if (record.kernels.update == DTOPT_NONE) {
+    if (hasMatrixRule(record)) {
       work.push_back(
           {clock,
            {},
@@ -52,8 +52,7 @@ void Bucket::arrangeWork() {
 
 std::vector<const Instance *> Bucket::partners() const {
   std::vector<const Instance *> found = {&shard, &coOwners};
-  if (record.kernels.update == DTOPT_NONE &&
-      record.iteration.slice_group != DTOPT_NONE)
+  if (hasMatrixRule(record) && record.iteration.slice_group != DTOPT_NONE)
     found.push_back(&groups.instance(record.iteration.slice_group));
   return found;
 }
@@ -69,7 +68,7 @@ int64_t Bucket::replicaBytes() const {
 }
 
 int64_t Bucket::ownedBytes() const {
-  int64_t masters = record.kernels.load_master == DTOPT_NONE ? 0 : 1;
+  int64_t masters = hasMasterCopy(record) ? 1 : 0;
   return (record.state_count + masters) * stateBytes();
 }
 
@@ -97,7 +96,7 @@ void Bucket::bind(const Memories &memories, const Launcher &sharedLauncher,
   gradients = static_cast<char *>(params) +
               alignBuffer(record.size * sizeOf(paramType));
   state = memories.owned;
-  if (record.kernels.load_master != DTOPT_NONE)
+  if (hasMasterCopy(record))
     master = stateAt(record.state_count, 0);
   scratch = memories.scratch;
   exchange.emplace(backend, sharedLauncher, record, groups, memories.node,

@@ -29,8 +29,8 @@ Launcher::Launcher(const Backend &backend, int64_t totalKernel, int64_t maxSets)
           maxSets * DTOPT_PARTIAL_SUMS * kSumBytes)),
       totals(backend.memory.allocateForProgram(maxSets * kSumBytes)) {}
 
-void Launcher::onScalars(int64_t kernel,
-                         const dtopt_kernel_arguments &arguments) const {
+void Launcher::onOneThread(int64_t kernel,
+                           const dtopt_kernel_arguments &arguments) const {
   backend.launch(kernel, {1, 1, 1}, &arguments, kWords);
 }
 
@@ -59,7 +59,7 @@ void Launcher::onHostParts(int64_t kernel, dtopt_kernel_arguments arguments,
   arguments.parts = parts.data();
   arguments.part_count = std::ssize(parts);
   arguments.set_count = 1;
-  onScalars(kernel, arguments);
+  onOneThread(kernel, arguments);
 }
 
 void Launcher::reduce(int64_t kernel, dtopt_kernel_arguments arguments,

@@ -28,7 +28,8 @@ public:
   /// No reduction has more than `maxSets` sets.
   Launcher(const Backend &backend, int64_t totalKernel, int64_t maxSets);
 
-  void onScalars(int64_t kernel, const dtopt_kernel_arguments &arguments) const;
+  void onOneThread(int64_t kernel,
+                   const dtopt_kernel_arguments &arguments) const;
   void onParts(int64_t kernel, dtopt_kernel_arguments arguments,
                const PartTable &parts) const;
   /// For the CPU, whose kernels can read the parts where they are.

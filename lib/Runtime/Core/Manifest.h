@@ -10,6 +10,13 @@
 
 namespace dtopt::runtime {
 
+inline bool hasMatrixRule(const dtopt_bucket_record &bucket) {
+  return bucket.is_trained != 0 && bucket.kernels.update == DTOPT_NONE;
+}
+inline bool hasMasterCopy(const dtopt_bucket_record &bucket) {
+  return bucket.kernels.load_master != DTOPT_NONE;
+}
+
 /// Reads a module's description of itself, which outlives the job.
 class Manifest {
 public:

@@ -27,7 +27,7 @@ Ownership::Ownership(const Manifest &manifest,
     placeByParam[slots[place].index] = place;
   if (bucket.is_trained == 0)
     return;
-  if (bucket.kernels.update != DTOPT_NONE) {
+  if (!hasMatrixRule(bucket)) {
     cutEvenly(bucket.size, shard);
     return;
   }

@@ -19,7 +19,7 @@ void Params::add(const Manifest &manifest, const Groups &groups,
       .is_accumulated = static_cast<int>(param.is_accumulated),
       .rule = rule ? &rule->describe() : nullptr,
       .state_type = static_cast<dtopt_dtype>(record.compute_type),
-      .has_master = record.kernels.load_master == DTOPT_NONE ? 0 : 1,
+      .has_master = hasMasterCopy(record) ? 1 : 0,
       .instance = instance,
       .instance_count = instanceCount});
   if (!bucket)

@@ -29,7 +29,7 @@ int64_t Tally::stepsOf(size_t clock) const {
 const double *Tally::noteFactor(const Launcher &launcher, int64_t turn,
                                 const double *before, const double *factor) {
   if (std::exchange(lastTurn, turn) != turn)
-    launcher.onScalars(
+    launcher.onOneThread(
         kernels.note_factor,
         {.tally = shared.get(), .factor = before, .operand = factor});
   return &shared.get()->factor;
@@ -41,11 +41,12 @@ void Tally::countStep(const Launcher &launcher, int64_t turn, const void *lr,
     return;
   for (const Clock &clock : clocks)
     if (!clock.sitsOut)
-      launcher.onScalars(kernels.count_step,
-                         {.tally = clock.get(),
-                          .operand = lr,
-                          .condition = condition ? condition : launcher.truth(),
-                          .settings = settings});
+      launcher.onOneThread(
+          kernels.count_step,
+          {.tally = clock.get(),
+           .operand = lr,
+           .condition = condition ? condition : launcher.truth(),
+           .settings = settings});
 }
 
 bool Tally::sitOut(const uint8_t *unused) {
