@@ -10,6 +10,7 @@ from manual import read
 
 rules = re.findall(r'return "(.*)";', read("lib/Dialect/Diagnostics.cpp"))
 documented = re.findall(r"(?m)^\| `(.*?)`", read("docs/diagnostics.md"))
+documented += set(re.findall(r"`(audit-.*?)`", read("docs/audit.md")))
 assert rules and sorted(rules) == sorted(documented)
 
 command = "dtopt-opt examples/tutorial.mlir --dtopt-pipeline --mlir-print-ir-after-all"
