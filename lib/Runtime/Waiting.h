@@ -36,12 +36,16 @@ private:
 /// Repeats `isDone`, and every few milliseconds gives `poll` the time so far.
 template <typename IsDone, typename Poll>
 void spinUntil(const IsDone &isDone, const Poll &poll) {
-  constexpr double kSecondsBetweenPolls = 0.005;
+  constexpr double kSecondsBetweenPolls = 0.005, kSecondsBeforeYielding = 5e-5;
   Stopwatch stopwatch;
-  for (double lastPoll = 0; !isDone();)
-    if (double waited = stopwatch.read();
-        waited - lastPoll >= kSecondsBetweenPolls)
+  for (double lastPoll = 0; !isDone();) {
+    double waited = stopwatch.read();
+    if (waited - lastPoll >= kSecondsBetweenPolls)
       poll(lastPoll = waited);
+    // On a busy machine, the awaited rank may be queued for this very core.
+    if (waited >= kSecondsBeforeYielding)
+      std::this_thread::yield();
+  }
 }
 
 /// The same, until the watch fails the operation that was last named, and for
