@@ -122,6 +122,12 @@ refused(
 assert "not shown" not in Path("direct.html").read_text()
 cut = changed(refusal, ["cycle"], refusal["cycle"][:4])
 assert "ranks that are not shown" in dtopt("report", cut, "-o", "-", status=1)
+nameless = copy.deepcopy(refusal)
+for row in nameless["timeline"]:
+    for op in row["ops"]:
+        op["label"] = ""
+file.write_text(json.dumps(nameless))
+assert "The wait cycle" in dtopt("report", file, "-o", "-", status=1)
 pinned = root / "examples/failures/everything-on-device-zero.mlir"
 assert "[wrong-device]" in dtopt("report", pinned, "--pipeline=target=cuda", status=1)
 refused(

@@ -65,9 +65,11 @@ class _Layout:
         self.shifts = [self.halt - halt for halt in halts]
         self._lanes = {row.rank: lane for lane, row in enumerate(rows)}
         letters: Counter[int] = Counter()
+        columns = 0
         for shift, cells in zip(self.shifts, self.cells, strict=True):
             letters |= Counter({shift + i: len(c.text) for i, c in enumerate(cells)})
-        self.widths = [letters[i] * _LETTER + 2 * _PADDING for i in range(len(letters))]
+            columns = max(columns, shift + len(cells))
+        self.widths = [letters[i] * _LETTER + 2 * _PADDING for i in range(columns)]
         pitches = (width + _GUTTER for width in self.widths)
         self.lefts = list(itertools.accumulate(pitches, initial=float(_GUTTER)))
         self.height = 2 * _MARGIN + (len(rows) - 1) * _PITCH + _BOX

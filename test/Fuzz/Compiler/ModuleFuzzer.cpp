@@ -128,7 +128,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 
   std::string text = print(*module, false);
   if (isText) {
-    trial.expect(bool(parse(text, trial.getContext())), "it prints as text");
+    // MLIR reads @"", but will not print it.
+    if (!StringRef(text).contains("<<INVALID EMPTY SYMBOL>>"))
+      trial.expect(bool(parse(text, trial.getContext())), "it prints as text");
     module = passThroughBytecode(trial, *module);
   }
   std::string options = drawOptions(input, *module);
