@@ -239,6 +239,13 @@ class HostileSizes(unittest.TestCase):
         self.takes(module("scf.if %c {\n" * 990 + deepest + "}\n" * 990))
         # These are no operators.
         self.plans(module("", repeat(3000, "dtopt.adamw @model.mod.div{0}")))
+        for op in (
+            "%t = tensor.from_elements %lr : ",
+            '%t = "tensor.from_elements"(%lr) : (f32) -> ',
+        ):
+            self.takes(module(op + "tensor<1x1xf32>"))
+            huge = module(op + "tensor<16x512x512x512xf32>")
+            self.refuses(huge, "fewer operands", "bad-type")
         indices = param("2x2", "@muon, split = array<index: 1>")
         self.refuses(module(STEP, indices), "write array<i64>", "bad-type")
         # Its table of strings is said to have 2^33 entries.

@@ -29,6 +29,9 @@ public:
         return {{Rule::TooLarge, "this expression has more than " +
                                      std::to_string(kMaxOperators) +
                                      " operators"}};
+      if (countListedElements() > text.size())
+        return {{Rule::BadType, "tensor.from_elements has fewer operands than "
+                                "this type has elements"}};
       int64_t depth = advance();
       if (depth > kMaxNesting)
         return {{Rule::TooLarge, "brackets nest more than " +
@@ -73,6 +76,25 @@ private:
     default:
       return operators;
     }
+  }
+
+  /// At the type of a tensor.from_elements, else 0. MLIR makes room for them
+  /// all before it counts the operands.
+  uint64_t countListedElements() {
+    StringRef rest = text.substr(at);
+    if (rest.starts_with("tensor.from_elements ") ||
+        rest.starts_with("\"tensor.from_elements\"("))
+      awaitsListedType = true;
+    else if (rest.front() == '!' || rest.front() == '{')
+      awaitsListedType = false;
+    if (!awaitsListedType || !rest.consume_front("tensor<"))
+      return 0;
+    awaitsListedType = false;
+    uint64_t elements = 1;
+    for (uint64_t size = 0;
+         !rest.consumeInteger(10, size) && rest.consume_front("x");)
+      elements = llvm::SaturatingMultiply(elements, size);
+    return elements;
   }
 
   /// Moves to the last character of the token at hand, and gives its depth.
@@ -157,6 +179,7 @@ private:
   StringRef text;
   size_t at = 0;
   int64_t operators = 0;
+  bool awaitsListedType = false;
   SmallVector<char> open;
   llvm::StringMap<Alias> aliases;
   /// The alias whose definition is at hand.

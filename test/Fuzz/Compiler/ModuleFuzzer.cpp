@@ -115,8 +115,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   count("inputs");
   bool isText = !isBytecode({input, ""});
   OwningOpRef<ModuleOp> module;
-  // MLIR's parser makes room for each of its elements before it counts them.
-  static const llvm::Regex kHuge("from_elements[^>]*<[^>]*[0-9]{3}");
+  // The limits on text let these through, and the tools' guard then ends them.
+  static const llvm::Regex kHuge("from_elements[^\n]*[{!]");
   if (isText ? !kHuge.match(input) : isReadable(input, trial.getContext()))
     module = parse(input, trial.getContext());
   if (!module)
