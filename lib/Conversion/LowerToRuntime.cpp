@@ -29,6 +29,10 @@ static LogicalResult verifyLowerable(const Model &model, const Plan &plan,
        name.strref().starts_with(kXpuPrefix) || name == kGpuModule))
     return error(op, Rule::BadSymbol)
            << "the name " << name << " is the runtime's";
+  if (isDtoptOp(op) &&
+      op->getParentWithTrait<OpTrait::SymbolTable>() != model.module)
+    return error(op, Rule::BadMesh)
+           << "this is in an inner module, which the mesh does not reach";
   if (isa<SyncGradsOp, GradNormOp, ScaleGradsOp, StepOp, ZeroGradsOp>(op))
     return error(op, Rule::PassOrder)
            << "this op was added after --dtopt-fuse-grad-buffers; start from "
