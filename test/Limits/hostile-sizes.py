@@ -246,6 +246,7 @@ class HostileSizes(unittest.TestCase):
             self.takes(module(op + "tensor<1x1xf32>"))
             huge = module(op + "tensor<16x512x512x512xf32>")
             self.refuses(huge, "fewer operands", "bad-type")
+        self.refuses(module(f"dtopt.scale_grads %lr#{2**31} : f32"), "so many results")
         indices = param("2x2", "@muon, split = array<index: 1>")
         self.refuses(module(STEP, indices), "write array<i64>", "bad-type")
         # Its table of strings is said to have 2^33 entries.

@@ -32,6 +32,8 @@ public:
       if (countListedElements() > text.size())
         return {{Rule::BadType, "tensor.from_elements has fewer operands than "
                                 "this type has elements"}};
+      if (findResultNumber() > text.size())
+        return {{Rule::TooLarge, "no op in this file has so many results"}};
       int64_t depth = advance();
       if (depth > kMaxNesting)
         return {{Rule::TooLarge, "brackets nest more than " +
@@ -95,6 +97,17 @@ private:
          !rest.consumeInteger(10, size) && rest.consume_front("x");)
       elements = llvm::SaturatingMultiply(elements, size);
     return elements;
+  }
+
+  /// At the `#` of `%name#number`, else 0. MLIR makes room for that many
+  /// values.
+  uint64_t findResultNumber() const {
+    StringRef rest = text.substr(at);
+    uint64_t number = 0;
+    bool isNumber = rest.consume_front("#") && at > 0 &&
+                    llvm::isAlnum(text[at - 1]) &&
+                    !rest.consumeInteger(10, number);
+    return isNumber ? number : 0;
   }
 
   /// Moves to the last character of the token at hand, and gives its depth.
