@@ -12,7 +12,7 @@ namespace dtopt {
 
 std::optional<int64_t> integerOf(Attribute attribute) {
   auto integer = dyn_cast_if_present<IntegerAttr>(attribute);
-  if (!integer || integer.getType().isInteger(1))
+  if (!integer || integer.getValue().getBitWidth() <= 1)
     return std::nullopt;
   llvm::APSInt value(integer.getValue(), integer.getType().isUnsignedInteger());
   return value.tryExtValue();

@@ -257,6 +257,18 @@ class HostileSizes(unittest.TestCase):
         for tool in (["dtopt-opt"], ["dtopt-compile", "--check=syntax"]):
             self.expect(self.run_capped(damaged, tool), "the bytecode is damaged")
 
+    def test_damage_that_mlir_s_reader_reports_and_passes_over(self):
+        text = "module attributes {x.a = 90 : i8, x.b = f32} { dtopt.mesh [dp = 2] }"
+        emit = ["dtopt-opt", "--emit-bytecode"]
+        whole = subprocess.check_output(emit, input=text.encode())
+        # An integer is its kind, its type's number, and its value.
+        (found,) = re.finditer(rb"\x11(.)Z", whole)
+        other_type = bytes([whole[found.start(1)] + 2])
+        damaged = whole[: found.start(1)] + other_type + whole[found.end(1) :]
+        for tool in (["dtopt-opt"], ["dtopt-compile", "--check=syntax"]):
+            self.assertEqual(self.run_capped(whole, tool).returncode, 0)
+            self.expect(self.run_capped(damaged, tool), "the bytecode is damaged")
+
     def test_too_little_stack_for_the_parser(self):
         text = module(declarations=f"dtopt.sgd @s {{x = {'[' * 990}{']' * 990}}}")
         for tool in (["dtopt-opt"], ["dtopt-compile", "--check=syntax"]):

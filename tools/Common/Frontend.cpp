@@ -1,5 +1,6 @@
 #include "Frontend.h"
 
+#include "ErrorWitness.h"
 #include "JsonDiagnostics.h"
 #include "LastResort.h"
 #include "TextLimits.h"
@@ -70,8 +71,13 @@ LogicalResult Frontend::load(StringRef path) {
     return failure();
   {
     ParserGuard guard(contents, spellComplaint(describeUnreadable(contents)));
+    ErrorWitness witness(&context);
     module = parseSourceFile<ModuleOp>(
         sources, ParserConfig(&context, /*verifyAfterParse=*/false));
+    if (module && witness.sawError()) {
+      complain() << describeUnreadable(contents);
+      return failure();
+    }
   }
   if (!module || failed(verify(*module)))
     return failure();

@@ -1,5 +1,6 @@
 // mlir-opt, with dtopt's dialect and passes beside upstream's.
 
+#include "ErrorWitness.h"
 #include "LastResort.h"
 #include "TextLimits.h"
 #include "dtopt/Pipelines/Registration.h"
@@ -18,7 +19,7 @@ static std::string asError(StringRef message) {
   return ("dtopt-opt: error: " + message + "\n").str();
 }
 
-/// Refuses what upstream's driver would crash on.
+/// Refuses what upstream's driver would crash on, or misread.
 static LogicalResult checkReadable(llvm::MemoryBufferRef file,
                                    const DialectRegistry &registry) {
   MLIRContext context(registry, MLIRContext::Threading::DISABLED);
@@ -30,10 +31,15 @@ static LogicalResult checkReadable(llvm::MemoryBufferRef file,
     return dtopt::verifyTextLimits(sources, context);
   // The driver reports what is wrong, and may know more dialects.
   ScopedDiagnosticHandler silence(&context, [](Diagnostic &) {});
-  dtopt::ParserGuard guard(file, asError(dtopt::describeUnreadable(file)));
+  std::string unreadable = asError(dtopt::describeUnreadable(file));
+  dtopt::ParserGuard guard(file, unreadable);
+  dtopt::ErrorWitness witness(&context);
   Block block;
-  (void)readBytecodeFile(file, &block, {&context, false});
-  return success();
+  if (failed(readBytecodeFile(file, &block, {&context, false})) ||
+      !witness.sawError())
+    return success();
+  llvm::errs() << unreadable;
+  return failure();
 }
 
 /// The driver sets up its passes when it has read the text.

@@ -13,7 +13,7 @@ std::optional<int64_t> Term::asInteger() const {
   auto integer = dyn_cast_if_present<IntegerAttr>(tag);
   if (kind != Kind::Constant || !integer)
     return std::nullopt;
-  if (isBoolean)
+  if (isBoolean || integer.getValue().getBitWidth() == 0)
     return integer.getValue().getBoolValue();
   return integer.getValue().trySExtValue();
 }

@@ -1,6 +1,7 @@
 // Takes a module, as text or bytecode, through the whole pipeline. The options
 // follow from the input, so that a finding can be run again.
 
+#include "ErrorWitness.h"
 #include "Harness.h"
 #include "LastResort.h"
 #include "ModuleMutator.h"
@@ -31,7 +32,10 @@ static OwningOpRef<ModuleOp> parse(StringRef input, MLIRContext *context) {
   sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(input), {});
   if (failed(verifyTextLimits(sources, *context)))
     return nullptr;
-  return parseSourceFile<ModuleOp>(sources, ParserConfig(context, false));
+  ErrorWitness witness(context);
+  auto module =
+      parseSourceFile<ModuleOp>(sources, ParserConfig(context, false));
+  return witness.sawError() ? nullptr : std::move(module);
 }
 
 /// The tools end with an error where MLIR's reader crashes. This must go on.
