@@ -57,6 +57,12 @@ void giveUpBeforeTheJob(Run &run) {
   run.beginAgain();
 }
 
+/// By then rank 0 waits to meet it, and MPI keeps those messages for good.
+void giveUpLate(Run &run) {
+  usleep(run.isVictim ? 300'000 : 0);
+  giveUpBeforeTheJob(run);
+}
+
 /// By then rank 0 has sent it what the vendor's library needs to connect.
 void failToSelect(Run &run) {
   if (run.isVictim)
@@ -138,9 +144,13 @@ int MPI_Isend(const void *data, int count, MPI_Datatype type, int peer, int tag,
 int main(int argc, char **argv) {
   require(argc == 3 ? nullptr : "name a module and a scenario");
   const std::map<std::string, std::function<void(Run &)>> scenarios = {
-      {"give-up", giveUpBeforeTheJob}, {"select", failToSelect},
-      {"step", failInAStep},           {"second-job", failToMakeASecondJob},
-      {"leave", leaveBetweenJobs},     {"meeting", failBesideAMeeting},
+      {"give-up", giveUpBeforeTheJob},
+      {"give-up-late", giveUpLate},
+      {"select", failToSelect},
+      {"step", failInAStep},
+      {"second-job", failToMakeASecondJob},
+      {"leave", leaveBetweenJobs},
+      {"meeting", failBesideAMeeting},
       {"pause", pauseAfterLongLetters}};
   startMpi(MPI_THREAD_FUNNELED);
   Rank rank(argv[1]);

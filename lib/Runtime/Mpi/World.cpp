@@ -57,26 +57,36 @@ void World::connect(MPI_Comm parent) {
   mail.comm = forMail;
 }
 
-void World::trade(int64_t receiver, int64_t sender, double grace) {
-  if (std::exchange(isOutOfStep, true))
+void World::offer(std::span<const char> bytes) {
+  if (unfinishedTag == meetingTag())
     fail("an earlier fault has left the ranks out of step; create another "
          "communicator");
+  if (std::exchange(unfinishedTag, std::nullopt))
+    abandoned.push_back(std::move(shared));
+  shared = {bytes.begin(), bytes.end()};
+}
+
+/// It changes with each fault, which may have left messages unreceived.
+int World::meetingTag() const {
+  return static_cast<int>(kFirstMeetingTag +
+                          dtopt_watch_faults(watch.get()) % kMeetingTags);
+}
+
+void World::trade(int64_t receiver, int64_t sender, double grace) {
   auto size = static_cast<int>(shared.size());
-  // A rank that has failed may have left a message unreceived.
-  auto tag = static_cast<int>(kFirstMeetingTag +
-                              dtopt_watch_faults(watch.get()) % kMeetingTags);
+  int tag = meetingTag();
+  unfinishedTag = tag;
   progress.trade({shared.data(), size, static_cast<int>(receiver)},
                  {shared.data(), size, static_cast<int>(sender)}, MPI_BYTE, tag,
                  all.comm, grace);
-  isOutOfStep = false;
+  unfinishedTag.reset();
 }
 
 Group *World::createGroup(std::span<const int64_t> ranks) {
   // MPI cannot make a group without blocking, so its members meet before.
   size_t size = ranks.size();
   size_t own = std::ranges::find(ranks, all.position) - ranks.begin();
-  if (!isOutOfStep)
-    shared.clear();
+  offer({});
   // Twice, since a member that leaves at a fault may have sent all its
   // messages. Nobody leaves the second round while the others can still finish
   // it.
@@ -100,8 +110,7 @@ Group *World::createGroup(std::span<const int64_t> ranks) {
 }
 
 void World::share(std::span<const int64_t> ranks, std::span<char> bytes) {
-  if (!isOutOfStep)
-    shared.assign(bytes.begin(), bytes.end());
+  offer(bytes);
   if (ranks.front() != all.position)
     trade(MPI_PROC_NULL, ranks.front());
   else

@@ -5,6 +5,7 @@
 #include "Progress.h"
 #include "Waiting.h"
 
+#include <optional>
 #include <vector>
 
 namespace dtopt::runtime::mpi {
@@ -30,6 +31,9 @@ public:
 
 private:
   void duplicate(MPI_Comm parent, MPI_Comm &copy);
+  int meetingTag() const;
+  /// Sets what the next trades send.
+  void offer(std::span<const char> bytes);
   void trade(int64_t receiver, int64_t sender, double grace = 0);
 
   Mail mail;
@@ -37,8 +41,9 @@ private:
   MPI_Comm forMail = MPI_COMM_NULL;
   /// What `trade` sends and receives.
   std::vector<char> shared;
-  /// Set for good if a trade fails, whose messages would meet the next one's.
-  bool isOutOfStep = false;
+  /// That of a trade which has failed. MPI still holds its buffer.
+  std::optional<int> unfinishedTag;
+  std::vector<std::vector<char>> abandoned;
 };
 
 } // namespace dtopt::runtime::mpi
