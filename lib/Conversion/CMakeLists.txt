@@ -7,10 +7,12 @@ dtopt_compiler_library(DtoptConversion
   Gpu/KeepScalarsOnDevice.cpp
   Gpu/OffloadToGpu.cpp
   Gpu/Ptx.cpp
+  Kernels/CpuKernel.cpp
   Kernels/GpuKernel.cpp
   Kernels/Kernel.cpp
   Kernels/KernelSet.cpp
   Kernels/StepKernels.cpp
+  Kernels/VectorKernel.cpp
   Kernels/XpuKernel.cpp
   LowerCommunication.cpp
   LowerStep.cpp

@@ -2,7 +2,7 @@
 // set, and z over the sets.
 
 #include "Gpu/GpuModule.h"
-#include "Kernel.h"
+#include "VectorKernel.h"
 
 #include "dtopt-c/Backend.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -15,9 +15,10 @@ namespace {
 
 constexpr int64_t kAccessBytes = 16;
 
-class GpuKernel : public Kernel {
+class GpuKernel : public VectorKernel {
 public:
-  GpuKernel(Lowering &lowering, const Twine &name) : Kernel(lowering.builder) {
+  GpuKernel(Lowering &lowering, const Twine &name)
+      : VectorKernel(lowering.builder) {
     SmallVector<Type> words;
     for (size_t field = 0; field < sizeof(dtopt_kernel_arguments);
          field += sizeof(int64_t))

@@ -2,24 +2,23 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMAttrs.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 
 namespace dtopt {
 
 std::unique_ptr<Kernel> Kernel::create(Lowering &lowering, const Twine &name) {
-  if (lowering.plan.target->kernels == Target::Kernels::Gpu)
+  switch (lowering.plan.target->kernels) {
+  case Target::Kernels::Vector:
+    return createCpuKernel(lowering, name);
+  case Target::Kernels::Gpu:
     return createGpuKernel(lowering, name);
-  if (lowering.plan.target->kernels == Target::Kernels::LibraryCalls)
+  case Target::Kernels::LibraryCalls:
     return createXpuKernel(lowering, name);
-  std::unique_ptr<Kernel> kernel(new Kernel(lowering.builder));
-  kernel->beginHostFunction(lowering, name);
-  return kernel;
+  }
+  llvm_unreachable("a form of kernels without a class");
 }
 
 void Kernel::beginHostFunction(Lowering &lowering, const Twine &name) {
@@ -33,9 +32,6 @@ Value Kernel::argument(size_t field, Type type) {
 }
 
 Kernel::Share Kernel::shareOf(Dimension) { return {constant(0), constant(1)}; }
-
-/// LLVM splits this into as many registers as the processor needs.
-int64_t Kernel::vectorWidth() const { return 16; }
 
 Value Kernel::constant(int64_t value) {
   return arith::ConstantIndexOp::create(builder, value);
@@ -131,142 +127,11 @@ Value Kernel::onParts(Value set, Value sum, Body body) {
   });
 }
 
-/// The body is built twice: on vectors, and on scalars for the rest.
-Value Kernel::onElements(Value count, Value sum, Body body) {
-  partSize = arith::IndexCastOp::create(builder, builder.getI64Type(), count);
-  views = llvm::map_to_vector(arrays, [&](const ArrayInfo &info) {
-    return builder.view(info.start,
-                        MemRefType::get({ShapedType::kDynamic}, info.element),
-                        partSize);
-  });
-  auto addTerm = [&](Value position, Value soFar) -> Value {
-    element = position;
-    Value term = body();
-    return soFar ? arith::AddFOp::create(builder, soFar, term) : Value();
-  };
-
-  width = vectorWidth();
-  Value lanes = constant(width);
-  Value rest = arith::AndIOp::create(builder, count, constant(-width));
-  if (vectorAlignment()) {
-    Value offsets = constant(0);
-    for (const ArrayInfo &info : arrays)
-      offsets = builder.createOrFold<arith::OrIOp>(info.offset, offsets);
-    Value isAligned = arith::CmpIOp::create(
-        builder, arith::CmpIPredicate::eq,
-        arith::AndIOp::create(builder, offsets, constant(width - 1)),
-        constant(0));
-    rest = arith::SelectOp::create(builder, isAligned, rest, constant(0));
-  }
-  auto [first, stride] = shareOf(Dimension::Elements);
-  Value sums;
-  if (sum)
-    sums = arith::ConstantOp::create(
-        builder, builder.getZeroAttr(VectorType::get({width}, sum.getType())));
-  sums =
-      loop(builder.createOrFold<arith::MulIOp>(first, lanes), rest,
-           builder.createOrFold<arith::MulIOp>(stride, lanes), sums, addTerm);
-  if (sum)
-    sum = vector::ReductionOp::create(builder, vector::CombiningKind::ADD, sums,
-                                      sum);
-  width = 0;
-  return loop(builder.createOrFold<arith::AddIOp>(rest, first), count, stride,
-              sum, addTerm);
-}
-
 void Kernel::forEachElement(Value set, function_ref<void()> body) {
   onParts(set, {}, [&] {
     body();
     return Value();
   });
-}
-
-Value Kernel::splat(Value value) {
-  if (width == 0)
-    return value;
-  return vector::BroadcastOp::create(
-      builder, VectorType::get({width}, value.getType()), value);
-}
-
-Value Kernel::load(Array from, Type as) {
-  Value value;
-  if (width == 0)
-    value = memref::LoadOp::create(builder, views[from.index], element);
-  else
-    value = vector::LoadOp::create(
-        builder, VectorType::get({width}, arrays[from.index].element),
-        views[from.index], element, /*nontemporal=*/false, vectorAlignment());
-  return builder.convertFloat(value, as);
-}
-
-void Kernel::store(Value value, Array to) {
-  value = builder.convertFloat(value, arrays[to.index].element);
-  if (width == 0)
-    memref::StoreOp::create(builder, value, views[to.index], element);
-  else
-    vector::StoreOp::create(builder, value, views[to.index], element,
-                            /*nontemporal=*/false, vectorAlignment());
-}
-
-Value Kernel::forEachNeighbour(Array array, size_t countField, Value sum,
-                               function_ref<Value(Value)> body) {
-  auto field = [&](size_t offset, Type type) {
-    Value &loaded = neighbourFields[offset];
-    if (!loaded) {
-      OpBuilder::InsertionGuard guard(builder);
-      builder.setInsertionPointToStart(hostArguments.getParentBlock());
-      loaded = argument(offset, type);
-    }
-    return loaded;
-  };
-  const ArrayInfo &info = arrays[array.index];
-  Value distances = field(DTOPT_FIELD(neighbours), builder.pointerType());
-  Value count = field(countField, builder.getIndexType());
-  return loop(
-      constant(0), count, constant(1), sum, [&](Value number, Value soFar) {
-        Type word = builder.getI64Type();
-        Value distance =
-            builder.loadField(at(distances, word, number), 0, word);
-        llvm::SaveAndRestore theirs(
-            views[array.index],
-            builder.view(
-                builder.advance(info.start, builder.getI8Type(), distance),
-                cast<MemRefType>(views[array.index].getType()), partSize));
-        return body(soFar);
-      });
-}
-
-Value Kernel::takeFromNeighbours(Array from, Type as) {
-  return forEachNeighbour(
-      from, DTOPT_FIELD(summed_neighbours), load(from, as), [&](Value soFar) {
-        Value theirs = load(from, as);
-        store(arith::ConstantOp::create(builder,
-                                        builder.getZeroAttr(theirs.getType())),
-              from);
-        return arith::AddFOp::create(builder, soFar, theirs);
-      });
-}
-
-/// Past the cache, so that the old values need not be read. Buckets and their
-/// parts are aligned to whole vectors.
-void Kernel::storeAtNeighbours(Value value, Array to) {
-  value = builder.convertFloat(value, arrays[to.index].element);
-  forEachNeighbour(to, DTOPT_FIELD(published_neighbours), {}, [&](Value) {
-    if (width == 0)
-      store(value, to);
-    else
-      vector::StoreOp::create(
-          builder, value, views[to.index], element, /*nontemporal=*/true,
-          llvm::Align(width * bytesOf(arrays[to.index].element)));
-    return Value();
-  });
-}
-
-/// In f64, where the squares of finite f32 values cannot overflow.
-Value Kernel::square(Array from, Value factor) {
-  Value value = load(from, builder.getF64Type());
-  value = builder.createOrFold<arith::MulFOp>(value, splat(factor));
-  return arith::MulFOp::create(builder, value, value);
 }
 
 Value Kernel::partialSum(Value set, Value number) {

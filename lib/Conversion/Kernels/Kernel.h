@@ -8,8 +8,8 @@
 namespace dtopt {
 
 /// One of the step's kernels under construction. What it computes is written
-/// once against this class, which makes vector loops for one processor. Other
-/// targets override how the work is spread.
+/// once against this class, and a subclass for each target says how the work is
+/// spread. The defaults are those of a host function with one thread.
 class Kernel {
 public:
   /// One of the arrays that a kernel's parts lie in.
@@ -47,13 +47,15 @@ public:
   void addUp(mlir::Value set);
 
   // Within the body for an element.
-  virtual mlir::Value splat(mlir::Value value);
-  virtual mlir::Value load(Array from, mlir::Type as);
-  virtual void store(mlir::Value value, Array to);
-  // These two are for the CPU, whose neighbours have arrays of the same form.
+  virtual mlir::Value splat(mlir::Value value) { return value; }
+  virtual mlir::Value load(Array from, mlir::Type as) = 0;
+  virtual void store(mlir::Value value, Array to) = 0;
+  // Neighbours share arrays of the same form. Only a CPU has any.
   /// Adds the elements of `from` and of the neighbours, and zeroes theirs.
-  mlir::Value takeFromNeighbours(Array from, mlir::Type as);
-  void storeAtNeighbours(mlir::Value value, Array to);
+  virtual mlir::Value takeFromNeighbours(Array from, mlir::Type as) {
+    return load(from, as);
+  }
+  virtual void storeAtNeighbours(mlir::Value value, Array to) {}
   /// Updates `weights` and `states` by a routine of the target's own, if it has
   /// one for the rule.
   virtual bool updateByRoutine(const Bucket &bucket, mlir::Value gradient,
@@ -88,15 +90,13 @@ protected:
   virtual mlir::Value blockNumber() { return constant(0); }
   /// The sum of the block's threads' values, as the thread of `once` sees it.
   virtual mlir::Value sumOverBlock(mlir::Value value) { return value; }
-  virtual int64_t vectorWidth() const;
-  /// What the address of a vector is a multiple of, if the target cares.
-  virtual llvm::MaybeAlign vectorAlignment() const { return std::nullopt; }
 
   /// Builds `body` for the `count` elements of the part at hand, and adds what
   /// it gives to `sum` unless that is null.
-  virtual mlir::Value onElements(mlir::Value count, mlir::Value sum, Body body);
+  virtual mlir::Value onElements(mlir::Value count, mlir::Value sum,
+                                 Body body) = 0;
   /// Within such a body, the term of a sum of squares.
-  virtual mlir::Value square(Array from, mlir::Value factor);
+  virtual mlir::Value square(Array from, mlir::Value factor) = 0;
 
   mlir::Value constant(int64_t value);
   /// `body` takes the counter and the sum so far, and gives the new sum.
@@ -108,25 +108,15 @@ protected:
 
   int64_t index = DTOPT_NONE;
   std::vector<ArrayInfo> arrays;
+  mlir::Value hostArguments;
 
 private:
   mlir::Value onParts(mlir::Value set, mlir::Value sum, Body body);
-  /// Builds `body` with the array's view at each of the neighbours that the
-  /// field counts. It takes the sum so far, and gives the new one.
-  mlir::Value
-  forEachNeighbour(Array array, size_t countField, mlir::Value sum,
-                   llvm::function_ref<mlir::Value(mlir::Value)> body);
   mlir::Value partialSum(mlir::Value set, mlir::Value number);
-
-  mlir::Value hostArguments;
-  /// Loaded once, as the loops' stores could overwrite them for all LLVM knows.
-  llvm::DenseMap<size_t, mlir::Value> neighbourFields;
-  /// Within the body for an element. `width` is 0 for a scalar.
-  llvm::SmallVector<mlir::Value> views;
-  mlir::Value element, partSize;
-  int64_t width = 0;
 };
 
+std::unique_ptr<Kernel> createCpuKernel(Lowering &lowering,
+                                        const llvm::Twine &name);
 std::unique_ptr<Kernel> createGpuKernel(Lowering &lowering,
                                         const llvm::Twine &name);
 std::unique_ptr<Kernel> createXpuKernel(Lowering &lowering,
