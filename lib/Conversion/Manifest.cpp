@@ -3,6 +3,7 @@
 #include "Lowering.h"
 
 #include "dtopt-c/Backend.h"
+#include "dtopt/Transforms/Legalization.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/Support/raw_sha1_ostream.h"
 
@@ -203,10 +204,7 @@ dtopt_span ManifestWriter::addBuckets() {
         .iteration = describeIteration(bucket),
         .rule = ruleNumbers.lookup_or(bucket.cohort->rule, DTOPT_NONE),
         .gradient_wire_type =
-            dtypeWord(plan.target
-                          ->wireFor(TransferKind::Reduce,
-                                    {bucket.gradientType, Reduction::Sum})
-                          .type)};
+            dtypeWord(findGradientWires(plan, bucket).second.type)};
   });
 }
 

@@ -9,15 +9,19 @@ namespace dtopt {
 #define GEN_PASS_DEF_LEGALIZEFORTARGETPASS
 #include "dtopt/Transforms/Passes.h.inc"
 
+std::pair<Wire, Wire> findGradientWires(const Plan &plan,
+                                        const Bucket &bucket) {
+  Wire written{bucket.gradientType, Reduction::Sum};
+  return {written, plan.target->wireFor(TransferKind::Reduce, written)};
+}
+
 std::optional<std::pair<Wire, Wire>> findWires(const Plan &plan,
                                                Operation *op) {
   auto both = [&](TransferKind kind, Wire written) {
     return std::pair(written, plan.target->wireFor(kind, written));
   };
   if (auto reduce = dyn_cast<ReduceBucketOp>(op))
-    return both(
-        TransferKind::Reduce,
-        {plan.bucket(reduce.getBucketAttr()).gradientType, Reduction::Sum});
+    return findGradientWires(plan, plan.bucket(reduce.getBucketAttr()));
   if (auto publish = dyn_cast<PublishBucketOp>(op))
     return both(TransferKind::Broadcast,
                 {plan.bucket(publish.getBucketAttr()).paramType});

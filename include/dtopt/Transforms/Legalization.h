@@ -11,6 +11,8 @@ namespace dtopt {
 /// travel. Nothing, for an op that moves no elements.
 std::optional<std::pair<Wire, Wire>> findWires(const Plan &plan,
                                                mlir::Operation *op);
+/// The same for a bucket's gradients, whose sum the host may start as well.
+std::pair<Wire, Wire> findGradientWires(const Plan &plan, const Bucket &bucket);
 /// Whether `op` states the form in which its elements must travel.
 bool isLegalized(const Plan &plan, mlir::Operation *op);
 
