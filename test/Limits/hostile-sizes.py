@@ -257,17 +257,29 @@ class HostileSizes(unittest.TestCase):
         for tool in (["dtopt-opt"], ["dtopt-compile", "--check=syntax"]):
             self.expect(self.run_capped(damaged, tool), "the bytecode is damaged")
 
-    def test_damage_that_mlir_s_reader_reports_and_passes_over(self):
-        text = "module attributes {x.a = 90 : i8, x.b = f32} { dtopt.mesh [dp = 2] }"
-        emit = ["dtopt-opt", "--emit-bytecode"]
-        whole = subprocess.check_output(emit, input=text.encode())
-        # An integer is its kind, its type's number, and its value.
-        (found,) = re.finditer(rb"\x11(.)Z", whole)
-        other_type = bytes([whole[found.start(1)] + 2])
-        damaged = whole[: found.start(1)] + other_type + whole[found.end(1) :]
-        for tool in (["dtopt-opt"], ["dtopt-compile", "--check=syntax"]):
-            self.assertEqual(self.run_capped(whole, tool).returncode, 0)
-            self.expect(self.run_capped(damaged, tool), "the bytecode is damaged")
+    def test_damage_that_mlir_s_reader_passes_over(self):
+        # Each pattern is a kind's number and its fields, with a group on one byte.
+        for attributes, pattern, change in [
+            ("x.a = 90 : i8, x.b = f32", rb"\x11(.)Z", 2),  # Its type.
+            ("x.a = tensor<21xf32>", rb"\x1b\x03(U)", 2),  # A negative extent.
+            ("x.a = vector<21xf32>", rb"'\x03(U)", -84),  # An extent of 0.
+            (
+                "x.a = dense<[1, 2, 3]> : tensor<3xi8>",
+                rb"\x1b\x03(\r)",
+                8,
+            ),  # Too few elements.
+            ("x.a = array<i8: 1, 2, 3>", rb"#.(\x07)\x07", 4),  # The same.
+        ]:
+            text = f"module attributes {{{attributes}}} {{ dtopt.mesh [dp = 2] }}"
+            emit = ["dtopt-opt", "--emit-bytecode"]
+            whole = subprocess.check_output(emit, input=text.encode())
+            (found,) = re.finditer(pattern, whole)
+            damaged = bytearray(whole)
+            damaged[found.start(1)] += change
+            for tool in (["dtopt-opt"], ["dtopt-compile", "--check=syntax"]):
+                self.assertEqual(self.run_capped(whole, tool).returncode, 0)
+                result = self.run_capped(bytes(damaged), tool)
+                self.expect(result, "the bytecode is damaged")
 
     def test_too_little_stack_for_the_parser(self):
         text = module(declarations=f"dtopt.sgd @s {{x = {'[' * 990}{']' * 990}}}")

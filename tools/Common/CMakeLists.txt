@@ -1,3 +1,4 @@
 dtopt_compiler_library(DtoptFrontend
-  Frontend.cpp JsonDiagnostics.cpp LastResort.cpp TextLimits.cpp LINK DtoptTarget)
+  DamageCheck.cpp Frontend.cpp JsonDiagnostics.cpp LastResort.cpp TextLimits.cpp
+  LINK DtoptTarget)
 target_include_directories(DtoptFrontend PUBLIC .)

@@ -1,10 +1,11 @@
 #include "Frontend.h"
 
-#include "ErrorWitness.h"
+#include "DamageCheck.h"
 #include "JsonDiagnostics.h"
 #include "LastResort.h"
 #include "TextLimits.h"
 #include "dtopt/Pipelines/Passes.h"
+#include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
@@ -71,10 +72,10 @@ LogicalResult Frontend::load(StringRef path) {
     return failure();
   {
     ParserGuard guard(contents, spellComplaint(describeUnreadable(contents)));
-    ErrorWitness witness(&context);
+    DamageCheck check(&context);
     module = parseSourceFile<ModuleOp>(
         sources, ParserConfig(&context, /*verifyAfterParse=*/false));
-    if (module && witness.sawError()) {
+    if (module && isBytecode(contents) && check.isDamaged(*module)) {
       complain() << describeUnreadable(contents);
       return failure();
     }

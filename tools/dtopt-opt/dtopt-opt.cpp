@@ -1,6 +1,6 @@
 // mlir-opt, with dtopt's dialect and passes beside upstream's.
 
-#include "ErrorWitness.h"
+#include "DamageCheck.h"
 #include "LastResort.h"
 #include "TextLimits.h"
 #include "dtopt/Pipelines/Registration.h"
@@ -33,10 +33,10 @@ static LogicalResult checkReadable(llvm::MemoryBufferRef file,
   ScopedDiagnosticHandler silence(&context, [](Diagnostic &) {});
   std::string unreadable = asError(dtopt::describeUnreadable(file));
   dtopt::ParserGuard guard(file, unreadable);
-  dtopt::ErrorWitness witness(&context);
+  dtopt::DamageCheck check(&context);
   Block block;
   if (failed(readBytecodeFile(file, &block, {&context, false})) ||
-      !witness.sawError())
+      llvm::none_of(block, [&](Operation &op) { return check.isDamaged(&op); }))
     return success();
   llvm::errs() << unreadable;
   return failure();

@@ -1,7 +1,7 @@
 // Takes a module, as text or bytecode, through the whole pipeline. The options
 // follow from the input, so that a finding can be run again.
 
-#include "ErrorWitness.h"
+#include "DamageCheck.h"
 #include "Harness.h"
 #include "LastResort.h"
 #include "ModuleMutator.h"
@@ -32,10 +32,12 @@ static OwningOpRef<ModuleOp> parse(StringRef input, MLIRContext *context) {
   sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(input), {});
   if (failed(verifyTextLimits(sources, *context)))
     return nullptr;
-  ErrorWitness witness(context);
+  DamageCheck check(context);
   auto module =
       parseSourceFile<ModuleOp>(sources, ParserConfig(context, false));
-  return witness.sawError() ? nullptr : std::move(module);
+  if (module && isBytecode({input, ""}) && check.isDamaged(*module))
+    return nullptr;
+  return module;
 }
 
 /// The tools end with an error where MLIR's reader crashes. This must go on.
