@@ -2,6 +2,7 @@
 # REQUIRES: paddle
 # RUN: %python %s
 
+import multiprocessing
 import os
 
 from forks import refused
@@ -22,13 +23,19 @@ def stepper():
     return step
 
 
+survivors = multiprocessing.get_context("fork").Barrier(2)
+
+
 def a_rank_that_dies(rank):
     step = stepper()
     step()
     step()
     if rank != 1:
+        survivors.wait(60)
         with refused("rank 1 is missing", dtopt.Error):
             step()
+        # Rank 0 has the store.
+        survivors.wait(60)
     os._exit(0)
 
 

@@ -116,7 +116,7 @@ class Signals(unittest.TestCase):
         self.expect_missing(run, "timed-out")
 
     def test_a_rank_that_is_killed(self):
-        run = self.start_training(OMPI_MCA_odls_base_sigkill_timeout="1")
+        run = self.start_training(OMPI_MCA_odls_base_sigkill_timeout="2")
         run.kill([run.rank(1)])
         self.expect_missing(run, "interrupted")
 

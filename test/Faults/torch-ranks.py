@@ -65,7 +65,8 @@ def run_out_of_memory(job):
 with_fault(lambda job: None, f"{SYNC}.*rank 1 is missing")
 with_fault(stall, f"{SYNC}.*rank 1 is missing", shared_memory=False)
 with_fault(call_the_twin, f'{SYNC}.*rank 1 has program "twin"')
-with_fault(run_out_of_memory, f"{SYNC}.*rank 1 has failed: cannot allocate")
+# The others may hear of it before they wait for anything.
+with_fault(run_out_of_memory, "rank 1 has failed: cannot allocate")
 
 
 def on_ranks(count):

@@ -52,7 +52,8 @@ class Meetings:
             warnings.warn(f"waiting for other ranks: {rule}", stacklevel=4)
             if not self._appears(f"{key}/full", patience - quiet):
                 came = self._add(key, -1) + 1
-                if came < size:
+                # Another rank may have left the count just as the last one came.
+                if came < size and not self._appears(f"{key}/full", min(quiet, 1)):
                     raise Error(
                         f"only {came} came within {patience:g} s, and never "
                         f"{self._name_missing(key)}: {rule}"
