@@ -15,6 +15,7 @@ namespace {
 
 /// How many more of a meeting's messages leave before one is late.
 int punctualMessages = -1;
+bool isBroadcastLate = false;
 
 void expectFault(dtopt_error error, const char *words) {
   require(error ? nullptr : "there is no fault");
@@ -32,9 +33,14 @@ struct Run {
     dtopt_error error = dtopt_job_call(job, program, arguments, results);
     return error ? error : dtopt_job_synchronize(job);
   }
+  /// No rank goes on to a fault that another would hear of in this call.
+  void callWell() const {
+    require(call());
+    MPI_Barrier(MPI_COMM_WORLD);
+  }
   void begin() {
     require(create(job));
-    require(call());
+    callWell();
   }
   void beginAgain() {
     dtopt_job_destroy(job);
@@ -84,17 +90,58 @@ void failInAStep(Run &run) {
 
 void failToMakeASecondJob(Run &run) {
   run.begin();
-  run.device.allocate = [](void *, size_t, void **) { return "it is full"; };
+  // The last that the creation does, when the others need nothing more of it.
+  if (run.isVictim)
+    run.device.synchronize = [](void *) {
+      usleep(200'000);
+      return "it is lost";
+    };
   dtopt_job *second = nullptr;
-  expectFault(run.create(second), "it is full");
-  require(run.call());
+  expectFault(run.create(second), "it is lost");
+  run.device = *run.rank.device;
+  run.callWell();
   expectFault(run.call(run.isVictim ? "twin" : "main"), "[ranks-disagree]");
+}
+
+/// Rank 0 sends a number when rank 1 has already destroyed its job.
+void leaveAMessageBehind(Run &run) {
+  auto share = [&](int64_t number) {
+    const void *arguments[] = {&number};
+    int64_t shared = 0;
+    void *results[] = {&shared};
+    dtopt_error error = dtopt_job_call(run.job, "main", arguments, results);
+    return error || shared == number ? error : "the number is stale";
+  };
+  for (int64_t calls : {3, 8}) {
+    require(run.create(run.job));
+    isBroadcastLate = false;
+    for (int64_t number = 1; number <= calls; ++number)
+      require(share(number));
+    MPI_Barrier(MPI_COMM_WORLD);
+    isBroadcastLate = true;
+    if (run.isVictim)
+      usleep(200'000);
+    else
+      share(0);
+    dtopt_watch_fail(run.watch, "the data has run out");
+    dtopt_job_destroy(std::exchange(run.job, nullptr));
+    MPI_Barrier(MPI_COMM_WORLD);
+  }
+}
+
+/// The alarm has arrived, but MPI has yet to notice.
+void callAfterAnAlarm(Run &run) {
+  run.begin();
+  // By then the others have left the barrier.
+  usleep(run.isVictim ? 100'000 : 1'500'000);
+  expectFault(run.isVictim ? dtopt_watch_fail(run.watch, "the data has run out")
+                           : dtopt_job_call(run.job, "idle", nullptr, nullptr),
+              "the data has run out");
 }
 
 /// The others hear of it where they can report nothing.
 void leaveBetweenJobs(Run &run) {
   run.begin();
-  MPI_Barrier(MPI_COMM_WORLD);
   if (run.isVictim)
     dtopt_watch_fail(run.watch, "the data has run out");
   MPI_Barrier(MPI_COMM_WORLD);
@@ -141,6 +188,13 @@ int MPI_Isend(const void *data, int count, MPI_Datatype type, int peer, int tag,
   return PMPI_Isend(data, count, type, peer, tag, comm, request);
 }
 
+// NOLINTNEXTLINE(*-naming)
+int MPI_Ibcast(void *data, int count, MPI_Datatype type, int root,
+               MPI_Comm comm, MPI_Request *request) {
+  usleep(isBroadcastLate ? 800'000 : 0);
+  return PMPI_Ibcast(data, count, type, root, comm, request);
+}
+
 int main(int argc, char **argv) {
   require(argc == 3 ? nullptr : "name a module and a scenario");
   const std::map<std::string, std::function<void(Run &)>> scenarios = {
@@ -151,7 +205,9 @@ int main(int argc, char **argv) {
       {"second-job", failToMakeASecondJob},
       {"leave", leaveBetweenJobs},
       {"meeting", failBesideAMeeting},
-      {"pause", pauseAfterLongLetters}};
+      {"pause", pauseAfterLongLetters},
+      {"stale", leaveAMessageBehind},
+      {"alarm", callAfterAnAlarm}};
   startMpi(MPI_THREAD_FUNNELED);
   Rank rank(argv[1]);
   Run run{rank};

@@ -66,6 +66,8 @@ void Job::setUp(dtopt_module module) {
           fail("this is not the setup function of a dtopt module");
         // The host may use the buffers at once, on any stream.
         check(backend.device.synchronize(backend.device.self));
+        // So that the job is made on all ranks or on none.
+        backend.network.meetAll();
       },
       Network::Pace::InStep);
   isSetUp = true;

@@ -185,6 +185,15 @@ void Network::agree(std::string_view ring, Rank next, std::string text) {
     watch().confirm(*receipt);
 }
 
+void Network::meetAll() {
+  // Twice, since a first letter to a rank may leave only while its sender
+  // waits.
+  for (int round = 0; round < 2; ++round)
+    for (Rank distance = 1; distance < communicator.world_size; distance *= 2)
+      agree("meeting " + std::to_string(distance),
+            (communicator.rank + distance) % communicator.world_size, activity);
+}
+
 void Network::settle() {
   watch().name(activity);
   watch().confirmAll(job);

@@ -59,6 +59,8 @@ public:
   /// Fails unless the rank before this one in a ring says the same. `next` is
   /// the one after it, and `ring` tells the ring from all others.
   void agree(std::string_view ring, Rank next, std::string text);
+  /// Waits until all ranks have come this far, if the watch has mail.
+  void meetAll();
   /// Fails if any claim so far is contradicted, or another rank has failed.
   void settle();
   /// Has the ranks compare each transfer with its partners'.

@@ -82,9 +82,8 @@ dtopt_error createGroup(void *self, const int64_t *ranks, size_t count, int,
       [&] { *group = unwrap(self).world.createGroup({ranks, count}); });
 }
 
-void destroyGroup(void *, void *handle) {
-  std::unique_ptr<Group> group(static_cast<Group *>(handle));
-  MPI_Comm_free(&group->comm);
+void destroyGroup(void *self, void *group) {
+  unwrap(self).world.destroyGroup(static_cast<Group *>(group));
 }
 
 dtopt_error start(void *self, const dtopt_transfer *transfers, size_t count,

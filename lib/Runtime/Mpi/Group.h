@@ -14,6 +14,7 @@ constexpr int kProgramTag = 0, kStepTag = 1;
 struct Group {
   MPI_Comm comm = MPI_COMM_NULL;
   int position = 0, size = 0;
+  int64_t faultsBefore = 0;
 };
 
 inline void checkMpi(int status) {

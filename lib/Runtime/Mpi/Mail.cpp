@@ -54,8 +54,10 @@ std::string_view Mail::receive() {
   int hasArrived = 0, size = 0;
   MPI_Message message = MPI_MESSAGE_NULL;
   MPI_Status status;
-  checkMpi(
-      MPI_Improbe(MPI_ANY_SOURCE, 0, comm, &hasArrived, &message, &status));
+  // Open MPI looks for new messages only after a probe that finds none.
+  for (int tries = 0; tries < 2 && hasArrived == 0; ++tries)
+    checkMpi(
+        MPI_Improbe(MPI_ANY_SOURCE, 0, comm, &hasArrived, &message, &status));
   if (hasArrived != 0) {
     checkMpi(MPI_Get_count(&status, MPI_BYTE, &size));
     Letter &letter = incoming.emplace_back(status.MPI_SOURCE, Letter()).second;

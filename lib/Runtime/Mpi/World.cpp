@@ -26,10 +26,16 @@ World::~World() {
       MPI_Comm_free(comm);
 }
 
-bool World::isIdle() {
+/// A fault leaves messages unreceived, and MPI would deliver them in the next
+/// communicator that gets the number of a freed one.
+bool World::mayFree(const Group &group) {
   dtopt_wait none{};
-  return !progress.hasGivenUp && !dtopt_watch_poll(watch.get(), &none) &&
-         mail.isIdle();
+  return !dtopt_watch_poll(watch.get(), &none) &&
+         dtopt_watch_faults(watch.get()) == group.faultsBefore;
+}
+
+bool World::isIdle() {
+  return !progress.hasGivenUp && mayFree(all) && mail.isIdle();
 }
 
 void World::duplicate(MPI_Comm parent, MPI_Comm &copy) {
@@ -106,7 +112,14 @@ Group *World::createGroup(std::span<const int64_t> ranks) {
   MPI_Group_free(&everyone);
   checkMpi(status);
   checkMpi(MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN));
-  return new Group{comm, static_cast<int>(own), static_cast<int>(size)};
+  return new Group{comm, static_cast<int>(own), static_cast<int>(size),
+                   dtopt_watch_faults(watch.get())};
+}
+
+void World::destroyGroup(Group *group) {
+  if (mayFree(*group))
+    MPI_Comm_free(&group->comm);
+  delete group;
 }
 
 void World::share(std::span<const int64_t> ranks, std::span<char> bytes) {

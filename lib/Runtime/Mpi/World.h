@@ -21,6 +21,7 @@ public:
   /// Collective.
   void connect(MPI_Comm parent);
   Group *createGroup(std::span<const int64_t> ranks);
+  void destroyGroup(Group *group);
   /// See dtopt_rendezvous.
   void share(std::span<const int64_t> ranks, std::span<char> bytes);
   /// Whether MPI is done with all that it was given, and no letter can come.
@@ -30,6 +31,7 @@ public:
   Progress progress;
 
 private:
+  bool mayFree(const Group &group);
   void duplicate(MPI_Comm parent, MPI_Comm &copy);
   int meetingTag() const;
   /// Sets what the next trades send.
