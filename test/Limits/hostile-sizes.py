@@ -287,6 +287,19 @@ class HostileSizes(unittest.TestCase):
             result = self.run_capped(text, ["prlimit", "--stack=150000", *tool])
             self.expect(result, "cannot read m.mlir: MLIR's parser has crashed")
 
+    def test_lists_that_upstream_s_parsers_fail_on(self):
+        operands = "ins(%t : tensor<2xf32>) outs(%t : tensor<2xf32>)"
+        for op in (
+            f"linalg.reduce {{ arith.addf }} {operands} dimensions",
+            f"linalg.broadcast {operands} dimensions",
+            f"linalg.transpose {operands} permutation",
+        ):
+            for wrong in ("bf16", "[x]"):
+                text = module(f"%t = tensor.empty() : tensor<2xf32>\n{op} = {wrong}")
+                for tool in (["dtopt-opt"], ["dtopt-compile", "--check=syntax"]):
+                    result = self.run_capped(text, tool)
+                    self.expect(result, r"m.mlir:\d+:\d+: error: expected")
+
     def test_too_little_memory(self):
         text = module(STEP, param(f"{2**22}x2x2"))
         result = self.compile(text, "", "--diagnostics=json", gigabytes=0.6)

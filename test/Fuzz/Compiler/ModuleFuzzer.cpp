@@ -121,9 +121,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   count("inputs");
   bool isText = !isBytecode({input, ""});
   OwningOpRef<ModuleOp> module;
-  // The limits on text let these through, and the tools' guard then ends them.
-  static const llvm::Regex kHuge("from_elements[^\n]*[{!]");
-  if (isText ? !kHuge.match(input) : isReadable(input, trial.getContext()))
+  // Upstream's op parsers crash on these, and the tools' guard then ends them.
+  static const llvm::Regex kGuarded(
+      "from_elements[^\n]*[{!]|"
+      "(dimensions|permutation)[[:space:]]*=[[:space:]]*"
+      "([^[:space:][]|$|\\[[^]]*([^][:space:]0-9,]|$))");
+  if (isText ? !kGuarded.match(input) : isReadable(input, trial.getContext()))
     module = parse(input, trial.getContext());
   if (!module)
     return kNotWorthKeeping;
