@@ -15,6 +15,7 @@ STEP = """dtopt.sync_grads
     dtopt.step @adam lr %lr : f32
     dtopt.zero_grads\n"""
 BARRIER = "dtopt.barrier in @dp\n"
+READERS = (["dtopt-opt"], ["dtopt-compile", "--check=syntax"])
 
 
 def module(body=STEP, declarations="", mesh="dp = 2"):
@@ -254,7 +255,7 @@ class HostileSizes(unittest.TestCase):
             bytes([number, 1]) for number in range(1, 5)
         )
         damaged = b"ML\xefR\x01\x00" + sections
-        for tool in (["dtopt-opt"], ["dtopt-compile", "--check=syntax"]):
+        for tool in READERS:
             self.expect(self.run_capped(damaged, tool), "the bytecode is damaged")
 
     def test_damage_that_mlir_s_reader_passes_over(self):
@@ -276,14 +277,14 @@ class HostileSizes(unittest.TestCase):
             (found,) = re.finditer(pattern, whole)
             damaged = bytearray(whole)
             damaged[found.start(1)] += change
-            for tool in (["dtopt-opt"], ["dtopt-compile", "--check=syntax"]):
+            for tool in READERS:
                 self.assertEqual(self.run_capped(whole, tool).returncode, 0)
                 result = self.run_capped(bytes(damaged), tool)
                 self.expect(result, "the bytecode is damaged")
 
     def test_too_little_stack_for_the_parser(self):
         text = module(declarations=f"dtopt.sgd @s {{x = {'[' * 990}{']' * 990}}}")
-        for tool in (["dtopt-opt"], ["dtopt-compile", "--check=syntax"]):
+        for tool in READERS:
             result = self.run_capped(text, ["prlimit", "--stack=150000", *tool])
             self.expect(result, "cannot read m.mlir: MLIR's parser has crashed")
 
@@ -296,7 +297,7 @@ class HostileSizes(unittest.TestCase):
         ):
             for wrong in ("bf16", "[x]"):
                 text = module(f"%t = tensor.empty() : tensor<2xf32>\n{op} = {wrong}")
-                for tool in (["dtopt-opt"], ["dtopt-compile", "--check=syntax"]):
+                for tool in READERS:
                     result = self.run_capped(text, tool)
                     self.expect(result, r"m.mlir:\d+:\d+: error: expected")
 
