@@ -218,12 +218,29 @@ assert [
 assert "broadcast gets a CPU tensor on rank 1," in found["diagnostics"][0]["message"]
 on_gpus(0, "cpu_tensors", 2, backend="cpu:gloo,cuda:nccl")
 SHARED = "[wrong-device] ranks 0, 1 use the same GPU, cuda:0"
-for way in ["tensor", "objects", "ddp", "bound", "late", "send"]:
+for way in [
+    "tensor",
+    "objects",
+    "ddp",
+    "bound",
+    "late",
+    "send",
+    "loaded",
+    "thread",
+    "hidden",
+    "fsdp",
+]:
     on_gpus(1, f"shared_gpu {way}", 2, f"<shared {way}>: error: {SHARED}", "1 fault")
 on_gpus(0, "shared_gpu tensor", 2, backend="gloo", omits="warning")
 on_gpus(0, "own_gpu visible", 2)
 on_gpus(0, "own_gpu mesh", 2)
+on_gpus(0, "in_backward", 2)
 on_gpus(0, "fsdp1", 2)
+ABSENT = "<numbered>: error: [wrong-device] rank 1 uses cuda:1"
+on_gpus(1, "numbered visible", 2, ABSENT, "only 1 GPU")
+on_gpus(1, "numbered global", 2, ABSENT, "LOCAL_RANK", options=["--nodes", 2])
+on_gpus(0, "numbered local", 4, options=["--nodes", 2], omits="warning")
+on_gpus(2, "numbered local", 3, "evenly to 2 nodes", options=["--nodes", 2])
 on_gpus(0, "two_machines", 5, "warning: [wrong-device]", "machines of 4 GPUs")
 on_gpus(0, "only_saves", 2, "saved and ended without communicating")
 
@@ -233,7 +250,7 @@ on_gpus(1, "first_batch new_group", 3, FIRST, "in group 1")
 on_gpus(0, "first_batch bound", 3)
 on_gpus(0, "first_batch lazy", 3, backend="gloo", omits="warning")
 
-for way in ["helper", "branches"]:
+for way in ["helper", "branches", "keys", "lookups"]:
     says = f"<swapped {way}>: warning: [swapped-order] ranks 0 and 1"
     on_gpus(0, f"swapped {way}", 2, says)
 on_gpus(0, "taking_turns", 2, omits="warning")
@@ -260,6 +277,7 @@ for means in ["spawn", "process"]:
         says=f"{LINES['sizes']}: error: [shape-mismatch]",
     )
     expect(2, "trace", "--ranks", 3, "spawns.py", means, says="--ranks")
+expect(2, "trace", "--ranks=2", "--nodes=2", "spawns.py", "spawn", says="--nodes")
 expect(1, "trace", "--ranks", 2, "-m", "spawns", "spawn", says=LINES["sizes"])
 
 # What only the ranks' hash seeds cause may be the doing of running the parent twice.

@@ -3,14 +3,18 @@
 # REQUIRES: torch, accelerate, transformers, lightning
 # RUN: rm -rf %t && cd %S/Inputs && timeout 300 %python -W ignore %s %t
 
+import os
 import sys
 from pathlib import Path
+
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 import tracing  # noqa: F401
 
 # isort: split
 # Imported once, for both ranks.
 import lightning  # noqa: F401
+import transformers.models.llama.modeling_llama
 import transformers.trainer  # noqa: F401
 from checking import expect
 

@@ -15,6 +15,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--ranks", type=positive(int), required=True, metavar="N", help="the world size"
     )
     parser.add_argument(
+        "--nodes",
+        type=positive(int),
+        default=1,
+        metavar="M",
+        help="tell the ranks that they are spread over this many machines",
+    )
+    parser.add_argument(
         "--timeout",
         type=positive(float),
         default=60.0,
@@ -44,6 +51,7 @@ def run(args: argparse.Namespace) -> int:
         args.script,
         args.arguments,
         ranks=args.ranks,
+        nodes=args.nodes,
         timeout=args.timeout,
         is_module=args.module,
         pretend_cuda=not args.no_cuda,

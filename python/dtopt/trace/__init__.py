@@ -196,6 +196,7 @@ def trace(
     arguments: Sequence[str] = (),
     *,
     ranks: int,
+    nodes: int = 1,
     timeout: float = 60.0,
     is_module: bool = False,
     pretend_cuda: bool = True,
@@ -204,10 +205,14 @@ def trace(
     name = os.fspath(script)
     if not 0 < ranks <= _MAX_RANKS:
         raise InputError(f"each rank is a process, so 1 to {_MAX_RANKS} can be traced")
+    if nodes < 1 or ranks % nodes:
+        raise InputError(f"{ranks} ranks cannot be dealt out evenly to {nodes} nodes")
     if not is_module:
         read_bytes(name)
     command = [*(["-m"] if is_module else []), name, *arguments]
-    request = Request(command, ranks, timeout, pretend_cuda, running.has_own_seed())
+    request = Request(
+        command, ranks, timeout, pretend_cuda, running.has_own_seed(), nodes
+    )
     records = running.run(request)
     tracebacks = (r.ending.traceback for r in records if r.ending and not r.made_up)
     sys.stderr.write(next(filter(None, tracebacks), ""))

@@ -134,7 +134,7 @@ class OnCpu(TorchFunctionMode):
             return result
         storage = storage_of(result)
         if isinstance(place, int):
-            self.places.is_initialized = True
+            self.places.initialize()
         if isinstance(source, torch.Tensor) and storage is storage_of(source):
             before = marked(storage)
             if before is None:
@@ -192,7 +192,9 @@ class OnCpu(TorchFunctionMode):
     ) -> object:
         """Results lie where the op's tensors do."""
         copies = name in _COPIERS and args and isinstance(args[0], torch.Tensor)
-        if function in _device._device_constructors() and not copies:
+        # torch.normal also has a form that takes only numbers.
+        draws = name == "normal" and not tensors_in([*args, *kwargs.values()])
+        if draws or (function in _device._device_constructors() and not copies):
             inputs = tensors_in([kwargs.get("out")])
             place = self._place_of_new()
         else:
@@ -233,6 +235,8 @@ class OnCpu(TorchFunctionMode):
         if name in ("pin_memory", "record_stream"):
             self.places.on_use()
             return args[0]
+        if name == "to" and "tensor" in kwargs:
+            args = (*args, kwargs.pop("tensor"))
         target = args[1] if len(args) > 1 else None
         if (
             name in ("cuda", "cpu")

@@ -17,10 +17,10 @@ from typing import Any, ClassVar
 import torch
 from torch.distributed import distributed_c10d as c10d
 
-from . import batch_norm, wrappers
+from . import arrivals, batch_norm, wrappers
 from .device_mode import LegacyType, OnCpu, classify, show, tensors_in
 from .patching import edit_arguments, replace
-from .places import Places, is_cuda, join, mark, storage_of, visible_gpus
+from .places import Places, is_cuda, join, mark, storage_of
 
 _MEMORY = 80 * 2**30
 _PROPERTIES = SimpleNamespace(
@@ -123,7 +123,7 @@ def _always(value: object) -> Callable[..., object]:
     return lambda *_, **__: value
 
 
-def _pretend_to_have_gpus(world: int, places: Places) -> None:
+def _pretend_to_have_gpus(places: Places) -> None:
     answers: dict[object, str] = {
         True: "is_available is_bf16_supported is_tf32_supported",
         None: "init synchronize set_stream "
@@ -142,13 +142,13 @@ def _pretend_to_have_gpus(world: int, places: Places) -> None:
         "is_current_stream_capturing": False,
         "get_device_properties": _PROPERTIES,
         "current_accelerator": torch.device("cuda"),
-        "get_rng_state": torch.get_rng_state(),
-        "get_rng_state_all": [torch.get_rng_state()] * world,
         "memory_stats": defaultdict(int),
     }
     functions = {name: _always(value) for name, value in values.items()}
     functions |= {
-        "device_count": lambda: len(visible_gpus()) or world,
+        "device_count": places.count,
+        "get_rng_state": lambda *_, **__: torch.get_rng_state(),
+        "get_rng_state_all": lambda: [torch.get_rng_state()] * places.count(),
         "is_initialized": lambda: places.is_initialized,
         "device_index": _Selecting,
     }
@@ -192,37 +192,15 @@ def _place_what_no_mode_sees(mode: OnCpu) -> None:
             kind = functools.reduce(getattr, kind.split(".")[1:], torch)
         mode.default, given["t"] = places.read(kind.device), kind.original
 
-    from_numpy, get_default_device = torch.from_numpy, torch.get_default_device
-    find_restorer = torch.serialization._get_restore_location
-
-    def from_numpy_on_cpu(array: object) -> torch.Tensor:
-        made = from_numpy(array)
-        mark(storage_of(made), "cpu")
-        return made
+    get_default_device = torch.get_default_device
 
     def construct(tensor: torch.Tensor, *args: object, **_: object) -> None:
         if type(tensor) is torch.Tensor and not tensors_in(args):
             mark(storage_of(tensor), places.resolve(mode.default))
 
-    def find_placing_restorer(target: object) -> Callable[..., object]:
-        if not isinstance(target, str | torch.device):
-            return find_restorer(target)  # type: ignore[no-any-return]
-
-        def restore(storage: object, location: str) -> object:
-            restored = find_restorer(target)(storage, location)
-            mark(restored, places.resolve(places.read(target)))
-            return restored
-
-        return restore
-
     edit_arguments(torch, "set_default_tensor_type", choose_default)
     _answer(torch, "get_default_device", lambda: show(places, get_default_device()))
-    torch.from_numpy = from_numpy_on_cpu
     torch.Tensor.__init__ = construct
-    torch.serialization._get_restore_location = find_placing_restorer
-    torch.serialization.register_package(
-        0, lambda _: None, lambda storage, place: storage if is_cuda(place) else None
-    )
     torch.Generator = _CpuGenerators("Generator", (), {"__module__": "torch"})
 
 
@@ -232,13 +210,16 @@ def _enter_everywhere(mode: OnCpu) -> None:
     run_thread = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
 
     def run_backward_on_cpu(roots: Any, *args: object, **kwargs: object) -> object:
-        before = mode.backward
-        mode.backward = join(list(map(mode.places.of, tensors_in(roots))))
+        places = mode.places
+        before = mode.backward, places.current
+        mode.backward = join(list(map(places.of, tensors_in(roots))))
+        # Autograd has a thread for each GPU.
+        places.select(mode.backward)
         try:
             with mode:
                 return run_backward(roots, *args, **kwargs)
         finally:
-            mode.backward = before
+            mode.backward, places.current = before
 
     def run_thread_on_cpu(thread: threading.Thread) -> None:
         with mode:
@@ -249,8 +230,7 @@ def _enter_everywhere(mode: OnCpu) -> None:
     mode.__enter__()
 
 
-def install(world: int, places: Places) -> None:
-    places.is_tracking = True
+def install(places: Places) -> None:
     mode = OnCpu(places)
 
     def move_scaler(given: dict[str, Any]) -> None:
@@ -261,10 +241,11 @@ def install(world: int, places: Places) -> None:
         if is_cuda(given["device_type"]):
             given.update(device_type="cpu", dtype=given["dtype"] or torch.float16)
 
-    _pretend_to_have_gpus(world, places)
+    _pretend_to_have_gpus(places)
     _suggest_nccl()
     _place_what_no_mode_sees(mode)
     batch_norm.install()
+    arrivals.install(places)
     wrappers.install(places)
     edit_arguments(torch.random, "fork_rng", lambda given: given.update(devices=[]))
     edit_arguments(torch.amp.GradScaler, "__init__", move_scaler)

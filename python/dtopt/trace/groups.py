@@ -78,7 +78,9 @@ class Groups:
             self.link.tell("group", group, here())
             if isinstance(self.bound, int) and group.description == "default_pg":
                 device = self.places.identify(self.bound)
-                call = Call("init_process_group", group, here(), 0, device=device)
+                kind, site = "init_process_group", here()
+                site = site._replace(api="") if site.api == kind else site
+                call = Call(kind, group, site, 0, device=device)
                 self.link.tell("bind", call)
             if isinstance(made, dist.ProcessGroup) and made.group_name == name:
                 self.by_name[name] = group

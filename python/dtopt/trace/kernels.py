@@ -6,8 +6,10 @@ operator's schema that it names.
 """
 
 import inspect
+import sys
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +21,7 @@ from dtopt.check.program import Shape
 from .groups import Groups
 from .link import Link, Work, here
 from .record import Call, ProcessGroup
+from .sources import Sources
 
 _REDUCTIONS = {
     int(member): name.lower()
@@ -178,7 +181,9 @@ def _describe(transfer: _Transfer, call: Call) -> Call:
     )
 
 
-def _make_kernel(name: str, link: Link, groups: Groups) -> Callable[..., object]:
+def _make_kernel(
+    name: str, link: Link, groups: Groups, sources: Sources
+) -> Callable[..., object]:
     schema = getattr(torch.ops.c10d, name).default._schema
     names = [argument.name for argument in schema.arguments]
     operator = getattr(_Operators, name)
@@ -193,7 +198,10 @@ def _make_kernel(name: str, link: Link, groups: Groups) -> Callable[..., object]
             call = call._replace(reduction=_REDUCTIONS[reduction.op()])
         operators = _Operators(group.ranks.index(groups.rank), len(group.ranks))
         transfers = list(operator(operators, *list(given.values())[:wanted]))
-        call = call._replace(is_batched=link.batch is not None)
+        call = call._replace(
+            is_batched=link.batch is not None,
+            key=sources.find_key(call.site, sys._getframe()),
+        )
         calls = [
             _describe(one, call)._replace(
                 device=groups.places.find_device([*one.inputs, *one.outputs])
@@ -219,12 +227,11 @@ def _make_kernel(name: str, link: Link, groups: Groups) -> Callable[..., object]
 def install(link: Link, groups: Groups) -> torch.library.Library:
     """The kernels last as long as the library that this gives."""
     library = torch.library.Library("c10d", "IMPL")
+    make = partial(_make_kernel, link=link, groups=groups, sources=Sources())
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for name in vars(_Operators):
             if not name.startswith("__") and hasattr(torch.ops.c10d, name):
-                library.impl(name, _make_kernel(name, link, groups), "CPU")
-        library.impl(
-            "allreduce_", _make_kernel("allreduce_", link, groups), "SparseCPU"
-        )
+                library.impl(name, make(name), "CPU")
+        library.impl("allreduce_", make("allreduce_"), "SparseCPU")
     return library

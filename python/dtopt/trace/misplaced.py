@@ -7,8 +7,9 @@ from dtopt.check.calls import title_call, title_group
 from dtopt.check.program import Site
 from dtopt.check.result import note, spell_ranks
 from dtopt.diagnostics import Diagnostic
+from dtopt.tables import counted
 
-from .record import Call, ProcessGroup, RankRecord
+from .record import Call, Gpu, ProcessGroup, RankRecord
 
 _SHOWN = 4
 # The usual numbers of GPUs in a machine are multiples of this.
@@ -37,13 +38,32 @@ def _find_cpu_tensors(calls: list[tuple[int, Call]]) -> Iterator[Diagnostic]:
         )
 
 
+def _find_absent_gpu(calls: list[tuple[int, Call]]) -> Iterator[Diagnostic]:
+    for rank, call in calls:
+        if isinstance(gpu := call.device, Gpu) and gpu.beyond:
+            message = (
+                f"rank {rank} uses {gpu.name} for this "
+                f"{title_call(call.kind, call.site)}, but has only "
+                f"{counted(gpu.beyond, 'GPU')}; CUDA fails with "
+                '"invalid device ordinal"'
+            )
+            advice = note(
+                "choose the GPU by LOCAL_RANK, not by the global rank; those in "
+                "CUDA_VISIBLE_DEVICES are numbered from 0"
+            )
+            yield Diagnostic(
+                "error", "wrong-device", message, call.site.location, (advice,)
+            )
+            return
+
+
 def _find_shared_gpu(calls: list[tuple[int, Call]]) -> Iterator[Diagnostic]:
-    users: dict[tuple[ProcessGroup, str], dict[int, Call]] = defaultdict(dict)
+    users: dict[tuple[ProcessGroup, Gpu], dict[int, Call]] = defaultdict(dict)
     # A send outside a batch connects only its two ends.
     peers = defaultdict(set)
     gpus = defaultdict(set)
     for rank, call in calls:
-        if call.device and call.device != "cpu":
+        if isinstance(call.device, Gpu) and not call.device.beyond:
             users[call.group, call.device].setdefault(rank, call)
             peers[call.group, call.device, rank].add(call.is_pairwise and (call.peer,))
             gpus[rank].add(call.device)
@@ -62,22 +82,23 @@ def _find_shared_gpu(calls: list[tuple[int, Call]]) -> Iterator[Diagnostic]:
             continue
         call = callers[ranks[-1]]
         message = (
-            f"{spell_ranks(ranks)} use the same GPU, {gpu}, in {_title(group)}; NCCL "
-            'needs one for each rank, and hangs or fails with "Duplicate GPU detected"'
+            f"{spell_ranks(ranks)} use the same GPU, {gpu.name}, in {_title(group)}; "
+            "NCCL needs one for each rank, and hangs or fails with "
+            '"Duplicate GPU detected"'
         )
         sites = defaultdict(list)
         for rank in ranks:
             sites[callers[rank].site, callers[rank].kind].append(rank)
         notes = [
             note(
-                f"{title_call(kind, site)} runs on {gpu} on {spell_ranks(there)}",
+                f"{title_call(kind, site)} runs on {gpu.name} on {spell_ranks(there)}",
                 site.location,
             )
             for (site, kind), there in list(sites.items())[:_SHOWN]
         ]
         size = len(set().union(*gpus.values()))
         spans_nodes = size % _NODE_STEP == 0 and all(
-            own == {f"cuda:{rank % size}"} for rank, own in gpus.items()
+            own == {Gpu(0, f"cuda:{rank % size}")} for rank, own in gpus.items()
         )
         advice = (
             f"that is right only on machines of {size} GPUs each"
@@ -106,5 +127,6 @@ def find_misplaced(
         for call in [*record.bindings, *record.real_calls]
         if call.device and call.group.may_be_nccl and not is_gloo(call.group)
     ]
+    yield from _find_absent_gpu(calls)
     yield from _find_shared_gpu(calls)
     yield from _find_cpu_tensors(calls)

@@ -5,13 +5,14 @@ its own has none, and is never found at fault.
 """
 
 import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
 import torch
 
-from .record import Device
+from .record import Device, Gpu, Request
 
 # The CPU, the number of a GPU, or not known.
 Place = Literal["cpu"] | int | None
@@ -57,24 +58,55 @@ def join(places: list[Place]) -> Place:
     return "cpu" if places and None not in places else None
 
 
-def visible_gpus() -> list[str]:
-    """The script starts with none named, which stands for all."""
-    return [one for one in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if one]
+class _Thread(threading.local):
+    # CUDA starts each thread on the first GPU.
+    device = 0
 
 
 class Places:
     """A rank's devices. `on_use` runs whenever the script names a GPU."""
 
-    def __init__(self, on_use: Callable[[], None]) -> None:
+    def __init__(self, request: Request, rank: int, on_use: Callable[[], None]) -> None:
+        self.request = request
+        self.machine = rank // request.ranks_per_node
         self.on_use = on_use
         # With --no-cuda, no device is judged.
-        self.is_tracking = False
-        self.current = 0
-        self.is_initialized = False
+        self.is_tracking = request.pretends_cuda
         # Where the tensors lie that C++ makes for the call that now runs.
         self.assumed: Place = None
         self._stand_ins: dict[Place, torch.device] = {}
         self._meanings: dict[int, Place] = {}
+        self.restart()
+
+    def restart(self) -> None:
+        """As in a new process."""
+        self._thread = _Thread()
+        # CUDA reads CUDA_VISIBLE_DEVICES once, when it starts.
+        self._visible: list[str] | None = None
+
+    def initialize(self) -> None:
+        self._visible = self._find_visible()
+
+    @property
+    def is_initialized(self) -> bool:
+        return self._visible is not None
+
+    def _find_visible(self) -> list[str]:
+        """The script starts with none named, which stands for all."""
+        if self._visible is not None:
+            return self._visible
+        return os.environ.get("CUDA_VISIBLE_DEVICES", "").replace(",", " ").split()
+
+    def count(self) -> int:
+        return len(self._find_visible()) or self.request.ranks_per_node
+
+    @property
+    def current(self) -> int:
+        return self._thread.device
+
+    @current.setter
+    def current(self, device: int) -> None:
+        self._thread.device = device
 
     def stand_in(self, place: Place) -> torch.device:
         """The CPU, in an object whose identity says what is meant."""
@@ -109,7 +141,8 @@ class Places:
     def select(self, device: object) -> None:
         place = self.resolve(self.read(device))
         if isinstance(place, int):
-            self.current, self.is_initialized = place, True
+            self.current = place
+            self.initialize()
 
     def of(self, tensor: Any) -> Place:
         place = marked(storage_of(tensor))
@@ -130,8 +163,16 @@ class Places:
         place = self.resolve(place) if self.is_tracking else None
         if not isinstance(place, int):
             return place
-        visible = visible_gpus()
-        return f"cuda:{visible[place].strip() if place < len(visible) else place}"
+        visible = self._find_visible()
+        if visible and place >= len(visible):
+            return Gpu(self.machine, f"cuda:{place}", len(visible))
+        name, size = (
+            visible[place] if visible else str(place),
+            self.request.ranks_per_node,
+        )
+        # The size of a lone machine is not known: its ranks may use several GPUs each.
+        is_absent = self.request.nodes > 1 and name.isdecimal() and int(name) >= size
+        return Gpu(self.machine, f"cuda:{name}", size if is_absent else None)
 
     def find_device(self, tensors: list[torch.Tensor]) -> Device:
         """Where a call's tensors lie. One on the CPU is enough to spoil it."""

@@ -8,6 +8,7 @@ import sys
 import threading
 import traceback
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
@@ -35,17 +36,18 @@ _CHANGES_FILES = {
 _exit = os._exit
 
 
-def _set_environment(rank: int, world: int) -> None:
-    """As torchrun does on one machine. Nothing listens at the address."""
+def _set_environment(rank: int, request: Request) -> None:
+    """As torchrun does. Nothing listens at the address."""
+    node, local_rank = divmod(rank, request.ranks_per_node)
     settings = {
         "RANK": rank,
-        "LOCAL_RANK": rank,
+        "LOCAL_RANK": local_rank,
         "ROLE_RANK": rank,
-        "GROUP_RANK": 0,
-        "WORLD_SIZE": world,
-        "LOCAL_WORLD_SIZE": world,
-        "ROLE_WORLD_SIZE": world,
-        "GROUP_WORLD_SIZE": 1,
+        "GROUP_RANK": node,
+        "WORLD_SIZE": request.ranks,
+        "LOCAL_WORLD_SIZE": request.ranks_per_node,
+        "ROLE_WORLD_SIZE": request.ranks,
+        "GROUP_WORLD_SIZE": request.nodes,
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": 29500,
         "TORCHELASTIC_RUN_ID": "dtopt",
@@ -143,18 +145,25 @@ def _note_saves(link: Link, places: Places) -> None:
     edit_arguments(torch, "save", note)
 
 
+def _begin_worker(link: Link, places: Places) -> None:
+    if places.request.nodes > 1:
+        raise ValueError("a script that starts its own ranks is traced without --nodes")
+    link.show_habit("spawns")
+    places.restart()
+
+
 def run(request: Request, rank: int, connection: Connection) -> NoReturn:
     process = _Rank(connection)
     link, ending = process.link, Ending("finished")
     try:
-        _set_environment(rank, request.ranks)
-        places = Places(lambda: link.show_habit("cuda"))
+        _set_environment(rank, request)
+        places = Places(request, rank, lambda: link.show_habit("cuda"))
         groups = Groups(link, rank, request.ranks, places)
         groups.install()
         _library = kernels.install(link, groups)
-        launchers.install(rank, request.ranks, lambda: link.show_habit("spawns"))
+        launchers.install(rank, request.ranks, partial(_begin_worker, link, places))
         if request.pretends_cuda:
-            devices.install(request.ranks, places)
+            devices.install(places)
             _note_saves(link, places)
         # Those so far are the nursery's.
         atexit._clear()

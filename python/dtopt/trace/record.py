@@ -5,8 +5,18 @@ from typing import Literal, NamedTuple
 
 from dtopt.check.program import Shape, Site
 
-# "cpu", a GPU such as "cuda:1", or None if it is not known.
-Device = str | None
+
+class Gpu(NamedTuple):
+    """`name` is its machine's, such as "cuda:1"."""
+
+    machine: int
+    name: str
+    # If the rank has no such GPU, how many it has.
+    beyond: int | None = None
+
+
+# None if it is not known.
+Device = Gpu | Literal["cpu"] | None
 
 
 class Request(NamedTuple):
@@ -17,6 +27,11 @@ class Request(NamedTuple):
     timeout: float
     pretends_cuda: bool
     shares_hash_seed: bool
+    nodes: int
+
+    @property
+    def ranks_per_node(self) -> int:
+        return self.ranks // self.nodes
 
 
 class ProcessGroup(NamedTuple):
@@ -66,6 +81,8 @@ class Call(NamedTuple):
     parts: tuple[Shape, Shape] | None = None
     device: Device = None
     is_batched: bool = False
+    # The key that the loop around it is at.
+    key: str | None = None
 
     @property
     def is_pairwise(self) -> bool:

@@ -28,6 +28,8 @@ SETTINGS = {
     "CUDA_VISIBLE_DEVICES": "",
     # Compiled code communicates as the eager code does, and would take minutes.
     "TORCHDYNAMO_DISABLE": "1",
+    # Told of a GPU, transformers would fetch CUDA kernels for a model that it loads.
+    "USE_HUB_KERNELS": "NO",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }

@@ -1,10 +1,9 @@
-"""Finds collectives that agree in all but meaning: their lines meet in swapped order.
+"""Finds collectives that agree in all but meaning: they meet in swapped order.
 
 Lines are compared by their text, so a rank's own copy of a line counts as that line.
+Calls from one line are told apart by the key that their loop is at.
 """
 
-import ast
-import functools
 import linecache
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -16,8 +15,8 @@ from dtopt.check.result import note, spell_location
 from dtopt.diagnostics import Diagnostic
 
 from .record import Call, RankRecord
+from .sources import Sources, lines_of
 
-_Line = tuple[str, int]
 _Text = tuple[str, ...]
 _DEPTH = 4
 
@@ -25,45 +24,6 @@ _DEPTH = 4
 class _Meeting(NamedTuple):
     mine: Call
     theirs: Call
-
-
-def _lines(call: Call) -> list[_Line]:
-    return [call.site[:2], *call.site.callers]
-
-
-class _Sources:
-    def __init__(self) -> None:
-        self.nodes = functools.cache(self._nodes)
-        self.text = functools.cache(self._text)
-
-    def _nodes(self, file: str) -> list[ast.AST]:
-        try:
-            return list(ast.walk(ast.parse("".join(linecache.getlines(file)))))
-        except (SyntaxError, ValueError):
-            return []
-
-    def _text(self, line: _Line) -> str:
-        """The calls that start on it, without comments or layout."""
-        calls = [
-            ast.unparse(node)
-            for node in self.nodes(line[0])
-            if isinstance(node, ast.Call) and node.lineno == line[1]
-        ]
-        return " ".join(calls) or str(line)
-
-    def are_roles(self, one: Call, other: Call) -> bool:
-        """Whether a test of the rank chooses between the two, as when taking turns."""
-
-        def holds(body: list[ast.stmt], line: int) -> bool:
-            return any(s.lineno <= line <= (s.end_lineno or 0) for s in body)
-
-        return any(
-            holds(node.body, min(a, b)) and holds(node.orelse, max(a, b))
-            for (file, a), (same, b) in zip(_lines(one), _lines(other), strict=False)
-            if file == same
-            for node in self.nodes(file)
-            if isinstance(node, ast.If) and "rank" in ast.unparse(node.test).lower()
-        )
 
 
 def _find_cycle(edges: dict[tuple[_Text, _Text], _Meeting]) -> list[_Meeting]:
@@ -83,27 +43,34 @@ def _find_cycle(edges: dict[tuple[_Text, _Text], _Meeting]) -> list[_Meeting]:
     return []
 
 
-def _compare(sources: _Sources, mine: list[Call], theirs: list[Call]) -> list[_Meeting]:
+def _compare(sources: Sources, mine: list[Call], theirs: list[Call]) -> list[_Meeting]:
     # Only calls that could be taken for each other can be swapped unnoticed.
     alike: dict[object, dict[tuple[Site, Site], _Meeting]] = defaultdict(dict)
+    keyed: dict[object, dict[tuple[_Text, _Text], _Meeting]] = defaultdict(dict)
     for one, other in zip(mine, theirs, strict=False):
         if one.terms != other.terms:
             break
-        if one.site != other.site and one.kind != "barrier":
-            alike[one.terms].setdefault((one.site, other.site), _Meeting(one, other))
+        if one.kind == "barrier":
+            continue
+        meeting = _Meeting(one, other)
+        if one.site != other.site:
+            alike[one.terms].setdefault((one.site, other.site), meeting)
+        elif one.key and other.key and one.key != other.key:
+            keyed[one.site].setdefault(((one.key,), (other.key,)), meeting)
     for meetings in alike.values():
         for depth in range(1, _DEPTH + 1):
             edges: dict[tuple[_Text, _Text], _Meeting] = {}
             for meeting in meetings.values():
                 own, others = (
-                    tuple(map(sources.text, _lines(call)[:depth])) for call in meeting
+                    tuple(map(sources.text, lines_of(call.site)[:depth]))
+                    for call in meeting
                 )
                 if own != others:
                     edges.setdefault((own, others), meeting)
             cycle = _find_cycle(edges)
-            if cycle and not sources.are_roles(cycle[0].mine, cycle[1].mine):
+            if cycle and not sources.are_roles(cycle[0].mine.site, cycle[1].mine.site):
                 return cycle
-    return []
+    return next(filter(None, map(_find_cycle, keyed.values())), [])
 
 
 def _describe(
@@ -111,7 +78,7 @@ def _describe(
 ) -> Diagnostic:
     def parting(meeting: _Meeting) -> list[Site]:
         """The innermost lines that tell the two calls apart."""
-        pairs = zip(*map(_lines, meeting), strict=False)
+        pairs = zip(*(lines_of(call.site) for call in meeting), strict=False)
         first = meeting.mine.site[:2], meeting.theirs.site[:2]
         pair = next((pair for pair in pairs if pair[0] != pair[1]), first)
         return [shorten(Site(*line)) for line in pair]
@@ -123,15 +90,26 @@ def _describe(
         f"{title_call(call.kind, call.site)} calls in {title} in different orders, "
         "so unrelated tensors meet"
     )
-    notes = [
-        note(
-            f"this call of rank {ranks[0]} meets that of rank {ranks[1]} at "
-            f"{spell_location(other.location)}",
-            own.location,
-        )
-        for own, other in map(parting, cycle[:_DEPTH])
-    ]
-    advice = note("calls meet by their order in the group: make them in one order")
+    if call.site == cycle[0].theirs.site:
+        notes = [
+            note(
+                f"rank {ranks[0]}'s call for {own.key!r} meets rank {ranks[1]}'s for "
+                f"{other.key!r}",
+                shorten(call.site).location,
+            )
+            for own, other in cycle[:_DEPTH]
+        ]
+        advice = note("calls meet by their order in the group: sort the keys")
+    else:
+        notes = [
+            note(
+                f"this call of rank {ranks[0]} meets that of rank {ranks[1]} at "
+                f"{spell_location(other.location)}",
+                own.location,
+            )
+            for own, other in map(parting, cycle[:_DEPTH])
+        ]
+        advice = note("calls meet by their order in the group: make them in one order")
     return Diagnostic(
         "warning", "swapped-order", message, notes[0].location, (*notes, advice)
     )
@@ -147,11 +125,11 @@ def find_swaps(
                 groups[call.group.key][rank].append(call)
     # The script may have changed since an earlier trace in this process.
     linecache.checkcache()
-    sources = _Sources()
+    sources = Sources()
     for members in groups.values():
-        paths: dict[tuple[Site, ...], int] = {}
+        paths: dict[object, int] = {}
         for rank, calls in members.items():
-            paths.setdefault(tuple(call.site for call in calls), rank)
+            paths.setdefault(tuple((call.site, call.key) for call in calls), rank)
         ranks = list(paths.values())
         # A root may have lines of its own, so the others are compared too.
         pairs = ((a, b) for at, a in enumerate(ranks[:2]) for b in ranks[at + 1 :])

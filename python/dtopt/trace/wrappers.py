@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from torch.utils._pytree import tree_map_only
 
 from .device_mode import classify, show
 from .link import frames_from
-from .patching import edit_arguments, on_import
+from .patching import edit_arguments, on_import, replace
 from .places import GPU_TYPE, Places, join
 
 
@@ -66,10 +67,30 @@ def _adapt_meshes(places: Places) -> None:
     )
 
 
+def _adapt_fsdp2(places: Places) -> None:
+    def adapt(module: ModuleType) -> None:
+        original = module._get_device_from_mesh
+
+        def find_device(mesh: Any) -> object:
+            is_on_gpus = mesh._device_type is GPU_TYPE
+            return places.stand_in(places.current) if is_on_gpus else original(mesh)
+
+        replace(module, "_get_device_from_mesh", find_device)
+
+    on_import("torch.distributed.fsdp._fully_shard._fsdp_init", adapt)
+
+
 def _adapt_fsdp1(places: Places) -> None:
+    # Offloading to the CPU waits for its streams.
+    torch.cpu.Stream.synchronize = lambda _: None
+
     def move(given: dict[str, Any]) -> None:
-        if isinstance(place := places.read(given["device_id"]), int):
-            given["device_id"] = places.stand_in(place)
+        place = places.read(given["device_id"])
+        if given["device_id"] is None:
+            place = join(list(map(places.of, given["module"].parameters())))
+            place = place if isinstance(place, int) else places.read("cuda")
+        if isinstance(place, int):
+            given["device_id"] = places.stand_in(places.resolve(place))
 
     on_import(
         "torch.distributed.fsdp.fully_sharded_data_parallel",
@@ -83,3 +104,4 @@ def install(places: Places) -> None:
     _adapt_ddp(places)
     _adapt_meshes(places)
     _adapt_fsdp1(places)
+    _adapt_fsdp2(places)

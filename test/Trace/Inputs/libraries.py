@@ -46,9 +46,17 @@ def accelerate():
 
 
 def transformers():
-    from transformers import Trainer, TrainingArguments
+    from transformers import LlamaConfig, LlamaModel, Trainer, TrainingArguments
 
     arguments = TrainingArguments(f"{folder}/trainer")
+    # Loading a model onto a GPU must not fetch kernels for it.
+    config = LlamaConfig(
+        vocab_size=4, hidden_size=64, intermediate_size=4, num_hidden_layers=1
+    )
+    if arguments.should_save:
+        LlamaModel(config).save_pretrained(f"{folder}/llama")
+    arguments.distributed_state.wait_for_everyone()
+    LlamaModel.from_pretrained(f"{folder}/llama", device_map=arguments.device)
     trainer = Trainer(Model(), arguments, train_dataset=data, eval_dataset=data)
     trainer.train()
     trainer.evaluate()

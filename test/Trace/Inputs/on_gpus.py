@@ -64,6 +64,8 @@ def tracking():
         optimizer.state[layer.bias]["exp_avg"],
         nn.Linear(1, 1, device="meta").to_empty(device=gpu).bias.data,
         ThreadPoolExecutor(1).submit(host.to, gpu).result(),
+        host.to(tensor=x),
+        reload(x, None),
     ]:
         assert tensor.device == gpu, tensor
         dist.all_reduce(tensor)
@@ -85,6 +87,10 @@ def cpu_tensors():
     dist.all_reduce(x.type(torch.FloatTensor))  # cpu typed
     dist.all_reduce(torch.Tensor([1]))  # cpu listed
     dist.all_gather([torch.empty(2), torch.empty(2)], x)  # cpu part
+    dist.all_reduce(torch.normal(0.0, 1.0, (2,)))  # cpu drawn
+    dist.broadcast(torch.cuda.get_rng_state(), 0)  # cpu state
+    dist.broadcast(torch.frombuffer(bytearray(2), dtype=torch.uint8), 0)  # cpu buffer
+    dist.all_reduce(*torch.utils.data.DataLoader([1.0], num_workers=1))  # cpu worker
     functional.all_reduce(torch.ones(1), "sum", world).sum()  # cpu functional
     DistributedDataParallel(nn.Linear(1, 1))  # cpu ddp
 
@@ -105,6 +111,19 @@ def shared_gpu(way):
         dist.all_reduce(x * 2)  # shared late
     elif way == "send":
         (dist.recv if rank else dist.send)(x, 1 - rank)  # shared send
+    elif way == "loaded":
+        torch.cuda.set_device(rank)
+        dist.all_reduce(reload(x, None))  # shared loaded
+    elif way == "thread":
+        torch.cuda.set_device(rank)
+        dist.all_reduce(ThreadPoolExecutor(1).submit(x.cuda).result())  # shared thread
+    elif way == "hidden":
+        os.environ["CUDA_VISIBLE_DEVICES"] = str(rank)
+        dist.all_reduce(x.cuda())  # shared hidden
+    elif way == "fsdp":
+        from torch.distributed.fsdp import fully_shard
+
+        fully_shard(nn.Linear(2, 2))(x.expand(2))  # shared fsdp
     dist.barrier()
 
 
@@ -117,12 +136,31 @@ def own_gpu(way):
     dist.all_reduce(torch.ones(1).cuda())
 
 
+def in_backward():
+    dist.init_process_group(backend)
+    x = torch.ones(1, device=gpu, requires_grad=True)
+    x.register_hook(lambda _: dist.all_reduce(torch.ones(1).cuda()))
+    (2 * x).backward()
+
+
+def numbered(way):
+    if way == "visible":
+        os.environ["CUDA_VISIBLE_DEVICES"] = str(rank)
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) if way == "local" else rank)
+    dist.init_process_group(backend)
+    dist.all_reduce(torch.ones(1).cuda())  # numbered
+
+
 def fsdp1():
-    from torch.distributed.fsdp import FullyShardedDataParallel
+    from torch.distributed.fsdp import CPUOffload, FullyShardedDataParallel
 
     join()
-    model = FullyShardedDataParallel(nn.Linear(2, 2), device_id=gpu)
-    model(torch.ones(2, device=gpu)).sum().backward()
+    for model in [
+        FullyShardedDataParallel(nn.Linear(2, 2), device_id=gpu),
+        FullyShardedDataParallel(nn.Linear(2, 2).cuda()),
+        FullyShardedDataParallel(nn.Linear(2, 2), cpu_offload=CPUOffload(True)),
+    ]:
+        model(torch.ones(2, device=gpu)).sum().backward()
 
 
 def two_machines():
@@ -162,6 +200,12 @@ def swapped(way):
     if way == "helper":
         for step in [second, first] if rank else [first, second]:
             step()
+    elif way == "keys":
+        for _, value in sorted({"a": a, "b": b}.items(), reverse=rank == 1):
+            dist.all_reduce(value)  # swapped keys
+    elif way == "lookups":
+        metrics = {"b": b, "a": a} if rank else {"a": a, "b": b}
+        [dist.all_reduce(metrics[key]) for key in metrics]  # swapped lookups
     elif rank == 0:
         dist.broadcast(a, 0)  # swapped branches
         dist.broadcast(b, 0)
@@ -183,6 +227,13 @@ def taking_turns():
             dist.all_reduce(own)
         else:
             dist.all_reduce(room.zero_())
+        if is_mine:
+            dist.reduce(own, 0)
+            continue
+        dist.reduce(room, 0)
+    # Nothing is looked up by these.
+    for file in ["a", "b"] if rank else ["b", "a"]:
+        dist.all_reduce(own * len(file))
 
 
 def saves_alone(way):
