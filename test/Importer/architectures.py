@@ -94,7 +94,8 @@ compare("Gemma3ForConditionalGeneration", {"model_type": "gemma3", **towers})
 step = imported({"model_type": "gemma3", **towers}, "tp=4")
 assert "tp = 4 does not divide num_key_value_heads = 2" in step.summary()
 towers["text_config"] = text = TEXT | {"num_local_experts": 4}
-compare("Llama4ForConditionalGeneration", {"model_type": "llama4", **towers})
+step = compare("Llama4ForConditionalGeneration", {"model_type": "llama4", **towers})
+assert not any("embed" in d.tensor.name and d.role.suits_muon for d in step.decisions)
 step = imported(
     {"model_type": "llama4", "architectures": ["Llama4ForCausalLM"]} | towers
 )
@@ -143,8 +144,8 @@ for case in json.loads((inputs / "families.json").read_text())["cases"]:
 assert import_model(inputs / "gpt2/config.json").parameters == 124_439_808
 
 step = imported({key: LLAMA[key] for key in LLAMA if key != "vocab_size"})
-assert "chosen by transformers: vocab_size = 32000." in step.summary()
-assert "chosen by" not in imported(LLAMA).summary()
+assert "chosen by transformers: vocab_size = 32000, dtype = float32." in step.summary()
+assert "chosen by" not in imported(LLAMA | {"dtype": "float32"}).summary()
 text, clean = path.read_text(), dtopt("import", path, "--emit-ir")
 assert 'loc("config.json":2:2)' in clean
 for data in (

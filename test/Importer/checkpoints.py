@@ -148,6 +148,51 @@ packed = write_header(
     "packed.safetensors", {"layers.0.q_proj.qweight": ("I32", [1, 8])}
 )
 refused("quantized and packed", "import", packed)
+
+# Frozen weights stay as they are stored, packed or not.
+QUANTIZED = {
+    "layers.0.o_proj.weight": ("BF16", [8, 8]),
+    "layers.0.q_proj.weight": ("F8_E4M3", [8, 8]),
+    "layers.0.k_proj.weight": ("F8_E4M3", [8, 8]),
+    "layers.0.experts.down_proj_blocks": ("U8", [2, 8, 1, 16]),
+    "layers.0.v_proj.qweight": ("I32", [1, 8]),
+    "layers.0.up_proj.weight": ("BF16", [16, 1]),
+}
+SCALES = {
+    "layers.0.experts.down_proj_scales": ("U8", [2, 8, 1]),
+    "layers.0.v_proj.scales": ("BF16", [2, 8]),
+    "layers.0.up_proj.weight.absmax": ("F32", [1]),
+    "layers.0.up_proj.weight.quant_map": ("F32", [16]),
+}
+mixed = write_header("mixed.safetensors", QUANTIZED | SCALES)
+held = ["--freeze=*", "--muon=*.o_proj.*", "--mesh=fsdp=2,ep=2", "--dtype=f32"]
+for options, types in [
+    ([], "f32 f8E4M3FN f8E4M3FN ui8 i32 bf16"),
+    (["--muon=*.q_proj.*"], "f32 f32 f8E4M3FN ui8 i32 bf16"),
+]:
+    result, tensors = imported(mixed, *held, *options)
+    assert [tensors[name]["type"] for name in QUANTIZED] == types.split(), tensors
+    assert result["left_out"] == dict.fromkeys(SCALES, "quantization scale")
+assert imported(mixed, *held)[0]["unsharded"]["parameters"] == 256 + 128 + 128 + 64
+refused("'layers.0.up_proj.weight' is quantized", "import", mixed, *held, "--sgd=*up*")
+assert len(imported(mixed, "--skip=*", "--keep=*.q_proj.*")[1]) == 1
+
+# A tower comes before the language model, however the names are sorted.
+STAGES = {
+    "language_model.embed_tokens.weight": [0, 3],
+    "vision_model.positional_embedding_vlm": [0],
+    "vision_model.layernorm_pre.weight": [0],
+    "vision_model.layers.0.fc1.weight": [0],
+    "vision_model.layers.1.fc1.weight": [1],
+    "vision_model.post_layernorm.weight": [1],
+    "multi_modal_projector.linear.weight": [1],
+    "language_model.layers.0.vision_moe.weight": [2],
+    "language_model.layers.1.fc1.weight": [3],
+}
+shapes = {name: [50 if "tokens" in name else 8, 8] for name in STAGES}
+_, tensors = imported(write_header("towers.safetensors", shapes), "--mesh=pp=4")
+assert {name: tensor["stages"] for name, tensor in tensors.items()} == STAGES, tensors
+
 refused("it has no parameters", "import", write_header("none.safetensors", {}))
 os.mkdir("empty")
 refused("it holds no safetensors file", "import", "empty")

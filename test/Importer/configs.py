@@ -48,7 +48,7 @@ for name in PRESETS:
 text = json.dumps(PRESETS["llama3-8b"], indent=2)
 tower = '"llava", "text_config": {\n"depths": [2, 1e9]}'
 for wanted, broken in {
-    "pip install torch transformers": text,
+    "pip install torch 'transformers>=5.27'": text,
     ":4:3: error: vocab_size must be a whole": text.replace("128256", "0"),
     "not -4": text.replace("4096", "-4"),
     ":3:1: error: text_config.depths must be": text.replace('"llama"', tower),

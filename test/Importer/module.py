@@ -67,6 +67,13 @@ place = step.decisions[0].tensor.location
 assert "import_model(plain" in linecache.getline(place.file, place.line)
 assert [d.stages for d in step.decisions] == [(0,), (0,), (1,), (1,)]
 
+# Adapters beside quantized weights.
+for dtype, own in (torch.uint8, "ui8"), (torch.float8_e5m2, "f8E5M2"):
+    plain[0].weight = nn.Parameter(torch.empty(8, 4, dtype=dtype), requires_grad=False)
+    step = import_model(plain, "dp=2")
+    step.module.plan()
+    assert f"tensor<8x4x{own}>" in step.module.text
+
 for module, wanted in (
     (lazy, "no shape yet"),
     (whole, "complex64"),

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from dtopt import Location, progress
 from dtopt.importer.config import Config
-from dtopt.importer.model import FLOAT_TYPES, Model, Tensor
+from dtopt.importer.model import PACKING_TYPES, Model, Tensor
 from dtopt.importer.roles import Role, classify, layer_of
 from dtopt.importer.safetensors import Header, read_header
 from dtopt.importer.wrappers import find_adapters
@@ -20,10 +20,15 @@ _BUFFER = re.compile(
 )
 _SCALE = re.compile(
     r".*[._](weight|input|output|activation|act|kv|k|v|q)_(global_)?"
-    r"(scale(_inv|_2|_ub)?|zero_point|format|shape)|.*_proj_scale(_inv)?|.*\.SCB"
+    r"(scale(_inv|_2|_ub)?|zero_point|format|shape)|.*_proj_scale(s|_inv)?|.*\.SCB"
 )
-_PACKED = re.compile(r".*(\.qweight|\.weight_packed|_proj_blocks|\.weight\.absmax)")
-_INPUT_SIDE = re.compile(r"emb|wte|wpe|stem|cls_token|ln_pre|^(conv|bn)1\.|^shared\.")
+_PACKED = re.compile(r".*(\.qweight|\.weight_packed|_proj_blocks)")
+# bitsandbytes keeps these below a packed weight's own name.
+_BELOW_PACKED = re.compile(r"(.*)\.((nested_)?(absmax|quant_map)|quant_state\..*)")
+_INPUT_SIDE = re.compile(
+    r"emb|wte|wpe|stem|cls_token|(ln|layernorm)_pre|pre_layrnorm"
+    r"|^(conv|bn)1\.|^shared\."
+)
 _SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.safetensors")
 # Not `XLMRobertaModel`, nor `InternLM2ForSequenceClassification`.
 _PREDICTS_TOKENS = re.compile(r"For\w*(LM|Generation)\b|LMHead|DoubleHeads")
@@ -100,8 +105,8 @@ def _sort_out(
     if beside.is_file():
         model.config = Config.read(beside).values
         model.files = [*files, beside]
+    _find_packed(model)
     _leave_out(model)
-    _widen(model)
     # safetensors' save_model stores one name of a tied weight, and lists the others.
     aliases = defaultdict(list)
     for header in headers:
@@ -124,18 +129,33 @@ def _forward_order(tensor: Tensor) -> tuple[int, str]:
     return 0 if is_input else 3, name
 
 
+def _is_weight(tensor: Tensor) -> bool:
+    return tensor.name.endswith(("weight", "_proj"))
+
+
+def _find_packed(model: Model) -> None:
+    """bitsandbytes may store its bytes as floats, so names count as well as types."""
+    names = {t.name for t in model.tensors}
+    below = filter(None, map(_BELOW_PACKED.fullmatch, names))
+    owners = {found[0]: found[1] for found in below if found[1] in names}
+    packed = {*owners.values(), *filter(_PACKED.fullmatch, names)}
+    for index, tensor in enumerate(model.tensors):
+        name = tensor.name
+        if name in packed or (_is_weight(tensor) and tensor.dtype in PACKING_TYPES):
+            model.tensors[index] = replace(tensor, is_packed=True)
+        # GPTQ and AWQ have float `scales` beside each `qweight`.
+        elif name in owners or name.removesuffix("scales") + "qweight" in packed:
+            model.left_out[name] = "quantization scale"
+
+
 def _leave_out(model: Model) -> None:
     predictors = {layer_of(t.name) for t in model.tensors if ".eh_proj." in t.name}
     predictors.discard(None)
     for tensor in model.tensors:
         name, is_float = tensor.name, tensor.dtype.startswith(("f", "bf"))
-        is_weight = name.endswith(("weight", "_proj"))
-        if _PACKED.fullmatch(name) or (is_weight and tensor.dtype in ("u8", "i32")):
-            raise InputError(
-                f"{name!r} is quantized and packed, which hides its shape; import "
-                "the model's config.json",
-                model.source,
-            )
+        is_quantized = tensor.is_packed or (_is_weight(tensor) and tensor.dtype == "i8")
+        if name in model.left_out:
+            continue
         if name.startswith("mtp.") or layer_of(name) in predictors:
             model.left_out[name] = "multi-token prediction"
         elif _SCALE.fullmatch(name):
@@ -144,21 +164,8 @@ def _leave_out(model: Model) -> None:
             model.left_out[name] = "buffer"
         elif name.endswith(".bias") and len(tensor.shape) == 4:
             model.left_out[name] = "attention mask"
-        elif not is_float and not (is_weight and tensor.dtype == "i8"):
+        elif not is_float and not is_quantized:
             model.left_out[name] = "no floats"
-
-
-def _widen(model: Model) -> None:
-    """Training keeps no weights in 8 bits."""
-    narrow = {t.name: t.dtype for t in model.tensors if t.dtype not in FLOAT_TYPES}
-    model.tensors = [
-        replace(t, dtype="bf16") if t.name in narrow else t for t in model.tensors
-    ]
-    if types := [dtype for name, dtype in narrow.items() if name not in model.left_out]:
-        stored = " or ".join(sorted(set(types)))
-        model.notes.append(
-            f"Weights stored as {stored} ({len(types):,}) are trained in bf16."
-        )
 
 
 def _tie_head(model: Model) -> None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from dtopt.importer import fusion, sharding, slicing, stages
 from dtopt.importer.decision import Color, Decision
 from dtopt.importer.mesh import DATA_AXES, FSDP_AXES, Mesh
-from dtopt.importer.model import Model, Tensor
+from dtopt.importer.model import ELEMENT_BYTES, FLOAT_TYPES, Model, Tensor
 from dtopt.importer.options import Options
 from dtopt.importer.roles import Role, belongs_to_experts, classify, leaf_of
 from dtopt.importer.rules import LIBRARY
@@ -19,6 +19,7 @@ from dtopt.rule import ELEMENTWISE
 
 # Each rank along tp applies these to its own heads, and so has a part of the gradient.
 _PER_HEAD = re.compile(r"[qk]_(layer)?norm|sinks")
+_IMAGE_INPUT = re.compile(r"patch_embed|(^|[._])positional_embedding\w*$")
 
 
 def decide(model: Model, mesh: Mesh, options: Options) -> list[Decision]:
@@ -26,6 +27,7 @@ def decide(model: Model, mesh: Mesh, options: Options) -> list[Decision]:
     tensors = _retie(_choose_tensors(model, options), model, options)
     by_name = decide_updates(model, tensors, options)
     decisions = list(by_name.values())
+    model.notes += _choose_types(decisions, options)
 
     sides = {t.name: slicing.parse_side(o) for o, t in options.each(tensors, "slice")}
     if mesh["tp"] > 1:
@@ -60,7 +62,39 @@ def _choose_tensors(model: Model, options: Options) -> list[Tensor]:
     tensors = [t for t in model.tensors if t.name not in model.left_out]
     if not tensors:
         raise InputError("it has no parameters", model.source)
-    return [replace(t, dtype=options.dtype) if options.dtype else t for t in tensors]
+    # Their layers' classes do not show that they embed, as a convolution's name does.
+    return [
+        replace(t, owner="embedding")
+        if t.owner in (None, "linear") and _IMAGE_INPUT.search(t.name)
+        else t
+        for t in tensors
+    ]
+
+
+def _choose_types(decisions: Sequence[Decision], options: Options) -> list[str]:
+    """Only frozen tensors stay quantized. Returns notes."""
+    widened, notes = [], []
+    for decision in decisions:
+        tensor = decision.tensor
+        if tensor.is_packed and decision.optimizer:
+            raise InputError(
+                f"{tensor.name!r} is quantized and packed, which hides its shape; "
+                "to train it, import the model's config.json, or else --freeze it"
+            )
+        is_held = tensor.dtype in (FLOAT_TYPES if decision.optimizer else ELEMENT_BYTES)
+        is_plain = tensor.dtype in FLOAT_TYPES and not tensor.is_packed
+        if not is_held:
+            widened.append(tensor.dtype)
+        if not is_held or (is_plain and options.dtype):
+            decision.tensor = replace(tensor, dtype=options.dtype or "bf16")
+    if widened:
+        notes.append(
+            f"Weights stored as {' or '.join(sorted(set(widened)))} ({len(widened):,}) "
+            f"become {options.dtype or 'bf16'}."
+        )
+    if packed := sum(decision.tensor.is_packed for decision in decisions):
+        notes.append(f"Packed weights ({packed:,}) are held and counted as stored.")
+    return notes
 
 
 def _retie(tensors: list[Tensor], model: Model, options: Options) -> list[Tensor]:
@@ -213,7 +247,7 @@ def _note_cut_heads(model: Model, parts: int) -> None:
 def _place_on_stages(
     by_name: dict[str, Decision], model: Model, count: int, options: Options
 ) -> None:
-    decisions = list(by_name.values())
+    decisions = stages.in_forward_order(list(by_name.values()))
     layers = stages.find_layers(decisions)
     counts = stages.count_layers(len(layers), count, options.layers_per_stage)
     stages.assign_stages(decisions, layers, counts)

@@ -130,6 +130,8 @@ def _notes(config: Config, parts: list[_Part]) -> Iterator[str]:
         and (name in _WIDTHS or name.endswith("_experts"))
         and name not in {part.attribute_map.get(key, key) for key in given or stated}
     ]
+    if all(part.dtype is None for _, part, _ in parts):
+        defaults.append("dtype = float32")
     if defaults:
         yield f"Not given, and so chosen by transformers: {', '.join(defaults)}."
 

@@ -8,8 +8,23 @@ from typing import Any
 from dtopt import Location
 from dtopt.importer.roles import Parameter
 
-FLOAT_BYTES = {"f16": 2, "bf16": 2, "f32": 4, "f64": 8}
-FLOAT_TYPES = tuple(FLOAT_BYTES)
+_FLOAT_BYTES = {"f16": 2, "bf16": 2, "f32": 4, "f64": 8}
+FLOAT_TYPES = tuple(_FLOAT_BYTES)
+# Only frozen tensors have these. Their names in safetensors, in PyTorch and in the IR.
+_FROZEN_TYPES = [
+    ("f8_e4m3", "float8_e4m3fn", "f8E4M3FN", 1),
+    ("f8_e4m3fnuz", "float8_e4m3fnuz", "f8E4M3FNUZ", 1),
+    ("f8_e5m2", "float8_e5m2", "f8E5M2", 1),
+    ("f8_e5m2fnuz", "float8_e5m2fnuz", "f8E5M2FNUZ", 1),
+    ("f8_e8m0", "float8_e8m0fnu", "f8E8M0FNU", 1),
+    ("bool", "bool", "i1", 1),
+    *((f"i{n}", f"int{n}", f"i{n}", n // 8) for n in (8, 16, 32, 64)),
+    *((f"u{n}", f"uint{n}", f"ui{n}", n // 8) for n in (8, 16, 32, 64)),
+]
+FROZEN_TYPES = {name: own for *names, own, _ in _FROZEN_TYPES for name in names}
+# Weights of these types hold several in each element.
+PACKING_TYPES = ("ui8", "i32")
+ELEMENT_BYTES = _FLOAT_BYTES | {own: size for _, _, own, size in _FROZEN_TYPES}
 
 
 @dataclass(frozen=True)
@@ -17,6 +32,8 @@ class Tensor(Parameter):
     dtype: str = "f32"
     location: Location | None = None
     trainable: bool = True
+    is_packed: bool = False
+    """Whether an element holds several weights, so that its shape is not theirs."""
 
     @property
     def elements(self) -> int:

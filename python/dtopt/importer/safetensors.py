@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dtopt import Location
-from dtopt.importer.model import Tensor
+from dtopt.importer.model import FROZEN_TYPES, Tensor
 from dtopt.inputs import InputError, read_start
 from dtopt.json_input import key_places, parse_object
 
@@ -41,7 +41,7 @@ _OTHER_FORMATS = {
 @dataclass(frozen=True)
 class Header:
     tensors: dict[str, Tensor]
-    """Their types are the format's, in lower case."""
+    """A type that the IR lacks has the format's name, in lower case."""
     metadata: dict[str, str]
 
 
@@ -106,7 +106,8 @@ def _read_entry(name: str, entry: object, path: Path, location: Location) -> Ten
         raise _damaged(path, f"{name!r} has no valid shape")
     if not _are_counts(span, 2) or len(span) != 2:
         raise _damaged(path, f"{name!r} has no valid data_offsets")
-    tensor = Tensor(name, tuple(shape), dtype=dtype.lower(), location=location)
+    own = FROZEN_TYPES.get(dtype.lower(), dtype.lower())
+    tensor = Tensor(name, tuple(shape), dtype=own, location=location)
     if tensor.elements * _BITS[dtype] != 8 * (span[1] - span[0]):
         room = f"{span[1] - span[0]:,} bytes"
         raise _damaged(path, f"{name!r} is {dtype} {shape}, but takes {room}")

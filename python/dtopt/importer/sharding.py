@@ -11,7 +11,7 @@ from typing import Any
 from dtopt import Module
 from dtopt.importer.decision import Cut, Decision
 from dtopt.importer.mesh import Mesh
-from dtopt.importer.model import FLOAT_BYTES
+from dtopt.importer.model import ELEMENT_BYTES
 from dtopt.importer.options import Options
 from dtopt.importer.roles import layer_of
 from dtopt.importer.stages import find_layers
@@ -76,9 +76,9 @@ def find_unsharded(decisions: Sequence[Decision], options: Options) -> Unsharded
         else:
             layer = name.rpartition(".")[0] or name
         sizes = held[layer][decision.expert_rank]
-        sizes["parameters"] += elements * FLOAT_BYTES[decision.tensor.dtype]
+        sizes["parameters"] += elements * ELEMENT_BYTES[decision.tensor.dtype]
         if decision.optimizer:
-            width = FLOAT_BYTES[gradient_type(decision, options)]
+            width = ELEMENT_BYTES[gradient_type(decision, options)]
             sizes["gradients"] += elements * width
     found = []
     for layer, places in held.items():

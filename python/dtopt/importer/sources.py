@@ -55,7 +55,7 @@ def _read_config(config: Config) -> Model:
     except ImportError as problem:
         raise InputError(
             f"a config needs transformers 5 and PyTorch ({problem}): pip install "
-            f"torch transformers. {OTHER_WAYS}",
+            f"torch 'transformers>=5.27'. {OTHER_WAYS}",
             config.path,
         ) from None
     return read_config(config)

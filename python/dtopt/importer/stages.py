@@ -1,5 +1,6 @@
 """Deals a model's layers out to the stages of a pipeline."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -12,6 +13,26 @@ Layer = tuple[str, int]
 # A list of blocks with less than this share of the largest one's elements, such as a
 # classifier's, goes with its neighbours.
 _LEAST_SHARE = 0.1
+_TOWER = re.compile(
+    r"vision|visual|audio_(tower|encoder)|(modal|mm)_projector|resampler|connector"
+)
+
+
+def in_forward_order(decisions: Sequence[Decision]) -> list[Decision]:
+    """Towers and their projectors feed the language model, wherever they are listed."""
+    tables: list[Decision] = []
+    towers: list[Decision] = []
+    rest: list[Decision] = []
+    has_begun = False
+    for decision in decisions:
+        layer = layer_of(name := decision.tensor.name)
+        if _TOWER.search(layer[0] if layer else name):
+            towers.append(decision)
+            continue
+        has_begun = has_begun or layer is not None
+        is_first = decision.role is Role.EMBEDDING and not has_begun
+        (tables if is_first else rest).append(decision)
+    return [*tables, *towers, *rest]
 
 
 def find_layers(decisions: Sequence[Decision]) -> list[Layer]:

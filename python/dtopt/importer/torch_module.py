@@ -10,7 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 from dtopt import Location
 from dtopt.importer.config import TORCH_TYPES
 from dtopt.importer.live import bare_layers, read_layers
-from dtopt.importer.model import Model
+from dtopt.importer.model import FROZEN_TYPES, PACKING_TYPES, Model
 from dtopt.inputs import InputError
 
 
@@ -77,13 +77,15 @@ def read_module(module: TorchModule, place: Location | None = None) -> Model:
     layers, caller = _layers(module), _caller()
     for index, tensor in enumerate(model.tensors):
         name, parameter = tensor.name, parameters[tensor.name]
-        dtype = TORCH_TYPES.get(str(parameter.dtype).removeprefix("torch."))
+        stored = str(parameter.dtype).removeprefix("torch.")
+        dtype = TORCH_TYPES.get(stored) or FROZEN_TYPES.get(stored)
         if dtype is None:
-            raise InputError(f"{name} is {parameter.dtype}, which dtopt cannot train")
+            raise InputError(f"{name} is {parameter.dtype}, which dtopt cannot hold")
         model.tensors[index] = replace(
             tensor,
             dtype=dtype,
             location=place or _locate(name, layers) or caller,
             trainable=parameter.requires_grad,
+            is_packed=dtype in PACKING_TYPES,
         )
     return model
