@@ -35,7 +35,8 @@ class Contest:
 ADAMW = {"adamw": "all-reduce + fused AdamW", "adamw-zero": "ZeRO(fused AdamW)"}
 MUON = {"muon-zero": "ZeRO(f32 Muon)"}
 # Elsewhere bf16 is emulated, and a hundred times slower.
-if re.search(r"\b(avx512_|amx_)?bf16\b", Path("/proc/cpuinfo").read_text()):
+HAS_BF16 = re.search(r"\b(avx512_|amx_)?bf16\b", Path("/proc/cpuinfo").read_text())
+if HAS_BF16:
     MUON["bf16-muon-zero"] = "ZeRO(torch.optim.Muon)"
 AFTER_DDP = {
     "ddp-adamw": "after DDP: fused AdamW",
@@ -46,6 +47,7 @@ CONTESTS = {
     "muon": Contest("gpt2-124m", "muon", 3, MUON, 2, 1.9),
     "small": Contest("small-tensors", "adamw", 21, ADAMW, 6),
 }
+IN_BF16, GOAL_IN_BF16 = "dtopt.torch, iterating in bf16", 1.8
 HAND_LOOP, MESSAGES = "hand-written loop", "dtopt-run, MPI messages only"
 
 
@@ -131,6 +133,8 @@ def run_contest(contest: Contest, rounds: int, folder: Path) -> None:
     if contest.goal_with_messages:
         ours[MESSAGES] = partial(time_dtopt, module, contest.steps, False, memory)
     runners = peers | ours
+    if contest.optimizer == "muon" and HAS_BF16:
+        runners[IN_BF16] = partial(time_torch, contest, "dtopt-bf16-muon")
     if contest is CONTESTS["adamw"]:
         runners[HAND_LOOP] = partial(time_hand_loop, contest, folder / "hand_loop")
     if contest.optimizer == "adamw":
@@ -149,6 +153,9 @@ def run_contest(contest: Contest, rounds: int, folder: Path) -> None:
             line += f"  {peer / median:5.2f}x (goal {goal}x)"
         if name in ours and name != MESSAGES and HAND_LOOP in medians:
             line += f", {median / medians[HAND_LOOP]:.2f} of the loop's time (goal 1.3)"
+        if name == IN_BF16:
+            stock = medians[f"PyTorch: {MUON['bf16-muon-zero']}"]
+            line += f"  {stock / median:5.2f}x torch.optim.Muon (goal {GOAL_IN_BF16}x)"
         print(line)
     print(f"  {memory.pop()}")
     if contest.goal_with_messages:

@@ -105,9 +105,12 @@ def make_dtopt(
 ) -> Callable[[], None]:
     by_rule: dict[str, list[torch.Tensor]] = {}
     for param, suits in zip(params, suits_muon, strict=True):
-        rule = "muon" if suits and setup == "dtopt-muon" else "adamw"
+        rule = "muon" if suits and setup.endswith("-muon") else "adamw"
         by_rule.setdefault(rule, []).append(param)
     groups = [{"rule": rule, "params": members} for rule, members in by_rule.items()]
+    for group in groups:
+        if setup == "dtopt-bf16-muon" and group["rule"] == "muon":
+            group["iteration_dtype"] = torch.bfloat16
     step: Callable[[], None] = dtopt.torch.Optimizer(groups, lr=1e-3).step
     return step
 
@@ -149,6 +152,7 @@ def main() -> None:
     parser.add_argument("model")
     setups = ["adamw", "adamw-zero", "muon-zero", "bf16-muon-zero"]
     setups += ["dtopt-adamw", "dtopt-muon", "ddp-adamw", "ddp-dtopt"]
+    setups += ["dtopt-bf16-muon"]
     parser.add_argument("setup", choices=setups)
     parser.add_argument("steps", type=int)
     args = parser.parse_args()
