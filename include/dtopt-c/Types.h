@@ -28,8 +28,20 @@ typedef enum {
   DTOPT_I8 = 5,
   DTOPT_I32 = 6,
   DTOPT_I64 = 7,
-  /* Only the lower halves of master copies have this type. */
-  DTOPT_I16 = 8
+  /* No transfer has these types. They travel as some of the above. */
+  DTOPT_I16 = 8,
+  DTOPT_UI8 = 9,
+  DTOPT_UI16 = 10,
+  DTOPT_UI32 = 11,
+  DTOPT_UI64 = 12,
+  DTOPT_F8E3M4 = 13,
+  DTOPT_F8E4M3 = 14,
+  DTOPT_F8E4M3B11FNUZ = 15,
+  DTOPT_F8E4M3FN = 16,
+  DTOPT_F8E4M3FNUZ = 17,
+  DTOPT_F8E5M2 = 18,
+  DTOPT_F8E5M2FNUZ = 19,
+  DTOPT_F8E8M0FNU = 20
 } dtopt_dtype;
 
 typedef enum {

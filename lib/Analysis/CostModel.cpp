@@ -99,9 +99,7 @@ Cost CostModel::ofTraffic(const Cohort &cohort, const GroupInfo &group,
   return {0, bytes, bytes / link.bytesPerSecond + hops * link.latency};
 }
 
-static double widthOf(FloatType type) {
-  return static_cast<double>(bytesOf(type));
-}
+static double widthOf(Type type) { return static_cast<double>(bytesOf(type)); }
 
 /// The part of an evenly divided buffer that a member does not keep.
 static double othersOf(int64_t members) {

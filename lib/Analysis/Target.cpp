@@ -49,12 +49,14 @@ static Wire wireForReduction(const Target::Library &library, Wire wire) {
   Builder builder(wire.type.getContext());
   Reduction reduction = *wire.reduction;
   if (!isa<FloatType>(wire.type)) {
+    wire.type = signlessFor(wire.type);
     if (wire.type.isInteger(1) && !library.reducesI1)
       wire = {builder.getI8Type(),
               reduction == Reduction::Sum || reduction == Reduction::Max
                   ? Reduction::Max
                   : Reduction::Min};
-    if (wire.type.isInteger(8) && !library.reducesI8)
+    if (wire.type.isInteger(16) ||
+        (wire.type.isInteger(8) && !library.reducesI8))
       wire.type = builder.getI32Type();
     return wire;
   }
@@ -64,7 +66,7 @@ static Wire wireForReduction(const Target::Library &library, Wire wire) {
   if ((reduction == Reduction::Min || reduction == Reduction::Max) &&
       !library.keepsNaN)
     return {builder.getIntegerType(isWide ? 64 : 32), reduction};
-  if (wire.type.isBF16() && !library.hasBf16)
+  if (isFloat8(wire.type) || (wire.type.isBF16() && !library.hasBf16))
     wire.type = builder.getF32Type();
   return wire;
 }
@@ -81,7 +83,9 @@ Wire Target::wireFor(TransferKind kind, Wire written, int64_t terms) const {
     return {builder.getF32Type()};
   if (written.type.isBF16() && !library.hasBf16)
     return {builder.getF16Type()};
-  return written;
+  if (isFloat8(written.type) || written.type.isInteger(16))
+    return {builder.getI8Type()};
+  return {signlessFor(written.type)};
 }
 
 bool Target::sumsByAllToAll(const ParamInfo &param) const {
@@ -132,22 +136,14 @@ bool sharesMemory(Operation *module) {
          valueOr(module->getAttr(attr::kSharedMemory), false);
 }
 
-static bool canTravel(Type element) {
-  return isStorageFloat(element) ||
-         (element.isSignlessInteger() &&
-          llvm::is_contained({1U, 8U, 32U, 64U},
-                             element.getIntOrFloatBitWidth()));
-}
-
 LogicalResult verifyWireTypes(Operation *root) {
   WalkResult result = root->walk([](CommunicationOpInterface op) -> WalkResult {
     RankedTensorType type = op.getTransfer().getType();
-    if (!type || (canTravel(type.getElementType()) && !type.getEncoding()))
+    if (!type || (isPlainElement(type.getElementType()) && !type.getEncoding()))
       return WalkResult::advance();
     return error(op, Rule::UnsupportedOnTarget)
-           << spell(type)
-           << " cannot travel; convert it to a plain tensor of f16, bf16, f32, "
-              "f64, i1, i8, i32 or i64";
+           << spell(type) << " cannot travel; convert it to a plain tensor of "
+           << kPlainElements;
   });
   return failure(result.wasInterrupted());
 }

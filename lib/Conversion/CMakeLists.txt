@@ -2,6 +2,7 @@ dtopt_compiler_library(DtoptConversion
   BucketLoops.cpp
   BucketPatterns.cpp
   EntryWrappers.cpp
+  ExpandFloat8.cpp
   Gpu/EmbedPtx.cpp
   Gpu/ForeignKernel.cpp
   Gpu/GpuModule.cpp

@@ -31,9 +31,8 @@ std::string findCallObstacle(const Entry &entry) {
                                             function.getResultTypes()))
     if (!crossesToHost(type))
       return "its entry takes or returns a " + spell(type) +
-             ", and only scalars and static tensors of f16, bf16, f32, f64, "
-             "i1, i8, "
-             "i32, i64 or index can be passed";
+             ", and only scalars and static tensors can be passed, of index, " +
+             kPlainElements.str();
   return "";
 }
 

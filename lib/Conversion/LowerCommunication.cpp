@@ -101,7 +101,7 @@ SmallVector<Value> addTransfer(Lowering &lowering, Value batch,
   SmallVector<Value> ofResult = buildResultExtents(lowering, transfer, extents);
   Value input = transfer.input;
   if (wire.reduction && wire.type != written.type)
-    input = encode(builder, input, wire);
+    input = encode(builder, input, written, wire);
   builder.call("place", builder.place());
   Value buffer =
       builder.call("batch_add",

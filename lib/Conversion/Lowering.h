@@ -48,7 +48,8 @@ std::string findCallObstacle(const Entry &entry);
 int64_t buildEntryWrapper(Lowering &lowering, const Entry &entry);
 
 /// Converts a tensor to the form in which it is reduced.
-mlir::Value encode(RuntimeBuilder &builder, mlir::Value tensor, Wire wire);
+mlir::Value encode(RuntimeBuilder &builder, mlir::Value tensor, Wire written,
+                   Wire wire);
 /// Builds the function that converts a reduction's output back, and gives its
 /// index.
 int64_t buildDecoder(Lowering &lowering, Wire written, Wire wire);

@@ -159,10 +159,14 @@ static Collective describeCollective(const Plan &plan,
   if (!wires)
     return {kind, DTOPT_I8, DTOPT_SUM, 0};
   RankedTensorType type = transfer.getType();
-  return {
-      kind, dtypeWord(wires->second.type),
-      static_cast<int64_t>(wires->second.reduction.value_or(Reduction::Sum)),
-      type.hasStaticShape() ? type.getNumElements() : int64_t{DTOPT_NONE}};
+  auto [written, wire] = *wires;
+  // An element may travel as several bytes.
+  int64_t parts =
+      llvm::divideCeilSigned(bytesOf(written.type), bytesOf(wire.type));
+  return {kind, dtypeWord(wire.type),
+          static_cast<int64_t>(wire.reduction.value_or(Reduction::Sum)),
+          type.hasStaticShape() ? type.getNumElements() * parts
+                                : int64_t{DTOPT_NONE}};
 }
 
 dtopt_span ManifestWriter::addGroups() {

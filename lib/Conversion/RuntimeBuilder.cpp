@@ -1,10 +1,12 @@
 #include "RuntimeBuilder.h"
 
+#include "dtopt/Dialect/Ops.h"
 #include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
 #include "mlir/Conversion/LLVMCommon/TypeConverter.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -22,7 +24,20 @@ std::optional<dtopt_dtype> dtypeOf(Type type) {
       {type.isSignlessInteger(1), DTOPT_I1},
       {type.isSignlessInteger(8), DTOPT_I8},
       {type.isSignlessInteger(32), DTOPT_I32},
-      {type.isSignlessInteger(64) || type.isIndex(), DTOPT_I64}};
+      {type.isSignlessInteger(64) || type.isIndex(), DTOPT_I64},
+      {type.isSignlessInteger(16), DTOPT_I16},
+      {type.isUnsignedInteger(8), DTOPT_UI8},
+      {type.isUnsignedInteger(16), DTOPT_UI16},
+      {type.isUnsignedInteger(32), DTOPT_UI32},
+      {type.isUnsignedInteger(64), DTOPT_UI64},
+      {isa<Float8E3M4Type>(type), DTOPT_F8E3M4},
+      {isa<Float8E4M3Type>(type), DTOPT_F8E4M3},
+      {isa<Float8E4M3B11FNUZType>(type), DTOPT_F8E4M3B11FNUZ},
+      {isa<Float8E4M3FNType>(type), DTOPT_F8E4M3FN},
+      {isa<Float8E4M3FNUZType>(type), DTOPT_F8E4M3FNUZ},
+      {isa<Float8E5M2Type>(type), DTOPT_F8E5M2},
+      {isa<Float8E5M2FNUZType>(type), DTOPT_F8E5M2FNUZ},
+      {isa<Float8E8M0FNUType>(type), DTOPT_F8E8M0FNU}};
   for (auto [matches, dtype] : candidates)
     if (matches)
       return dtype;
@@ -129,6 +144,13 @@ Value RuntimeBuilder::loadField(Value pointer, size_t offset, Type type) {
   if (type.isIndex())
     return arith::IndexCastOp::create(*this, type,
                                       loadField(pointer, offset, getI64Type()));
+  if (isFloat8(type))
+    return arith::BitcastOp::create(*this, type,
+                                    loadField(pointer, offset, getI8Type()));
+  if (type.isUnsignedInteger())
+    return UnrealizedConversionCastOp::create(
+               *this, type, loadField(pointer, offset, signlessFor(type)))
+        .getResult(0);
   return LLVM::LoadOp::create(*this, type, fieldAt(*this, pointer, offset),
                               alignmentOf(type));
 }
@@ -138,6 +160,12 @@ void RuntimeBuilder::storeField(Value pointer, size_t offset, Value value) {
     value = arith::IndexCastOp::create(*this, getI64Type(), value);
   else if (value.getType().isInteger(1))
     value = arith::ExtUIOp::create(*this, getI8Type(), value);
+  else if (isFloat8(value.getType()))
+    value = arith::BitcastOp::create(*this, getI8Type(), value);
+  else if (value.getType().isUnsignedInteger())
+    value = UnrealizedConversionCastOp::create(
+                *this, signlessFor(value.getType()), value)
+                .getResult(0);
   LLVM::StoreOp::create(*this, value, fieldAt(*this, pointer, offset),
                         alignmentOf(value.getType()));
 }
@@ -222,6 +250,19 @@ void RuntimeBuilder::copyTo(Value pointer, Value tensor, ValueRange sizes) {
   bufferization::MaterializeInDestinationOp::create(
       *this, Type(), tensor, target,
       /*restrict=*/false, /*writable=*/true);
+}
+
+Value RuntimeBuilder::mapElements(ValueRange tensors, Type element,
+                                  function_ref<Value(ValueRange)> compute) {
+  Value empty = tensor::EmptyOp::create(
+      *this, tensor::getMixedSizes(*this, getLoc(), tensors.front()), element);
+  auto map = linalg::MapOp::create(
+      *this, tensors, empty, [&](OpBuilder &body, Location, ValueRange own) {
+        InsertionGuard guard(*this);
+        setInsertionPointToStart(body.getBlock());
+        linalg::YieldOp::create(*this, compute(own.take_front(tensors.size())));
+      });
+  return map->getResult(0);
 }
 
 Value RuntimeBuilder::convertFloat(Value value, Type element) {

@@ -67,6 +67,10 @@ public:
 
   /// A tensor of no dimensions.
   mlir::Value asTensor(mlir::Value scalar);
+  /// A tensor of what `compute` builds from the elements at each place.
+  mlir::Value
+  mapElements(mlir::ValueRange tensors, mlir::Type element,
+              llvm::function_ref<mlir::Value(mlir::ValueRange)> compute);
   /// Converts a float, or a vector of floats, to other elements.
   mlir::Value convertFloat(mlir::Value value, mlir::Type element);
 
@@ -79,14 +83,6 @@ private:
 
 inline mlir::MemRefType memRefFor(mlir::ShapedType type) {
   return mlir::MemRefType::get(type.getShape(), type.getElementType());
-}
-
-/// The bytes that an element takes in memory.
-inline int64_t bytesOf(mlir::Type element) {
-  return element.isIndex()
-             ? 8
-             : static_cast<int64_t>(llvm::PowerOf2Ceil(
-                   llvm::divideCeil(element.getIntOrFloatBitWidth(), 8)));
 }
 
 /// Keeps LLVM from unrolling or vectorizing an scf.for, which would take a

@@ -3,26 +3,11 @@
 #include "Lowering.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
 
 namespace dtopt {
-
-static Value mapElements(RuntimeBuilder &builder, Value tensor, Type element,
-                         function_ref<Value(Value)> convert) {
-  Value empty = tensor::EmptyOp::create(
-      builder, tensor::getMixedSizes(builder, builder.getLoc(), tensor),
-      element);
-  auto map = linalg::MapOp::create(
-      builder, tensor, empty, [&](OpBuilder &body, Location, ValueRange own) {
-        OpBuilder::InsertPoint outside = builder.saveInsertionPoint();
-        builder.setInsertionPointToStart(body.getBlock());
-        linalg::YieldOp::create(builder, convert(own.front()));
-        builder.restoreInsertionPoint(outside);
-      });
-  return map->getResult(0);
-}
 
 static FloatType floatLike(RuntimeBuilder &builder, Type integer) {
   return integer.isInteger(64) ? builder.getF64Type() : builder.getF32Type();
@@ -55,13 +40,33 @@ static Value toSortKey(RuntimeBuilder &builder, Value number, Wire wire) {
   return arith::SelectOp::create(builder, isNaN, winner, key);
 }
 
-Value encode(RuntimeBuilder &builder, Value tensor, Wire wire) {
-  return mapElements(builder, tensor, wire.type, [&](Value element) -> Value {
+/// Turns an unsigned integer into a signed one that sorts alike, and back.
+static Value flipIfUnsigned(RuntimeBuilder &builder, Value bits, Wire written) {
+  if (!written.type.isUnsignedInteger() ||
+      (written.reduction != Reduction::Min &&
+       written.reduction != Reduction::Max))
+    return bits;
+  Value top = arith::ConstantIntOp::create(
+      builder, bits.getType(),
+      APInt::getSignMask(written.type.getIntOrFloatBitWidth()));
+  return arith::XOrIOp::create(builder, bits, top);
+}
+
+Value encode(RuntimeBuilder &builder, Value tensor, Wire written, Wire wire) {
+  if (written.type.isUnsignedInteger())
+    tensor = tensor::BitcastOp::create(
+        builder,
+        cast<ShapedType>(tensor.getType()).clone(signlessFor(written.type)),
+        tensor);
+  return builder.mapElements(tensor, wire.type, [&](ValueRange own) -> Value {
+    Value element = flipIfUnsigned(builder, own.front(), written);
     if (isa<FloatType>(wire.type))
       return builder.convertFloat(element, wire.type);
-    if (isa<FloatType>(element.getType()))
+    if (isa<FloatType>(written.type))
       return toSortKey(builder, element, wire);
-    if (element.getType().isInteger(1))
+    if (element.getType() == wire.type)
+      return element;
+    if (written.type.isInteger(1))
       return arith::ExtUIOp::create(builder, wire.type, element);
     return arith::ExtSIOp::create(builder, wire.type, element);
   });
@@ -77,14 +82,19 @@ int64_t buildDecoder(Lowering &lowering, Wire written, Wire wire) {
   };
   Value terms = builder.loadField(pointer(1), 0, builder.getI64Type());
   Value count = builder.loadField(pointer(2), 0, builder.getI64Type());
-  Type wanted = written.type;
-  auto decode = [&](Value element) -> Value {
-    if (!isa<FloatType>(wanted))
-      return arith::TruncIOp::create(builder, wanted, element);
+  Type wanted = signlessFor(written.type);
+  auto decode = [&](ValueRange own) -> Value {
+    Value element = own.front();
+    if (!isa<FloatType>(wanted)) {
+      if (wanted != wire.type)
+        element = arith::TruncIOp::create(builder, wanted, element);
+      return flipIfUnsigned(builder, element, written);
+    }
     if (!isa<FloatType>(wire.type))
       element = arith::BitcastOp::create(builder, floatLike(builder, wire.type),
                                          flipIfNegative(builder, element));
-    else if (written.reduction == Reduction::Mean)
+    else if (written.reduction == Reduction::Mean &&
+             wire.reduction == Reduction::Sum)
       element = arith::DivFOp::create(
           builder, element, arith::SIToFPOp::create(builder, wire.type, terms));
     return builder.convertFloat(element, wanted);
@@ -92,7 +102,7 @@ int64_t buildDecoder(Lowering &lowering, Wire written, Wire wire) {
   Value output = builder.tensorAt(
       pointer(0), RankedTensorType::get({ShapedType::kDynamic}, wire.type),
       count);
-  Value result = mapElements(builder, output, wanted, decode);
+  Value result = builder.mapElements(output, wanted, decode);
   builder.copyTo(pointer(3), result, count);
   return lowering.define(function);
 }

@@ -158,13 +158,11 @@ RankedTensorType ParamOp::getTensorType() {
   return cast<RankedTensorType>(getType());
 }
 
-FloatType ParamOp::getElementType() {
-  return cast<FloatType>(getTensorType().getElementType());
-}
+Type ParamOp::getElementType() { return getTensorType().getElementType(); }
 
 FloatType ParamOp::getComputeType() {
   if (getElementType().isF64())
-    return getElementType();
+    return Float64Type::get(getContext());
   return Float32Type::get(getContext());
 }
 
@@ -245,11 +243,15 @@ LogicalResult ParamOp::verify() {
     return failure();
   auto type = dyn_cast<RankedTensorType>(getType());
   if (!type || !type.hasStaticShape() || type.getEncoding() ||
-      !isStorageFloat(type.getElementType()))
+      !isPlainElement(type.getElementType()))
     return error(*this, Rule::BadType)
-           << "a parameter is a plain tensor of f16, bf16, f32 or f64 with a "
-              "static shape, not "
-           << spell(getType());
+           << "a parameter is a plain tensor with a static shape, not "
+           << spell(getType()) << "; its elements may be " << kPlainElements;
+  if (getOptimizer() && !isStorageFloat(type.getElementType()))
+    return error(*this, Rule::BadType)
+           << "a parameter of " << spell(type.getElementType())
+           << " cannot be trained; make it f16, bf16, f32 or f64, or freeze it "
+              "by leaving out its optimizer";
   if (failed(verifyShapeLimits(*this, type)))
     return failure();
   if (!getSplitAttr() && (getSplitDim() != 0 || getSplitJoin()))

@@ -1,6 +1,7 @@
 dtopt_compiler_library(DtoptPipelines
   CopySharedTensors.cpp
   DecomposeForeignOps.cpp
+  EraseSigns.cpp
   LowerToLLVM.cpp
   Pipeline.cpp
   PrepareForLLVM.cpp

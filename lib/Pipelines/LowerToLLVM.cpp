@@ -29,6 +29,7 @@ static void addBufferization(OpPassManager &passes) {
   passes.addPass(createLowerAffinePass());
   passes.addPass(createLiftControlFlowToSCFPass());
   passes.addPass(createDecomposeForeignOpsPass());
+  passes.addPass(createExpandFloat8Pass());
   passes.addPass(createConvertTensorToLinalgPass());
   passes.addPass(createConvertElementwiseToLinalgPass());
 
@@ -44,7 +45,8 @@ static void addBufferization(OpPassManager &passes) {
 }
 
 void populateLowerToLLVM(OpPassManager &passes) {
-  // First, as later passes fold a constant rate into data that needs an upload.
+  passes.addPass(createEraseSignsPass());
+  // Early, as later passes fold a constant rate into data that needs an upload.
   passes.addPass(createKeepScalarsOnDevicePass());
   addBufferization(passes);
   passes.addPass(createConvertMathToFuncs());

@@ -44,7 +44,7 @@ Value RuleEvaluator::buffer(BufferKind kind, Type element,
 /// The master copy, but the parameter where the host has written it since. A
 /// target that cannot compare leaves that to dtopt_job_param_written.
 Value RuleEvaluator::loadWeight() {
-  FloatType narrow = buckets.like.paramType;
+  auto narrow = cast<FloatType>(buckets.like.paramType);
   Value params = buffer(BufferKind::Parameters, narrow);
   const ParamStorage &storage = buckets.like.storage;
   if (!storage.master)

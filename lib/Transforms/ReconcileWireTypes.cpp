@@ -3,6 +3,7 @@
 #include "dtopt/Transforms/PassOrder.h"
 #include "dtopt/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
 
@@ -11,22 +12,41 @@ namespace dtopt {
 #define GEN_PASS_DEF_RECONCILEWIRETYPESPASS
 #include "dtopt/Transforms/Passes.h.inc"
 
-/// Integers are signed, and an i1 is 0 or 1.
-static Value convert(ImplicitLocOpBuilder &builder, Value tensor,
-                     RankedTensorType type) {
+/// Signless integers count as signed, and an i1 is 0 or 1.
+static Value convertIntegers(ImplicitLocOpBuilder &builder, Value tensor,
+                             RankedTensorType type) {
+  auto reinterpret = [&](Type element) -> Value {
+    Type wanted = type.clone(element);
+    return tensor.getType() == wanted
+               ? tensor
+               : tensor::BitcastOp::create(builder, wanted, tensor);
+  };
   Type from = cast<ShapedType>(tensor.getType()).getElementType();
-  Type to = type.getElementType();
-  bool widens = from.getIntOrFloatBitWidth() < to.getIntOrFloatBitWidth();
+  Type to = type.getElementType(), signless = type.clone(signlessFor(to));
+  tensor = reinterpret(signlessFor(from));
   if (to.isInteger(1)) {
     Value zero = arith::SubIOp::create(builder, tensor, tensor);
     return arith::CmpIOp::create(builder, arith::CmpIPredicate::ne, tensor,
                                  zero);
   }
-  if (from.isInteger(1))
-    return arith::ExtUIOp::create(builder, type, tensor);
+  if (from.getIntOrFloatBitWidth() > to.getIntOrFloatBitWidth())
+    tensor = arith::TruncIOp::create(builder, signless, tensor);
+  else if (tensor.getType() == signless)
+    return reinterpret(to);
+  else if (from.isInteger(1) || from.isUnsignedInteger())
+    tensor = arith::ExtUIOp::create(builder, signless, tensor);
+  else
+    tensor = arith::ExtSIOp::create(builder, signless, tensor);
+  return reinterpret(to);
+}
+
+static Value convert(ImplicitLocOpBuilder &builder, Value tensor,
+                     RankedTensorType type) {
+  Type from = cast<ShapedType>(tensor.getType()).getElementType();
+  Type to = type.getElementType();
   if (to.isInteger())
-    return widens ? arith::ExtSIOp::create(builder, type, tensor).getResult()
-                  : arith::TruncIOp::create(builder, type, tensor).getResult();
+    return convertIntegers(builder, tensor, type);
+  bool widens = from.getIntOrFloatBitWidth() < to.getIntOrFloatBitWidth();
   if (from.getIntOrFloatBitWidth() == to.getIntOrFloatBitWidth())
     tensor = arith::ExtFOp::create(builder, type.clone(builder.getF32Type()),
                                    tensor);
@@ -69,8 +89,12 @@ static RankedTensorType findRepair(Operation *receiver,
   };
   if (!agreesOtherwise || sent.getShape() != expected.getShape() ||
       sent.getElementType() == expected.getElementType() ||
-      !(areBoth(isStorageFloat) ||
-        areBoth([](Type type) { return type.isSignlessInteger(); })))
+      !(areBoth(
+            [](Type type) { return isStorageFloat(type) || isFloat8(type); }) ||
+        areBoth([](Type type) {
+          return type.isSignlessInteger() ||
+                 (type.isInteger() && isPlainElement(type));
+        })))
     return {};
   return expected.clone(sent.getElementType());
 }

@@ -12,12 +12,34 @@ namespace dtopt::python {
 using Code = nb::dlpack::dtype_code;
 
 static nb::dlpack::dtype forDlpack(dtopt_dtype type) {
-  Code code = type == DTOPT_BF16 ? Code::Bfloat
-              : type == DTOPT_I1 ? Code::Bool
-              : isFloat(type)    ? Code::Float
-                                 : Code::Int;
+  // DLPack lists the 8-bit floats in the same order, from this number.
+  constexpr int kFirstFloat8 = 7;
+  Code code = isFloat8(type)
+                  ? static_cast<Code>(kFirstFloat8 + type - DTOPT_F8E3M4)
+              : type == DTOPT_BF16 ? Code::Bfloat
+              : type == DTOPT_I1   ? Code::Bool
+              : isFloat(type)      ? Code::Float
+              : isUnsigned(type)   ? Code::UInt
+                                   : Code::Int;
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * sizeOf(type)),
           1};
+}
+
+/// `type`, or integers of its width if NumPy cannot pass it through DLPack.
+static dtopt_dtype forNumpy(dtopt_dtype type) {
+  return type == DTOPT_BF16 ? DTOPT_I16 : isFloat8(type) ? DTOPT_UI8 : type;
+}
+
+/// Whether `value` is a NumPy array of what ml_dtypes has for `type`.
+static bool isOfMlDtypes(nb::handle value, dtopt_dtype type) {
+  if (forNumpy(type) == type || !nb::hasattr(value, "__array_interface__") ||
+      !nb::hasattr(value, "view"))
+    return false;
+  nb::object name =
+      type == DTOPT_BF16
+          ? nb::str("bfloat16")
+          : nb::str("float8_{}").format(nameOf(type) + 2).attr("lower")();
+  return nb::str(nb::getattr(value, "dtype", nb::none())).equal(name);
 }
 
 std::vector<size_t> shapeOf(const dtopt_tensor_type &tensor) {
@@ -29,8 +51,14 @@ Buffer view(nb::handle value, const dtopt_tensor_type &expected, Place place,
   using Array = nb::ndarray<nb::ro, nb::c_contig>;
   Array array;
   std::vector<size_t> shape = shapeOf(expected);
-  if (!nb::try_cast(value, array, /*convert=*/false) ||
-      array.dtype() != forDlpack(expected.type) ||
+  dtopt_dtype passed = expected.type;
+  nb::object dense = nb::borrow(value);
+  if (isOfMlDtypes(value, passed)) {
+    passed = forNumpy(passed);
+    dense = value.attr("view")(passed == DTOPT_I16 ? "int16" : "uint8");
+  }
+  if (!nb::try_cast(dense, array, /*convert=*/false) ||
+      array.dtype() != forDlpack(passed) ||
       !std::equal(shape.begin(), shape.end(), array.shape_ptr(),
                   array.shape_ptr() + array.ndim()) ||
       array.device_type() != place.type ||
@@ -72,8 +100,7 @@ void bindBuffer(nb::module_ &module) {
                    })
       .def("for_numpy",
            [](Buffer buffer) {
-             if (buffer.type == DTOPT_BF16)
-               buffer.type = DTOPT_I16;
+             buffer.type = forNumpy(buffer.type);
              return buffer;
            })
       .def("__dlpack__", toDlpack)

@@ -106,7 +106,7 @@ Buffer Job::fromNumber(nb::handle number, const dtopt_value &expected) const {
                                   nb::find(this));
   visitElement(expected.tensor.type, [&]<typename T>() {
     T element;
-    if constexpr (std::is_same_v<T, uint8_t>)
+    if constexpr (std::is_same_v<T, Boolean>)
       element = nb::cast<bool>(number);
     else if constexpr (std::is_integral_v<T>)
       element = nb::cast<T>(number);

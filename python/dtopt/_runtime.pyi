@@ -11,7 +11,7 @@ class Buffer:
     @property
     def address(self) -> int: ...
     def for_numpy(self) -> Buffer:
-        """The same memory, as i16 if it is bf16."""
+        """The same memory, as i16 if it is bf16 and as ui8 if an 8-bit float."""
     def __dlpack__(self, **options: object) -> Any: ...  # noqa: ANN401
     def __dlpack_device__(self) -> tuple[int, int]: ...
 

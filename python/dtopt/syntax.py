@@ -10,11 +10,17 @@ from collections.abc import Iterable, Mapping
 _BARE = re.compile(r"[A-Za-z_][A-Za-z0-9_$.]*")
 _NEEDS_ESCAPE = re.compile(r"[^ !#-\[\]-~]")
 _ELEMENT_TYPE = re.compile(r"[su]?i\d+|b?f\d+\w*|index", re.ASCII)
+FLOAT8_TYPES = (
+    *("f8E3M4", "f8E4M3", "f8E4M3B11FNUZ", "f8E4M3FN", "f8E4M3FNUZ"),
+    *("f8E5M2", "f8E5M2FNUZ", "f8E8M0FNU"),
+)
 _FRAMEWORK_TYPES = {
     "bool": "i1",
     "bfloat16": "bf16",
     **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
     **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"ui{bits}" for bits in (8, 16, 32, 64)},
+    **{f"float8_{name[2:].lower()}": name for name in FLOAT8_TYPES},
 }
 
 

@@ -186,7 +186,14 @@ dtopt.param @w : tensor<?xf32>
 
 dtopt.mesh [dp = 2]
 // expected-error @below {{[bad-type] a parameter is a plain tensor}}
-dtopt.param @w : tensor<4xi32>
+dtopt.param @w : tensor<4xi4>
+
+// -----
+
+dtopt.mesh [dp = 2]
+dtopt.sgd @sgd
+// expected-error @below {{[bad-type] a parameter of f8E4M3FN cannot be trained; make it f16, bf16, f32 or f64, or freeze it}}
+dtopt.param @w : tensor<4xf8E4M3FN> {optimizer = @sgd}
 
 // -----
 

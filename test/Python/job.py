@@ -3,6 +3,7 @@
 
 import gc
 
+import ml_dtypes
 import numpy as np
 
 import dtopt
@@ -38,6 +39,12 @@ func.func @echo(%x: tensor<2x2xi32>, %n: i8) -> (tensor<2x2xi32>, i8)
     attributes {dtopt.ranks = #dtopt.ranks<>, dtopt.program = "echo"} {
   %y = dtopt.all_gather %x in @dp : tensor<2x2xi32> -> tensor<2x2xi32>
   return %y, %n : tensor<2x2xi32>, i8
+}
+func.func @narrow(%x: tensor<2xf8E4M3FN>, %h: tensor<2xbf16>, %u: ui64, %s: f8E5M2)
+    -> (tensor<2xf8E4M3FN>, tensor<2xbf16>, ui64, f8E5M2)
+    attributes {dtopt.ranks = #dtopt.ranks<>, dtopt.program = "narrow"} {
+  %y = dtopt.all_gather %x in @dp : tensor<2xf8E4M3FN> -> tensor<2xf8E4M3FN>
+  return %y, %h, %u, %s : tensor<2xf8E4M3FN>, tensor<2xbf16>, ui64, f8E5M2
 }""").compile()
 
 job = dtopt.Job(compiled)
@@ -73,6 +80,15 @@ for wrong in (x.T, x.astype(np.int64), x.ravel(), [[0, 1], [2, 3]], 1):
     )
 for wrong in (300, 0.5):
     refused(TypeError, "argument 1 is no i8", job.call, "echo", x, wrong)
+fp8 = np.array([1.125, -448], ml_dtypes.float8_e4m3fn)
+given = [fp8, fp8.astype(np.float32).astype(ml_dtypes.bfloat16), np.array(2**64 - 1)]
+results = job.call("narrow", *given[:2], 2**64 - 1, 1.3)
+for result, wanted in zip(results, [*given, ml_dtypes.float8_e5m2(1.25)], strict=True):
+    assert result.dtype == dtopt.TensorType([], wanted.dtype).dtype
+    assert np.from_dlpack(result.for_numpy()).tobytes() == wanted.tobytes()
+for wrong in (fp8.view(np.uint8), fp8.view(ml_dtypes.float8_e4m3)):
+    refused(TypeError, "contiguous f8E4M3FN", job.call, "narrow", wrong, given[1], 0, 0)
+refused(TypeError, "argument 2 is no ui64", job.call, "narrow", *given[:2], -1, 0)
 refused(TypeError, "takes 2 arguments", job.call, "echo")
 refused(dtopt.Error, 'no program "other"', job.call, "other")
 refused(dtopt.Error, "it has beta1, beta2, eps, weight_decay", job.set, "adam", beta=0)

@@ -49,6 +49,22 @@ def transfers(rank):
     torch.testing.assert_close(results, expected)
 
 
+def narrow_types(rank):
+    b = dtopt.Builder(dp=4)
+    group, f = b.group("g", axes=["dp"]), b.entry("main")
+    values = torch.arange(4.0)[:, None] * torch.tensor([0.5, 14]) + 1
+    counts = (values * 1500).int()
+    given = [values[rank].to(torch.float8_e4m3fn), counts[rank].to(torch.uint16)]
+    x, n = (f.argument(dtopt.TensorType([2], tensor.dtype)) for tensor in given)
+    f.returns(
+        f.all_reduce(x, group), f.all_reduce(n, group, "max"), f.broadcast(x, 1, group)
+    )
+    job = dtopt.Job(b.module().compile(), Communicator())
+    results = list(map(torch.from_dlpack, job.call("main", *given)))
+    assert [r.dtype for r in results] == [given[k].dtype for k in (0, 1, 0)]
+    assert [r.tolist() for r in results] == [[7, 88], [3750, 64500], [1.5, 15]]
+
+
 def extremes(rank):
     """A NaN wins, whichever rank has it. A mean leaves the other members' values."""
     b = dtopt.Builder(dp=4)
@@ -162,5 +178,5 @@ def killed(rank):
     os._exit(0)
 
 
-on_ranks(4, transfers, extremes, twins, sharing)
+on_ranks(4, transfers, narrow_types, extremes, twins, sharing)
 on_ranks(2, dropped, killed)

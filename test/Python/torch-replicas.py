@@ -274,6 +274,29 @@ def frozen_in_a_file(_):
         optimizer.load("run.safetensors")
 
 
+def quantized_weights(rank):
+    def make(seed):
+        torch.manual_seed(seed)
+        model = nn.Linear(4, 4)
+        for dtype in torch.float8_e4m3fn, torch.float8_e8m0fnu, torch.uint8:
+            bits = torch.randint(256, (4, 4), dtype=torch.uint8)
+            weight = nn.Parameter(bits.view(dtype), requires_grad=False)
+            setattr(model, str(dtype).removeprefix("torch."), weight)
+        return model, Optimizer(param_groups(model))
+
+    model, optimizer = make(rank)
+    (model(torch.ones(4)) * model.uint8).sum().backward()
+    optimizer.step()
+    assert is_replicated([p.data.view(torch.uint8) for p in model.parameters()])
+    optimizer.save("run.safetensors")
+    other, optimizer = make(0)
+    optimizer.load("run.safetensors")
+    assert other.weight.equal(model.weight)
+    other.float8_e4m3fn.requires_grad_()
+    with refused("'float8_e4m3fn' is no dense tensor of 16-, 32- or 64-bit floats"):
+        Optimizer(other.named_parameters())
+
+
 def frozen_before_and_after_the_start(_):
     saved, layer = nn.Linear(4, 4), nn.Linear(4, 4)
     Optimizer(saved.named_parameters()).save("run.safetensors")
@@ -396,6 +419,7 @@ on_ranks(
     aliases,
     tied_later,
     frozen_in_a_file,
+    quantized_weights,
     frozen_before_and_after_the_start,
     refused_until_mended,
     forks,

@@ -71,7 +71,7 @@ class Files(unittest.TestCase):
             GOOD | {"w": W.reshape(3, 2)},
         )
         self.refused("'w': a value is too large", GOOD | {"w": np.full((2, 3), 1e300)})
-        self.refused("'w': its type is U16", GOOD | {"w": W.astype(np.uint16)})
+        self.refused("'w': its type is C64", GOOD | {"w": W.astype(np.complex64)})
 
     def test_broken_promises(self):
         self.refused(

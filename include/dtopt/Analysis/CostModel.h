@@ -39,8 +39,6 @@ struct Cost {
   }
 };
 
-inline int64_t bytesOf(mlir::FloatType type) { return type.getWidth() / 8; }
-
 /// What an owner keeps: the states of the parameter's shape and the master
 /// copy. The first has the padding of their buffers.
 int64_t countKeptBytes(const ParamInfo &param, int64_t owned);

@@ -25,7 +25,8 @@ struct Bucket {
   BucketOp op;
   const Cohort *cohort;
   int64_t size;
-  mlir::FloatType paramType, gradientType, computeType;
+  mlir::Type paramType;
+  mlir::FloatType gradientType, computeType;
   ParamStorage storage;
   WorkTypes types;
   std::vector<Slot> slots;

@@ -37,6 +37,17 @@ def KeepScalarsOnDevicePass
                            "::mlir::tensor::TensorDialect"];
 }
 
+def ExpandFloat8Pass : Pass<"dtopt-expand-float8", "::mlir::ModuleOp"> {
+  let summary = "Compute with 8-bit floats by integer arithmetic (internal)";
+  let description = [{
+    Part of `--dtopt-lower-to-llvm`. It expands casts to and from these types,
+    and does their `arith` and `math` ops in f32. What is left only moves them.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+                           "::mlir::linalg::LinalgDialect",
+                           "::mlir::tensor::TensorDialect"];
+}
+
 def OffloadToGpuPass : Pass<"dtopt-offload-to-gpu", "::mlir::ModuleOp"> {
   let summary = "Move foreign buffers and their ops to the GPU (internal)";
   let description = [{

@@ -124,7 +124,8 @@ def Dtopt_ParamOp : Dtopt_DeclarationOp<"param", [Dtopt_UsesSymbols]> {
         {optimizer = @muon, color = @dense, sharded_over = @model, shard_dims = [1, 0]}
     ```
 
-    - The shape is static, and the elements are f16, bf16, f32 or f64.
+    - The shape is static, and the elements are f16, bf16, f32 or f64. A frozen
+      parameter may have [any type that travels](../language.md#element-types).
     - The holders are whole instances of the color's `sync`, and of `slice_of` or
       `sharded_over`. A parameter has at most one of those two.
     - Muon needs two or more dimensions, and `split` must fill its dimension.
@@ -154,7 +155,7 @@ def Dtopt_ParamOp : Dtopt_DeclarationOp<"param", [Dtopt_UsesSymbols]> {
   let assemblyFormat = "$sym_name `:` $type attr-dict";
   let extraClassDeclaration = [{
     ::mlir::RankedTensorType getTensorType();
-    ::mlir::FloatType getElementType();
+    ::mlir::Type getElementType();
     /// `grad_type`, or its default.
     ::mlir::FloatType getGradientType();
     /// The type of all arithmetic: f32, or f64 for f64.

@@ -17,7 +17,7 @@
 namespace dtopt {
 
 /// The version of the input language, in text and in bytecode.
-constexpr int64_t kLanguageVersion = 6;
+constexpr int64_t kLanguageVersion = 7;
 
 /// The attributes that the dialect puts on other ops.
 namespace attr {

@@ -65,14 +65,44 @@ T valueOr(mlir::Attribute attribute, T fallback) {
   }
 }
 
-/// Whether parameters and gradients can have this element type.
+/// Whether trained parameters and gradients can have this element type.
 inline bool isStorageFloat(mlir::Type type) {
   return type.isF16() || type.isBF16() || type.isF32() || type.isF64();
 }
 
+inline bool isFloat8(mlir::Type type) { return type.isFloat(8); }
+
+/// Whether elements of this type can travel, and make up a frozen parameter.
+inline bool isPlainElement(mlir::Type type) {
+  return isStorageFloat(type) || isFloat8(type) || type.isSignlessInteger(1) ||
+         (!type.isSignedInteger() &&
+          (type.isInteger(8) || type.isInteger(16) || type.isInteger(32) ||
+           type.isInteger(64)));
+}
+/// Those types, for an error.
+constexpr llvm::StringLiteral kPlainElements =
+    "f16, bf16, f32, f64, an 8-bit float, i1, i8, i16, i32, i64, ui8, ui16, "
+    "ui32 or ui64";
+
+/// `type` without its sign, which is how arith wants an integer.
+inline mlir::Type signlessFor(mlir::Type type) {
+  auto integer = llvm::dyn_cast<mlir::IntegerType>(type);
+  return integer ? mlir::IntegerType::get(type.getContext(), integer.getWidth())
+                 : type;
+}
+
+/// The bytes that an element takes in memory.
+inline int64_t bytesOf(mlir::Type element) {
+  return element.isIndex()
+             ? 8
+             : static_cast<int64_t>(llvm::PowerOf2Ceil(
+                   llvm::divideCeil(element.getIntOrFloatBitWidth(), 8)));
+}
+
 /// How a parameter is kept. Those of one bucket agree in all of it.
 struct ParamStorage {
-  mlir::FloatType element, gradient;
+  mlir::Type element;
+  mlir::FloatType gradient;
   /// Of the states that have the parameter's shape.
   mlir::FloatType state;
   /// Null without a master copy. An i16 is the lower half of an f32.

@@ -43,6 +43,14 @@ def DecomposeForeignOpsPass
     "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect"];
 }
 
+def EraseSignsPass : Pass<"dtopt-erase-signs", "::mlir::ModuleOp"> {
+  let summary = "Make all integers signless (internal)";
+  let description = [{
+    Part of `--dtopt-lower-to-llvm`. Upstream computes with signless integers
+    only. Casts that changed nothing but a sign disappear.
+  }];
+}
+
 def CopySharedTensorsPass
     : Pass<"dtopt-copy-shared-tensors", "::mlir::ModuleOp"> {
   let summary = "Give what loops and functions pass on its own buffer (internal)";

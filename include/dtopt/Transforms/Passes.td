@@ -29,7 +29,8 @@ def ReconcileWireTypesPass
     A cast can hide a real mistake, so the pipeline runs this pass only with
     `reconcile-wire-types=true`.
   }];
-  let dependentDialects = ["::mlir::arith::ArithDialect"];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+                           "::mlir::tensor::TensorDialect"];
 }
 
 def CheckSizesPass : Pass<"dtopt-check-sizes", "::mlir::ModuleOp"> {

@@ -58,6 +58,8 @@ Header describe(const std::vector<dtopt_param> &params) {
     for (int64_t instance = 0; instance < param.instance_count; ++instance) {
       Keys keys(param, instance);
       header.add(keys.value, param.shard.whole);
+      if (safetensors::storedAs(param.tensor.type) != param.tensor.type)
+        header.metadata[typeKey(keys.value)] = nameOf(param.tensor.type);
       if (!param.rule)
         continue;
       header.metadata[ruleKey(spell(param))] = param.rule->kind;

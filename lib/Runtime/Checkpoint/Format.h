@@ -30,6 +30,8 @@ dtopt_shard placeOf(const dtopt_param &param, const dtopt_state &state);
 
 // Keys of the metadata.
 inline std::string ruleKey(const std::string &name) { return "rule." + name; }
+/// Only for a tensor that is stored as its bits.
+inline std::string typeKey(const std::string &key) { return "type." + key; }
 inline std::string noteKey(const std::string &key) { return "note." + key; }
 
 /// The tensors and rules of a job's checkpoint, which are the same on all

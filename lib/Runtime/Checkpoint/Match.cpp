@@ -73,19 +73,25 @@ static void compare(std::string_view name, const Summary &stored,
       fail("the job's rule has no place for '", key, "'");
 }
 
+static std::string formOf(const Header &header, const std::string &key) {
+  Tensor tensor = header.tensors.at(key);
+  if (auto type = header.metadata.find(typeKey(key));
+      type != header.metadata.end())
+    tensor.type += " (" + type->second + ")";
+  return tensor.describe();
+}
+
 void checkMatch(const Header &stored, const Header &wanted) {
   auto inFile = summarize(stored), inJob = summarize(wanted);
   expectNames(inJob, inFile, "the file");
   expectNames(inFile, inJob, "the job");
   for (const auto &[name, summary] : inJob)
     compare(name, inFile.at(name), summary);
-  for (const auto &[key, tensor] : wanted.tensors) {
-    auto found = stored.tensors.find(key);
-    if (found != stored.tensors.end() && (found->second.type != tensor.type ||
-                                          found->second.shape != tensor.shape))
-      fail("'", key, "' is ", found->second.describe(), " in the file and ",
-           tensor.describe(), " in the job");
-  }
+  for (const auto &[key, tensor] : wanted.tensors)
+    if (stored.tensors.contains(key) &&
+        formOf(stored, key) != formOf(wanted, key))
+      fail("'", key, "' is ", formOf(stored, key), " in the file and ",
+           formOf(wanted, key), " in the job");
 }
 
 } // namespace dtopt::runtime::checkpoint

@@ -22,9 +22,13 @@ constexpr uint64_t kMaxHeaderBytes = uint64_t{1} << 32;
 constexpr size_t kMaxMessageBytes = 2000;
 /// The header's length comes first.
 constexpr int64_t kLengthBytes = sizeof(uint64_t);
-/// By dtopt_dtype.
-constexpr std::array<std::string_view, 8> kTypeNames = {
-    "F16", "BF16", "F32", "F64", "BOOL", "I8", "I32", "I64"};
+/// By dtopt_dtype. The format lacks three of the 8-bit floats.
+constexpr std::array<std::string_view, DTOPT_F8E8M0FNU + 1> kTypeNames = {
+    "F16",    "BF16",    "F32",         "F64",     "BOOL",
+    "I8",     "I32",     "I64",         "I16",     "U8",
+    "U16",    "U32",     "U64",         "",        "",
+    "",       "F8_E4M3", "F8_E4M3FNUZ", "F8_E5M2", "F8_E5M2FNUZ",
+    "F8_E8M0"};
 
 /// Unlike a stream's, this spelling does not depend on the host's locale.
 static std::string join(const std::vector<int64_t> &numbers,
@@ -37,9 +41,13 @@ static std::string join(const std::vector<int64_t> &numbers,
 
 static std::optional<dtopt_dtype> typeNamed(std::string_view name) {
   const auto *found = std::ranges::find(kTypeNames, name);
-  if (found == kTypeNames.end())
+  if (name.empty() || found == kTypeNames.end())
     return std::nullopt;
   return static_cast<dtopt_dtype>(found - kTypeNames.begin());
+}
+
+dtopt_dtype storedAs(dtopt_dtype type) {
+  return kTypeNames.at(type).empty() ? DTOPT_UI8 : type;
 }
 
 bool isUtf8(std::string_view text) {
@@ -76,7 +84,8 @@ dtopt_dtype Tensor::elementType() const {
     return *known;
   std::string names;
   for (std::string_view name : kTypeNames)
-    names.append(names.empty() ? "" : ", ").append(name);
+    if (!name.empty())
+      names.append(names.empty() ? "" : ", ").append(name);
   fail("its type is ", type, "; save it as one of ", names);
 }
 
@@ -87,7 +96,7 @@ std::string Tensor::describe() const {
 void Header::add(const std::string &key, const dtopt_tensor_type &type) {
   if (type.dimensions > kMaxDimensions)
     fail("'", key, "' has more than ", kMaxDimensions, " dimensions");
-  tensors[key] = {.type = std::string(kTypeNames.at(type.type)),
+  tensors[key] = {.type = std::string(kTypeNames.at(storedAs(type.type))),
                   .shape = {type.shape, type.shape + type.dimensions},
                   .end = type.elements * sizeOf(type.type)};
 }

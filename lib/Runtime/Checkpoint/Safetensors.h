@@ -65,6 +65,8 @@ private:
   int64_t dataBegin = 0;
 };
 
+/// `type`, or DTOPT_UI8 if the format lacks it. A file then has its bits.
+dtopt_dtype storedAs(dtopt_dtype type);
 /// Keys and metadata must be.
 bool isUtf8(std::string_view text);
 /// For a message that quotes a file: of bounded length, and without control

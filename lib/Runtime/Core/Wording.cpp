@@ -55,7 +55,7 @@ std::string spellElements(dtopt_dtype type, const void *elements,
   return "= " + visitElement(type, [&]<typename T>() {
            T element;
            std::memcpy(&element, elements, sizeof(T));
-           return digitsOf(static_cast<Widened<T>>(element));
+           return digitsOf(+static_cast<Widened<T>>(element));
          });
 }
 

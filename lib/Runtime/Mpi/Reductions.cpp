@@ -9,7 +9,7 @@ namespace dtopt::runtime::mpi {
 
 template <dtopt_reduction Reduction, typename T>
 static T combine(T a, T b) {
-  if constexpr (std::is_same_v<T, uint8_t>) {
+  if constexpr (std::is_same_v<T, Boolean>) {
     // As in PyTorch, the sum of booleans is "or".
     return (Reduction == DTOPT_SUM || Reduction == DTOPT_MAX ? a | b : a & b) &
            1;
@@ -45,7 +45,7 @@ MPI_Op Reductions::get(dtopt_dtype type, dtopt_reduction reduction) {
   if (auto known = operators.find({type, reduction}); known != operators.end())
     return known->second;
   auto *function =
-      visitElement(type, [&]<typename Element>() -> MPI_User_function * {
+      visitWire(type, [&]<typename Element>() -> MPI_User_function * {
         using T = Widened<Element>;
         switch (reduction) {
         case DTOPT_PROD:

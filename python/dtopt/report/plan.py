@@ -9,8 +9,13 @@ from functools import cached_property
 
 from dtopt.inputs import MAX_RANKS
 from dtopt.report.schema import SchemaError
+from dtopt.syntax import FLOAT8_TYPES
 
-_BYTES = {"f16": 2, "bf16": 2, "f32": 4, "f64": 8}
+_BYTES = {
+    **{"f16": 2, "bf16": 2, "f32": 4, "f64": 8},
+    **dict.fromkeys([*FLOAT8_TYPES, "i1"], 1),
+    **{f"{kind}{8 * size}": size for kind in ("i", "ui") for size in (1, 2, 4, 8)},
+}
 
 
 @dataclass

@@ -105,8 +105,9 @@ static void mutateParts(Sample &sample, std::minstd_rand &draw) {
     return std::next(items.begin(), draw() % items.size());
   };
   static const std::map<std::string, size_t> widths = {
-      {"F16", 2}, {"BF16", 2}, {"F32", 4}, {"F64", 8}, {"BOOL", 1},
-      {"I8", 1},  {"I32", 4},  {"I64", 8}, {"U8", 1}};
+      {"F16", 2}, {"BF16", 2},    {"F32", 4},     {"F64", 8}, {"BOOL", 1},
+      {"I8", 1},  {"I32", 4},     {"I64", 8},     {"U8", 1},  {"I16", 2},
+      {"U64", 8}, {"F8_E4M3", 1}, {"F8_E8M0", 1}, {"C64", 8}};
   static const std::vector<uint64_t> sizes = {
       0, 1, 1, 2, 3, 5, 1UL << 31, 1UL << 32, 1UL << 62, INT64_MAX, UINT64_MAX};
   static const std::vector<std::string> endings = {

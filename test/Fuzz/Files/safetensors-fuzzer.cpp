@@ -22,7 +22,7 @@ static void readTensor(const TensorFile &file, const std::string &key,
                          .shape = stored.shape.data(),
                          .elements =
                              isHuge ? 1 : static_cast<int64_t>(elements)};
-  for (int type = DTOPT_F16; type <= DTOPT_I64; ++type) {
+  for (int type = DTOPT_F16; type <= DTOPT_F8E8M0FNU; ++type) {
     form.type = static_cast<dtopt_dtype>(type);
     std::vector<char> memory(form.elements * sizeOf(form.type));
     TensorView into{form, memory.data()};

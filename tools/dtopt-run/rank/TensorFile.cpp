@@ -29,6 +29,8 @@ void TensorFile::readStored(const safetensors::Tensor &stored, TensorView into,
 void TensorFile::readSpan(const safetensors::Tensor &stored, Span span,
                           TensorView into, Merge merge) const {
   dtopt_dtype type = stored.elementType();
+  if (type == safetensors::storedAs(into.type.type))
+    type = into.type.type;
   int64_t begin = stored.begin + span.inWhole * sizeOf(type);
   auto placeOf = [&](int64_t first) {
     return elementAt(into.data, into.type.type, span.inBox + first);

@@ -6,8 +6,11 @@
 
 #include <span>
 #include <sstream>
+#include <utility>
 
 namespace dtopt {
+
+using PowerOfTwo = Float8<DTOPT_F8E8M0FNU>;
 
 template <typename From, typename To>
 static To convertOne(From value, To present, Merge merge) {
@@ -18,16 +21,18 @@ static To convertOne(From value, To present, Merge merge) {
       return static_cast<To>(static_cast<double>(present) + wide);
     auto narrow = static_cast<To>(wide);
     if (std::isfinite(wide) && !std::isfinite(static_cast<double>(narrow)))
-      refuse("a value is too large for the type that is needed");
+      refuse(wide <= 0 && std::is_same_v<To, PowerOfTwo>
+                 ? "an f8E8M0FNU must be above 0"
+                 : "a value is too large for the type that is needed");
     return narrow;
   } else if constexpr (!std::is_integral_v<From>) {
     refuse("it holds floats where integers are needed");
   } else {
-    int64_t wide = value; // NOLINT(*-signed-char-misuse)
-    if (std::is_same_v<To, uint8_t> ? wide != 0 && wide != 1
-                                    : wide != static_cast<To>(wide))
-      refuse(llvm::Twine(wide) + " does not fit the type that is needed");
-    return static_cast<To>(wide);
+    auto narrow = static_cast<To>(value); // NOLINT(*-signed-char-misuse)
+    if (std::cmp_not_equal(+value, +narrow) ||
+        (std::is_same_v<To, Boolean> && narrow > 1))
+      refuse(std::to_string(+value) + " does not fit the type that is needed");
+    return narrow;
   }
 }
 
@@ -46,19 +51,26 @@ void fillFromText(TensorView tensor, llvm::StringRef text) {
   dtopt_dtype type = tensor.type.type;
   double real = 0;
   int64_t integer = text == "true" ? 1 : 0;
-  if (isFloat(type)
-          ? text.getAsDouble(real)
-          : text != "true" && text != "false" && text.getAsInteger(10, integer))
+  uint64_t natural = 0;
+  bool isNatural = !text.getAsInteger(10, natural);
+  if (isFloat(type) ? text.getAsDouble(real)
+                    : !isNatural && text != "true" && text != "false" &&
+                          text.getAsInteger(10, integer))
     refuse("'" + text + "' is not " +
            (isFloat(type) ? "a number" : "an integer, true or false"));
+  using Number = std::pair<const void *, dtopt_dtype>;
+  auto [number, numberType] = isFloat(type) ? Number(&real, DTOPT_F64)
+                              : isNatural   ? Number(&natural, DTOPT_UI64)
+                                            : Number(&integer, DTOPT_I64);
   for (int64_t index = 0; index < tensor.type.elements; ++index)
-    convert(isFloat(type) ? static_cast<void *>(&real) : &integer,
-            isFloat(type) ? DTOPT_F64 : DTOPT_I64,
-            elementAt(tensor.data, type, index), type, 1, Merge::Replace);
+    convert(number, numberType, elementAt(tensor.data, type, index), type, 1,
+            Merge::Replace);
 }
 
 void fillRandomly(TensorView tensor, uint64_t seed, float low, float high,
                   Merge merge) {
+  if (tensor.type.type == DTOPT_F8E8M0FNU)
+    low = std::max(low, high / 256);
   visitElement(tensor.type.type, [&]<typename T>() {
     // A linear congruential generator, of whose state only the top bits are
     // used.
@@ -81,8 +93,7 @@ std::string firstElementAsText(TensorView tensor) {
   return visitElement(tensor.type.type, [&]<typename T>() -> std::string {
     T value = *static_cast<const T *>(tensor.data);
     std::ostringstream text;
-    text << static_cast<
-        std::conditional_t<std::is_integral_v<T>, int64_t, double>>(value);
+    text << +static_cast<Widened<T>>(value);
     return text.str();
   });
 }
