@@ -40,6 +40,8 @@ if "pretrained" in lit_config.params:
     }
 if Path("/proc/sys/vm/overcommit_memory").read_text().strip() != "1":
     config.available_features.add("refuses-memory")
+if " avx2" in Path("/proc/cpuinfo").read_text():
+    config.available_features.add("avx2")
 if wrapper := lit_config.params.get("rank_wrapper"):
     config.environment["OMPI_MCA_orte_fork_agent"] = wrapper
 
@@ -88,6 +90,7 @@ config.substitutions += [
     ("%on_xpu", on_stand_ins("xpu")),
     ("%on_legacy", on_stand_ins("xpu-legacy", STAND_IN_XPU="legacy")),
     ("%on_xre5", on_stand_ins("xpu-xre5", TEST_TARGET="xpu")),
+    ("%on_processor", on_stand_ins("processor", TEST_TARGET="cpu")),
     ("%ptxas", shlex.quote(config.ptxas)),
     ("%python", shlex.quote(config.python)),
     ("%run", "timeout 120 dtopt-run"),
@@ -112,7 +115,7 @@ def python_has(*modules):
 if not python_has("numpy", "ml_dtypes", "safetensors"):
     lit_config.fatal(f"{config.python} needs the packages in test/requirements.txt")
 OPTIONAL = ["torch", "paddle", "transformers", "peft", "accelerate", "lightning"]
-OPTIONAL += ["pytorch_optimizer", "muonium", "torchtitan"]
+OPTIONAL += ["pytorch_optimizer", "muonium", "torchtitan", "jax"]
 config.available_features |= set(filter(python_has, OPTIONAL))
 probe = [config.python, f"{source}/test/Support/hosts.py"]
 if subprocess.run(probe, check=False, capture_output=True).returncode == 0:

@@ -1,3 +1,8 @@
+dtopt_tablegen(Import/ForeignOps.td
+  ForeignDialect.h.inc "-gen-dialect-decls -dialect=dtforeign"
+  ForeignDialect.cpp.inc "-gen-dialect-defs -dialect=dtforeign"
+  ForeignOps.h.inc -gen-op-decls
+  ForeignOps.cpp.inc -gen-op-defs)
 dtopt_compiler_library(DtoptAnalysis
   Analyses.cpp
   Audit/Audit.cpp
@@ -19,6 +24,19 @@ dtopt_compiler_library(DtoptAnalysis
   Audit/Travel.cpp
   BalanceReport.cpp
   CostModel.cpp
+  Import/Buffers.cpp
+  Import/ControlFlow.cpp
+  Import/Declarations.cpp
+  Import/ForeignOps.cpp
+  Import/Hlo.cpp
+  Import/HloCommunication.cpp
+  Import/HloScalars.cpp
+  Import/HloShardings.cpp
+  Import/HloStages.cpp
+  Import/ImportedModule.cpp
+  Import/Mpi.cpp
+  Import/OpaqueHloDialects.cpp
+  Import/Shard.cpp
   Loads.cpp
   Plan.cpp
   PlanReport.cpp
@@ -35,20 +53,25 @@ dtopt_compiler_library(DtoptAnalysis
   Tiling.cpp
   UnsavedState.cpp
   Verifier/Agreement.cpp
+  Verifier/Arithmetic.cpp
   Verifier/CommunicationVerifier.cpp
   Verifier/Deadlock.cpp
   Verifier/Demand.cpp
   Verifier/EqualResults.cpp
   Verifier/Evidence.cpp
+  Verifier/Example.cpp
   Verifier/Extents.cpp
   Verifier/Finding.cpp
   Verifier/Folding.cpp
   Verifier/ForeignCommunication.cpp
   Verifier/Launches.cpp
   Verifier/Matching.cpp
+  Verifier/Mismatches.cpp
+  Verifier/ProgramVerifier.cpp
   Verifier/Reach.cpp
   Verifier/Simulation.cpp
   Verifier/Terms.cpp
+  Verifier/TraceArithmetic.cpp
   Verifier/TraceBranches.cpp
   Verifier/TraceCommunication.cpp
   Verifier/TraceFutures.cpp
@@ -58,3 +81,4 @@ dtopt_compiler_library(DtoptAnalysis
   Verifier/TraceValues.cpp
   Verifier/Tracer.cpp
   LINK DtoptDialect DtoptSchedule)
+target_include_directories(DtoptAnalysis SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -2,6 +2,7 @@
 #include "Kernels/Kernel.h"
 
 #include "dtopt/Conversion/Passes.h"
+#include "dtopt/Dialect/Bufferization.h"
 #include "dtopt/Dialect/Diagnostics.h"
 #include "dtopt/Scheduling/Passes.h"
 #include "dtopt/Transforms/Legalization.h"
@@ -56,6 +57,9 @@ static LogicalResult verifyLowerable(const Model &model, const Plan &plan,
     if (!model.findGroup(transfer.group))
       return error(op, Rule::BadSymbol)
              << spell(transfer.group) << " names no group";
+    if (hasMemRefs(op))
+      return error(op, Rule::BadType)
+             << "a host's op must be lowered before it is bufferized";
     RankedTensorType type = transfer.getType();
     if (type && !type.hasStaticShape() &&
         (!op->hasAttr(attr::kSizes) ||
@@ -177,6 +181,8 @@ static LogicalResult lower(const Model &model, AnalysisManager analyses) {
   auto check = [&](Operation *op) -> WalkResult {
     return op == module ? success() : verifyLowerable(model, *plan, op);
   };
+  restoreTensors(module);
+  lowerAffineBranches(module);
   if (failed(verifyWireTypes(module)) || module.walk(check).wasInterrupted())
     return failure();
 
@@ -208,6 +214,7 @@ struct LowerToRuntime : impl::LowerToRuntimePassBase<LowerToRuntime> {
 
   void getDependentDialects(DialectRegistry &registry) const override {
     Base::getDependentDialects(registry);
+    registerImportDialects(registry);
     scheduling().getDependentDialects(registry);
   }
 

@@ -1,5 +1,6 @@
 dtopt_compiler_library(DtoptDialect
   Attributes.cpp
+  Bufferization.cpp
   Bytecode.cpp
   CodeLimits.cpp
   CommunicationOps.cpp

@@ -7,8 +7,8 @@ namespace dtopt {
 /// Gathers and scatters change dimension 0 only. By how much depends on the
 /// instance, so the communication verifier checks that.
 static LogicalResult verifyRows(Operation *op, const Transfer &transfer) {
-  auto input = cast<RankedTensorType>(transfer.input.getType());
-  auto result = cast<RankedTensorType>(transfer.result.getType());
+  auto input = cast<ShapedType>(transfer.input.getType());
+  auto result = cast<ShapedType>(transfer.result.getType());
   if (input.getRank() == 0 || result.getRank() == 0)
     return error(op, Rule::BadType)
            << op->getName().getStringRef()
@@ -52,10 +52,19 @@ LogicalResult verifyTransfer(CommunicationOpInterface op) {
   }
 }
 
+/// A future lists tensors, also for ops that are bufferized.
+static bool isListedBy(FutureType future, TypeRange types) {
+  return llvm::equal(llvm::map_range(types, asTensor), future.getValueTypes());
+}
+
 LogicalResult StartOp::verifyRegions() {
   Block &body = getBatch().front();
   auto isInBatch = [&](Value value) { return value.getParentBlock() == &body; };
   for (Operation &op : body.without_terminator()) {
+    // Upstream's deallocation leaves such a constant in every block.
+    if (op.use_empty() && op.hasTrait<OpTrait::ConstantLike>() &&
+        op.getResult(0).getType().isInteger(1))
+      continue;
     if (!isa<CommunicationOpInterface>(op))
       return error(&op, Rule::BadBatch)
              << "a batch holds only communication ops; move this "
@@ -69,8 +78,7 @@ LogicalResult StartOp::verifyRegions() {
   if (!llvm::all_of(yield->getOperands(), isInBatch))
     return error(yield, Rule::BadBatch)
            << "a batch yields only the results of its own ops";
-  if (!llvm::equal(yield->getOperandTypes(),
-                   getFuture().getType().getValueTypes()))
+  if (!isListedBy(getFuture().getType(), yield->getOperandTypes()))
     return error(*this, Rule::BadType)
            << "the batch does not yield what " << spell(getType()) << " lists";
   return success();
@@ -83,14 +91,14 @@ LogicalResult YieldOp::verify() {
     return error(*this, Rule::BadBatch)
            << "dtopt.yield ends a dtopt.start or a dtopt.map";
   for (Type type : getOperandTypes())
-    if (!isa<RankedTensorType>(type))
+    if (!asTensor(type))
       return error(*this, Rule::BadType)
-             << "values must be a ranked tensor, not " << spell(type);
+             << "values must be a ranked tensor or memref, not " << spell(type);
   return success();
 }
 
 LogicalResult WaitOp::verify() {
-  if (!llvm::equal(getResultTypes(), getFuture().getType().getValueTypes()))
+  if (!isListedBy(getFuture().getType(), getResultTypes()))
     return error(*this, Rule::BadType)
            << "the results are not what " << spell(getFuture().getType())
            << " lists";

@@ -1,6 +1,7 @@
 #include "dtopt/Dialect/Dialect.h"
 
 #include "Bytecode.h"
+#include "dtopt/Dialect/Bufferization.h"
 #include "dtopt/Dialect/RuleShapes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -41,6 +42,7 @@ struct Aliases : OpAsmDialectInterface {
 void DtoptDialect::initialize() {
   registerAttributesAndTypes();
   registerOps();
+  attachBufferizationModels(getContext());
   addInterfaces<Aliases, Bytecode, Inliner>();
 }
 

@@ -12,8 +12,8 @@ LogicalResult ReadOp::verifySymbolUses(SymbolTableCollection &symbols) {
   // The shape of a shard is checked once the groups are known.
   RankedTensorType wanted = param.getTensorType();
   if (param.getShardedOver())
-    wanted = wanted.clone(cast<RankedTensorType>(getType()).getShape());
-  if (wanted != getType())
+    wanted = wanted.clone(asTensor(getType()).getShape());
+  if (wanted != asTensor(getType()))
     return error(*this, Rule::BadType)
            << spell(getParamAttr()) << " is a " << spell(param.getType())
            << ", not a " << spell(getType());
@@ -31,7 +31,7 @@ LogicalResult RescaleOp::verifySymbolUses(SymbolTableCollection &symbols) {
               "{rescale = 12}";
   auto type =
       RankedTensorType::get(param.getRescale(), Float64Type::get(getContext()));
-  if (getFactors().getType() != type)
+  if (asTensor(getFactors().getType()) != type)
     return error(*this, Rule::BadType)
            << "the factors of " << spell(getParamAttr()) << " are a "
            << spell(type) << ", not a " << spell(getFactors().getType());
@@ -39,7 +39,7 @@ LogicalResult RescaleOp::verifySymbolUses(SymbolTableCollection &symbols) {
 }
 
 static LogicalResult verifyGradientType(AccumulateOp op, ParamOp param) {
-  auto type = cast<RankedTensorType>(op.getGradient().getType());
+  RankedTensorType type = asTensor(op.getGradient().getType());
   if ((param.getShardedOver() ||
        type.getShape() == param.getTensorType().getShape()) &&
       isStorageFloat(type.getElementType()))

@@ -134,13 +134,17 @@ ParseResult parseAwaitedTypes(OpAsmParser &parser, Type &future,
   if (!type)
     return error(loc, Rule::BadType)
            << "expected a !dtopt.future, not " << spell(future);
+  if (succeeded(parser.parseOptionalArrow()))
+    return parser.parseTypeList(values);
   llvm::append_range(values, type.getValueTypes());
   return success();
 }
 
 void printAwaitedTypes(OpAsmPrinter &printer, Operation *, Type future,
-                       TypeRange) {
+                       TypeRange values) {
   printer.printType(future);
+  if (llvm::any_of(values, llvm::IsaPred<MemRefType>))
+    printer << " -> " << values;
 }
 
 ParseResult parseSlots(OpAsmParser &parser, ArrayAttr &params,

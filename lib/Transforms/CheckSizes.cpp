@@ -1,5 +1,6 @@
 #include "dtopt/Analysis/CommunicationVerifier.h"
 #include "dtopt/Analysis/Target.h"
+#include "dtopt/Dialect/Bufferization.h"
 #include "dtopt/Dialect/Diagnostics.h"
 #include "dtopt/Transforms/PassOrder.h"
 #include "dtopt/Transforms/Passes.h"
@@ -133,11 +134,17 @@ private:
   ImplicitLocOpBuilder builder;
 };
 
+/// Such an op is only verified.
+bool isHostsOnBuffers(Operation *op) {
+  return !isDtoptOp(op) && hasMemRefs(op);
+}
+
 SmallVector<CommunicationOpInterface> findUndecided(ModuleOp module) {
   SmallVector<CommunicationOpInterface> found;
   module.walk([&](CommunicationOpInterface op) {
     RankedTensorType type = op.getTransfer().getType();
-    if (type && !type.hasStaticShape() && !op->hasAttr(attr::kSizes))
+    if (type && !type.hasStaticShape() && !op->hasAttr(attr::kSizes) &&
+        !isHostsOnBuffers(op))
       found.push_back(op);
   });
   return found;
@@ -147,6 +154,7 @@ LogicalResult checkSizes(const Model &model, bool splitsBatches) {
   SmallVector<CommunicationOpInterface> ops = findUndecided(model.module);
   if (ops.empty())
     return success();
+  restoreTensors(model.module);
   Observations before = observeCommunication(model, splitsBatches);
 
   for (CommunicationOpInterface op : ops) {

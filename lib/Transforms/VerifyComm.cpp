@@ -16,14 +16,24 @@ struct VerifyComm : ModelPass<impl::VerifyCommPassBase<VerifyComm>> {
   using ModelPass::ModelPass;
 
   LogicalResult run(const Model &model) override {
+    return verify(model, model.meshOp->getLoc());
+  }
+
+  LogicalResult runWithoutModel() override {
+    ModuleOp module = getOperation();
+    return hasForeignCommunication(module)
+               ? verify({module, nullptr, ranks}, module.getLoc())
+               : success();
+  }
+
+  LogicalResult verify(VerifierInput input, Location loc) {
     markAllAnalysesPreserved();
-    const Target *chosen =
-        chooseTarget(model.module, target, model.meshOp->getLoc());
-    if (!chosen || failed(verifyWireTypes(model.module)))
+    const Target *chosen = chooseTarget(input.module, target, loc);
+    if (!chosen)
       return failure();
     Target::LaunchOrder order = chosen->launchOrder;
     return verifyCommunication(
-        model, {.unprovenIsError = !allowUnproven,
+        input, {.unprovenIsError = !allowUnproven,
                 .launchOrderIsError =
                     order == Target::LaunchOrder::Hangs ||
                     (order == Target::LaunchOrder::Risky && !allowLaunchOrder),

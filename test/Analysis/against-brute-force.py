@@ -1,4 +1,7 @@
-"""On random programs, the verdict agrees with playing out every rank and value."""
+"""On random programs, the verdict agrees with playing out every rank and value.
+
+Each stage is written in scf, in cf or in affine, with spellings of its own.
+"""
 # RUN: %python %s 500 6
 
 import itertools
@@ -33,7 +36,43 @@ dtopt.group @pair axes [dp] where #dtopt.ranks<dp = [3, 5]>
 # Conditions on the rank's own "dp" coordinate.
 BY_RANK = {"is4": (4,), "is5": (5,), "paired": (3, 5)}
 ARGUMENTS = """%x: tensor<1xf32>, %local: i1, %u: i1 {dtopt.uniform = "u"},
-    %v: i1 {dtopt.uniform = "v"}, %n: index {dtopt.uniform = "n"}"""
+    %v: i1 {dtopt.uniform = "v"}, %n: index {dtopt.uniform = "n"},
+    %m: index {dtopt.uniform = "m"}"""
+LEAST, MOST = -(2**63), 2**63 - 1
+EXTREMES = [LEAST, -1, 2, 3, 4, 2**32 + 2, MOST]
+
+
+def wrap(value):
+    return (value - LEAST) % 2**64 + LEAST
+
+
+# Conditions on %m: what each means, and the values that spell it. The last two differ
+# from the first only at extremes.
+ON_M = {
+    "m>3": (lambda m: m > 3, ["gt3", "lt3", "ge4", "not_le3"]),
+    "m=2": (lambda m: m == 2, ["eq2", "next_eq3", "switch"]),
+    "m+1>4": (lambda m: wrap(m + 1) > 4, ["next_gt4"]),
+    "unsigned": (lambda m: m % 2**64 > 3, ["ugt3"]),
+}
+AFFINE_SETS = {"m>3": "s0 - 4 >= 0", "m=2": "s0 - 2 == 0"}
+# Loops: their rounds for a value of %n, and the bounds that spell them.
+LOOPS = {
+    "two": (lambda n: 2, [("0", "2"), ("1", "3")]),
+    "n": (lambda n: n, [("0", "n"), ("1", "n_next")]),
+    "fewer": (lambda n: n - 1, [("1", "n")]),
+    "fewer, wrapping": (lambda n: wrap(n - 1), [("0", "n_before")]),
+}
+VALUES = """%true = arith.constant true
+  %n_next = affine.apply affine_map<()[s0] -> (s0 + 1)>()[%n]
+  %n_before = arith.subi %n, %1 : index %m_next = arith.addi %1, %m : index
+  %gt3 = arith.cmpi sgt, %m, %3 : index %lt3 = arith.cmpi slt, %3, %m : index
+  %ge4 = index.cmp sge(%m, %4) %le3 = arith.cmpi sle, %m, %3 : index
+  %not_le3 = arith.xori %le3, %true : i1 %ugt3 = arith.cmpi ugt, %m, %3 : index
+  %eq2 = arith.cmpi eq, %2, %m : index %next_eq3 = arith.cmpi eq, %m_next, %3 : index
+  %next_gt4 = arith.cmpi sgt, %m_next, %4 : index
+  %me = dtopt.rank in @dp %is3 = arith.cmpi eq, %me, %3 : index
+  %is4 = arith.cmpi eq, %me, %4 : index %is5 = arith.cmpi eq, %me, %5 : index
+  %paired = arith.ori %is3, %is5 : i1"""
 
 
 def draw_programs(rng, depth=0):
@@ -48,8 +87,8 @@ def draw_programs(rng, depth=0):
             continue
         group, flag, count = (
             rng.choice(list(GROUPS)),
-            rng.choice(["u", "v", "u", "v", "is4", "is5"]),
-            rng.choice(["n", "two"]),
+            rng.choice(["u", "v", "m>3", "m>3", "m=2", "is4", "is5"]),
+            rng.choice(["n", "n", "two", "two", "fewer"]),
         )
         arms = (
             [draw_programs(rng, depth + 1) for _ in range(2)]
@@ -82,7 +121,7 @@ def mutate(rng, stage):
     block = rng.choice([b for b in blocks(stage) if b] or [None])
     if not block:
         return
-    at, how = rng.randrange(len(block)), rng.randrange(5)
+    at, how = rng.randrange(len(block)), rng.randrange(6)
     first, second = block[at - 1], block[at]
     if how == 0:
         block[at - 1], block[at] = second, first
@@ -93,7 +132,10 @@ def mutate(rng, stage):
     elif how == 2 and at and first[0] == second[0] == "for":
         first[2] += block.pop(at)[2]
     elif how == 3 and second[0] == "if":
-        second[1] = rng.choice(["u", "v", "local", *BY_RANK])
+        second[1] = rng.choice(["u", "v", "local", *BY_RANK, *ON_M])
+    elif how == 5 and second[1] in ("m>3", "fewer"):
+        alike = {"m>3": ["m+1>4", "unsigned"], "fewer": ["fewer, wrapping"]}
+        second[1] = rng.choice(alike[second[1]])
     elif how == 4 and second[0] == "if":
         block[at : at + 1] = [
             ["if", second[1], second[2], []],
@@ -101,16 +143,42 @@ def mutate(rng, stage):
         ]
 
 
-def spell(block, names):
+def spell_branch(rng, form, condition, arms, at):
+    if form == "affine" and condition in AFFINE_SETS:
+        head = f"affine.if affine_set<()[s0] : ({AFFINE_SETS[condition]})>()[%m]"
+        return f"{head} {{ {arms[0]} }} else {{ {arms[1]} }}"
+    value = rng.choice(ON_M[condition][1]) if condition in ON_M else condition
+    if form == "cf":
+        return f"""cf.cond_br %{value.replace("switch", "eq2")}, ^a{at}, ^b{at}
+            ^a{at}: {arms[0]} cf.br ^end{at} ^b{at}: {arms[1]} cf.br ^end{at} ^end{at}:"""
+    if value == "switch":
+        cases = f"case 2 {{ {arms[0]} scf.yield }} default {{ {arms[1]} scf.yield }}"
+        return f"scf.index_switch %m {cases}"
+    return f"scf.if %{value} {{ {arms[0]} }} else {{ {arms[1]} }}"
+
+
+def spell_loop(rng, form, count, body, at):
+    first, end = rng.choice(LOOPS[count][1])
+    if form == "affine":
+        return f"affine.for %i{at} = {first} to %{end} {{ {body} }}"
+    if form == "scf":
+        return f"scf.for %i{at} = %{first} to %{end} step %1 {{ {body} }}"
+    return f"""cf.br ^head{at}(%{first} : index) ^head{at}(%i{at}: index):
+        %more{at} = arith.cmpi slt, %i{at}, %{end} : index
+        cf.cond_br %more{at}, ^body{at}, ^end{at} ^body{at}: {body}
+        %j{at} = arith.addi %i{at}, %1 : index cf.br ^head{at}(%j{at} : index) ^end{at}:"""
+
+
+def spell(rng, form, block, names):
     """A batch that is left open is waited for at the end of its block."""
     lines, waits = [], []
     for kind, *rest in block:
         if kind == "if":
-            arms = [spell(arm, names) for arm in rest[1:]]
-            lines.append(f"scf.if %{rest[0]} {{ {arms[0]} }} else {{ {arms[1]} }}")
+            arms = [spell(rng, form, arm, names) for arm in rest[1:]]
+            lines.append(spell_branch(rng, form, rest[0], arms, next(names)))
         elif kind == "for":
-            head = f"scf.for %i{next(names)} = %zero to %{rest[0]} step %one"
-            lines.append(f"{head} {{ {spell(rest[1], names)} }}")
+            body = spell(rng, form, rest[1], names)
+            lines.append(spell_loop(rng, form, rest[0], body, next(names)))
         else:
             ops = [
                 {
@@ -130,19 +198,13 @@ def spell(block, names):
     return " ".join(lines + waits)
 
 
-def module(stages):
-    constants = " ".join(
-        f"%{name} = arith.constant {n} : index"
-        for n, name in enumerate(["zero", "one", "two", "c3", "c4", "c5"])
-    )
-    constants += " %me = dtopt.rank in @dp " + " ".join(
-        f"%is{n} = arith.cmpi eq, %me, %c{n} : index" for n in (3, 4, 5)
-    )
-    constants += " %paired = arith.ori %is3, %is5 : i1"
+def module(rng, stages):
+    constants = " ".join(f"%{n} = arith.constant {n} : index" for n in range(6))
+    forms = [rng.choice(["scf", "cf", "affine"]) for _ in stages]
     return HEAD + "\n".join(
         f"func.func @f{index}({ARGUMENTS}) attributes {{dtopt.ranks = #dtopt.ranks<pp = {index}>}}"
-        f" {{ {constants} {spell(stage, itertools.count())} return }}"
-        for index, stage in enumerate(stages)
+        f" {{ {constants} {VALUES} {spell(rng, form, stage, itertools.count())} return }}"
+        for index, (form, stage) in enumerate(zip(forms, stages, strict=True))
     )
 
 
@@ -153,7 +215,8 @@ def expand(block, values):
         if kind == "if":
             yield from expand(rest[1] if values[rest[0]] else rest[2], values)
         elif kind == "for":
-            for _ in range(values[rest[0]]):
+            # To its partners, a loop with no end is one that is longer than theirs.
+            for _ in range(min(values[rest[0]], 5)):
                 yield from expand(rest[1], values)
         else:
             batch = {"ops": rest[0]}
@@ -209,10 +272,14 @@ def finishes(traces):
 
 def can_hang(stages):
     odd_ranks = [None, (0, 2), (1, 2), (2, 2)] if "local" in str(stages) else [None]
-    for u, v, n, odd in itertools.product([0, 1], [0, 1], [0, 1, 3], odd_ranks):
+    meanings = {name: ON_M[name][0] for name in ON_M if f"'{name}'" in str(stages)}
+    on_m = {tuple((name, f(m)) for name, f in meanings.items()) for m in EXTREMES}
+    counts = [0, 1, 3] + [LEAST] * ("wrapping" in str(stages))
+    for u, v, n, m, odd in itertools.product([0, 1], [0, 1], counts, on_m, odd_ranks):
         traces = {}
         for rank in RANKS:
-            values = {"u": u, "v": v, "n": n, "two": 2, "local": rank == odd}
+            values = {"u": u, "v": v, "local": rank == odd, **dict(m)}
+            values |= {name: rounds(n) for name, (rounds, _) in LOOPS.items()}
             values |= {name: rank[1] in kept for name, kept in BY_RANK.items()}
             traces[rank] = list(expand(stages[rank[0]], values))
         if not finishes(traces):
@@ -227,7 +294,7 @@ for _ in range(int(sys.argv[1])):
     stages = draw_programs(rng)
     for _ in range(rng.randint(0, 4)):
         mutate(rng, rng.choice(stages))
-    text = module(stages)
+    text = module(rng, stages)
     command = ["dtopt-opt", f"--dtopt-verify-comm=target={TARGET}", "-o", "/dev/null"]
     result = subprocess.run(
         command, input=text, capture_output=True, text=True, check=False
@@ -242,10 +309,12 @@ for _ in range(int(sys.argv[1])):
         accepted.append(text)
 
 # The longest accepted programs finish on real ranks, with unbuffered sends.
-for text in sorted(accepted, key=len)[-int(sys.argv[2]) :]:
+longest = sorted(accepted, key=len)[-int(sys.argv[2]) :]
+inputs = [(3, LEAST), (3, 2**32 + 2), (LEAST, MOST), (2, MOST), (3, 2), (-1, 4)]
+for text, (n, m) in zip(longest, itertools.cycle(inputs)):
     flags = [f"--set={name}={rng.randrange(2)}" for name in "uv"]
-    flags.append(f"--pipeline=target={TARGET}")
-    result = dtopt_run("-", *flags, "--set=n=3", "--steps=2", input=text)
+    flags += [f"--set=n={n}", f"--set=m={m}", f"--pipeline=target={TARGET}"]
+    result = dtopt_run("-", *flags, "--steps=2", input=text)
     assert result.returncode == 0, f"{text}\n{result.stderr}"
 
 print(verdicts)

@@ -170,12 +170,21 @@ func.func @f()
 
 // -----
 
+// Types that no target can send are compared too, in tensors and in memrefs.
 dtopt.mesh [pp = 2]
 dtopt.group @g axes [pp]
-func.func @f(%x: tensor<4xi16>)
-    attributes {dtopt.ranks = #dtopt.ranks<>} {
-  // expected-error @below {{[unsupported-on-target] tensor<4xi16> cannot travel}}
-  %y = dtopt.all_reduce sum %x in @g : tensor<4xi16>
+func.func @f(%x: memref<4xcomplex<f32>>, %y: tensor<4xi4>)
+    attributes {dtopt.ranks = #dtopt.ranks<pp = 0>} {
+  dtopt.send %x to 1 in @g : memref<4xcomplex<f32>>
+  // expected-note @below {{sends tensor<4xi4> here}}
+  dtopt.send %y to 1 in @g : tensor<4xi4>
+  return
+}
+func.func @h() attributes {dtopt.ranks = #dtopt.ranks<pp = 1>} {
+  %x = dtopt.recv from 0 in @g : tensor<4xcomplex<f32>>
+  // expected-error @below {{[dtype-mismatch] rank 1 (pp = 1) expects ui4}}
+  // expected-note @below {{cast it afterwards}}
+  %y = dtopt.recv from 0 in @g : memref<4xui4>
   return
 }
 

@@ -1,4 +1,4 @@
-"""Other dialects' communication is unproven wherever it stands, and their other ops pass."""
+"""Communication that cannot be judged is unproven wherever it stands. Other ops pass."""
 # RUN: %python %s
 
 import re
@@ -23,7 +23,6 @@ func.func @f(%x: tensor<4xf32>, %m: memref<4xf32>, %n: i32)
   func.call @helper(%x, %m, %n) : (tensor<4xf32>, memref<4xf32>, i32) -> ()
   return
 }}"""
-TO_TENSOR = "tensor<4xf32> -> tensor<4xf32>"
 
 
 def generic(names):
@@ -44,18 +43,8 @@ def verify(ops, options=""):
     return done.returncode, said
 
 
-communicating = [
-    "mpi.send(%m, %n, %n, %world) : memref<4xf32>, i32, i32",
-    "mpi.recv(%m, %n, %n, %world) : memref<4xf32>, i32, i32",
-    "mpi.barrier(%world)",
-    "%half = mpi.comm_split(%world, %n, %n) : !mpi.comm",
-    f"%sum = shard.all_reduce %x on @grid grid_axes = [0] : {TO_TENSOR}",
-    f"%next = shard.shift %x on @grid grid_axes = [0] shift_axis = 0 offset = 1 : {TO_TENSOR}",
-    *generic("""stablehlo.all_gather stablehlo.all_reduce stablehlo.all_to_all
-        stablehlo.collective_broadcast stablehlo.collective_permute stablehlo.recv
-        stablehlo.reduce_scatter stablehlo.send mhlo.all_reduce vhlo.all_reduce_v2
-        sdy.all_gather sdy.collective_permute sdy.reshard"""),
-]
+communicating = generic("""vhlo.all_reduce_v2 vhlo.send_v1 mhlo.ragged_all_to_all
+    sdy.all_gather sdy.collective_permute sdy.reshard""")
 names = [re.search(r"\w+\.\w+", op)[0] for op in communicating]
 for options, status, kind in [("", 1, "error"), ("allow-unproven", 0, "warning")]:
     got = verify(communicating, options)
@@ -72,6 +61,7 @@ for call in (
 got = verify(
     [
         "func.call @MPI_Wtime() : () -> ()",
+        "mpi.init",
         "%rank = mpi.comm_rank(%world) : i32",
         "%size = mpi.comm_size(%world) : i32",
         "%index = shard.process_linear_index on @grid : index",

@@ -30,6 +30,7 @@ RUN_ELSEWHERE = {
     r"torchrun .* examples/pytorch/train.py": "test/Examples/pytorch.test",
     r"\S*dtopt-run examples/gpt2-124m.mlir .*": "test/Examples/gpt2.py",
     r"dtopt check dumps/": "test/Check/gloo-dumps.py",
+    r"dtopt check jax-step.mlir": "test/Check/jax-programs.py",
     r"cmake (--install build|.*build-frame) .*": "test/Embedding/installed.test",
     r"utils/pack-gpu-check": "utils/wheel",
     r"python3 test/Gpu/check.py .*": "test/Gpu/on-stand-ins.test",
@@ -41,7 +42,11 @@ PAGES_RUN_ELSEWHERE = {"docs/paddle.md": "test/Python/paddle-state.py"}
 FAULTY = re.compile(r"failures/|both-send-first.csv(?! --fix)|evaluation_hang")
 # It comes only on a slow machine.
 PROGRESS = re.compile(r"^(dtopt: .* \(\d+ s\)|step \d+ of \d+: .*)\n", re.M)
-NEEDS_TORCH = re.compile(r"import .*torch|^(\$ )?dtopt trace (--ranks \d|\w)", re.M)
+# A page that needs a framework runs only with that one's option.
+NEEDS = {
+    "--torch": re.compile(r"import .*torch|^(\$ )?dtopt trace (--ranks \d|\w)", re.M),
+    "--jax": re.compile("examples/jax/"),
+}
 
 os.environ["PATH"] = os.pathsep.join(
     [str(INPUTS), str(Path(sys.executable).parent), os.environ["PATH"]]
@@ -212,7 +217,12 @@ def write_outputs(page):
 scratch, failures, count = Path.cwd(), 0, 0
 for page in manual.pages():
     blocks = list(manual.blocks(page))
-    if any(NEEDS_TORCH.search(b.text) for b in blocks) != ("--torch" in sys.argv):
+    needed = [
+        option
+        for option, sign in NEEDS.items()
+        if any(sign.search(block.text) for block in blocks)
+    ]
+    if needed != sys.argv[2:]:
         continue
     (scratch / page).mkdir(parents=True)
     os.chdir(scratch / page)

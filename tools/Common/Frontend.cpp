@@ -4,7 +4,9 @@
 #include "JsonDiagnostics.h"
 #include "LastResort.h"
 #include "TextLimits.h"
+#include "dtopt/Analysis/Import.h"
 #include "dtopt/Pipelines/Passes.h"
+#include "dtopt/Transforms/Passes.h"
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
@@ -21,6 +23,7 @@ constexpr StringLiteral kToolItself = "dtopt.tool";
 static DialectRegistry allDialects() {
   DialectRegistry registry;
   dtopt::registerAllDialects(registry);
+  registerOpaqueHloDialects(registry);
   return registry;
 }
 
@@ -59,34 +62,58 @@ std::string Frontend::spellComplaint(StringRef message) {
   return line;
 }
 
-LogicalResult Frontend::load(StringRef path) {
+OwningOpRef<ModuleOp> Frontend::parse(StringRef path) {
   std::string problem;
   std::unique_ptr<llvm::MemoryBuffer> file = openInputFile(path, &problem);
   if (!file) {
     complain() << problem;
-    return failure();
+    return nullptr;
   }
   inputs.add(path);
   llvm::MemoryBufferRef contents = *file;
   sources.AddNewSourceBuffer(std::move(file), {});
-  if (failed(verifyTextLimits(sources, context)))
-    return failure();
-  {
-    ParserGuard guard(contents, spellComplaint(describeUnreadable(contents)));
-    DamageCheck check(&context);
-    module = parseSourceFile<ModuleOp>(
-        sources, ParserConfig(&context, /*verifyAfterParse=*/false));
-    if (module && isBytecode(contents) && check.isDamaged(*module)) {
-      complain() << describeUnreadable(contents);
+  // The parser reads the first buffer of those that it is given.
+  llvm::SourceMgr own;
+  own.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(contents, false), {});
+  if (failed(verifyTextLimits(own, context)))
+    return nullptr;
+  ParserGuard guard(contents, spellComplaint(describeUnreadable(contents)));
+  DamageCheck check(&context);
+  OwningOpRef<ModuleOp> parsed = parseSourceFile<ModuleOp>(
+      own, ParserConfig(&context, /*verifyAfterParse=*/false));
+  if (parsed && isBytecode(contents) && check.isDamaged(*parsed)) {
+    complain() << describeUnreadable(contents);
+    return nullptr;
+  }
+  return parsed;
+}
+
+LogicalResult Frontend::loadAny(ArrayRef<std::string> paths) {
+  if (paths.size() > 1)
+    module = ModuleOp::create(FileLineColLoc::get(&context, paths[0], 0, 0));
+  for (const std::string &path : paths) {
+    OwningOpRef<ModuleOp> parsed = parse(path);
+    if (!parsed)
       return failure();
+    if (paths.size() == 1) {
+      module = std::move(parsed);
+    } else {
+      // Stages tend to have one name.
+      parsed->removeSymNameAttr();
+      module->push_back(parsed.release());
     }
   }
-  if (!module || failed(verify(*module)))
+  if (failed(verify(*module)))
     return failure();
   FailureOr<std::unique_ptr<Model>> built = buildModel(*module);
-  if (failed(built))
+  if (succeeded(built))
+    model = std::move(*built);
+  return built;
+}
+
+LogicalResult Frontend::load(StringRef path) {
+  if (failed(loadAny(path.str())))
     return failure();
-  model = std::move(*built);
   if (!model)
     complain() << (path == "-" ? "the input" : path)
                << " has no dtopt.mesh; give the module as it was before the "
@@ -94,8 +121,9 @@ LogicalResult Frontend::load(StringRef path) {
   return success(model != nullptr);
 }
 
-LogicalResult Frontend::runPipeline(StringRef text, Stage until) {
-  model.reset();
+LogicalResult Frontend::runPipeline(StringRef text, Stage until,
+                                    unsigned ranks) {
+  bool hasModel = std::exchange(model, nullptr) != nullptr;
   FailureOr<PipelineOptions> options =
       parsePipelineOptions(text.trim(), [&](const Twine &problem) {
         std::string message = StringRef(problem.str()).trim().str();
@@ -110,7 +138,12 @@ LogicalResult Frontend::runPipeline(StringRef text, Stage until) {
     return complain() << *problem;
   options->until = until;
   PassManager passes(&context);
-  buildPipeline(passes, *options);
+  if (hasModel || until != Stage::Verified)
+    buildPipeline(passes, *options);
+  else
+    passes.addPass(
+        createVerifyCommPass({options->target, options->allowUnproven,
+                              options->allowLaunchOrder, ranks}));
   return passes.run(*module);
 }
 

@@ -23,16 +23,23 @@ public:
   mlir::InFlightDiagnostic complain();
 
   mlir::LogicalResult load(llvm::StringRef path);
+  /// To verify it, a module needs no mesh. Several are a pipeline's stages.
+  mlir::LogicalResult loadAny(llvm::ArrayRef<std::string> paths);
   /// That of the input, until the pipeline runs.
   const Model &getModel() const { return *model; }
+  const Model *findModel() const { return model.get(); }
   mlir::ModuleOp getModule() const { return *module; }
+  /// `ranks` is the size of a job whose module does not state it.
   mlir::LogicalResult runPipeline(llvm::StringRef text,
-                                  Stage until = Stage::Lowered);
+                                  Stage until = Stage::Lowered,
+                                  unsigned ranks = 0);
 
   /// The module, and what a tool adds. No pass may overwrite them.
   InputFiles inputs;
 
 private:
+  /// Null after an error.
+  mlir::OwningOpRef<mlir::ModuleOp> parse(llvm::StringRef path);
   /// The line that complain() would write.
   std::string spellComplaint(llvm::StringRef message);
 

@@ -2,6 +2,7 @@
 
 #include "Frontend.h"
 #include "dtopt/Analysis/CommunicationVerifier.h"
+#include "dtopt/Analysis/Import.h"
 #include "dtopt/Support/OutputFile.h"
 #include "dtopt/Target/Header.h"
 #include "dtopt/Target/SharedLibrary.h"
@@ -26,8 +27,8 @@ enum class Check : uint8_t { None, Syntax, Communication };
 
 struct Options {
   cl::OptionCategory category{"dtopt-compile options"};
-  cl::opt<std::string> input{cl::Positional, cl::cat(category),
-                             cl::desc("<module.mlir>")};
+  cl::list<std::string> inputs{cl::Positional, cl::cat(category),
+                               cl::desc("<module.mlir>")};
   cl::opt<std::string> output{
       "o", cl::cat(category), cl::value_desc("step.so"),
       cl::desc("The library to write. Its header goes beside it, as step.h")};
@@ -55,6 +56,10 @@ struct Options {
       cl::values(clEnumValN(Check::Syntax, "syntax", "syntax and declarations"),
                  clEnumValN(Check::Communication, "communication",
                             "also all that the verifier proves"))};
+  cl::opt<unsigned> ranks{
+      "ranks", cl::cat(category),
+      cl::desc("For --check, the job's size if the module has no dtopt.mesh "
+               "and does not state it")};
   cl::opt<DiagnosticFormat> diagnostics{
       "diagnostics", cl::cat(category), cl::desc("The form of diagnostics"),
       cl::values(
@@ -119,14 +124,39 @@ LogicalResult checkPaths(Frontend &frontend, const Options &options,
   return failure();
 }
 
+/// Other compilers' modules can only be verified.
+LogicalResult loadToVerify(Frontend &frontend, const Options &options) {
+  if (failed(frontend.loadAny(llvm::to_vector(options.inputs))))
+    return failure();
+  if (!frontend.findModel() && !hasForeignCommunication(frontend.getModule()))
+    return frontend.complain()
+           << (options.inputs.front() == "-" ? "the input"
+                                             : options.inputs.front())
+           << " has no dtopt.mesh, nor another dialect's collectives or "
+              "messages; give a module as it was before the lowering";
+  return success();
+}
+
 LogicalResult check(Frontend &frontend, const Options &options) {
   if (!options.output.empty())
     return frontend.complain() << "--check writes nothing; leave out -o";
-  if (failed(frontend.load(options.input)))
+  if (options.check == Check::Syntax)
+    return frontend.load(options.inputs.front());
+  if (failed(loadToVerify(frontend, options)))
     return failure();
-  return options.check == Check::Syntax
-             ? success()
-             : frontend.runPipeline(options.pipeline, Stage::Verified);
+  return frontend.runPipeline(options.pipeline, Stage::Verified, options.ranks);
+}
+
+LogicalResult writeFindings(Frontend &frontend, const Options &options) {
+  if (failed(loadToVerify(frontend, options)) ||
+      failed(checkPaths(frontend, options, "")))
+    return failure();
+  VerifierInput input(frontend.getModule(), frontend.findModel(),
+                      options.ranks);
+  if (options.product == Product::Verdict)
+    return write(frontend, options.output, describeFaults(input));
+  return write(frontend, options.output,
+               hasOpsToVerify(input) ? "true\n" : "false\n");
 }
 
 LogicalResult writePlan(Frontend &frontend, const Options &options) {
@@ -151,22 +181,23 @@ void printHost() {
 
 LogicalResult compile(const Options &options) {
   Frontend frontend("dtopt-compile", options.diagnostics);
-  if (options.input.empty())
+  if (options.inputs.empty())
     return frontend.complain() << "name a module, or - for standard input";
+  if (options.check == Check::None && (options.product == Product::Verdict ||
+                                       options.product == Product::Scope))
+    return writeFindings(frontend, options);
+  if (options.inputs.size() > 1 && options.check != Check::Communication)
+    return frontend.complain()
+           << "name one module; only --check=communication takes several";
   if (options.check != Check::None)
     return check(frontend, options);
   SmallString<128> headerPath(options.output);
   llvm::sys::path::replace_extension(headerPath, "h");
-  if (failed(frontend.load(options.input)) ||
+  if (failed(frontend.load(options.inputs.front())) ||
       failed(checkPaths(frontend, options, headerPath)))
     return failure();
   if (options.product == Product::Plan)
     return writePlan(frontend, options);
-  if (options.product == Product::Verdict)
-    return write(frontend, options.output, describeFaults(frontend.getModel()));
-  if (options.product == Product::Scope)
-    return write(frontend, options.output,
-                 hasOpsToVerify(frontend.getModel()) ? "true\n" : "false\n");
   OwningOpRef<ModuleOp> input = frontend.getModule().clone();
   if (failed(frontend.runPipeline(options.pipeline)))
     return failure();

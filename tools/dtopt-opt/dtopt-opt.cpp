@@ -4,6 +4,7 @@
 #include "InputFiles.h"
 #include "LastResort.h"
 #include "TextLimits.h"
+#include "dtopt/Analysis/Import.h"
 #include "dtopt/Pipelines/Registration.h"
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/AsmState.h"
@@ -134,6 +135,7 @@ extern "C" int dtopt_opt_main(int argc, char **argv) {
   dtopt::registerAllPasses();
   DialectRegistry registry;
   dtopt::registerAllDialects(registry);
+  dtopt::registerOpaqueHloDialects(registry);
   auto [input, output] = registerAndParseCLIOptions(
       argc, argv, "dtopt: the distributed optimizer step compiler\n", registry);
   MlirOptMainConfig config = MlirOptMainConfig::createFromCLOptions();

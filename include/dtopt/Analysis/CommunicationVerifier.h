@@ -4,6 +4,7 @@
 #ifndef DTOPT_ANALYSIS_COMMUNICATIONVERIFIER_H
 #define DTOPT_ANALYSIS_COMMUNICATIONVERIFIER_H
 
+#include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/BuiltinTypes.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/SetVector.h"
@@ -15,6 +16,19 @@ namespace dtopt {
 class Model;
 struct GroupInfo;
 
+/// A module with its model, or one with no dtopt.mesh, whose communication is
+/// all of other dialects.
+struct VerifierInput {
+  VerifierInput(const Model &model); // NOLINT(*-explicit-constructor)
+  VerifierInput(mlir::ModuleOp module, const Model *model, unsigned ranks)
+      : module(module), model(model), ranks(ranks) {}
+
+  mlir::ModuleOp module;
+  const Model *model;
+  /// The job's size if the module does not state it, or 0 if nobody has.
+  unsigned ranks = 0;
+};
+
 struct VerifierOptions {
   bool unprovenIsError = true;
   bool launchOrderIsError = false;
@@ -25,16 +39,16 @@ struct VerifierOptions {
 
 /// Reports each program's first fault, and those that are independent of it.
 /// Fails if any is an error.
-llvm::LogicalResult verifyCommunication(const Model &model,
+llvm::LogicalResult verifyCommunication(VerifierInput input,
                                         VerifierOptions options);
 
 /// Gives the same faults as JSON, each with the ops behind it, for tools that
 /// word them in other terms. The form is internal; see Verifier/Evidence.h.
-std::string describeFaults(const Model &model);
+std::string describeFaults(VerifierInput input);
 
 /// Whether an entry leads to an op that communicates or changes gradients.
 /// Without one, a module passes although nothing has been proved.
-bool hasOpsToVerify(const Model &model);
+bool hasOpsToVerify(VerifierInput input);
 
 /// For each op in a dtopt.start, the number of its launch within the batch.
 using Launches = llvm::DenseMap<mlir::Operation *, int64_t>;

@@ -5,7 +5,7 @@
 class Dtopt_CommunicationOp<string mnemonic, string kind, list<Trait> traits = []>
     : Dtopt_Op<mnemonic, traits # [
         DeclareOpInterfaceMethods<Dtopt_CommunicationOpInterface>,
-        Dtopt_UsesSymbols, MemoryEffects<Dtopt_Communicates>]> {
+        Dtopt_UsesSymbols, Dtopt_Effects<Dtopt_Communicates>]> {
   dag groupArgs = (ins FlatSymbolRefAttr:$group, Dtopt_Label:$label);
   dag peerArgs = (ins Optional<Index>:$peer, OptionalAttr<I64Attr>:$static_peer);
   let hasVerifier = 1;
@@ -173,7 +173,7 @@ def Dtopt_ExpectSizeOp
 
 def Dtopt_StartOp : Dtopt_Op<"start", [
     SingleBlockImplicitTerminator<"::dtopt::YieldOp">, NoRegionArguments,
-    MemoryEffects<Dtopt_Communicates>]> {
+    Dtopt_Effects<Dtopt_Communicates>]> {
   let summary = "Starts a batch of communication without waiting for it";
   let description = [{
     All ops of a batch can make progress at once.
@@ -205,12 +205,15 @@ def Dtopt_YieldOp : Dtopt_Op<"yield", [Pure, Terminator]> {
   let hasVerifier = 1;
 }
 
-def Dtopt_WaitOp : Dtopt_Op<"wait", [MemoryEffects<Dtopt_Communicates>]> {
+def Dtopt_WaitOp : Dtopt_Op<"wait", [Dtopt_Effects<Dtopt_Communicates>]> {
   let summary = "Waits for a batch and gives its results";
   let description = [{
     ```mlir
     %y = dtopt.wait %pending : !dtopt.future<tensor<8xf32>>
     ```
+
+    - When [bufferized](../embedding.md#bufferization), its results follow the
+      future's type, as in `-> memref<8xf32>`.
   }];
   let arguments = (ins Dtopt_FutureType:$future, Dtopt_Label:$label);
   let results = (outs Variadic<Dtopt_Tensor>:$values);

@@ -19,8 +19,8 @@ class Dtopt_Constraint<code test, string what, string ruleName> {
 class Dtopt_Type<code test, string what>
     : Type<CPred<test>, what>, Dtopt_Constraint<test, what, "BadType">;
 
-def Dtopt_Tensor : Dtopt_Type<"::llvm::isa<::mlir::RankedTensorType>($_self)",
-                              "a ranked tensor">;
+def Dtopt_Tensor : Dtopt_Type<"::dtopt::asTensor($_self) != nullptr",
+                              "a ranked tensor or memref">;
 def Dtopt_Float : Dtopt_Type<"::dtopt::isStorageFloat($_self)",
                              "f16, bf16, f32 or f64">;
 def Dtopt_Rate : Dtopt_Type<"::dtopt::holdsOneFloat($_self)",

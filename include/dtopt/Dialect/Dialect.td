@@ -51,4 +51,19 @@ defvar Dtopt_ChangesGradients =
 defvar Dtopt_ChangesParameters =
     [MemRead<Dtopt_Parameters>, MemWrite<Dtopt_Parameters>];
 
+// These effects, and those on the op's memrefs, if it is bufferized.
+class Dtopt_EffectsWithBuffers<list<MemoryEffect> effects>
+    : NativeOpTrait<"EffectsWithBuffers", [], "",
+        "void $cppClass::getEffects(::llvm::SmallVectorImpl<"
+        "::mlir::MemoryEffects::EffectInstance> &effects) {\n"
+        # !interleave(!foreach(effect, effects,
+            "  effects.emplace_back(" # effect.effect # "::get(), "
+            # effect.resource # "::get());\n"), "")
+        # "  addBufferEffects(*this, effects);\n}\n"> {
+  let cppNamespace = "::dtopt";
+}
+class Dtopt_Effects<list<MemoryEffect> effects>
+    : TraitList<[DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
+                 Dtopt_EffectsWithBuffers<effects>]>;
+
 #endif // DTOPT_DIALECT_TD

@@ -11,6 +11,14 @@
 
 namespace dtopt {
 
+/// A ranked tensor itself, the tensor that a ranked memref holds, or else null.
+inline mlir::RankedTensorType asTensor(mlir::Type type) {
+  if (auto buffer = llvm::dyn_cast<mlir::MemRefType>(type))
+    return mlir::RankedTensorType::get(buffer.getShape(),
+                                       buffer.getElementType());
+  return llvm::dyn_cast<mlir::RankedTensorType>(type);
+}
+
 enum class TransferKind : uint8_t {
   Send,
   Recv,
@@ -27,6 +35,7 @@ enum class TransferKind : uint8_t {
 struct Transfer {
   TransferKind kind;
   mlir::FlatSymbolRefAttr group;
+  /// Tensors or memrefs.
   mlir::Value input, result;
   /// The root or peer, as a position in the group.
   mlir::OpFoldResult peer;
@@ -46,8 +55,7 @@ struct Transfer {
   /// The type that partners must agree on.
   mlir::RankedTensorType getType() const {
     mlir::Value value = input ? input : result;
-    return value ? llvm::dyn_cast<mlir::RankedTensorType>(value.getType())
-                 : nullptr;
+    return value ? asTensor(value.getType()) : nullptr;
   }
 };
 

@@ -36,6 +36,17 @@ struct KnownAttributesOnly
   }
 };
 
+/// An op reads its memref operands, and allocates its memref results. A batch
+/// reads those of its ops when it starts, and its wait allocates.
+void addBufferEffects(
+    mlir::Operation *op,
+    llvm::SmallVectorImpl<mlir::MemoryEffects::EffectInstance> &effects);
+
+/// Its getEffects() is generated from Dialect.td, and calls that.
+template <typename ConcreteType>
+struct EffectsWithBuffers
+    : mlir::OpTrait::TraitBase<ConcreteType, EffectsWithBuffers> {};
+
 /// Checks the op's constraints from Constraints.td.
 template <typename ConcreteType>
 struct Constrained : mlir::OpTrait::TraitBase<ConcreteType, Constrained> {

@@ -3,7 +3,7 @@
 // `action` initializes the op's GradientAction.
 class Dtopt_GradientOp<string mnemonic, code action, list<MemoryEffect> effects>
     : Dtopt_Op<mnemonic, [DeclareOpInterfaceMethods<Dtopt_GradientOpInterface>,
-                          Dtopt_UsesSymbols, MemoryEffects<effects>]> {
+                          Dtopt_UsesSymbols, Dtopt_Effects<effects>]> {
   let extraClassDefinition = [{
     GradientAction $cppClass::getAction() { return {}] # action # [{}; }
     ::llvm::LogicalResult
@@ -19,7 +19,7 @@ def Dtopt_Targets : OptionalAttr<ArrayAttr> {
 }
 
 def Dtopt_ReadOp : Dtopt_Op<"read", [
-    Dtopt_UsesSymbols, MemoryEffects<[MemRead<Dtopt_Parameters>]>]> {
+    Dtopt_UsesSymbols, Dtopt_Effects<[MemRead<Dtopt_Parameters>]>]> {
   let summary = "A parameter's value now";
   let description = [{
     A later step does not change the result.
@@ -49,7 +49,7 @@ def Dtopt_AccumulateOp : Dtopt_GradientOp<"accumulate",
 }
 
 def Dtopt_RescaleOp : Dtopt_Op<"rescale", [
-    Dtopt_UsesSymbols, MemoryEffects<[MemWrite<Dtopt_Gradients>]>]> {
+    Dtopt_UsesSymbols, Dtopt_Effects<[MemWrite<Dtopt_Gradients>]>]> {
   let summary = "Has the coming step multiply a parameter's new value, block by block";
   let description = [{
     The factors apply to the master copy too, in the rule's last loop, so they cost

@@ -45,6 +45,9 @@ def Dtopt_SharedMemoryOption : Option<"sharedMemory", "shared-memory", "bool",
     "true", "Let the CPU ranks of a node work in each other's buckets">;
 def Dtopt_AllowUnprovenOption : Option<"allowUnproven", "allow-unproven", "bool",
     "false", "Make [unproven] a warning">;
+def Dtopt_RanksOption : Option<"ranks", "ranks", "unsigned", "0",
+    "The job's size, for other dialects' communication in a module that does "
+    "not state it">;
 def Dtopt_AllowLaunchOrderOption : Option<"allowLaunchOrder",
     "allow-launch-order", "bool", "false",
     "Make [launch-order] a warning on cuda">;

@@ -5,6 +5,7 @@
 #define DTOPT_TRANSFORMS_PASSORDER_H
 
 #include "dtopt/Analysis/Analyses.h"
+#include "dtopt/Analysis/Import.h"
 #include "dtopt/Transforms/Options.h"
 
 namespace dtopt {
@@ -29,6 +30,11 @@ public:
     return parseOptions(*this, text, onError);
   }
 
+  void getDependentDialects(mlir::DialectRegistry &registry) const override {
+    Generated::getDependentDialects(registry);
+    registerImportDialects(registry);
+  }
+
 protected:
   /// Null, with an error, unless every parameter has a proper slot.
   const Plan *getPlan() {
@@ -37,12 +43,18 @@ protected:
 
 private:
   virtual mlir::LogicalResult run(const Model &model) = 0;
+  /// For a module that has no dtopt ops.
+  virtual mlir::LogicalResult runWithoutModel() { return mlir::success(); }
 
   void runOnOperation() final {
-    if (mlir::failed(runOnModel(
-            this->getOperation(), this->getArgument(),
-            [&](const Model &model) { return run(model); },
-            this->getAnalysisManager())))
+    bool hasModel = false;
+    auto body = [&](const Model &model) {
+      hasModel = true;
+      return run(model);
+    };
+    if (mlir::failed(runOnModel(this->getOperation(), this->getArgument(), body,
+                                this->getAnalysisManager())) ||
+        (!hasModel && mlir::failed(runWithoutModel())))
       this->signalPassFailure();
   }
 };

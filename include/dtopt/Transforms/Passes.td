@@ -9,10 +9,11 @@ def VerifyCommPass : Pass<"dtopt-verify-comm", "::mlir::ModuleOp"> {
     Checks that ops which meet agree, that every batch finishes, and that the
     gradient ops come in a valid order. What it can neither prove nor refute is
     `unproven`. It changes nothing, and may run at any point before the
-    lowering. See [the verifier](../verifier.md).
+    lowering. See [the verifier](../verifier.md), which also judges
+    [other compilers' IR](../other-ir.md).
   }];
   let options = [Dtopt_ModuleTargetOption, Dtopt_AllowUnprovenOption,
-                 Dtopt_AllowLaunchOrderOption];
+                 Dtopt_AllowLaunchOrderOption, Dtopt_RanksOption];
 }
 
 def ReconcileWireTypesPass

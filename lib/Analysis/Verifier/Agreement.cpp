@@ -1,5 +1,8 @@
 #include "Agreement.h"
 
+#include "../Import/ForeignOps.h"
+#include "mlir/IR/TypeUtilities.h"
+
 using namespace mlir;
 using llvm::formatv;
 
@@ -56,9 +59,11 @@ static std::string describeCohorts(const Model &model,
 /// "all_reduce sum", "broadcast with root 2".
 static std::string describeKind(const Model &model, const Message &message,
                                 const Message &other) {
-  std::string text = message.op->getName().stripDialect().str();
+  std::string text = message.getName().str();
   if (message.reduction)
     text += " " + stringifyReduction(*message.reduction).str();
+  if (message.variant && !message.variant.empty())
+    text += " " + message.variant.str();
   if (std::optional<int64_t> root =
           message.peer ? message.peer->asInteger() : std::nullopt)
     text += " with root " + std::to_string(*root);
@@ -71,9 +76,10 @@ static std::optional<Finding>
 compareCollectives(const Model &model, const Party &a, const Party &b) {
   const Message &mine = a.message, &theirs = b.message;
   Location loc = mine.op->getLoc();
-  bool sameKind = mine.kind == theirs.kind &&
-                  mine.reduction == theirs.reduction &&
-                  mine.cohorts == theirs.cohorts;
+  bool sameKind =
+      mine.kind == theirs.kind && mine.reduction == theirs.reduction &&
+      mine.cohorts == theirs.cohorts && mine.variant == theirs.variant &&
+      (!mine.variant || mine.getName() == theirs.getName());
   if (sameKind && mine.peer == theirs.peer)
     return std::nullopt;
   std::string partner =
@@ -139,7 +145,10 @@ static std::optional<Finding> compareContents(const Model &model,
   if (mine.type && mine.type.getElementType() != theirs.type.getElementType())
     return mismatch(Rule::DtypeMismatch, mine.type.getElementType(),
                     theirs.type.getElementType(), adviseOn("cast"));
-  if (mine.type && mine.type.getShape() != theirs.type.getShape())
+  // Only dtopt's own dynamic sizes are exchanged, and so must be on both sides.
+  if (mine.type && (isa<foreign::TransferOp>(mine.op)
+                        ? failed(verifyCompatibleShape(mine.type, theirs.type))
+                        : mine.type.getShape() != theirs.type.getShape()))
     return mismatch(Rule::ShapeMismatch, mine.type, theirs.type,
                     mine.sizes.empty() && theirs.sizes.empty()
                         ? adviseOn("reshape")

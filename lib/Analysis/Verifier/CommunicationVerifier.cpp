@@ -1,14 +1,11 @@
-// Checks each program with its branches undecided, and splits cases only on the
-// conditions that a failed check depends on.
+// Verifies each program with a queue for each group, and then with one queue.
 
 #include "dtopt/Analysis/CommunicationVerifier.h"
 
-#include "Agreement.h"
+#include "../Import/ImportedModule.h"
 #include "Evidence.h"
 #include "ForeignCommunication.h"
-#include "Simulation.h"
-#include "Tracer.h"
-#include "dtopt/Analysis/RankSetIndex.h"
+#include "ProgramVerifier.h"
 #include "llvm/Support/Debug.h"
 
 #define DEBUG_TYPE "dtopt-verifier"
@@ -17,271 +14,11 @@ using namespace mlir;
 using llvm::formatv;
 
 namespace dtopt {
-namespace {
 
-/// Traced ops for one program, over all its cases, and what each rank adds to
-/// them once it is reached. A fuzzer would spend its time on endless loops.
-#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
-constexpr int64_t kOpBudget = 20'000, kOpsPerRank = 0;
-#else
-constexpr int64_t kOpBudget = 20'000'000, kOpsPerRank = 32;
-#endif
-/// The part of that which unrolling long loops may take.
-constexpr int64_t kUnrollBudget = kOpBudget / 5;
 constexpr size_t kMaxTracedRanks = size_t{1} << 21;
-constexpr int kMaxCaseSplits = 1024;
-constexpr int kMaxReductionsInTurn = 16;
 
-class ProgramVerifier {
-public:
-  ProgramVerifier(const Model &model, const Reach &reach, const Demand &demand,
-                  ArrayRef<Rank> ranks, ArrayRef<Entry> entries, Queues queues,
-                  Observations *observations,
-                  const Launches *launches = nullptr)
-      : model(model), terms(model.module->getContext()),
-        context(model, reach, demand, terms, kOpBudget), ranks(ranks),
-        entries(entries), entryRanks(model.mesh), queues(queues),
-        observations(observations) {
-    context.launches = launches;
-    for (const Entry &entry : entries)
-      entryRanks.add(*entry.ranks);
-  }
-
-  std::optional<Finding> prove();
-  /// Whether any rank had two batches in flight, so that queues matter.
-  bool overlapsBatches() const { return overlaps; }
-
-private:
-  /// Gives a fault of one rank, if that ends the search.
-  std::optional<Finding> traceRanks(std::vector<Trace> &traces);
-  std::optional<Finding> check(ArrayRef<Trace> traces);
-  std::optional<Finding> checkRelatingInstances();
-  std::optional<Finding> checkUnrollingIfNeeded();
-  std::optional<Finding> checkLoops(Matching &matching);
-  Finding withAssumptions(Finding finding) const;
-  SimulationRules rulesWith(bool hasAssumedWaits) const {
-    return {.queues = queues,
-            .hasAssumedWaits = hasAssumedWaits,
-            .hasLaunches = context.launches != nullptr};
-  }
-
-  const Model &model;
-  TermTable terms;
-  TraceContext context;
-  ArrayRef<Rank> ranks;
-  ArrayRef<Entry> entries;
-  RankSetIndex entryRanks;
-  Queues queues;
-  Observations *observations;
-  SmallVector<Assumption> assumptions;
-  int splitsLeft = kMaxCaseSplits;
-  bool overlaps = false;
-};
-
-} // namespace
-
-std::optional<Finding> ProgramVerifier::checkLoops(Matching &matching) {
-  size_t untied = matching.meetings.size();
-  if (std::optional<Finding> finding = matching.tieLoops(model))
-    return finding;
-  if (matching.meetings.size() == untied)
-    return std::nullopt;
-  std::optional<Finding> finding =
-      Simulation(model, matching, rulesWith(/*hasAssumedWaits=*/true)).run();
-  if (finding) {
-    finding->others.clear();
-    finding->rule = Rule::Unproven;
-    finding->message = "a round of a loop of unknown length may depend on what "
-                       "comes after the loop, and then hangs";
-  }
-  return finding;
-}
-
-std::optional<Finding> ProgramVerifier::traceRanks(std::vector<Trace> &traces) {
-  std::optional<Finding> first;
-  DenseSet<Location> blamed;
-  context.records = 0;
-  traces.reserve(ranks.size());
-  for (Rank rank : ranks) {
-    const Entry *entry = nullptr;
-    entryRanks.forEachWith(rank,
-                           [&](size_t index) { entry = &entries[index]; });
-    if (std::ssize(traces) == context.reachedRanks) {
-      ++context.reachedRanks;
-      context.budget += kOpsPerRank;
-    }
-    Trace &trace = traces.emplace_back(Tracer(context, rank).run(entry));
-    if (context.budget < 0 && trace.stop) {
-      if (traces.size() > 1)
-        trace.stop->note(
-            model.meshOp->getLoc(),
-            formatv("it got through {0} of the {1} ranks that sends, "
-                    "dtopt.rank and the declarations tell apart; fewer "
-                    "of those would help too",
-                    traces.size() - 1, ranks.size()));
-      return first ? first : trace.stop;
-    }
-    overlaps |= llvm::any_of(trace.actions, [](const Action &action) {
-      return isa<StartOp>(action.op);
-    });
-    if (!trace.stop || trace.stop->rule == Rule::Unproven ||
-        !blamed.insert(trace.stop->loc).second)
-      continue;
-    if (first)
-      first->others.push_back(*trace.stop);
-    else
-      first = trace.stop;
-    if (findCaseSplit(first->conditions))
-      break;
-  }
-  return first;
-}
-
-std::optional<Finding> ProgramVerifier::check(ArrayRef<Trace> traces) {
-  std::optional<Finding> finding;
-  for (const Trace &trace : traces)
-    keepFirstDefinite(finding, trace.stop);
-  // A fault in what could be traced still counts.
-  Matching matching(traces);
-  if (keepFirstDefinite(
-          finding,
-          Simulation(model, matching, rulesWith(false), observations).run()))
-    return finding;
-  if (!finding)
-    finding = checkLoops(matching);
-  // If a case split could clear the finding, the traces may be out of step.
-  if (!finding || !findCaseSplit(finding->conditions))
-    keepFirstDefinite(finding, findDivergentReplicas(model, traces));
-  return finding;
-}
-
-/// Which instances get equal results shows only when all ranks are traced, so
-/// they are traced again with that knowledge. A loop's guard may itself depend
-/// on it, so it is first guessed, and then has to bear itself out.
-std::optional<Finding> ProgramVerifier::checkRelatingInstances() {
-  std::vector<Trace> traces;
-  std::optional<Finding> ofOneRank;
-  auto retrace = [&](EqualResults assumed) {
-    context.equalResults = std::move(assumed);
-    context.representatives = {llvm::from_range,
-                               llvm::make_second_range(context.equalResults)};
-    traces.clear();
-    ofOneRank = traceRanks(traces);
-  };
-  retrace(EqualResults());
-  std::optional<Finding> finding = ofOneRank ? ofOneRank : check(traces);
-  auto isConditional = [](const Finding &one) {
-    return !one.conditions.empty();
-  };
-  if (!finding || (!isConditional(*finding) &&
-                   llvm::none_of(finding->others, isConditional)))
-    return finding;
-
-  int passesLeft = kMaxReductionsInTurn;
-  auto mayGoOn = [&] { return --passesLeft >= 0 && context.budget >= 0; };
-  while (mayGoOn()) {
-    EqualResults guess = findEqualResults(traces, Guards::Ignored);
-    if (follows(guess, context.equalResults))
-      break;
-    retrace(std::move(guess));
-  }
-  for (passesLeft = kMaxReductionsInTurn;
-       !context.equalResults.empty() && mayGoOn();) {
-    EqualResults found = findEqualResults(traces, Guards::Compared);
-    if (follows(context.equalResults, found))
-      return ofOneRank ? ofOneRank : check(traces);
-    retrace(std::move(found));
-  }
-  return finding;
-}
-
-std::optional<Finding> ProgramVerifier::checkUnrollingIfNeeded() {
-  context.summarizedLongLoop = context.unrollLongLoops = false;
-  std::optional<Finding> finding = checkRelatingInstances();
-  if (!finding || !context.summarizedLongLoop || context.budget < kUnrollBudget)
-    return finding;
-  int64_t rest = std::exchange(context.budget, kUnrollBudget) - kUnrollBudget;
-  context.unrollLongLoops = true;
-  std::optional<Finding> exact = checkRelatingInstances();
-  bool gaveUp = context.budget < 0;
-  context.budget += rest;
-  return gaveUp ? finding : exact;
-}
-
-/// A condition inside `roots` that is made only of constants, and not folded.
-static const Term *findUnfoldedCondition(ArrayRef<const Term *> roots) {
-  using Kind = Term::Kind;
-  DenseSet<const Term *> varying;
-  for (const Term *term : subterms(roots)) {
-    if (llvm::is_contained({Kind::Source, Kind::Recurrence, Kind::Formal},
-                           term->kind) ||
-        llvm::any_of(term->operands,
-                     [&](const Term *one) { return varying.contains(one); }))
-      varying.insert(term);
-    else if (term->isBoolean && term->kind != Kind::Constant)
-      return term;
-  }
-  return nullptr;
-}
-
-Finding ProgramVerifier::withAssumptions(Finding finding) const {
-  // The others were not put through the same cases.
-  llvm::erase_if(finding.others, [&](const Finding &other) {
-    return !assumptions.empty() || other.rule == Rule::Unproven ||
-           findCaseSplit(other.conditions);
-  });
-  bool related = false, isConstant = false;
-  for (auto [index, assumption] : llvm::enumerate(assumptions)) {
-    auto [term, value] = assumption;
-    finding.note(term->origin ? Location(term->origin) : finding.loc,
-                 value ? "when this is true" : "when this is false");
-    // Made of constants that were not folded, it may never have this value.
-    isConstant |= !shareSource(term, term);
-    for (auto [earlier, unused] : ArrayRef(assumptions).take_front(index)) {
-      bool casesOfOneSwitch = term->kind == Term::Kind::Equal &&
-                              earlier->kind == Term::Kind::Equal &&
-                              term->operands[0] == earlier->operands[0];
-      related |= !casesOfOneSwitch && shareSource(term, earlier);
-    }
-  }
-  if (finding.rule == Rule::Unproven || finding.rule == Rule::DivergentControl)
-    return finding;
-  const Term *unfolded = findUnfoldedCondition(finding.conditions);
-  if (unfolded)
-    finding.note(unfolded->origin ? Location(unfolded->origin) : finding.loc,
-                 "the verifier does not work this constant out; use exact or "
-                 "integer ops");
-  if (unfolded || isConstant || (related && !finding.isRootCause)) {
-    finding.rule = Rule::Unproven;
-    finding.message =
-        "if the conditions noted below can hold together, " + finding.message;
-  }
-  return finding;
-}
-
-std::optional<Finding> ProgramVerifier::prove() {
-  terms.assume(assumptions);
-  std::optional<Finding> finding = checkUnrollingIfNeeded();
-  if (!finding)
-    return std::nullopt;
-  const Term *condition = findCaseSplit(finding->conditions);
-  if (!condition)
-    return withAssumptions(*finding);
-  if (--splitsLeft < 0)
-    return Finding(Rule::Unproven, finding->loc,
-                   "too many conditions decide whether this op finds its "
-                   "partners; put partners under the same conditions");
-  std::optional<Finding> inCase;
-  for (bool value : {true, false}) {
-    assumptions.emplace_back(condition, value);
-    bool isDefinite = keepFirstDefinite(inCase, prove());
-    assumptions.pop_back();
-    if (isDefinite || (inCase && (finding->isRootCause || splitsLeft < 0 ||
-                                  context.budget < 0)))
-      break;
-  }
-  return inCase && finding->isRootCause ? withAssumptions(*finding) : inCase;
-}
+VerifierInput::VerifierInput(const Model &model)
+    : module(model.module), model(&model) {}
 
 /// Gives the faults that the programs have in a single queue. It may be told
 /// how to split batches, and where to note what it sees.
@@ -336,7 +73,7 @@ static std::vector<Finding> findFaults(const Model &model,
         Rule::Unproven, op->getLoc(),
         formatv("no entry reaches this {0}, so nothing says who runs it; "
                 "give its function dtopt.ranks, or call it from an entry",
-                op->getName().stripDialect()));
+                foreign::nameOf(op)));
   Demand demand(model, reach);
   std::vector<Rank> ranks = model.sampleRanks(demand.getPositions());
   LLVM_DEBUG(llvm::dbgs() << ranks.size() << " ranks stand for "
@@ -356,7 +93,7 @@ static std::vector<Finding> findFaults(const Model &model,
   for (const auto &[name, entries] : model.programs) {
     ProgramVerifier perGroup(model, reach, demand, ranks, entries,
                              Queues::PerGroup, observations);
-    std::optional<Finding> finding = perGroup.prove();
+    std::optional<Finding> finding = perGroup.run();
     LLVM_DEBUG(llvm::dbgs()
                << "program " << name << ", with a queue per group: "
                << (finding ? ruleName(finding->rule) : "proved") << "\n");
@@ -375,7 +112,7 @@ static std::vector<Finding> findFaults(const Model &model,
     for (auto [entries, isUnproven] : overlapping)
       if (auto finding = ProgramVerifier(model, reach, demand, ranks, entries,
                                          Queues::OnePerRank, seen, launches)
-                             .prove();
+                             .run();
           finding && (!isUnproven || finding->rule != Rule::Unproven))
         found.push_back(*finding);
     return found;
@@ -388,10 +125,35 @@ static std::vector<Finding> findFaults(const Model &model,
   return faults;
 }
 
-LogicalResult verifyCommunication(const Model &model, VerifierOptions options) {
+/// On a job of another size, only ops that disagree are sure to be at fault.
+static std::vector<Finding> findFaults(const ImportedModule &imported,
+                                       bool splitsBatches = false) {
+  const Model &model = *imported.getModel();
+  std::vector<Finding> faults = findFaults(model, nullptr, splitsBatches);
+  if (!imported.isSizeGuessed())
+    return faults;
+  std::string size = formatv("on {0} ranks, ", model.mesh.worldSize());
+  if (faults.empty())
+    faults.emplace_back(Rule::Unproven, model.meshOp->getLoc(),
+                        "this cannot hang, but the job may have another size");
+  for (Finding &fault : faults)
+    if (!isMismatch(fault.rule)) {
+      fault.rule = Rule::Unproven;
+      fault.message = size + fault.message;
+      fault.note(model.meshOp->getLoc(),
+                 "the module does not say how many ranks run it; add a "
+                 "dtopt.mesh, or give the option ranks");
+    }
+  return faults;
+}
+
+LogicalResult verifyCommunication(VerifierInput input,
+                                  VerifierOptions options) {
+  ImportedModule imported(input);
+  if (!imported.getModel())
+    return failure();
   bool anyError = false;
-  for (const Finding &finding :
-       findFaults(model, nullptr, options.splitsBatches)) {
+  for (const Finding &finding : findFaults(imported, options.splitsBatches)) {
     bool isError = finding.rule == Rule::Unproven ? options.unprovenIsError
                    : finding.rule == Rule::LaunchOrder
                        ? options.launchOrderIsError
@@ -407,14 +169,20 @@ LogicalResult verifyCommunication(const Model &model, VerifierOptions options) {
   return failure(anyError);
 }
 
-std::string describeFaults(const Model &model) {
+std::string describeFaults(VerifierInput input) {
+  ImportedModule imported(input);
   llvm::json::Array faults;
-  for (const Finding &finding : findFaults(model, nullptr))
-    faults.push_back(describeAsJson(finding));
+  if (imported.getModel())
+    for (const Finding &finding : findFaults(imported))
+      faults.push_back(describeAsJson(finding));
   return spell(llvm::json::Value(std::move(faults))) + "\n";
 }
 
-bool hasOpsToVerify(const Model &model) {
+bool hasOpsToVerify(VerifierInput input) {
+  ImportedModule imported(input);
+  if (!imported.getModel())
+    return false;
+  const Model &model = *imported.getModel();
   // A single rank has nobody to meet, but its gradient ops have an order.
   if (model.mesh.worldSize() == 1 &&
       !model.module
@@ -430,12 +198,19 @@ bool hasOpsToVerify(const Model &model) {
 }
 
 Observations observeCommunication(const Model &model, bool splitsBatches) {
+  ImportedModule imported(model);
   Observations observations;
-  for (const Finding &finding : findFaults(model, &observations, splitsBatches))
+  if (!imported.getModel()) {
+    observations.faults = 1;
+    observations.hasSeenAll = false;
+    return observations;
+  }
+  for (const Finding &finding :
+       findFaults(*imported.getModel(), &observations, splitsBatches))
     ++(finding.rule == Rule::Unproven      ? observations.unproven
        : finding.rule == Rule::LaunchOrder ? observations.launchOrders
                                            : observations.faults);
-  return observations;
+  return imported.translate(std::move(observations));
 }
 
 } // namespace dtopt

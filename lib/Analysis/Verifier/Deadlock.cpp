@@ -2,6 +2,7 @@
 
 #include "Simulation.h"
 
+#include "../Import/ForeignOps.h"
 #include "llvm/ADT/ScopeExit.h"
 
 using namespace mlir;
@@ -179,10 +180,11 @@ void Simulation::explainCycle(ArrayRef<Meeting::Seat> cycle,
     return !matching.action(wait.site).messages.empty() &&
            partyAt(wait).message.is(TransferKind::Send);
   });
+  std::string advice = "sends are not buffered: let one rank receive first";
+  if (!isa<foreign::TransferOp>(opAt(cycle.front())))
+    advice += ", or put the send and the receive in one dtopt.start";
   finding.note(finding.loc,
-               sends ? "sends are not buffered: let one rank receive first, or "
-                       "put the send and the receive in one dtopt.start"
-                     : "issue these ops in one order on all ranks");
+               sends ? advice : "issue these ops in one order on all ranks");
   keep(weighGuards(finding, guards), cycle);
 }
 

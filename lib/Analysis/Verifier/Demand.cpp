@@ -1,5 +1,6 @@
 #include "Demand.h"
 
+#include "../Import/ForeignOps.h"
 #include "Extents.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -15,6 +16,9 @@ Demand::Demand(const Model &model, const Reach &reach) : reach(reach) {
       Transfer transfer = communication.getTransfer();
       if (auto peer = dyn_cast_if_present<Value>(transfer.peer))
         needed.insert(peer);
+      if (auto imported = dyn_cast<foreign::TransferOp>(op);
+          imported && imported.getTag())
+        needed.insert(imported.getTag());
       for (OpFoldResult extent : findDynamicExtents(transfer))
         if (auto size = dyn_cast_if_present<Value>(extent))
           needed.insert(size);
@@ -73,10 +77,6 @@ void Demand::needControlOf(Operation *op) {
     needed.insert(repeat.getConditionOp().getCondition());
   else if (isa<scf::IfOp, scf::IndexSwitchOp>(op))
     needed.insert(op->getOperand(0));
-  for (Region &region : op->getRegions())
-    for (Block &block : region)
-      if (!block.empty() && block.back().getNumSuccessors() > 0)
-        needed.insert_range(block.back().getOperands());
 }
 
 /// Whatever the op's blocks pass on.
@@ -95,8 +95,6 @@ void Demand::needSourcesOf(Value value) {
       loop && value == loop.getInductionVar()) {
     needControlOf(op);
   } else if (argument && isa<FunctionOpInterface>(op)) {
-    // The arguments of other blocks come from jumps, which count as control.
-    needControlOf(op);
     for (Operation *user : reach.findUsers(op))
       if (reach.findCallee(user) && argument.getOwner()->isEntryBlock())
         if (auto given = cast<CallOpInterface>(user).getArgOperands();

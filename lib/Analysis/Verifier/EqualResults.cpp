@@ -49,7 +49,7 @@ EqualResults findEqualResults(ArrayRef<Trace> traces, Guards guards) {
 
   using Key = std::tuple<std::vector<std::vector<int64_t>>, int64_t,
                          decltype(Message::kind), std::optional<Reduction>,
-                         const void *, const Term *, const Term *,
+                         const void *, const void *, const Term *, const Term *,
                          std::map<int64_t, const Term *>>;
   std::map<Key, const Term *> firsts;
   TracedMembers tracedMembers(traces);
@@ -70,6 +70,7 @@ EqualResults findEqualResults(ArrayRef<Trace> traces, Guards guards) {
             group.size(given.rank),
             message.kind,
             message.reduction,
+            message.variant.getAsOpaquePointer(),
             message.type.getAsOpaquePointer(),
             message.peer,
             guards == Guards::Compared ? given.guard : nullptr,

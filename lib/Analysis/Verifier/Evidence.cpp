@@ -14,12 +14,12 @@ static std::string asUtf8(StringRef text) {
 }
 
 static json::Value describe(Location loc) {
-  auto place = loc->findInstanceOf<FileLineColLoc>();
+  auto place = loc->findInstanceOf<FileLineColRange>();
   if (!place)
     return nullptr;
   return json::Object{{"file", asUtf8(place.getFilename())},
-                      {"line", place.getLine()},
-                      {"column", place.getColumn()}};
+                      {"line", place.getStartLine()},
+                      {"column", place.getStartColumn()}};
 }
 
 json::Object describeAsJson(const Finding &finding) {

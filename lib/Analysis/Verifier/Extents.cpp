@@ -1,5 +1,6 @@
 #include "Extents.h"
 
+#include "../Import/ForeignOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Interfaces/DestinationStyleOpInterface.h"
@@ -15,7 +16,9 @@ static Value findSameExtent(OpResult result, unsigned dim) {
     return update.getTiedOpOperand(result)->get();
   if (auto communication = dyn_cast<CommunicationOpInterface>(op)) {
     Transfer transfer = communication.getTransfer();
-    return dim == 0 && transfer.changesRows() ? Value() : transfer.input;
+    return (dim == 0 && transfer.changesRows()) || isa<foreign::TransferOp>(op)
+               ? Value()
+               : transfer.input;
   }
   // With a scalar condition, its two tensors may differ in shape.
   if (isa<arith::SelectOp>(op) && !isa<TensorType>(op->getOperand(0).getType()))
@@ -31,7 +34,9 @@ static OpFoldResult findExtent(Value tensor, unsigned dim) {
   // Outside a function, ops may even form a cycle.
   constexpr int kMaxOps = 4096;
   for (int passed = 0; tensor && passed < kMaxOps; ++passed) {
-    auto type = cast<RankedTensorType>(tensor.getType());
+    auto type = dyn_cast<RankedTensorType>(tensor.getType());
+    if (!type)
+      break;
     if (!type.isDynamicDim(dim))
       return Builder(type.getContext()).getIndexAttr(type.getDimSize(dim));
     auto result = dyn_cast<OpResult>(tensor);

@@ -42,6 +42,13 @@ struct Finding {
   bool canBeTrusted = false;
 };
 
+/// Whether the rule is about two ops that meet and differ.
+inline bool isMismatch(Rule rule) {
+  return llvm::is_contained({Rule::CollectiveMismatch, Rule::DtypeMismatch,
+                             Rule::LabelMismatch, Rule::ShapeMismatch},
+                            rule);
+}
+
 /// Keeps the earlier finding, unless only the later one is definite. Tells
 /// whether `kept` is definite now.
 inline bool keepFirstDefinite(std::optional<Finding> &kept,

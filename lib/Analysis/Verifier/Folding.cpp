@@ -1,10 +1,12 @@
 #include "Folding.h"
 
+#include "../Import/Hlo.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Index/IR/IndexOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -18,18 +20,42 @@ namespace dtopt {
 
 constexpr int64_t kMaxFoldedElements = 1024;
 
+/// It goes by names, since these dialects need not be registered.
+static bool isDeterministicHlo(Operation *op) {
+  auto [dialect, name] = op->getName().getStringRef().split('.');
+  if (!llvm::is_contained({"chlo", "mhlo", "stablehlo"}, dialect))
+    return false;
+  // A device may apply the updates of one element in any order.
+  if (name == "scatter")
+    return valueOr(foreign::findAttribute(op, "unique_indices"), false);
+  return !llvm::is_contained({"composite", "custom_call", "infeed",
+                              "partition_id", "recv", "replica_id", "rng",
+                              "select_and_scatter"},
+                             name);
+}
+
+/// Apart from those of the ops in its regions.
+static bool hasOwnEffects(Operation *op) {
+  auto effects = dyn_cast<MemoryEffectOpInterface>(op);
+  return effects ? !effects.hasNoEffect()
+                 : !op->hasTrait<OpTrait::HasRecursiveMemoryEffects>();
+}
+
 bool isDeterministic(Operation *root) {
   static constexpr StringLiteral kDialects[] = {"affine", "arith",  "complex",
                                                 "index",  "linalg", "math",
                                                 "scf",    "tensor", "vector"};
   auto check = [](Operation *op) {
     OperationName name = op->getName();
-    bool known = name.isRegistered() &&
-                 llvm::is_contained(kDialects, name.getDialectNamespace()) &&
-                 !isa<tensor::EmptyOp, vector::VectorScaleOp>(op);
+    bool known = isa<foreign::CastOp, foreign::PartOp>(op) ||
+                 isDeterministicHlo(op) ||
+                 (name.isRegistered() &&
+                  llvm::is_contained(kDialects, name.getDialectNamespace()) &&
+                  !isa<tensor::EmptyOp, vector::VectorScaleOp>(op) &&
+                  !hasOwnEffects(op));
     return known ? WalkResult::advance() : WalkResult::interrupt();
   };
-  return isMemoryEffectFree(root) && !root->walk(check).wasInterrupted();
+  return !root->walk(check).wasInterrupted();
 }
 
 bool hasFastMath(Operation *root) {
@@ -272,8 +298,8 @@ static bool isRoundedAlike(Operation *op, ArrayRef<Attribute> constants) {
 
 /// Folds a copy on constants of its own: a folder may change its op, and looks
 /// at what defines its operands.
-static Attribute foldCopy(Operation *op, ArrayRef<Attribute> constants,
-                          unsigned result) {
+Attribute foldCopy(Operation *op, ArrayRef<Attribute> constants,
+                   unsigned result) {
   Block scratch;
   OpBuilder builder(op->getContext());
   builder.setInsertionPointToEnd(&scratch);
@@ -298,8 +324,96 @@ static Attribute foldCopy(Operation *op, ArrayRef<Attribute> constants,
              : Attribute();
 }
 
+/// Where the part of `table` that the op gives begins. Null if it is no slice
+/// of adjacent elements, or if that is not known.
+static std::optional<SmallVector<int64_t>>
+findSliceStart(Operation *op, ArrayRef<Attribute> constants, ShapedType table,
+               ShapedType part) {
+  SmallVector<int64_t> start;
+  if (foreign::hloName(op) == "slice") {
+    auto read = [&](StringRef name) {
+      return dyn_cast_if_present<DenseI64ArrayAttr>(
+          foreign::findAttribute(op, name));
+    };
+    if (!read("start_indices") || !read("strides") ||
+        llvm::count(read("strides").asArrayRef(), 1) != table.getRank())
+      return std::nullopt;
+    llvm::append_range(start, read("start_indices").asArrayRef());
+  }
+  for (auto [constant, index] :
+       llvm::drop_begin(llvm::zip(constants, op->getOperands()))) {
+    auto number = dyn_cast<IntegerAttr>(constant);
+    if (!number)
+      return std::nullopt;
+    bool isNegative = number.getValue().isNegative() &&
+                      !getElementTypeOrSelf(index).isUnsignedInteger();
+    start.push_back(isNegative
+                        ? 0
+                        : static_cast<int64_t>(
+                              number.getValue().getLimitedValue(INT64_MAX)));
+  }
+  if (std::ssize(start) != table.getRank() || part.getRank() != table.getRank())
+    return std::nullopt;
+  for (auto [at, whole, size] :
+       llvm::zip(start, table.getShape(), part.getShape()))
+    if ((at = std::min(at, whole - size)) < 0)
+      return std::nullopt;
+  return start;
+}
+
+/// Looks up a table of integers, such as a schedule by step and device. A
+/// single number comes back as a scalar, as the import has them.
+static Attribute foldHloTable(Operation *op, ArrayRef<Attribute> constants) {
+  constexpr int64_t kMaxEntries = 4096;
+  StringRef name = foreign::hloName(op);
+  auto type = dyn_cast<RankedTensorType>(op->getResult(0).getType());
+  if (op->getNumResults() != 1 || !type || !type.hasStaticShape() ||
+      !type.getElementType().isInteger() || type.getElementTypeBitWidth() == 0)
+    return {};
+  auto table = dyn_cast_if_present<DenseIntElementsAttr>(
+      constants.empty() ? foreign::findAttribute(op, "value") : constants[0]);
+  if (name == "constant")
+    return table && table.getType() == type && type.getRank() > 0 ? table
+                                                                  : nullptr;
+  int64_t count = 1;
+  for (int64_t size : type.getShape())
+    if (size == 0 || size > kMaxEntries || (count *= size) > kMaxEntries)
+      return {};
+  unsigned width = type.getElementTypeBitWidth();
+  SmallVector<APInt> entries;
+  if (name == "iota" && type.getRank() == 1) {
+    for (int64_t number : llvm::seq(count))
+      entries.push_back(APInt(64, number).zextOrTrunc(width));
+  } else if (constants.empty() || !table ||
+             table.getElementType() != type.getElementType()) {
+    return {};
+  } else if (name == "reshape" && table.size() == count) {
+    llvm::append_range(entries, table.getValues<APInt>());
+  } else if (name == "slice" || name == "dynamic_slice") {
+    auto start = findSliceStart(op, constants, table.getType(), type);
+    if (!start || table.getType().getRank() == 0)
+      return {};
+    SmallVector<int64_t> from = computeStrides(table.getType().getShape()),
+                         to = computeStrides(type.getShape());
+    for (int64_t number : llvm::seq(count))
+      entries.push_back(
+          table.getValues<APInt>()[linearize(*start, from) +
+                                   linearize(delinearize(number, to), from)]);
+  } else {
+    return {};
+  }
+  if (type.getRank() > 0)
+    return DenseElementsAttr::get(type, entries);
+  return IntegerAttr::get(IntegerType::get(op->getContext(), width),
+                          entries[0]);
+}
+
 Attribute foldExactly(Operation *op, ArrayRef<Attribute> constants,
                       unsigned result) {
+  if (!op->isRegistered() || foreign::isHlo(op->getName()))
+    return llvm::is_contained(constants, Attribute())
+               ? Attribute()
+               : foldHloTable(op, constants);
   auto shaped = dyn_cast<ShapedType>(op->getResult(result).getType());
   if (llvm::is_contained(constants, Attribute()) ||
       (shaped && !constants.empty() &&

@@ -27,6 +27,12 @@ mlir::Attribute foldExactly(mlir::Operation *op,
                             llvm::ArrayRef<mlir::Attribute> constants,
                             unsigned result);
 
+/// The same for all constants, and to within rounding. Null if there is no
+/// folder.
+mlir::Attribute foldCopy(mlir::Operation *op,
+                         llvm::ArrayRef<mlir::Attribute> constants,
+                         unsigned result);
+
 } // namespace dtopt
 
 #endif // DTOPT_LIB_ANALYSIS_VERIFIER_FOLDING_H

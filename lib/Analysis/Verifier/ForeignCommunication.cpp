@@ -10,9 +10,10 @@ namespace dtopt {
 static bool isKnownToCommunicate(OperationName op) {
   auto [dialect, name] = op.getStringRef().split('.');
   if (dialect == "mpi")
-    return !llvm::is_contained(
-        {"comm_rank", "comm_size", "comm_world", "error_class", "retval_check"},
-        name);
+    return !llvm::is_contained({"comm_rank", "comm_size", "comm_world",
+                                "error_class", "finalize", "init",
+                                "retval_check"},
+                               name);
   // In the other dialects, ops of these names are local.
   if (dialect == "shard" &&
       llvm::is_contained(

@@ -13,10 +13,10 @@ Rank peerOf(const Message &message, Rank rank) {
 
 Channel channelOf(const Message &message, Rank rank) {
   if (message.is(TransferKind::Send))
-    return {message.group, rank, peerOf(message, rank)};
+    return {message.group, rank, peerOf(message, rank), message.tag};
   if (message.is(TransferKind::Recv))
-    return {message.group, peerOf(message, rank), rank};
-  return {message.group, message.group->layout.leader(rank), -1};
+    return {message.group, peerOf(message, rank), rank, message.tag};
+  return {message.group, message.group->layout.leader(rank), -1, nullptr};
 }
 
 size_t TracedMembers::count(const GroupInfo *group, Rank leader) {
@@ -31,7 +31,7 @@ size_t TracedMembers::count(const GroupInfo *group, Rank leader) {
 Matching::Matching(ArrayRef<Trace> traces) : traces(traces) {
   TracedMembers tracedMembers(traces);
   auto countExpected = [&](const Channel &channel) -> size_t {
-    auto [group, leader, receiver] = channel;
+    auto [group, leader, receiver, tag] = channel;
     return receiver >= 0 ? 2 : tracedMembers.count(group, leader);
   };
 

@@ -68,8 +68,9 @@ private:
   std::vector<llvm::SmallVector<unsigned, 2>> meetingsByAction;
 };
 
-/// A group with a sender and a receiver, or with an instance's leader and -1.
-using Channel = std::tuple<const GroupInfo *, Rank, Rank>;
+/// A group with a sender, a receiver and any tag, or with an instance's leader
+/// and -1.
+using Channel = std::tuple<const GroupInfo *, Rank, Rank, const Term *>;
 Channel channelOf(const Message &message, Rank rank);
 
 /// The rank at the other end of a send or receive of `rank`.

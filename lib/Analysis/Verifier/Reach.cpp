@@ -1,5 +1,6 @@
 #include "Reach.h"
 
+#include "../Import/ForeignOps.h"
 #include "dtopt/Schedule/Ops.h"
 #include "mlir/Interfaces/CallInterfaces.h"
 
@@ -12,7 +13,7 @@ Reach::Reach(const Model &model) : model(model) {
   SmallVector<Operation *> actors, observers;
   model.module->walk([&](Operation *op) {
     if (isa<CommunicationOpInterface, GradientOpInterface, StartOp, WaitOp,
-            sched::CollectiveOpInterface>(op))
+            sched::CollectiveOpInterface, foreign::UnprovenOp>(op))
       actors.push_back(op);
     else if (isa<RankOp, ReadOp, StepCountOp, RescaleOp>(op))
       observers.push_back(op);

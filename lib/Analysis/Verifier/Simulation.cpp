@@ -43,7 +43,9 @@ void Simulation::orderQueues(unsigned trace) {
   for (unsigned index = 0; index < matching.traces[trace].actions.size();
        ++index) {
     const Action &action = matching.action({trace, index});
-    if (action.kind != Action::Kind::Start)
+    // A library that matches by tags has no queues.
+    if (action.kind != Action::Kind::Start ||
+        (!action.messages.empty() && action.messages.front().tag))
       continue;
     Batch &current = batch({trace, index});
     auto queueBehind = [&](unsigned earlier) {

@@ -13,7 +13,7 @@ std::optional<int64_t> Term::asInteger() const {
   auto integer = dyn_cast_if_present<IntegerAttr>(tag);
   if (kind != Kind::Constant || !integer)
     return std::nullopt;
-  if (isBoolean || integer.getValue().getBitWidth() == 0)
+  if (isBoolean() || integer.getValue().getBitWidth() == 0)
     return integer.getValue().getBoolValue();
   return integer.getValue().trySExtValue();
 }
@@ -45,20 +45,27 @@ const Term *TermTable::make(Term term) {
 
 void TermTable::assume(ArrayRef<Assumption> assumptions) {
   assumed.clear();
+  assumedRanges.clear();
   for (auto [term, value] : assumptions) {
     const Term *truth = boolean(value);
     assumed[term] = truth;
-    // x == 3 also settles x's other comparisons, as a switch needs.
-    if (value && term->kind == Kind::Equal &&
-        term->operands[1]->kind == Kind::Constant)
-      assumed[term->operands[0]] = term->operands[1];
+    if (term->kind != Kind::InRange)
+      continue;
+    // It also settles other comparisons of that integer, as a switch needs.
+    const Term *subject = term->operands[0];
+    llvm::ConstantRange range =
+        value ? term->getRange() : term->getRange().inverse();
+    assumedRanges[subject].push_back(range);
+    if (const APInt *only = range.getSingleElement())
+      assumed[subject] = integer(subject->type, only->getSExtValue());
   }
 }
 
 const Term *TermTable::constant(Attribute value) {
+  auto typed = dyn_cast<TypedAttr>(value);
   return make({.kind = Kind::Constant,
                .tag = value,
-               .isBoolean = isa<BoolAttr>(value)});
+               .type = typed ? typed.getType() : Type()});
 }
 
 const Term *TermTable::boolean(bool value) {
@@ -74,7 +81,7 @@ const Term *TermTable::negation(const Term *a) {
     return boolean(*value == 0);
   if (a->kind == Kind::Not)
     return a->operands[0];
-  return make({.kind = Kind::Not, .operands = {a}, .isBoolean = true});
+  return make({.kind = Kind::Not, .operands = {a}, .type = a->type});
 }
 
 const Term *TermTable::conjunction(const Term *a, const Term *b) {
@@ -87,32 +94,31 @@ const Term *TermTable::conjunction(const Term *a, const Term *b) {
   return make({.kind = Kind::And,
                .operands = {std::min(a, b, Term::isOlder),
                             std::max(a, b, Term::isOlder)},
-               .isBoolean = true});
-}
-
-const Term *TermTable::equality(const Term *a, const Term *b, Location origin) {
-  if (a == b || (a->asInteger() && b->asInteger()))
-    return boolean(a == b);
-  if (a->kind == Kind::Constant ||
-      (b->kind != Kind::Constant && Term::isOlder(b, a)))
-    std::swap(a, b);
-  return make({.kind = Kind::Equal,
-               .operands = {a, b},
-               .isBoolean = true,
-               .origin = origin});
+               .type = a->type});
 }
 
 const Term *TermTable::selection(const Term *condition, const Term *a,
                                  const Term *b) {
   if (std::optional<int64_t> value = condition->asInteger())
     return *value != 0 ? a : b;
-  if (a == b)
+  if (a == b || b->kind == Kind::Unused)
     return a;
+  if (a->kind == Kind::Unused)
+    return b;
   if (condition->kind == Kind::Not)
     return selection(condition->operands[0], b, a);
+  if (a->isBoolean() && b->isBoolean() && (a->asInteger() || b->asInteger())) {
+    // One of the two ways to a true result is then plain.
+    const Term *notHere = negation(condition);
+    if (a->asInteger() == 0 || b->asInteger() == 0)
+      return a->asInteger() == 0 ? conjunction(notHere, b)
+                                 : conjunction(condition, a);
+    return negation(a->asInteger() ? conjunction(notHere, negation(b))
+                                   : conjunction(condition, negation(a)));
+  }
   return make({.kind = Kind::Select,
                .operands = {condition, a, b},
-               .isBoolean = a->isBoolean});
+               .type = a->type == b->type ? a->type : Type()});
 }
 
 const Term *TermTable::guardWith(const Term *guard, const Term *literal) {
@@ -150,7 +156,7 @@ Terms leaves(ArrayRef<const Term *> roots, Kind kind) {
 
 const Term *findCaseSplit(ArrayRef<const Term *> roots) {
   for (const Term *term : subterms(roots))
-    if (term->isBoolean && term->isFixed &&
+    if (term->isBoolean() && term->isFixed &&
         term->spread <= Spread::PerInstance && term->kind != Kind::Constant)
       return term;
   return nullptr;

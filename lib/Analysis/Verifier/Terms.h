@@ -7,9 +7,15 @@
 #include "mlir/IR/BuiltinAttributes.h"
 #include "mlir/IR/Location.h"
 #include "llvm/ADT/FoldingSet.h"
+#include "llvm/IR/ConstantRange.h"
 
 #include <array>
 #include <deque>
+
+namespace mlir::arith {
+enum class CmpFPredicate : uint64_t;
+enum class CmpIPredicate : uint64_t;
+} // namespace mlir::arith
 
 namespace dtopt {
 
@@ -34,8 +40,20 @@ struct Term : llvm::FoldingSetNode {
     Apply,
     Not,
     And,
+    /// Of two booleans.
     Equal,
     Select,
+    /// The operands times the coefficients in `tag`, plus numbers[0]. It wraps.
+    Sum,
+    /// Whether an integer is in the range [numbers[0], numbers[1]), which
+    /// wraps.
+    InRange,
+    /// Of two integers, which are unsigned if numbers[0] is set.
+    Less,
+    /// numbers[0] is an ordered arith::CmpFPredicate.
+    FloatCompare,
+    /// What a path passes on for a value that nothing reads after that path.
+    Unused,
     /// numbers[0] is the index of the action that started the batch, and
     /// numbers[1] the future's name.
     Future,
@@ -56,15 +74,23 @@ struct Term : llvm::FoldingSetNode {
   llvm::SmallVector<const Term *, 2> operands;
 
   Spread spread = Spread::Same;
-  bool isBoolean = false;
+  /// Null for what is no value of the program.
+  mlir::Type type;
   /// Has one value in a whole call, whichever way branches go. Only such a term
   /// can be assumed true or false.
   bool isFixed = true;
   /// It is poison, or made of poison, in the generated code.
   bool isUndefined = false;
   mlir::LocationAttr origin;
+  /// Whether the op at `origin` gives the opposite of this boolean.
+  bool isOriginNegated = false;
+  /// For an Apply, one of the ops that give it.
+  mlir::Operation *op = nullptr;
   unsigned id = 0;
 
+  bool isBoolean() const { return type && type.isInteger(1); }
+  /// For an InRange.
+  llvm::ConstantRange getRange() const;
   /// The value of an integer, index or boolean constant.
   std::optional<int64_t> asInteger() const;
   static bool isOlder(const Term *a, const Term *b) { return a->id < b->id; }
@@ -75,6 +101,12 @@ using Terms = llvm::SmallVector<const Term *, 4>;
 
 /// A boolean term, and the value that one case gives it.
 using Assumption = std::pair<const Term *, bool>;
+
+/// A term and its coefficient in a sum.
+using Addend = std::pair<const Term *, int64_t>;
+
+/// The bits of an index or of an integer that sums and ranges can hold, or 0.
+unsigned widthOf(mlir::Type type);
 
 class TermTable {
 public:
@@ -94,18 +126,38 @@ public:
   const Term *index(int64_t value);
   const Term *negation(const Term *a);
   const Term *conjunction(const Term *a, const Term *b);
-  const Term *equality(const Term *a, const Term *b, mlir::Location origin);
   const Term *selection(const Term *condition, const Term *a, const Term *b);
+
+  // Arithmetic.cpp. These give one term for all spellings of a value.
+  const Term *integer(mlir::Type type, int64_t value);
+  /// `type` must have a widthOf().
+  const Term *sum(mlir::Type type, llvm::ArrayRef<Addend> addends,
+                  int64_t offset = 0);
+  /// Of two booleans, or of two integers with a widthOf().
+  const Term *equality(const Term *a, const Term *b, mlir::Location origin);
+  const Term *comparison(mlir::arith::CmpIPredicate predicate, const Term *a,
+                         const Term *b, mlir::Location origin);
+  const Term *comparison(mlir::arith::CmpFPredicate predicate, const Term *a,
+                         const Term *b, mlir::Location origin);
+  const Term *inRange(const Term *value, llvm::ConstantRange range,
+                      mlir::Location origin);
 
   const Term *emptyGuard() { return make({.kind = Term::Kind::Guard}); }
   const Term *guardWith(const Term *guard, const Term *literal);
 
 private:
+  /// `term`, a boolean made at `origin`, or its negation.
+  const Term *literal(Term term, bool isNegated, mlir::Location origin);
+  /// Whether the assumptions leave `value` any place in `range`.
+  bool mayBeIn(const Term *value, const llvm::ConstantRange &range) const;
+
   mlir::MLIRContext *context;
   std::deque<Term> storage;
   int64_t weight = 0;
   llvm::FoldingSet<Term> interned;
   llvm::DenseMap<const Term *, const Term *> assumed;
+  llvm::DenseMap<const Term *, llvm::SmallVector<llvm::ConstantRange, 1>>
+      assumedRanges;
 };
 
 /// `roots` and all that they are made of, operands before their users.

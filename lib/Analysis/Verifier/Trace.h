@@ -31,6 +31,10 @@ struct Message {
   /// If all members get one result: what this one brings, if that is known, and
   /// the instance's own term for the result.
   const Term *operand = nullptr, *result = nullptr;
+  /// A constant, for a message that meets only those with the same.
+  const Term *tag = nullptr;
+  /// What else another dialect's collectives must agree on, in words.
+  mlir::StringAttr variant;
 
   bool is(TransferKind other) const { return kind == decltype(kind)(other); }
   bool isPointToPoint() const {
@@ -38,16 +42,17 @@ struct Message {
   }
   bool isAlike(const Message &other) const {
     auto fields = [](const Message &m) {
-      return std::tie(m.kind, m.group, m.peer, m.reduction, m.type, m.cohorts);
+      return std::tie(m.kind, m.group, m.peer, m.reduction, m.type, m.cohorts,
+                      m.tag, m.variant);
     };
     return fields(*this) == fields(other) &&
+           (!variant || getName() == other.getName()) &&
            (!label || !other.label || label == other.label);
   }
+  /// "send", as the op was written.
+  llvm::StringRef getName() const;
   /// "send in @pipe".
-  std::string describe() const {
-    return llvm::formatv("{0} in {1}", op->getName().stripDialect(),
-                         group->name());
-  }
+  std::string describe() const;
 };
 
 /// A round of an unrolled loop, inside a round of the next loop out.
@@ -60,7 +65,13 @@ struct Iteration {
 std::string describe(const Iteration *iteration);
 
 struct Action {
-  enum class Kind : uint8_t { Start, Wait, LeaveLoop };
+  enum class Kind : uint8_t {
+    Start,
+    Wait,
+    LeaveLoop,
+    /// An op that was passed over. See Mismatches.h.
+    Gap
+  };
 
   Kind kind;
   mlir::Operation *op;

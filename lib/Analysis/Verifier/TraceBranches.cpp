@@ -28,7 +28,7 @@ bool Tracer::mergeAlikeArms(size_t first, size_t second, const Term *firstGuard,
       MutableArrayRef(trace.actions).slice(first, length);
   ArrayRef<Action> dropped = ArrayRef(trace.actions).drop_front(second);
   for (auto [a, b] : llvm::zip(kept, dropped))
-    if (a.kind != b.kind ||
+    if (a.kind != b.kind || a.kind == Action::Kind::Gap ||
         withoutArm(a.guard, firstGuard) != withoutArm(b.guard, secondGuard) ||
         a.target != moved(b.target) || a.takesAllQueues != b.takesAllQueues ||
         a.isAssumed != b.isAssumed ||
@@ -76,6 +76,7 @@ void Tracer::forgetResults(Operation *branch, const Terms &results,
                        .numbers = {trace.rank, privateValues++,
                                    static_cast<int64_t>(Spread::Unknown)},
                        .spread = Spread::Unknown,
+                       .type = term->type,
                        .isFixed = false,
                        .origin = branch->getLoc()});
   };

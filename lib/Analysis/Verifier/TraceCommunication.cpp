@@ -9,6 +9,15 @@ using llvm::formatv;
 
 namespace dtopt {
 
+StringRef Message::getName() const { return foreign::nameOf(op); }
+
+std::string Message::describe() const {
+  std::string text = getName().str();
+  if (tag)
+    text += formatv(" with tag {0}", tag->asInteger().value_or(0));
+  return text + " in " + group->name();
+}
+
 FailureOr<const GroupInfo *> Tracer::enterGroup(Operation *op,
                                                 FlatSymbolRefAttr name) {
   const GroupInfo *group = model.findGroup(name);
@@ -18,8 +27,8 @@ FailureOr<const GroupInfo *> Tracer::enterGroup(Operation *op,
   if (!group->layout.contains(trace.rank))
     return stop(Finding(Rule::NotAMember, op->getLoc(),
                         formatv("{0} runs this {1}, but is not in {2}",
-                                model.describe(trace.rank),
-                                op->getName().stripDialect(), group->name()))
+                                model.describe(trace.rank), foreign::nameOf(op),
+                                group->name()))
                     .note(group->op->getLoc(),
                           "add the rank to the group, or narrow the entry's "
                           "dtopt.ranks"));
@@ -36,8 +45,11 @@ Tracer::Results Tracer::runRank(RankOp op) {
 LogicalResult Tracer::checkShapes(const Message &message,
                                   const Transfer &transfer) {
   Location loc = message.op->getLoc();
-  auto result = dyn_cast_if_present<RankedTensorType>(
-      transfer.result ? transfer.result.getType() : Type());
+  // Another dialect has its own rules for that, and its own verifier.
+  if (isa<foreign::TransferOp>(message.op))
+    return success();
+  RankedTensorType result =
+      transfer.result ? asTensor(transfer.result.getType()) : nullptr;
   int64_t size = message.group->layout.size(trace.rank);
   auto isMultiple = [&](RankedTensorType whole, RankedTensorType part) {
     // The runtime checks that dynamic rows divide.
@@ -78,6 +90,13 @@ LogicalResult Tracer::checkPeer(const Message &message) {
                     ? blameSpread(loc, subject, peer).value_or(unknown)
                     : unknown.dependsOn(peer));
   }
+  if (message.tag && (peer->asInteger() < 0 || message.tag->asInteger() < 0))
+    return stop(Finding(Rule::Unproven, loc,
+                        formatv("the tag and the peer of this {0} must be "
+                                "numbers that follow from constants and the "
+                                "rank, and no wildcards",
+                                message.getName()))
+                    .dependsOn(message.tag));
   int64_t size = message.group->layout.size(trace.rank);
   llvm::SmallSetVector<const Term *, 4> choices;
   choices.insert(peer);
@@ -117,6 +136,10 @@ Tracer::Results Tracer::addMessage(CommunicationOpInterface op, Action &batch) {
   else if (transfer.peer)
     message.peer =
         terms.index(cast<IntegerAttr>(cast<Attribute>(transfer.peer)).getInt());
+  if (auto imported = dyn_cast<foreign::TransferOp>(*op)) {
+    message.variant = imported.getVariantAttr();
+    message.tag = imported.getTag() ? termOf(imported.getTag()) : nullptr;
+  }
   if (failed(checkShapes(message, transfer)) ||
       (message.peer && failed(checkPeer(message))))
     return failure();

@@ -3,6 +3,7 @@
 
 #include "Tracer.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -11,6 +12,7 @@ using namespace mlir;
 namespace dtopt {
 
 using Kind = Term::Kind;
+using Unrolling = TraceContext::Unrolling;
 
 /// Rounds of one loop, and of loops inside each other.
 constexpr uint64_t kLongLoop = 1024, kLongNest = 32768;
@@ -35,9 +37,8 @@ static Terms findFormals(const Term *value, const Terms &formals) {
 /// that it reads.
 static const Term *recurrence(TermTable &terms, const Terms &formals,
                               const Terms &next, size_t index) {
-  Term term{.kind = Kind::Recurrence,
-            .isBoolean = formals[index]->isBoolean,
-            .isFixed = false};
+  Term term{
+      .kind = Kind::Recurrence, .type = formals[index]->type, .isFixed = false};
   llvm::SmallSetVector<size_t, 4> read;
   read.insert(index);
   for (size_t at = 0; at < read.size(); ++at) {
@@ -53,7 +54,7 @@ static const Term *recurrence(TermTable &terms, const Terms &formals,
 Tracer::Results
 Tracer::summarizeLoop(Operation *loop, const Terms &initial, Round round,
                       function_ref<Terms(const Terms &)> lengthOf,
-                      bool runsAtLeastOnce) {
+                      const Term *inSomeRound, bool runsAtLeastOnce) {
   llvm::SaveAndRestore deeper(loopDepth, loopDepth + 1);
   const Term *outer = guard;
   const Term *trips = nullptr;
@@ -64,6 +65,7 @@ Tracer::summarizeLoop(Operation *loop, const Terms &initial, Round round,
                         .numbers = {loopDepth},
                         .operands = {length.begin(), length.end()},
                         .isFixed = false});
+    context.inSomeRound[trips] = inSomeRound;
     guard = terms.guardWith(outer, trips);
     // A round may wait for a later one of these than the first round does.
     for (unsigned slot : replaced.set_bits())
@@ -82,7 +84,7 @@ Tracer::summarizeLoop(Operation *loop, const Terms &initial, Round round,
             : terms.make({.kind = Kind::Formal,
                           .numbers = {loopDepth, static_cast<int64_t>(index)},
                           .operands = {start},
-                          .isBoolean = start->isBoolean,
+                          .type = start->type,
                           .isFixed = false}));
   spendOnItems(state.gradients.size() + state.pending.size());
   State before = state;
@@ -113,7 +115,7 @@ Tracer::summarizeLoop(Operation *loop, const Terms &initial, Round round,
       value = terms.make({.kind = Kind::Recurrence,
                           .numbers = {/*afterLastRound=*/1},
                           .operands = {value, trips},
-                          .isBoolean = value->isBoolean});
+                          .type = value->type});
   for (unsigned slot : replaced.set_bits())
     carried[slot] = makeFuture(static_cast<size_t>(initial[slot]->numbers[0]));
   return carried;
@@ -135,6 +137,33 @@ static std::optional<APInt> widenBound(scf::ForOp loop, const Term *bound) {
   APInt value = constant.getValue();
   unsigned width = value.getBitWidth() + 3;
   return loop.getUnsignedCmp() ? value.zext(width) : value.sext(width);
+}
+
+/// Terms that decide the number of rounds. 0..n and 1..n+1 get the same ones if
+/// n+1 cannot overflow, or only where 0..n would never end anyway.
+Terms Tracer::findLength(scf::ForOp loop, const Terms &bounds) {
+  constexpr int64_t kSmallOffset = int64_t{1} << 32, kSmallStep = 1024;
+  Type type = loop.getInductionVar().getType();
+  auto isSmall = [](std::optional<int64_t> value, int64_t most) {
+    return value && *value >= 0 && *value <= most;
+  };
+  const Term *upper = bounds[1];
+  bool isWide =
+      widthOf(type) == 64 && isSmall(bounds[2]->asInteger(), kSmallStep);
+  bool isExact = widthOf(type) > 0 && (isWide || bounds[2]->asInteger() == 1);
+  Offset flagged = findExactOffset(loop.getUpperBound());
+  const Term *base = termOf(flagged.base);
+  int64_t unflagged = base->kind == Kind::Sum ? base->numbers[0] : 0;
+  if (loop.getUnsignedCmp())
+    return {bounds[0], upper, bounds[2], terms.boolean(true)};
+  if (!isExact || !isSmall(bounds[0]->asInteger(), kSmallOffset) ||
+      !isSmall(unflagged, isWide ? kSmallOffset : 0) ||
+      flagged.amount < -kSmallOffset || flagged.amount > kSmallOffset)
+    return bounds;
+  // The difference is kept apart from the sum, in which it might wrap.
+  return {terms.sum(type, {{base, 1}}, -unflagged),
+          terms.index(unflagged + flagged.amount - *bounds[0]->asInteger()),
+          bounds[2], terms.boolean(false)};
 }
 
 Tracer::Results Tracer::runFor(scf::ForOp loop) {
@@ -167,8 +196,9 @@ Tracer::Results Tracer::runFor(scf::ForOp loop) {
   };
 
   if (rounds &&
-      (context.unrollLongLoops ||
-       (*rounds <= kLongLoop && *rounds * unrolledRounds <= kLongNest))) {
+      (*rounds <= 1 || context.unrolling == Unrolling::All ||
+       (context.unrolling == Unrolling::Modest && *rounds <= kLongLoop &&
+        *rounds * unrolledRounds <= kLongNest))) {
     llvm::SaveAndRestore nest(unrolledRounds, unrolledRounds * *rounds);
     auto first = cast<IntegerAttr>(bounds[0]->tag);
     APInt counter = first.getValue();
@@ -183,15 +213,36 @@ Tracer::Results Tracer::runFor(scf::ForOp loop) {
   }
 
   context.summarizedLongLoop |= rounds.has_value();
-  const Term *counter = terms.make({.kind = Kind::Recurrence,
-                                    .numbers = {0, loopDepth + 1},
-                                    .operands = {bounds[0], bounds[2]},
-                                    .isFixed = false});
-  Terms length = bounds;
-  if (rounds)
-    length = {terms.index(static_cast<int64_t>(*rounds))};
-  else if (loop.getUnsignedCmp())
-    length.push_back(terms.boolean(true));
+  Type type = loop.getInductionVar().getType();
+  Term open{.kind = Kind::Recurrence,
+            .tag = TypeAttr::get(type),
+            .numbers = {0, loopDepth + 1},
+            .type = type,
+            .isFixed = false};
+  const Term *counter = nullptr, *inSomeRound = terms.boolean(true);
+  if (std::optional<int64_t> stride = bounds[2]->asInteger();
+      stride && widthOf(type) > 0) {
+    auto isBelowEnd = [&](const Term *value) {
+      return terms.comparison(loop.getUnsignedCmp() ? arith::CmpIPredicate::ult
+                                                    : arith::CmpIPredicate::slt,
+                              value, bounds[1], loop.getLoc());
+    };
+    const Term *hasRounds = isBelowEnd(bounds[0]);
+    if (hasRounds->asInteger() == 0)
+      return initial;
+    // By the round's number, i in 0..n is the same as i - 1 in 1..n+1.
+    const Term *number = terms.make(std::move(open));
+    counter = terms.sum(type, {{bounds[0], 1}, {number, *stride}});
+    inSomeRound = terms.conjunction(
+        terms.conjunction(hasRounds, isBelowEnd(counter)),
+        terms.comparison(arith::CmpIPredicate::sge, number,
+                         terms.integer(type, 0), loop.getLoc()));
+  } else {
+    open.operands = {bounds[0], bounds[2]};
+    counter = terms.make(std::move(open));
+  }
+  Terms length = rounds ? Terms{terms.index(static_cast<int64_t>(*rounds))}
+                        : findLength(loop, bounds);
   // A value that the body only passes on keeps all that is known of it.
   auto isPassedOn = [&](size_t index) {
     return loop.getYieldedValues()[index] == loop.getRegionIterArg(index) &&
@@ -209,7 +260,8 @@ Tracer::Results Tracer::runFor(scf::ForOp loop) {
     return next;
   };
   return summarizeLoop(
-      loop, initial, round, [&](const Terms &) { return length; }, rounds > 0);
+      loop, initial, round, [&](const Terms &) { return length; }, inSomeRound,
+      rounds > 0);
 }
 
 Tracer::Results Tracer::runWhile(scf::WhileOp loop) {
@@ -222,7 +274,8 @@ Tracer::Results Tracer::runWhile(scf::WhileOp loop) {
   Results carried = runBlock(*loop.getBeforeBody(), lookup(loop.getInits()));
   for (uint64_t rounds = 0;
        succeeded(carried) && carried->front()->asInteger() == 1; ++rounds) {
-    if (rounds == kLongLoop && !context.unrollLongLoops) {
+    if (context.unrolling != Unrolling::All &&
+        rounds == (context.unrolling == Unrolling::Modest ? kLongLoop : 0)) {
       context.summarizedLongLoop = true;
       break;
     }
@@ -233,7 +286,7 @@ Tracer::Results Tracer::runWhile(scf::WhileOp loop) {
     carried = summarizeLoop(
         loop, *carried, round,
         [](const Terms &values) { return Terms{values.front()}; },
-        /*runsAtLeastOnce=*/false);
+        carried->front(), /*runsAtLeastOnce=*/false);
   if (succeeded(carried))
     carried->erase(carried->begin());
   return carried;

@@ -2,6 +2,7 @@
 
 #include "Tracer.h"
 
+#include "../Import/Importers.h"
 #include "Folding.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/LinalgInterfaces.h"
@@ -21,7 +22,7 @@ const Term *Tracer::privateValue(Value value, Spread spread) {
       {.kind = Kind::Source,
        .numbers = {trace.rank, privateValues++, static_cast<int64_t>(spread)},
        .spread = spread,
-       .isBoolean = isBoolean(value),
+       .type = value.getType(),
        .origin = value.getLoc()});
 }
 
@@ -29,7 +30,7 @@ const Term *Tracer::undefinedValue(Value value, Location origin) {
   return terms.make({.kind = Kind::Source,
                      .numbers = {trace.rank, privateValues++, -1},
                      .spread = Spread::Unknown,
-                     .isBoolean = isBoolean(value),
+                     .type = value.getType(),
                      .isUndefined = true,
                      .origin = origin});
 }
@@ -48,7 +49,7 @@ const Term *Tracer::sharedValue(Value value, Attribute tag, int64_t scope,
                              {tag, TypeAttr::get(value.getType())}),
        .numbers = {scope, count.next, count.isBlurred},
        .spread = spread,
-       .isBoolean = isBoolean(value),
+       .type = value.getType(),
        .isFixed = !count.isBlurred,
        .origin = value.getLoc()});
 }
@@ -73,6 +74,17 @@ Terms Tracer::promisedResults(Operation *op) {
   });
 }
 
+Tracer::Results Tracer::runLocal(foreign::LocalOp op) {
+  if (!op.getGroupAttr())
+    return Terms{privateValue(op, Spread::PerRank)};
+  FailureOr<const GroupInfo *> group = enterGroup(op, op.getGroupAttr());
+  if (failed(group))
+    return failure();
+  return Terms{sharedValue(op, OpaqueLoc::get(op.getOperation(), op.getLoc()),
+                           (*group)->layout.leader(trace.rank), {},
+                           Spread::PerInstance)};
+}
+
 Terms Tracer::unknownResults(Operation *op, const Terms &inputs) {
   bool differs = op->getName().getStringRef() == "tensor.empty" ||
                  llvm::any_of(inputs, [](const Term *input) {
@@ -91,9 +103,17 @@ static Attribute keyOf(Operation *op) {
   if (op->getNumRegions() > 0 || hasFastMath(op))
     return OpaqueLoc::get(op, op->getLoc());
   Builder builder(op->getContext());
+  // Only a registered op has its properties among its attributes.
+  Attribute properties =
+      op->isRegistered() ? Attribute() : op->getPropertiesAsAttribute();
+  // StableHLO's signed and unsigned numbers share their terms.
+  TypeRange operands = foreign::isHlo(op->getName())
+                           ? TypeRange(op->getOperands())
+                           : TypeRange();
   return builder.getArrayAttr(
       {op->getName().getIdentifier(), op->getAttrDictionary(),
-       TypeAttr::get(builder.getTupleType(op->getResultTypes()))});
+       properties ? properties : builder.getUnitAttr(),
+       TypeAttr::get(builder.getFunctionType(operands, op->getResultTypes()))});
 }
 
 /// Whether the op writes all of this destination without reading it, as is
@@ -117,8 +137,9 @@ const Term *Tracer::apply(Operation *op, const Terms &inputs, unsigned result) {
                   .tag = context.opKeys.at(op),
                   .numbers = {result, static_cast<int64_t>(copy)},
                   .operands = {inputs.begin(), inputs.end()},
-                  .isBoolean = isBoolean(op->getResult(result)),
-                  .origin = op->getLoc()});
+                  .type = op->getResult(result).getType(),
+                  .origin = op->getLoc(),
+                  .op = op});
   if (term->kind != Kind::Apply || op->getNumRegions() > 0)
     return term;
   auto [entry, isNew] = context.folded.try_emplace(term, term);
@@ -150,13 +171,38 @@ const Term *Tracer::evaluateLogic(Operation *op, const Terms &inputs) {
     for (unsigned side : {0, 1})
       if (std::optional<int64_t> flip = inputs[side]->asInteger())
         return *flip != 0 ? terms.negation(inputs[1 - side]) : inputs[1 - side];
-  if (auto compare = dyn_cast<arith::CmpIOp>(op)) {
-    if (compare.getPredicate() == arith::CmpIPredicate::eq)
-      return terms.equality(inputs[0], inputs[1], op->getLoc());
-    if (compare.getPredicate() == arith::CmpIPredicate::ne)
-      return terms.negation(terms.equality(inputs[0], inputs[1], op->getLoc()));
+  return evaluateComparison(op, inputs);
+}
+
+/// An op on a choice between constants is a choice between its results. That
+/// finds the condition behind a flag that was widened, or added to.
+const Term *Tracer::applyToEachArm(Operation *op, Terms inputs) {
+  auto isConstant = [](const Term *term) { return term->asInteger(); };
+  auto *open = llvm::find_if_not(inputs, isConstant);
+  if (op->getNumResults() != 1 || op->getNumRegions() > 0 ||
+      !op->getResult(0).getType().isIntOrIndex() || open == inputs.end() ||
+      !std::all_of(open + 1, inputs.end(), isConstant))
+    return nullptr;
+  Terms choice;
+  if ((*open)->isBoolean())
+    choice = {*open, terms.boolean(true), terms.boolean(false)};
+  else if ((*open)->kind == Kind::Select)
+    llvm::append_range(choice, (*open)->operands);
+  for (const Term *&arm : llvm::drop_begin(choice, choice.empty() ? 0 : 1)) {
+    if (!isConstant(*open = arm) || !isConstant(arm = apply(op, inputs, 0)))
+      return nullptr;
   }
-  return nullptr;
+  return choice.empty() ? nullptr
+                        : terms.selection(choice[0], choice[1], choice[2]);
+}
+
+/// The import casts between types that hold one value, such as a scalar and its
+/// tensor. Only a scalar must have a term of its own type.
+static bool keepsTerm(Operation *op, const Terms &inputs) {
+  if (!isa<foreign::CastOp>(op))
+    return false;
+  Type type = op->getResult(0).getType();
+  return !type.isIntOrIndexOrFloat() || inputs[0]->type == type;
 }
 
 Terms Tracer::evaluate(Operation *op) {
@@ -168,6 +214,8 @@ Terms Tracer::evaluate(Operation *op) {
       return llvm::map_to_vector<4>(op->getResults(), [&](Value result) {
         return undefinedValue(result, input->origin);
       });
+  if (keepsTerm(op, inputs))
+    return inputs;
   if (const Term *logic = evaluateLogic(op, inputs))
     return {logic};
   for (OpOperand &operand : op->getOpOperands())
@@ -187,6 +235,10 @@ Terms Tracer::evaluate(Operation *op) {
   }
   if (!key->second)
     return unknownResults(op, inputs);
+  if (const Term *choice = applyToEachArm(op, inputs))
+    return {choice};
+  if (const Term *sum = evaluateArithmetic(op, inputs))
+    return {sum};
   return llvm::map_to_vector<4>(
       llvm::seq(op->getNumResults()),
       [&](unsigned i) { return apply(op, inputs, i); });

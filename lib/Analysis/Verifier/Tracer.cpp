@@ -2,7 +2,6 @@
 
 #include "Tracer.h"
 
-#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -139,8 +138,9 @@ Tracer::Results Tracer::runBlock(Block &block,
     }
     if (failed(spend(op)))
       return failure();
-    Results results =
-        matters || computationBudget ? runOp(op) : runComputation(op);
+    Results results = !matters && !computationBudget  ? runComputation(op)
+                      : matters && context.leavesGaps ? runLeavingGap(op)
+                                                      : runOp(op);
     if (failed(results))
       return failure();
     if (op->hasAttr(attr::kUniform))
@@ -158,25 +158,39 @@ Tracer::Results Tracer::runBlock(Block &block,
 Tracer::Results Tracer::runRegion(Region &region, Terms arguments) {
   if (region.empty())
     return Terms();
-  for (Block *block = &region.front();;) {
-    Results operands = runBlock(*block, arguments);
-    if (failed(operands) || block->getNumSuccessors() == 0)
-      return operands;
-    Operation *jump = block->getTerminator();
-    unsigned taken = 0;
-    if (auto branch = dyn_cast<cf::CondBranchOp>(jump);
-        branch && operands->front()->asInteger())
-      taken = operands->front()->asInteger() == 0 ? 1 : 0;
-    else if (!isa<cf::BranchOp>(jump))
-      return stop(Finding(Rule::Unproven, jump->getLoc(),
-                          "the verifier follows a jump only if constants and "
-                          "the rank decide it; use scf.if or scf.for")
-                      .dependsOn(*operands));
-    arguments = lookup(cast<BranchOpInterface>(jump)
-                           .getSuccessorOperands(taken)
-                           .getForwardedOperands());
-    block = jump->getSuccessor(taken);
+  if (!region.hasOneBlock())
+    return stop({Rule::Unproven, region.front().back().getLoc(),
+                 "the verifier cannot turn these jumps into branches and "
+                 "loops; use cf's jumps, or scf"});
+  return runBlock(region.front(), arguments);
+}
+
+Tracer::Results Tracer::runLeavingGap(Operation *op) {
+  llvm::SaveAndRestore outerGuard(guard);
+  size_t first = trace.actions.size();
+  Results results = runOp(op);
+  if (succeeded(results) || context.budget < 0)
+    return results;
+  trace.stop.reset();
+  state.pending.clear();
+  trace.actions.resize(std::min(first, trace.actions.size()));
+  trace.actions.push_back({Action::Kind::Gap, op, outerGuard.get()});
+  return unknownResults(op, {});
+}
+
+/// As if each might run, or might not.
+Tracer::Results Tracer::runRegionsOnce(Operation *op) {
+  for (Region &region : op->getRegions()) {
+    const Term *perhaps =
+        terms.make({.kind = Term::Kind::Source,
+                    .numbers = {trace.rank, privateValues++, -2},
+                    .spread = Spread::Unknown,
+                    .origin = op->getLoc()});
+    llvm::SaveAndRestore inside(guard, terms.guardWith(guard, perhaps));
+    if (failed(runRegion(region, {})))
+      return failure();
   }
+  return unknownResults(op, {});
 }
 
 Tracer::Results Tracer::runCall(Operation *call, FunctionOpInterface callee) {
@@ -190,13 +204,15 @@ Tracer::Results Tracer::runCall(Operation *call, FunctionOpInterface callee) {
 }
 
 Tracer::Results Tracer::runForeign(Operation *op) {
-  if (Operation *actor = context.reach.findActing(op))
+  Operation *actor = context.reach.findActing(op);
+  if (actor && context.leavesGaps && op->isProperAncestor(actor))
+    return runRegionsOnce(op);
+  if (actor)
     return stop(
         Finding(Rule::Unproven, actor->getLoc(),
                 formatv("this {0} is reached through {1}, and nothing says "
                         "how often each rank runs it",
-                        actor->getName().stripDialect(),
-                        op->getName().getStringRef()))
+                        foreign::nameOf(actor), op->getName().getStringRef()))
             .note(op->getLoc(), "move it out of this op, or use scf.if, "
                                 "scf.for and direct calls"));
   if (context.reach.matters(op)) {
@@ -240,6 +256,16 @@ Tracer::Results Tracer::runOp(Operation *op) {
           })
           .Case<ReadOp, StepCountOp>(
               [&](auto read) { return runRead(op, read.getParamAttr()); })
+          .Case([&](foreign::LocalOp local) { return runLocal(local); })
+          .Case([&](foreign::UnusedOp unused) {
+            return Terms{terms.make({.kind = Term::Kind::Unused,
+                                     .tag = TypeAttr::get(unused.getType()),
+                                     .type = unused.getType()})};
+          })
+          .Case([&](foreign::UnprovenOp unproven) {
+            return stop(
+                {Rule::Unproven, op->getLoc(), unproven.getReason().str()});
+          })
           .Case([&](StartOp start) { return runStart(start); })
           .Case([&](WaitOp wait) { return runWait(wait); })
           .Case([&](CommunicationOpInterface one) { return runBlocking(one); })

@@ -3,6 +3,7 @@
 #ifndef DTOPT_LIB_ANALYSIS_VERIFIER_TRACER_H
 #define DTOPT_LIB_ANALYSIS_VERIFIER_TRACER_H
 
+#include "../Import/ForeignOps.h"
 #include "Demand.h"
 #include "EqualResults.h"
 #include "Launches.h"
@@ -48,8 +49,14 @@ struct TraceContext {
   int64_t reachedRanks = 0;
   /// If not null, each part of a batch is traced as a batch of its own.
   const Launches *launches = nullptr;
-  bool unrollLongLoops = false;
+  enum class Unrolling : uint8_t { None, Modest, All };
+  /// Of the loops whose length is known.
+  Unrolling unrolling = Unrolling::Modest;
   bool summarizedLongLoop = false;
+  /// Whether an op that cannot be followed leaves a Gap, and ends no trace.
+  bool leavesGaps = false;
+  /// For a Trips, a condition that holds in some round, if the loop has any.
+  llvm::DenseMap<const Term *, const Term *> inSomeRound;
   EqualResults equalResults;
   /// The results that others are taken to equal.
   llvm::DenseSet<const Term *> representatives;
@@ -65,6 +72,14 @@ struct TraceContext {
   llvm::DenseMap<const Cohort *, bool> hasCuts;
   std::map<mlir::Block *, std::vector<TracedOp>> tracedOps;
 };
+
+/// The constant that `value` adds to `base` with no signed overflow, by the
+/// flags of its op. Without such an op, `base` is `value`.
+struct Offset {
+  mlir::Value base;
+  int64_t amount;
+};
+Offset findExactOffset(mlir::Value value);
 
 class Tracer {
 public:
@@ -117,6 +132,8 @@ private:
   Results runComputation(mlir::Operation *op);
   Results runCall(mlir::Operation *call, mlir::FunctionOpInterface callee);
   Results runForeign(mlir::Operation *op);
+  Results runLeavingGap(mlir::Operation *op);
+  Results runRegionsOnce(mlir::Operation *op);
 
   // TraceBranches.cpp
   mlir::LogicalResult checkDefined(mlir::Operation *branch, const Term *choice);
@@ -136,8 +153,8 @@ private:
   Results summarizeLoop(mlir::Operation *loop, const Terms &initial,
                         Round round,
                         llvm::function_ref<Terms(const Terms &)> lengthOf,
-                        bool runsAtLeastOnce);
-
+                        const Term *inSomeRound, bool runsAtLeastOnce);
+  Terms findLength(mlir::scf::ForOp loop, const Terms &bounds);
   const Iteration *enterIteration(mlir::Operation *loop, uint64_t number);
 
   // TraceFutures.cpp
@@ -160,6 +177,14 @@ private:
   Terms evaluate(mlir::Operation *op);
   const Term *evaluateLogic(mlir::Operation *op, const Terms &inputs);
   const Term *apply(mlir::Operation *op, const Terms &inputs, unsigned result);
+  const Term *applyToEachArm(mlir::Operation *op, Terms inputs);
+  Results runLocal(foreign::LocalOp op);
+
+  // TraceArithmetic.cpp
+  const Term *evaluateArithmetic(mlir::Operation *op, const Terms &inputs);
+  const Term *evaluateComparison(mlir::Operation *op, const Terms &inputs);
+  const Term *evaluateAffine(mlir::AffineExpr expression, unsigned dims,
+                             const Terms &inputs);
 
   // TraceCommunication.cpp
   mlir::FailureOr<const GroupInfo *> enterGroup(mlir::Operation *op,

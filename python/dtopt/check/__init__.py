@@ -10,9 +10,10 @@ from dtopt.inputs import InputError, StrPath, read_start
 
 from .dumps import check_dumps
 from .dumps.files import looks_like_dump
-from .module import BYTECODE, check_module
+from .module import BYTECODE, check_modules
 from .result import Kind, Result
 from .schedule import check_schedule
+from .stablehlo import XLA_TEXT
 
 __all__ = ["Result", "check", "kind_of"]
 
@@ -23,7 +24,7 @@ def kind_of(path: StrPath) -> Kind:
     if os.path.isdir(path):
         return "dumps"
     suffix = os.path.splitext(path)[1].lower()
-    if suffix in (".mlir", ".mlirbc"):
+    if suffix in (".mlir", ".mlirbc", ".stablehlo"):
         return "module"
     if suffix == ".py":
         raise InputError("this is a script; run dtopt trace on it", path)
@@ -37,24 +38,33 @@ def kind_of(path: StrPath) -> Kind:
         raise InputError("this is one rank's dump; name the folder with all", path)
     if suffix == ".json":
         raise InputError("dtopt import takes a model's JSON, and report a plan's", path)
-    return "module" if data.startswith(BYTECODE) or b"dtopt." in data else "schedule"
+    is_module = (
+        data.startswith((BYTECODE, XLA_TEXT))
+        or b"dtopt." in data
+        or b"func.func" in data
+    )
+    return "module" if is_module else "schedule"
 
 
 def check(
     path: StrPath,
-    *,
+    *stages: StrPath,
     ranks: int | None = None,
     torch: str | None = None,
     **options: object,
 ) -> Result:
-    """`ranks` is the size of a job whose dumps do not say, and `torch` the version of
-    PyTorch that is to load a schedule. `options` are for a module.
+    """`stages` are the modules that follow `path` in a pipeline. `ranks` is the size of
+    a job whose dumps or module do not say, and `torch` the version of PyTorch that is
+    to load a schedule. `options` are for a module.
 
     Raises InputError if the input cannot be used.
     """
     name, kind = os.fspath(path), kind_of(path)
+    for stage in (path, *stages) if stages else ():
+        if kind_of(stage) != "module":
+            raise InputError("only modules can be checked together, as stages", stage)
     if kind == "dumps":
         return check_dumps(name, ranks)
     if kind == "module":
-        return check_module(name, options)
+        return check_modules([name, *map(os.fspath, stages)], ranks, options)
     return check_schedule(name, torch)

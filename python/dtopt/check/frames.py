@@ -20,7 +20,7 @@ _PLUMBING = re.compile(
 _RUNPY = re.compile(r"\brunpy(\.py|>)$")
 _INSTALLED = re.compile(r"/(site|dist)-packages/")
 _WRAPPERS = re.compile(
-    r"wrap|decorat|_call_impl|^inner|^_?fn$|^handle_torch|<|^_[a-z]|__call__$"
+    r"wrap|decorat|_call_impl|^inner|^_?fn$|^handle_torch|<|(^|\.)_[a-z]|__call__$"
 )
 # Its functions have names, such as `save`, that say too little alone.
 _CHECKPOINT = "torch/distributed/checkpoint/"

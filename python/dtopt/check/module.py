@@ -1,24 +1,31 @@
-"""Checks a file that is a module already."""
+"""Checks files that are modules already: one, or one for each stage of a pipeline."""
 
-from collections.abc import Mapping
+import json
+import os
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from dtopt import progress
-from dtopt._compiler import INPUT_NAME
+from dtopt import _compiler, progress
 from dtopt.diagnostics import CompileError, Diagnostic, Location
 from dtopt.inputs import InputError, decode, read_bytes
 from dtopt.module import Module
 
 from .result import Result
+from .stablehlo import refuse_other_forms, to_generic_form
 from .timeline import draw
-from .verifier import find_faults, has_ops_to_verify
+from .verifier import read_faults
 
 BYTECODE = b"ML\xefR"
+_OTHER_DIALECTS = re.compile(r"\b(?:stablehlo|mhlo|mpi|shard)\.\w")
 
 
 def read_module(path: str) -> Module:
     data = read_bytes(path)
+    refuse_other_forms(data, path)
     if data.startswith(BYTECODE):
         return Module.load(path)
     text = decode(data, path)
@@ -27,43 +34,94 @@ def read_module(path: str) -> Module:
     return Module(text, path)
 
 
-def check_module(path: str, options: Mapping[str, Any]) -> Result:
-    module = read_module(path)
+def is_foreign(module: Module) -> bool:
+    return "dtopt.mesh" not in module.text and bool(_OTHER_DIALECTS.search(module.text))
 
-    def write_ir() -> str:
-        if read_bytes(path).startswith(BYTECODE):
-            raise InputError("this is bytecode; dtopt-opt prints it as text", path)
-        return module.text
 
-    result = Result("module", path, "the module", write_ir)
+class _Copies:
+    """The modules, in the form that the compiler reads."""
+
+    def __init__(self, modules: Sequence[Module], folder: str) -> None:
+        self.originals = {}
+        for number, module in enumerate(modules):
+            copy = os.path.join(folder, f"{number}.mlir")
+            text = to_generic_form(module.text, module.name, copy)
+            Path(copy).write_text(text, "utf-8", "surrogateescape", newline="")
+            self.originals[copy] = module.name
+
+    def locate(self, place: Location | None) -> Location | None:
+        return place and replace(place, file=self.originals.get(place.file, place.file))
+
+    def _reword(self, said: Diagnostic) -> Diagnostic:
+        message = said.message
+        for copy, path in self.originals.items():
+            message = message.replace(copy, path if len(self.originals) > 1 else "it")
+        notes = tuple(map(self._reword, said.notes))
+        return replace(
+            said, message=message, location=self.locate(said.location), notes=notes
+        )
+
+    def run(self, *arguments: str) -> tuple[bytes, list[Diagnostic]]:
+        """The output and the warnings."""
+        outcome = _compiler.run([*self.originals, *arguments])
+        diagnostics = list(map(self._reword, _compiler.read_diagnostics(outcome)))
+        if not outcome.succeeded:
+            raise CompileError(diagnostics)
+        return outcome.output, diagnostics
+
+
+def _judge(
+    result: Result, copies: _Copies, size: str, options: Mapping[str, Any]
+) -> None:
+    pipeline = f"--pipeline={_compiler.spell_options(options)}"
     try:
-        with progress.task(f"verifying {path}"):
-            result.diagnostics = module.verify(**options)
-            if not has_ops_to_verify(module.text):
-                message = (
-                    "no entry communicates with another rank or changes gradients; an "
-                    "entry is a public function with dtopt.ranks"
-                )
-                result.lack = Diagnostic("error", None, message, Location(path, 0, 0))
-        return result
+        _, result.diagnostics = copies.run("--check=communication", pipeline, size)
+        has_ops = json.loads(copies.run("--emit=scope", "-o=-", size)[0])
+        # A warning is about communication that the verifier could not follow.
+        if not has_ops and not result.diagnostics:
+            message = (
+                "no entry communicates with another rank or changes gradients; an "
+                "entry is a public function with dtopt.ranks"
+            )
+            place = Location(result.input, 0, 0)
+            result.lack = Diagnostic("error", None, message, place)
+        return
     except CompileError as refusal:
         result.diagnostics = refusal.diagnostics
     first = result.faults[0]
     if first.rule in (None, "unsupported-version"):
         rule = f"[{first.rule}] " if first.rule else ""
-        place = first.location
-        where = (place.file, place.line, place.column) if place else (path, 0, 0)
-        raise InputError(rule + first.message.replace(INPUT_NAME, "it"), *where)
+        at = first.location or Location(result.input, 0, 0)
+        raise InputError(rule + first.message, at.file, at.line, at.column)
     try:
-        faults = find_faults(module.text)
+        faults = read_faults(copies.run("--emit=verdict", "-o=-", size)[0])
     except CompileError:
         # Its declarations are at fault, so nothing ran.
-        return result
+        return
     # It knows no options, so it also finds what they have allowed.
     refused = {fault.rule for fault in result.faults}
     result.timeline = draw([fault for fault in faults if fault.rule in refused])
     for row in result.timeline.rows:
         for op in row.ops:
-            if op.location and op.location.file == INPUT_NAME:
-                op.location = replace(op.location, file=path)
+            op.location = copies.locate(op.location)
+
+
+def check_modules(
+    paths: Sequence[str], ranks: int | None, options: Mapping[str, Any]
+) -> Result:
+    modules = list(map(read_module, paths))
+
+    def write_ir() -> str:
+        for path in paths:
+            if read_bytes(path).startswith(BYTECODE):
+                raise InputError("this is bytecode; dtopt-opt prints it as text", path)
+        return "// -----\n".join(module.text for module in modules)
+
+    scope = "the module" if len(paths) == 1 else f"{len(paths)} stages"
+    result = Result("module", paths[0], scope, write_ir)
+    with (
+        progress.task(f"verifying {paths[0]}"),
+        tempfile.TemporaryDirectory(prefix="dtopt-") as folder,
+    ):
+        _judge(result, _Copies(modules, folder), f"--ranks={ranks or 0}", options)
     return result

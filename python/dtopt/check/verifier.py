@@ -100,23 +100,18 @@ def _fault(record: dict[str, Any]) -> Fault:
     )
 
 
-def _emit(product: str, module: str) -> bytes:
-    source = module.encode(errors="surrogateescape")
-    outcome = _compiler.run(["-", f"--emit={product}", "-o=-"], source)
-    if not outcome.succeeded:
-        raise CompileError(_compiler.read_diagnostics(outcome))
-    return outcome.output
-
-
-def has_ops_to_verify(module: str) -> bool:
-    """Whether an entry leads to an op that communicates or changes gradients."""
-    return bool(json.loads(_emit("scope", module)))
+def read_faults(verdict: bytes) -> list[Fault]:
+    """Leaves out the waits that only lead to another fault's."""
+    records = json.loads(verdict)
+    return [_fault(record) for record in records if not record.get("follows")]
 
 
 def find_faults(module: str) -> list[Fault]:
-    """Leaves out the waits that only lead to another fault's."""
-    records = json.loads(_emit("verdict", module))
-    return [_fault(record) for record in records if not record.get("follows")]
+    source = module.encode(errors="surrogateescape")
+    outcome = _compiler.run(["-", "--emit=verdict", "-o=-"], source)
+    if not outcome.succeeded:
+        raise CompileError(_compiler.read_diagnostics(outcome))
+    return read_faults(outcome.output)
 
 
 def judge(program: Program) -> list[Fault]:

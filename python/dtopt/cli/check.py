@@ -1,4 +1,4 @@
-"""Verify a pipeline schedule, Flight Recorder dumps or a module."""
+"""Verify a pipeline schedule, Flight Recorder dumps, or MLIR such as JAX's."""
 
 import argparse
 import sys
@@ -18,6 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         metavar="INPUT",
         help="schedule.csv, a folder of dumps, or file.mlir",
+    )
+    parser.add_argument(
+        "stages",
+        nargs="*",
+        metavar="STAGE",
+        help="further modules of StableHLO, as the next stages of a pipeline",
     )
     add_emit_ir(parser)
     parser.add_argument(
@@ -77,22 +83,24 @@ def run(args: argparse.Namespace) -> int:
     fixes = args.fix is not None or args.output is not None
     kind = kind_of(args.input)
     for option, is_given, suited in [
-        ("--fix", fixes, "schedule"),
-        ("--torch", args.torch, "schedule"),
-        ("--ranks", args.ranks, "dumps"),
-        ("--target", args.target, "module"),
-        ("--allow-unproven", args.allow_unproven, "module"),
-        ("--allow-launch-order", args.allow_launch_order, "module"),
+        ("--fix", fixes, ["schedule"]),
+        ("--torch", args.torch, ["schedule"]),
+        ("--ranks", args.ranks, ["dumps", "module"]),
+        ("--target", args.target, ["module"]),
+        ("--allow-unproven", args.allow_unproven, ["module"]),
+        ("--allow-launch-order", args.allow_launch_order, ["module"]),
+        ("a second input", args.stages, ["module"]),
     ]:
-        if is_given and kind != suited:
-            article = "" if suited == "dumps" else "a "
-            raise InputError(f"{option} is only for {article}{suited}", args.input)
+        if is_given and kind not in suited:
+            kinds = " or ".join(one if one == "dumps" else f"a {one}" for one in suited)
+            raise InputError(f"{option} is only for {kinds}", args.input)
     if "-" in (args.fix, args.output) and (args.json or args.emit_ir):
         raise InputError("only one thing can go to standard output; give --fix a file")
     if fixes:
         return _fix(args)
     result = check(
         args.input,
+        *args.stages,
         ranks=args.ranks,
         torch=args.torch,
         target=args.target,

@@ -41,7 +41,7 @@ def add_ranks(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--ranks",
         type=positive(int),
-        help="the size of the job, where its dumps do not say",
+        help="the size of the job, where its dumps or its module do not say",
     )
 
 

@@ -62,7 +62,7 @@ def _plan_or_check(
     path: str, options: dict[str, Any], ranks: int | None
 ) -> dict[str, Any]:
     from dtopt.check import check, kind_of
-    from dtopt.check.module import read_module
+    from dtopt.check.module import is_foreign, read_module
     from dtopt.importer.sharding import read_unsharded
 
     if kind_of(path) != "module":
@@ -70,6 +70,9 @@ def _plan_or_check(
             raise InputError("--pipeline is only for a module", path)
         return check(path, ranks=ranks).to_json()
     module = read_module(path)
+    # Another compiler's module has no plan, but may have a fault to draw.
+    if is_foreign(module):
+        return check(path, **options).to_json()
     try:
         with progress.task("planning"), warnings.catch_warnings(record=True) as caught:
             plan = module.plan(**options)

@@ -1,0 +1,24 @@
+// dtopt's ops on memrefs: the way there, and the way back.
+
+#ifndef DTOPT_DIALECT_BUFFERIZATION_H
+#define DTOPT_DIALECT_BUFFERIZATION_H
+
+#include "mlir/IR/Operation.h"
+
+namespace dtopt {
+
+/// Lets upstream's bufferization and deallocation work on dtopt's ops.
+void attachBufferizationModels(mlir::MLIRContext *context);
+
+/// Among its operands or results.
+bool hasMemRefs(mlir::Operation *op);
+/// Whether `op` is dtopt's own, and has a memref where it could have a tensor.
+bool isBufferized(mlir::Operation *op);
+
+/// Gives such ops tensors again, which are copied from and to their memrefs.
+/// The bufferization dialect must be loaded.
+void restoreTensors(mlir::Operation *root);
+
+} // namespace dtopt
+
+#endif // DTOPT_DIALECT_BUFFERIZATION_H

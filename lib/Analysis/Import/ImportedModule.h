@@ -1,0 +1,33 @@
+#ifndef DTOPT_LIB_ANALYSIS_IMPORT_IMPORTEDMODULE_H
+#define DTOPT_LIB_ANALYSIS_IMPORT_IMPORTEDMODULE_H
+
+#include "dtopt/Analysis/CommunicationVerifier.h"
+#include "dtopt/Dialect/Model.h"
+
+namespace dtopt {
+
+/// A module as the verifier reads it: itself, or a rewritten copy if it has
+/// other compilers' forms.
+class ImportedModule {
+public:
+  explicit ImportedModule(VerifierInput input);
+
+  /// Null, after an error, for malformed ops or declarations that disagree.
+  const Model *getModel() const { return copy ? model.get() : input.model; }
+  /// Whether nobody has stated the size of the model's mesh.
+  bool isSizeGuessed() const { return isGuessed; }
+  /// The same about the input's ops and groups.
+  Observations translate(Observations seen) const;
+
+private:
+  VerifierInput input;
+  mlir::OwningOpRef<mlir::ModuleOp> copy;
+  std::unique_ptr<Model> model;
+  /// For the copy's ops that communicate, unless they stand for foreign ones.
+  llvm::DenseMap<mlir::Operation *, mlir::Operation *> originals;
+  bool isGuessed = false;
+};
+
+} // namespace dtopt
+
+#endif // DTOPT_LIB_ANALYSIS_IMPORT_IMPORTEDMODULE_H
