@@ -208,7 +208,8 @@ enum {
   DTOPT_RESCALE,
   DTOPT_TERMS,
   DTOPT_NORM_PARTS,
-  DTOPT_NORM
+  DTOPT_NORM,
+  DTOPT_RATE_FACTOR
 };
 enum {
   DTOPT_SHARD,
@@ -229,7 +230,7 @@ enum {
 typedef struct {
   /* Each state has DTOPT_STATE's count, and they follow each other.
    * DTOPT_FACTOR holds 1. */
-  dtopt_list buffers[DTOPT_NORM + 1];
+  dtopt_list buffers[DTOPT_RATE_FACTOR + 1];
   const dtopt_group *groups[DTOPT_MESH + 1];
   int64_t flags[DTOPT_ONE_NODE + 1];
   /* How many bytes after this rank's buffers each neighbour's lie. */
@@ -311,6 +312,9 @@ DTOPT_API const dtopt_list *dtopt_rt_counters(dtopt_bucket *bucket);
 DTOPT_API const dtopt_list *dtopt_rt_batches(dtopt_bucket *bucket,
                                              int64_t layout, int64_t are_idle,
                                              int64_t first, int64_t count);
+/* Points DTOPT_SETTINGS and DTOPT_RATE_FACTOR at those of a listed counter. */
+DTOPT_API void dtopt_rt_choose_counter(dtopt_bucket *bucket,
+                                       const dtopt_batch *listed);
 /* It lists dtopt_segment. */
 DTOPT_API const dtopt_list *dtopt_rt_segments(dtopt_bucket *bucket,
                                               int64_t group, int64_t first,

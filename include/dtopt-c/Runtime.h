@@ -129,6 +129,12 @@ typedef struct {
   const dtopt_value *const *results;
 } dtopt_signature;
 
+typedef struct {
+  int64_t tuning;
+  const char *setting;
+  double value;
+} dtopt_setting_change;
+
 DTOPT_API int dtopt_abi_version(void);
 
 /* All ranks call this together. `device_ordinal` overrides the mesh's, unless
@@ -161,6 +167,23 @@ DTOPT_API dtopt_error dtopt_job_param_written(dtopt_job *job, size_t index);
  * As with a uniform argument, all ranks must give the same value. */
 DTOPT_API dtopt_error dtopt_job_set(dtopt_job *job, const char *optimizer,
                                     const char *setting, double value);
+/* Gives each of the module's parameters a tuning: a number below their count,
+ * or -1 for none. Those of one tuning have one optimizer, and their own copy of
+ * its present settings, which dtopt_job_set leaves alone. Ranks that share a
+ * parameter, or slices of one, give it the same tuning. It undoes the next two
+ * calls, and waits for the device. */
+DTOPT_API dtopt_error dtopt_job_set_tunings(dtopt_job *job,
+                                            const int64_t *tunings);
+/* As dtopt_job_set, for tunings of which this rank holds a parameter. If any
+ * change is refused, none is made. */
+DTOPT_API dtopt_error dtopt_job_tune(dtopt_job *job,
+                                     const dtopt_setting_change *changes,
+                                     size_t count);
+/* Has later steps multiply their learning rate by factors[t] for tuning t, or
+ * by 1 if that is null. Nothing is copied or waited for: the steps read them
+ * where they are, in the device's memory on CUDA and otherwise the host's. */
+DTOPT_API dtopt_error dtopt_job_scale_rates(dtopt_job *job,
+                                            const double *factors);
 /* All ranks call this together, with a flag for each of the module's
  * parameters. The next call's steps skip those that are unused on all their
  * replicas and slices: value, state and step count stay. The flags that are

@@ -12,7 +12,7 @@ using namespace mlir;
 namespace dtopt::sched {
 namespace {
 
-static_assert(static_cast<int>(BufferKind::Norm) == DTOPT_NORM &&
+static_assert(static_cast<int>(BufferKind::RateFactor) == DTOPT_RATE_FACTOR &&
               static_cast<int>(BufferKind::Factor) == DTOPT_FACTOR &&
               static_cast<int>(GroupKind::Mesh) == DTOPT_MESH &&
               static_cast<int>(Flag::OneNode) == DTOPT_ONE_NODE &&
@@ -146,6 +146,7 @@ public:
     Value list =
         builder.call("counters", in.getBucket(), builder.pointerType());
     return loop(op, list, sizeof(dtopt_batch), rewriter, [&](Value batch) {
+      builder.call("choose_counter", {in.getBucket(), batch});
       return SmallVector<Value>{
           counterOf(batch, op.getRegion().getArgument(0).getType())};
     });

@@ -45,6 +45,7 @@ dtopt_runtime_library(dtopt_runtime
   Core/Rule.cpp
   Core/Shard.cpp
   Core/Storage.cpp
+  Core/Tunings.cpp
   Core/Unused.cpp
   Core/Wording.cpp
   Watch/Claims.cpp

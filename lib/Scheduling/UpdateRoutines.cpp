@@ -24,6 +24,16 @@ static void cloneScalarOp(KernelBuilder &kernel, Operation *op, Value step,
     kernel.clone(*op, known);
 }
 
+/// It is rounded as a program's own rate is.
+static Value buildRate(KernelBuilder &kernel, Value written) {
+  Type wide = kernel.getF64Type();
+  Value factor =
+      kernel.loadUniform(kernel.routine.buffer(BufferKind::RateFactor, wide));
+  Value rate = arith::MulFOp::create(
+      kernel, convert(kernel, kernel.loadUniform(written), wide), factor);
+  return convert(kernel, convert(kernel, rate, elementTypeOf(written)), wide);
+}
+
 static void buildScalars(KernelBuilder &kernel, const RuleStages &stages,
                          Value counter, Value rate) {
   RuleOp rule = stages.rule;
@@ -32,7 +42,7 @@ static void buildScalars(KernelBuilder &kernel, const RuleStages &stages,
   Value step = arith::AddFOp::create(kernel, before, constant(kernel, 1, wide));
   IRMapping known;
   known.map(rule.getStep(), step);
-  known.map(rule.getRate(), convert(kernel, kernel.loadUniform(rate), wide));
+  known.map(rule.getRate(), buildRate(kernel, rate));
   Value settings = kernel.routine.buffer(BufferKind::Settings, wide);
   for (int64_t number = 0; Operation &op : rule.getOps())
     if (isa<SettingOp>(op))

@@ -36,6 +36,23 @@ void Job::expectOneEach(size_t items) const {
     throw nb::value_error("give one item for each of the job's parameters");
 }
 
+void Job::setTunings(const std::vector<int64_t> &tunings) {
+  expectOneEach(tunings.size());
+  run(dtopt_job_set_tunings, get(), tunings.data());
+  tuningCount = 0;
+  for (int64_t tuning : tunings)
+    tuningCount = std::max(tuningCount - 1, tuning) + 1;
+}
+
+void Job::scaleRates(nb::handle factors, int64_t count) {
+  if (count < tuningCount)
+    throw nb::value_error("give a factor for each tuning");
+  Buffer buffer = view(factors, {DTOPT_F64, 1, &count, count}, device.place,
+                       "the tensor of factors");
+  run(dtopt_job_scale_rates, get(), static_cast<const double *>(buffer.data));
+  rateFactors = buffer.owner;
+}
+
 /// The fields of a dtopt.Shard.
 static nb::tuple describeShard(const dtopt_param &param) {
   auto listOf = [&](const int64_t *numbers) {

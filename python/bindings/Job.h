@@ -19,6 +19,9 @@ public:
   /// The fields of each dtopt.LiveParam.
   nb::list describeParams() const;
   nb::list call(const char *program, const nb::args &arguments) const;
+  void setTunings(const std::vector<int64_t> &tunings);
+  /// It holds on to `factors`, of which there must be `count`.
+  void scaleRates(nb::handle factors, int64_t count);
 
   const Device device;
   size_t paramCount = 0;
@@ -27,6 +30,8 @@ private:
   Buffer fromNumber(nb::handle number, const dtopt_value &expected) const;
 
   Communicator communicator;
+  int64_t tuningCount = 0;
+  nb::object rateFactors;
   std::shared_ptr<void> library;
   std::shared_ptr<dtopt_job> job;
 };

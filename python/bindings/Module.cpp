@@ -3,11 +3,13 @@
 #include "Checksum.h"
 #include "Faults.h"
 #include "Job.h"
+#include "Scans.h"
 #include "dtopt-c/Checkpoint.h"
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 namespace dtopt::python {
@@ -27,6 +29,16 @@ static void setStorage(const Job &job, const std::vector<uintptr_t> &data,
   };
   run(dtopt_job_set_storage, job.get(), asPointers(data),
       gradients ? asPointers(*gradients) : nullptr);
+}
+
+static void
+tune(const Job &job,
+     const std::vector<std::tuple<int64_t, std::string, double>> &changes) {
+  std::vector<dtopt_setting_change> listed;
+  listed.reserve(changes.size());
+  for (const auto &[tuning, setting, value] : changes)
+    listed.push_back({tuning, setting.c_str(), value});
+  run(dtopt_job_tune, job.get(), listed.data(), listed.size());
 }
 
 static void save(const Job &job, const nb::bytes &path,
@@ -73,6 +85,9 @@ static void bindJob(nb::module_ &module) {
               double value) {
              run(dtopt_job_set, job.get(), rule, setting, value);
            })
+      .def("set_tunings", &Job::setTunings)
+      .def("tune", tune)
+      .def("scale_rates", &Job::scaleRates)
       .def("set_storage", setStorage, "data"_a, "gradients"_a.none())
       .def("mark_unused", markUnused)
       .def("mark_final",
@@ -120,6 +135,7 @@ NB_MODULE(_runtime, module) { // NOLINT
   dtopt::python::bindCommunicator(module);
   dtopt::python::bindMailbox(module);
   dtopt::python::bindJob(module);
+  dtopt::python::bindScans(module);
   module.def("read_notes", dtopt::python::readNotes);
   module.def("checksums", dtopt::python::checksums,
              nanobind::call_guard<nanobind::gil_scoped_release>());

@@ -231,6 +231,24 @@ class Job:
         for setting, value in settings.items():
             self._job.set(rule, setting, value)
 
+    def set_tunings(self, tunings: Mapping[str, int]) -> None:
+        """Gives parameters a tuning each, which is a number below their count.
+
+        Those of one tuning have one rule, and their own copy of its present settings.
+        """
+        self._job.set_tunings([tunings.get(name, -1) for name in self.params])
+
+    def tune(self, changes: Sequence[tuple[int, str, float]]) -> None:
+        """As `set`. Each is a tuning that this rank holds, a setting and its value."""
+        self._job.tune(changes)
+
+    def scale_rates(self, factors: Any) -> None:  # noqa: ANN401
+        """Later steps multiply each tuning's rate by its item of this f64 vector.
+
+        It lies on the job's device, and is not copied.
+        """
+        self._job.scale_rates(factors, factors.shape[0])
+
     def mark_unused(self, names: Iterable[str]) -> list[str]:
         """All ranks call this. The next call skips what is unused on all replicas.
 

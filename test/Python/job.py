@@ -71,6 +71,28 @@ for name in "ab":
     np.testing.assert_allclose(mean, expected[name].state["m"].ravel(), atol=1e-14)
 assert job.step_counts() == {"a": 4, "b": 3, "frozen": 0}
 
+# A tuning starts from the rule's settings, and step counts outlast it.
+job.set_tunings({"b": 2})
+job.set("adam", beta1=0.3)
+job.tune([(2, "weight_decay", 0.5)])
+for changes, text in [
+    ([(2, "eps", 1.0), (2, "beta2", 1.0)], "beta2 of @adam must lie in [0, 1)"),
+    ([(2, "beta", 0.5)], "has no setting 'beta'"),
+    ([(0, "eps", 1.0)], "trains no parameter of tuning 0"),
+]:
+    refused(dtopt.Error, text, job.tune, changes)
+refused(dtopt.Error, "from 0 to 2, and not 3", job.set_tunings, {"a": 3})
+refused(ValueError, "a factor for each tuning", job.scale_rates, np.ones(2))
+job.scale_rates(factors := np.full(3, np.nan))
+rules = {"a": reference.AdamW(0.3), "b": reference.AdamW(0.0, weight_decay=0.5)}
+for factors[2] in 2, 0.25:
+    for name, rate in ("a", 0.1), ("b", 0.1 * factors[2]):
+        gradients[name][...] = random.normal(size=data[name].shape)
+        rules[name].step(expected[name], gradients[name], rate)
+    job.call("main", 0.1)
+for name in "ab":
+    np.testing.assert_allclose(data[name], expected[name].value, atol=1e-14)
+
 x = np.arange(4, dtype=np.int32).reshape(2, 2)
 y, n = map(np.from_dlpack, job.call("echo", x, -7))
 assert (y == x).all() and n == -7

@@ -99,6 +99,33 @@ def each_rule_equals_another_implementation(rank):
     )
 
 
+def groups_that_share_buckets_get_the_bits_of_their_own(rank):
+    """A color of its own gives a group its own buckets."""
+
+    def train(are_apart):
+        groups = [
+            {
+                "params": [draw((6, 8), n, k).float().requires_grad_() for k in (0, 1)],
+                "rule": rule,
+                "lr": 0.01 * (1 + n),
+                "weight_decay": 0.1 * n,
+                "color": f"{rule} {n}" if are_apart else None,
+            }
+            for rule in ("sgd", "adamw", "lion", "lamb", "adafactor", "normuon")
+            for n in range(3)
+        ]
+        optimizer = dtopt.torch.Optimizer(groups, pipeline={"cut_matrices": False})
+        assert len(optimizer.plan["buckets"]) == (18 if are_apart else 6)
+        params = [param for group in groups for param in group["params"]]
+        for step in range(3):
+            for number, param in enumerate(params):
+                param.grad = draw(param.shape, step, rank, number).float()
+            optimizer.step()
+        return params
+
+    torch.testing.assert_close(train(False), train(True), rtol=0, atol=0)
+
+
 def a_filter_is_no_stack(rank):
     torch.manual_seed(0)
     layer = nn.Conv1d(3, 4, 2, dtype=torch.float64)
@@ -243,6 +270,7 @@ def qk_clip_scales_heads_and_their_masters(rank):
 on_ranks(
     2,
     each_rule_equals_another_implementation,
+    groups_that_share_buckets_get_the_bits_of_their_own,
     a_filter_is_no_stack,
     qk_clip_scales_heads_and_their_masters,
 )

@@ -24,6 +24,9 @@ def mirrored(rank):
     with refused("this communicator is for cpu, and the job is not"):
         dtopt.Job(compiled, dtopt.torch.Communicator(), device=rank)
     job, on_cpu = host.job(compiled), engine.job.call
+    job.set_tunings({"w": 0, "b": 1})
+    job.tune([(0, "weight_decay", 0.1), (1, "weight_decay", 0.01)])
+    job.scale_rates(host.upload(np.array([1e-3, 0.1])))
 
     def call(program, *arguments):
         programs.append(program)

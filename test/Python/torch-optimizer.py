@@ -3,6 +3,7 @@
 """Whatever a training loop does, the result is that of the stock optimizers."""
 
 import gc
+import random
 from pathlib import Path
 
 import torch
@@ -12,6 +13,8 @@ from torch_ranks import on_ranks, refused
 from torch_twins import Model, Twins, mixed
 
 import dtopt
+
+HIDDEN = "up.weight", "side.weight", "down.weight"
 
 
 def every_option(_):
@@ -47,6 +50,42 @@ def schedules(_):
         for scheduler in schedulers:
             scheduler.step()
     assert twins.optimizer._own.life.step is compiled
+
+
+def a_group_for_each(_):
+    def groups(model):
+        return [
+            {"params": [pair], "rule": "muon" if pair[0] in HIDDEN else "adamw"}
+            for pair in model.named_parameters()
+        ]
+
+    for shares in True, False:
+        twins = Twins(groups, pipeline={"shared_memory": shares})
+        assert len(twins.optimizer.plan["buckets"]) == 2
+        names = {
+            p: n for m in (twins.model, twins.twin) for n, p in m.named_parameters()
+        }
+        for step, users in enumerate(([0], [], [1], [0, 1])):
+            for optimizer in (twins.optimizer, *twins.stock):
+                for group in optimizer.param_groups:
+                    random.seed(f"{step} {names[group['params'][0]]}")
+                    group["lr"] = random.random() / 20
+                    group["weight_decay"] = random.random()
+                    if "betas" in group:
+                        group["betas"] = random.random(), random.random()
+            twins.backward(uses_side=users.__contains__)
+            twins.step()
+            if step == 2:
+                twins.optimizer.load_state_dict(twins.optimizer.state_dict())
+
+    first, *rest = groups(Model())
+    with refused("some parameters appear in more than one parameter group"):
+        dtopt.torch.Optimizer([first, *rest, {"params": rest[-1]["params"]}])
+    # A bucket of its own does not wait for the other group's gradients.
+    for overlap, count in (False, 1), (True, 2):
+        pair = [{"params": [torch.zeros(n, requires_grad=True)]} for n in (2**22, 1)]
+        optimizer = dtopt.torch.Optimizer(pair, overlap=overlap)
+        assert len({row["optimizer"] for row in optimizer.plan["buckets"]}) == count
 
 
 def gradients(_):
@@ -352,6 +391,7 @@ def device_mesh(_):
 CHECKS = [
     every_option,
     schedules,
+    a_group_for_each,
     gradients,
     moved_behind_its_back,
     unused_and_frozen,

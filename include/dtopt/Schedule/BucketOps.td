@@ -36,7 +36,7 @@ def Sched_BufferOp : Sched_Op<"buffer", [MemoryEffects<[MemRead]>]> {
     |---|---|
     | `parameters`, `gradients` | All of the bucket |
     | `master`, `state` with an index, `small_state` | What this rank owns |
-    | `settings` | The optimizer's settings |
+    | `settings`, `rate_factor` | In `for_each_counter`: the settings of the counter's parameters, and what their rate is multiplied by |
     | `factor` | What synced gradients are multiplied by: 1, or if they are `scaled`, `next_factor` |
     | `rescale` | The factors that `dtopt.rescale` has given its parameters |
     | `terms` | Room for the terms of an exact sum |
@@ -192,8 +192,8 @@ def Sched_ForEachBatchOp : Sched_RegionOp<"for_each_batch", [
     SameVariadicOperandSize, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Goes over what this rank updates";
   let description = [{
-    A batch is parts that have taken the same steps. The region gets them, their
-    step counter, and their team. With a layout, the parts are layers of it.
+    A batch is parts that share a step counter. The region gets them, that
+    counter, and their team. With a layout, the parts are layers of it.
     Batches that sit out this step are left out, unless the op is `idle` and goes
     over only those. `within` keeps a range of the bucket's elements.
 
@@ -220,6 +220,7 @@ def Sched_ForEachCounterOp : Sched_RegionOp<"for_each_counter"> {
   let summary = "Goes over the cohort's step counters that do not sit out";
   let description = [{
     A counter is some `f64`s in program memory, of which the first is the count.
+    Its parameters have taken the same steps, and have the same settings and rate.
   }];
   let arguments = (ins Sched_Bucket:$bucket);
   let assemblyFormat = "$bucket attr-dict-with-keyword $region";

@@ -35,7 +35,8 @@ class Sched_Enum<string name, string summary, list<string> cases>
 // dtopt-c/Module.h numbers these four alike.
 def Sched_BufferKind : Sched_Enum<"BufferKind", "buffer of a bucket",
     ["parameters", "gradients", "master", "state", "small_state", "settings",
-     "factor", "next_factor", "rescale", "terms", "norm_parts", "norm"]>;
+     "factor", "next_factor", "rescale", "terms", "norm_parts", "norm",
+     "rate_factor"]>;
 def Sched_GroupKind : Sched_Enum<"GroupKind", "group of a bucket",
     ["shard", "co_owners", "node", "across_nodes", "mesh"]>;
 def Sched_Flag : Sched_Enum<"Flag", "flag of a bucket",

@@ -157,6 +157,8 @@ static int64_t countNumbers(Value buffer, const Bucket *bucket) {
   std::optional<BufferKind> kind = kindOf(buffer);
   if (kind == BufferKind::Settings)
     return std::ssize(bucket->declared().rule->settings);
+  if (kind == BufferKind::RateFactor)
+    return 1;
   if (!isa<BlockArgument>(buffer))
     return kind == BufferKind::Factor || kind == BufferKind::NextFactor ? 1 : 0;
   if (cast<MemRefType>(buffer.getType()).getRank() == 0)

@@ -112,7 +112,6 @@ void Bucket::bind(const Memories &memories, Cohort *shared) {
   buffers[DTOPT_SMALL_STATE] = {master + masterBytes(),
                                 ownership.smallElements};
   allocateFactors();
-  buffers[DTOPT_SETTINGS] = cohort->rule.settings();
   buffers[DTOPT_NEXT_FACTOR] = {cohort->factor.get(), 1};
   buffers[DTOPT_TERMS] = {memories.terms,
                           record.term_bytes / sizeOf(gradientType)};

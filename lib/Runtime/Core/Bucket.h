@@ -60,6 +60,7 @@ public:
   void keep(Network::Request request, int64_t buffer);
   bool takeTurn() { return cohort->takeTurn(++turns); }
   const dtopt_list *listCounters() { return cohort->listRunning(); }
+  void chooseCounter(const dtopt_batch &one) { cohort->choose(one, *this); }
   const dtopt_list *listBatches(int64_t layout, bool areIdle, int64_t first,
                                 int64_t count) {
     return batches.list(*cohort, layout, areIdle, first, count);

@@ -3,6 +3,7 @@
 #include "dtopt/Support/Alignment.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace dtopt::runtime {
 
@@ -69,6 +70,10 @@ void BucketBatches::arrange(const Cohort &cohort, const dtopt_batch &common) {
   std::map<std::tuple<int64_t, int64_t, int64_t, size_t>,
            std::vector<dtopt_part>>
       alike;
+  // One long run is faster than the parameters in it.
+  bool joins = record.has_layers == 0 && record.needs_places == 0 &&
+               record.is_hosted == 0;
+  const std::vector<dtopt_part> *latest = nullptr;
   for (const Slot &slot : ownership.slots) {
     int64_t number = slot.record.layout, team = 0;
     if (number != DTOPT_NONE &&
@@ -76,12 +81,16 @@ void BucketBatches::arrange(const Cohort &cohort, const dtopt_batch &common) {
       team = groups.partnersOf(slot.index).slices->number;
     for (size_t index = 0; index < slot.owned.size(); ++index) {
       int64_t member = number == DTOPT_NONE ? 0 : slot.shares[index].member;
-      alike[{number, team, -member, cohort.numberOf(slot.index)}].push_back(
-          slot.owned[index]);
+      auto &parts = alike[{number, team, -member, cohort.numberOf(slot.index)}];
+      const dtopt_part &part = slot.owned[index];
+      if (joins && std::exchange(latest, &parts) == &parts)
+        parts.back().count =
+            part.bucket_offset + part.count - parts.back().bucket_offset;
+      else
+        parts.push_back(part);
     }
   }
-  // One long run is faster than the parameters in it.
-  if (record.has_layers == 0 && record.needs_places == 0 && alike.size() == 1)
+  if (joins && alike.size() == 1)
     alike.begin()->second = ownership.parts;
 
   byLayout.clear();

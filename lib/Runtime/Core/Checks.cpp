@@ -114,11 +114,22 @@ static uint32_t checksumOf(const Memory &memory, const void *data,
   return checksum;
 }
 
-static std::string spellSettings(const dtopt_rule &rule) {
-  std::string lines;
-  for (size_t index = 0; index < rule.setting_count; ++index)
-    lines += std::string(rule.setting_names[index]) + " of @" + rule.name +
-             " " + spellElements(DTOPT_F64, &rule.settings[index], 1) + "\n";
+static std::string spellSettings(const Memory &memory, const Tunings &tunings,
+                                 const Rule &rule, int64_t tuning) {
+  std::string lines, owner = std::string("@") + rule.describe().name;
+  auto add = [&](const char *name, double value) {
+    lines += name + (" of " + owner) + " " +
+             spellElements(DTOPT_F64, &value, 1) + "\n";
+  };
+  if (tuning != DTOPT_NONE) {
+    owner = "tuning " + std::to_string(tuning) + " of " + owner;
+    double factor = 1;
+    memory.readForProgram(&factor, tunings.rateFactorOf(tuning),
+                          sizeof(factor));
+    add("the rate's factor", factor);
+  }
+  for (size_t index = 0; double value : tunings.valuesOf(rule, tuning))
+    add(rule.describe().setting_names[index++], value);
   return lines;
 }
 
@@ -128,15 +139,18 @@ void checkReplicas(Backend &backend, const Manifest &manifest,
   auto buckets = manifest.read<dtopt_bucket_record>(manifest.header.buckets);
   auto records = manifest.read<dtopt_param_record>(manifest.header.params);
   std::map<int64_t, std::string> linesByGroup;
-  std::set<std::pair<int64_t, const dtopt_rule *>> spelledRules;
-  for (size_t index = 0; const dtopt_param &param : storage.getParams()) {
+  const Tunings &tunings = storage.getTunings();
+  std::set<std::tuple<int64_t, const Rule *, int64_t>> spelled;
+  for (int64_t index = 0; const dtopt_param &param : storage.getParams()) {
+    const Rule *rule = storage.ruleOf(index);
+    int64_t tuning = tunings.of(index);
     int64_t bucket = records[index++].bucket;
     int64_t group = buckets[bucket].sync_group;
     if (!param.data || groups.instance(group).size == 1)
       continue;
     std::string &lines = linesByGroup[group];
-    if (param.rule && spelledRules.emplace(group, param.rule).second)
-      lines += spellSettings(*param.rule);
+    if (rule && spelled.emplace(group, rule, tuning).second)
+      lines += spellSettings(backend.memory, tunings, *rule, tuning);
     auto add = [&](const char *what, const void *data, dtopt_dtype type) {
       int64_t bytes = param.tensor.elements * sizeOf(type);
       lines += std::string(what) + " of @" + param.name + " " +

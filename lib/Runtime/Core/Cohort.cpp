@@ -2,15 +2,17 @@
 
 namespace dtopt::runtime {
 
-Cohort::Cohort(const Memory &memory, int64_t counterSize, const Rule &rule)
-    : rule(rule), factor(memory.allocateForProgram(sizeof(double))),
-      memory(memory), counterSize(counterSize) {
-  addCounter(0);
+Cohort::Cohort(const Memory &memory, int64_t counterSize, const Rule &rule,
+               const Tunings &tunings)
+    : factor(memory.allocateForProgram(sizeof(double))), memory(memory),
+      counterSize(counterSize), rule(rule), tunings(tunings) {
+  addCounter(DTOPT_NONE, 0);
 }
 
-size_t Cohort::addCounter(int64_t steps) {
+size_t Cohort::addCounter(int64_t tuning, int64_t steps) {
   counters.push_back(
-      {memory.allocateForProgram(counterSize * int64_t{sizeof(double)})});
+      {memory.allocateForProgram(counterSize * int64_t{sizeof(double)}),
+       tuning});
   if (auto count = static_cast<double>(steps); steps != 0)
     memory.writeForProgram(counters.back().memory.get(), &count, sizeof(count));
   return counters.size() - 1;
@@ -24,10 +26,20 @@ int64_t Cohort::stepsOf(size_t number) const {
 
 const dtopt_list *Cohort::listRunning() {
   running.clear();
+  runningTunings.clear();
   for (size_t number = 0; number < counters.size(); ++number)
-    if (!sitsOut(number))
+    if (!sitsOut(number)) {
       running.push_back({.counter = counter(number)});
+      runningTunings.push_back(counters[number].tuning);
+    }
   return &(listed = {running.data(), std::ssize(running)});
+}
+
+void Cohort::choose(const dtopt_batch &one, dtopt_bucket &bucket) const {
+  int64_t tuning = runningTunings.at(&one - running.data());
+  bucket.buffers[DTOPT_SETTINGS] = tunings.settingsOf(rule, tuning);
+  bucket.buffers[DTOPT_RATE_FACTOR] = {
+      const_cast<double *>(tunings.rateFactorOf(tuning)), 1};
 }
 
 bool Cohort::sitOut(const uint8_t *unused) {
@@ -40,7 +52,7 @@ bool Cohort::sitOut(const uint8_t *unused) {
     if (unused[param] == 0 || sitsOut(number))
       continue;
     if (!leftBehind.contains(number))
-      leftBehind[number] = addCounter(stepsOf(number));
+      leftBehind[number] = addCounter(counters[number].tuning, stepsOf(number));
     number = leftBehind[number];
     counters[number].sitsOut = true;
   }
@@ -62,11 +74,13 @@ void Cohort::readSteps(int64_t *counts) const {
 
 void Cohort::writeSteps(const int64_t *counts) {
   counters.clear();
-  std::map<int64_t, size_t> numberByCount;
+  std::map<std::pair<int64_t, int64_t>, size_t> numbers;
   for (auto &[param, number] : numberByParam) {
-    if (!numberByCount.contains(counts[param]))
-      numberByCount[counts[param]] = addCounter(counts[param]);
-    number = numberByCount[counts[param]];
+    auto [entry, isNew] =
+        numbers.try_emplace({tunings.of(param), counts[param]});
+    if (isNew)
+      entry->second = addCounter(tunings.of(param), counts[param]);
+    number = entry->second;
   }
 }
 

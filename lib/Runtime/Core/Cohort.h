@@ -1,7 +1,7 @@
 #ifndef DTOPT_LIB_RUNTIME_CORE_COHORT_H
 #define DTOPT_LIB_RUNTIME_CORE_COHORT_H
 
-#include "Rule.h"
+#include "Tunings.h"
 
 #include <map>
 #include <utility>
@@ -9,11 +9,11 @@
 namespace dtopt::runtime {
 
 /// The factor and the step counters of buckets that always act together.
-/// Parameters that have taken the same steps share a counter. There is one
-/// until some of them sit out a step.
+/// Parameters of one tuning that have taken the same steps share a counter.
 class Cohort {
 public:
-  Cohort(const Memory &memory, int64_t counterSize, const Rule &rule);
+  Cohort(const Memory &memory, int64_t counterSize, const Rule &rule,
+         const Tunings &tunings);
 
   void add(int64_t param) { numberByParam[param] = 0; }
   size_t numberOf(int64_t param) const { return numberByParam.at(param); }
@@ -23,6 +23,8 @@ public:
   bool sitsOut(size_t number) const { return counters[number].sitsOut; }
   /// Those that do not sit out, as dtopt_rt_counters gives them.
   const dtopt_list *listRunning();
+  /// Points the bucket at the settings and the rate's factor of one of those.
+  void choose(const dtopt_batch &one, dtopt_bucket &bucket) const;
   /// Each bucket counts its own turns. This says whether it is the first.
   bool takeTurn(int64_t turn) { return std::exchange(lastTurn, turn) != turn; }
 
@@ -31,25 +33,29 @@ public:
   bool sitOut(const uint8_t *unused);
   void rejoin();
   void readSteps(int64_t *counts) const;
+  /// It also follows a change of the parameters' tunings.
   void writeSteps(const int64_t *counts);
 
-  const Rule &rule;
   const Buffer factor;
 
 private:
   struct Counter {
     Buffer memory;
+    int64_t tuning;
     bool sitsOut = false;
   };
 
-  size_t addCounter(int64_t steps);
+  size_t addCounter(int64_t tuning, int64_t steps);
   int64_t stepsOf(size_t number) const;
 
   const Memory &memory;
   const int64_t counterSize;
+  const Rule &rule;
+  const Tunings &tunings;
   std::vector<Counter> counters;
   std::map<int64_t, size_t> numberByParam;
   std::vector<dtopt_batch> running;
+  std::vector<int64_t> runningTunings;
   dtopt_list listed = {};
   int64_t lastTurn = 0;
 };

@@ -84,6 +84,34 @@ dtopt_error dtopt_job_set(dtopt_job *job, const char *optimizer,
   });
 }
 
+dtopt_error dtopt_job_set_tunings(dtopt_job *job, const int64_t *tunings) {
+  if (!tunings)
+    return "dtopt_job_set_tunings was given a null pointer";
+  return guarded([&] {
+    Storage &storage = job->getStorage();
+    std::vector<int64_t> counts(storage.getParams().size());
+    job->runOnDevice([&] { storage.readSteps(counts.data()); });
+    // The host's mistake does not end the job.
+    storage.assignTunings(tunings);
+    job->runOnDevice([&] { storage.writeSteps(counts.data()); });
+  });
+}
+
+dtopt_error dtopt_job_tune(dtopt_job *job, const dtopt_setting_change *changes,
+                           size_t count) {
+  if (!changes && count != 0)
+    return "dtopt_job_tune was given a null pointer";
+  return guarded([&] {
+    job->selectDevice();
+    job->getStorage().getTunings().change({changes, count});
+  });
+}
+
+dtopt_error dtopt_job_scale_rates(dtopt_job *job, const double *factors) {
+  job->getStorage().getTunings().scaleRates(factors);
+  return nullptr;
+}
+
 dtopt_error dtopt_job_mark_unused(dtopt_job *job, uint8_t *unused) {
   return guarded([&] {
     job->runTogether("the search for unused parameters",

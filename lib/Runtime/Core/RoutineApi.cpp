@@ -32,6 +32,9 @@ int64_t dtopt_rt_take_turn(dtopt_bucket *bucket) {
 const dtopt_list *dtopt_rt_counters(dtopt_bucket *bucket) {
   return heldAs(bucket).listCounters();
 }
+void dtopt_rt_choose_counter(dtopt_bucket *bucket, const dtopt_batch *listed) {
+  heldAs(bucket).chooseCounter(*listed);
+}
 const dtopt_list *dtopt_rt_batches(dtopt_bucket *bucket, int64_t layout,
                                    int64_t are_idle, int64_t first,
                                    int64_t count) {

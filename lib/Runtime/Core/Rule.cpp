@@ -25,7 +25,7 @@ Rule::Rule(const Memory &memory, const Manifest &manifest,
                  .settings = values.data()};
 }
 
-void Rule::set(std::string_view name, double value) {
+size_t Rule::placeFor(std::string_view name, double value) const {
   size_t index = std::ranges::find(settingNames, name) - settingNames.begin();
   if (index == values.size()) {
     std::string known;
@@ -41,6 +41,11 @@ void Rule::set(std::string_view name, double value) {
          "), and is ", value);
   if (std::isnan(value))
     fail(name, " of @", description.name, " is no number");
+  return index;
+}
+
+void Rule::set(std::string_view name, double value) {
+  size_t index = placeFor(name, value);
   if (value == values[index])
     return;
   memory.writeForProgram(static_cast<double *>(forKernels.get()) + index,

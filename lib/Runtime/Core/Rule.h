@@ -18,6 +18,8 @@ public:
   const dtopt_rule &describe() const { return description; }
   /// In program memory.
   dtopt_list settings() const { return {forKernels.get(), std::ssize(values)}; }
+  /// Where a setting lies. It fails unless that can have this value.
+  size_t placeFor(std::string_view name, double value) const;
   void set(std::string_view name, double value);
 
 private:

@@ -11,7 +11,7 @@ namespace dtopt::runtime {
 Storage::Storage(Backend &backend, const Manifest &manifest, Groups &groups)
     : backend(backend), groups(groups),
       paramRecords(manifest.read<dtopt_param_record>(manifest.header.params)),
-      params(manifest, groups) {
+      params(manifest, groups), tunings(backend.memory, paramRecords.size()) {
   auto records = manifest.read<dtopt_bucket_record>(manifest.header.buckets);
   std::vector<std::vector<Slot>> contents(records.size());
   for (int64_t index = 0; const dtopt_param_record &param : paramRecords)
@@ -105,10 +105,11 @@ void Storage::allocate(const Manifest &manifest,
     bool isShared = isTrained(record) && nodes.contains(group);
     Cohort *cohort = nullptr;
     if (isTrained(record))
-      cohort = &cohorts
-                    .try_emplace(record.cohort, backend.memory,
-                                 record.counter_size, rules[record.rule])
-                    .first->second;
+      cohort =
+          &cohorts
+               .try_emplace(record.cohort, backend.memory, record.counter_size,
+                            rules[record.rule], tunings)
+               .first->second;
     held->bind({take(isShared ? nextShared[group] : next, held->replicaBytes()),
                 take(next, held->ownedBytes()), arena.get(), terms,
                 isShared ? nodes[group].get() : nullptr},
@@ -174,6 +175,18 @@ Rule &Storage::rule(std::string_view name) {
     if (rule.describe().name == name)
       return rule;
   fail("the module has no optimizer @", name);
+}
+
+const Rule *Storage::ruleOf(size_t param) {
+  const Bucket *held = bucket(paramRecords[param].bucket);
+  return held && isTrained(held->record) ? &rules[held->record.rule] : nullptr;
+}
+
+void Storage::assignTunings(const int64_t *numbers) {
+  std::vector<const Rule *> byParam(paramRecords.size());
+  for (size_t param = 0; param < byParam.size(); ++param)
+    byParam[param] = ruleOf(param);
+  tunings.assign(numbers, byParam);
 }
 
 void Storage::markUnused(uint8_t *unused) {

@@ -40,7 +40,12 @@ public:
 
   EarlyStarts &getEarlyStarts() { return earlyStarts; }
   Rule &rule(std::string_view name);
+  /// Null unless this rank trains the parameter.
+  const Rule *ruleOf(size_t param);
+  Tunings &getTunings() { return tunings; }
   // These take an item for each parameter.
+  /// No work may be pending, and `writeSteps` must follow.
+  void assignTunings(const int64_t *numbers);
   void markUnused(uint8_t *unused);
   void readSteps(int64_t *counts) const;
   void checkSteps(const int64_t *counts) const;
@@ -66,6 +71,7 @@ private:
   Groups &groups;
   std::vector<dtopt_param_record> paramRecords;
   Params params;
+  Tunings tunings;
   EarlyStarts earlyStarts;
   std::deque<Rule> rules;
   std::vector<std::unique_ptr<Bucket>> buckets;

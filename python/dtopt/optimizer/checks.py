@@ -111,6 +111,9 @@ def check_settings(
     """Gives them as floats. Only the library's rules say what range they take."""
     settings = {key: float(value) for key, value in values.items()}
     for key, value in settings.items():
+        # Nearly all lie here, and there may be thousands in each step.
+        if 0 <= value < 1 and key != "beta2_decay":
+            continue
         if key != "lr" and (not isinstance(rule, str) or key == "beta2_decay"):
             if math.isnan(value) or (isinstance(rule, str) and value > 0):
                 raise ValueError(f"{key} cannot be {value}")

@@ -1,7 +1,6 @@
 """Compiles and runs the step of a framework's parameter groups."""
 
 import json
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -36,6 +35,7 @@ class Engine:
         agreed: Mapping[str, object],
         *,
         clip_eps: float,
+        overlaps: bool = False,
         device: int = 0,
         stream: int = 0,
         allocate: Callable[[int], object] | None = None,
@@ -49,6 +49,7 @@ class Engine:
             declarations,
             clip_eps,
             may_reorder=not connect and pipeline.get("cut_matrices") is not False,
+            overlaps=overlaps,
         )
         self.module = programs.module()
         given: dict[str, Any] = dict(pipeline)
@@ -56,8 +57,8 @@ class Engine:
         plan = json.dumps(self.compiled.plan, sort_keys=True)
         expect_same(host, {"the hash of the compiled plan": digest_of(plan)})
 
-        own = [programs.symbols[number] for number in self._numbers]
-        names = [name for symbols in own for name in symbols.params]
+        tunings = {name: n for n in self._numbers for name in programs.symbols[n]}
+        names = list(tunings)
         self.replicas = [g.replicas for g in groups for _ in g.spec.params]
         """Of each parameter."""
         self.shards_state = any(not d.spec.hosted for d in declarations)
@@ -69,11 +70,17 @@ class Engine:
             self.compiled, host, device=device, stream=stream, allocate=allocate
         )
         self.params: list[LiveParam] = [self.job.params[name] for name in names]
-        self._groups = groups
-        self._rules = [symbols.rule for symbols in own]
+        self.job.set_tunings(tunings)
         self._rates = [0.0] * len(declarations)
         self._settings: list[Mapping[str, float]] = [{} for _ in groups]
-        self._is_checked = os.getenv("DTOPT_CHECK") == "1"
+        self._claims: Claims = defaultdict(dict)
+        self._claimed = [
+            (
+                f" of the group of {group.spec.params[0].name!r}",
+                [self._claims[some] for some in (group.replicas, group.shards) if some],
+            )
+            for group in groups
+        ]
         self._one = host.scalar(1.0)
         self.configure([group.settings for group in groups])
         self.norm: Buffer | None = None
@@ -90,12 +97,21 @@ class Engine:
 
     def configure(self, settings: Sequence[Mapping[str, float]]) -> None:
         """Takes each group's `lr` and the settings of its rule."""
-        for index, given in enumerate(settings):
-            if given != self._settings[index]:
-                others = {key: value for key, value in given.items() if key != "lr"}
-                self.job.set(self._rules[index], **others)
-                self._rates[self._numbers[index]] = given["lr"]
-                self._settings[index] = given
+        numbers, known = self._numbers, self._settings
+        changes = [
+            (index, key, value)
+            for index, given in enumerate(settings)
+            for key, value in given.items()
+            if value != known[index].get(key)
+        ]
+        self.job.tune([(numbers[i], key, v) for i, key, v in changes if key != "lr"])
+        self._settings = list(settings)
+        for index, key, value in changes:
+            if key == "lr":
+                self._rates[numbers[index]] = value
+            where, claimed = self._claimed[index]
+            for claims in claimed:
+                claims[key + where] = value
 
     def claim(self, values: Iterable[tuple[int, float]]) -> Claims:
         """Sorts values, each with its parameter's number, by their replicas."""
@@ -106,12 +122,7 @@ class Engine:
 
     def claim_settings(self) -> Claims:
         """What `configure` has taken."""
-        claims: Claims = defaultdict(dict)
-        for group, settings in zip(self._groups, self._settings, strict=True):
-            where = f"of the group of {group.spec.params[0].name!r}"
-            for partners in filter(None, (group.replicas, group.shards)):
-                claims[partners] |= {f"{k} {where}": v for k, v in settings.items()}
-        return claims
+        return self._claims
 
     def measure(self, max_norm: float, scale: object = None) -> Buffer:
         """Syncs the gradients, divides them by `scale`, and clips them to `max_norm`.
@@ -133,21 +144,12 @@ class Engine:
         """
         if unused is not None:
             self.job.mark_unused(self.params[index].name for index in unused)
-        if self._is_checked:
-            self._learn_others_rates()
-        rates = self._host.numbers(self._rates)
+        self.job.scale_rates(self._host.numbers(self._rates))
         norm, self.norm = self.norm, None
         if norm is None:
-            self.job.call("step", rates)
+            self.job.call("step")
         else:
-            self.job.call("finish", self._one if scale is None else scale, norm, rates)
-
-    def _learn_others_rates(self) -> None:
-        """The runtime's checks compare them all, though a rank uses only its own."""
-        own = {number: self._rates[number] for number in self._numbers}
-        for theirs in self._host.all_gather(own):
-            for number in theirs.keys() - own.keys():
-                self._rates[number] = theirs[number]
+            self.job.call("finish", self._one if scale is None else scale, norm)
 
     def discard(self) -> None:
         """Zeroes gradients that have been measured and not stepped."""

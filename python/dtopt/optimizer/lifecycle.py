@@ -268,8 +268,7 @@ class Lifecycle:
         """
         self.note_begun()
         step.engine.configure(settings)
-        if not (overlap := step.weights.find_overlap()):
-            step.weights.collect()
+        overlap = step.weights.collect_for_step()
         scale = scaling and scaling.scale
         found = comparison.before_step(
             step,

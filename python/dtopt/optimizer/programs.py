@@ -1,31 +1,30 @@
-"""The module of an optimizer. `rates` has a learning rate for each declaration.
+"""The module of an optimizer.
+
+Declarations that differ only in their parameters share a rule, and so its buckets and
+kernels. Each is a tuning of the job, whose factor is its whole learning rate.
 
 | Program | Arguments | What it does |
 |---|---|---|
-| step | rates | Syncs, steps and zeroes |
+| step | | Syncs, steps and zeroes |
 | measure | scale, max_norm | Syncs, unscales and clips. It gives the norm, and keeps the gradients |
 | remeasure | scale, max_norm | The same on gradients that have been kept |
-| finish | scale, norm, rates | Unscales kept gradients, steps if `norm` is finite, and zeroes |
+| finish | scale, norm | Unscales kept gradients, steps if `norm` is finite, and zeroes |
 | discard | | Zeroes |
 """  # noqa: E501
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 from ..builder import Builder
 from ..function import Function
 from ..module import Module
 from ..rule import orthogonalizes
-from ..values import Symbol, TensorType, Value
+from ..values import Symbol, Value
 from .agreement import Declaration, Replicas
 
-
-@dataclass(frozen=True)
-class Symbols:
-    """What the module calls a declaration's rule and parameters."""
-
-    rule: str
-    params: list[str]
+# The elements from which on a group's traffic takes much longer than its start.
+_LARGE = 1 << 22
 
 
 class _Names:
@@ -51,8 +50,22 @@ def _start_module(nodes: Sequence[int]) -> Builder:
     return Builder(rank=len(nodes), nodes=nodes)
 
 
+def _find_alike(declarations: Sequence[Declaration], overlaps: bool) -> list[list[int]]:
+    """The numbers of those that share each rule."""
+    alike: dict[object, list[int]] = {}
+    for number, one in enumerate(declarations):
+        spec = one.spec
+        # The planner lets ranks take turns at a rule's layers, which tunings part.
+        takes_turns = orthogonalizes(spec.rule) and (spec.hosted or bool(one.teams))
+        # A bucket waits for its last gradient, and one of biases has all layers'.
+        is_early = overlaps and sum(math.prod(p.shape) for p in spec.params) >= _LARGE
+        form = repr(replace(spec, params=())), tuple(one.instances), tuple(one.teams)
+        alike.setdefault(number if takes_turns or is_early else form, []).append(number)
+    return list(alike.values())
+
+
 class Programs:
-    """`nodes` has each rank's node."""
+    """`nodes` has each rank's node. With `overlaps`, the host starts sums early."""
 
     def __init__(
         self,
@@ -61,6 +74,7 @@ class Programs:
         clip_eps: float,
         *,
         may_reorder: bool,
+        overlaps: bool = False,
     ) -> None:
         self._builder = _start_module(nodes)
         self._nodes, self._world_size, self._clip_eps = nodes, len(nodes), clip_eps
@@ -70,22 +84,30 @@ class Programs:
         self._groups: dict[tuple[Replicas, ...], Symbol] = {}
         self._colors: dict[tuple[object, ...], Symbol] = {}
         # Checkpoints are keyed by the parameters' symbols, so those choose first.
-        names = [
+        self.symbols = [
             [self._names.claim(p.name) for p in d.spec.params] for d in declarations
         ]
-        self.symbols = [
-            Symbols(self._names.claim(f"group {number}"), params)
-            for number, params in enumerate(names)
-        ]
+        """Of each declaration's parameters."""
+        self._rules: list[Symbol] = []
+        rules: dict[int, Symbol] = {}
+        for numbers in _find_alike(declarations, overlaps):
+            spec, name = declarations[numbers[0]].spec, f"group {numbers[0]}"
+            name += f" and {len(numbers) - 1} more" if numbers[1:] else ""
+            self._rules.append(
+                self._builder.rule(
+                    spec.rule, self._names.claim(name), **spec.attributes
+                )
+            )
+            rules |= dict.fromkeys(numbers, self._rules[-1])
         # Colors, since a rank may name only parameters that it holds.
         self._maximized: list[Symbol] = []
-        for declaration, symbols in zip(declarations, self.symbols, strict=True):
-            self._declare(declaration, symbols)
+        for number, declaration in enumerate(declarations):
+            self._declare(declaration, rules[number], self.symbols[number])
 
     def module(self) -> Module:
         entry = self._entry("step")
         self._sync(entry)
-        self._step(entry, self._rates(entry))
+        self._step(entry)
         entry.zero_grads()
 
         entry = self._entry("measure", keeps=True)
@@ -96,17 +118,17 @@ class Programs:
         entry = self._entry("finish", takes=True)
         self._unscale(entry)
         norm = entry.argument("f64", uniform="norm")
-        rates = self._rates(entry)
         with entry.if_(entry.op(f"math.isfinite {norm} : f64", "i1")):
-            self._step(entry, rates)
+            self._step(entry)
         entry.zero_grads()
 
         self._entry("discard", takes=True).zero_grads()
         return self._builder.module("<optimizer>")
 
-    def _declare(self, declaration: Declaration, symbols: Symbols) -> None:
+    def _declare(
+        self, declaration: Declaration, rule: Symbol, names: list[str]
+    ) -> None:
         spec, builder = declaration.spec, self._builder
-        rule = builder.rule(spec.rule, symbols.rule, **spec.attributes)
         color = self._color(declaration)
         holders = sorted(rank for ranks in declaration.instances for rank in ranks)
         ranks = (
@@ -114,7 +136,7 @@ class Programs:
         )
         teams = tuple(declaration.teams)
         team = self._group("shards", teams) if teams else None
-        for name, param in zip(symbols.params, spec.params, strict=True):
+        for name, param in zip(names, spec.params, strict=True):
             dim = param.rescale_dim
             builder.param(
                 name,
@@ -197,17 +219,10 @@ class Programs:
         if self._maximized:
             entry.scale_grads(entry.constant(-1, "f64"), self._maximized)
 
-    def _rates(self, entry: Function) -> list[Value]:
-        rates = entry.argument(TensorType([len(self.symbols)], "f64"), uniform="rates")
-        places = [entry.constant(index, "index") for index in range(len(self.symbols))]
-        return [
-            entry.op(f"tensor.extract {rates}[{place}] : {rates.type}", "f64")
-            for place in places
-        ]
-
-    def _step(self, entry: Function, rates: list[Value]) -> None:
-        for symbols, rate in zip(self.symbols, rates, strict=True):
-            entry.step(symbols.rule, rate)
+    def _step(self, entry: Function) -> None:
+        one = entry.constant(1, "f64")
+        for rule in self._rules:
+            entry.step(rule, one)
 
     @staticmethod
     def _unscale(entry: Function) -> None:

@@ -37,6 +37,8 @@ class Description:
     """What the framework's own clipping adds to the norm."""
     slices: Mapping[Tensor, Slices] = field(default_factory=dict)
     """Of the model's tensors, those that the framework does not itself see whole."""
+    overlaps: bool = False
+    """Whether sums start in the backward pass."""
 
 
 class Step:
@@ -59,6 +61,7 @@ class Step:
                 {"target": stream.target, **described.pipeline},
                 described.agreed,
                 clip_eps=described.clip_eps,
+                overlaps=described.overlaps,
                 connect=host.connect,
                 **stream.for_engine(),
             )

@@ -36,6 +36,7 @@ class Weights:
         """The memory that parameters had, in case a wrapper is yet to come."""
         self._outside = self._take(self._slots, may_move=True, keeps_homes=keeps_homes)
         self._never_inside = set(self._outside)
+        self._are_inside = False
 
     def _take(
         self, slots: list[Slot], *, may_move: bool, keeps_homes: bool = False
@@ -78,10 +79,23 @@ class Weights:
     @property
     def have_other_form(self) -> bool:
         """Whether the model has been cast, resized or moved to another device."""
-        outside = (*self._find_outside(), *self._hosted.slots)
-        return any(map(self._has_other_form, outside))
+        outside = self._find_outside()
+        self._are_inside = not outside
+        return any(map(self._has_other_form, (*outside, *self._hosted.slots)))
 
-    def find_overlap(self) -> str | None:
+    def collect_for_step(self) -> str | None:
+        """As `collect`, just after `have_other_form`. Or it says which overlap."""
+        are_inside, self._are_inside = self._are_inside, False
+        if are_inside:
+            self._outside = []
+            self._hosted.lend()
+        elif overlap := self._find_overlap():
+            return overlap
+        else:
+            self.collect()
+        return None
+
+    def _find_overlap(self) -> str | None:
         addresses = list(map(self._tensor.data_ptr, self._params))
         if addresses != self._disjoint_at:
             if problem := find_overlap([(s.name, s.param) for s in self._slots]):

@@ -5,14 +5,21 @@ import weakref
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
+from operator import attrgetter, is_, not_
+from typing import NamedTuple
 
 import torch
 from torch.utils.hooks import RemovableHandle, unserializable_hook
 
+from .. import _runtime
 from ..optimizer.claims import find_difference
 from ..optimizer.comparison import LocalChanges
 from ..optimizer.step import Step
 from .checksums import checksums
+
+# Up to here PyTorch would take a norm in one thread, and mostly in its dispatch.
+_SMALL_BYTES = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -30,17 +37,56 @@ class Change:
         return not self.is_in_place and not abs(self.ratio * scale - 1) > self.precision
 
 
-@dataclass(frozen=True)
-class _Stamp:
+class _Stamp(NamedTuple):
     param: torch.Tensor
     gradient: torch.Tensor
     version: int
     form: object
-    norm: torch.Tensor | None
+    norm: torch.Tensor | float | None
     """All clipping changes it."""
+    run: tuple[int, int, bool] | None
+    """For a small one: its address and bytes, and that they are contiguous."""
 
 
-def _norm_of(gradient: torch.Tensor) -> torch.Tensor:
+def _is_small(gradient: torch.Tensor) -> bool:
+    return (
+        type(gradient) is torch.Tensor
+        and gradient.dtype is torch.float32
+        and gradient.is_cpu
+        and gradient.layout is torch.strided
+        and gradient.nbytes <= _SMALL_BYTES
+        and gradient.data_ptr() != 0
+    )
+
+
+def _stamp_of(param: torch.Tensor, takes_norm: bool) -> _Stamp:
+    gradient = param.grad
+    norm = _norm_of(gradient) if takes_norm else None
+    run = None
+    if isinstance(norm, float) and gradient.is_contiguous():
+        run = gradient.data_ptr(), gradient.nbytes, True
+    form = gradient.dtype, gradient.device
+    return _Stamp(param, gradient, gradient._version, form, norm, run)
+
+
+def _are_unchanged(stamps: list[_Stamp]) -> bool:
+    """For those that have a run. It loops in C, as there may be thousands."""
+    params, gradients, versions, _, norms, runs = zip(*stamps, strict=True)
+    addresses = list(map(torch.Tensor.data_ptr, gradients))
+    sizes = list(map(attrgetter("nbytes"), gradients))
+    are_dense = map(torch.Tensor.is_contiguous, gradients)
+    return (
+        all(map(is_, map(attrgetter("grad"), params), gradients))
+        and tuple(map(attrgetter("_version"), gradients)) == versions
+        and tuple(zip(addresses, sizes, are_dense, strict=True)) == runs
+        and tuple(_runtime.norms(addresses, sizes)) == norms
+    )
+
+
+def _norm_of(gradient: torch.Tensor) -> torch.Tensor | float:
+    if _is_small(gradient):
+        dense = gradient.contiguous()
+        return _runtime.norms([dense.data_ptr()], [dense.nbytes])[0]
     dense = gradient.detach().to_dense()
     wide = torch.promote_types(dense.dtype, torch.float32)
     return torch.linalg.vector_norm(dense, dtype=wide)
@@ -55,7 +101,7 @@ def _find_change(stamp: _Stamp) -> Change | None:
     if is_same and not is_in_place:
         if stamp.norm is None or stamp.form != (gradient.dtype, gradient.device):
             return None
-        before, after = stamp.norm.item(), _norm_of(gradient).item()
+        before, after = float(stamp.norm), float(_norm_of(gradient))
         if after == before or math.isnan(before):
             return None
         if not math.isfinite(before):
@@ -126,20 +172,17 @@ class BackwardHooks:
     def after_backward(self, param: torch.Tensor) -> None:
         on_gradient = self._on_gradient()
         if param.grad is not None and on_gradient and on_gradient(param):
-            gradient = param.grad
-            self._stamps[id(param)] = _Stamp(
-                param,
-                gradient,
-                gradient._version,
-                (gradient.dtype, gradient.device),
-                _norm_of(gradient) if self.takes_norms else None,
-            )
+            self._stamps[id(param)] = _stamp_of(param, self.takes_norms)
 
     def find_changes(self) -> dict[torch.Tensor, Change]:
-        while self._stamps:
-            key, stamp = self._stamps.popitem()
+        stamps = list(self._stamps.values())
+        self._stamps.clear()
+        runs = list(map(attrgetter("run"), stamps))
+        if any(runs) and _are_unchanged(list(compress(stamps, runs))):
+            stamps = list(compress(stamps, map(not_, runs)))
+        for stamp in reversed(stamps):
             if change := _find_change(stamp):
-                self._changes.setdefault(key, (stamp.param, change))
+                self._changes.setdefault(id(stamp.param), (stamp.param, change))
         return {p: change for p, change in self._changes.values() if p.grad is not None}
 
     def forget(self) -> None:

@@ -41,15 +41,19 @@ def named(groups: Sequence[Group]) -> Iterator[list[tuple[str, torch.Tensor]]]:
         yield list(zip(names, group["params"], strict=True))
 
 
+_COMPILED = ("rule", "maximize", "divisor", "master", "grad_dtype", "color", "stack")
+_FURTHER = ("split_dim", "split_join", "state_dtype", "rounding_seed")
+
+
 def _form_of(group: Group) -> object:
     """If this changes, the step has to be compiled again."""
-    keys = ("maximize", "divisor", "master", "grad_dtype", "color", "stack")
-    further = ("split", "split_dim", "split_join", "state_dtype", "rounding_seed")
     return (
-        group["rule"],
-        [repr(group.get(key)) for key in keys + further],
+        *map(group.get, _COMPILED + _FURTHER),
+        # It may be changed in place.
+        repr(group.get("split")),
         options.attributes_of(group),
-        list(map(id, [group["process_group"], *group["params"]])),
+        id(group["process_group"]),
+        *map(id, group["params"]),
     )
 
 
@@ -137,6 +141,7 @@ class Grouping:
             choices.pipeline,
             {key: value for key, value in vars(choices).items() if key != "pipeline"},
             clip_eps=1e-6,
+            overlaps=choices.overlap,
         )
 
     def is_outdated(self, groups: Sequence[Group]) -> bool:

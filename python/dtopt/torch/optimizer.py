@@ -60,7 +60,10 @@ class Optimizer(torch.optim.Optimizer):
         if not isinstance(qk_clip, QKClip | None):
             raise TypeError(f"qk_clip must be a dtopt.torch.QKClip, not {qk_clip!r}")
         self._given = defaults if lr is None else {"lr": lr, **defaults}
+        self._first_params: set[torch.Tensor] = set()
         super().__init__(params, {})
+        look_for_filters(self._first_params)
+        del self._first_params
         options.check_given(defaults, self.param_groups)
         choices = Choices(
             dict(pipeline or {}),
@@ -112,23 +115,33 @@ class Optimizer(torch.optim.Optimizer):
         """After the start, all ranks call this, and the step is compiled anew."""
         if isinstance(param_group, dict):
             options.complete(param_group, self._given)
+        is_first, groups = not hasattr(self, "_own"), self.param_groups
         shown, self.defaults = self.defaults, {}
+        # PyTorch goes through all groups for each new one, which thousands would feel.
+        self.param_groups = groups[:1] if is_first else list(groups)
         try:
             super().add_param_group(param_group)
         finally:
-            self.defaults = shown
+            self.defaults, self.param_groups = shown, groups
+        groups.append(param_group)
         options.trace_anew(param_group)
+        if is_first:
+            if not self._first_params.isdisjoint(param_group["params"]):
+                raise ValueError(
+                    "some parameters appear in more than one parameter group"
+                )
+            self._first_params.update(param_group["params"])
+            return
         look_for_filters(param_group["params"])
-        if hasattr(self, "_own"):
-            try:
-                if (binding := self._binding).life.step:
-                    binding.life.rebind(self.patience)
-                else:
-                    binding.follow_groups()
-            except Exception:
-                self.param_groups.pop()
-                raise
-            self._show_defaults()
+        try:
+            if (binding := self._binding).life.step:
+                binding.life.rebind(self.patience)
+            else:
+                binding.follow_groups()
+        except Exception:
+            self.param_groups.pop()
+            raise
+        self._show_defaults()
 
     def recompile(self) -> None:
         """Follows changes to the groups at once, this rank's or another's."""

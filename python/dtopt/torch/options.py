@@ -210,7 +210,10 @@ def _muon_attributes(group: Group) -> dict[str, object]:
     if group["adjust_lr_fn"] not in _SCALES:
         raise ValueError(f"adjust_lr_fn is one of {list(_SCALES)}")
     coefficients = group["ns_coefficients"]
-    if not isinstance(coefficients, str):
+    if isinstance(coefficients, tuple) and set(map(type, coefficients)) == {float}:
+        # Each step asks this of each group, and a tensor takes long to make.
+        coefficients = [list(coefficients)]
+    elif not isinstance(coefficients, str):
         triples = torch.tensor(coefficients, dtype=torch.float64, device="cpu")
         coefficients = torch.atleast_2d(triples).tolist()
     return {

@@ -1,12 +1,11 @@
 """`optimizer.state`, which shows a rank's pieces, and what scripts assign there."""
 
 from collections.abc import Iterator, Mapping
-from itertools import chain
-from operator import is_
 from typing import Any
 
 import torch
 
+from .._runtime import holds_values
 from ..diagnostics import Error
 
 Entries = dict[torch.Tensor, dict[str, Any]]
@@ -23,9 +22,6 @@ class ShownState:
         self._keys: Mapping[torch.Tensor, dict[str, Any]] = {}
         self._values: list[object] = []
 
-    def _all_values(self) -> list[object]:
-        return list(chain.from_iterable(map(dict.values, self.entries.values())))
-
     def show(self, pieces: Mapping[torch.Tensor, dict[str, Any]]) -> None:
         kept = {
             param: {
@@ -38,7 +34,7 @@ class ShownState:
         for param, entry in pieces.items():
             self.entries[param] = kept.get(param, {}) | entry
         self._keys = pieces
-        self._values = self._all_values()
+        self._values = [v for entry in self.entries.values() for v in entry.values()]
 
     def take(self, assigned: Entries) -> None:
         """For a script that has assigned `optimizer.state` itself."""
@@ -52,10 +48,7 @@ class ShownState:
 
     @property
     def is_edited(self) -> bool:
-        values = self._all_values()
-        return len(values) != len(self._values) or not all(
-            map(is_, values, self._values)
-        )
+        return not holds_values(self.entries, self._values)
 
     def edits(self) -> Iterator[tuple[torch.Tensor, dict[str, Any], list[str]]]:
         """Each edited parameter, with what was assigned and the keys that were left."""
