@@ -23,9 +23,7 @@ typedef struct {
   int is_symmetric;
   double alpha, beta;
   /* Elements are stored as `type`; results are rounded to `precision` first.
-   * Sums have at least 32 bits. A CPU does not round the diagonal of a
-   * symmetric result to bf16. It may round operands to `precision`, except for
-   * the diagonals of square ones. */
+   * Sums have at least 32 bits. */
   dtopt_dtype type, precision;
   /* Set if the result is symmetric but for rounding, whatever the operands are.
    * A device may then make one triangle, and mirror it. */
@@ -33,8 +31,6 @@ typedef struct {
   /* If not 0, the device need only make strips of this many rows, each up to
    * the column of its last row. */
   int64_t strip_rows;
-  /* Set if devices that differ in `identify_arithmetic` need the same bits. */
-  int is_portable;
 } dtopt_product;
 
 /* For `copy_rows`. */
@@ -130,9 +126,6 @@ typedef struct {
   /* The `strip_rows` in which it makes a symmetric product fastest: `rows`, or
    * a multiple of 32. */
   int64_t (*choose_strip)(void *self, int64_t batch, int64_t rows);
-  /* Gives a number, not negative, that is the same only for devices whose
-   * products have the same bits. All ranks have this function, or none. */
-  dtopt_error (*identify_arithmetic)(void *self, int32_t *number);
 } dtopt_device;
 
 typedef struct {

@@ -58,18 +58,8 @@ dtopt_runtime_library(dtopt_runtime
 add_library(DtoptHostProduct OBJECT Cpu/Product.cpp)
 set_target_properties(DtoptHostProduct PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_link_libraries(DtoptHostProduct PUBLIC PkgConfig::OpenBLAS)
-# The tests link this with stand-ins for the rest of dtopt_cpu.
-add_library(DtoptCpuDevice OBJECT Cpu/CopyForForks.cpp Cpu/Device.cpp Cpu/SharedMemory.cpp)
-set_target_properties(DtoptCpuDevice PROPERTIES CXX_VISIBILITY_PRESET hidden
-  VISIBILITY_INLINES_HIDDEN ON)
-target_link_libraries(DtoptCpuDevice PUBLIC PkgConfig::OpenBLAS Threads::Threads)
-dtopt_runtime_library(dtopt_cpu LINK DtoptCpuDevice DtoptHostProduct)
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  target_sources(DtoptCpuDevice PRIVATE Cpu/Packing.cpp Cpu/TiledProduct.cpp Cpu/TilesAvx2.cpp)
-  target_sources(dtopt_cpu PRIVATE Cpu/Processor.cpp Cpu/TilesAvx512.cpp)
-  set_source_files_properties(Cpu/TilesAvx512.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
-    COMPILE_OPTIONS "-mavx512f;-mavx512bf16;-mamx-tile;-mamx-bf16")
-endif()
+dtopt_runtime_library(dtopt_cpu Cpu/CopyForForks.cpp Cpu/Device.cpp Cpu/SharedMemory.cpp
+  LINK DtoptHostProduct)
 
 dtopt_runtime_library(dtopt_mpi
   Mpi/Communicator.cpp

@@ -28,9 +28,7 @@ public:
 
   Iteration(RoutineBuilder &builder, const Target &target, OrthogonalizeOp op)
       : x(op.getInput()), builder(builder), op(op),
-        hasGrid(target.kernels == Target::Kernels::Gpu),
-        keepsDiagonals(target.keepsDiagonals(op.getPrecision())),
-        otherX(op.getSpare()) {
+        hasGrid(target.kernels == Target::Kernels::Gpu), otherX(op.getSpare()) {
     for (auto [square, given] : llvm::zip(
              std::array{&gram, &polynomial, &product, &spare}, op.getSquares()))
       *square = given;
@@ -114,8 +112,8 @@ private:
         type);
     Value sum = arith::AddFOp::create(
         kernel, kernel.load(matrices, Access::Diagonal, type), added);
-    kernel.store(keepsDiagonals ? sum : convert(kernel, sum, op.getPrecision()),
-                 matrices, Access::Diagonal);
+    kernel.store(convert(kernel, sum, op.getPrecision()), matrices,
+                 Access::Diagonal);
     ArrayRef<int64_t> shape = cast<MemRefType>(matrices.getType()).getShape();
     LaunchOp launch = kernel.launchOver(op.getParts());
     launch.setShape(ArrayRef<int64_t>{shape[1], shape[2], 1});
@@ -133,7 +131,7 @@ private:
 
   RoutineBuilder &builder;
   OrthogonalizeOp op;
-  bool hasGrid, keepsDiagonals;
+  bool hasGrid;
   Value otherX;
   /// G, Z and Q. Runs of one step use only the first two.
   Value gram, polynomial, product, spare;

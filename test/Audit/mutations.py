@@ -127,9 +127,7 @@ finds("matrix", "for 4 steps instead of 5", matrices, param("wide", "2, 3", "2, 
 finds("matrix", "serves 5 steps", matrices, param("wide", "2, 3", "5"))
 finds("matrix", "serves 3 steps", matrices, param("wide", "2, 3", "3, 2"))
 finds("matrix", "serves 0 steps", matrices, param("wide", "2, 3", "2, 0, 3"))
-coarse_runs = param("beside", "{", "{dtopt.gram_runs = array<i64: 2, 3>, ")
-finds("matrix", "accurate for 1 to 2", matrices, coarse_runs)
-finds("matrix", "accurate for 1 to 1", fuse((inputs / "matrices.mlir").read_text(), target="cuda"), coarse_runs)
+finds("matrix", "accurate for 1 to 1", matrices, param("beside", "{", "{dtopt.gram_runs = array<i64: 2, 3>, "))
 
 finds("norm", "by 2 owners", step, change("add_squares @of_a ", "owners 1", "owners 2"))
 finds("norm", "by 0 owners", step, change("add_squares @of_a ", "owners 1", "owners 0"))

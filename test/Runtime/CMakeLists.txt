@@ -21,10 +21,6 @@ add_dependencies(dtopt-test-programs
   dtopt-test-checkpoint dtopt-test-disk dtopt-test-faults dtopt-test-large dtopt-test-recovery
   dtopt-test-soak dtopt-stand-in-test-ptx dtopt-stand-in-test-xpu)
 
-if(TARGET dtopt-test-cpu)
-  add_dependencies(dtopt-test-programs dtopt-test-cpu)
-endif()
-
 # The XPU back end, built against each generation of the stand-in SDK.
 set(macros_of_xpu-legacy STAND_IN_XPU_LEGACY)
 set(macros_of_xpu-xre5 STAND_IN_XPU_XRE5 DTOPT_XPU_XRE5)

@@ -145,9 +145,7 @@ class Planner(unittest.TestCase):
             ("", "", ["plain", "gram", "gram"]),
             ("", "newton-schulz=plain", ["plain"] * 3),
             ("", "newton-schulz=gram", ["gram"] * 3),
-            ("iteration_type = bf16", "", ["plain", "gram", "gram"]),
-            ("iteration_type = bf16", "target=cuda newton-schulz=gram", ["plain"] * 3),
-            ("iteration_type = bf16", "target=xpu newton-schulz=gram", ["plain"] * 3),
+            ("iteration_type = bf16", "newton-schulz=gram", ["plain"] * 3),
         ]:
             report = plan(module(1, *shapes, muon=muon), options)
             self.assertEqual(column(report, "iteration"), forms)
@@ -158,18 +156,6 @@ class Planner(unittest.TestCase):
         ]:
             result = dtopt_opt(module(1, "8x32", muon=muon), "--dtopt-partition-params")
             self.assertIn(f"dtopt.gram_runs = array<i64: {runs}>", result.stdout)
-
-    def test_the_runs_in_bf16(self):
-        for shape, muon, runs in [
-            ("64x256", "", ["2, 1, 2"]),
-            ("64x256", ", steps = 7", ["2, 1, 2, 1, 1"]),
-            ("64x256", ", steps = 4", ["2, 1, 1"]),
-            ("64x256", ', coefficients = "polar_express"', ["1, 1, 1, 2"]),
-            ("63x256", "", []),
-        ]:
-            text = module(1, shape, muon=f"iteration_type = bf16{muon}")
-            found = dtopt_opt(text, "--dtopt-partition-params").stdout
-            self.assertEqual(re.findall("gram_runs = array<i64: (.*?)>", found), runs)
 
     def test_a_cut_has_to_pay(self):
         apart = "dtopt.mesh [dp = 2] {ranks_per_node = 1}"

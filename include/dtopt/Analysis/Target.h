@@ -54,11 +54,6 @@ struct Target {
   /// Whether the host would have to wait to learn a computed float.
   bool hasScalarsOnDevice() const { return kernels == Kernels::Gpu; }
 
-  /// Whether symmetric products in this precision leave their diagonals in f32.
-  bool keepsDiagonals(mlir::Type precision) const {
-    return device == DeviceKind::Cpu && precision.isBF16();
-  }
-
   /// Whether an entry's argument or result of this type is in device memory.
   bool isPassedOnDevice(mlir::Type type) const {
     return hasScalarsOnDevice() &&

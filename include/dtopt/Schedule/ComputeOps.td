@@ -13,8 +13,7 @@ def Sched_GemmOp : Sched_Op<"gemm"> {
     Buffers have the dimensions layer, block, row and column. Results are rounded
     to `precision`. They are `symmetric` by their `operands`, each the other's
     transpose, or as a `result` of commuting. With `lower`, the device may leave out
-    what `dtsched.mirror` then fills in. A CPU does not round the diagonal of a
-    symmetric result to bf16.
+    what `dtsched.mirror` then fills in.
   }];
   let arguments = (ins Sched_Matrices:$left, Sched_Matrices:$right,
                        Optional<Sched_Matrices>:$addend, Sched_Matrices:$output,

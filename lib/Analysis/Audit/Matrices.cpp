@@ -2,7 +2,6 @@
 // written number of steps.
 
 #include "Checks.h"
-#include "dtopt/Analysis/Target.h"
 #include "dtopt/Support/MatrixPlan.h"
 
 using namespace mlir;
@@ -133,14 +132,9 @@ static LogicalResult checkRuns(const ParamInfo &param) {
   Orthogonalization iteration =
       param.cohort->rule->orthogonalization.value_or(Orthogonalization());
   bool isCoarse = iteration.iterationType && iteration.iterationType.isBF16();
-  const Target *target = targetOf(param.op->getParentOp());
-  bool isPlainOnly =
-      isCoarse && !(target && target->keepsDiagonals(iteration.iterationType));
   int64_t steps = 0;
   for (int64_t run : runs.asArrayRef()) {
-    int64_t longest = isPlainOnly              ? 1
-                      : isCoarse || steps == 0 ? 2
-                                               : kMaxGramRun;
+    int64_t longest = isCoarse ? 1 : steps == 0 ? 2 : kMaxGramRun;
     if (run < 1 || run > longest)
       return fault(param.op, Rule::AuditMatrix)
              << "a Gram matrix of " << nameOf(param) << " serves " << run

@@ -28,26 +28,6 @@ static std::vector<int64_t> findGramRuns(const Orthogonalization &iteration) {
   return runs;
 }
 
-/// In bf16, other runs than these lose more than the plain form does: those of
-/// three steps, of steep ones, and of small matrices.
-static std::vector<int64_t> findBf16Runs(const Orthogonalization &iteration,
-                                         const MatrixLayout &layout) {
-  constexpr double kMaxBf16Growth = 300;
-  constexpr int64_t kLeastSide = 64;
-  bool isLarge = llvm::all_of(layout.blocks(), [](const MatrixBlock &block) {
-    return std::min(block.shape[0], block.shape[1]) >= kLeastSide;
-  });
-  const auto &steps = iteration.coefficients;
-  std::vector<int64_t> runs;
-  for (size_t step = 0; step < steps.size(); step += runs.back()) {
-    bool isPair =
-        isLarge && (step == 0 || step == 3) && step + 1 < steps.size() &&
-        std::pow(steps[step][0] * steps[step + 1][0], 2) <= kMaxBf16Growth;
-    runs.push_back(isPair ? 2 : 1);
-  }
-  return runs;
-}
-
 Methods::Methods(const CostModel &costs, const PlannerOptions &options,
                  Measure measure)
     : costs(costs), measure(measure), options(options),
@@ -159,16 +139,14 @@ Kind Methods::describe(const ParamInfo &param, int64_t layers) const {
   const RuleInfo &rule = *param.cohort->rule;
   Orthogonalization iteration =
       rule.orthogonalization.value_or(Orthogonalization());
-  FloatType operand = workTypesOf(costs.target, param).operand;
-  // A Gram matrix that is all bf16 is too coarse to serve a second step.
+  // A Gram matrix in bf16 is too coarse to serve a second step.
   bool allowsGram = options.form != Form::Plain &&
-                    (!operand.isBF16() || costs.target.keepsDiagonals(operand));
+                    !workTypesOf(costs.target, param).operand.isBF16();
   SmallVector<std::vector<int64_t>> forms;
   if (!allowsGram || options.form != Form::Gram)
     forms.emplace_back(iteration.coefficients.size(), 1);
   if (allowsGram)
-    forms.push_back(operand.isBF16() ? findBf16Runs(iteration, param.matrix)
-                                     : findGramRuns(iteration));
+    forms.push_back(findGramRuns(iteration));
 
   SmallVector<MatrixPlan> routes = findRoutes(param);
   Kind kind{.leastWork = INFINITY, .leastShare = INFINITY};

@@ -26,8 +26,6 @@ struct Backend {
   Network network;
   Profile profile;
   std::vector<dtopt_function> functions;
-  /// Whether ranks that repeat each other's products may multiply differently.
-  bool needsPortableProducts = false;
 
 private:
   /// Empty if the kernels are among `functions`.

@@ -1,6 +1,5 @@
 #include "Job.h"
 
-#include "Appended.h"
 #include "Checks.h"
 #include "Rehearsal.h"
 
@@ -123,27 +122,6 @@ void Job::selectDevice() const {
   check(backend.device.select(backend.device.self, deviceOrdinal));
 }
 
-/// Co-owners repeat a layer's products, and must end with the same weights. All
-/// ranks decide together, as one may have different co-owners in each bucket.
-static bool needsPortableProducts(Backend &backend, const Manifest &manifest,
-                                  Groups &groups) {
-  auto *identify = DTOPT_APPENDED(backend.device, identify_arithmetic);
-  auto mayHaveCoOwners = [](const dtopt_bucket_record &bucket) {
-    return bucket.has_layers != 0 && bucket.sync_group != bucket.shard_group;
-  };
-  if (!identify || manifest.header.multiplies == 0 ||
-      backend.communicator.world_size == 1 ||
-      std::ranges::none_of(
-          manifest.read<dtopt_bucket_record>(manifest.header.buckets),
-          mayHaveCoOwners))
-    return false;
-  int32_t own = 0;
-  check(identify(backend.device.self, &own));
-  std::vector<int32_t> extremes = {own, -own};
-  backend.takeLeast(groups.connectWorld(), extremes);
-  return extremes[0] != -extremes[1];
-}
-
 void Job::connect() {
   groups = std::make_unique<Groups>(*manifest, backend);
   groups->connect();
@@ -152,8 +130,6 @@ void Job::connect() {
        manifest->read<dtopt_group_record>(manifest->header.groups))
     if (const Instance &own = groups->instanceOrNone(index++); own.handle)
       rehearseTransfers(backend, *manifest, record, own, spare);
-  backend.needsPortableProducts =
-      needsPortableProducts(backend, *manifest, *groups);
 }
 
 void Job::allocate() {

@@ -137,7 +137,6 @@ void dtopt_rt_multiply(int64_t batch, int64_t rows, int64_t columns,
                         .strip_rows = has(DTOPT_LOWER) != 0
                                           ? dtopt_rt_strip_rows(batch, rows)
                                           : 0};
-  product.is_portable = backend().needsPortableProducts ? 1 : 0;
   const dtopt_device &device = backend().device;
   check(device.multiply(device.self, &product));
 }

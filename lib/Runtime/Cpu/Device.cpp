@@ -3,7 +3,6 @@
 #include "Error.h"
 #include "Product.h"
 #include "SharedMemory.h"
-#include "TiledProduct.h"
 #include "dtopt/Support/Alignment.h"
 
 #include <cstdlib>
@@ -50,16 +49,6 @@ static dtopt_error copy(void *, void *to, const void *from, size_t bytes) {
   return nullptr;
 }
 
-static dtopt_error multiply(void *, const dtopt_product *product) {
-  return guarded([&] {
-#ifdef __x86_64__
-    if (multiplyInTiles(*product))
-      return;
-#endif
-    multiplyOnHost(*product);
-  });
-}
-
 static constexpr dtopt_device kDevice = {
     .struct_size = sizeof(dtopt_device),
     .self = nullptr,
@@ -79,19 +68,16 @@ static constexpr dtopt_device kDevice = {
       reinterpret_cast<dtopt_function>(launch->kernel)(launch->words);
       return nullptr;
     },
-    .multiply = multiply,
+    .multiply = [](void *, const dtopt_product *product) -> dtopt_error {
+      multiplyOnHost(*product);
+      return nullptr;
+    },
     .synchronize = [](void *) -> dtopt_error { return nullptr; },
 
     .allocate_shared = allocateShared,
     .map_shared = mapShared,
     .release_shared = releaseShared,
-    .shared_replaces = allocate,
-#ifdef __x86_64__
-    .identify_arithmetic = [](void *, int32_t *number) -> dtopt_error {
-      return guarded([&] { *number = identifyArithmetic(); });
-    },
-#endif
-};
+    .shared_replaces = allocate};
 
 } // namespace dtopt::runtime
 

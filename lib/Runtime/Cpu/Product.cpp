@@ -110,23 +110,6 @@ void multiplyByBlas(dtopt_product product, bool isSymmetric) {
 }
 
 template <typename T>
-void roundResult(const dtopt_product &product, T *result) {
-  if (product.precision == product.type)
-    return;
-  bool keepsDiagonal = isSymmetric(product) && product.precision == DTOPT_BF16;
-  visitFloat(product.precision, [&]<typename Narrow>() {
-    for (int64_t row = 0; row < product.rows; ++row) {
-      std::span values(result + row * product.columns, product.columns);
-      T diagonal = keepsDiagonal ? values[row] : 0;
-      for (T &value : values)
-        value = static_cast<T>(static_cast<Narrow>(value));
-      if (keepsDiagonal)
-        values[row] = diagonal;
-    }
-  });
-}
-
-template <typename T>
 void multiplyOne(dtopt_product product, int64_t index) {
   int64_t size = product.rows * product.columns;
   auto advance = [&](const void *&matrices, int64_t each) {
@@ -139,10 +122,16 @@ void multiplyOne(dtopt_product product, int64_t index) {
   T *result = static_cast<T *>(product.result) + index * size;
   product.result = result;
 
-  multiplyByBlas<T>(product, isSymmetric(product));
-  if (isSymmetric(product))
+  bool isSymmetric =
+      product.is_symmetric != 0 || product.has_symmetric_result != 0;
+  multiplyByBlas<T>(product, isSymmetric);
+  if (isSymmetric)
     mirror(result, product.rows);
-  roundResult(product, result);
+  if (product.precision != product.type)
+    visitFloat(product.precision, [&]<typename Narrow>() {
+      for (T &value : std::span(result, size))
+        value = static_cast<T>(static_cast<Narrow>(value));
+    });
 }
 
 } // namespace

@@ -5,10 +5,6 @@
 
 namespace dtopt::runtime {
 
-inline bool isSymmetric(const dtopt_product &product) {
-  return product.is_symmetric != 0 || product.has_symmetric_result != 0;
-}
-
 /// Over BLAS, on f32 or f64. It computes one triangle of a symmetric result.
 void multiplyOnHost(const dtopt_product &product);
 
