@@ -116,6 +116,8 @@ typedef struct {
   int64_t cohort, counter_size;
   /* Functions of its dtopt_bucket, or DTOPT_NONE; see dtopt/Schedule/Ops.h. */
   int64_t on_final, on_return, on_write, on_create;
+  /* Set with `is_hosted`, and alone if the parameters are in the bucket. */
+  int64_t has_host_gradients;
 } dtopt_bucket_record;
 
 /* See dtsched.fact. */

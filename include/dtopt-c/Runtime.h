@@ -113,6 +113,8 @@ typedef struct {
   int64_t shard_position;
   /* Whether its color has `host_storage`. */
   int is_hosted;
+  /* Whether it has that or `host_gradients`. */
+  int has_host_gradient;
 } dtopt_param;
 
 typedef struct {
@@ -154,10 +156,10 @@ DTOPT_API size_t dtopt_job_memory(const dtopt_job *job);
 DTOPT_API const dtopt_param *dtopt_job_param(const dtopt_job *job,
                                              size_t index);
 /* Says where the host keeps the parameters of colors with `host_storage`, and
- * their gradients, for the calls, saves and loads from now on. Each array has
- * an address in the device's memory for each of the module's parameters, and
- * those of other parameters are ignored. `gradients` may be null where no call
- * needs them. Tensors are dense and row-major. */
+ * the gradients of those and of colors with `host_gradients`, for the calls,
+ * saves and loads from now on. Each array has an address in the device's memory
+ * for each of the module's parameters, and the others are ignored. `gradients`
+ * may be null where no call needs them. Tensors are dense and row-major. */
 DTOPT_API dtopt_error dtopt_job_set_storage(dtopt_job *job, void *const *data,
                                             void *const *gradients);
 /* Refreshes a written parameter's master copy. Call it before a save, and on an

@@ -210,7 +210,7 @@ Cost CostModel::ofBucket(const ParamInfo &param, double elements,
   ParamOp op = param.op;
   double gradient = widthOf(op.getGradientType()),
          weight = widthOf(op.getElementType());
-  double zeroed = color.isHosted ? 0 : elements * gradient;
+  double zeroed = color.hasHostGradients ? 0 : elements * gradient;
   Cost cost{.seconds =
                 zeroed / machine.memoryBytesPerSecond + ofPasses(param, owned)};
 

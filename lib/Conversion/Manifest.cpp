@@ -288,7 +288,9 @@ dtopt_span ManifestWriter::addBuckets() {
                                   .reach
                             : bucket.size;
     int64_t gradientBytes =
-        rule ? alignBuffer(gradients * bytesOf(bucket.gradientType)) : 0;
+        rule && !bucket.cohort->color->hasHostGradients
+            ? alignBuffer(gradients * bytesOf(bucket.gradientType))
+            : 0;
     return dtopt_bucket_record{
         .holders = addLists(bucket.cohort->holders->allowed),
         .size = bucket.size,
@@ -319,7 +321,8 @@ dtopt_span ManifestWriter::addBuckets() {
         .on_final = numberRoutine(bucket, sched::kOnFinal),
         .on_return = numberRoutine(bucket, sched::kOnReturn),
         .on_write = numberRoutine(bucket, sched::kOnWrite),
-        .on_create = numberRoutine(bucket, sched::kOnCreate)};
+        .on_create = numberRoutine(bucket, sched::kOnCreate),
+        .has_host_gradients = bucket.cohort->color->hasHostGradients ? 1 : 0};
   });
 }
 

@@ -71,7 +71,8 @@ void list(auto &chain, ColorOp::Properties &own) {
       .required(own.sym_name)
       .optional(own.sync)
       .since(3, own.reduced)
-      .since(6, own.host_storage);
+      .since(6, own.host_storage)
+      .since(7, own.host_gradients);
 }
 
 void list(auto &chain, ParamOp::Properties &own) {

@@ -147,7 +147,7 @@ LogicalResult ColorOp::verify() {
     return error(*this, Rule::BadColor)
            << "gradients that arrive reduced are not summed, so they have no "
               "'divisor'; use dtopt.scale_grads to scale them";
-  if (getHostStorage() && !getReduced())
+  if ((getHostStorage() || getHostGradients()) && !getReduced())
     return error(*this, Rule::BadColor)
            << "gradients in the host's storage are not summed; give the color "
               "reduced = true, and sum them in the host";

@@ -165,7 +165,8 @@ LogicalResult ModelBuilder::add(ColorOp op) {
   colorsByName[op.getSymNameAttr()] = &model.colors.emplace_back(
       ColorInfo{static_cast<unsigned>(model.colors.size()), op, sync, shard,
                 *syncSize, *shardSize, valueOr(op.getDivisor(), terms),
-                op.getReduced(), op.getHostStorage()});
+                op.getReduced(), op.getHostStorage(),
+                op.getHostStorage() || op.getHostGradients()});
   return success();
 }
 

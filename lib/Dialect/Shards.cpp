@@ -55,7 +55,7 @@ FailureOr<Sharding> resolveShards(const Model &model, ParamOp op) {
 static LogicalResult verifyUse(Operation *op, const ParamInfo &param,
                                RankedTensorType type) {
   auto name = FlatSymbolRefAttr::get(param.op);
-  if (isa<AccumulateOp>(op) && param.cohort->color->isHosted)
+  if (isa<AccumulateOp>(op) && param.cohort->color->hasHostGradients)
     return error(op, Rule::BadColor)
            << "the gradient of " << spell(name)
            << " is in the host's storage, which only the host writes";
@@ -76,7 +76,7 @@ static LogicalResult verifyUse(Operation *op, const ParamInfo &param,
 
 LogicalResult verifyShardUses(const Model &model) {
   if (llvm::none_of(model.cohorts, [](const Cohort &cohort) {
-        return cohort.isSharded || cohort.color->isHosted;
+        return cohort.isSharded || cohort.color->hasHostGradients;
       }))
     return success();
   auto check = [&](Operation *op) -> WalkResult {
@@ -85,9 +85,8 @@ LogicalResult verifyShardUses(const Model &model) {
     const ParamInfo *param =
         model.findParam(op->getAttrOfType<FlatSymbolRefAttr>("param"));
     Value tensor = isa<ReadOp>(op) ? op->getResult(0) : op->getOperand(0);
-    return param
-               ? verifyUse(op, *param, cast<RankedTensorType>(tensor.getType()))
-               : success();
+    return param ? verifyUse(op, *param, asTensor(tensor.getType()))
+                 : success();
   };
   return failure(model.module->walk(check).wasInterrupted());
 }

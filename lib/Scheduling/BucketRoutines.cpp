@@ -110,7 +110,7 @@ func::FuncOp Routines::publish(Fusion fusion) {
 
 func::FuncOp Routines::zero() {
   return get("zero", "zero bucket", {}, {}, [&](RoutineBuilder &builder) {
-    if (buckets.isHosted())
+    if (buckets.hasHostGradients())
       return;
     builder.when(builder.negate(builder.flag(Flag::Cleared)), [&] {
       ZeroOp::create(
@@ -146,7 +146,7 @@ func::FuncOp Routines::scale() {
       kernel.launch();
     };
     auto multiply = [&] {
-      bool isHosted = buckets.isHosted();
+      bool isHosted = buckets.hasHostGradients();
       KernelBuilder kernel(builder, "scale." + spell(like.gradientType),
                            isHosted ? Domain::Flat : Domain::Dense);
       Access access = isHosted ? Access::HostGradient : Access::Whole;

@@ -28,7 +28,8 @@ struct BucketClass {
   static auto keyOf(const Bucket &bucket) {
     return std::tuple(RuleOp(bucket.cohort->rule->definition).getOperation(),
                       bucket.storage.key(), bucket.cohort->color->isReduced,
-                      bucket.cohort->color->isHosted, bucket.shardSize,
+                      bucket.cohort->color->isHosted,
+                      bucket.cohort->color->hasHostGradients, bucket.shardSize,
                       bucket.syncSize);
   }
 
@@ -36,13 +37,13 @@ struct BucketClass {
     return !like.cohort->color->isReduced && like.syncSize > 1;
   }
   int64_t coOwners() const { return like.syncSize / like.shardSize; }
-  bool isHosted() const { return like.cohort->color->isHosted; }
+  bool hasHostGradients() const { return like.cohort->color->hasHostGradients; }
   /// How a kernel finds a part's parameters, and its gradients.
   Access paramAccess() const {
-    return isHosted() ? Access::HostParam : Access::Bucket;
+    return like.cohort->color->isHosted ? Access::HostParam : Access::Bucket;
   }
   Access gradientAccess() const {
-    return isHosted() ? Access::HostGradient : Access::Bucket;
+    return hasHostGradients() ? Access::HostGradient : Access::Bucket;
   }
   /// "adamw.update.bf16"
   std::string name(const llvm::Twine &what) const;

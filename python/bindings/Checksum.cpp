@@ -3,44 +3,88 @@
 
 #include "Checksum.h"
 
+#include <algorithm>
 #include <cstring>
 #include <stdexcept>
 
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
+
 namespace dtopt::python {
 
-/// The sum of each word, mixed with a key for its place.
+/// The sum of each word from byte `first` to `end`, mixed with a key for its
+/// place. `first` is that of a word.
 #ifdef __x86_64__
 [[gnu::target_clones("avx2", "default")]]
 #endif
-static uint64_t checksum(const char *bytes, uint64_t size) {
+static uint64_t sumWords(const char *bytes, uint64_t first, uint64_t end) {
   constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-  uint64_t sum = size, key = 0, word = 0;
+  uint64_t sum = 0, word = 0, key = first / sizeof(word) * kGoldenRatio;
   auto add = [&] {
     key += kGoldenRatio;
     uint64_t mixed = word ^ key;
     sum += (mixed & UINT32_MAX) * (mixed >> 32U) + word;
   };
-  uint64_t words = size / sizeof(word);
-  for (uint64_t index = 0; index < words; ++index) {
+  for (uint64_t index = first / sizeof(word); index < end / sizeof(word);
+       ++index) {
     std::memcpy(&word, bytes + index * sizeof(word), sizeof(word));
     add();
   }
-  word = 0;
-  if (uint64_t rest = size % sizeof(word))
-    std::memcpy(&word, bytes + size - rest, rest);
-  add();
+  if (uint64_t rest = end % sizeof(word)) {
+    word = 0;
+    std::memcpy(&word, bytes + end - rest, rest);
+    add();
+  }
   return sum;
+}
+
+/// An ordinary store would first read the line that it overwrites.
+static void copyPastCache(char *to, const char *from, uint64_t size) {
+  uint64_t done = 0;
+#ifdef __x86_64__
+  if (reinterpret_cast<uintptr_t>(to) % sizeof(__m128i) == 0)
+    for (; done + sizeof(__m128i) <= size; done += sizeof(__m128i))
+      _mm_stream_si128(
+          reinterpret_cast<__m128i *>(to + done),
+          _mm_loadu_si128(reinterpret_cast<const __m128i *>(from + done)));
+#endif
+  std::memcpy(to + done, from + done, size - done);
+}
+
+static char *bytesAt(uintptr_t address) {
+  return reinterpret_cast<char *>(address); // NOLINT(performance-no-int-to-ptr)
 }
 
 std::vector<uint64_t> checksums(const std::vector<uintptr_t> &addresses,
                                 const std::vector<uint64_t> &sizes) {
   if (addresses.size() != sizes.size())
     throw std::invalid_argument("give one size for each address");
-  std::vector<uint64_t> sums(sizes.size());
+  std::vector<uint64_t> sums = sizes;
   for (size_t index = 0; index < sums.size(); ++index)
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    sums[index] = checksum(reinterpret_cast<const char *>(addresses[index]),
-                           sizes[index]);
+    sums[index] += sumWords(bytesAt(addresses[index]), 0, sizes[index]);
+  return sums;
+}
+
+std::vector<uint64_t> copyWithChecksums(const std::vector<uintptr_t> &targets,
+                                        const std::vector<uintptr_t> &sources,
+                                        const std::vector<uint64_t> &sizes) {
+  if (targets.size() != sizes.size() || sources.size() != sizes.size())
+    throw std::invalid_argument("give one target and size for each source");
+  // A piece is still in the nearest cache when it is summed.
+  constexpr uint64_t kPiece = 1024;
+  std::vector<uint64_t> sums = sizes;
+  for (size_t index = 0; index < sums.size(); ++index)
+    for (uint64_t first = 0; first < sizes[index]; first += kPiece) {
+      uint64_t end = std::min(first + kPiece, sizes[index]);
+      const char *source = bytesAt(sources[index]);
+      copyPastCache(bytesAt(targets[index]) + first, source + first,
+                    end - first);
+      sums[index] += sumWords(source, first, end);
+    }
+#ifdef __x86_64__
+  _mm_sfence();
+#endif
   return sums;
 }
 

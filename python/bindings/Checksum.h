@@ -9,6 +9,10 @@ namespace dtopt::python {
 /// One for each run of bytes in the host's memory.
 std::vector<uint64_t> checksums(const std::vector<uintptr_t> &addresses,
                                 const std::vector<uint64_t> &sizes);
+/// The same of the sources, in the pass that copies them.
+std::vector<uint64_t> copyWithChecksums(const std::vector<uintptr_t> &targets,
+                                        const std::vector<uintptr_t> &sources,
+                                        const std::vector<uint64_t> &sizes);
 
 } // namespace dtopt::python
 

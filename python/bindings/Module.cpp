@@ -137,6 +137,8 @@ NB_MODULE(_runtime, module) { // NOLINT
   dtopt::python::bindJob(module);
   dtopt::python::bindScans(module);
   module.def("read_notes", dtopt::python::readNotes);
+  module.def("copy_with_checksums", dtopt::python::copyWithChecksums,
+             nanobind::call_guard<nanobind::gil_scoped_release>());
   module.def("checksums", dtopt::python::checksums,
              nanobind::call_guard<nanobind::gil_scoped_release>());
 }

@@ -99,5 +99,8 @@ def holds_values(entries: dict[Any, Any], values: list[object], /) -> bool:
 def norms(addresses: Sequence[int], sizes: Sequence[int], /) -> list[float]:
     """One for each run of f32 in the host's memory. The sizes are in bytes."""
 
+def copy_with_checksums(
+    targets: Sequence[int], sources: Sequence[int], sizes: Sequence[int], /
+) -> list[int]: ...
 def checksums(addresses: Sequence[int], sizes: Sequence[int], /) -> list[int]:
     """One for each run of bytes in the host's memory. They are not for storing."""

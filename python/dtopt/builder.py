@@ -105,6 +105,7 @@ class Builder:
         divisor: float | None = None,
         reduced: bool = False,
         host_storage: bool = False,
+        host_gradients: bool = False,
     ) -> Symbol:
         values = {
             "sync": refer(sync),
@@ -112,6 +113,7 @@ class Builder:
             "divisor": divisor,
             "reduced": reduced or None,
             "host_storage": host_storage or None,
+            "host_gradients": host_gradients or None,
         }
         self.declare(f"dtopt.color {syntax.symbol(name)}{syntax.attributes(values)}")
         return Symbol(name)

@@ -119,6 +119,44 @@ def written_before_the_wrapper(rank):
     assert own[1] == 7
 
 
+def written_between_steps(_):
+    """Only weights that have changed are copied in, however they were written."""
+
+    def scenario(kind):
+        run = Wrapper(mlp(width=301).double())
+        optimizer, weight = kind(run.parameters()), run.module[0].weight
+        train(run, optimizer, [0])
+        before = weight.detach().clone()
+        train(run, optimizer, [1])
+        weight.data.copy_(before)
+        train(run, optimizer, [2])
+        run.module[0].bias.data[-1] *= -1
+        weight.data = weight.data.T.contiguous().T
+        return train(run, optimizer, [3, 4])
+
+    as_stock(scenario)
+
+
+def gradients_of_other_forms(rank):
+    def scenario(kind):
+        run = Wrapper(mlp().double())
+        optimizer, layer = kind(run.parameters()), run.module[0]
+        backward(run)
+        layer.weight.grad = layer.weight.grad.T.contiguous().T
+        layer.bias.grad = None
+        optimizer.step()
+        return train(run, optimizer)
+
+    as_stock(scenario)
+    run = Wrapper(mlp())
+    optimizer = Optimizer(run.named_parameters())
+    backward(run)
+    if rank == 1:
+        run.module[2].bias.grad = None
+    with refused("gradient of 'module.2.bias' differs between rank 0 and rank 1"):
+        optimizer.step()
+
+
 def wrapped_anew_with_its_state(_):
     def scenario(kind):
         model = mlp().double()
@@ -247,6 +285,8 @@ on_ranks(
     keeps_its_memory,
     beside_the_wrapper,
     written_before_the_wrapper,
+    written_between_steps,
+    gradients_of_other_forms,
     wrapped_anew_with_its_state,
     one_rank_saves,
     edits_of_the_state,

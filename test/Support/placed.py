@@ -13,6 +13,7 @@ from dtopt import reference
 
 SETTINGS = {
     "hosted": "shard = @alone, reduced = true, host_storage = true",
+    "wrapped": "reduced = true, host_gradients = true",
     "co-owned": "shard = @alone, divisor = 1",
     "zero": "divisor = 1",
 }
@@ -135,7 +136,9 @@ class PlacedJob(Job):
             for name, param in trained.items():
                 others = [axis for axis in self.mesh if axis not in dict(param.cuts)]
                 for ranks in Group(others).instances(self.mesh):
-                    for rank in ranks if param.storage == "hosted" else ranks[-1:]:
+                    for rank in (
+                        ranks if "reduced" in SETTINGS[param.storage] else ranks[-1:]
+                    ):
                         inputs[-1][rank][f"{name}.grad"] = grads[name]
                 clip = self.max_norm / max(norm, self.max_norm)
                 self.rules[param.optimizer].step(wholes[name], grads[name] * clip, lr)

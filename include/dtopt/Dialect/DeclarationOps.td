@@ -75,6 +75,7 @@ def Dtopt_ColorOp : Dtopt_DeclarationOp<"color"> {
 
     With `host_storage = true` the parameters and gradients [stay in the host's
     memory](../sharding.md#the-hosts-storage), and each replica updates its own.
+    With `host_gradients = true` only the gradients do, and the update is sharded.
 
     ```mlir
     dtopt.color @experts {sync = @replicas, divisor = 8}
@@ -84,6 +85,7 @@ def Dtopt_ColorOp : Dtopt_DeclarationOp<"color"> {
     - `sync` is required, and `divisor` is positive.
     - A color with `reduced = true` has no `divisor`.
     - `host_storage` needs `reduced = true`, and a `shard` group of single ranks.
+    - `host_gradients` needs `reduced = true`.
     - The instances of `shard` tile those of `sync`.
     - The instances of each of the two groups have one size.
   }];
@@ -91,7 +93,8 @@ def Dtopt_ColorOp : Dtopt_DeclarationOp<"color"> {
                        Dtopt_Reference:$shard,
                        Dtopt_Positive:$divisor,
                        Dtopt_Flag<"false">:$reduced,
-                       Dtopt_Flag<"false">:$host_storage);
+                       Dtopt_Flag<"false">:$host_storage,
+                       Dtopt_Flag<"false">:$host_gradients);
   let assemblyFormat = "$sym_name attr-dict";
   let useCustomPropertiesEncoding = 1;
 }

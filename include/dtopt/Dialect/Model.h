@@ -45,6 +45,8 @@ struct ColorInfo {
   bool isReduced = false;
   /// Whether its parameters and gradients stay in the host's memory.
   bool isHosted = false;
+  /// Whether at least its gradients do.
+  bool hasHostGradients = false;
 
   /// The most gradients that are added at once: in `shard`, or by co-owners.
   int64_t termsOfSum() const {

@@ -155,10 +155,14 @@ static int64_t countNumbers(Value buffer, const Bucket *bucket) {
   if (buffer != rootOf(buffer))
     return 0;
   std::optional<BufferKind> kind = kindOf(buffer);
-  if (kind == BufferKind::Settings)
-    return std::ssize(bucket->declared().rule->settings);
-  if (kind == BufferKind::RateFactor)
-    return 1;
+  if (kind == BufferKind::Settings || kind == BufferKind::RateFactor) {
+    // They are those of the loop's counter.
+    if (!buffer.getDefiningOp()->getParentOfType<sched::ForEachCounterOp>())
+      return 0;
+    return kind == BufferKind::Settings
+               ? std::ssize(bucket->declared().rule->settings)
+               : 1;
+  }
   if (!isa<BlockArgument>(buffer))
     return kind == BufferKind::Factor || kind == BufferKind::NextFactor ? 1 : 0;
   if (cast<MemRefType>(buffer.getType()).getRank() == 0)
@@ -180,7 +184,10 @@ static bool staysWithin(const Use &use, sched::LaunchOp launch,
     return static_cast<uint64_t>(
                integerOf(use.op->getAttr("index")).value_or(0)) <
            static_cast<uint64_t>(countNumbers(use.buffer, bucket));
-  bool isHosted = bucket && bucket->declared().color->isHosted;
+  const ColorInfo *color = bucket ? bucket->declared().color : nullptr;
+  bool isHosted = color && (kind == BufferKind::Gradients
+                                ? color->hasHostGradients
+                                : color->isHosted);
   if (sched::isHosted(use.access))
     return isHosted && !slice &&
            kind == (use.access == Access::HostParam ? BufferKind::Parameters

@@ -314,7 +314,8 @@ LogicalResult RoutineChecker::followOther(Path &path, const Bucket *bucket,
   } else {
     rule = Rule::AuditZero;
     path.flag(Flag::Cleared) = path.choose();
-    if (!path.flag(Flag::Cleared) && !bucket->declared().color->isHosted)
+    if (!path.flag(Flag::Cleared) &&
+        !bucket->declared().color->hasHostGradients)
       expected = {Deed::Zero};
   }
   return success(succeeded(path.run(op, role, scalars)) &&

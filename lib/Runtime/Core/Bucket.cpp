@@ -95,13 +95,12 @@ double *Bucket::factorsOf(int64_t param) const {
 }
 
 void Bucket::bind(const Memories &memories, Cohort *shared) {
-  bool isHosted = record.is_hosted != 0;
-  if (!isHosted)
+  if (record.is_hosted == 0)
     buffers[DTOPT_PARAMETERS] = {memories.replica, size};
   if (!isTrained(record))
     return;
   cohort = shared;
-  if (!isHosted)
+  if (record.has_host_gradients == 0)
     buffers[DTOPT_GRADIENTS] = {static_cast<char *>(memories.replica) +
                                     alignBuffer(size * sizeOf(paramType)),
                                 size};

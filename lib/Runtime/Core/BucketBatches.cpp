@@ -72,7 +72,7 @@ void BucketBatches::arrange(const Cohort &cohort, const dtopt_batch &common) {
       alike;
   // One long run is faster than the parameters in it.
   bool joins = record.has_layers == 0 && record.needs_places == 0 &&
-               record.is_hosted == 0;
+               record.has_host_gradients == 0;
   const std::vector<dtopt_part> *latest = nullptr;
   for (const Slot &slot : ownership.slots) {
     int64_t number = slot.record.layout, team = 0;

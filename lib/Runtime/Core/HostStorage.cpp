@@ -8,7 +8,7 @@
 namespace dtopt::runtime {
 
 static bool needsAddress(const dtopt_param &param) {
-  return param.is_hosted != 0 && param.instance >= 0 &&
+  return param.has_host_gradient != 0 && param.instance >= 0 &&
          param.tensor.elements > 0;
 }
 
@@ -25,7 +25,8 @@ void checkAddresses(std::span<const dtopt_param> params, void *const *data,
     };
     if (!needsAddress(param))
       continue;
-    check(data[index], param.tensor.type, "@");
+    if (param.is_hosted != 0)
+      check(data[index], param.tensor.type, "@");
     if (gradients && param.rule)
       check(gradients[index], param.gradient_type, "the gradient of @");
   }

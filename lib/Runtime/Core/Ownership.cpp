@@ -27,7 +27,7 @@ Ownership::Ownership(const Manifest &manifest,
     for (Slot &slot : slots)
       addLayers(slot, manifest.layouts[slot.record.layout],
                 manifest.read<int64_t>(slot.record.owners), shard.position);
-  if (bucket.has_layers == 0 && bucket.is_hosted == 0)
+  if (bucket.has_layers == 0 && bucket.has_host_gradients == 0)
     return;
   parts.clear();
   for (const Slot &slot : slots)

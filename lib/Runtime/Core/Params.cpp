@@ -43,7 +43,8 @@ void Params::add(const dtopt_param_record &param,
       .factor_count = static_cast<size_t>(param.numbering.factor_count),
       .shard = place,
       .shard_position = shard.position,
-      .is_hosted = static_cast<int>(record.is_hosted)});
+      .is_hosted = static_cast<int>(record.is_hosted),
+      .has_host_gradient = static_cast<int>(record.has_host_gradients)});
   std::vector<dtopt_state_record> states(
       rule ? rule->describe().state_count : 0, {DTOPT_NONE});
   if (param.layout != DTOPT_NONE)
@@ -83,8 +84,9 @@ void Params::setStorage(void *const *data, void *const *gradients) {
   checkAddresses(params, data, gradients);
   for (size_t index = 0; index < params.size(); ++index)
     if (dtopt_param &param = params[index];
-        param.is_hosted != 0 && param.instance >= 0) {
-      param.data = data[index];
+        param.has_host_gradient != 0 && param.instance >= 0) {
+      if (param.is_hosted != 0)
+        param.data = data[index];
       param.gradient = gradients && param.rule ? gradients[index] : nullptr;
     }
 }

@@ -48,7 +48,7 @@ Storage::Storage(Backend &backend, const Manifest &manifest, Groups &groups)
 
 void Storage::followStorage() {
   for (Bucket *held : trained)
-    if (held->record.is_hosted != 0)
+    if (held->record.has_host_gradients != 0)
       held->followStorage(getParams());
 }
 

@@ -93,8 +93,8 @@ def before_settling(step: Step, call: str, loaded: Mapping[Tensor, State]) -> bo
 
 def before_saving(step: Step) -> None:
     """Each rank is about to write its part of what the buckets hold."""
-    if survey(step.host, "save", {"weights": step.claims["weights"]()}):
-        step.replicas.refuse_unequal(step.compared["weights"], _WEIGHTS)
+    if survey(step.host, "save", {"weights": step.claim_weights({})}):
+        step.replicas.refuse_unequal(step.own_weights, _WEIGHTS)
 
 
 def before_step(
@@ -120,7 +120,8 @@ def before_step(
             "state": _claim_states(step, loaded),
             "buffers": step.replicas.claim_values(buffers),
             "spread": step.replicas.claim_values(step.spread_gradients),
-            **{topic: claim() for topic, claim in step.claims.items()},
+            "weights": step.claim_weights(step.weights.checksums),
+            "gradients": step.replicas.claim_values(step.reduced_gradients),
         }
     found = survey(host, "step", {**claims, **flags, "problem": problem is not None})
     if "problem" in found:
@@ -133,10 +134,10 @@ def before_step(
     if "state" in found:
         refuse_difference(host, claims["state"], _STATE)
     if "weights" in found:
-        step.replicas.refuse_unequal(step.compared["weights"], _WEIGHTS)
+        step.replicas.refuse_unequal(step.own_weights, _WEIGHTS)
     if "gradients" in found:
         # Processors that differ may round a clipping factor differently.
-        step.replicas.refuse_unequal(step.compared["gradients"], _GRADIENTS, ulps=4)
+        step.replicas.refuse_unequal(step.reduced_gradients, _GRADIENTS, ulps=4)
     if "spread" in found:
         step.replicas.refuse_unequal(step.spread_gradients, _SPREAD, ulps=4)
     if "buffers" in found:

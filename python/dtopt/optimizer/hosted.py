@@ -13,6 +13,8 @@ class HostedTensors:
     def __init__(self, framework: Framework, job: Job, slots: Sequence[Slot]) -> None:
         self._framework, self._job = framework, job
         self.slots = [slot for slot in slots if slot.is_hosted]
+        self.gradient_slots = [slot for slot in slots if slot.has_host_gradient]
+        """Those, and the ones of which only the gradient stays the framework's."""
         self._params = [slot.param for slot in self.slots]
         self._copies: dict[Slot, Tensor] = {}
         self.gradients: Mapping[Slot, Tensor] = {}
@@ -22,7 +24,7 @@ class HostedTensors:
 
     def lend(self) -> None:
         """Before each call, save or load: a framework may move either at any time."""
-        if not self.slots:
+        if not self.gradient_slots:
             return
         values = list(map(self._framework.local_of, self._params))
         self._copies = {

@@ -176,7 +176,13 @@ class Programs:
         # Shards need matching places among their replicas, and are never cut.
         if not (declaration.teams or spec.hosted):
             instances = tuple(map(self._order, instances))
-        kind = spec.divisor, spec.maximize, spec.reduced, spec.hosted
+        kind = (
+            spec.divisor,
+            spec.maximize,
+            spec.reduced,
+            spec.hosted,
+            spec.host_gradients,
+        )
         if (key := (spec.color, instances, kind)) not in self._colors:
             replicas = self._group("replicas", instances)
             self._colors[key] = self._builder.color(
@@ -186,6 +192,7 @@ class Programs:
                 divisor=spec.divisor,
                 reduced=spec.reduced,
                 host_storage=spec.hosted,
+                host_gradients=spec.host_gradients and not spec.hosted,
             )
             if spec.maximize:
                 self._maximized.append(self._colors[key])

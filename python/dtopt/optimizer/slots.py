@@ -19,13 +19,14 @@ class Slot:
         self.name, self.param, self.live = name, param, live
         self.replicas, self.shards = group.replicas, group.shards
         self.is_reduced, self.is_hosted = group.spec.reduced, group.spec.hosted
+        self.has_host_gradient = self.is_hosted or group.spec.host_gradients
         self.form, self._local_of = framework.form_of(param), framework.local_of
         self.dtype, self.item_size = param.dtype, int(param.element_size())
         view = framework.from_dlpack
         # The model gets views of its own, since it can point those at other memory.
         self.data: Tensor = live.data and view(live.data)
         self.gradient: Tensor = live.gradient and view(live.gradient)
-        """These two are its place in the buckets, and None if it is hosted."""
+        """These two are its place in the buckets, and None where the host has that."""
         self.state = {
             key: {first: view(run) for first, run in state.runs.items()}
             for key, state in live.states.items()

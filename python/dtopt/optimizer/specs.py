@@ -80,6 +80,8 @@ class GroupSpec:
     """Whether the framework has averaged the gradients, so that none is summed."""
     hosted: bool = False
     """Whether the tensors stay the framework's, and each replica has all its state."""
+    host_gradients: bool = False
+    """Whether reduced gradients are read where the framework has them."""
 
 
 @dataclass(frozen=True)

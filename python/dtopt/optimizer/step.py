@@ -86,23 +86,25 @@ class Step:
         self.symbols = {slot.param: slot.live.name for slot in slots}
         self.replicas = Replicas(framework, host)
         own = [slot for slot in slots if not slot.is_hosted]
-        self.compared = {
-            "weights": [Replicated(s.name, s.data, s.replicas) for s in own],
-            "gradients": [
-                Replicated(s.name, s.gradient, s.replicas) for s in own if s.is_reduced
-            ],
-        }
+        self.own_weights = [Replicated(s.name, s.data, s.replicas) for s in own]
+        self.claim_weights = self.replicas.claim_fixed(self.own_weights)
+        self._reduced = [s for s in own if s.is_reduced and len(s.replicas) > 1]
         plan = engine.compiled.plan
         spread = {matrix["param"] for matrix in plan["matrices"] if "spread" in matrix}
         self._spread = [slot for slot in self.hosted.slots if slot.live.name in spread]
-        self.claims = {
-            topic: self.replicas.claim_fixed(items)
-            for topic, items in self.compared.items()
-        }
 
     @property
     def is_measured(self) -> bool:
         return self.engine.norm is not None
+
+    @property
+    def reduced_gradients(self) -> list[Replicated]:
+        """A wrapper's, of which each replica reads a part."""
+        hosted = self.hosted.gradients
+        return [
+            Replicated(s.name, hosted.get(s, s.gradient), s.replicas)
+            for s in self._reduced
+        ]
 
     @property
     def spread_gradients(self) -> list[Replicated]:

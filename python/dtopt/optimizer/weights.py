@@ -7,8 +7,9 @@ another tensor sees, stays where it is, and is copied in and out.
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
-from operator import ne, not_, or_
+from operator import eq, ne, not_, or_
 
+from .. import _runtime
 from .framework import Framework, Tensor
 from .hosted import HostedTensors
 from .memory import find_overlap, size_in_bytes
@@ -23,10 +24,10 @@ class Weights:
         framework: Framework,
         slots: Sequence[Slot],
         hosted: HostedTensors,
-        keeps_homes: bool,
+        is_on_cpu: bool,
     ) -> None:
         self._framework, self._tensor = framework, framework.TENSOR
-        self._hosted = hosted
+        self._hosted, self._is_on_cpu = hosted, is_on_cpu
         self._slots = [s for s in slots if not s.is_hosted and size_in_bytes(s.data)]
         self._params = [slot.param for slot in self._slots]
         self._addresses = [slot.data.data_ptr() for slot in self._slots]
@@ -34,9 +35,12 @@ class Weights:
         self._pinned = {slot for slot in self._slots if slot.is_reduced}
         self.homes: dict[Slot, Tensor] = {}
         """The memory that parameters had, in case a wrapper is yet to come."""
-        self._outside = self._take(self._slots, may_move=True, keeps_homes=keeps_homes)
+        self._outside = self._take(self._slots, may_move=True, keeps_homes=is_on_cpu)
         self._never_inside = set(self._outside)
         self._are_inside = False
+        self._dense: list[Slot] = []
+        self.checksums: dict[int, int] = {}
+        """Of what the buckets hold for those that stay outside, by its address."""
 
     def _take(
         self, slots: list[Slot], *, may_move: bool, keeps_homes: bool = False
@@ -105,12 +109,34 @@ class Weights:
 
     def collect(self) -> None:
         """Makes the buckets hold what the parameters do."""
-        may_move = self._framework.COUNTS_ALIASES
-        self._outside = self._take(self._clear_places(), may_move=may_move)
+        outside = self._clear_places()
+        # The pass that compares replicas also shows what has not been written.
+        pinned = (s for s in outside if self._is_on_cpu and s in self._pinned)
+        self._dense = [slot for slot in pinned if slot.param.is_contiguous()]
+        homes, places, sizes = self._locate_dense()
+        sums, before = _runtime.checksums(homes, sizes), self.checksums
+        current = set(compress(self._dense, map(eq, sums, map(before.get, places))))
+        stale = [slot for slot in outside if slot not in current]
+        self.checksums = {}
+        still = self._take(stale, may_move=self._framework.COUNTS_ALIASES)
+        self.checksums = dict(zip(places, sums, strict=True))
+        dense = set(self._dense)
+        self._outside = [slot for slot in still if slot not in dense]
         self._hosted.lend()
+
+    def _locate_dense(self) -> tuple[list[int], list[int], list[int]]:
+        """Their addresses, those of their places in the buckets, and their sizes."""
+        return (
+            [slot.param.data_ptr() for slot in self._dense],
+            [slot.data.data_ptr() for slot in self._dense],
+            [size_in_bytes(slot.data) for slot in self._dense],
+        )
 
     def deliver(self) -> None:
         """For when the job has written the buckets, after `collect`."""
+        homes, places, sizes = self._locate_dense()
+        sums = _runtime.copy_with_checksums(homes, places, sizes)
+        self.checksums = dict(zip(places, sums, strict=True))
         for slot in self._outside:
             self._framework.write(slot.param, slot.data)
         self._framework.bump_versions(self._params)
@@ -141,6 +167,7 @@ class Weights:
         The model may hold an average that it will swap out again.
         """
         write, copy_to_cpu = self._framework.write, self._framework.copy_to_cpu
+        self.checksums = {}
         with contextlib.ExitStack() as afterwards:
             self._hosted.lend()
             for slot in self._clear_places():

@@ -215,6 +215,7 @@ def _describe_group(
         bool(group["maximize"]),
         is_reduced,
         hosted=isinstance(replication, Place),
+        host_gradients=is_reduced,
     )
     shards = replication.shards if isinstance(replication, Place) else ()
     return LocalGroup(spec, replicas, options.settings_of(group), shards)

@@ -1,7 +1,7 @@
 """Brings a model's gradients into the buckets, whatever is done to them.
 
-Where dtopt syncs, `.grad` is a view of its bucket. A wrapper's gradient, or one that is
-summed in a wider type, is copied. That of a sharded model is read where it is.
+Where dtopt syncs, `.grad` is a view of its bucket, or is copied if it is summed in a
+wider type. That of a wrapped or a sharded model is read where it is.
 """
 
 from collections.abc import Container, Mapping, Sequence
@@ -23,7 +23,7 @@ class Gradients:
         self._views = {
             slot: torch.from_dlpack(slot.live.gradient)
             for slot in slots
-            if not slot.is_reduced and dtypes[slot.param] == slot.gradient.dtype
+            if dtypes[slot.param] == slot.gradient.dtype
         }
         self._copied = [slot for slot in slots if slot not in self._views]
         self._params = [slot.param for slot in self._views]
@@ -85,7 +85,7 @@ class Gradients:
     def after_step(self) -> None:
         """A rank's own gradients are zero after the step, wherever they lie."""
         for slot in self._copied:
-            if not slot.is_reduced and slot.param.grad is not None:
+            if slot.param.grad is not None:
                 slot.param.grad.detach().zero_()
 
     def give_back(self) -> None:
@@ -118,10 +118,13 @@ def find_hosted(
         found[slot] = gradient
     if unused:
         # Another replica or shard may have one. Nothing writes these zeros.
-        sizes = (local_of(s.param).numel() * dtypes[s.param].itemsize for s in unused)
+        shapes = {slot: local_of(slot.param).shape for slot in unused}
+        sizes = {s: shapes[s].numel() * dtypes[s.param].itemsize for s in unused}
         device = local_of(unused[0].param).device
-        zeros = torch.zeros(max(sizes) + 1, dtype=torch.uint8, device=device)
-        found |= dict.fromkeys(unused, zeros)
+        zeros = torch.zeros(max(sizes.values()), dtype=torch.uint8, device=device)
+        found |= {
+            s: zeros[: sizes[s]].view(dtypes[s.param]).view(shapes[s]) for s in unused
+        }
     return found, unused
 
 

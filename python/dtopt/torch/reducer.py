@@ -21,7 +21,8 @@ class Reducer:
         self, step: Step, dtypes: Mapping[torch.Tensor, torch.dtype], overlaps: bool
     ) -> None:
         slots = list(step.slots.values())
-        self.gradients = Gradients([s for s in slots if not s.is_hosted], dtypes)
+        own = [slot for slot in slots if not slot.has_host_gradient]
+        self.gradients = Gradients(own, dtypes)
         self._hosted, self._dtypes = step.hosted, dtypes
         self._numbers = {slot: number for number, slot in enumerate(slots)}
         self._engine, self._on_stream = step.engine, step.on_stream
@@ -72,7 +73,7 @@ class Reducer:
     def watch(self) -> None:
         """For when the script goes on after all gradients have been let go."""
         self._final = {slot: _stamp(slot) for slot in self._numbers}
-        self._stamped = [slot.param.grad for slot in self._hosted.slots]
+        self._stamped = [slot.param.grad for slot in self._hosted.gradient_slots]
 
     def complete(self) -> list[int]:
         """Lets all go, and gives those that are None."""
@@ -80,7 +81,7 @@ class Reducer:
         for slot, stamp in self._final.items():
             if _stamp(slot) == stamp:
                 continue
-            if slot.is_hosted and slot.param.grad is not None:
+            if slot.has_host_gradient and slot.param.grad is not None:
                 raise Error(
                     f"the gradient of {slot.name!r} was changed after "
                     "clip_grad_norm_() had measured it; clip last before step(), and "
@@ -95,7 +96,7 @@ class Reducer:
             dropped.append(self._numbers[slot])
         if self._unused is None:
             hosted = self._hosted
-            hosted.gradients, unused = find_hosted(hosted.slots, self._dtypes)
+            hosted.gradients, unused = find_hosted(hosted.gradient_slots, self._dtypes)
             unused += self.gradients.collect(self._final)
             self._unused = [self._numbers[slot] for slot in unused]
             if self._knows_order:

@@ -101,7 +101,7 @@ unsigned Checkpoints::resume() const {
 bool Checkpoints::holdsGradients() const {
   return dtopt_job_holds_synced_gradients(job) != 0 ||
          llvm::any_of(paramsOf(job), [&](const dtopt_param *param) {
-           return param->gradient && param->is_hosted == 0 &&
+           return param->gradient && param->has_host_gradient == 0 &&
                   HostCopy(device, TensorView::gradientOf(*param))
                           .view.bytes()
                           .find_first_not_of('\0') != StringRef::npos;

@@ -8,8 +8,10 @@ HostStorage::HostStorage(const dtopt_device &device, dtopt_job *job)
     : device(device) {
   std::vector<void *> data, gradients;
   for (const dtopt_param *param : paramsOf(job)) {
-    bool isOwn = param->is_hosted != 0 && param->instance >= 0;
-    data.push_back(isOwn ? allocate(TensorView::of(*param), false) : nullptr);
+    bool isOwn = param->has_host_gradient != 0 && param->instance >= 0;
+    data.push_back(isOwn && param->is_hosted != 0
+                       ? allocate(TensorView::of(*param), false)
+                       : nullptr);
     gradients.push_back(isOwn && param->rule
                             ? allocate(TensorView::gradientOf(*param), true)
                             : nullptr);
