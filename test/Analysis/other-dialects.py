@@ -124,6 +124,12 @@ MEET = "func.call @meet(%w) : (!mpi.comm) -> ()"
 case("ok", mpi(either(MEET, "mpi.barrier(%w)"), before=HELPER))
 case("deadlock", mpi(either(MEET, ""), before=HELPER))
 
+# A bufferized module may have memrefs only as its arguments.
+LOADED = """dtopt.mesh [dp = 2] dtopt.group @g axes [dp]
+  func.func @f(%m: memref<i1> {dtopt.uniform = "m"}) attributes {dtopt.ranks = #dtopt.ranks<>} {
+    %flag = memref.load %m[] : memref<i1> scf.if %flag { dtopt.barrier in @g } return }"""
+case("ok", LOADED)
+
 
 def shard(first, rest=None, shape="2x3"):
     return f"""shard.grid @grid(shape = {shape})

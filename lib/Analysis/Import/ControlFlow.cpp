@@ -14,6 +14,7 @@
 #include "mlir/Dialect/UB/IR/UBOps.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/IR/IntegerSet.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -215,6 +216,30 @@ static Piece findPiece(Block *start) {
   return {};
 }
 
+/// Gives the region its own constants, and an argument for each other value
+/// from outside. To ask whether such a value dominates costs all the outer
+/// blocks.
+static SmallVector<Value> isolate(Region &region) {
+  SmallVector<OpOperand *> uses;
+  visitUsedValuesDefinedAbove(region, region,
+                              [&](OpOperand *use) { uses.push_back(use); });
+  auto builder = OpBuilder::atBlockBegin(&region.front());
+  SmallVector<Value> captured;
+  DenseMap<Value, Value> locals;
+  for (OpOperand *use : uses) {
+    Value outer = use->get();
+    Value &local = locals[outer];
+    if (!local && matchPattern(outer, m_Constant())) {
+      local = builder.clone(*outer.getDefiningOp())->getResult(0);
+    } else if (!local) {
+      local = region.addArgument(outer.getType(), outer.getLoc());
+      captured.push_back(outer);
+    }
+    use->set(local);
+  }
+  return captured;
+}
+
 /// Leaves `start` with the piece's ops, and a jump to the block after it.
 static void liftPiece(Block *start, const Piece &piece,
                       const FrozenRewritePatternSet &patterns) {
@@ -264,7 +289,11 @@ static void liftPiece(Block *start, const Piece &piece,
   llvm::append_range(yielded, escaping);
   scf::YieldOp::create(rewriter, loc, yielded);
 
+  SmallVector<Value> captured = isolate(inner);
   lift(inner, patterns);
+  for (auto [argument, outer] : llvm::zip(inner.getArguments(), captured))
+    argument.replaceAllUsesWith(outer);
+  inner.front().eraseArguments(0, captured.size());
   if (!inner.hasOneBlock())
     return;
   Operation *yield = inner.front().getTerminator();

@@ -168,7 +168,7 @@ LogicalResult checkHloOrder(ModuleOp module) {
 void importHlo(Declarations &declarations) {
   std::vector<Stage> stages = declareStages(declarations);
   for (Stage &stage : stages)
-    stage.agreedArrays = findAgreedArrays(stage);
+    findVariance(stage);
   importHloCommunication(declarations, stages);
   for (const Stage &stage : stages) {
     // Shardings are read from an op's operand, so that must still be there.

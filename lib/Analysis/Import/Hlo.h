@@ -38,6 +38,9 @@ struct Stage {
   llvm::SmallVector<mlir::Operation *> ops;
   /// The results of shard_map that are the same array for all devices.
   llvm::DenseSet<mlir::Value> agreedArrays;
+  /// Arguments of shard_map that are cut along all axes and may still be equal.
+  /// Without check_vma, JAX keeps so what the gradient needs.
+  llvm::DenseSet<mlir::Value> keptShards;
 
   int64_t countDevices() const { return replicas * partitions; }
 };
@@ -46,8 +49,8 @@ struct Stage {
 /// if its devices are not the mesh's.
 std::vector<Stage> declareStages(Declarations &declarations);
 
-/// Of the ops as they were written.
-llvm::DenseSet<mlir::Value> findAgreedArrays(const Stage &stage);
+/// Fills agreedArrays and keptShards, from the ops as they were written.
+void findVariance(Stage &stage);
 
 bool isHloTransfer(mlir::Operation *op);
 /// Takes each op that isHloTransfer(), and the ids of devices, out of `ops`.

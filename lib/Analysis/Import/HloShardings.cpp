@@ -30,11 +30,14 @@ public:
 
   /// For the results of shard_map that an entry reaches.
   DenseMap<Value, bool> mayDiffer;
+  DenseSet<Value> keptShards;
 
 private:
   /// A bit for each digit of a device's number. Meshes share these.
   using Digits = uint64_t;
   using Row = std::vector<Digits>;
+  /// Marks what comes from an array that was cut along more than it varies.
+  static constexpr Digits kOvercut = Digits{1} << 63;
   /// Those that change with something, and those that it alone decides.
   struct Span {
     Digits touched = 0, covered = 0;
@@ -63,6 +66,8 @@ private:
 };
 
 } // namespace
+
+constexpr StringLiteral kCutAs = "cut_as";
 
 /// From `#sdy.sharding_per_value<[<@mesh, [{"x"}, {}], replicated={"y"}>]>`.
 static std::vector<ValueSharding> readShardings(Operation *op, StringRef name) {
@@ -217,17 +222,26 @@ Variance::Row Variance::visitCall(FunctionOpInterface callee, Row arguments,
 
 void Variance::visitComputation(Operation *op, Digits control) {
   Row row = lookup(op->getOperands());
-  for (auto [digits, sharding] :
-       llvm::zip(row, readShardings(op, "in_shardings")))
-    digits |= findSpan(sharding).touched;
+  for (auto [digits, argument, sharding] :
+       llvm::zip(row, op->getRegion(0).getArguments(),
+                 readShardings(op, "in_shardings"))) {
+    Span span = findSpan(sharding);
+    if ((digits & kOvercut) != 0 && span.covered == all)
+      keptShards.insert(argument);
+    digits |= span.touched;
+  }
   add(op->getRegion(0).getArguments(), row);
   row = visitBody(op->getRegion(0), control);
   for (auto [digits, sharding] :
-       llvm::zip(row, readShardings(op, "out_shardings")))
-    digits &= ~findSpan(sharding).covered;
+       llvm::zip(row, readShardings(op, "out_shardings"))) {
+    Digits covered = findSpan(sharding).covered;
+    if (covered == all && (digits & all) != all)
+      digits |= kOvercut;
+    digits &= ~covered;
+  }
   add(op->getResults(), row, control);
   for (Value result : op->getResults())
-    mayDiffer[result] |= varying[result] != 0;
+    mayDiffer[result] |= (varying[result] & all) != 0;
 }
 
 /// The stride and the size, if the op is an axis_index as JAX lowers it.
@@ -301,12 +315,12 @@ void Variance::visit(Operation *op, Digits control) {
   add(op->getResults(), Row(op->getNumResults(), any));
 }
 
-DenseSet<Value> findAgreedArrays(const Stage &stage) {
-  DenseSet<Value> agreed;
-  for (auto [result, mayDiffer] : Variance(stage).mayDiffer)
+void findVariance(Stage &stage) {
+  Variance variance(stage);
+  for (auto [result, mayDiffer] : variance.mayDiffer)
     if (!mayDiffer)
-      agreed.insert(result);
-  return agreed;
+      stage.agreedArrays.insert(result);
+  stage.keptShards = std::move(variance.keptShards);
 }
 
 /// A value that is equal on the devices that have one shard.
@@ -354,7 +368,12 @@ static void importComputation(Declarations &declarations, const Stage &stage,
   for (auto [argument, whole, sharding] :
        llvm::zip(body.getArguments(), op->getOperands(), inputs)) {
     Value part = whole;
-    if (!sharding.axes.empty()) {
+    if (stage.keptShards.contains(argument)) {
+      part = PartOp::create(builder, argument.getType(), whole,
+                            OpaqueOp::create(builder, builder.getIndexType()));
+      part.getDefiningOp()->setAttr(kCutAs,
+                                    builder.getStringAttr(sharding.text));
+    } else if (!sharding.axes.empty()) {
       Value &choice = choices[sharding.text];
       if (!choice)
         choice = buildChoice(builder, declarations, stage, sharding);
@@ -370,12 +389,19 @@ static void importComputation(Declarations &declarations, const Stage &stage,
   // What is declared to be replicated stays each device's own value.
   SmallVector<Value> results;
   for (auto [own, whole, sharding] :
-       llvm::zip(scope.getResults(), op->getResults(), outputs))
+       llvm::zip(scope.getResults(), op->getResults(), outputs)) {
+    // A later shard_map that cuts it alike gives each device its own back.
+    for (Operation *user : whole.getUsers())
+      if (isa<PartOp>(user) &&
+          user->getAttr(kCutAs) == builder.getStringAttr(sharding.text) &&
+          user->getResult(0).getType() == own.getType())
+        user->getResult(0).replaceAllUsesWith(own);
     results.push_back(
         sharding.axes.empty()
             ? Value(own)
             : buildWholeArray(builder, own.getType(),
                               stage.agreedArrays.contains(whole)));
+  }
   builder.replace(results);
 }
 

@@ -37,8 +37,19 @@ struct Forms {
 
 } // namespace
 
+static bool takesUniformBuffer(Operation *op) {
+  auto entry = dyn_cast<FunctionOpInterface>(op);
+  return entry &&
+         llvm::any_of(llvm::seq(entry.getNumArguments()), [&](unsigned index) {
+           return isa<MemRefType>(entry.getArgumentTypes()[index]) &&
+                  entry.getArgAttr(index, attr::kUniform);
+         });
+}
+
 static Forms findForms(ModuleOp module) {
   Forms forms;
+  forms.buffers = llvm::any_of(llvm::make_pointer_range(module.getOps()),
+                               takesUniformBuffer);
   DenseSet<OperationName> seen;
   module.walk([&](Operation *op) {
     forms.buffers |= hasMemRefs(op) &&

@@ -26,6 +26,7 @@ public:
 private:
   std::vector<int64_t> orAll(ArrayRef<shard::GridAxis> axes) const;
   FlatSymbolRefAttr along(const std::vector<int64_t> &axes);
+  /// Null if the op lacks a dynamic digit, which upstream does not check.
   Value linearize(Replacer &builder, ArrayRef<shard::GridAxis> axes,
                   ArrayRef<int64_t> fixed, ValueRange dynamic) const;
   template <typename Op>
@@ -59,6 +60,8 @@ FlatSymbolRefAttr Grid::along(const std::vector<int64_t> &axes) {
 
 Value Grid::linearize(Replacer &builder, ArrayRef<shard::GridAxis> axes,
                       ArrayRef<int64_t> fixed, ValueRange dynamic) const {
+  if (llvm::count_if(fixed, ShapedType::isDynamic) != std::ssize(dynamic))
+    return {};
   Value position = builder.index(0);
   for (auto [axis, digit] :
        llvm::zip(axes, getMixedValues(fixed, dynamic, builder.getContext()))) {
@@ -106,6 +109,12 @@ void Grid::importCollective(Op op, TransferKind kind, std::string variant) {
         linearize(builder, axes, *op.getSource(), op.getSourceDynamic());
     fields.input = nullptr;
   }
+  if (!fields.peer &&
+      llvm::is_contained({TransferKind::Broadcast, TransferKind::Reduce,
+                          TransferKind::Send, TransferKind::Recv},
+                         kind))
+    return builder.giveUp(
+        "must name its root or peer by one number for each axis");
   replaceByTransfer(op, builder, std::move(fields));
 }
 

@@ -19,7 +19,9 @@ constexpr int64_t kOpBudget = 20'000'000, kOpsPerRank = 32;
 /// The part of that which unrolling long loops may take.
 constexpr int64_t kUnrollBudget = kOpBudget / 5;
 constexpr int kMaxCaseSplits = 1024;
+/// Each takes a pass. More get one while a program's further ops last.
 constexpr int kMaxReductionsInTurn = 16;
+constexpr int64_t kFurtherRelatingOps = kOpBudget / 8;
 
 ProgramVerifier::ProgramVerifier(const Model &model, const Reach &reach,
                                  const Demand &demand, ArrayRef<Rank> ranks,
@@ -29,7 +31,8 @@ ProgramVerifier::ProgramVerifier(const Model &model, const Reach &reach,
     : model(model), terms(model.module->getContext()),
       context(model, reach, demand, terms, kOpBudget), ranks(ranks),
       entries(entries), entryRanks(model.mesh), queues(queues),
-      observations(observations), splitsLeft(kMaxCaseSplits) {
+      observations(observations), splitsLeft(kMaxCaseSplits),
+      relatingOpsLeft(kFurtherRelatingOps) {
   context.launches = launches;
   for (const Entry &entry : entries)
     entryRanks.add(*entry.ranks);
@@ -134,18 +137,35 @@ std::optional<Finding> ProgramVerifier::checkRelatingInstances() {
 
   int passesLeft = kMaxReductionsInTurn;
   auto mayGoOn = [&] { return --passesLeft >= 0 && context.budget >= 0; };
-  while (mayGoOn()) {
+  bool isCutShort = false;
+  while (!isCutShort) {
     EqualResults guess = findEqualResults(traces, Guards::Ignored);
     if (follows(guess, context.equalResults))
       break;
-    retrace(std::move(guess));
+    int64_t before = context.budget;
+    isCutShort = !mayGoOn() && (relatingOpsLeft <= 0 || before < 0);
+    if (!isCutShort)
+      retrace(std::move(guess));
+    if (passesLeft < 0)
+      relatingOpsLeft -= before - context.budget;
   }
   for (passesLeft = kMaxReductionsInTurn;
        !context.equalResults.empty() && mayGoOn();) {
     EqualResults found = findEqualResults(traces, Guards::Compared);
-    if (follows(context.equalResults, found))
-      return ofOneRank ? ofOneRank : check(traces);
+    if (follows(context.equalResults, found)) {
+      finding = ofOneRank ? ofOneRank : check(traces);
+      break;
+    }
     retrace(std::move(found));
+  }
+  if (isCutShort && finding && finding->rule == Rule::DivergentControl &&
+      llvm::all_of(finding->conditions, [](const Term *term) {
+        return term->spread <= Spread::PerInstance;
+      })) {
+    finding->rule = Rule::Unproven;
+    finding->note(finding->loc,
+                  "it comes through more collectives in turn than the verifier "
+                  "relates; reduce it over all who take part");
   }
   return finding;
 }

@@ -49,6 +49,7 @@ private:
   Observations *observations;
   llvm::SmallVector<Assumption> assumptions;
   int splitsLeft;
+  int64_t relatingOpsLeft;
   TraceContext::Unrolling unrolling = TraceContext::Unrolling::Modest;
   bool overlaps = false;
 };

@@ -66,5 +66,6 @@ def check(
     if kind == "dumps":
         return check_dumps(name, ranks)
     if kind == "module":
-        return check_modules([name, *map(os.fspath, stages)], ranks, options)
+        paths = [os.fspath(one) for one in (path, *stages)]
+        return check_modules(paths, ranks, options)
     return check_schedule(name, torch)
