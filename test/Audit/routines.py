@@ -128,6 +128,7 @@ finds("routine", "finds by local", cpu, layers("gathered", change(r"muli %arg\d"
 finds("routine", "finds by diagonal", cpu, layers("kept", change("add_to_diagonal", r"\[1, 128, 1", "[1, 129, 1")))
 finds("routine", "finds by kept_", ruled, layers("kept", after("small_state", change("constant", r"constant \d+", "constant 1")), plan=ruled))
 finds("routine", "finds by uniform", cpu, change(r"\.bucket @of_fused", r"counter_size = \d+", "counter_size = 2"))
+finds("routine", "finds by uniform", cpu, inside("adamw.count", move("buffer .* rate_factor", "for_each_counter")))
 finds("routine", "all_to_all do not fit", cpu, layout("wide", "at_once = 1", "at_once = 2"))
 
 # Tiles.

@@ -61,7 +61,7 @@ def a_group_for_each(_):
 
     for shares in True, False:
         twins = Twins(groups, pipeline={"shared_memory": shares})
-        assert len(twins.optimizer.plan["buckets"]) == 2
+        assert len(twins.optimizer.plan["buckets"]) == 2 and gc.isenabled()
         names = {
             p: n for m in (twins.model, twins.twin) for n, p in m.named_parameters()
         }

@@ -5,6 +5,7 @@ dropped, and its state waits on the CPU until a call of all ranks needs the next
 """
 
 import contextlib
+import gc
 import math
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -25,6 +26,18 @@ from .step import Description, Step
 Host = TypeVar("Host", bound=StepHost)
 
 _living: "weakref.WeakSet[Lifecycle]" = weakref.WeakSet()
+
+
+@contextlib.contextmanager
+def without_collections() -> Iterator[None]:
+    """A step is many objects that stay, and each collection would walk them all."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Scaling(NamedTuple):
@@ -118,6 +131,7 @@ class Lifecycle:
             return self.rebind(patience)
         return step
 
+    @without_collections()
     def rebind(self, patience: float | None, also: Iterable[Tensor] = ()) -> Step:
         """The new step has room for the state of `also` too."""
         self._wait_for_all("recompile", patience)

@@ -13,7 +13,7 @@ from ..diagnostics import Error
 from ..job import Path, read_notes
 from ..optimizer.agreement import PlansDifferError
 from ..optimizer.checks import check_state
-from ..optimizer.lifecycle import Lifecycle
+from ..optimizer.lifecycle import Lifecycle, without_collections
 from ..optimizer.qk_clip import QKClip
 from ..optimizer.specs import Ranks, together
 from ..optimizer.state import Form, State, fetch
@@ -63,13 +63,16 @@ class Binding:
         self._was_distributed = self._is_closed = False
         wrappers.listen(self)
 
+    @without_collections()
     def start(self) -> None:
         """Compiles now, unless the script may have more to do first."""
         # Accelerate is yet to shard it, and then frees the whole tensors.
         if os.getenv("ACCELERATE_USE_FSDP") == "true" and not self.is_sharded:
             return
-        self.follow_groups()
-        if self._can_communicate():
+        self._follow_params()
+        if not self._can_communicate():
+            self._show_state(None)
+        else:
             try:
                 self.life.rebind(None)
             except PlansDifferError:
@@ -121,6 +124,10 @@ class Binding:
 
     def follow_groups(self) -> None:
         """For when there is no step."""
+        self._follow_params()
+        self._show_state(None)
+
+    def _follow_params(self) -> None:
         params = self._names()
         new = [param for param in params if param not in self.life.names]
         gathered.refuse({param: params[param] for param in new})
@@ -136,7 +143,6 @@ class Binding:
             self._first_marks |= unnamed.mark_values(
                 [*valued, *filter(is_dtensor, new)]
             )
-        self._show_state(None)
 
     def follow_sharding(self) -> None:
         """A trainer may swap the groups' tensors for sharded ones."""

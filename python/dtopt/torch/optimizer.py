@@ -34,6 +34,7 @@ class Optimizer(torch.optim.Optimizer):
     and `load` together. See docs/pytorch.md.
     """
 
+    param_groups: list[Group]
     patience: float | None = None
     """Seconds that a rank waits for the others to save, load or compile anew.
 
