@@ -45,9 +45,9 @@ static bool holdsValues(const nb::dict &entries, const nb::list &values) {
        PyDict_Next(entries.ptr(), &outer, nullptr, &entry) != 0;) {
     if (!PyDict_Check(entry))
       return false;
-    for (Py_ssize_t inner = 0;
-         PyDict_Next(entry, &inner, nullptr, &value) != 0;)
-      if (seen == count || value != PyList_GetItem(values.ptr(), seen++))
+    for (Py_ssize_t inner = 0; PyDict_Next(entry, &inner, nullptr, &value) != 0;
+         ++seen)
+      if (seen == count || value != PyList_GetItem(values.ptr(), seen))
         return false;
   }
   return seen == count;
