@@ -24,6 +24,7 @@ dtopt_compiler_library(DtoptAnalysis
   Audit/Travel.cpp
   BalanceReport.cpp
   CostModel.cpp
+  Folding.cpp
   Import/Buffers.cpp
   Import/ControlFlow.cpp
   Import/Declarations.cpp
@@ -62,7 +63,6 @@ dtopt_compiler_library(DtoptAnalysis
   Verifier/Example.cpp
   Verifier/Extents.cpp
   Verifier/Finding.cpp
-  Verifier/Folding.cpp
   Verifier/ForeignCommunication.cpp
   Verifier/Launches.cpp
   Verifier/Matching.cpp
@@ -81,4 +81,5 @@ dtopt_compiler_library(DtoptAnalysis
   Verifier/TraceValues.cpp
   Verifier/Tracer.cpp
   LINK DtoptDialect DtoptSchedule)
+target_include_directories(DtoptAnalysis PRIVATE .)
 target_include_directories(DtoptAnalysis SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -162,11 +162,10 @@ LogicalResult ModelBuilder::add(ColorOp op) {
               "give the color a shard group of single ranks, such as "
               "dtopt.group @alone axes []";
   double terms = op.getReduced() ? 1 : static_cast<double>(*syncSize);
-  colorsByName[op.getSymNameAttr()] = &model.colors.emplace_back(
-      ColorInfo{static_cast<unsigned>(model.colors.size()), op, sync, shard,
-                *syncSize, *shardSize, valueOr(op.getDivisor(), terms),
-                op.getReduced(), op.getHostStorage(),
-                op.getHostStorage() || op.getHostGradients()});
+  colorsByName[op.getSymNameAttr()] = &model.colors.emplace_back(ColorInfo{
+      static_cast<unsigned>(model.colors.size()), op, sync, shard, *syncSize,
+      *shardSize, valueOr(op.getDivisor(), terms), op.getReduced(),
+      op.getHostStorage(), op.getHostStorage() || op.getHostGradients()});
   return success();
 }
 

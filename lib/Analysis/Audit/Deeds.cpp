@@ -185,9 +185,9 @@ static bool staysWithin(const Use &use, sched::LaunchOp launch,
                integerOf(use.op->getAttr("index")).value_or(0)) <
            static_cast<uint64_t>(countNumbers(use.buffer, bucket));
   const ColorInfo *color = bucket ? bucket->declared().color : nullptr;
-  bool isHosted = color && (kind == BufferKind::Gradients
-                                ? color->hasHostGradients
-                                : color->isHosted);
+  bool isHosted =
+      color && (kind == BufferKind::Gradients ? color->hasHostGradients
+                                              : color->isHosted);
   if (sched::isHosted(use.access))
     return isHosted && !slice &&
            kind == (use.access == Access::HostParam ? BufferKind::Parameters

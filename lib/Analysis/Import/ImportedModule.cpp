@@ -1,6 +1,5 @@
 #include "ImportedModule.h"
 
-#include "../Verifier/ForeignCommunication.h"
 #include "Importers.h"
 #include "dtopt/Analysis/Import.h"
 #include "dtopt/Dialect/Bufferization.h"
@@ -22,10 +21,6 @@ void registerImportDialects(DialectRegistry &registry) {
                   cf::ControlFlowDialect, DtoptDialect, foreign::ForeignDialect,
                   func::FuncDialect, scf::SCFDialect, tensor::TensorDialect,
                   ub::UBDialect>();
-}
-
-bool hasForeignCommunication(ModuleOp module) {
-  return !findForeignCommunication(module).empty();
 }
 
 namespace {

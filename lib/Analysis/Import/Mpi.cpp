@@ -2,7 +2,7 @@
 
 #include "Importers.h"
 
-#include "../Verifier/Folding.h"
+#include "Folding.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/DLTI/DLTI.h"

@@ -1,6 +1,6 @@
 #include "Agreement.h"
 
-#include "../Import/ForeignOps.h"
+#include "Import/ForeignOps.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;

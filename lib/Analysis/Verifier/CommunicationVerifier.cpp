@@ -2,9 +2,9 @@
 
 #include "dtopt/Analysis/CommunicationVerifier.h"
 
-#include "../Import/ImportedModule.h"
 #include "Evidence.h"
 #include "ForeignCommunication.h"
+#include "Import/ImportedModule.h"
 #include "ProgramVerifier.h"
 #include "llvm/Support/Debug.h"
 

@@ -2,7 +2,7 @@
 
 #include "Simulation.h"
 
-#include "../Import/ForeignOps.h"
+#include "Import/ForeignOps.h"
 #include "llvm/ADT/ScopeExit.h"
 
 using namespace mlir;

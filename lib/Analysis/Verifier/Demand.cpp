@@ -1,7 +1,7 @@
 #include "Demand.h"
 
-#include "../Import/ForeignOps.h"
 #include "Extents.h"
+#include "Import/ForeignOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"

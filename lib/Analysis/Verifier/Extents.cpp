@@ -1,6 +1,6 @@
 #include "Extents.h"
 
-#include "../Import/ForeignOps.h"
+#include "Import/ForeignOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Interfaces/DestinationStyleOpInterface.h"

@@ -1,5 +1,6 @@
 #include "ForeignCommunication.h"
 
+#include "dtopt/Analysis/Import.h"
 #include "dtopt/Dialect/Interfaces.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 
@@ -63,6 +64,10 @@ std::vector<Finding> findForeignCommunication(Operation *module) {
       report(op, "@" + function.getName().str());
   });
   return findings;
+}
+
+bool hasForeignCommunication(ModuleOp module) {
+  return !findForeignCommunication(module).empty();
 }
 
 } // namespace dtopt

@@ -1,6 +1,6 @@
 #include "Reach.h"
 
-#include "../Import/ForeignOps.h"
+#include "Import/ForeignOps.h"
 #include "dtopt/Schedule/Ops.h"
 #include "mlir/Interfaces/CallInterfaces.h"
 

@@ -2,8 +2,8 @@
 
 #include "Tracer.h"
 
-#include "../Import/Importers.h"
 #include "Folding.h"
+#include "Import/Importers.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/LinalgInterfaces.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"

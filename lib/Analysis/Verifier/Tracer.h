@@ -3,9 +3,9 @@
 #ifndef DTOPT_LIB_ANALYSIS_VERIFIER_TRACER_H
 #define DTOPT_LIB_ANALYSIS_VERIFIER_TRACER_H
 
-#include "../Import/ForeignOps.h"
 #include "Demand.h"
 #include "EqualResults.h"
+#include "Import/ForeignOps.h"
 #include "Launches.h"
 #include "dtopt/Schedule/Ops.h"
 #include "llvm/ADT/SmallBitVector.h"

@@ -1,7 +1,7 @@
 // What the generated code is sure to compute for an op.
 
-#ifndef DTOPT_LIB_ANALYSIS_VERIFIER_FOLDING_H
-#define DTOPT_LIB_ANALYSIS_VERIFIER_FOLDING_H
+#ifndef DTOPT_LIB_ANALYSIS_FOLDING_H
+#define DTOPT_LIB_ANALYSIS_FOLDING_H
 
 #include "mlir/IR/Operation.h"
 
@@ -35,4 +35,4 @@ mlir::Attribute foldCopy(mlir::Operation *op,
 
 } // namespace dtopt
 
-#endif // DTOPT_LIB_ANALYSIS_VERIFIER_FOLDING_H
+#endif // DTOPT_LIB_ANALYSIS_FOLDING_H

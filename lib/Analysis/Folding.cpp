@@ -1,6 +1,6 @@
 #include "Folding.h"
 
-#include "../Import/Hlo.h"
+#include "Import/Hlo.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Index/IR/IndexOps.h"
