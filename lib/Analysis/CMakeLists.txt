@@ -25,6 +25,7 @@ dtopt_compiler_library(DtoptAnalysis
   BalanceReport.cpp
   CostModel.cpp
   Folding.cpp
+  Import/Affine.cpp
   Import/Buffers.cpp
   Import/ControlFlow.cpp
   Import/Declarations.cpp
@@ -34,6 +35,7 @@ dtopt_compiler_library(DtoptAnalysis
   Import/HloScalars.cpp
   Import/HloShardings.cpp
   Import/HloStages.cpp
+  Import/HloVariance.cpp
   Import/ImportedModule.cpp
   Import/Mpi.cpp
   Import/OpaqueHloDialects.cpp

@@ -49,6 +49,21 @@ struct Stage {
 /// if its devices are not the mesh's.
 std::vector<Stage> declareStages(Declarations &declarations);
 
+/// Of one value.
+struct ValueSharding {
+  std::string mesh;
+  /// The manual axes along which it differs.
+  std::set<std::string> axes;
+  /// As it is written, which also says which dimension each of them cuts.
+  std::string text;
+};
+
+/// From `#sdy.sharding_per_value<[<@mesh, [{"x"}, {}], replicated={"y"}>]>`.
+std::vector<ValueSharding> readShardings(mlir::Operation *op,
+                                         llvm::StringRef name);
+/// Whether the op is a well-formed manual or named computation of Shardy.
+bool isHloComputation(mlir::Operation *op);
+
 /// Fills agreedArrays and keptShards, from the ops as they were written.
 void findVariance(Stage &stage);
 

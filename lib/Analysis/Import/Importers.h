@@ -20,7 +20,9 @@ void importHlo(Declarations &declarations);
 void importShard(Declarations &declarations);
 void importMpi(Declarations &declarations);
 
-/// Turns affine's and cf's control flow into scf's.
+/// Turns affine's control flow into scf's.
+void lowerAffineControl(mlir::ModuleOp module);
+/// The same for affine's and cf's.
 void structureControlFlow(mlir::ModuleOp module);
 
 /// Replaces what is read from memrefs by what was written, where that is known.
