@@ -15,10 +15,8 @@ namespace dtopt::python {
 
 /// The sum of each word from byte `first` to `end`, mixed with a key for its
 /// place. `first` is that of a word.
-#ifdef __x86_64__
-[[gnu::target_clones("avx2", "default")]]
-#endif
-static uint64_t sumWords(const char *bytes, uint64_t first, uint64_t end) {
+[[gnu::always_inline]] static inline uint64_t
+sumWords(const char *bytes, uint64_t first, uint64_t end) {
   constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
   uint64_t sum = 0, word = 0, key = first / sizeof(word) * kGoldenRatio;
   auto add = [&] {
@@ -40,7 +38,8 @@ static uint64_t sumWords(const char *bytes, uint64_t first, uint64_t end) {
 }
 
 /// An ordinary store would first read the line that it overwrites.
-static void copyPastCache(char *to, const char *from, uint64_t size) {
+[[gnu::always_inline]] static inline void
+copyPastCache(char *to, const char *from, uint64_t size) {
   uint64_t done = 0;
 #ifdef __x86_64__
   if (reinterpret_cast<uintptr_t>(to) % sizeof(__m128i) == 0)
@@ -52,6 +51,31 @@ static void copyPastCache(char *to, const char *from, uint64_t size) {
   std::memcpy(to + done, from + done, size - done);
 }
 
+/// It also copies the bytes, unless `copy` is null.
+#ifdef __x86_64__
+[[gnu::target_clones("avx2", "default")]]
+#endif
+static uint64_t checksum(const char *bytes, uint64_t size, char *copy) {
+  // A core reads half as fast again from several places as from one. Small
+  // tensors lie side by side, and are best read so.
+  constexpr uint64_t kStreams = 4, kPiece = 512, kLine = 64, kAhead = 1024,
+                     kLeastStream = 16384;
+  uint64_t stream = size / kStreams / kPiece * kPiece, sum = size;
+  stream = stream < kLeastStream ? 0 : stream;
+  for (uint64_t done = 0; done < stream; done += kPiece)
+    for (uint64_t at = done; at < kStreams * stream; at += stream) {
+      for (uint64_t line = 0; line < kPiece; line += kLine)
+        __builtin_prefetch(bytes + std::min(at + kAhead + line, size));
+      if (copy)
+        copyPastCache(copy + at, bytes + at, kPiece);
+      sum += sumWords(bytes, at, at + kPiece);
+    }
+  uint64_t rest = kStreams * stream;
+  if (copy && rest < size)
+    std::memcpy(copy + rest, bytes + rest, size - rest);
+  return sum + sumWords(bytes, rest, size);
+}
+
 static char *bytesAt(uintptr_t address) {
   return reinterpret_cast<char *>(address); // NOLINT(performance-no-int-to-ptr)
 }
@@ -60,9 +84,9 @@ std::vector<uint64_t> checksums(const std::vector<uintptr_t> &addresses,
                                 const std::vector<uint64_t> &sizes) {
   if (addresses.size() != sizes.size())
     throw std::invalid_argument("give one size for each address");
-  std::vector<uint64_t> sums = sizes;
+  std::vector<uint64_t> sums(sizes.size());
   for (size_t index = 0; index < sums.size(); ++index)
-    sums[index] += sumWords(bytesAt(addresses[index]), 0, sizes[index]);
+    sums[index] = checksum(bytesAt(addresses[index]), sizes[index], nullptr);
   return sums;
 }
 
@@ -71,17 +95,10 @@ std::vector<uint64_t> copyWithChecksums(const std::vector<uintptr_t> &targets,
                                         const std::vector<uint64_t> &sizes) {
   if (targets.size() != sizes.size() || sources.size() != sizes.size())
     throw std::invalid_argument("give one target and size for each source");
-  // A piece is still in the nearest cache when it is summed.
-  constexpr uint64_t kPiece = 1024;
-  std::vector<uint64_t> sums = sizes;
+  std::vector<uint64_t> sums(sizes.size());
   for (size_t index = 0; index < sums.size(); ++index)
-    for (uint64_t first = 0; first < sizes[index]; first += kPiece) {
-      uint64_t end = std::min(first + kPiece, sizes[index]);
-      const char *source = bytesAt(sources[index]);
-      copyPastCache(bytesAt(targets[index]) + first, source + first,
-                    end - first);
-      sums[index] += sumWords(source, first, end);
-    }
+    sums[index] = checksum(bytesAt(sources[index]), sizes[index],
+                           bytesAt(targets[index]));
 #ifdef __x86_64__
   _mm_sfence();
 #endif

@@ -15,6 +15,7 @@ from torch.distributed.pipelining import PipelineStage
 from torch_ranks import on_ranks, refused
 
 import dtopt
+from dtopt import _runtime
 from dtopt.torch import Optimizer, param_groups
 from dtopt.torch.checksums import checksums, on_device
 
@@ -438,3 +439,19 @@ for checksum in (lambda x: checksums([x])[0]), (lambda x: int(on_device(x))):
         assert len(set(map(checksum, variants))) == len(variants)
         square = ramp.view(9, 11).T
         assert checksum(square) == checksum(square.contiguous())
+
+# A long run of bytes is read in several streams, and then its end.
+for size in 1000, 65536, 65536 + 2048 + 13:
+    source = torch.randint(1, 256, (size,), dtype=torch.uint8)
+    (whole,) = checksums([source])
+    for offset in 0, 1:
+        room = torch.zeros(size + 2, dtype=torch.uint8)
+        copy = room[offset : offset + size]
+        places = [copy.data_ptr()], [source.data_ptr()]
+        assert _runtime.copy_with_checksums(*places, [size]) == [whole]
+        assert copy.equal(source) and room.count_nonzero() == size
+    for place in *range(0, size, 509), size - 1:
+        source[place] ^= 1
+        assert checksums([source]) != [whole], (size, place)
+        source[place] ^= 1
+    assert checksums([source.roll(size // 4)]) != [whole]
