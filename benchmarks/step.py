@@ -43,7 +43,7 @@ AFTER_DDP = {
     "ddp-dtopt": "after DDP: dtopt.torch",
 }
 CONTESTS = {
-    "adamw": Contest("gpt2-124m", "adamw", 11, ADAMW, 6, 1.8),
+    "adamw": Contest("gpt2-124m", "adamw", 11, ADAMW, 5, 1.8),
     "muon": Contest("gpt2-124m", "muon", 3, MUON, 2, 1.9),
     "small": Contest("small-tensors", "adamw", 21, ADAMW, 6),
 }
