@@ -1,8 +1,5 @@
 """What each rank communicates, in straight lines. Every reader gives one of these."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -96,15 +93,3 @@ class Program:
 
     def __getitem__(self, seat: Seat) -> Op:
         return self.ops(seat.rank)[seat.number]
-
-
-@contextmanager
-def without_collector() -> Iterator[None]:
-    """Looking for cycles among millions of new tuples would double the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

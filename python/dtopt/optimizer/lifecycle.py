@@ -5,12 +5,12 @@ dropped, and its state waits on the CPU until a call of all ranks needs the next
 """
 
 import contextlib
-import gc
 import math
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from .._collector import without_collector
 from ..diagnostics import Error
 from ..job import Path, read_notes
 from . import checks, comparison, model, model_notes, state
@@ -26,18 +26,6 @@ from .step import Description, Step
 Host = TypeVar("Host", bound=StepHost)
 
 _living: "weakref.WeakSet[Lifecycle]" = weakref.WeakSet()
-
-
-@contextlib.contextmanager
-def without_collections() -> Iterator[None]:
-    """A step is many objects that stay, and each collection would walk them all."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Scaling(NamedTuple):
@@ -131,7 +119,7 @@ class Lifecycle:
             return self.rebind(patience)
         return step
 
-    @without_collections()
+    @without_collector()
     def rebind(self, patience: float | None, also: Iterable[Tensor] = ()) -> Step:
         """The new step has room for the state of `also` too."""
         self._wait_for_all("recompile", patience)

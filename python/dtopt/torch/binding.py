@@ -9,11 +9,12 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+from .._collector import without_collector
 from ..diagnostics import Error
 from ..job import Path, read_notes
 from ..optimizer.agreement import PlansDifferError
 from ..optimizer.checks import check_state
-from ..optimizer.lifecycle import Lifecycle, without_collections
+from ..optimizer.lifecycle import Lifecycle
 from ..optimizer.qk_clip import QKClip
 from ..optimizer.specs import Ranks, together
 from ..optimizer.state import Form, State, fetch
@@ -63,7 +64,7 @@ class Binding:
         self._was_distributed = self._is_closed = False
         wrappers.listen(self)
 
-    @without_collections()
+    @without_collector()
     def start(self) -> None:
         """Compiles now, unless the script may have more to do first."""
         # Accelerate is yet to shard it, and then frees the whole tensors.

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from dtopt import progress
+from dtopt._collector import without_collector
 from dtopt.diagnostics import Diagnostic, Location
 from dtopt.inputs import InputError, reading
 from dtopt.tables import counted
 
 from ..calls import Narrator
 from ..ir import write_ir
-from ..program import without_collector
 from ..result import Result, spell_ranks
 from ..verifier import judge
 from .files import find_dumps

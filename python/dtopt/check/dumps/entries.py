@@ -7,10 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from dtopt._collector import without_collector
 from dtopt.inputs import MAX_RANKS, InputError
 
 from ..frames import Frame, find_site
-from ..program import Site, without_collector
+from ..program import Site
 from .files import load
 from .operations import Call, read_call, read_name, read_totals
 

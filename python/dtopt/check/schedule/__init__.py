@@ -1,12 +1,12 @@
 """Checks and mends the schedules of torch.distributed.pipelining."""
 
 from dtopt import progress
+from dtopt._collector import without_collector
 from dtopt.diagnostics import Diagnostic, Location
 from dtopt.inputs import reading
 from dtopt.tables import counted
 
 from ..ir import write_ir
-from ..program import without_collector
 from ..result import Result
 from ..timeline import draw
 from ..verifier import judge
