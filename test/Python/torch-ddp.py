@@ -4,6 +4,8 @@
 
 import copy
 import itertools
+from contextlib import suppress
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -13,6 +15,7 @@ from torch.distributed.checkpoint import state_dict as dsd
 from torch.nn.parallel import DistributedDataParallel as Wrapper
 from torch_ranks import on_ranks, refused
 
+from dtopt.optimizer.weights import Weights
 from dtopt.torch import Optimizer, ShardedState
 
 STOCK = torch.optim.AdamW
@@ -135,6 +138,19 @@ def written_between_steps(_):
         return train(run, optimizer, [3, 4])
 
     as_stock(scenario)
+
+
+def interrupted_before_the_copy_back(_):
+    """The next step starts from the model's weights, not from the buckets'."""
+    run = Wrapper(mlp())
+    optimizer = Optimizer(run.parameters())
+    before = copy.deepcopy([weight for weight, _ in train(run, optimizer)])
+    interrupt = mock.patch.object(Weights, "deliver", side_effect=KeyboardInterrupt)
+    with interrupt, suppress(KeyboardInterrupt):
+        train(run, optimizer, [3])
+    optimizer.param_groups[0]["lr"] = 0.0
+    after = [weight for weight, _ in train(run, optimizer, [4])]
+    torch.testing.assert_close(after, before, rtol=0, atol=0)
 
 
 def gradients_of_other_forms(rank):
@@ -286,6 +302,7 @@ on_ranks(
     beside_the_wrapper,
     written_before_the_wrapper,
     written_between_steps,
+    interrupted_before_the_copy_back,
     gradients_of_other_forms,
     wrapped_anew_with_its_state,
     one_rank_saves,

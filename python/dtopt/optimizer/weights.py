@@ -40,7 +40,9 @@ class Weights:
         self._are_inside = False
         self._dense: list[Slot] = []
         self.checksums: dict[int, int] = {}
-        """Of what the buckets hold for those that stay outside, by its address."""
+        """Of what `collect` has found for those outside, by their places' addresses."""
+        # The same from `deliver`, until something may write the buckets again.
+        self._delivered: dict[int, int] = {}
 
     def _take(
         self, slots: list[Slot], *, may_move: bool, keeps_homes: bool = False
@@ -89,7 +91,7 @@ class Weights:
 
     def collect_for_step(self) -> str | None:
         """As `collect`, just after `have_other_form`. Or it says which overlap."""
-        are_inside, self._are_inside = self._are_inside, False
+        are_inside, self._are_inside, self.checksums = self._are_inside, False, {}
         if are_inside:
             self._outside = []
             self._hosted.lend()
@@ -114,10 +116,10 @@ class Weights:
         pinned = (s for s in outside if self._is_on_cpu and s in self._pinned)
         self._dense = [slot for slot in pinned if slot.param.is_contiguous()]
         homes, places, sizes = self._locate_dense()
-        sums, before = _runtime.checksums(homes, sizes), self.checksums
+        sums = _runtime.checksums(homes, sizes)
+        before, self._delivered = self._delivered, {}
         current = set(compress(self._dense, map(eq, sums, map(before.get, places))))
         stale = [slot for slot in outside if slot not in current]
-        self.checksums = {}
         still = self._take(stale, may_move=self._framework.COUNTS_ALIASES)
         self.checksums = dict(zip(places, sums, strict=True))
         dense = set(self._dense)
@@ -136,7 +138,7 @@ class Weights:
         """For when the job has written the buckets, after `collect`."""
         homes, places, sizes = self._locate_dense()
         sums = _runtime.copy_with_checksums(homes, places, sizes)
-        self.checksums = dict(zip(places, sums, strict=True))
+        self._delivered = dict(zip(places, sums, strict=True))
         for slot in self._outside:
             self._framework.write(slot.param, slot.data)
         self._framework.bump_versions(self._params)
@@ -167,7 +169,7 @@ class Weights:
         The model may hold an average that it will swap out again.
         """
         write, copy_to_cpu = self._framework.write, self._framework.copy_to_cpu
-        self.checksums = {}
+        self._delivered = {}
         with contextlib.ExitStack() as afterwards:
             self._hosted.lend()
             for slot in self._clear_places():
