@@ -1,4 +1,4 @@
-"""Time and peak memory of dtopt-compile on very large jobs, and on endless ones."""
+"""Time and peak memory of dtopt-compile on very large jobs, and on too large ones."""
 
 import argparse
 import os
@@ -37,6 +37,19 @@ def entries(bodies: Iterable[tuple[str, str]]) -> str:
         f"func.func @f{n}(%x: tensor<8xf32>) attributes {{dtopt.program = "
         f'"forward", dtopt.ranks = #dtopt.ranks<{ranks}>}} {{\n{body}\nreturn\n}}\n'
         for n, (ranks, body) in enumerate(bodies)
+    )
+
+
+def doubling_calls(depth: int) -> str:
+    bodies = ["dtopt.barrier in @dp\n"]
+    bodies += [f"func.call @g{n}() : () -> ()\n" * 2 for n in range(depth)]
+    return (
+        "dtopt.mesh [dp = 2]\ndtopt.group @dp axes [dp]\n"
+        + "".join(
+            f"func.func private @g{n}() {{\n{body}return\n}}\n"
+            for n, body in enumerate(bodies)
+        )
+        + entries([("", f"func.call @g{depth}() : () -> ()")])
     )
 
 
@@ -105,10 +118,7 @@ CASES: dict[str, Callable[[], str]] = {
     "2^48 elements": lambda: step(1024, params(1, f"{2**48}", "@adam")),
     "2^24 ranks in a ring": lambda: ring(2**24),
     "2^20 ranks in a ring, 1,000 rounds": lambda: ring(MILLION, 1000),
-    "An endless loop": lambda: (
-        "dtopt.mesh [dp = 2]\ndtopt.group @dp axes [dp]\n"
-        + entries([("", "cf.br ^a\n^a: dtopt.barrier in @dp\ncf.br ^a\n^b:")])
-    ),
+    "2^40 calls": lambda: doubling_calls(40),
 }
 
 

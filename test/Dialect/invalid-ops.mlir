@@ -23,7 +23,7 @@ func.func @f(%x: tensor<4xf32>) {
 dtopt.mesh [dp = 2]
 dtopt.group @dp axes [dp]
 func.func @f(%x: f32) {
-  // expected-error @below {{[bad-type] input must be a ranked tensor, not f32}}
+  // expected-error @below {{[bad-type] input must be a ranked tensor or memref, not f32}}
   dtopt.send %x to 0 in @dp : f32
   return
 }
@@ -177,7 +177,7 @@ func.func @f(%x: tensor<4xf32>) {
 dtopt.mesh [dp = 2]
 dtopt.group @dp axes [dp]
 func.func @f(%x: tensor<4xf32>) {
-  // expected-error @below {{[bad-type] result must be a ranked tensor, not tensor<*xf32>}}
+  // expected-error @below {{[bad-type] result must be a ranked tensor or memref, not tensor<*xf32>}}
   %y = dtopt.all_gather %x in @dp : tensor<4xf32> -> tensor<*xf32>
   return
 }

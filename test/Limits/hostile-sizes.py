@@ -217,8 +217,9 @@ class HostileSizes(unittest.TestCase):
             %1 = arith.constant 1 : i64
             scf.for %j = %0 to %n step %1 : i64 {{\n{BARRIER}}}"""
         self.takes(module(loop))
-        endless = f"cf.br ^a\n^a: {BARRIER}cf.br ^a\n^b:"
-        self.refuses(module(endless), "is a loop endless", "unproven")
+        self.plans(module(f"cf.br ^a\n^a: {BARRIER}cf.br ^a\n^b:"))
+        doubling = module("func.call @f40() : () -> ()", chain(40, calls=2))
+        self.refuses(doubling, "more ops than the verifier follows", "unproven")
 
     def test_options(self):
         for option in ("comm-buffer-mb", "memory-cap-mb"):

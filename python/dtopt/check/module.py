@@ -76,12 +76,12 @@ def _judge(
     pipeline = f"--pipeline={_compiler.spell_options(options)}"
     try:
         _, result.diagnostics = copies.run("--check=communication", pipeline, size)
-        has_ops = json.loads(copies.run("--emit=scope", "-o=-", size)[0])
-        # A warning is about communication that the verifier could not follow.
-        if not has_ops and not result.diagnostics:
+        if not json.loads(copies.run("--emit=scope", "-o=-", size)[0]):
             message = (
-                "no entry communicates with another rank or changes gradients; an "
-                "entry is a public function with dtopt.ranks"
+                "no entry communicates in a way that the verifier can follow"
+                if result.diagnostics
+                else "no entry communicates with another rank or changes gradients; "
+                "an entry is a public function with dtopt.ranks"
             )
             place = Location(result.input, 0, 0)
             result.lack = Diagnostic("error", None, message, place)

@@ -60,7 +60,8 @@ static void makeAttributesAndTypes(MlirContext context) {
 }
 
 /* CHECK-NEXT: dtopt-reconcile-wire-types
- * CHECK-SAME: allow-launch-order=true allow-unproven=true target=xpu-legacy
+ * CHECK-SAME: allow-launch-order=true allow-unproven=true
+ * CHECK-SAME: target=xpu-legacy
  * CHECK-SAME: cut-matrices=false memory-cap-mb=100 newton-schulz=gram
  * CHECK-SAME: partition=size
  * CHECK-SAME: comm-buffer-mb=0.5
