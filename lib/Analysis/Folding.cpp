@@ -355,9 +355,11 @@ findSliceStart(Operation *op, ArrayRef<Attribute> constants, ShapedType table,
   if (std::ssize(start) != table.getRank() || part.getRank() != table.getRank())
     return std::nullopt;
   for (auto [at, whole, size] :
-       llvm::zip(start, table.getShape(), part.getShape()))
-    if ((at = std::min(at, whole - size)) < 0)
+       llvm::zip(start, table.getShape(), part.getShape())) {
+    at = std::min(at, whole - size);
+    if (at < 0)
       return std::nullopt;
+  }
   return start;
 }
 
@@ -376,20 +378,21 @@ static Attribute foldHloTable(Operation *op, ArrayRef<Attribute> constants) {
     return table && table.getType() == type && type.getRank() > 0 ? table
                                                                   : nullptr;
   int64_t count = 1;
-  for (int64_t size : type.getShape())
-    if (size == 0 || size > kMaxEntries || (count *= size) > kMaxEntries)
+  for (int64_t size : type.getShape()) {
+    if (size == 0 || size > kMaxEntries / count)
       return {};
+    count *= size;
+  }
   unsigned width = type.getElementTypeBitWidth();
   SmallVector<APInt> entries;
+  bool hasTable = !constants.empty() && table &&
+                  table.getElementType() == type.getElementType();
   if (name == "iota" && type.getRank() == 1) {
     for (int64_t number : llvm::seq(count))
       entries.push_back(APInt(64, number).zextOrTrunc(width));
-  } else if (constants.empty() || !table ||
-             table.getElementType() != type.getElementType()) {
-    return {};
-  } else if (name == "reshape" && table.size() == count) {
+  } else if (hasTable && name == "reshape" && table.size() == count) {
     llvm::append_range(entries, table.getValues<APInt>());
-  } else if (name == "slice" || name == "dynamic_slice") {
+  } else if (hasTable && (name == "slice" || name == "dynamic_slice")) {
     auto start = findSliceStart(op, constants, table.getType(), type);
     if (!start || table.getType().getRank() == 0)
       return {};

@@ -129,9 +129,9 @@ static std::optional<int64_t> findElement(Value buffer, ValueRange indices) {
   for (auto [size, index] :
        llvm::zip(asTensor(buffer.getType()).getShape(), indices)) {
     int64_t at = size == 1 ? 0 : getConstantIntValue(index).value_or(-1);
-    if (at < 0 || at >= size || size > kMaxElements ||
-        (count *= size) > kMaxElements)
+    if (at < 0 || at >= size || size > kMaxElements / count)
       return std::nullopt;
+    count *= size;
     number = number * size + at;
   }
   return number;

@@ -37,7 +37,8 @@ private:
   /// Tells whether any has grown.
   bool add(ValueRange values, const Row &row, Digits more = 0);
   Row visitBody(Region &region, Digits control);
-  Row visitCall(FunctionOpInterface callee, Row arguments, Digits control);
+  Row visitCall(FunctionOpInterface callee, const Row &arguments,
+                Digits control);
   void visitComputation(Operation *op, Digits control);
   void visit(Operation *op, Digits control);
 
@@ -70,7 +71,7 @@ Variance::Variance(const Stage &stage) : stage(stage) {
     Row arguments;
     for (unsigned index : llvm::seq(function.getNumArguments()))
       arguments.push_back(function.getArgAttr(index, attr::kUniform) ? 0 : all);
-    visitCall(function, std::move(arguments), 0);
+    visitCall(function, arguments, 0);
   }
 }
 
@@ -160,8 +161,8 @@ Variance::Row Variance::visitBody(Region &region, Digits control) {
   return lookup(region.front().back().getOperands());
 }
 
-Variance::Row Variance::visitCall(FunctionOpInterface callee, Row arguments,
-                                  Digits control) {
+Variance::Row Variance::visitCall(FunctionOpInterface callee,
+                                  const Row &arguments, Digits control) {
   auto [call, isNew] = calls.try_emplace({callee, arguments, control});
   if (isNew && !callee.isExternal()) {
     llvm::SaveAndRestore frame(varying, decltype(varying)());
@@ -248,7 +249,7 @@ void Variance::visit(Operation *op, Digits control) {
           findAttribute(op, name == "composite" ? "decomposition" : "callee")))
     if (auto function =
             symbols.lookupNearestSymbolFrom<FunctionOpInterface>(op, callee)) {
-      add(op->getResults(), visitCall(function, std::move(given), control));
+      add(op->getResults(), visitCall(function, given, control));
       return;
     }
   visitUsedValuesDefinedAbove(

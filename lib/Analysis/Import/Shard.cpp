@@ -30,7 +30,7 @@ private:
   Value linearize(Replacer &builder, ArrayRef<shard::GridAxis> axes,
                   ArrayRef<int64_t> fixed, ValueRange dynamic) const;
   template <typename Op>
-  void importCollective(Op op, TransferKind kind, std::string variant);
+  void importCollective(Op op, TransferKind kind, const std::string &variant);
   void importHalo(shard::UpdateHaloOp op);
 
   Declarations &declarations;
@@ -90,13 +90,14 @@ static void replaceByTransfer(Operation *op, Replacer &builder,
 }
 
 template <typename Op>
-void Grid::importCollective(Op op, TransferKind kind, std::string variant) {
+void Grid::importCollective(Op op, TransferKind kind,
+                            const std::string &variant) {
   Replacer builder(op);
   ArrayRef<shard::GridAxis> axes = op.getGridAxes();
   TransferFields fields{.kind = kind,
                         .group = along({axes.begin(), axes.end()}),
                         .input = op.getInput(),
-                        .variant = std::move(variant)};
+                        .variant = variant};
   if constexpr (requires { op.getRoot(); })
     fields.peer = linearize(builder, axes, op.getRoot(), op.getRootDynamic());
   if constexpr (std::is_same_v<Op, shard::SendOp>)

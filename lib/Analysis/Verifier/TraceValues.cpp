@@ -189,7 +189,11 @@ const Term *Tracer::applyToEachArm(Operation *op, Terms inputs) {
   else if ((*open)->kind == Kind::Select)
     llvm::append_range(choice, (*open)->operands);
   for (const Term *&arm : llvm::drop_begin(choice, choice.empty() ? 0 : 1)) {
-    if (!isConstant(*open = arm) || !isConstant(arm = apply(op, inputs, 0)))
+    if (!isConstant(arm))
+      return nullptr;
+    *open = arm;
+    arm = apply(op, inputs, 0);
+    if (!isConstant(arm))
       return nullptr;
   }
   return choice.empty() ? nullptr

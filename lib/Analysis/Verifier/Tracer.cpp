@@ -155,7 +155,7 @@ Tracer::Results Tracer::runBlock(Block &block,
   return lookup(block.back().getOperands());
 }
 
-Tracer::Results Tracer::runRegion(Region &region, Terms arguments) {
+Tracer::Results Tracer::runRegion(Region &region, const Terms &arguments) {
   if (region.empty())
     return Terms();
   if (!region.hasOneBlock())

@@ -127,7 +127,7 @@ private:
   Terms lookup(mlir::ValueRange values);
   void runEntry(const Entry &entry);
   Results runBlock(mlir::Block &block, llvm::ArrayRef<const Term *> arguments);
-  Results runRegion(mlir::Region &region, Terms arguments);
+  Results runRegion(mlir::Region &region, const Terms &arguments);
   Results runOp(mlir::Operation *op);
   Results runComputation(mlir::Operation *op);
   Results runCall(mlir::Operation *call, mlir::FunctionOpInterface callee);
