@@ -31,6 +31,8 @@ class Weights:
         self._slots = [s for s in slots if not s.is_hosted and size_in_bytes(s.data)]
         self._params = [slot.param for slot in self._slots]
         self._addresses = [slot.data.data_ptr() for slot in self._slots]
+        self._place_of = dict(zip(self._slots, self._addresses, strict=True))
+        self._size_of = {slot: size_in_bytes(slot.data) for slot in self._slots}
         self._disjoint_at = self._addresses
         self._pinned = {slot for slot in self._slots if slot.is_reduced}
         self.homes: dict[Slot, Tensor] = {}
@@ -130,8 +132,8 @@ class Weights:
         """Their addresses, those of their places in the buckets, and their sizes."""
         return (
             [slot.param.data_ptr() for slot in self._dense],
-            [slot.data.data_ptr() for slot in self._dense],
-            [size_in_bytes(slot.data) for slot in self._dense],
+            list(map(self._place_of.__getitem__, self._dense)),
+            list(map(self._size_of.__getitem__, self._dense)),
         )
 
     def deliver(self) -> None:
