@@ -4,6 +4,8 @@
 import re
 import subprocess
 
+from verdicts import verdict_on
+
 BARRIER = "dtopt.barrier in @g"
 ARGUMENTS = ", ".join(
     f'%{name}: {kind} {{dtopt.uniform = "{name}"}}'
@@ -98,15 +100,8 @@ wrong = []
 for expected, *bodies in CASES:
     # Upstream's own lowering of affine.if overflows.
     for passes in [[]] + [["--convert-scf-to-cf"]] * ("affine" not in str(bodies)):
-        done = subprocess.run(
-            ["dtopt-opt", *passes, "--dtopt-verify-comm", "-o=/dev/null"],
-            input=spell(*bodies),
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        said = " ".join(re.findall(r"(?:error|note): \[?(.*)", done.stderr))
-        if not re.match(expected, said if done.returncode else "ok"):
+        said = verdict_on(spell(*bodies), *passes, "--dtopt-verify-comm")
+        if not re.match(expected, said):
             wrong.append(f"{expected} for {bodies} {passes}: {said}")
 assert not wrong, "\n".join(wrong)
 

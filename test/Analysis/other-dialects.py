@@ -2,7 +2,8 @@
 # RUN: %python %s
 
 import re
-import subprocess
+
+from verdicts import verdict_on
 
 CASES = []
 
@@ -258,14 +259,7 @@ case("unproven.* does not tell its partner", hlo(gather([[0, 1]]), send(1)))
 
 wrong = []
 for expected, text, options in CASES:
-    done = subprocess.run(
-        ["dtopt-opt", f"--dtopt-verify-comm={options}", "-o=/dev/null"],
-        input=text,
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    said = " ".join(re.findall(r"(?:error|note): \[?(.*)", done.stderr))
-    if not re.match(expected, said if done.returncode else "ok"):
-        wrong.append(f"{expected}, but {done.returncode}: {said}\n{text}")
+    said = verdict_on(text, f"--dtopt-verify-comm={options}")
+    if not re.match(expected, said):
+        wrong.append(f"{expected}, but {said}\n{text}")
 assert not wrong, "\n".join(wrong)
