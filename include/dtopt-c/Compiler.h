@@ -71,6 +71,8 @@ MLIR_CAPI_EXPORTED void dtoptOptionsSetMemoryCapMb(DtoptOptions options,
                                                    double megabytes);
 MLIR_CAPI_EXPORTED void dtoptOptionsSetSharedMemory(DtoptOptions options,
                                                     bool isOn);
+MLIR_CAPI_EXPORTED void dtoptOptionsSetOverlapParams(DtoptOptions options,
+                                                     bool isOn);
 
 /* Adds the passes of dtopt-pipeline to a pass manager for modules. */
 MLIR_CAPI_EXPORTED void dtoptBuildPipeline(MlirOpPassManager passes,

@@ -118,6 +118,8 @@ typedef struct {
   int64_t on_final, on_return, on_write, on_create;
   /* Set with `is_hosted`, and alone if the parameters are in the bucket. */
   int64_t has_host_gradients;
+  /* DTOPT_NONE, or the number of the all-to-all that it shares with others. */
+  int64_t all_to_all;
 } dtopt_bucket_record;
 
 /* See dtsched.fact. */
@@ -333,6 +335,8 @@ DTOPT_API int64_t dtopt_rt_exchange(int64_t kind, void *buffer, int64_t type,
 DTOPT_API int64_t dtopt_rt_collective(int64_t kind, const void *input,
                                       void *output, int64_t type, int64_t count,
                                       const dtopt_group *group);
+/* `buffer` is DTOPT_GRADIENTS or DTOPT_PARAMETERS. */
+DTOPT_API int64_t dtopt_rt_all_to_all_v(dtopt_bucket *bucket, int64_t buffer);
 DTOPT_API int64_t dtopt_rt_barrier(const dtopt_group *group);
 DTOPT_API int64_t dtopt_rt_end_async(void);
 DTOPT_API void dtopt_rt_begin_async(void);

@@ -189,7 +189,9 @@ DTOPT_API dtopt_error dtopt_job_scale_rates(dtopt_job *job,
 /* All ranks call this together, with a flag for each of the module's
  * parameters. The next call's steps skip those that are unused on all their
  * replicas and slices: value, state and step count stay. The flags that are
- * left set say which those are. It waits for the device. */
+ * left set say which those are. It waits for the device. If all ranks give
+ * null, the same are skipped as after the last call with flags, and nothing is
+ * sent or waited for. */
 DTOPT_API dtopt_error dtopt_job_mark_unused(dtopt_job *job, uint8_t *unused);
 /* Promises that the host will not touch a local gradient again, and that the
  * next call will sync it before it does anything else to it. A bucket starts to
@@ -202,6 +204,12 @@ DTOPT_API dtopt_error dtopt_job_mark_all_final(dtopt_job *job);
  * plan's order. All ranks give the same times, while no gradient is final. */
 DTOPT_API dtopt_error dtopt_job_expect_order(dtopt_job *job,
                                              const int64_t *times);
+/* While this is on, a call may return with parameters still on their way. The
+ * host then touches one only after dtopt_job_await_param or
+ * dtopt_job_synchronize. Neither needs other ranks to call anything. */
+DTOPT_API void dtopt_job_overlap_params(dtopt_job *job, int is_on);
+/* Puts the device's later work after the arrival of the parameter's bucket. */
+DTOPT_API dtopt_error dtopt_job_await_param(dtopt_job *job, size_t index);
 /* These two take a count for each of the module's parameters. It is 0, or
  * ignored, for one that is frozen or not held. They wait for the device. */
 DTOPT_API dtopt_error dtopt_job_step_counts(dtopt_job *job, int64_t *counts);

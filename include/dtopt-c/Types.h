@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define DTOPT_ABI_VERSION 7
+#define DTOPT_ABI_VERSION 8
 
 #ifdef __cplusplus
 #define DTOPT_API extern "C" __attribute__((visibility("default")))

@@ -1,6 +1,6 @@
 #include "dtopt/Analysis/CostModel.h"
 
-#include "dtopt/Support/Alignment.h"
+#include "dtopt/Support/Strips.h"
 
 #include <cmath>
 
@@ -19,7 +19,8 @@ static const Machine &machineOf(DeviceKind device) {
                                  .memoryBytesPerSecond = 2.8e12,
                                  .node = {350e9, 5e-6},
                                  .network = {45e9, 15e-6},
-                                 .forwards = true};
+                                 .forwards = true,
+                                 .processors = 132};
   static constexpr Machine kXpu{.name = "an XPU in f32, 100 Gb/s for each",
                                 .flopsPerSecond = 25e12,
                                 .memoryBytesPerSecond = 400e9,
@@ -112,6 +113,8 @@ int64_t CostModel::scratchBytes(const ParamInfo &param,
                            workTypesOf(target, param));
 }
 
+static double oneTriangle(int64_t) { return 0.5; }
+
 static const GroupInfo &teamOf(const Cohort &cohort) {
   return cohort.sliceGroup ? *cohort.sliceGroup : *cohort.color->shard;
 }
@@ -154,12 +157,24 @@ Cost CostModel::ofOtherOps(const ParamInfo &param,
                            collectives + gathers);
 }
 
+double CostModel::countWorkDone(const MatrixPlan &matrix) const {
+  if (machine.processors == 0)
+    return matrix.work(oneTriangle);
+  // An owner may have few layers in a bucket, so only their blocks are batched.
+  int64_t batch = std::ssize(matrix.layout.blocks());
+  return matrix.work([&](int64_t side) {
+    auto rows =
+        static_cast<double>(chooseStripRows(batch, side, machine.processors));
+    return (1 + rows / static_cast<double>(std::max<int64_t>(side, 1))) / 2;
+  });
+}
+
 Cost CostModel::ofIteration(const ParamInfo &param,
                             const MatrixPlan &matrix) const {
   const Cohort &cohort = *param.cohort;
-  double work = matrix.work();
   Cost cost = ofOtherOps(param, matrix);
-  cost += {work, 0, work / machine.flopsPerSecond};
+  cost += {matrix.work(oneTriangle), 0,
+           countWorkDone(matrix) / machine.flopsPerSecond};
   if (!cohort.rule->orthogonalization)
     return cost;
   double width = widthOf(workTypesOf(target, param).storage);
@@ -203,6 +218,18 @@ double CostModel::ofPasses(const ParamInfo &param, double owned) const {
   return owned * touched / machine.memoryBytesPerSecond;
 }
 
+/// Unlike a collective, it passes only through the owner's own adapter.
+Cost CostModel::ofAllToAll(const Cohort &cohort, double bytes) const {
+  const ColorInfo &color = *cohort.color;
+  auto others = static_cast<double>(color.shardSize - 1);
+  auto near = static_cast<double>(
+      countNeighbours(cohort, *color.shard, color.shardSize) - 1);
+  return {0, bytes,
+          bytes / others *
+              (near / machine.node.bytesPerSecond +
+               (others - near) / machine.network.bytesPerSecond)};
+}
+
 Cost CostModel::ofBucket(const ParamInfo &param, double elements,
                          double owned) const {
   const Cohort &cohort = *param.cohort;
@@ -214,14 +241,23 @@ Cost CostModel::ofBucket(const ParamInfo &param, double elements,
   Cost cost{.seconds =
                 zeroed / machine.memoryBytesPerSecond + ofPasses(param, owned)};
 
+  double summed = color.isReduced ? 0 : gradient;
+  double trips = color.isReduced ? 1 : 2;
+  double foreign = elements - owned;
+  if (target.shardsMatrices(param)) {
+    // An owner's side of the all-to-all takes longer than a shard's.
+    cost += ofAllToAll(cohort,
+                       owned * othersOf(color.shardSize) * (summed + weight));
+    owned = elements / static_cast<double>(color.shardSize);
+    foreign = elements - owned;
+  }
   double published = machine.forwards
-                         ? elements - owned
+                         ? foreign
                          : owned * static_cast<double>(color.shardSize - 1);
-  if (color.isReduced)
-    return cost += ofTraffic(cohort, *color.shard, color.shardSize,
-                             published * weight, 1);
   cost += ofTraffic(cohort, *color.shard, color.shardSize,
-                    (elements - owned) * gradient + published * weight, 2);
+                    foreign * summed + published * weight, trips);
+  if (color.isReduced)
+    return cost;
   if (int64_t coOwners = color.syncSize / color.shardSize; coOwners > 1) {
     bool isNear =
         countNeighbours(cohort, *color.sync, color.syncSize) == color.syncSize;

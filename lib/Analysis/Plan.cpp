@@ -121,7 +121,8 @@ static FailureOr<Bucket> readBucket(const Model &model, BucketOp op,
   if (failed(readGroups(model, bucket)))
     return failure();
   int64_t shards = bucket.shardSize;
-  if (rule && !bucket.cohort->hasLayers() &&
+  bucket.allToAll = integerOf(op.getAllToAllAttr());
+  if (rule && (!bucket.cohort->hasLayers() || bucket.allToAll) &&
       bucket.size % (shards * kShardAlignment) != 0)
     return error(op, Rule::BadPlan)
            << "the size does not divide into " << shards << " aligned shards";
@@ -166,6 +167,11 @@ FailureOr<Plan> Plan::read(const Model &model) {
     elements += bucket->size;
     if (elements > 256 * kMaxElements)
       return error(op, Rule::BadPlan) << "the sizes together are out of range";
+    if (bucket->allToAll.has_value() !=
+        plan.target->shardsMatrices(*bucket->slots.front().param))
+      return error(op, Rule::BadPlan)
+             << "all_to_all is for the buckets of matrices that several GPUs "
+                "divide, and for all of them";
     bucket->types = workTypesOf(*plan.target, *bucket->slots.front().param);
     for (const Slot &slot : bucket->slots)
       ++slotCounts[slot.param->index];

@@ -19,9 +19,10 @@ WorkTypes workTypesOf(const Target &target, const ParamInfo &param) {
       cast_if_present<FloatType>(rule->orthogonalization->iterationType);
   if (!operand)
     operand = target.hasTensorCores ? builder.getF16Type() : compute;
-  return {compute, operand,
-          target.hasTensorCores || operand.isF64() ? operand
-                                                   : builder.getF32Type()};
+  // Some processors multiply bf16 too.
+  bool isNative = target.hasTensorCores || operand.isF64() ||
+                  (target.device == DeviceKind::Cpu && operand.isBF16());
+  return {compute, operand, isNative ? operand : builder.getF32Type()};
 }
 
 Accumulation::Accumulation(const RuleStages &stages, Operation *op) {

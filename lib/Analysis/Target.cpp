@@ -95,6 +95,11 @@ bool Target::sumsByAllToAll(const ParamInfo &param) const {
                         color.termsOfSum());
 }
 
+bool Target::shardsMatrices(const ParamInfo &param) const {
+  return device == DeviceKind::Cuda && param.cohort->hasLayers() &&
+         param.cohort->color->shardSize > 1;
+}
+
 const Target *lookUpTarget(StringRef name) {
   for (const Target &target : kTargets)
     if (target.name == name)

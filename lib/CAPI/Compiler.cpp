@@ -73,6 +73,9 @@ void dtoptOptionsSetMemoryCapMb(DtoptOptions options, double megabytes) {
 void dtoptOptionsSetSharedMemory(DtoptOptions options, bool isOn) {
   unwrap(options)->sharedMemory = isOn;
 }
+void dtoptOptionsSetOverlapParams(DtoptOptions options, bool isOn) {
+  unwrap(options)->overlapParams = isOn;
+}
 
 void dtoptBuildPipeline(MlirOpPassManager passes, DtoptOptions options) {
   dtopt::buildPipeline(*unwrap(passes), *unwrap(options));

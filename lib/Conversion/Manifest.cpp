@@ -322,7 +322,8 @@ dtopt_span ManifestWriter::addBuckets() {
         .on_return = numberRoutine(bucket, sched::kOnReturn),
         .on_write = numberRoutine(bucket, sched::kOnWrite),
         .on_create = numberRoutine(bucket, sched::kOnCreate),
-        .has_host_gradients = bucket.cohort->color->hasHostGradients ? 1 : 0};
+        .has_host_gradients = bucket.cohort->color->hasHostGradients ? 1 : 0,
+        .all_to_all = bucket.allToAll.value_or(DTOPT_NONE)};
   });
 }
 

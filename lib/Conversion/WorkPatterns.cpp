@@ -21,6 +21,12 @@ public:
   Value lower(AllGatherVOp op, AllGatherVOp::Adaptor in) {
     return exchange(DTOPT_ALL_GATHER, op, in, Value());
   }
+  Value lower(AllToAllVOp op, AllToAllVOp::Adaptor in) {
+    return builder.call(
+        "all_to_all_v",
+        {in.getBucket(), builder.i64(static_cast<int64_t>(op.getKind()))},
+        builder.getI64Type());
+  }
   Value lower(AllReduceOp op, AllReduceOp::Adaptor in) {
     return collective(DTOPT_ALL_REDUCE, op.getBuffer(), in.getBuffer(),
                       in.getBuffer(), in.getGroup());
@@ -223,10 +229,10 @@ std::unique_ptr<dtopt::RoutineValues>
 dtopt::addWorkPatterns(RewritePatternSet &patterns, const TypeConverter &types,
                        Lowering &lowering) {
   auto rules = std::make_unique<sched::WorkRules>(lowering);
-  addPatterns<sched::ReduceScatterVOp, sched::AllGatherVOp, sched::AllReduceOp,
-              sched::AllGatherOp, sched::AllToAllOp, sched::BarrierOp,
-              sched::AsyncOp, sched::WaitOp, sched::KeepOp, sched::ZeroOp,
-              sched::GemmOp, sched::MirrorOp, sched::LaunchOp>(patterns, types,
-                                                               *rules);
+  addPatterns<sched::ReduceScatterVOp, sched::AllGatherVOp, sched::AllToAllVOp,
+              sched::AllReduceOp, sched::AllGatherOp, sched::AllToAllOp,
+              sched::BarrierOp, sched::AsyncOp, sched::WaitOp, sched::KeepOp,
+              sched::ZeroOp, sched::GemmOp, sched::MirrorOp, sched::LaunchOp>(
+      patterns, types, *rules);
   return rules;
 }

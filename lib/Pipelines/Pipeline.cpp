@@ -33,7 +33,8 @@ void buildPipeline(OpPassManager &passes, const PipelineOptions &options) {
                                             {options.memoryCapMb}}));
   passes.addPass(createPlaceDevicesPass({options.target}));
   passes.addPass(createOrderTransfersPass());
-  passes.addPass(createFuseGradBuffersPass({{options.commBufferMb}}));
+  passes.addPass(createFuseGradBuffersPass(
+      {{options.commBufferMb}, options.overlapParams}));
   passes.addPass(createPredicateStepsPass());
   passes.addPass(createOverlapSyncsPass());
   passes.addPass(createFuseUpdatesPass({options.sharedMemory}));
@@ -71,7 +72,8 @@ struct Pipeline : impl::PipelinePassBase<Pipeline> {
             .newtonSchulz = newtonSchulz,
             .cutMatrices = cutMatrices,
             .memoryCapMb = memoryCapMb.amount,
-            .sharedMemory = sharedMemory};
+            .sharedMemory = sharedMemory,
+            .overlapParams = overlapParams};
   }
 
   void getDependentDialects(DialectRegistry &registry) const override {

@@ -20,6 +20,7 @@ dtopt_runtime_library(dtopt_runtime
   Checkpoint/Peers.cpp
   Checkpoint/Runs.cpp
   Checkpoint/Save.cpp
+  Core/AllToAll.cpp
   Core/Backend.cpp
   Core/Batch.cpp
   Core/Bucket.cpp
@@ -79,7 +80,7 @@ dtopt_runtime_library(dtopt_cuda
   Cuda/Gpu.cpp
   Cuda/Lane.cpp
   Cuda/Libraries.cpp
-  Cuda/Product.cpp
+  Cuda/Products.cpp
   Cuda/Queues.cpp
   Cuda/Watchdog.cpp
   LINK dtopt_runtime Threads::Threads ${CMAKE_DL_LIBS})

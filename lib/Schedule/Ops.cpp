@@ -146,6 +146,17 @@ LogicalResult AsyncOp::verify() {
   return verifyArguments(*this, {});
 }
 
+BufferKind AllToAllVOp::getKind() {
+  return getBuffer().getDefiningOp<BufferOp>().getKind();
+}
+
+LogicalResult AllToAllVOp::verify() {
+  if (!getBuffer().getDefiningOp<BufferOp>() ||
+      getKind() > BufferKind::Gradients)
+    return emitOpError("takes all of a bucket's parameters or gradients");
+  return success();
+}
+
 LogicalResult KeepOp::verify() {
   if (getKind() == BufferKind::Parameters || getKind() == BufferKind::Gradients)
     return success();

@@ -53,7 +53,8 @@ Value Routines::allGather(RoutineBuilder &builder, Value segments) const {
       builder, params, segments, builder.group(GroupKind::Shard),
       cast<FloatType>(
           buckets.plan.target->wireFor(TransferKind::Broadcast, {type}, 1)
-              .type));
+              .type),
+      !buckets.like.cohort->hasLayers());
 }
 
 func::FuncOp Routines::sum() {

@@ -10,6 +10,7 @@ dtopt_compiler_library(DtoptScheduling
   LayerRoutine.cpp
   RuleEvaluator.cpp
   ScheduleStep.cpp
+  ShardMatrices.cpp
   ShareMemory.cpp
   UpdateRoutines.cpp
   LINK DtoptTransforms)

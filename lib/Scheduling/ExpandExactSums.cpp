@@ -87,8 +87,9 @@ struct SumByAllToAll : RoutinePattern<ReduceScatterVOp> {
         pieces.addUp();
         pieces.gather();
       }
-      if (!op.getEven())
-        slices.gather();
+      if (!op.getEven() && sizes[0] > 1)
+        builder.run<AllToAllVOp>(op.getBuffer(), builder.bucket(),
+                                 op.getGroup());
     });
     Operation *segments = op.getSegments().getDefiningOp();
     rewriter.replaceOp(op, async);

@@ -281,6 +281,7 @@ void populateScheduling(OpPassManager &passes) {
   passes.addPass(createScheduleStepPass());
   passes.addPass(createExpandOrthogonalizePass());
   passes.addPass(createExpandExactSumsPass());
+  passes.addPass(createShardMatricesPass());
   passes.addPass(createShareMemoryPass());
 }
 

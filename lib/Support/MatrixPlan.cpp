@@ -48,19 +48,19 @@ Operand MatrixPlan::operandOf(MatrixShape block) const {
   return {{shareOf(block[0], cut), block[1]}, cut == 1 && block[0] <= block[1]};
 }
 
-double MatrixPlan::work() const {
-  // A run makes one triangle of XXᵀ, and a full product with X. Its first step
-  // makes one triangle of a square product, and each later one four.
-  double longProducts = 0, squareProducts = 0, total = 0;
-  for (int64_t steps : runs) {
-    longProducts += 3;
+double MatrixPlan::work(const std::function<double(int64_t)> &made) const {
+  // A run makes XXᵀ, and a full product with X. Its first step makes one
+  // symmetric square product, and each later one four.
+  double squareProducts = 0, total = 0;
+  for (int64_t steps : runs)
     squareProducts += static_cast<double>(4 * steps - 3);
-  }
   for (const MatrixBlock &block : layout.blocks()) {
     Operand operand = operandOf(block.shape);
     auto n = static_cast<double>(operand.side());
-    total += longProducts * static_cast<double>(operand.elements()) * n +
-             squareProducts * n * n * n;
+    double triangles = 2 * made(operand.side());
+    total += (triangles + 2) * static_cast<double>(runs.size()) *
+                 static_cast<double>(operand.elements()) * n +
+             triangles * squareProducts * n * n * n;
   }
   if (route == Route::InPlace && total > 0)
     total *= static_cast<double>(layout.local[layout.splitDim]) /

@@ -45,6 +45,8 @@ struct Filling {
   int64_t elements = 0;
   /// When its last gradient is ready.
   size_t readyAt = 0;
+  std::optional<int64_t> allToAll;
+  bool sharesAllToAllWithNext = false;
 };
 
 std::vector<Filling> fillBuckets(const Model &model, double limitBytes) {
@@ -84,6 +86,53 @@ int64_t firstOwner(const ParamInfo *param) {
   return owners && !owners.empty() ? owners[0] : 0;
 }
 
+/// What the owners have of some buckets.
+struct Shares {
+  void add(const ParamInfo &param) {
+    int64_t cut = integerOf(param.op->getAttr(attr::kCut)).value_or(1);
+    if (auto owners = param.op->getAttrOfType<DenseI64ArrayAttr>(attr::kOwners))
+      for (int64_t first : owners.asArrayRef())
+        for (int64_t owner = first; owner < first + cut; ++owner)
+          most = std::max(most, byOwner[owner] +=
+                                param.elements / owners.size() / cut);
+    total += param.elements;
+  }
+  bool areEven(int64_t owners) const { return most <= total / owners * 3 / 2; }
+
+  std::map<int64_t, int64_t> byOwner;
+  int64_t most = 0, total = 0;
+};
+
+/// An all-to-all lasts as long as its busiest owner needs, so each serves
+/// enough buckets to keep all owners busy. One for all could not overlap the
+/// updates.
+void shareAllToAlls(std::vector<Filling> &buckets, const Target &target) {
+  llvm::MapVector<const Cohort *, SmallVector<Filling *>> byCohort;
+  for (Filling &bucket : buckets)
+    if (target.shardsMatrices(*bucket.params.front()))
+      byCohort[bucket.params.front()->cohort].push_back(&bucket);
+  int64_t next = 0;
+  for (auto &[cohort, own] : byCohort) {
+    int64_t first = next;
+    Shares shares;
+    for (Filling *bucket : own) {
+      bucket->allToAll = next;
+      for (const ParamInfo *param : bucket->params)
+        shares.add(*param);
+      if (shares.areEven(cohort->color->shardSize)) {
+        ++next;
+        shares = {};
+      }
+    }
+    // What is left over joins the last that is even.
+    next = std::max(next, first + 1);
+    for (Filling *bucket : own)
+      bucket->allToAll = std::min(bucket->allToAll.value_or(0), next - 1);
+    for (auto [bucket, after] : llvm::zip(own, llvm::drop_begin(own)))
+      bucket->sharesAllToAllWithNext = bucket->allToAll == after->allToAll;
+  }
+}
+
 FlatSymbolRefAttr nameOf(const GroupInfo *group) {
   return group && group->op ? FlatSymbolRefAttr::get(group->op) : nullptr;
 }
@@ -102,7 +151,7 @@ BucketOp declare(OpBuilder &builder, Filling &filling, size_t number) {
     size += roundUp(param->elements, kSlotAlignment);
   }
   const ParamInfo *first = filling.params.front();
-  if (first->cohort->rule && !first->cohort->hasLayers())
+  if (filling.allToAll || (first->cohort->rule && !first->cohort->hasLayers()))
     size = roundUp(size, first->cohort->color->shardSize * kShardAlignment);
 
   const ColorInfo &color = *first->cohort->color;
@@ -113,7 +162,9 @@ BucketOp declare(OpBuilder &builder, Filling &filling, size_t number) {
       builder.getDenseI64ArrayAttr(offsets),
       builder.getI64IntegerAttr(first->cohort->index), nameOf(color.sync),
       nameOf(color.shard), nameOf(first->cohort->sliceGroup),
-      builder.getF64FloatAttr(color.divisor));
+      builder.getF64FloatAttr(color.divisor),
+      filling.allToAll ? builder.getI64IntegerAttr(*filling.allToAll)
+                       : nullptr);
   copyDevice(first->op, op);
   return op;
 }
@@ -125,18 +176,20 @@ void copyDevice(Operation *from, Operation *to) {
     to->setAttr(attr::kDevice, device);
 }
 
-std::vector<DeclaredBucket> declareBuckets(const Model &model,
-                                           double limitBytes) {
+std::vector<DeclaredBucket>
+declareBuckets(const Model &model, const Target &target, double limitBytes) {
   OpBuilder builder(model.module->getContext());
   if (!model.params.empty())
     builder.setInsertionPointAfter(model.params.back().op);
   SymbolTable symbols(model.module);
   std::vector<DeclaredBucket> buckets;
-  for (Filling &filling : fillBuckets(model, limitBytes)) {
+  std::vector<Filling> fillings = fillBuckets(model, limitBytes);
+  shareAllToAlls(fillings, target);
+  for (Filling &filling : fillings) {
     StringAttr name = symbols.insert(declare(builder, filling, buckets.size()));
-    buckets.push_back({FlatSymbolRefAttr::get(name),
-                       filling.params.front()->cohort,
-                       std::move(filling.params)});
+    buckets.push_back(
+        {FlatSymbolRefAttr::get(name), filling.params.front()->cohort,
+         std::move(filling.params), filling.sharesAllToAllWithNext});
   }
   return buckets;
 }

@@ -41,8 +41,8 @@ struct FuseGradBuffers
             return error(*written.begin(), Rule::BadPlan)
                    << "buckets are made by this pass, not written by hand";
           std::vector<DeclaredBucket> buckets =
-              declareBuckets(model, std::ldexp(megabytes, 20));
-          if (failed(expandGradientOps(model, *target, buckets)))
+              declareBuckets(model, *target, std::ldexp(megabytes, 20));
+          if (failed(expandGradientOps(model, *target, buckets, overlapParams)))
             return failure();
           // Only now is the padding known.
           return verifyMemoryCap(model);

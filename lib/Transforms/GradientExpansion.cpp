@@ -11,8 +11,9 @@ namespace {
 class Expander {
 public:
   Expander(const Model &model, const Target &target,
-           ArrayRef<DeclaredBucket> buckets)
-      : model(model), target(target), builder(model.module->getContext()),
+           ArrayRef<DeclaredBucket> buckets, bool overlapsParams)
+      : model(model), target(target), overlapsParams(overlapsParams),
+        builder(model.module->getContext()),
         bucketsByParam(model.params.size()) {
     for (const DeclaredBucket &bucket : buckets) {
       bucketsByCohort[bucket.cohort].push_back(&bucket);
@@ -99,7 +100,15 @@ private:
   /// it.
   LogicalResult expandStep(StepOp step, ArrayRef<Bucket> buckets) {
     SmallVector<Bucket> unpublished;
+    // Those whose all-to-all still lacks the update of a bucket.
+    DenseSet<const Cohort *> incomplete;
     auto publish = [&] {
+      // A forward pass first reads those whose gradients come last.
+      if (overlapsParams)
+        llvm::sort(unpublished, [](Bucket a, Bucket b) {
+          return std::pair(a->cohort->turn(), b) <
+                 std::pair(b->cohort->turn(), a);
+        });
       for (Bucket bucket : std::exchange(unpublished, {}))
         emit<PublishBucketOp>(step, bucket->name);
     };
@@ -110,8 +119,8 @@ private:
       if (target.overlapsTravel || !llvm::all_of(ofColor, iteratesAlone))
         publish();
       // All slices are gathered before anything is published.
-      bool publishesEarly =
-          target.overlapsTravel && !ofColor.back()->cohort->sliceGroup;
+      bool publishesEarly = target.overlapsTravel && !overlapsParams &&
+                            !ofColor.back()->cohort->sliceGroup;
       for (Bucket bucket : ofColor) {
         Type type = ParamOp(bucket->params.front()->op).getComputeType();
         auto rate = llvm::find_if(
@@ -124,7 +133,11 @@ private:
         waitFor(step, bucket->name, Buffers::Both);
         emit<UpdateBucketOp>(step, bucket->name, *rate, Value());
         unpublished.push_back(bucket);
-        if (publishesEarly)
+        if (bucket->sharesAllToAllWithNext)
+          incomplete.insert(bucket->cohort);
+        else
+          incomplete.erase(bucket->cohort);
+        if (publishesEarly && incomplete.empty())
           publish();
       }
       buckets = buckets.drop_front(ofColor.size());
@@ -177,6 +190,7 @@ private:
 
   const Model &model;
   const Target &target;
+  bool overlapsParams;
   OpBuilder builder;
   DenseMap<const Cohort *, SmallVector<Bucket>> bucketsByCohort;
   std::vector<FlatSymbolRefAttr> bucketsByParam;
@@ -185,8 +199,9 @@ private:
 } // namespace
 
 LogicalResult expandGradientOps(const Model &model, const Target &target,
-                                ArrayRef<DeclaredBucket> buckets) {
-  return Expander(model, target, buckets).run();
+                                ArrayRef<DeclaredBucket> buckets,
+                                bool overlapsParams) {
+  return Expander(model, target, buckets, overlapsParams).run();
 }
 
 } // namespace dtopt

@@ -11,7 +11,8 @@ namespace dtopt {
 /// Replaces each gradient op but `accumulate` with a record of it and its ops
 /// on `buckets`, and adds a wait wherever a buffer could be travelling.
 mlir::LogicalResult expandGradientOps(const Model &model, const Target &target,
-                                      llvm::ArrayRef<DeclaredBucket> buckets);
+                                      llvm::ArrayRef<DeclaredBucket> buckets,
+                                      bool overlapsParams);
 
 } // namespace dtopt
 

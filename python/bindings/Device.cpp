@@ -6,6 +6,7 @@
 #include "dtopt/Support/Alignment.h"
 #include "dtopt/Support/Elements.h"
 
+#include <array>
 #include <functional>
 #include <map>
 
@@ -43,9 +44,39 @@ static void giveBack(void *, void *memory, size_t) {
   callBack([&] { loans().erase(memory); });
 }
 
+dtopt_error Device::multiply(void *self, const dtopt_product *product) {
+  if (product->type != DTOPT_BF16)
+    return dtopt_cpu_device()->multiply(nullptr, product);
+  auto operand = [&](const void *data, int64_t rows, int64_t columns,
+                     int isTransposed = 0) {
+    if (isTransposed != 0)
+      std::swap(rows, columns);
+    std::array shape = {product->batch, rows, columns};
+    return data ? nb::cast(Buffer{const_cast<void *>(data),
+                                  DTOPT_BF16,
+                                  {shape.begin(), shape.end()}})
+                : nb::none();
+  };
+  return callBack([&] {
+    using namespace nb::literals;
+    int64_t rows = product->rows, columns = product->columns;
+    static_cast<Device *>(self)->multiplier(
+        operand(product->left, rows, product->inner, product->transposes_left),
+        operand(product->right, product->inner, columns,
+                product->transposes_right),
+        operand(product->addend, rows, columns),
+        operand(product->result, rows, columns),
+        "transposes"_a = nb::make_tuple(product->transposes_left != 0,
+                                        product->transposes_right != 0),
+        "alpha"_a = product->alpha, "beta"_a = product->beta,
+        "is_symmetric"_a = product->has_symmetric_result != 0);
+  });
+}
+
 Device::Device(const std::string &target, int ordinal, uintptr_t stream,
-               nb::object given)
-    : table(*dtopt_cpu_device()), allocator(std::move(given)) {
+               nb::object givenAllocator, nb::object givenMultiplier)
+    : table(*dtopt_cpu_device()), allocator(std::move(givenAllocator)),
+      multiplier(std::move(givenMultiplier)) {
   if (target == "cuda") {
     dtopt_device *made = nullptr;
     // Null would make a stream that nothing in Python could wait for.
@@ -57,6 +88,13 @@ Device::Device(const std::string &target, int ordinal, uintptr_t stream,
     place = {kDlpackCuda, ordinal};
   } else if (target != "cpu") {
     throw nb::value_error("Python runs only the targets cpu and cuda");
+  }
+  if (!multiplier.is_none()) {
+    if (gpu)
+      throw nb::value_error("only target=cpu takes `multiply`");
+    // The CPU's own functions have no use for it.
+    table.self = this;
+    table.multiply = multiply;
   }
   if (allocator.is_none())
     return;

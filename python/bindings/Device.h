@@ -11,9 +11,11 @@ namespace dtopt::python {
 class Device {
 public:
   /// `allocator` is None, or takes a number of bytes and gives a zeroed i8
-  /// tensor of them.
+  /// tensor of them. `multiplier` is None, or makes a CPU's products of bf16.
   Device(const std::string &target, int ordinal, uintptr_t stream,
-         nb::object allocator);
+         nb::object allocator, nb::object multiplier);
+  Device(const Device &) = delete;
+  Device &operator=(const Device &) = delete;
 
   /// A buffer on the device, or else on the host.
   Buffer allocate(const dtopt_tensor_type &tensor, bool isOnDevice,
@@ -23,8 +25,10 @@ public:
   dtopt_device table;
 
 private:
+  static dtopt_error multiply(void *self, const dtopt_product *product);
+
   std::shared_ptr<dtopt_device> gpu;
-  nb::object allocator;
+  nb::object allocator, multiplier;
 };
 
 } // namespace dtopt::python

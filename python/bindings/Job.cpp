@@ -9,8 +9,9 @@ namespace dtopt::python {
 
 Job::Job(const nb::bytes &path, const std::string &target, nb::object host,
          nb::object mailbox, int ordinal, uintptr_t stream,
-         nb::object allocator)
-    : device(target, ordinal, stream, std::move(allocator)),
+         nb::object allocator, nb::object multiplier)
+    : device(target, ordinal, stream, std::move(allocator),
+             std::move(multiplier)),
       communicator(std::move(host), std::move(mailbox), device) {
   void *setup = nullptr;
   run([&]() -> dtopt_error {

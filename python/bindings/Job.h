@@ -11,7 +11,7 @@ class Job {
 public:
   Job(const nb::bytes &library, const std::string &target,
       nb::object communicator, nb::object mailbox, int ordinal,
-      uintptr_t stream, nb::object allocator);
+      uintptr_t stream, nb::object allocator, nb::object multiplier);
 
   dtopt_job *get() const { return job.get(); }
   /// Fails unless there is an item for each parameter.

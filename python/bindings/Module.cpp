@@ -64,9 +64,9 @@ static void bindJob(nb::module_ &module) {
   using namespace nb::literals;
   nb::class_<Job>(module, "Job")
       .def(nb::init<const nb::bytes &, const std::string &, nb::object,
-                    nb::object, int, uintptr_t, nb::object>(),
+                    nb::object, int, uintptr_t, nb::object, nb::object>(),
            "library"_a, "target"_a, "communicator"_a, "mailbox"_a, "ordinal"_a,
-           "stream"_a, "allocate"_a.none())
+           "stream"_a, "allocate"_a.none(), "multiply"_a.none())
       .def("describe_params", &Job::describeParams)
       .def("call", &Job::call)
       .def("memory", [](const Job &job) { return dtopt_job_memory(job.get()); })
@@ -90,6 +90,18 @@ static void bindJob(nb::module_ &module) {
       .def("scale_rates", &Job::scaleRates)
       .def("set_storage", setStorage, "data"_a, "gradients"_a.none())
       .def("mark_unused", markUnused)
+      .def("repeat_unused",
+           [](const Job &job) {
+             run(dtopt_job_mark_unused, job.get(), nullptr);
+           })
+      .def("overlap_params",
+           [](const Job &job, bool isOn) {
+             dtopt_job_overlap_params(job.get(), isOn ? 1 : 0);
+           })
+      .def("await_param",
+           [](const Job &job, size_t index) {
+             run(dtopt_job_await_param, job.get(), index);
+           })
       .def("mark_final",
            [](const Job &job, size_t index) {
              run(dtopt_job_mark_final, job.get(), index);

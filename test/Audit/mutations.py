@@ -17,11 +17,12 @@ from plans import (
     insert,
     join,
     move,
+    rewrite,
 )
 
 
 def scheduled(text, **options):
-    passes = ["expand-rules", "schedule-step", "expand-orthogonalize"]
+    passes = ["expand-rules", "schedule-step", "expand-orthogonalize", "shard-matrices"]
     result = dtopt_opt(fuse(text, **options), *(f"--dtopt-{name}" for name in passes))
     assert result.returncode == 0, result.stderr
     return result.stdout
@@ -34,6 +35,11 @@ predicated = scheduled(source, target="cuda")
 control = scheduled((inputs / "control.mlir").read_text())
 replicas = scheduled((inputs / "replicas.mlir").read_text(), buffer_mb=0)
 matrices = scheduled((inputs / "matrices.mlir").read_text(), buffer_mb=0)
+sharded = scheduled(
+    (inputs / "../../Scheduling/shard-matrices.mlir").read_text(),
+    target="cuda",
+    buffer_mb=0,
+)
 unscheduled = fuse((inputs / "matrices.mlir").read_text(), buffer_mb=0)
 
 
@@ -149,6 +155,11 @@ finds("zero", "stands for no op", step, copy("zero_bucket @of_a ", '"grad_norm"'
 
 finds("cohort", "scale_grads acts on @of_listed", step, *(bucket(name, r"cohort = \d+", "cohort = 99") for name in ["a", "listed"]))
 finds("cohort", "step acts on @of_a ", step, *(bucket(name, r"cohort = \d+", "cohort = 99") for name in ["a", "plain"]))
+
+finds("cohort", "shares an all-to-all", sharded, bucket("c", r"cohort = \d+", "cohort = 99"))
+finds("update", "@of_d, which holds @d, is updated after it is sent", sharded, move("publish_bucket @of_e", "wait_bucket @of_d"))
+finds("sum", r"instead of .*give sums to owners", sharded, after("@muon.sum", rewrite("all_to_all_v", 2, lambda _: "")))
+finds("update", r"instead of .*take parameters from owners", sharded, after("private @muon.publish", rewrite("all_to_all_v", 2, lambda _: "")))
 
 finds("in-flight", "add_squares touches the gradients", step, drop("wait_bucket @of_a "))
 finds("in-flight", "add_squares touches the gradients", step, change("wait_bucket @of_a ", "gradients", "parameters"))

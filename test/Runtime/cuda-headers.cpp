@@ -3,7 +3,7 @@
 
 #include "Cuda/Api.h"
 
-#include <cublas_v2.h>
+#include <cublasLt.h>
 #include <cuda.h>
 #include <nccl.h>
 #include <type_traits>
@@ -14,18 +14,6 @@ extern "C" decltype(cuEventElapsedTime_v2) cuEventElapsedTime;
 
 namespace dtopt::runtime::cuda {
 
-// In C++ the header overloads this one. The cast fails unless it has this form.
-using Product = cublasStatus_t(cublasHandle_t, cublasOperation_t,
-                               cublasOperation_t, int, int, int, const void *,
-                               const void *, cudaDataType, int, long long,
-                               const void *, cudaDataType, int, long long,
-                               const void *, void *, cudaDataType, int,
-                               long long, int, cublasComputeType_t,
-                               cublasGemmAlgo_t);
-using Overload =
-    decltype(static_cast<Product *>(&::cublasGemmStridedBatchedEx));
-std::remove_pointer_t<Overload> cublasGemmStridedBatchedEx;
-
 template <typename Ours, typename Theirs>
 constexpr bool isPassedAlike() {
   if constexpr (std::is_enum_v<Theirs>)
@@ -35,7 +23,9 @@ constexpr bool isPassedAlike() {
   else if constexpr (std::is_pointer_v<Ours> && std::is_pointer_v<Theirs>)
     return isPassedAlike<std::remove_pointer_t<Ours>,
                          std::remove_pointer_t<Theirs>>();
-  else if constexpr (std::is_same_v<Ours, NcclId>)
+  else if constexpr (std::is_same_v<Ours, NcclId> ||
+                     std::is_same_v<Ours, const BlasAlgorithm> ||
+                     std::is_same_v<Ours, BlasHeuristic>)
     return std::is_class_v<Theirs> && sizeof(Ours) == sizeof(Theirs);
   else if constexpr (std::is_same_v<Ours, NcclConfig>)
     return std::is_same_v<Theirs, ncclConfig_t>;
@@ -66,6 +56,7 @@ CHECK_FIELD(size)
 CHECK_FIELD(magic)
 CHECK_FIELD(version)
 CHECK_FIELD(blocking)
+static_assert(offsetof(cublasLtMatmulHeuristicResult_t, algo) == 0);
 constexpr ncclConfig_t kTheirConfig = NCCL_CONFIG_INITIALIZER;
 static_assert(NcclConfig().magic == kTheirConfig.magic);
 

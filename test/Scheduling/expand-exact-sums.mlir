@@ -27,10 +27,10 @@ func.func @four_by_three(%bucket: !dtsched.bucket) attributes {dtsched.routine =
   return
 }
 
-// Uneven segments are not the slices that were summed, so those are gathered.
+// Uneven segments are not the slices that were summed, so those go to their owners.
 // CHECK-LABEL: @uneven
 // CHECK:         dtsched.all_to_all {{.*}} in %[[SHARD:[0-9]+]]
-// CHECK:         dtsched.all_gather {{.*}} in %[[SHARD]]
+// CHECK:         dtsched.all_to_all_v {{.*}} in %[[SHARD]]
 func.func @uneven(%bucket: !dtsched.bucket) attributes {dtsched.routine = ""} {
   %gradients = dtsched.buffer %bucket gradients : memref<?xbf16>
   %segments = dtsched.segments %bucket shard

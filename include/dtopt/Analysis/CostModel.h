@@ -27,6 +27,8 @@ struct Machine {
   /// Whether members pass on what an owner publishes, as in a ring. If not, the
   /// owner sends it to each.
   bool forwards;
+  /// Of a GPU, which makes a symmetric product in strips. Others have 0.
+  int64_t processors;
 };
 
 /// Of one rank in one step.
@@ -70,6 +72,10 @@ public:
   const Machine &machine;
 
 private:
+  /// With what strips make above their products' diagonals.
+  double countWorkDone(const MatrixPlan &matrix) const;
+  /// Between a bucket's equal shards and an owner.
+  Cost ofAllToAll(const Cohort &cohort, double bytes) const;
   Cost ofOtherOps(const ParamInfo &param, const MatrixPlan &matrix) const;
   /// Collectives among the first `members` positions of a group.
   Cost ofTraffic(const Cohort &cohort, const GroupInfo &group, int64_t members,

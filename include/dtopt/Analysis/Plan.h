@@ -34,6 +34,8 @@ struct Bucket {
   const GroupInfo *sync, *shard, *sliceGroup;
   int64_t syncSize, shardSize;
   double divisor;
+  /// See dtopt.bucket.
+  std::optional<int64_t> allToAll;
 };
 
 class Plan {

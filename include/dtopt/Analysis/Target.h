@@ -74,6 +74,8 @@ struct Target {
     return kernels == Kernels::Gpu && losesBits(type, terms);
   }
   bool sumsByAllToAll(const ParamInfo &param) const;
+  /// Whether its layers reach their owners from equal shards, by an all-to-all.
+  bool shardsMatrices(const ParamInfo &param) const;
 };
 
 /// Null if there is no such target.

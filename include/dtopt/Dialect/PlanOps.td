@@ -25,8 +25,11 @@ def Dtopt_BucketOp : Dtopt_DeclarationOp<"bucket"> {
 
     - The parameters agree in color, holders, optimizer and types.
     - Offsets are aligned, and the slots are disjoint, in order and in bounds.
-    - For an elementwise rule, the size divides into equal aligned shards.
+    - For an elementwise rule, or with `all_to_all`, the size divides into equal
+      aligned shards.
     - Buckets of one `cohort` get the same ops, so they can share a step count.
+    - With `all_to_all`, matrices are summed and gathered in equal shards. Buckets
+      with the same number there share the all-to-alls between those and the owners.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, I64Attr:$size,
                        FlatSymbolRefArrayAttr:$params,
@@ -35,7 +38,7 @@ def Dtopt_BucketOp : Dtopt_DeclarationOp<"bucket"> {
                        OptionalAttr<FlatSymbolRefAttr>:$sync,
                        OptionalAttr<FlatSymbolRefAttr>:$shard,
                        OptionalAttr<FlatSymbolRefAttr>:$slice_of,
-                       F64Attr:$divisor);
+                       F64Attr:$divisor, OptionalAttr<I64Attr>:$all_to_all);
   let assemblyFormat = [{
     $sym_name `size` $size custom<Slots>($params, $offsets) attr-dict
   }];

@@ -36,6 +36,7 @@ struct PipelineOptions {
   bool cutMatrices = true;
   std::optional<double> memoryCapMb;
   bool sharedMemory = true;
+  bool overlapParams = false;
 };
 
 /// Adds the passes of dtopt-pipeline to a pass manager for modules.

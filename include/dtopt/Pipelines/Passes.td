@@ -25,7 +25,7 @@ def PipelinePass : Pass<"dtopt-pipeline", "::mlir::ModuleOp"> {
       ["Scheduled", "scheduled", "before the lowering"],
       ["Lowered", "lowered", "at the end"]]>,
     Dtopt_NewtonSchulzOption, Dtopt_CutMatricesOption, Dtopt_MemoryCapOption,
-    Dtopt_SharedMemoryOption];
+    Dtopt_SharedMemoryOption, Dtopt_OverlapParamsOption];
 }
 
 def DecomposeForeignOpsPass

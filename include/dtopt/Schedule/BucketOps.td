@@ -121,7 +121,8 @@ def Sched_CountOp : Sched_Op<"count", [Pure]> {
 def Sched_SegmentsOp : Sched_Op<"segments", [SameVariadicOperandSize]> {
   let summary = "The runs of the bucket that the members of a group own";
   let description = [{
-    The group is `shard` or `across_nodes`. With `within`, it gives up to `count`
+    The group is `shard` or `across_nodes`. For a bucket with `all_to_all` the runs are
+    its equal shards, whoever owns the layers. With `within`, it gives up to `count`
     elements of each run from its `first` on, and that lasts until the next such op.
   }];
   let arguments = (ins Sched_Bucket:$bucket, Sched_GroupKind:$kind,

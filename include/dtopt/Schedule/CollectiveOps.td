@@ -25,10 +25,29 @@ def Sched_ReduceScatterVOp : Sched_CollectiveOp<"reduce_scatter_v"> {
 
 def Sched_AllGatherVOp : Sched_CollectiveOp<"all_gather_v"> {
   let summary = "Gives every member each segment from its owner, in place";
-  let description = [{ The bits are sent as whole elements of the type `wire`. }];
+  let description = [{
+    The bits are sent as whole elements of the type `wire`. `even` says that each
+    member owns one equal segment.
+  }];
   let arguments = (ins Sched_Buffer:$buffer, Sched_Segments:$segments,
-                       Sched_Group:$group, TypeAttrOf<AnyFloat>:$wire);
+                       Sched_Group:$group, TypeAttrOf<AnyFloat>:$wire, UnitAttr:$even);
   let assemblyFormat = "$buffer `by` $segments `in` $group attr-dict `:` type($buffer)";
+}
+
+def Sched_AllToAllVOp : Sched_CollectiveOp<"all_to_all_v"> {
+  let summary = "Moves elements between equal segments and their owners, in place";
+  let description = [{
+    Gradients go to the owners of their layers, and parameters come from them. One
+    exchange serves all buckets with the same `all_to_all`. For gradients the last of
+    them to come here makes it, and the others' `dtopt.wait_bucket` waits for that too.
+    For parameters the first makes it, so all must have been updated.
+  }];
+  let arguments = (ins Sched_Buffer:$buffer, Sched_Bucket:$bucket, Sched_Group:$group);
+  let assemblyFormat = "$buffer `of` $bucket `in` $group attr-dict `:` type($buffer)";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    BufferKind getKind();
+  }];
 }
 
 def Sched_AllReduceOp : Sched_CollectiveOp<"all_reduce"> {

@@ -36,6 +36,15 @@ def ExpandOrthogonalizePass : SchedulingPass<"dtopt-expand-orthogonalize"> {
   }];
 }
 
+def ShardMatricesPass : SchedulingPass<"dtopt-shard-matrices"> {
+  let summary = "On `cuda`, sums and gathers matrices in equal shards";
+  let description = [{
+    A reduce or a broadcast for each owner would go around a ring, one after another. So
+    a bucket with `all_to_all` takes a reduce-scatter and an all-gather, and an
+    all-to-all lies between its equal shards and its owners.
+  }];
+}
+
 def ExpandExactSumsPass : SchedulingPass<"dtopt-expand-exact-sums"> {
   let summary = "On `cuda`, sums 16-bit gradients with one rounding";
   let description = [{

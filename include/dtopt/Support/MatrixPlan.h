@@ -75,7 +75,8 @@ struct MatrixPlan {
   Operand operandOf(MatrixShape block) const;
 
   /// Floating-point operations of one rank on one layer, in a full round.
-  double work() const;
+  /// A symmetric product of a given side makes the share `made` of its result.
+  double work(const std::function<double(int64_t)> &made) const;
   /// How many of `layers` such layers are worked on together, in whole rounds.
   int64_t layersAtOnce(int64_t layers, int64_t batchElements) const;
 

@@ -41,6 +41,9 @@ def Dtopt_CommBufferOption : Option<"commBufferMb", "comm-buffer-mb",
     "::dtopt::Mebibytes", "",
     "MiB of gradients in a bucket; 0 turns fusion off. The default is the "
     "target's: 64 on cpu, 256 on the others">;
+def Dtopt_OverlapParamsOption : Option<"overlapParams", "overlap-params", "bool",
+    "false", "Publish a step's buckets in the order in which a forward pass reads "
+    "them, for a host that awaits its parameters one by one">;
 def Dtopt_SharedMemoryOption : Option<"sharedMemory", "shared-memory", "bool",
     "true", "Let the CPU ranks of a node work in each other's buckets">;
 def Dtopt_AllowUnprovenOption : Option<"allowUnproven", "allow-unproven", "bool",

@@ -110,9 +110,12 @@ def FuseGradBuffersPass : Pass<"dtopt-fuse-grad-buffers", "::mlir::ModuleOp"> {
     one to itself. The gradient ops become ops on buckets, with a wait before
     each that could find a buffer travelling.
 
+    On `cuda`, consecutive buckets of matrices get one `all_to_all` number until
+    their owners have about equal shares.
+
     It runs after the learning-rate, partition and placement passes.
   }];
-  let options = [Dtopt_CommBufferOption];
+  let options = [Dtopt_CommBufferOption, Dtopt_OverlapParamsOption];
 }
 
 def PredicateStepsPass : Pass<"dtopt-predicate-steps", "::mlir::ModuleOp"> {

@@ -18,6 +18,7 @@ struct Bucket {
   /// The color, holders, rule and slice group of its first parameter.
   const Cohort &declared() const { return *params.front()->cohort; }
   std::string name() const;
+  mlir::IntegerAttr allToAll() const { return BucketOp(op).getAllToAllAttr(); }
 };
 
 struct Layout {

@@ -1,5 +1,5 @@
 // Buckets with one `cohort` share a step count and a factor at run time, so no
-// op may tell them apart.
+// op may tell them apart. Those that share an all-to-all have one cohort.
 
 #include "Checks.h"
 
@@ -9,6 +9,23 @@ namespace dtopt::audit {
 
 static Attribute cohortOf(const Bucket *bucket) {
   return BucketOp(bucket->op).getCohortAttr();
+}
+
+static LogicalResult checkAllToAlls(const Layout &layout) {
+  DenseMap<Attribute, const Bucket *> firsts;
+  for (const Bucket &bucket : layout.buckets) {
+    if (!bucket.allToAll())
+      continue;
+    const Bucket *first =
+        firsts.try_emplace(bucket.allToAll(), &bucket).first->second;
+    if (!cohortOf(first) || cohortOf(first) != cohortOf(&bucket) ||
+        first->declared().color != bucket.declared().color ||
+        first->declared().holders != bucket.declared().holders)
+      return fault(bucket.op, Rule::AuditCohort)
+             << bucket.name() << " shares an all-to-all with " << first->name()
+             << ", but they are not of one cohort";
+  }
+  return success();
 }
 
 LogicalResult checkCohorts(const Layout &layout,
@@ -34,7 +51,7 @@ LogicalResult checkCohorts(const Layout &layout,
                  << ", but they share a step count and a factor";
     }
   }
-  return success();
+  return checkAllToAlls(layout);
 }
 
 } // namespace dtopt::audit

@@ -73,14 +73,18 @@ static LogicalResult checkStep(const Layout &layout,
   ExpansionOp record = expansion.record;
   Checklist updated(expansion, "updated");
   Checklist published(expansion, "sent to its replicas");
+  DenseSet<Attribute> allToAllsMade;
   for (Operation *op : expansion.ops) {
     const Bucket &bucket = layout.find(bucketWorkedOn(op));
     auto update = dyn_cast<UpdateBucketOp>(op);
     if (failed((update ? updated : published).crossOff(op, bucket)))
       return failure();
-    if (!update)
+    if (!update) {
+      if (bucket.allToAll())
+        allToAllsMade.insert(bucket.allToAll());
       continue;
-    if (published.has(bucket))
+    }
+    if (published.has(bucket) || allToAllsMade.contains(bucket.allToAll()))
       return updated.report(op, bucket)
              << " is updated after it is sent to its replicas";
     Type type = ParamOp(bucket.params.front()->op).getComputeType();

@@ -106,6 +106,8 @@ LogicalResult Path::passCollective(sched::CollectiveOpInterface op) {
   inFlight[op] = buffers;
 
   auto publish = dyn_cast<sched::AllGatherVOp>(*op);
+  bool isEven =
+      bucket && (!bucket->declared().hasLayers() || bucket->allToAll());
   auto goes = [&](BufferKind from, BufferKind to) {
     return buffers.front() == storageOf(from) &&
            buffers.back() == storageOf(to);
@@ -120,27 +122,31 @@ LogicalResult Path::passCollective(sched::CollectiveOpInterface op) {
              sum.getWire().getIntOrFloatBitWidth() >=
                  sum.getBuffer().getType().getElementTypeBitWidth() &&
              sum.getSizes() == ArrayRef{shardSize, coOwners} &&
-             !(sum.getEven() && bucket->declared().hasLayers())) {
+             (isEven || !sum.getEven())) {
     noteSum(group);
     if (sum.getCoOwners()) {
       noteSum(groupOf(sum.getCoOwners()));
       note(Deed::GatherAmongCoOwners);
     }
-    if (bucket->declared().hasLayers())
+    if (!isEven)
       note(Deed::GatherSums);
   } else if (publish && exchangesAll(publish, BufferKind::Parameters) &&
              (group == GroupKind::Shard || group == GroupKind::AcrossNodes)) {
     note(Deed::PublishAcrossNodes);
     if (group == GroupKind::Shard)
       note(Deed::PublishInNode);
+  } else if (auto move = dyn_cast<sched::AllToAllVOp>(*op);
+             move && bucket && bucket->allToAll() && async &&
+             group == GroupKind::Shard) {
+    note(move.getKind() == BufferKind::Gradients ? Deed::GatherSums
+                                                 : Deed::ShardParams);
   } else if (isa<sched::AllToAllOp>(*op) && !termsFrom &&
              goes(BufferKind::Gradients, BufferKind::Terms)) {
     termsFrom = group;
   } else if (isa<sched::AllGatherOp>(*op) &&
              goes(BufferKind::Gradients, BufferKind::Gradients)) {
-    note(group == GroupKind::Shard      ? Deed::GatherSums
-         : group == GroupKind::CoOwners ? Deed::GatherAmongCoOwners
-                                        : Deed::Stray);
+    note(group == GroupKind::CoOwners ? Deed::GatherAmongCoOwners
+                                      : Deed::Stray);
   } else {
     note(isa<sched::AllReduceOp>(*op) && group == GroupKind::Mesh &&
                  goes(BufferKind::Norm, BufferKind::Norm)

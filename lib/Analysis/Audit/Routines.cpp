@@ -52,6 +52,7 @@ static std::string spellDeeds(ArrayRef<Deed> deeds) {
                                         "gather among co-owners",
                                         "give sums to owners",
                                         "update",
+                                        "take parameters from owners",
                                         "publish across nodes",
                                         "publish in the node",
                                         "zero",
@@ -116,6 +117,7 @@ public:
           storage.state.getAsOpaquePointer(),
           storage.master.getAsOpaquePointer(),
           storage.isRescaled ? this : nullptr,
+          bucket.allToAll() ? this : nullptr,
           bucket.op->getRawDictionaryAttrs().getAsOpaquePointer()};
       for (auto [name, param] : layoutsOf(bucket))
         key.push_back(name.getAsOpaquePointer());
@@ -266,6 +268,7 @@ LogicalResult RoutineChecker::followStep(Path &path, const Bucket &bucket,
     return failure();
   auto layouts = layoutsOf(bucket);
   need(!bucket.declared().hasLayers() || !layouts.empty(), Deed::Update);
+  need(bool(bucket.allToAll()), Deed::ShardParams);
   need(across, Deed::PublishAcrossNodes);
   need(inNode, Deed::PublishInNode);
   if (update->hasAttr(attr::kFused))

@@ -80,6 +80,7 @@ enum class Deed : uint8_t {
   GatherAmongCoOwners,
   GatherSums,
   Update,
+  ShardParams,
   PublishAcrossNodes,
   PublishInNode,
   Zero,

@@ -12,7 +12,7 @@ namespace dtopt::planner {
 
 /// The most that a parameter can take on each holder, apart from what the
 /// owners of a matrix keep. That is what it takes in a bucket of its own.
-static int64_t fixedBytesOf(const ParamInfo &param) {
+static int64_t fixedBytesOf(const ParamInfo &param, const Target &target) {
   const Cohort &cohort = *param.cohort;
   ParamOp op = param.op;
   int64_t elements = roundUp(param.elements, kSlotAlignment), bytes = 0;
@@ -21,6 +21,8 @@ static int64_t fixedBytesOf(const ParamInfo &param) {
     elements = roundUp(elements, shards * kShardAlignment);
     bytes += countKeptBytes(param, elements / shards);
   }
+  if (target.shardsMatrices(param))
+    elements = roundUp(elements, cohort.color->shardSize * kShardAlignment);
   if (cohort.rule)
     bytes += alignBuffer(elements * bytesOf(op.getGradientType()));
   return bytes + alignBuffer(elements * bytesOf(op.getElementType()));
@@ -78,7 +80,7 @@ void Domains::findClasses(const Model &model, const Target &target) {
   llvm::MapVector<const RankSet *, double> fixedByHolders;
   for (const ParamInfo &param : model.params)
     fixedByHolders[param.cohort->holders] +=
-        static_cast<double>(fixedBytesOf(param));
+        static_cast<double>(fixedBytesOf(param, target));
   double terms = termBytesOf(model, target);
   RankSetIndex holders(model.mesh), domains(model.mesh);
   RankSampler sampler(model.mesh);

@@ -62,7 +62,8 @@ static decltype(Message::kind) kindOf(Operation *op) {
       .Case([](sched::AllGatherVOp) { return GradientVerb::Publish; })
       .Case([](sched::AllReduceOp) { return TransferKind::AllReduce; })
       .Case([](sched::AllGatherOp) { return TransferKind::AllGather; })
-      .Case([](sched::AllToAllOp) { return TransferKind::AllToAll; })
+      .Case<sched::AllToAllOp, sched::AllToAllVOp>(
+          [](Operation *) { return TransferKind::AllToAll; })
       .Default([](Operation *) { return TransferKind::Barrier; });
 }
 

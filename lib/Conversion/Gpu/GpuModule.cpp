@@ -25,9 +25,10 @@ gpu::GPUFuncOp beginGpuKernel(RuntimeBuilder &builder, int64_t index,
                   builder.getUnitAttr());
   kernel.setKnownBlockSizeAttr(
       builder.getDenseI32ArrayAttr({DTOPT_BLOCK_THREADS, 1, 1}));
-  // Left to itself, ptxas spills registers to make room for more blocks.
+  // Half of a multiprocessor's threads. Left to itself, ptxas may take more
+  // registers than that leaves, or spill some to make room for more blocks.
   kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
-                  builder.getI32IntegerAttr(2));
+                  builder.getI32IntegerAttr(4));
   builder.setInsertionPointToStart(&kernel.front());
   builder.setInsertionPoint(gpu::ReturnOp::create(builder));
   return kernel;

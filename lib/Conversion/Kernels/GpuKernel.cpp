@@ -14,6 +14,8 @@ namespace dtopt {
 namespace {
 
 constexpr int64_t kAccessBytes = 16;
+/// More elements would take more registers than a thread has at half occupancy.
+constexpr int64_t kMostLanes = 4;
 
 class GpuKernel : public VectorKernel {
 public:
@@ -101,10 +103,12 @@ private:
           return 0;
         narrowest = std::min(narrowest, bytesOf(typeOf(operand)));
       }
-    return kAccessBytes / narrowest;
+    return std::min(kAccessBytes / narrowest, kMostLanes);
   }
 
-  int64_t alignmentOf(Value) override { return kAccessBytes; }
+  int64_t alignmentOf(Value element) override {
+    return std::min(kAccessBytes, kMostLanes * bytesOf(typeOf(element)));
+  }
 
   gpu::GPUFuncOp function;
   Value shared;

@@ -123,6 +123,15 @@ void Bucket::bind(const Memories &memories, Cohort *shared) {
   followCounters();
 }
 
+void Bucket::share(AllToAll &shared) {
+  allToAll = &shared;
+  shared.add(*this);
+  int64_t members = groups[DTOPT_SHARD]->size, each = size / members;
+  inShard.clear();
+  for (int64_t member = 0; each > 0 && member < members; ++member)
+    inShard.push_back({member * each, each, member});
+}
+
 void Bucket::followCounters() {
   batches.arrange(*cohort, owned);
   if (!params.empty())
@@ -181,6 +190,19 @@ void Bucket::keep(Network::Request request, int64_t buffer) {
   pending = {true, std::move(request)};
 }
 
+Network::Request Bucket::startAllToAll(int64_t buffer) {
+  if (!allToAll)
+    fail("[bad-plan] bucket ", index, " has no all-to-all");
+  return buffer == DTOPT_PARAMETERS ? allToAll->sendParams()
+                                    : allToAll->sendGradients(*this);
+}
+
+void Bucket::waitForGradients() {
+  waitFor(pendingGradients);
+  if (Bucket *carrier = allToAll ? allToAll->getCarrier() : nullptr)
+    backend.network.wait(carrier->pendingGradients.request);
+}
+
 void Bucket::waitFor(Pending &pending) {
   pending.isInFlight = false;
   if (pending.request)
@@ -216,6 +238,9 @@ void Bucket::expectOwnGradients(const char *user) const {
 void Bucket::expectSum(const char *user) const {
   expectSynced(true, user);
   expectGradients(user);
+  if (allToAll && allToAll->hasYetToSend(*this))
+    fail("[bad-plan] ", user, " reads the gradients of bucket ", index,
+         " before their all-to-all");
   if (flags[DTOPT_CLEARED] != 0)
     fail("[bad-plan] ", user, " reads the gradients of bucket ", index,
          ", which belong to a fused update");
@@ -256,6 +281,8 @@ void Bucket::noteZeroed() {
   for (int flag : {DTOPT_SYNCED, DTOPT_BEGUN, DTOPT_SCALED, DTOPT_CLEARED})
     flags[flag] = 0;
   isFinal = false;
+  if (allToAll)
+    allToAll->withdraw(*this);
   if (auto [own, count] = buffers[DTOPT_RESCALE]; own)
     backend.memory.copy(own, elementAt(own, DTOPT_F64, count),
                         count * sizeOf(DTOPT_F64));

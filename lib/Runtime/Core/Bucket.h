@@ -1,6 +1,7 @@
 #ifndef DTOPT_LIB_RUNTIME_CORE_BUCKET_H
 #define DTOPT_LIB_RUNTIME_CORE_BUCKET_H
 
+#include "AllToAll.h"
 #include "BucketBatches.h"
 #include "Node.h"
 
@@ -26,6 +27,8 @@ public:
   };
   /// A frozen bucket has no cohort.
   void bind(const Memories &memories, Cohort *shared);
+  /// After `bind`, if its record has an all-to-all.
+  void share(AllToAll &shared);
   /// See BucketBatches::arrange.
   void followCounters();
   /// For the host's storage. `all` outlives the bucket, and has the addresses.
@@ -51,13 +54,14 @@ public:
   void expectOwnGradients(const char *user) const;
   /// Fails if the parameters are in flight. Local gradients never are.
   void expectParams(const char *user) const;
-  void waitForGradients() { waitFor(pendingGradients); }
+  void waitForGradients();
   void waitForParams() { waitFor(pendingParams); }
 
   // For programs and their routines.
   void enter(int64_t verb);
   void noteZeroed();
   void keep(Network::Request request, int64_t buffer);
+  Network::Request startAllToAll(int64_t buffer);
   bool takeTurn() { return cohort->takeTurn(++turns); }
   const dtopt_list *listCounters() { return cohort->listRunning(); }
   void chooseCounter(const dtopt_batch &one) { cohort->choose(one, *this); }
@@ -104,6 +108,7 @@ private:
   /// The factors of its parameters, and as many ones.
   Buffer factors;
   Cohort *cohort = nullptr;
+  AllToAll *allToAll = nullptr;
   /// Empty unless the bucket is in the host's storage.
   std::span<const dtopt_param> params;
   /// By group, and the last ones that were cut to a range.

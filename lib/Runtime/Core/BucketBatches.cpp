@@ -23,9 +23,10 @@ void PartTable::fill(dtopt_batch &batch) const {
 
 void PartTable::follow(const Memory &memory,
                        std::span<const dtopt_param> params) {
-  if (followStorage(parts, params))
-    memory.writeForProgram(copy.get(), parts.data(),
-                           std::ssize(std::as_bytes(std::span(parts))));
+  followStorage(parts, params);
+  // Even if nothing has moved, since a CUDA graph's replay writes its own.
+  memory.writeForProgram(copy.get(), parts.data(),
+                         std::ssize(std::as_bytes(std::span(parts))));
 }
 
 void BucketBatches::follow(std::span<const dtopt_param> params) {

@@ -51,6 +51,7 @@ void Groups::connect() {
         members.front(),
         std::ssize(instances) + std::ssize(coOwnersByGroups)};
   }
+  connectAllToAlls();
   connectTeams();
   connectPartners();
 }
@@ -114,6 +115,17 @@ void Groups::connectPartners() {
     };
     own.spread = among(all, std::move(positions), rankAt, index);
   }
+}
+
+void Groups::connectAllToAlls() {
+  for (const auto &bucket :
+       manifest.read<dtopt_bucket_record>(manifest.header.buckets))
+    if (int64_t group = bucket.shard_group;
+        bucket.all_to_all != DTOPT_NONE && !allToAllGroups.contains(group) &&
+        manifest.includes(bucket.holders, communicator.rank))
+      allToAllGroups[group] = network.createGroup(
+          std::string("the all-to-all of ") + instances[group].name,
+          members(group), DTOPT_FOR_MESSAGES);
 }
 
 void Groups::connectTeams() {

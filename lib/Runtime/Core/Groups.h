@@ -37,6 +37,12 @@ public:
     return coOwnersByGroups.at({bucket.sync_group, bucket.shard_group});
   }
 
+  /// The members of its `shard` again, for the messages of its all-to-all. The
+  /// program's own, which may be in flight, must not meet those.
+  void *allToAllGroup(const dtopt_bucket_record &bucket) const {
+    return allToAllGroups.at(bucket.shard_group);
+  }
+
   /// The `size` positions of `group` from `first` on, which own a layer
   /// together with this rank.
   const dtopt_group &team(int64_t group, int64_t first, int64_t size) const {
@@ -68,6 +74,7 @@ public:
   }
 
 private:
+  void connectAllToAlls();
   void connectTeams();
   void connectPartners();
   /// Some positions of `all`, this rank's among them. `rankAt` gives the rank
@@ -88,6 +95,7 @@ private:
   std::map<std::pair<const Instance *, std::vector<int64_t>>, Instance>
       subgroups;
   std::map<int64_t, Partners> partners;
+  std::map<int64_t, void *> allToAllGroups;
   void *worldHandle = nullptr;
 };
 

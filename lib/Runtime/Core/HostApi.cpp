@@ -136,6 +136,20 @@ dtopt_error dtopt_job_expect_order(dtopt_job *job, const int64_t *times) {
   return guarded([&] { job->getStorage().getEarlyStarts().reorder(times); });
 }
 
+void dtopt_job_overlap_params(dtopt_job *job, int is_on) {
+  job->getStorage().overlapsParams = is_on != 0;
+}
+
+dtopt_error dtopt_job_await_param(dtopt_job *job, size_t index) {
+  return guarded([&] {
+    // The host's mistake does not end the job.
+    Bucket &held = job->getStorage().bucketOf(static_cast<int64_t>(index));
+    job->runTogether(
+        "the arrival of the parameters", [&] { held.waitForParams(); },
+        Network::Pace::Ahead);
+  });
+}
+
 dtopt_error dtopt_job_step_counts(dtopt_job *job, int64_t *counts) {
   return guarded(
       [&] { job->runOnDevice([&] { job->getStorage().readSteps(counts); }); });

@@ -3,8 +3,6 @@
 #include "Error.h"
 #include "dtopt/Support/Elements.h"
 
-#include <utility>
-
 namespace dtopt::runtime {
 
 static bool needsAddress(const dtopt_param &param) {
@@ -46,21 +44,18 @@ void expectGradientStorage(const dtopt_param &param) {
          "dtopt_job_set_storage first");
 }
 
-bool followStorage(std::span<dtopt_part> parts,
+void followStorage(std::span<dtopt_part> parts,
                    std::span<const dtopt_param> params) {
-  bool hasMoved = false;
   for (dtopt_part &part : parts) {
     const dtopt_param &param = params[part.param];
     auto point = [&](void *&address, void *start, dtopt_dtype type) {
-      void *now =
+      address =
           start ? elementAt(start, type, part.bucket_offset - part.param_offset)
                 : nullptr;
-      hasMoved |= std::exchange(address, now) != now;
     };
     point(part.data, param.data, param.tensor.type);
     point(part.gradient, param.gradient, param.gradient_type);
   }
-  return hasMoved;
 }
 
 } // namespace dtopt::runtime

@@ -18,8 +18,8 @@ void checkAddresses(std::span<const dtopt_param> params, void *const *data,
 void expectStorage(const dtopt_param &param);
 void expectGradientStorage(const dtopt_param &param);
 
-/// Points each part at its parameter's storage, and says whether any has moved.
-bool followStorage(std::span<dtopt_part> parts,
+/// Points each part at its parameter's storage.
+void followStorage(std::span<dtopt_part> parts,
                    std::span<const dtopt_param> params);
 
 } // namespace dtopt::runtime

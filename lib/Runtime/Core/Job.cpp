@@ -82,6 +82,8 @@ bool Job::finish() {
   // This thread may be new to the device, and nobody is left to hear of faults.
   if (deviceOrdinal >= 0)
     guarded([&] { selectDevice(); });
+  if (fault.empty() && storage && storage->overlapsParams)
+    guarded([&] { runTogether("the arrival of the parameters", [] {}); });
   // Freeing memory waits for the device, which would wait for partners.
   if (fault.empty() && backend.network.hasOpenRequests())
     guarded([&] {
@@ -151,6 +153,8 @@ void Job::runTogether(std::string activity, const std::function<void()> &body,
       std::move(activity),
       [&] {
         selectDevice();
+        if (pace == Network::Pace::InStep && storage)
+          storage->awaitParams();
         body();
       },
       pace);

@@ -77,6 +77,10 @@ int64_t dtopt_rt_collective(int64_t kind, const void *input, void *output,
       backend().network.start({&transfer, 1}, {}, Network::Pace::InStep));
 }
 
+int64_t dtopt_rt_all_to_all_v(dtopt_bucket *bucket, int64_t buffer) {
+  return Job::current().hold(heldAs(bucket).startAllToAll(buffer));
+}
+
 /// Through the communicator, which bounds the wait and keeps the program's own
 /// messages moving.
 int64_t dtopt_rt_barrier(const dtopt_group *group) {

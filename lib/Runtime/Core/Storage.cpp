@@ -114,6 +114,11 @@ void Storage::allocate(const Manifest &manifest,
                 take(next, held->ownedBytes()), arena.get(), terms,
                 isShared ? nodes[group].get() : nullptr},
                cohort);
+    if (record.all_to_all != DTOPT_NONE)
+      held->share(allToAlls
+                      .try_emplace(record.all_to_all, backend.network,
+                                   groups.allToAllGroup(record))
+                      .first->second);
   }
 }
 
@@ -190,10 +195,14 @@ void Storage::assignTunings(const int64_t *numbers) {
 }
 
 void Storage::markUnused(uint8_t *unused) {
-  agreeOnUnused(backend, trained, unused);
+  if (unused) {
+    agreeOnUnused(backend, trained, unused);
+    lastUnused.assign(unused, unused + paramRecords.size());
+  }
+  lastUnused.resize(paramRecords.size());
   bool haveChanged = false;
   for (auto &[number, cohort] : cohorts)
-    haveChanged |= cohort.sitOut(unused);
+    haveChanged |= cohort.sitOut(lastUnused.data());
   if (haveChanged)
     followCounters();
 }
@@ -234,6 +243,11 @@ const double *Storage::stepCount(int64_t param) {
   return bucketOf(param).counterOf(param);
 }
 
+void Storage::awaitParams() {
+  for (Bucket *held : trained)
+    held->waitForParams();
+}
+
 void Storage::endCall(bool keepsSyncedGradients) {
   // Synced gradients exist only in shards, so they cannot outlast the call.
   for (const auto &held : buckets)
@@ -241,11 +255,10 @@ void Storage::endCall(bool keepsSyncedGradients) {
       held->waitForGradients();
       held->zero();
     }
-  for (const auto &held : buckets)
-    if (held) {
-      held->waitForGradients();
-      held->waitForParams();
-    }
+  for (Bucket *held : trained)
+    held->waitForGradients();
+  if (!overlapsParams)
+    awaitParams();
   for (auto &[number, cohort] : cohorts)
     cohort.rejoin();
   earlyStarts.reset();

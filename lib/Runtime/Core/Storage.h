@@ -57,6 +57,9 @@ public:
   const double *readNorm();
   /// Puts later work after all that is in flight.
   void endCall(bool keepsSyncedGradients);
+  void awaitParams();
+  /// Whether `endCall` leaves the parameters in flight.
+  bool overlapsParams = false;
 
 private:
   /// Gives each held bucket its memory.
@@ -79,6 +82,9 @@ private:
   /// By `shard` group, where memory is shared.
   std::map<int64_t, std::unique_ptr<Node>> nodes;
   std::map<int64_t, Cohort> cohorts;
+  std::map<int64_t, AllToAll> allToAlls;
+  /// What the ranks last agreed on.
+  std::vector<uint8_t> lastUnused;
   dtopt_bucket shared = {};
   Buffer arena, hostCopy, one, tables, norm;
   int64_t bytes = 0;

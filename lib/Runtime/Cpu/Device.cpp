@@ -69,8 +69,7 @@ static constexpr dtopt_device kDevice = {
       return nullptr;
     },
     .multiply = [](void *, const dtopt_product *product) -> dtopt_error {
-      multiplyOnHost(*product);
-      return nullptr;
+      return guarded([&] { multiplyOnHost(*product); });
     },
     .synchronize = [](void *) -> dtopt_error { return nullptr; },
 

@@ -6,6 +6,7 @@
 #include <cblas.h>
 #include <span>
 #include <utility>
+#include <vector>
 
 namespace dtopt::runtime {
 namespace {
@@ -134,12 +135,41 @@ void multiplyOne(dtopt_product product, int64_t index) {
     });
 }
 
+/// OpenBLAS has bf16 only in some builds. A host may bring a library that does.
+void multiplyWidened(dtopt_product product, int64_t index) {
+  auto widen = [&](const void *&matrices, int64_t each) {
+    std::vector<float> wide(matrices ? each : 0);
+    if (matrices) {
+      std::ranges::transform(
+          std::span(static_cast<const BFloat16 *>(matrices) + index * each,
+                    each),
+          wide.begin(),
+          [](BFloat16 value) { return static_cast<float>(value); });
+      matrices = wide.data();
+    }
+    return wide;
+  };
+  int64_t size = product.rows * product.columns;
+  auto *narrow = static_cast<BFloat16 *>(product.result) + index * size;
+  std::vector<float> left = widen(product.left, product.rows * product.inner),
+                     right =
+                         widen(product.right, product.inner * product.columns),
+                     addend = widen(product.addend, size), result(size);
+  product.result = result.data();
+  product.type = product.precision = DTOPT_F32;
+  multiplyOne<float>(product, 0);
+  std::ranges::transform(
+      result, narrow, [](float value) { return static_cast<BFloat16>(value); });
+}
+
 } // namespace
 
 void multiplyOnHost(const dtopt_product &product) {
   for (int64_t index = 0; index < product.batch; ++index)
     if (product.type == DTOPT_F64)
       multiplyOne<double>(product, index);
+    else if (product.type == DTOPT_BF16)
+      multiplyWidened(product, index);
     else
       multiplyOne<float>(product, index);
 }

@@ -16,6 +16,14 @@ struct NcclId {
   char bytes[128];
 };
 
+struct BlasAlgorithm {
+  uint64_t data[8];
+};
+struct BlasHeuristic {
+  BlasAlgorithm algorithm;
+  uint64_t rest[4];
+};
+
 /// NCCL 2.14's form, which later versions complete with their defaults.
 struct NcclConfig {
   size_t size = sizeof(NcclConfig);
@@ -42,8 +50,17 @@ struct NcclConfig {
   X(kSumInF64, CUBLAS_COMPUTE_64F, 70)                                         \
   X(kAsStored, CUBLAS_OP_N, 0)                                                 \
   X(kTransposed, CUBLAS_OP_T, 1)                                               \
-  X(kDefaultAlgorithm, CUBLAS_GEMM_DEFAULT, -1)                                \
-  X(kNoNarrowSums, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION, 16)       \
+  X(kOperationOnA, CUBLASLT_MATMUL_DESC_TRANSA, 3)                             \
+  X(kOperationOnB, CUBLASLT_MATMUL_DESC_TRANSB, 4)                             \
+  X(kBatchCount, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, 5)                        \
+  X(kBatchStride, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, 6)              \
+  X(kMostWorkspace, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, 1)               \
+  X(kAllowedReductions, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, 3)         \
+  X(kAlignmentOfA, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, 5)              \
+  X(kAlignmentOfB, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, 6)              \
+  X(kAlignmentOfC, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, 7)              \
+  X(kAlignmentOfD, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, 8)              \
+  X(kWideSums, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, 2)                      \
   X(kNcclInProgress, ncclInProgress, 7)                                        \
   X(kNcclI8, ncclInt8, 0)                                                      \
   X(kNcclU8, ncclUint8, 1)                                                     \
@@ -97,14 +114,26 @@ struct NcclConfig {
     unsigned, unsigned, unsigned, Handle, void **, void **)
 
 #define DTOPT_BLAS_FUNCTIONS(X)                                                \
-  X(create, cublasCreate_v2, Handle *)                                         \
-  X(destroy, cublasDestroy_v2, Handle)                                         \
-  X(setStream, cublasSetStream_v2, Handle, Handle)                             \
-  X(setWorkspace, cublasSetWorkspace_v2, Handle, void *, size_t)               \
-  X(setMathMode, cublasSetMathMode, Handle, int)                               \
-  X(multiply, cublasGemmStridedBatchedEx, Handle, int, int, int, int, int,     \
-    const void *, const void *, int, int, long long, const void *, int, int,   \
-    long long, const void *, void *, int, int, long long, int, int, int)
+  X(create, cublasLtCreate, Handle *)                                          \
+  X(destroy, cublasLtDestroy, Handle)                                          \
+  X(createProduct, cublasLtMatmulDescCreate, Handle *, int, int)               \
+  X(setInProduct, cublasLtMatmulDescSetAttribute, Handle, int, const void *,   \
+    size_t)                                                                    \
+  X(destroyProduct, cublasLtMatmulDescDestroy, Handle)                         \
+  X(createLayout, cublasLtMatrixLayoutCreate, Handle *, int, uint64_t,         \
+    uint64_t, int64_t)                                                         \
+  X(setInLayout, cublasLtMatrixLayoutSetAttribute, Handle, int, const void *,  \
+    size_t)                                                                    \
+  X(destroyLayout, cublasLtMatrixLayoutDestroy, Handle)                        \
+  X(createPreference, cublasLtMatmulPreferenceCreate, Handle *)                \
+  X(prefer, cublasLtMatmulPreferenceSetAttribute, Handle, int, const void *,   \
+    size_t)                                                                    \
+  X(destroyPreference, cublasLtMatmulPreferenceDestroy, Handle)                \
+  X(chooseKernel, cublasLtMatmulAlgoGetHeuristic, Handle, Handle, Handle,      \
+    Handle, Handle, Handle, Handle, int, BlasHeuristic *, int *)               \
+  X(multiply, cublasLtMatmul, Handle, Handle, const void *, const void *,      \
+    Handle, const void *, Handle, const void *, const void *, Handle, void *,  \
+    Handle, const BlasAlgorithm *, void *, size_t, Handle)
 
 #define DTOPT_NCCL_FUNCTIONS(X)                                                \
   X(getVersion, ncclGetVersion, int *)                                         \

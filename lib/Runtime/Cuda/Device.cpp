@@ -47,12 +47,7 @@ dtopt_error copyToHost(void *self, void *host, const void *memory,
 
 dtopt_error copyFromHost(void *self, void *memory, const void *host,
                          size_t bytes) {
-  return guarded([&] {
-    gpu(self).refuseCapture("copies from the host");
-    driver().copyFromHost(addressOf(memory), host, bytes,
-                          gpu(self).getStream());
-    gpu(self).synchronize();
-  });
+  return guarded([&] { gpu(self).upload(memory, host, bytes); });
 }
 
 dtopt_error launch(void *self, const dtopt_launch *launch) {

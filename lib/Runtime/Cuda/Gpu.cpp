@@ -50,10 +50,7 @@ Gpu::~Gpu() {
   if (!context || hasStuckWork)
     return;
   cleanUp([&] {
-    if (blasHandle)
-      blas().destroy(blasHandle);
-    if (blasWorkspace)
-      driver().free(addressOf(blasWorkspace));
+    products.destroy();
     for (const auto &[image, module] : modules)
       if (module)
         driver().unloadModule(module);
@@ -92,6 +89,26 @@ void *Gpu::allocate(size_t bytes) const {
   return reinterpret_cast<void *>(memory); // NOLINT(*-no-int-to-ptr)
 }
 
+void Gpu::upload(void *memory, const void *host, size_t bytes) {
+  // Up to a piece, the driver takes the bytes along and the host does not wait.
+  constexpr size_t kPiece = size_t{64} << 10, kMostInPieces = 64 * kPiece;
+  const auto *source = static_cast<const char *>(host);
+  if (isCapturing()) {
+    // Each replay reads them again.
+    source = capturedUploads.emplace_back(source, source + bytes).data();
+    driver().copyFromHost(addressOf(memory), source, bytes, stream);
+  } else if (bytes <= kMostInPieces) {
+    for (size_t done = 0; done < bytes; done += kPiece)
+      driver().copyFromHost(addressOf(memory) + done, source + done,
+                            std::min(kPiece, bytes - done), stream);
+  } else {
+    // The copy itself would wait without watching for faults.
+    synchronize();
+    driver().copyFromHost(addressOf(memory), source, bytes, stream);
+    synchronize();
+  }
+}
+
 /// The driver's own waits would never come back from a failed transfer.
 void Gpu::await(const Checked<int(Handle)> &query, Handle awaited) const {
   spinUntil(
@@ -115,6 +132,11 @@ void Gpu::synchronize() const {
   refuseCapture("makes the host wait for the device");
   await(driver().queryStream, stream);
   driver().awaitStream(stream);
+}
+
+void Gpu::prepareToMultiply() {
+  driver().getAttribute(&processors, kProcessorCount, device);
+  products.prepare([&](size_t bytes) { return allocate(bytes); });
 }
 
 void Gpu::loadKernels(const char *image, const char *const *names, size_t count,

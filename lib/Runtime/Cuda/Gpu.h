@@ -1,8 +1,9 @@
 #ifndef DTOPT_LIB_RUNTIME_CUDA_GPU_H
 #define DTOPT_LIB_RUNTIME_CUDA_GPU_H
 
+#include "Products.h"
 #include "Queues.h"
-#include "dtopt-c/Backend.h"
+#include "dtopt/Support/Strips.h"
 
 #include <atomic>
 #include <map>
@@ -10,10 +11,6 @@
 #include <vector>
 
 namespace dtopt::runtime::cuda {
-
-inline Address addressOf(const void *memory) {
-  return reinterpret_cast<Address>(memory);
-}
 
 class Watchdog;
 
@@ -47,13 +44,18 @@ public:
   }
 
   void *allocate(size_t bytes) const;
+  void upload(void *memory, const void *host, size_t bytes);
   void synchronize() const;
   void loadKernels(const char *image, const char *const *names, size_t count,
                    Handle *kernels);
   void launch(const dtopt_launch &launch);
   void prepareToMultiply();
-  void multiply(const dtopt_product &product);
-  int64_t chooseStrip(int64_t batch, int64_t side) const;
+  void multiply(const dtopt_product &product) {
+    products.multiply(product, stream);
+  }
+  int64_t chooseStrip(int64_t batch, int64_t side) const {
+    return chooseStripRows(batch, side, processors);
+  }
 
   bool isCapturing() const;
   /// Fails if the stream is being captured, which `what` cannot be.
@@ -71,17 +73,14 @@ public:
 private:
   void open(int64_t chosen);
   void await(const Checked<int(Handle)> &query, Handle awaited) const;
-  /// Makes the first `columns` of some rows of the result.
-  void multiplyStrip(const dtopt_product &product, int64_t top, int64_t rows,
-                     int64_t columns) const;
 
   int64_t ordinal = -1;
   int device = 0, processors = 0;
   Handle context = nullptr, stream, ownStream = nullptr;
   std::map<std::string, Handle> modules;
   std::vector<void *> parameters;
-  Handle blasHandle = nullptr;
-  void *blasWorkspace = nullptr;
+  Products products;
+  std::vector<std::vector<char>> capturedUploads;
   /// The stamp that was last redeemed, and its time.
   Handle lastStamp = nullptr;
   double lastSeconds = 0;

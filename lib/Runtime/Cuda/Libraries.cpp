@@ -100,11 +100,12 @@ const Driver &driver() {
 
 const Blas &blas() {
   static const Blas loaded = [] {
+    // It brings cuBLASLt along.
     Library library("DTOPT_CUBLAS",
                     {"libcublas.so.13", "libcublas.so.12", "libcublas.so.11"});
     library.require("cuBLAS, which matrix products need");
     Blas table{};
-    library.bind(table.describe, "cublasGetStatusString");
+    library.bind(table.describe, "cublasLtGetStatusString");
     auto *describe =
         +[](int status) { return withStatus(blas().describe(status), status); };
     DTOPT_BLAS_FUNCTIONS(DTOPT_BIND)

@@ -9,6 +9,10 @@
 
 namespace dtopt::runtime::cuda {
 
+inline Address addressOf(const void *memory) {
+  return reinterpret_cast<Address>(memory);
+}
+
 template <typename Signature>
 struct Checked;
 

@@ -3,6 +3,7 @@
 #include "Cuda/Capture.h"
 #include "Ptx/Ptx.h"
 
+#include <algorithm>
 #include <cstdio>
 
 using namespace dtopt;
@@ -36,6 +37,10 @@ public:
       : device(device), accesses(accesses) {}
 
   Block find(uint64_t address) override {
+    // Small blocks, so that what is touched has hardly any gaps.
+    if (constexpr uint64_t kLine = 256; takesHostMemory())
+      return {address / kLine * kLine, kLine,
+              bytesAt(address / kLine * kLine, kLine)};
     Allocation &allocation = allocationAt(address, device);
     return {allocation.begin, allocation.size, allocation.bytes.data()};
   }
@@ -47,6 +52,20 @@ private:
   int device;
   Accesses &accesses;
 };
+
+uint64_t kernelBytes = 0;
+
+/// A cache serves a launch's further reads of a byte, and its further writes.
+void countBytes(Accesses accesses) {
+  std::ranges::sort(accesses, {}, &Access::begin);
+  std::array<Address, 2> countedUpTo = {};
+  for (const Access &access : accesses) {
+    Address &done = countedUpTo[access.isWrite ? 1 : 0];
+    Address first = std::max(done, access.begin);
+    done = std::max(first, access.end());
+    kernelBytes += done - first;
+  }
+}
 
 struct Launch {
   void checkLimits() const {
@@ -69,6 +88,7 @@ struct Launch {
     } catch (const std::exception &fault) {
       fail(fault.what());
     }
+    countBytes(accesses);
     return true;
   }
 
@@ -97,6 +117,9 @@ CUresult load(CUmodule *module, const void *image, char *log, size_t logSize) {
 }
 
 } // namespace
+
+/// What all kernels so far have read and written. No driver has this.
+extern "C" uint64_t standInKernelBytes() { return kernelBytes; }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   return callInContext(__func__, "",

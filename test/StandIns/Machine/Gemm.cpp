@@ -99,7 +99,8 @@ void roundToIntegers(std::vector<float> &values, int bits) {
 template <typename Wide, typename Blas>
 void multiply(const Gemm &gemm, const Blas &blasGemm) {
   Stored a(gemm.a, gemm.m, gemm.k), b(gemm.b, gemm.k, gemm.n),
-      c(gemm.c, gemm.m, gemm.n);
+      c(gemm.c, gemm.m, gemm.n),
+      addend(gemm.addend.value_or(gemm.c), gemm.m, gemm.n);
   const float *bias = elementsAt<float>(gemm.bias, gemm.bias ? gemm.m : 0);
   for (int64_t matrix = 0; matrix < gemm.batch; ++matrix) {
     std::vector<Wide> left = load<Wide>(a, matrix);
@@ -112,7 +113,7 @@ void multiply(const Gemm &gemm, const Blas &blasGemm) {
           roundToFloats(*operand, gemm.floatBits);
       }
     std::vector<Wide> result = gemm.beta != 0
-                                   ? load<Wide>(c, matrix)
+                                   ? load<Wide>(addend, matrix)
                                    : std::vector<Wide>(gemm.m * gemm.n);
     blasGemm(CblasColMajor, a.isTransposed ? CblasTrans : CblasNoTrans,
              b.isTransposed ? CblasTrans : CblasNoTrans, gemm.m, gemm.n, gemm.k,
@@ -137,6 +138,8 @@ Work workOf(const Gemm &gemm) {
   addAccesses({gemm.a, gemm.m, gemm.k}, gemm.batch, false, accesses);
   addAccesses({gemm.b, gemm.k, gemm.n}, gemm.batch, false, accesses);
   addAccesses({gemm.c, gemm.m, gemm.n}, gemm.batch, true, accesses);
+  if (gemm.addend)
+    addAccesses({*gemm.addend, gemm.m, gemm.n}, gemm.batch, false, accesses);
   if (gemm.bias)
     accesses.push_back(reads(gemm.bias, gemm.m * sizeof(float)));
   if (hasConflict(accesses))

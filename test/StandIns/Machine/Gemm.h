@@ -6,6 +6,8 @@
 #include "Machine/Numbers.h"
 #include "Machine/Stream.h"
 
+#include <optional>
+
 namespace dtopt::standin {
 
 /// c[m, n] = alpha * a[m, k] * b[k, n] + beta * c + bias[m]
@@ -26,6 +28,8 @@ struct Gemm {
   /// What is kept of each f32 element of `a` and `b`: so many significant bits,
   /// or, if not 0, an integer of so many, scaled to its matrix's largest.
   int floatBits = 24, integerBits = 0;
+  /// What beta multiplies, if that is not `c` itself.
+  std::optional<Operand> addend = {};
 };
 
 /// Checks the layout of the operands. It computes in f64 if `c` is, else in

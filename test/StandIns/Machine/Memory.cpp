@@ -76,6 +76,11 @@ void checkBounds(const Allocation &allocation, Address address, uint64_t size) {
 
 } // namespace
 
+bool takesHostMemory() {
+  static const bool isOn = setting("STAND_IN_HOST_MEMORY", 0) != 0;
+  return isOn;
+}
+
 bool hasConflict(Accesses accesses) {
   std::erase_if(accesses, [](const Access &access) { return !access.size; });
   std::ranges::sort(accesses, {}, &Access::begin);
@@ -125,7 +130,7 @@ Allocation &allocationAt(Address address, int device) {
 }
 
 void checkAccess(const Access &access, int device) {
-  if (access.size)
+  if (access.size && !takesHostMemory())
     checkBounds(allocationAt(access.begin, device), access.begin, access.size);
 }
 
@@ -137,6 +142,8 @@ void checkAlignment(Address address, uint64_t alignment) {
 std::byte *bytesAt(Address address, uint64_t size) {
   if (!size)
     return nullptr;
+  if (takesHostMemory() && (spaceBegin == 0 || address - spaceBegin >= kSpace))
+    return std::bit_cast<std::byte *>(address);
   Allocation &allocation = liveAllocationAt(address);
   checkBounds(allocation, address, size);
   return allocation.bytes.data() + (address - allocation.begin);

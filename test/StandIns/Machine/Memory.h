@@ -46,6 +46,9 @@ inline Access writes(Address begin, uint64_t size) {
   return {begin, size, true};
 }
 
+/// Whether the host's memory counts as the device's, and work runs at once.
+bool takesHostMemory();
+
 /// Whether any write overlaps another of `accesses`.
 bool hasConflict(Accesses accesses);
 

@@ -106,6 +106,8 @@ void Stream::push(const std::string &name, Accesses accesses, Step step) {
   clock.join(the<Schedule>().hostClock);
   clock.tick(timeline);
   queue.push_back({name, std::move(accesses), std::move(step), clock});
+  if (takesHostMemory())
+    advance();
 }
 
 void Stream::enqueue(const Work &work) {
@@ -139,7 +141,8 @@ void Stream::advance(const Mark *until) {
     the<Schedule>().running = this;
     if (!next.step(next.accesses))
       return;
-    recordAccesses(next.name, timeline, next.clock, next.accesses);
+    if (!takesHostMemory())
+      recordAccesses(next.name, timeline, next.clock, next.accesses);
     queue.pop_front();
     noteProgress();
   }

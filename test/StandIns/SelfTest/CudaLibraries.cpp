@@ -17,14 +17,28 @@ static float pair(uint32_t first, uint32_t second) {
 /// c = 2 * transpose(a) * b, for two pairs of 2 x 2 matrices.
 static void multiply(CudaRank &r, float *c, int lda, cudaDataType input,
                      cudaDataType output = CUDA_R_32F) {
-  cublasHandle_t blas = nullptr;
-  OK(cublasCreate(&blas));
-  OK(cublasSetStream(blas, r.stream));
+  cublasLtHandle_t blas = nullptr;
+  OK(cublasLtCreate(&blas));
+  cublasLtMatmulDesc_t product = nullptr;
+  OK(cublasLtMatmulDescCreate(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+  int32_t operation = CUBLAS_OP_T, batch = 2;
+  OK(cublasLtMatmulDescSetAttribute(product, CUBLASLT_MATMUL_DESC_TRANSA,
+                                    &operation, sizeof(operation)));
+  auto layoutOf = [&](cudaDataType type, int leading, int64_t stride) {
+    cublasLtMatrixLayout_t layout = nullptr;
+    OK(cublasLtMatrixLayoutCreate(&layout, type, 2, 2, leading));
+    OK(cublasLtMatrixLayoutSetAttribute(
+        layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch, sizeof(batch)));
+    OK(cublasLtMatrixLayoutSetAttribute(
+        layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &stride,
+        sizeof(stride)));
+    return layout;
+  };
   float alpha = 2, beta = 0;
-  OK(cublasGemmStridedBatchedEx(blas, CUBLAS_OP_T, CUBLAS_OP_N, 2, 2, 2, &alpha,
-                                r.a, input, lda, 0, r.b, input, 2, 4, &beta, c,
-                                output, 2, 4, 2, CUBLAS_COMPUTE_32F,
-                                CUBLAS_GEMM_DEFAULT));
+  cublasLtMatrixLayout_t result = layoutOf(output, 2, 4);
+  OK(cublasLtMatmul(blas, product, &alpha, r.a, layoutOf(input, lda, 0), r.b,
+                    layoutOf(input, 2, 4), &beta, c, result, c, result, nullptr,
+                    nullptr, 0, r.stream));
 }
 
 static void gemm(CudaRank &r) {

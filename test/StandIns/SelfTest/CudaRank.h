@@ -6,7 +6,7 @@
 #include "Scenario.h"
 
 #include <bit>
-#include <cublas_v2.h>
+#include <cublasLt.h>
 #include <cuda.h>
 #include <nccl.h>
 #include <vector>

@@ -1,0 +1,29 @@
+// cuBLAS has no product of 16-bit floats that makes one triangle. So a GPU
+// makes a symmetric result in strips that end at the diagonal, and mirrors
+// them.
+
+#ifndef DTOPT_SUPPORT_STRIPS_H
+#define DTOPT_SUPPORT_STRIPS_H
+
+#include "dtopt/Support/Alignment.h"
+
+namespace dtopt {
+
+/// The rows of a strip: as few as leave the shortest one tiles for nearly all
+/// multiprocessors.
+constexpr int64_t chooseStripRows(int64_t batch, int64_t side,
+                                  int64_t processors) {
+  // A multiprocessor makes a tile of 128 by 256 results at a time.
+  constexpr int64_t kTileRows = 128, kTileElements = kTileRows * 256;
+  constexpr int64_t kMaxStrips = 8;
+  for (int64_t strips = kMaxStrips; strips > 1; strips /= 2)
+    if (int64_t rows = side / strips;
+        rows >= kTileRows &&
+        rows * rows * batch / kTileElements * 10 >= processors * 9)
+      return roundUp(rows, kTileRows);
+  return side;
+}
+
+} // namespace dtopt
+
+#endif // DTOPT_SUPPORT_STRIPS_H

@@ -1,0 +1,46 @@
+#ifndef DTOPT_LIB_RUNTIME_CORE_ALLTOALL_H
+#define DTOPT_LIB_RUNTIME_CORE_ALLTOALL_H
+
+#include "Network.h"
+
+#include <set>
+
+namespace dtopt::runtime {
+
+class Bucket;
+
+/// The messages between some buckets' equal shards and the owners of their
+/// layers; see dtsched.all_to_all_v.
+class AllToAll {
+public:
+  /// `group` has the members of the buckets' `shard`, and no other messages.
+  AllToAll(Network &network, void *group) : network(network), group(group) {}
+
+  /// Its memory has been bound.
+  void add(Bucket &bucket);
+  /// Each bucket calls these, and only one of the calls sends anything.
+  Network::Request sendGradients(Bucket &bucket);
+  Network::Request sendParams();
+
+  /// The bucket whose gradients' request holds the last exchange, if any.
+  Bucket *getCarrier() const { return carrier; }
+  bool hasYetToSend(const Bucket &bucket) const {
+    return summed.contains(&bucket);
+  }
+  /// For gradients that have been zeroed.
+  void withdraw(const Bucket &bucket) { summed.erase(&bucket); }
+
+private:
+  Network::Request start(const std::vector<dtopt_transfer> &messages);
+
+  Network &network;
+  void *group;
+  size_t bucketCount = 0, paramCalls = 0;
+  std::vector<dtopt_transfer> gradients, params;
+  std::set<const Bucket *> summed;
+  Bucket *carrier = nullptr;
+};
+
+} // namespace dtopt::runtime
+
+#endif // DTOPT_LIB_RUNTIME_CORE_ALLTOALL_H

@@ -1,0 +1,140 @@
+#include "Products.h"
+
+#include "dtopt/Support/Elements.h"
+
+#include <numeric>
+
+namespace dtopt::runtime::cuda {
+
+/// What NVIDIA recommends for Hopper.
+constexpr uint64_t kWorkspaceBytes = uint64_t{32} << 20;
+
+template <typename Setter, typename Value>
+static void set(const Setter &setter, Handle of, int attribute, Value value) {
+  setter(of, attribute, &value, sizeof(value));
+}
+
+void Products::prepare(const std::function<void *(size_t)> &allocate) {
+  if (!handle)
+    blas().create(&handle);
+  if (!workspace)
+    workspace = allocate(kWorkspaceBytes);
+}
+
+void Products::destroy() {
+  for (const auto &[problem, made] : known) {
+    for (Handle layout : made.layouts)
+      if (layout)
+        blas().destroyLayout(layout);
+    if (made.product)
+      blas().destroyProduct(made.product);
+    if (made.preference)
+      blas().destroyPreference(made.preference);
+  }
+  if (handle)
+    blas().destroy(handle);
+  if (workspace)
+    driver().free(addressOf(workspace));
+}
+
+const Products::Descriptors &Products::describe(const Problem &problem) {
+  auto [entry, isNew] = known.try_emplace(problem);
+  Descriptors &made = entry->second;
+  if (!isNew)
+    return made;
+  constexpr int kTypes[] = {kBlasF16, kBlasBf16, kBlasF32, kBlasF64};
+  constexpr int kAlignments[] = {kAlignmentOfA, kAlignmentOfB, kAlignmentOfC,
+                                 kAlignmentOfD};
+  const Blas &api = blas();
+  bool isWide = problem.type == DTOPT_F64;
+  api.createProduct(&made.product, isWide ? kSumInF64 : kSumInF32,
+                    isWide ? kBlasF64 : kBlasF32);
+  set(api.setInProduct, made.product, kOperationOnA, problem.operationA);
+  set(api.setInProduct, made.product, kOperationOnB, problem.operationB);
+  api.createPreference(&made.preference);
+  set(api.prefer, made.preference, kMostWorkspace, kWorkspaceBytes);
+  // The others would round partial sums to the result's type.
+  set(api.prefer, made.preference, kAllowedReductions, uint32_t{kWideSums});
+  for (size_t index = 0; const Layout &layout : problem.layouts) {
+    Handle &described = made.layouts[index];
+    api.createLayout(&described, kTypes[problem.type], layout.rows,
+                     layout.columns, layout.leading);
+    set(api.setInLayout, described, kBatchCount, problem.batch);
+    set(api.setInLayout, described, kBatchStride, layout.stride);
+    set(api.prefer, made.preference, kAlignments[index++], layout.alignment);
+  }
+  auto [a, b, c, d] = made.layouts;
+  int found = 0;
+  api.chooseKernel(handle, made.product, a, b, c, d, made.preference, 1,
+                   &made.chosen, &found);
+  if (found == 0)
+    fail("cuBLASLt has no kernel for a product of ", problem.layouts[3].columns,
+         " by ", problem.layouts[3].rows, " ", nameOf(problem.type));
+  return made;
+}
+
+void Products::multiplyStrip(const dtopt_product &product, int64_t top,
+                             int64_t rows, int64_t columns, Handle stream) {
+  bool turnsLeft = product.transposes_left != 0,
+       turnsRight = product.transposes_right != 0;
+  int64_t inner = product.inner, pitch = product.columns;
+  auto at = [&](const void *matrices, int64_t offset) {
+    return elementAt(const_cast<void *>(matrices), product.type, offset);
+  };
+  // cuBLAS is column-major, so it is asked for the transposed product.
+  const void *a = product.right;
+  const void *b = at(product.left, turnsLeft ? top : top * inner);
+  void *d = at(product.result, top * pitch);
+  const void *c = product.addend ? at(product.addend, top * pitch) : d;
+  auto layoutOf = [&](const void *first, int64_t height, int64_t width,
+                      bool turns, int64_t leading, int64_t stride) {
+    constexpr Address kBestAlignment = 256;
+    Address alignment = std::gcd(kBestAlignment, addressOf(first));
+    if (product.batch > 1)
+      alignment = std::gcd<Address>(alignment, stride * sizeOf(product.type));
+    return Layout{turns ? width : height, turns ? height : width, leading,
+                  stride, static_cast<uint32_t>(alignment)};
+  };
+  const Descriptors &made = describe(
+      {product.type,
+       static_cast<int32_t>(product.batch),
+       turnsRight ? kTransposed : kAsStored,
+       turnsLeft ? kTransposed : kAsStored,
+       {layoutOf(a, columns, inner, turnsRight, turnsRight ? inner : pitch,
+                 inner * pitch),
+        layoutOf(b, inner, rows, turnsLeft, turnsLeft ? product.rows : inner,
+                 inner * product.rows),
+        layoutOf(c, columns, rows, false, pitch, product.rows * pitch),
+        layoutOf(d, columns, rows, false, pitch, product.rows * pitch)}});
+
+  const double wide[] = {product.alpha, product.beta};
+  const float narrow[] = {static_cast<float>(product.alpha),
+                          static_cast<float>(product.beta)};
+  auto scalar = [&](int index) {
+    return product.type == DTOPT_F64 ? static_cast<const void *>(&wide[index])
+                                     : &narrow[index];
+  };
+  blas().multiply(handle, made.product, scalar(0), a, made.layouts[0], b,
+                  made.layouts[1], scalar(1), c, made.layouts[2], d,
+                  made.layouts[3], &made.chosen.algorithm, workspace,
+                  kWorkspaceBytes, stream);
+}
+
+/// The module mirrors the strips of a symmetric result.
+void Products::multiply(const dtopt_product &product, Handle stream) {
+  if (product.precision != product.type)
+    fail("on CUDA a product is stored in its own precision");
+  if (product.batch == 0 || product.rows == 0 || product.columns == 0)
+    return;
+  int64_t side = product.rows, strip = product.strip_rows;
+  if (strip == 0) {
+    multiplyStrip(product, 0, side, product.columns, stream);
+    return;
+  }
+  for (int64_t top = 0; top < side; top += strip) {
+    int64_t end = std::min(top + strip, side);
+    multiplyStrip(product, top, end - top, end, stream);
+  }
+}
+
+} // namespace dtopt::runtime::cuda
