@@ -132,6 +132,9 @@ class Job:
     GPU's number, `stream` a CUstream to work on (0 is the default stream), and
     `allocate` gives that many zeroed bytes as an i8 tensor, to work in. Use the job's
     buffers and `allocate` on that stream.
+
+    For target=cpu, `multiply(left, right, addend, result, *, transposes, alpha, beta,
+    is_symmetric)` makes the products of batches of bf16 matrices; see dtopt_product.
     """
 
     def __init__(
@@ -142,6 +145,7 @@ class Job:
         device: int = 0,
         stream: int = 0,
         allocate: Callable[[int], object] | None = None,
+        multiply: Callable[..., None] | None = None,
     ) -> None:
         self._locating_errors = compiled.locating_errors
         self._communicator = communicator = communicator or Alone()
@@ -155,6 +159,7 @@ class Job:
                 device,
                 stream,
                 allocate,
+                multiply,
             )
         self.params: dict[str, LiveParam] = {}
         for index, described in enumerate(self._job.describe_params()):
@@ -261,6 +266,23 @@ class Job:
         with self._among_ranks():
             agreed = self._job.mark_unused(bytes(flags))
         return [param.name for param in asked if agreed[param.index]]
+
+    def repeat_unused(self) -> None:
+        """As the last `mark_unused` again, if all ranks do so. Nothing is sent."""
+        with self._among_ranks():
+            self._job.repeat_unused()
+
+    def overlap_params(self, is_on: bool) -> None:
+        """Lets calls return while parameters are on their way.
+
+        Touch one only after `await_param` or `synchronize`.
+        """
+        self._job.overlap_params(is_on)
+
+    def await_param(self, name: str) -> None:
+        """A rank may call this alone."""
+        with self._among_ranks():
+            self._job.await_param(self.params[name].index)
 
     def mark_final(self, name: str) -> None:
         """Promises not to touch a gradient until the next call has synced it."""

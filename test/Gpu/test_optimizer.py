@@ -13,7 +13,7 @@ import torch.distributed.checkpoint as dcp
 from eager_library import FUNCTIONS
 from eager_rules import Pair, adamw, row_scaled_muon
 from torch.nn.utils import clip_grad_norm_
-from torch_host import TYPES
+from torch_host import TYPES, TorchHost
 from twins import IN_16_BITS, Model, Twins, in_ddp, optimizer_for, weights_of
 
 import dtopt.torch
@@ -130,6 +130,54 @@ def test_overlap_on_another_stream(launcher):
     launcher.with_torch(main)
 
 
+@ways
+def test_the_host_does_not_wait(launcher, way):
+    def main(device):
+        twins = Twins(device, wraps=way == "ddp", max_grad_norm=1e6)
+        twins.train(2)
+        twins.backward()
+        if device.type == "cuda":
+            # About two seconds.
+            torch.cuda._sleep(3_000_000_000)
+        twins.optimizer.step()
+        assert device.type != "cuda" or not torch.cuda.current_stream().query()
+        twins.end_step()
+        twins.compare()
+
+    launcher.with_torch(main, needs_group=way == "ddp")
+
+
+def test_a_graph_of_the_whole_iteration(launcher):
+    """Its replays follow a scheduler."""
+
+    def train(device, is_captured):
+        torch.manual_seed(0)
+        model = torch.nn.Linear(64, 64, device=device)
+        rank = dist.get_rank() if dist.is_initialized() else 0
+        batch = torch.randn(8, 64, device=device) + rank
+        optimizer = dtopt.torch.Optimizer(model.parameters(), max_grad_norm=1.0)
+        scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=9)
+
+        def iterate():
+            optimizer.zero_grad()
+            model(batch).square().mean().backward()
+            optimizer.step()
+
+        for step in range(6):
+            if step == 2 and is_captured:
+                iterate = TorchHost.capture_on(device, iterate)
+            iterate()
+            scheduler.step()
+        return weights_of(model)
+
+    def main(device):
+        if device.type == "cuda":
+            torch.cuda.set_stream(torch.cuda.Stream())
+        torch.testing.assert_close(train(device, True), train(device, False))
+
+    launcher.with_torch(main)
+
+
 def test_a_model_that_moves_later(launcher):
     def main(device):
         twins = Twins("cpu", torch.float64)
@@ -204,7 +252,7 @@ def test_replicas_that_differ(launcher):
             twins.optimizer.step()
         twins.optimizer.zero_grad()
         twins.backward()
-        twins.model.down.weight.data[-1, -1] += twins.rank
+        twins.model.down.weight.detach()[-1, -1] += twins.rank
         with pytest.raises(dtopt.Error, match="weight' differs between rank 0"):
             twins.optimizer.step()
 

@@ -57,7 +57,11 @@ class TorchHost:
         return data.view(_numpy_type(tensor)).reshape(tensor.shape)
 
     def capture(self, work):
-        if self.target == "cpu":
+        return self.capture_on(self._device, work)
+
+    @staticmethod
+    def capture_on(device, work):
+        if device.type == "cpu":
             return work
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
         # The process groups' watchdogs go on asking about events.

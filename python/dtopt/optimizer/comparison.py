@@ -15,19 +15,19 @@ _SETTINGS = (
     "update; give them the same, and give a scheduler a metric that is averaged over "
     "the ranks"
 )
-_WEIGHTS = (
+WEIGHTS = (
     "{name!r} differs between rank {first} and rank {other}, which share one update of "
     "it; load, initialize or write it alike on all replicas. A layer that writes its "
     "weight from its input, as an embedding does with max_norm, cannot be sharded"
 )
-_GRADIENTS = (
+GRADIENTS = (
     "the gradient of {name!r} differs between rank {first} and rank {other}, though "
     "the wrapper should have averaged it. Call the wrapper, not the model in it; run "
     "the last backward pass outside no_sync(); wrap the model anew after unfreezing; "
     "and change gradients alike on all ranks, which clipping does only if the wrapper "
     "has all parameters"
 )
-_SPREAD = (
+SPREAD = (
     "the gradient of {name!r} differs between rank {first} and rank {other}, though "
     "its placements say that they are replicas, which divide the work on it. Run the "
     "last backward pass with the gradients' sync on"
@@ -49,7 +49,7 @@ class LocalChanges(NamedTuple):
     """All ranks call it if they do not. It names one that is not harmless."""
 
 
-def _changed_gradient(framework: Framework, name: str) -> str:
+def changed_gradient(framework: Framework, name: str) -> str:
     return (
         f"the gradient of {name!r} was changed after the backward pass, as by "
         "clip_grad_norm_, but until the step it is only this rank's own. Wrap the "
@@ -94,7 +94,7 @@ def before_settling(step: Step, call: str, loaded: Mapping[Tensor, State]) -> bo
 def before_saving(step: Step) -> None:
     """Each rank is about to write its part of what the buckets hold."""
     if survey(step.host, "save", {"weights": step.claim_weights({})}):
-        step.replicas.refuse_unequal(step.own_weights, _WEIGHTS)
+        step.replicas.refuse_unequal(step.own_weights, WEIGHTS)
 
 
 def before_step(
@@ -106,11 +106,15 @@ def before_step(
     numbers: Mapping[str, float],
     problem: str | None,
     flags: Mapping[str, bool],
+    reads_tensors: bool,
 ) -> set[str]:
-    """Refuses on all ranks, or evens out `buffers` and gives the flags that any has."""
+    """Refuses on all ranks, or evens out `buffers` and gives the flags that any has.
+
+    Without `reads_tensors`, alike on all ranks, it leaves the device's tensors alone.
+    """
     host = step.host
     if changes.in_place and not problem:
-        problem = _changed_gradient(step.framework, changes.in_place[0])
+        problem = changed_gradient(step.framework, changes.in_place[0])
     claims = {}
     if host.world_size > 1:
         claims = {
@@ -118,6 +122,9 @@ def before_step(
             "numbers": _claim_numbers(step, numbers),
             "changes": changes.claims,
             "state": _claim_states(step, loaded),
+        }
+    if host.world_size > 1 and reads_tensors:
+        claims |= {
             "buffers": step.replicas.claim_values(buffers),
             "spread": step.replicas.claim_values(step.spread_gradients),
             "weights": step.claim_weights(step.weights.checksums),
@@ -130,16 +137,16 @@ def before_step(
         if topic in found:
             refuse_difference(host, claims[topic], _SETTINGS)
     if "changes" in found and (name := changes.find_unequal()):
-        raise Error(_changed_gradient(step.framework, name))
+        raise Error(changed_gradient(step.framework, name))
     if "state" in found:
         refuse_difference(host, claims["state"], _STATE)
     if "weights" in found:
-        step.replicas.refuse_unequal(step.own_weights, _WEIGHTS)
+        step.replicas.refuse_unequal(step.own_weights, WEIGHTS)
     if "gradients" in found:
         # Processors that differ may round a clipping factor differently.
-        step.replicas.refuse_unequal(step.reduced_gradients, _GRADIENTS, ulps=4)
+        step.replicas.refuse_unequal(step.reduced_gradients, GRADIENTS, ulps=4)
     if "spread" in found:
-        step.replicas.refuse_unequal(step.spread_gradients, _SPREAD, ulps=4)
+        step.replicas.refuse_unequal(step.spread_gradients, SPREAD, ulps=4)
     if "buffers" in found:
         step.replicas.broadcast(buffers)
     return found & flags.keys()

@@ -39,6 +39,7 @@ class Engine:
         device: int = 0,
         stream: int = 0,
         allocate: Callable[[int], object] | None = None,
+        multiply: Callable[..., None] | None = None,
         connect: Callable[[Iterable[tuple[int, ...]]], None] | None = None,
     ) -> None:
         self._host = host
@@ -67,12 +68,21 @@ class Engine:
             teams = self._teams(dict(zip(names, self.replicas, strict=True)))
             connect(teams | {group.shards for group in groups if group.shards})
         self.job = Job(
-            self.compiled, host, device=device, stream=stream, allocate=allocate
+            self.compiled,
+            host,
+            device=device,
+            stream=stream,
+            allocate=allocate,
+            multiply=multiply,
         )
         self.params: list[LiveParam] = [self.job.params[name] for name in names]
         self.job.set_tunings(tunings)
         self._rates = [0.0] * len(declarations)
-        self._settings: list[Mapping[str, float]] = [{} for _ in groups]
+        # It stays in place, since a CUDA graph reads it there.
+        self._factors = host.numbers(self._rates)
+        self.job.scale_rates(self._factors)
+        self._unused: list[int] | None = None
+        self._settings: dict[int, Mapping[str, float]] = defaultdict(dict)
         self._claims: Claims = defaultdict(dict)
         self._claimed = [
             (
@@ -82,7 +92,7 @@ class Engine:
             for group in groups
         ]
         self._one = host.scalar(1.0)
-        self.configure([group.settings for group in groups])
+        self.configure(dict(enumerate(group.settings for group in groups)))
         self.norm: Buffer | None = None
         """Set while the gradients are synced: from `measure` to `step` or `discard`."""
 
@@ -95,23 +105,27 @@ class Engine:
         )
         return {team for team in teams if self._host.rank in team}
 
-    def configure(self, settings: Sequence[Mapping[str, float]]) -> None:
-        """Takes each group's `lr` and the settings of its rule."""
+    def configure(self, settings: Mapping[int, Mapping[str, float]]) -> None:
+        """Takes the `lr` and the rule's settings of some groups, by their numbers."""
         numbers, known = self._numbers, self._settings
         changes = [
             (index, key, value)
-            for index, given in enumerate(settings)
+            for index, given in settings.items()
+            if given != known[index]
             for key, value in given.items()
             if value != known[index].get(key)
         ]
+        if not changes:
+            return
         self.job.tune([(numbers[i], key, v) for i, key, v in changes if key != "lr"])
-        self._settings = list(settings)
+        known |= settings
         for index, key, value in changes:
             if key == "lr":
                 self._rates[numbers[index]] = value
             where, claimed = self._claimed[index]
             for claims in claimed:
                 claims[key + where] = value
+        self._host.write_numbers(self._factors, self._rates)
 
     def claim(self, values: Iterable[tuple[int, float]]) -> Claims:
         """Sorts values, each with its parameter's number, by their replicas."""
@@ -137,14 +151,22 @@ class Engine:
         )
         return self.norm
 
-    def step(self, unused: Iterable[int] | None = None, scale: object = None) -> None:
-        """Leaves the gradients zero. With `unused` None, on all ranks, all are stepped.
+    def are_marked(self, unused: Sequence[int]) -> bool:
+        return unused == self._unused
+
+    def mark_unused(self, unused: list[int] | None) -> None:
+        """For the next step. None, on all ranks, stands for those last marked."""
+        if unused is None:
+            self.job.repeat_unused()
+        else:
+            self.job.mark_unused(self.params[index].name for index in unused)
+            self._unused = unused
+
+    def step(self, scale: object = None) -> None:
+        """Leaves the buckets' gradients zero.
 
         A scale needs a `measure` before it, and divides the gradients further.
         """
-        if unused is not None:
-            self.job.mark_unused(self.params[index].name for index in unused)
-        self.job.scale_rates(self._host.numbers(self._rates))
         norm, self.norm = self.norm, None
         if norm is None:
             self.job.call("step")

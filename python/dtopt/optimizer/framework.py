@@ -59,6 +59,9 @@ class Framework(Protocol):
         A sharded target takes its part of the value.
         """
 
+    def write_all(self, targets: Sequence[Tensor], values: Sequence[Tensor], /) -> None:
+        """The same for plain tensors of one form, in few launches."""
+
     def move(self, param: Tensor, target: Tensor, /) -> Tensor:
         """Points the parameter at the target's memory, and gives its old memory."""
 
@@ -105,7 +108,7 @@ class Stream(Protocol):
     target: str
 
     def for_engine(self) -> dict[str, Any]:
-        """The `device`, `stream` and `allocate` of a job."""
+        """The `device`, `stream`, `allocate` and `multiply` of a job."""
 
     def entered(self) -> AbstractContextManager[None]:
         """For work on the buckets."""

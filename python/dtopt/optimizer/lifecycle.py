@@ -18,7 +18,7 @@ from .framework import Framework, Layer, StepHost, Tensor
 from .memory import Spans, find_overlap
 from .qk_clip import QKClip
 from .replicas import InitialBroadcast, Replicated
-from .skips import Skips
+from .skips import Skips, is_skipped
 from .specs import Ranks, together
 from .state import State
 from .step import Description, Step
@@ -247,6 +247,11 @@ class Lifecycle:
         if self.step:
             self.step.weights.homes.clear()
 
+    @property
+    def buffers(self) -> list[Replicated]:
+        """The model's, which get their first replica's values in each step."""
+        return model.replicated(self._buffers)
+
     def _is_taken(self, param: Tensor) -> bool:
         """Whether another optimizer has this parameter."""
         return any(param in other.names for other in _living if other is not self)
@@ -262,21 +267,25 @@ class Lifecycle:
         scaling: Scaling | None,
         problem: str | None = None,
         clip: Callable[[], Tensor] | None = None,
-    ) -> bool:
-        """Steps once the buckets hold the gradients, and says whether it has skipped.
+        reads_tensors: bool = True,
+        overlaps_params: bool = False,
+    ) -> Tensor | None:
+        """Steps once the buckets hold the gradients, and gives any norm that decides.
 
         All ranks first raise what is wrong on any. `clip` is the framework's own way
         to clip in the buckets, in place of `max_norm`, and gives the norm before.
+        Without `reads_tensors`, the caller compares replicas and evens out `buffers`.
+        With `overlaps_params`, it awaits the parameters.
         """
         self.note_begun()
-        step.engine.configure(settings)
-        overlap = step.weights.collect_for_step()
+        step.engine.configure(dict(enumerate(settings)))
+        overlap = step.weights.collect_for_step(only_owned=not reads_tensors)
         scale = scaling and scaling.scale
         found = comparison.before_step(
             step,
             changes=changes,
             loaded=self.pending,
-            buffers=model.replicated(self._buffers),
+            buffers=self.buffers,
             numbers={
                 "the limit of the norm": max_norm or 0,
                 "the use of a GradScaler": scaling is not None,
@@ -285,8 +294,10 @@ class Lifecycle:
             problem=problem or overlap or self._outsiders.find_unsynced(self._is_taken),
             flags={
                 "unused": bool(unused),
+                "others unused": not step.engine.are_marked(unused),
                 "overflow": bool(scaling and scaling.has_overflowed),
             },
+            reads_tensors=reads_tensors,
         )
         # So the norm is not finite, even if clipping has hidden the overflow.
         scale = math.nan if "overflow" in found else scale
@@ -299,14 +310,17 @@ class Lifecycle:
                 norm, divisor = step.measure(limit, divisor), None
             if self.qk_clip:
                 self.qk_clip.prepare(step)
-            step.engine.step(unused if "unused" in found else None, divisor)
+            if "unused" in found:
+                step.engine.mark_unused(unused if "others unused" in found else None)
+            job = step.engine.job
+            job.overlap_params(overlaps_params and step.weights.are_in_buckets)
+            step.engine.step(divisor)
             step.weights.deliver()
         if not was_measured:
             self.grad_norm = unclipped if clip else norm
-        is_skipped = norm is not None and not math.isfinite(float(norm))
-        if self.qk_clip and not is_skipped:
+        if self.qk_clip and not is_skipped(norm):
             self.qk_clip.forget()
-        return is_skipped
+        return norm
 
     @contextlib.contextmanager
     def changing(self, step: Step) -> Iterator[None]:

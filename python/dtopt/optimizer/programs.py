@@ -61,7 +61,12 @@ def _find_alike(declarations: Sequence[Declaration], overlaps: bool) -> list[lis
         is_early = overlaps and sum(math.prod(p.shape) for p in spec.params) >= _LARGE
         form = repr(replace(spec, params=())), tuple(one.instances), tuple(one.teams)
         alike.setdefault(number if takes_turns or is_early else form, []).append(number)
-    return list(alike.values())
+    if not overlaps:
+        return list(alike.values())
+    # Weights return in this order, and the first layer needs its bias and embedding.
+    order = sorted(alike, key=lambda key: isinstance(key, int))
+    order.sort(key=lambda key: orthogonalizes(declarations[alike[key][0]].spec.rule))
+    return [alike[key] for key in order]
 
 
 class Programs:
@@ -190,7 +195,7 @@ class Programs:
                 replicas,
                 shard=self._group("alone", ()) if spec.hosted else None,
                 divisor=spec.divisor,
-                reduced=spec.reduced,
+                reduced=spec.reduced or spec.host_gradients,
                 host_storage=spec.hosted,
                 host_gradients=spec.host_gradients and not spec.hosted,
             )

@@ -96,7 +96,7 @@ class Replicas:
         self, items: Iterable[Replicated]
     ) -> Iterator[tuple[Replicated, Tensor]]:
         """Those that differ from their first replica's, with that one's value."""
-        for batch in _batches(items):
+        for batch in in_batches(items):
             tensors = [item.tensor for item in batch]
             name, _, replicas = batch[0]
             firsts = self._host.broadcast_tensors(name, tensors, replicas)
@@ -136,7 +136,7 @@ def _widen(array: NDArray[Any]) -> NDArray[Any]:
     return array.astype(np.promote_types(array.dtype, np.float32), copy=False)
 
 
-def _batches(items: Iterable[Replicated]) -> Iterator[list[Replicated]]:
+def in_batches(items: Iterable[Replicated]) -> Iterator[list[Replicated]]:
     """Each has one set of replicas, and all ranks take the sets in one order."""
     batch: list[Replicated] = []
     size = 0

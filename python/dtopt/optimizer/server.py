@@ -21,6 +21,7 @@ from .specs import Host
 
 Service = Callable[[Any, BufferedRWPair], None]
 
+_LOOPBACK = "127.0.0.1"
 _TOKEN_BYTES = 32
 # Requests take turns, so a stranger must not hold the line.
 _SECONDS_FOR_TOKEN = 2
@@ -49,9 +50,8 @@ def offer(
     host: ServingHost, service: Service, time_limit: float | None
 ) -> list[Address]:
     """All ranks call this, and get the address of each one's service."""
-    family, bound, name = socket.AF_INET, "127.0.0.1", "127.0.0.1"
-    if not share_loopback(host):
-        (family, name), bound = _find_own_name(host), ""
+    family, name = find_own_address(host)
+    bound = name if name == _LOOPBACK else ""
     if (family, bound) not in _listeners:
         listener = socket.create_server(
             (bound, 0), family=family, backlog=socket.SOMAXCONN
@@ -116,11 +116,13 @@ def _answer(line: socket.socket) -> None:
             service(read(stream), stream)
 
 
-def _find_own_name(host: ServingHost) -> tuple[socket.AddressFamily, str]:
+def find_own_address(host: ServingHost) -> tuple[socket.AddressFamily, str]:
     """All ranks call this. It is the address from which they reach the master.
 
     On the master that is often loopback, so its ranks look towards another machine.
     """
+    if share_loopback(host):
+        return socket.AF_INET, _LOOPBACK
     name = socket.gethostname()
     own = _route_to(host.master or name)
     others = [address for _, address in filter(None, host.all_gather(own))]

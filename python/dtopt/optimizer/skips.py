@@ -1,6 +1,8 @@
 """Reports a job that has stopped training because its steps are skipped."""
 
+import math
 import warnings
+from typing import SupportsFloat
 
 from ..diagnostics import Error
 
@@ -8,13 +10,17 @@ from ..diagnostics import Error
 _WARNED, _REFUSED = 25, 100
 
 
+def is_skipped(norm: SupportsFloat | None) -> bool:
+    return norm is not None and not math.isfinite(float(norm))
+
+
 class Skips:
     def __init__(self) -> None:
         self._in_a_row = 0
 
-    def note(self, is_skipped: bool) -> None:
+    def note(self, was_skipped: bool) -> None:
         """Call this after each step."""
-        self._in_a_row = self._in_a_row + 1 if is_skipped else 0
+        self._in_a_row = self._in_a_row + 1 if was_skipped else 0
         if self._in_a_row != _WARNED and self._in_a_row < _REFUSED:
             return
         message = (

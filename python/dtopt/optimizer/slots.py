@@ -1,5 +1,7 @@
 """What ties a framework's parameter to the job's."""
 
+from functools import cached_property
+
 from ..job import LiveParam
 from .framework import Framework, Tensor
 from .specs import LocalGroup
@@ -34,6 +36,12 @@ class Slot:
         """The runs that this rank keeps of each flat state, by their first elements."""
         master = live.states.get("master")
         self.has_half_master = master is not None and master.dtype == "i16"
+
+    @cached_property
+    def owned_runs(self) -> list[tuple[int, Tensor]]:
+        """What this rank updates of `data`: each run's first element, and the run."""
+        flat, pieces = self.data.reshape([-1]), self.live.pieces
+        return [(p.first, flat[p.first : p.first + p.count]) for p in pieces]
 
     def values_at(self, first: int, run: Tensor) -> Tensor:
         """The parameter's elements that go with a run of its master copy."""

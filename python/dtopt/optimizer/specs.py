@@ -108,6 +108,9 @@ class Host(Communicator, Protocol):
     def numbers(self, values: Sequence[float], /) -> object:
         """An f64 vector on the device, for DLPack."""
 
+    def write_numbers(self, vector: Any, values: Sequence[float], /) -> None:  # noqa: ANN401
+        """In place, and in turn with the device's work."""
+
     def scalar(self, value: float, /) -> object:
         """An f64 on the device, for DLPack; on the CPU the number will do."""
 

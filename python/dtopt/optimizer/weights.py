@@ -91,7 +91,12 @@ class Weights:
         self._are_inside = not outside
         return any(map(self._has_other_form, (*outside, *self._hosted.slots)))
 
-    def collect_for_step(self) -> str | None:
+    @property
+    def are_in_buckets(self) -> bool:
+        """As `collect` has left them."""
+        return not self._outside and not self._dense
+
+    def collect_for_step(self, *, only_owned: bool) -> str | None:
         """As `collect`, just after `have_other_form`. Or it says which overlap."""
         are_inside, self._are_inside, self.checksums = self._are_inside, False, {}
         if are_inside:
@@ -100,7 +105,7 @@ class Weights:
         elif overlap := self._find_overlap():
             return overlap
         else:
-            self.collect()
+            self.collect(only_owned=only_owned)
         return None
 
     def _find_overlap(self) -> str | None:
@@ -111,9 +116,24 @@ class Weights:
             self._disjoint_at = addresses
         return None
 
-    def collect(self) -> None:
+    def _take_owned(self, slots: Iterable[Slot]) -> None:
+        """A step reads no other elements, and overwrites them."""
+        targets, values = [], []
+        for slot in slots:
+            flat = slot.param.detach().reshape([-1])
+            for first, run in slot.owned_runs:
+                targets.append(run)
+                values.append(flat[first : first + run.shape[0]])
+        self._framework.write_all(targets, values)
+
+    def collect(self, *, only_owned: bool = False) -> None:
         """Makes the buckets hold what the parameters do."""
         outside = self._clear_places()
+        if only_owned and self._pinned.issuperset(outside):
+            self._take_owned(outside)
+            self._outside = outside
+            self._hosted.lend()
+            return
         # The pass that compares replicas also shows what has not been written.
         pinned = (s for s in outside if self._is_on_cpu and s in self._pinned)
         self._dense = [slot for slot in pinned if slot.param.is_contiguous()]
@@ -141,8 +161,8 @@ class Weights:
         homes, places, sizes = self._locate_dense()
         sums = _runtime.copy_with_checksums(homes, places, sizes)
         self._delivered = dict(zip(places, sums, strict=True))
-        for slot in self._outside:
-            self._framework.write(slot.param, slot.data)
+        outside = self._outside
+        self._framework.write_all([s.param for s in outside], [s.data for s in outside])
         self._framework.bump_versions(self._params)
         self._hosted.deliver()
 

@@ -66,6 +66,13 @@ def write(target: paddle.Tensor, value: paddle.Tensor) -> None:
         target.detach()[...] = value
 
 
+def write_all(
+    targets: Sequence[paddle.Tensor], values: Sequence[paddle.Tensor]
+) -> None:
+    for target, value in zip(targets, values, strict=True):
+        write(target, value)
+
+
 def move(param: paddle.Tensor, target: paddle.Tensor) -> paddle.Tensor:
     """What `detach()` or `.data` has given of the parameter moves along."""
     old = paddle.empty([0], param.dtype)

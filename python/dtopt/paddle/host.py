@@ -158,16 +158,23 @@ class Host:
     def start(self, transfers: Sequence[Transfer], /) -> list[Any]:
         for group in filter(None, (transfer.group for transfer in transfers)):
             self.turns.take(group)
-        return [self._start_in_turn(t) for t in transfers if t.group]
+        # Only an all-to-all on GPUs has messages, and nothing else with them.
+        if (first := transfers[0]).kind in ("send", "recv"):
+            return [self._start_in_turn(first.group, partial(_exchange, transfers))]
+        return [
+            self._start_in_turn(t.group, partial(_start, t, self.place))
+            for t in transfers
+            if t.group
+        ]
 
-    def _start_in_turn(self, transfer: Transfer) -> Any:  # noqa: ANN401
+    def _start_in_turn(self, group: object, start: Callable[[], object]) -> object:
         if self.place.is_cpu_place():
-            return _start(transfer, self.place)
+            return start()
         # NCCL needs one order across groups, and each has a stream of its own.
-        group, task = self._latest
-        if task is not None and group is not transfer.group:
+        latest, task = self._latest
+        if task is not None and latest is not group:
             task.wait()
-        self._latest = transfer.group, _start(transfer, self.place)
+        self._latest = group, start()
         return self._latest[1]
 
     def wait(self, request: list[Any], /) -> None:
@@ -250,8 +257,20 @@ class Host:
     def numbers(self, values: Sequence[float] | float, /) -> paddle.Tensor:
         return paddle.to_tensor(values, dtype="float64", place=self.place)
 
+    def write_numbers(self, vector: paddle.Tensor, values: Sequence[float], /) -> None:
+        paddle.assign(self.numbers(values), vector)
+
     def scalar(self, value: float, /) -> object:
         return value if self.place.is_cpu_place() else self.numbers(value)
+
+
+def _exchange(messages: Sequence[Transfer]) -> object:
+    """They share one stream, so the last one's end is that of all."""
+    group = messages[0].group
+    group._start_coalescing()
+    tasks = [getattr(group, m.kind)(view_of(m.output), m.peer, False) for m in messages]
+    group._end_coalescing(tasks)
+    return tasks[-1]
 
 
 def _start(transfer: Transfer, place: paddle.CPUPlace) -> object:

@@ -13,6 +13,7 @@ from ..diagnostics import Error
 from ..job import Path
 from ..optimizer.checks import check_keywords, check_names, check_split
 from ..optimizer.lifecycle import Scaling
+from ..optimizer.skips import is_skipped
 from ..optimizer.specs import together
 from ..optimizer.state import State
 from ..rule import Rule
@@ -191,7 +192,7 @@ class Optimizer(paddle.optimizer.Optimizer):
         binding.host.turns.begin_step()
         with step.on_stream():
             unused = [n for n, one in enumerate(gradients) if not one.collect()]
-            is_skipped = life.run(
+            norm = life.run(
                 step,
                 settings=binding.settings(),
                 unused=unused,
@@ -206,8 +207,8 @@ class Optimizer(paddle.optimizer.Optimizer):
         self._left_out = []
         if overflowed is not None:
             # The scaler reads it back, so all ranks' scales move together.
-            self._auxiliary_vars["found_inf"] = is_skipped
-        life.skips.note(is_skipped)
+            self._auxiliary_vars["found_inf"] = is_skipped(norm)
+        life.skips.note(is_skipped(norm))
 
     def _find_problem(self) -> str | None:
         # A second mean changes nothing, but a second sum over the segments would.

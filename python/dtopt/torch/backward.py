@@ -16,10 +16,12 @@ from .. import _runtime
 from ..optimizer.claims import find_difference
 from ..optimizer.comparison import LocalChanges
 from ..optimizer.step import Step
+from . import lone_gradients
 from .checksums import checksums
 
 # Up to here PyTorch would take a norm in one thread, and mostly in its dispatch.
 _SMALL_BYTES = 1 << 17
+_SAMPLE_SIZE = 64
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,23 @@ class _Stamp(NamedTuple):
     """All clipping changes it."""
     run: tuple[int, int, bool] | None
     """For a small one: its address and bytes, and that they are contiguous."""
+    sample: torch.Tensor | None = None
+    """In place of a norm, for which the host would wait on a GPU."""
+
+
+class GradientSamples(NamedTuple):
+    """Of some gradients, after a backward pass and when they were next used."""
+
+    params: list[torch.Tensor]
+    sizes: list[int]
+    before: torch.Tensor
+    after: torch.Tensor
+
+
+def sample_of(tensor: torch.Tensor) -> torch.Tensor:
+    """An odd stride meets all columns of most matrices."""
+    stride = tensor.numel() // _SAMPLE_SIZE | 1
+    return tensor.detach().reshape(-1)[::stride]
 
 
 def _is_small(gradient: torch.Tensor) -> bool:
@@ -71,7 +90,7 @@ def _stamp_of(param: torch.Tensor, takes_norm: bool) -> _Stamp:
 
 def _are_unchanged(stamps: list[_Stamp]) -> bool:
     """For those that have a run. It loops in C, as there may be thousands."""
-    params, gradients, versions, _, norms, runs = zip(*stamps, strict=True)
+    params, gradients, versions, _, norms, runs, _ = zip(*stamps, strict=True)
     addresses = list(map(torch.Tensor.data_ptr, gradients))
     sizes = list(map(attrgetter("nbytes"), gradients))
     are_dense = map(torch.Tensor.is_contiguous, gradients)
@@ -96,18 +115,34 @@ def _find_change(stamp: _Stamp) -> Change | None:
     """Zeroing a gradient is none, nor is a cast of the model."""
     if (gradient := stamp.param.grad) is None:
         return None
-    is_same, ratio = gradient is stamp.gradient, math.inf
+    ratio: float | None = math.inf
+    is_same = gradient is stamp.gradient
     is_in_place = is_same and gradient._version != stamp.version
     if is_same and not is_in_place:
         if stamp.norm is None or stamp.form != (gradient.dtype, gradient.device):
             return None
-        before, after = float(stamp.norm), float(_norm_of(gradient))
-        if after == before or math.isnan(before):
-            return None
-        if not math.isfinite(before):
-            ratio = math.nan
-        elif before:
-            ratio = after / before
+        ratio = _ratio_of(float(stamp.norm), float(_norm_of(gradient)))
+    return None if ratio is None else _describe(gradient, is_in_place, ratio)
+
+
+def _ratio_of(before: float, after: float) -> float | None:
+    """Of two norms; None if they show no change."""
+    if after == before or math.isnan(before):
+        return None
+    if not math.isfinite(before):
+        return math.nan
+    return after / before if before else math.inf
+
+
+def change_between(
+    before: torch.Tensor, after: torch.Tensor, dtype: torch.dtype
+) -> Change | None:
+    """Of a gradient of that type, by two samples on the host."""
+    ratio = _ratio_of(float(before.double().norm()), float(after.double().norm()))
+    return None if ratio is None else _describe(after.to(dtype), False, ratio)
+
+
+def _describe(gradient: torch.Tensor, is_in_place: bool, ratio: float) -> Change | None:
     if not gradient.any():
         return None
     precision = max(torch.finfo(gradient.dtype).eps, 1e-5)
@@ -137,9 +172,11 @@ class BackwardHooks:
         self._on_gradient = weakref.WeakMethod(on_gradient)
         self._hooks: dict[torch.Tensor, list[RemovableHandle]] = {}
         # By the parameter's id, which its hooks can hold without a cycle.
+        self._params: dict[int, torch.Tensor] = {}
         self._stamps: dict[int, _Stamp] = {}
         self._changes: dict[int, tuple[torch.Tensor, Change]] = {}
-        self.takes_norms = True
+        self.takes_norms, self.takes_samples = True, False
+        self.samples: list[GradientSamples] = []
         self.remove = weakref.finalize(self, _remove, self._hooks)
 
     def add(self, params: Iterable[torch.Tensor]) -> None:
@@ -148,6 +185,7 @@ class BackwardHooks:
             if param not in self._hooks and param.is_floating_point():
                 is_trained, param.requires_grad = param.requires_grad, True
                 before = unserializable_hook(partial(_before_backward, own, id(param)))
+                self._params[id(param)] = param
                 self._hooks[param] = [
                     param.register_hook(before),
                     param.register_post_accumulate_grad_hook(
@@ -158,10 +196,14 @@ class BackwardHooks:
 
     def keep_only(self, params: Container[torch.Tensor]) -> None:
         _remove({p: self._hooks.pop(p) for p in list(self._hooks) if p not in params})
+        self._params = {id(param): param for param in self._hooks}
 
     def before_backward(self, key: int) -> None:
         """A further pass would hide what was done to the gradient of the last."""
         stamp = self._stamps.pop(key, None)
+        if self.takes_samples:
+            lone_gradients.before_backward(self._params[key])
+            self._sample_again([stamp] if stamp else [])
         if stamp and (change := _find_change(stamp)):
             self._changes[key] = stamp.param, change
         elif key in self._changes:
@@ -171,12 +213,35 @@ class BackwardHooks:
 
     def after_backward(self, param: torch.Tensor) -> None:
         on_gradient = self._on_gradient()
-        if param.grad is not None and on_gradient and on_gradient(param):
-            self._stamps[id(param)] = _stamp_of(param, self.takes_norms)
+        if param.grad is None or not on_gradient or not on_gradient(param):
+            return
+        stamp = _stamp_of(param, self.takes_norms and not self.takes_samples)
+        if self.takes_norms and self.takes_samples and not param.grad.is_sparse:
+            stamp = stamp._replace(sample=sample_of(param.grad).clone())
+        self._stamps[id(param)] = stamp
+
+    def _sample_again(self, stamps: list[_Stamp]) -> None:
+        """Of those in which autograd has seen no change."""
+        kept = [
+            (stamp.param, stamp.sample, sample_of(gradient))
+            for stamp in stamps
+            if stamp.sample is not None
+            and (gradient := stamp.param.grad) is stamp.gradient
+            and gradient._version == stamp.version
+            and (gradient.dtype, gradient.device) == stamp.form
+        ]
+        if kept:
+            params, before, after = map(list, zip(*kept, strict=True))
+            sizes = list(map(len, before))
+            self.samples.append(
+                GradientSamples(params, sizes, torch.cat(before), torch.cat(after))
+            )
 
     def find_changes(self) -> dict[torch.Tensor, Change]:
         stamps = list(self._stamps.values())
         self._stamps.clear()
+        if self.takes_samples:
+            self._sample_again(stamps)
         runs = list(map(attrgetter("run"), stamps))
         if any(runs) and _are_unchanged(list(compress(stamps, runs))):
             stamps = list(compress(stamps, map(not_, runs)))
@@ -188,6 +253,7 @@ class BackwardHooks:
     def forget(self) -> None:
         self._stamps.clear()
         self._changes.clear()
+        self.samples.clear()
 
 
 def _before_backward(hooks: weakref.ref[BackwardHooks], key: int, _: object) -> None:

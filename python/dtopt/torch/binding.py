@@ -19,19 +19,29 @@ from ..optimizer.qk_clip import QKClip
 from ..optimizer.specs import Ranks, together
 from ..optimizer.state import Form, State, fetch
 from ..optimizer.step import Description, Step
-from . import framework, gathered, meshes, notes, saved, state, unnamed, wrappers
+from . import (
+    framework,
+    gathered,
+    meshes,
+    notes,
+    saved,
+    state,
+    unnamed,
+    wrappers,
+)
 from .backward import BackwardHooks
 from .communicator import as_process_group
 from .description import Choices, Grouping, check_params, named
 from .filters import look_for_filters
 from .gradients import match_type
+from .graphs import GraphSettings
 from .host import Host
 from .hosted_state import HostedState
 from .options import Group
 from .placed_state import PlacedState
 from .placements import is_dtensor
-from .reducer import Reducer
 from .shown import Entries, ShownState
+from .stepping import Stepper
 
 
 class Binding:
@@ -51,7 +61,8 @@ class Binding:
         self._process_group = process_group
         model = None if given is None else framework.unwrap(given)
         self.life = Lifecycle(framework, self, notes.FORMAT, model, qk_clip)
-        self.reducer: Reducer | None = None
+        self.stepper: Stepper | None = None
+        self._graph_settings: GraphSettings | None = None
         self.wrapped: wrappers.Wrapped = {}
         self._first_marks: unnamed.Marks = {}
         self._copies = meshes.Copies()
@@ -171,27 +182,59 @@ class Binding:
 
     def _on_gradient(self, param: torch.Tensor) -> bool:
         self.life.note_begun()
-        step, reducer = self.life.step, self.reducer
+        step, stepper = self.life.step, self.stepper
         slot = step.slots.get(param) if step and not param.grad.requires_grad else None
         if slot and slot.is_hosted:
             return False
+        if stepper and stepper.arrivals and slot:
+            stepper.arrivals.after_backward(slot)
         # The model may have been cast, or taken over by another optimizer.
-        if step and reducer and slot and not step.weights.has_left(slot):
-            reducer.after_backward(slot, self.is_holding_back)
+        if step and stepper and slot and not step.weights.has_left(slot):
+            stepper.reducer.after_backward(slot, self.is_holding_back)
+        if stepper and stepper.stream.is_capturing:
+            return False
         is_local = self.wrapped.get(param) is None and dist.is_initialized()
         return (
             is_local and dist.get_world_size() > 1 and not self.choices.local_gradients
         )
 
-    def bound(self, patience: float | None) -> tuple[Step, Reducer]:
+    def bound(self, patience: float | None) -> tuple[Step, Stepper]:
         """All ranks call this."""
+        if self.stepper and self.stepper.arrivals:
+            self.stepper.arrivals.end()
+        if self._device().type == "cuda" or self.stepper:
+            self._prepare_for_capture()
         step, copies = self.life.bound(patience), self._copies
         # Until the first step, a script may yet initialize or load the model.
         is_outdated = copies.have_parted if self.has_stepped else copies.have_changed
         if not step.is_measured and is_outdated(step.host):
             step = self.life.rebind(patience)
-        assert self.reducer
-        return step, self.reducer
+        assert self.stepper
+        return step, self.stepper
+
+    def _prepare_for_capture(self) -> None:
+        step, stepper, life = self.life.step, self.stepper, self.life
+        if not (
+            stepper.stream.is_capturing
+            if stepper
+            else torch.cuda.is_current_stream_capturing()
+        ):
+            return
+        if not (step and stepper and stepper.has_stepped) or (
+            self.is_outdated(step) or any(param in step.slots for param in life.pending)
+        ):
+            raise Error(
+                "a CUDA graph can capture the optimizer only once it has taken a step "
+                "with these groups and this state; take one before the capture"
+            )
+        if life.qk_clip:
+            raise Error("a CUDA graph cannot capture a step with qk_clip")
+        if not self._graph_settings:
+            assert isinstance(self.groups, list)
+            self._graph_settings = GraphSettings(
+                step, stepper.stream, self.grouping, self.groups
+            )
+        self._graph_settings.begin_capture()
 
     def span_all(self, patience: float | None) -> None:
         """All ranks call this. From now on, a sharded model's stages act together."""
@@ -203,6 +246,10 @@ class Binding:
     def save(self, path: Path, patience: float | None) -> None:
         gathered.drop(self.life.names, self.life.models)
         self.span_all(patience)
+        if self.stepper and self.stepper.samples:
+            with self.life.enter("save", patience).on_stream():
+                if self.stepper and self.stepper.samples:
+                    self.stepper.samples.drain("save")
         if self._copies.may_exist or not self.life.step:
             step = self.life.enter("save", patience)
             if self._copies.have_changed(step.host):
@@ -262,23 +309,28 @@ class Binding:
         return (self.grouping.rank,) if is_own else None
 
     def attach(self, step: Step) -> None:
-        # A wrapper's own sync may be under way in the same group.
-        overlaps = self.choices.overlap and not step.described.is_wrapped
-        self.reducer = Reducer(step, self.grouping.grad_dtypes, overlaps)
+        assert isinstance(step.host, Host)
+        dtypes = self.grouping.grad_dtypes
+        self.stepper = Stepper(step, step.host, dtypes, self.choices)
+        self.hooks.takes_samples = step.host.stream.target == "cuda"
         hosted = {slot.param for slot in step.hosted.slots}
         self.hosted = HostedState(step, self._placed(hosted))
         self._show_state(step)
 
     def detach(self, _: Step) -> None:
-        assert self.reducer
-        if self.reducer.has_begun and not self._is_closed:
+        assert self.stepper
+        reducer, arrivals = self.stepper.reducer, self.stepper.arrivals
+        if reducer.has_begun and not self._is_closed:
             raise Error(
                 "the groups have changed, and their gradients are being synced; call "
                 "recompile() after a change, before the next backward pass"
             )
         self.hooks.find_changes()
-        self.reducer.gradients.give_back()
-        self.reducer = self.hosted = None
+        if arrivals:
+            arrivals.end()
+        reducer.gradients.give_back()
+        reducer.lone.give_back()
+        self.stepper = self.hosted = self._graph_settings = None
         self._show_state(None)
 
     def is_outdated(self, _: Step) -> bool:
@@ -324,7 +376,8 @@ class Binding:
         if not life.names:
             return {}
         is_current = step and not step.weights.have_other_form
-        live = self.hosted.to_save() if self.hosted and is_current else {}
+        is_live = is_current and self.is_sharded
+        live = self.hosted.to_save() if self.hosted and is_live else {}
         live = {p: whole for p, whole in live.items() if p not in life.pending}
         forms = self._forms({*life.pending, *(step.slots if step else ())})
         wholes = life.whole_state({p: f for p, f in forms.items() if p not in live})
@@ -389,9 +442,13 @@ class Binding:
         self._show_state(life.step)
 
     def discard(self) -> None:
-        if self.life.step and self.reducer:
-            with self.life.step.on_stream():
-                self.reducer.discard()
+        if self.life.step and self.stepper:
+            reducer = self.stepper.reducer
+            # A capture that the stream joined here could no longer set the rates.
+            if reducer.has_begun:
+                with self.life.step.on_stream():
+                    reducer.discard()
+            reducer.reset()
         self.hooks.forget()
 
     def close(self) -> None:

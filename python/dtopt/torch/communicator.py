@@ -317,12 +317,12 @@ class Communicator:
     def on_device(self) -> torch.cuda.device:
         return torch.cuda.device(self.device if self.device.type == "cuda" else -1)
 
-    def numbers(self, values: Sequence[float] | float, /) -> torch.Tensor:
-        is_gpu = self.device.type == "cuda"
-        tensor = torch.tensor(
-            values, dtype=torch.float64, device="cpu", pin_memory=is_gpu
-        )
-        return tensor.to(self.device, non_blocking=True) if is_gpu else tensor
+    def numbers(self, values: Sequence[float], /) -> torch.Tensor:
+        return torch.tensor(values, dtype=torch.float64, device=self.device)
+
+    def write_numbers(self, vector: torch.Tensor, values: Sequence[float], /) -> None:
+        given = torch.tensor(values, dtype=torch.float64, device="cpu")
+        vector.copy_(given, non_blocking=True)
 
     def scalar(self, value: float, /) -> torch.Tensor:
-        return self.numbers(value)
+        return torch.full((), value, dtype=torch.float64, device=self.device)

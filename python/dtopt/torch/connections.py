@@ -13,8 +13,12 @@ _Key = tuple[tuple[int, ...], int]
 class Connections:
     """Jobs that shared them would mix data if ranks called them in other orders."""
 
-    def __init__(self, store: dist.Store, rank: int, device: torch.device) -> None:
+    def __init__(
+        self, store: dist.Store, rank: int, device: torch.device, address: str = ""
+    ) -> None:
+        """Gloo listens at `address`, if it is given."""
         self._store, self._rank, self._device = store, rank, device
+        self._address = address
         self._groups: dict[_Key, dist.ProcessGroup] = {}
         self._own: list[dist.ProcessGroup] = []
         self._warm: set[_Key] = set()
@@ -60,13 +64,24 @@ class Connections:
         place = store, ranks.index(self._rank), len(ranks)
         kinds = dist.ProcessGroup.BackendType
         if self._device.type == "cpu":
-            kind, backend = kinds.GLOO, dist.ProcessGroupGloo(*place, timeout)
+            kind, backend = (
+                kinds.GLOO,
+                dist.ProcessGroupGloo(*place, self._gloo(timeout)),
+            )
         else:
             kind, backend = kinds.NCCL, dist.ProcessGroupNCCL(*place, timeout)
         group = dist.ProcessGroup(*place)
         group._set_default_backend(kind)
         group._register_backend(torch.device(self._device.type), kind, backend)
         return group
+
+    def _gloo(self, timeout: timedelta) -> object:
+        if not self._address:
+            return timeout
+        options = dist.ProcessGroupGloo._Options()
+        options._devices = [dist.ProcessGroupGloo.create_device(hostname=self._address)]
+        options._timeout = timeout
+        return options
 
     def set_timeout(self, timeout: timedelta) -> None:
         for group in self._own:

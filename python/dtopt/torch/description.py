@@ -41,6 +41,11 @@ def named(groups: Sequence[Group]) -> Iterator[list[tuple[str, torch.Tensor]]]:
         yield list(zip(names, group["params"], strict=True))
 
 
+# Nothing hides the last bucket's sum, or its way back.
+_FOR_OVERLAP: dict[str, dict[str, Option]] = {
+    "cpu": {"overlap_params": True, "comm_buffer_mb": 8},
+    "cuda": {"overlap_params": True},
+}
 _COMPILED = ("rule", "maximize", "divisor", "master", "grad_dtype", "color", "stack")
 _FURTHER = ("split_dim", "split_join", "state_dtype", "rounding_seed")
 
@@ -76,6 +81,7 @@ class Grouping:
         listed = [pair for pairs in named(groups) for pair in pairs]
         self.rank, self._group = host.rank, host.group
         self._is_wrapped = bool(wrapped or places)
+        self._target = host.stream.target
         self._forms = list(map(_form_of, groups))
         self._frozen = [p for _, p in listed if not p.requires_grad and p not in kept]
         self._replicas: dict[torch.Tensor, Ranks] = {}
@@ -98,6 +104,9 @@ class Grouping:
                 self._add(number, group, trained, holding)
                 if group["process_group"] is None and not holding.is_reduced:
                     self._by_default |= {param: n for n, param in trained.items()}
+        self._parts, first = {}, 0
+        for number, local in self._local.items():
+            self._parts[number] = range(first, first := first + len(local))
         self.check_stages()
 
     def _add(
@@ -125,6 +134,8 @@ class Grouping:
             alike.setdefault(key, (formula, {}))[1][param] = spec
         for formula, specs in alike.values():
             local = _describe_group(group, formula, (*specs.values(),), replication)
+            if self._target == "cuda" and len(replication.replicas) == 1:
+                local = _without_copies(local)
             self._local[number].append(local)
             self.grad_dtypes |= {p: options.grad_dtype_of(p, group) for p in specs}
 
@@ -132,13 +143,16 @@ class Grouping:
         refusals.check_stages(self._by_default, self._group)
 
     def describe(self, choices: Choices) -> Description:
+        pipeline = choices.pipeline
+        if choices.overlap:
+            pipeline = {**_FOR_OVERLAP[self._target], **pipeline}
         return Description(
             [local for some in self._local.values() for local in some],
             list(self.grad_dtypes),
             self._state_shapes,
             self._replicas,
             self._is_wrapped,
-            choices.pipeline,
+            pipeline,
             {key: value for key, value in vars(choices).items() if key != "pipeline"},
             clip_eps=1e-6,
             overlaps=choices.overlap,
@@ -157,6 +171,10 @@ class Grouping:
     def settings(self, groups: Sequence[Group]) -> list[dict[str, float]]:
         numbers = (number for number, some in self._local.items() for _ in some)
         return [options.settings_of(groups[number]) for number in numbers]
+
+    def parts_of(self, number: int) -> range:
+        """The places that a group has in `settings`."""
+        return self._parts.get(number, range(0))
 
 
 def check_params(
@@ -197,6 +215,12 @@ def _divide(
     for name, param in pairs:
         divided[places.get(param) or found[wrapped.get(param)]].append((name, param))
     return divided
+
+
+def _without_copies(group: LocalGroup) -> LocalGroup:
+    """Nothing is sent, so a GPU's step needs no bucket but to keep weights in."""
+    spec = replace(group.spec, hosted=group.spec.reduced, host_gradients=True)
+    return replace(group, spec=spec)
 
 
 def _describe_group(

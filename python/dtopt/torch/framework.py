@@ -1,7 +1,7 @@
 """PyTorch's tensors and modules, for the protocol `optimizer.framework.Framework`."""
 
 import re
-from collections.abc import Collection, Container, Iterator
+from collections.abc import Collection, Container, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -49,6 +49,11 @@ def write(target: torch.Tensor, value: torch.Tensor) -> None:
             value[layout_of("", target).box_in(value.shape)],
         )
     target.data.copy_(value.data)
+
+
+def write_all(targets: Sequence[torch.Tensor], values: Sequence[torch.Tensor]) -> None:
+    if targets:
+        torch._foreach_copy_([t.data for t in targets], [v.data for v in values])
 
 
 def move(param: torch.Tensor, target: torch.Tensor) -> torch.Tensor:

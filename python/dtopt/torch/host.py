@@ -13,9 +13,11 @@ import torch.distributed as dist
 from .._runtime import Transfer
 from ..diagnostics import Error
 from ..optimizer.barrier import Barrier
+from ..optimizer.server import find_own_address
 from ..optimizer.specs import Ranks
 from .checksums import as_bytes
 from .communicator import Communicator
+from .connections import Connections
 from .reductions import Request
 from .stream import JobStream
 
@@ -24,6 +26,7 @@ class Host(Communicator):
     """The communicator of one compiled step."""
 
     connect = None
+    _queue_end: torch.cuda.Event | None = None
 
     def __init__(self, group: object, device: torch.device, is_wrapped: bool) -> None:
         # A rank that skips a step must not meet the others' comparison in DDP's sync.
@@ -34,6 +37,16 @@ class Host(Communicator):
             self.barrier = Barrier(self.world_size, add, appears)
         self._everyone = tuple(range(self.world_size))
         self._queue_end = torch.cuda.Event() if device.type == "cuda" else None
+        self._on_host: Connections | None = None
+        if self.stream.target == "cuda" and store is not None:
+            on_host = dist.PrefixStore("on the host", store)
+            # Gloo's default, the machine's name, often means loopback, and a job that
+            # uses only NCCL has had no reason to choose an interface.
+            _, found = find_own_address(self)
+            address = "" if os.getenv("GLOO_SOCKET_IFNAME") else found
+            self._on_host = Connections(
+                on_host, self.rank, torch.device("cpu"), address
+            )
 
     @property
     def master(self) -> str | None:
@@ -57,21 +70,35 @@ class Host(Communicator):
 
     def start(self, transfers: Sequence[Transfer], /) -> Request:
         request = super().start(transfers)
-        if self._queue_end:
+        if self._queue_end and not self.stream.is_capturing:
             self._queue_end.record(self._stream_of(transfers))
         return request
 
+    def on_device(self) -> torch.cuda.device:
+        # NCCL needs an order with the sums that a backward pass has started.
+        if self._queue_end and not self.stream.is_capturing:
+            self._queue_end.wait(torch.cuda.current_stream(self.device))
+        return super().on_device()
+
     def release(self) -> None:
+        if self._on_host:
+            self._on_host.close()
         self._release()
+
+    def _broadcast_bytes(
+        self, name: str, own: list[torch.Tensor], replicas: Ranks
+    ) -> Sequence[torch.Tensor]:
+        first, operation = torch.cat(own), f"the broadcast of {name!r} to its replicas"
+        with self.on_device(), self.watched(operation):
+            self.create_group(replicas).broadcast(first, 0).wait()
+        runs: Sequence[torch.Tensor] = first.split([len(run) for run in own])
+        return runs
 
     def broadcast_tensors(
         self, name: str, tensors: Sequence[torch.Tensor], replicas: Ranks, /
     ) -> list[torch.Tensor | None]:
         own = [as_bytes(tensor).to(self.device) for tensor in tensors]
-        first = torch.cat(own)
-        with self.watched(f"the broadcast of {name!r} to its replicas"):
-            self.create_group(replicas).broadcast(first, 0).wait()
-        runs = first.split([len(run) for run in own])
+        runs = self._broadcast_bytes(name, own, replicas)
         return [
             None
             if torch.equal(mine, theirs)
@@ -79,20 +106,36 @@ class Host(Communicator):
             for tensor, mine, theirs in zip(tensors, own, runs, strict=True)
         ]
 
+    def overwrite(
+        self, name: str, tensors: Sequence[torch.Tensor], replicas: Ranks
+    ) -> None:
+        """With the first replica's values, which the host never sees."""
+        # The widest first, so that each starts at a multiple of its element's size.
+        tensors = sorted(tensors, key=lambda tensor: -tensor.itemsize)
+        own = [as_bytes(tensor).to(self.device) for tensor in tensors]
+        runs = self._broadcast_bytes(name, own, replicas)
+        pairs = zip(tensors, runs, strict=True)
+        values = [run.view(tensor.dtype).view(tensor.shape) for tensor, run in pairs]
+        torch._foreach_copy_([tensor.data for tensor in tensors], values)
+
     def sum(self, values: Sequence[int], /) -> list[int]:
-        self.time_limit  # noqa: B018 (it passes a new timeout on to the groups)
-        numbers = self.numbers(values)
-        if self._queue_end:
-            # NCCL needs an order with the sums that a backward pass has started.
-            self._queue_end.wait(torch.cuda.current_stream(self.device))
+        """Beside GPUs it goes over gloo, so that no host waits for its device."""
+        # Asking for the limit passes a new one on to the groups.
+        limit = timedelta(seconds=self.time_limit or 0)
+        numbers = torch.tensor(values, dtype=torch.float64, device="cpu")
         with self.watched(f"the comparison of replicas {self._place}"):
-            self.create_group(self._everyone).allreduce([numbers]).wait()
-            return list(map(int, numbers.tolist()))
+            if self._on_host:
+                group = self._on_host.among(self._everyone, 0, limit)
+                group.set_timeout(limit)
+            else:
+                group = self.create_group(self._everyone)
+            group.allreduce([numbers]).wait()
+        return list(map(int, numbers.tolist()))
 
     def maximum(self, replicas: Ranks, values: Sequence[float], /) -> list[float]:
         numbers, options = self.numbers(values), dist.AllreduceOptions()
         options.reduceOp = dist.ReduceOp.MAX
-        with self.watched(f"the largest logits {self._place}"):
+        with self.on_device(), self.watched(f"the largest logits {self._place}"):
             self.create_group(replicas).allreduce([numbers], options).wait()
             return list(numbers.tolist())
 

@@ -11,8 +11,9 @@ from ..diagnostics import Error
 from ..job import Path
 from ..optimizer import comparison
 from ..optimizer.qk_clip import QKClip
+from ..optimizer.skips import is_skipped
 from ..optimizer.specs import together
-from . import backward, options, saved, state, wrappers
+from . import options, saved, state, wrappers
 from .binding import Binding
 from .description import Choices, named
 from .filters import look_for_filters
@@ -178,12 +179,12 @@ class Optimizer(torch.optim.Optimizer):
             raise ValueError(f"max_norm must not be negative, and is {max_norm}")
         self._own.hooks.find_changes()
         self._binding.span_all(self.patience)
-        step, reducer = self._binding.bound(self.patience)
+        step, stepper = self._binding.bound(self.patience)
         with step.on_stream():
-            with reducer.completed():
+            with stepper.reducer.completed():
                 comparison.before_clipping(step, float(max_norm))
             self._own.life.grad_norm = step.measure(float(max_norm), None)
-        reducer.watch()
+        stepper.reducer.watch()
         return self.grad_norm
 
     @torch.compiler.disable
@@ -200,35 +201,28 @@ class Optimizer(torch.optim.Optimizer):
                 loss = closure()
         binding = self._binding
         changes = binding.hooks.find_changes()
-        step, reducer = binding.bound(self.patience)
+        step, stepper = binding.bound(self.patience)
         scaling = scaling_of(self, grad_scaler, step.host.world_size)
+        scale = None
         if grad_scaler and scaling and scaling.scale is None:
             scale = grad_scaler.get_scale()
             changes = {p: c for p, c in changes.items() if not c.is_unscaling(scale)}
         if not binding.has_stepped and not binding.wrapped:
             together(step.host, binding.grouping.check_stages)
         wrappers.refuse_joins(binding.wrapped)
-        life, choices = binding.life, binding.choices
-        settings = binding.grouping.settings(self.param_groups)
-        with step.on_stream(), reducer.completed() as unused:
-            is_skipped = life.run(
-                step,
-                settings=settings,
-                unused=unused if choices.find_unused_parameters else [],
-                changes=backward.to_compare(step, changes),
-                max_norm=choices.max_grad_norm,
-                scaling=scaling,
-            )
-            reducer.reset()
-            reducer.gradients.after_step()
+        life, settings = binding.life, binding.grouping.settings(self.param_groups)
+        norm = stepper.run(
+            life, settings, changes, binding.hooks.samples, scaling, scale
+        )
         if grad_scaler:
-            report(self, grad_scaler, is_skipped, next(iter(life.names)).device)
+            report(self, grad_scaler, is_skipped(norm), next(iter(life.names)).device)
         binding.has_stepped = True
         binding.note_state_changed()
         binding.hooks.forget()
         # With overlap, gradients change as they are synced.
-        binding.hooks.takes_norms = not choices.overlap
-        life.skips.note(is_skipped)
+        binding.hooks.takes_norms = not binding.choices.overlap
+        for was_skipped in stepper.find_skips(norm):
+            life.skips.note(was_skipped)
         return loss
 
     @torch.compiler.disable

@@ -11,22 +11,30 @@ from ..diagnostics import Error
 from ..optimizer.slots import Slot
 from ..optimizer.step import Step
 from .gradients import Gradients, find_hosted
+from .lone_gradients import LoneGradients
 from .placements import local_of
+from .stream import JobStream
 
 
 class Reducer:
     """With overlap, the first step only learns the order of the gradients."""
 
     def __init__(
-        self, step: Step, dtypes: Mapping[torch.Tensor, torch.dtype], overlaps: bool
+        self,
+        step: Step,
+        stream: JobStream,
+        dtypes: Mapping[torch.Tensor, torch.dtype],
+        overlaps: bool,
     ) -> None:
         slots = list(step.slots.values())
         own = [slot for slot in slots if not slot.has_host_gradient]
         self.gradients = Gradients(own, dtypes)
+        lone = [s.param for s in slots if s.has_host_gradient and not s.is_reduced]
+        self.lone = LoneGradients({param: dtypes[param] for param in lone})
         self._hosted, self._dtypes = step.hosted, dtypes
         self._numbers = {slot: number for number, slot in enumerate(slots)}
         self._engine, self._on_stream = step.engine, step.on_stream
-        self._overlaps = overlaps
+        self._overlaps, self._stream = overlaps, stream
         self._knows_order = self._awaits_end = False
         # What has been let go, in that order, and a stamp that shows later changes.
         self._final: dict[Slot, object] = {}
@@ -51,6 +59,10 @@ class Reducer:
                 f"{slot.name!r} got a gradient while its bucket may be in flight; with "
                 "overlap=True, run all backward passes but the last in no_sync()"
             )
+        if slot.has_host_gradient:
+            if not slot.is_reduced:
+                self.lone.after_backward(slot.param, self._stream.is_capturing)
+            return
         is_final = self._overlaps and not is_holding_back
         self.gradients.after_backward(slot, is_final)
         if not is_final:
@@ -96,6 +108,7 @@ class Reducer:
             dropped.append(self._numbers[slot])
         if self._unused is None:
             hosted = self._hosted
+            self.lone.drop_untouched()
             hosted.gradients, unused = find_hosted(hosted.gradient_slots, self._dtypes)
             unused += self.gradients.collect(self._final)
             self._unused = [self._numbers[slot] for slot in unused]
@@ -119,11 +132,10 @@ class Reducer:
 
     def discard(self) -> None:
         """What is in flight can only be dropped once it has arrived."""
-        if self.has_begun and self._engine.norm is None:
+        if self._engine.norm is None:
             self._engine.job.mark_all_final()
             self._engine.measure(float("inf"))
         self._engine.discard()
-        self.reset()
 
     def reset(self) -> None:
         self._final, self._unused, self._awaits_end = {}, None, False

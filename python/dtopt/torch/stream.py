@@ -1,4 +1,4 @@
-"""Where a job works: on a GPU, in PyTorch's memory and on one of its streams."""
+"""Where a job works: on a GPU, in PyTorch's memory and on a stream of its own."""
 
 import contextlib
 from collections.abc import Iterator
@@ -10,38 +10,65 @@ import torch
 from numpy.typing import NDArray
 
 from .._runtime import Buffer
-from ..diagnostics import Error
+from . import products
+
+
+class Download:
+    """A tensor on its way from the current stream to the host."""
+
+    def __init__(self, tensor: torch.Tensor, device: torch.device) -> None:
+        self._copy = tensor.to("cpu", non_blocking=True, copy=True)
+        self._end = torch.cuda.current_stream(device).record_event()
+
+    def has_arrived(self) -> bool:
+        return bool(self._end.query())
+
+    def wait(self) -> torch.Tensor:
+        if not self.has_arrived():
+            self._end.synchronize()
+        return self._copy
 
 
 class JobStream:
-    """The stream that is current now. On a CPU there is none."""
+    """On a CPU there is none. The default stream could not join a graph's capture."""
 
     def __init__(self, device: torch.device) -> None:
         self._device, self.target = device, str(device.type)
-        is_gpu = device.type == "cuda"
-        self._stream = torch.cuda.current_stream(device) if is_gpu else None
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._state_is_whole: torch.cuda.Event | None = None
 
     def for_engine(self) -> dict[str, Any]:
         if self._stream is None:
-            return {}
+            return {"multiply": products.multiply} if products.has_bf16() else {}
         return {
             "device": self._device.index,
             "stream": self._stream.cuda_stream,
             "allocate": partial(torch.zeros, dtype=torch.int8, device=self._device),
         }
 
+    @property
+    def is_capturing(self) -> bool:
+        """Whether a CUDA graph is capturing the current stream."""
+        return self._stream is not None and torch.cuda.is_current_stream_capturing()
+
+    def download(self, tensor: torch.Tensor) -> Download:
+        return Download(tensor, self._device)
+
     def note_state(self) -> None:
         """The optimizer's state is whole once the job's work so far is done."""
-        if self._stream is not None:
-            self._state_is_whole = self._stream.record_event()
+        if self._stream is None:
+            return
+        if self._state_is_whole is None:
+            # One event for good, which a graph's replays record too.
+            self._state_is_whole = torch.cuda.Event(external=True)
+        self._state_is_whole.record(self._stream)
 
     def to_host(self, buffer: Buffer) -> NDArray[Any]:
         """Any thread may call this."""
         if self._stream is None:
             return np.from_dlpack(buffer)
         # The job's stream may be behind a collective with the rank that has asked.
-        aside = torch.cuda.Stream(self._device)
+        aside = torch.cuda.Stream(self._device, priority=-1)
         if self._state_is_whole is not None:
             aside.wait_event(self._state_is_whole)
         with torch.cuda.stream(aside):
@@ -53,11 +80,6 @@ class JobStream:
         if self._stream is None:
             yield
             return
-        if torch.cuda.is_current_stream_capturing():
-            raise Error(
-                "a CUDA graph cannot capture the optimizer, since its replays would "
-                "miss new rates and settings; call it outside of the graph"
-            )
         current = torch.cuda.current_stream(self._device)
         self._stream.wait_stream(current)
         try:
@@ -65,3 +87,9 @@ class JobStream:
                 yield
         finally:
             current.wait_stream(self._stream)
+
+    @contextlib.contextmanager
+    def outside_capture(self) -> Iterator[bool]:
+        """During a capture. It says whether the block's work is done now, and once."""
+        with torch.cuda.stream(self._stream):
+            yield not self.is_capturing

@@ -1,0 +1,70 @@
+"""Puts off work on a tensor until Python next uses its elements.
+
+Meanwhile the tensor has a subclass of its class. Compiled code does not see that.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+_T = torch.Tensor
+_ATTRIBUTES = (_T.shape, _T.dtype, _T.device, _T.layout, _T.ndim, _T.is_cuda, _T.is_cpu)
+_OF_AUTOGRAD = (_T.grad, _T.grad_fn, _T.requires_grad, _T.is_leaf, _T._version)
+_WITHOUT_ELEMENTS = {
+    *(attribute.__get__ for attribute in _ATTRIBUTES + _OF_AUTOGRAD),
+    *(_T.grad.__set__, _T.size, _T.dim, _T.numel, _T.is_floating_point, _T.stride),
+}
+
+
+class Watch:
+    """`work` gets each watched tensor once, before its first use."""
+
+    def __init__(self, base: type, work: Callable[[torch.Tensor], object]) -> None:
+        def intercept(
+            _: type,
+            function: Callable[..., object],
+            __: object,
+            args: Sequence[object] = (),
+            kwargs: dict[str, object] | None = None,
+        ) -> object:
+            if function in _WITHOUT_ELEMENTS:
+                with torch._C.DisableTorchFunctionSubclass():
+                    return function(*args, **kwargs or {})
+            for leaf in tree_leaves((args, kwargs)):
+                self.end(leaf)
+            return function(*args, **kwargs or {})
+
+        def after_end(name: str) -> Callable[..., object]:
+            """These look at the class before they use the elements."""
+
+            def method(tensor: torch.Tensor, *args: object) -> object:
+                self.end(tensor)
+                return getattr(tensor, name)(*args)
+
+            return method
+
+        members: dict[str, Any] = {"__torch_function__": classmethod(intercept)}
+        members |= {n: after_end(n) for n in ("__deepcopy__", "__reduce_ex__")}
+        self._base, self._work, self._lock = base, work, threading.RLock()
+        self._watched = type(base.__name__, (base,), members)
+
+    def begin(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Its class must be the base itself."""
+        tensor.__class__ = self._watched
+        return tensor
+
+    def has(self, tensor: object) -> bool:
+        return type(tensor) is self._watched
+
+    def end(self, tensor: Any) -> None:  # noqa: ANN401
+        """Does the work now, if it has yet to be done."""
+        if type(tensor) is self._watched:
+            # Another thread must not find it plain before the work is done.
+            with self._lock:
+                if type(tensor) is self._watched:
+                    with torch._C.DisableTorchFunctionSubclass():
+                        self._work(tensor)
+                    tensor.__class__ = self._base

@@ -1,0 +1,60 @@
+"""Products of bf16 matrices on a CPU, by the oneDNN that PyTorch has."""
+
+import torch
+
+from .._runtime import Buffer
+
+# Thinner strips would save more of a symmetric product, and each be slower.
+_STRIP_ROWS, _MOST_STRIPS = 128, 8
+
+
+def has_bf16() -> bool:
+    """Where the processor only emulates it, f32 is many times faster."""
+    found = torch.cpu.get_capabilities()
+    kinds = "avx512_bf16", "amx_bf16", "bf16"
+    return torch.backends.mkldnn.is_available() and any(map(found.get, kinds))
+
+
+def _multiply_strips(
+    left: torch.Tensor,
+    right: torch.Tensor,
+    addend: torch.Tensor,
+    result: torch.Tensor,
+    factors: dict[str, float],
+) -> None:
+    """Each ends at the diagonal, and is mirrored."""
+    side = len(result)
+    rows = _STRIP_ROWS * -(-side // (_STRIP_ROWS * _MOST_STRIPS))
+    for top in range(0, side, rows):
+        end = top + rows
+        strip = torch.addmm(
+            addend[top:end, :end], left[top:end], right[:, :end], **factors
+        )
+        result[top:end, :end] = strip
+        result[:top, top:end] = strip[:, :top].T
+
+
+@torch.no_grad()
+def multiply(
+    left: Buffer,
+    right: Buffer,
+    addend: Buffer | None,
+    result: Buffer,
+    *,
+    transposes: tuple[bool, bool],
+    alpha: float,
+    beta: float,
+    is_symmetric: bool,
+) -> None:
+    operands = [
+        torch.from_dlpack(operand).mT if turns else torch.from_dlpack(operand)
+        for operand, turns in zip((left, right), transposes, strict=True)
+    ]
+    # Without an addend beta is 0, and PyTorch then reads none.
+    operands += map(torch.from_dlpack, (addend or result, result))
+    with torch.autocast("cpu", enabled=False):
+        for a, b, c, d in zip(*operands, strict=True):
+            if is_symmetric:
+                _multiply_strips(a, b, c, d, {"alpha": alpha, "beta": beta})
+            else:
+                torch.addmm(c, a, b, alpha=alpha, beta=beta, out=d)
