@@ -35,7 +35,7 @@ CONTESTS: dict[str, tuple[str, Shapes]] = {
 PEERS = {"adamw": "AdamW(fused=True)", "muon": "torch.optim.Muon"}
 # AdamW reads w, g, m and v, and writes w, m and v.
 ADAMW_BYTES, COPY_BYTES = 28, 8
-SHARE_OF_COPY_GOAL, MUON_GOAL = 0.9, 1.5
+SHARE_OF_COPY_GOAL, MUON_GOAL = 0.9, 1.8
 ROUNDS, STEPS = 7, {"adamw": 10, "muon": 2}
 # On a CPU this only tries out the code.
 SHRINKING = 256
@@ -180,7 +180,11 @@ def describe(figures: dict[str, Any]) -> list[str]:
             share = ADAMW_BYTES / COPY_BYTES * medians["device copy"] / medians[name]
             line += f"; {share:.0%} of the copy's bandwidth"
         if name in figures["differences"]:
-            goal = f"{SHARE_OF_COPY_GOAL:.0%}" if rule == "adamw" else f"{MUON_GOAL}x"
+            goal = (
+                f"{SHARE_OF_COPY_GOAL:.0%} and 1x"
+                if rule == "adamw"
+                else f"{MUON_GOAL}x"
+            )
             line += f" (goal {goal})"
         lines.append(line)
     return lines

@@ -21,17 +21,18 @@ SLOW_LINK = [
 ]
 
 
-def compare(title: str, setups: list[str], prefix: list[str]) -> None:
-    seconds = json.loads(torchrun("torch_iteration.py", *setups, prefix=prefix))
-    print(f"{title}: median seconds per iteration")
+def compare(title: str, tokens: int, setups: list[str], prefix: list[str]) -> None:
+    seconds = json.loads(torchrun("torch_iteration.py", tokens, *setups, prefix=prefix))
+    print(f"{title}, {tokens} tokens: median seconds per iteration")
     for setup, own in seconds.items():
         print(f"  {SETUPS[setup]:36} {own:7.3f}  {seconds['ddp'] / own:5.2f}x")
 
 
 def main() -> None:
-    compare("One machine", list(SETUPS), [])
+    compare("One machine", 256, list(SETUPS), [])
     if subprocess.run([*SLOW_LINK, "true"], check=False).returncode == 0:
-        compare("Loopback held to 5 Gbit/s", ["ddp", "messages", "overlap"], SLOW_LINK)
+        for tokens in 256, 128:
+            compare("5 Gbit/s", tokens, ["ddp", "messages", "overlap"], SLOW_LINK)
     else:
         print("The slow link is left out: it needs unshare, ip and tc")
 

@@ -1,5 +1,6 @@
 """One rank of whole training iterations. It prints each set-up's median seconds."""
 
+import itertools
 import json
 import statistics
 import sys
@@ -13,12 +14,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 import dtopt.torch
 
-WIDTH, LAYERS, TOKENS, ROUNDS, WARM_UP = 512, 8, 256, 7, 2
-# DDP's default.
-BUCKET_MB = 25
+WIDTH, LAYERS = 512, 8
+ROUNDS, IN_A_ROW = 5, 3
 
 
-def make_iteration(setup: str) -> Callable[[], None]:
+def make_run(setup: str, tokens: int) -> Callable[[], list[float]]:
     torch.manual_seed(0)
     model = nn.Sequential(
         *(nn.TransformerEncoderLayer(WIDTH, 8, 4 * WIDTH, 0.0) for _ in range(LAYERS))
@@ -27,34 +27,39 @@ def make_iteration(setup: str) -> Callable[[], None]:
         model = DistributedDataParallel(model, gradient_as_bucket_view=True)
         optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     else:
-        pipeline = {"comm_buffer_mb": BUCKET_MB, "shared_memory": setup == "shared"}
+        pipeline = {"shared_memory": setup == "shared"}
         optimizer = dtopt.torch.Optimizer(
             model.parameters(), overlap=setup == "overlap", pipeline=pipeline
         )
-    batch = torch.randn(TOKENS, 1, WIDTH)
+    batch = torch.randn(tokens, 1, WIDTH)
 
-    def iterate() -> None:
-        optimizer.zero_grad()
-        (model(batch) - batch).square().mean().backward()
-        optimizer.step()
+    def run() -> list[float]:
+        ends = []
+        for _ in range(1 + IN_A_ROW):
+            optimizer.zero_grad()
+            (model(batch) - batch).square().mean().backward()
+            optimizer.step()
+            ends.append(time.perf_counter())
+        # Or the last parameters would return in another set-up's time.
+        model.state_dict()
+        # Each timed iteration follows another, whose parameters it may wait for.
+        return [end - start for start, end in itertools.pairwise(ends)]
 
-    return iterate
+    return run
 
 
 def main() -> None:
     dist.init_process_group("gloo")
-    iterations = {setup: make_iteration(setup) for setup in sys.argv[1:]}
-    seconds: dict[str, list[float]] = {setup: [] for setup in iterations}
-    for _ in range(WARM_UP + ROUNDS):
-        for setup, iterate in iterations.items():
+    tokens, *setups = sys.argv[1:]
+    runs = {setup: make_run(setup, int(tokens)) for setup in setups}
+    seconds: dict[str, list[float]] = {setup: [] for setup in runs}
+    for number in range(1 + ROUNDS):
+        for setup, run in runs.items():
             dist.barrier()
-            start = time.perf_counter()
-            iterate()
-            dist.barrier()
-            seconds[setup].append(time.perf_counter() - start)
+            times = run()
+            seconds[setup] += times if number else []
     if dist.get_rank() == 0:
-        medians = {s: statistics.median(all[WARM_UP:]) for s, all in seconds.items()}
-        print(json.dumps(medians))
+        print(json.dumps({s: statistics.median(all) for s, all in seconds.items()}))
     dist.destroy_process_group()
 
 
