@@ -12,10 +12,10 @@ from statistics import median
 from typing import Any
 
 import torch
+from workloads import tensors_of
 
 import dtopt
 import dtopt.torch
-from dtopt.models import MODELS
 
 Shapes = list[tuple[int, ...]]
 Side = tuple[Callable[[], object], list[torch.Tensor]]
@@ -24,12 +24,12 @@ Side = tuple[Callable[[], object], list[torch.Tensor]]
 LR = 1e-3
 LAYER = [
     tensor.shape
-    for tensor in MODELS["llama3-8b"]()
-    if tensor.suits_muon and tensor.name.startswith("layers.0.")
+    for tensor in tensors_of("llama3-8b")
+    if tensor.suits_muon and ".layers.0." in tensor.name
 ]
 CONTESTS: dict[str, tuple[str, Shapes]] = {
     "adamw-llama": ("adamw", LAYER),
-    "adamw-gpt2": ("adamw", [tensor.shape for tensor in MODELS["gpt2-124m"]()]),
+    "adamw-gpt2": ("adamw", [tensor.shape for tensor in tensors_of("gpt2-124m")]),
     "muon-llama": ("muon", LAYER * 3),
 }
 PEERS = {"adamw": "AdamW(fused=True)", "muon": "torch.optim.Muon"}

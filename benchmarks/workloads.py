@@ -5,8 +5,10 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from dtopt.models import MODELS, Tensor
+from dtopt.importer.roles import layer_of
+from dtopt.importer.sources import read_preset
 
 HERE = Path(__file__).resolve().parent
 RANKS = 2
@@ -18,10 +20,25 @@ ONE_THREAD = {
 }
 
 
+class Tensor(NamedTuple):
+    """Matrices are [out, in], as PyTorch's linear layers store them."""
+
+    name: str
+    shape: tuple[int, ...]
+    suits_muon: bool = False
+
+
 def tensors_of(model: str) -> list[Tensor]:
     if model == "small-tensors":
         return [Tensor(f"t{index}", (1000,)) for index in range(2000)]
-    return list(MODELS[model]())
+    return [
+        Tensor(
+            tensor.name,
+            tensor.shape[::-1] if tensor.owner == "transposed" else tensor.shape,
+            len(tensor.shape) == 2 and layer_of(tensor.name) is not None,
+        )
+        for tensor in read_preset(model).tensors
+    ]
 
 
 def output_of(*command: object, **environment: str) -> str:

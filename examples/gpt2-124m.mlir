@@ -1,5 +1,4 @@
-// The optimizer step of gpt2-124m: 124,439,808 parameters. Written by
-// python3 -m dtopt.models gpt2-124m --ranks 2 --optimizer muon --dtype f32
+// The optimizer step of gpt2-124m: 124,439,808 parameters.
 
 dtopt.mesh [dp = 2]
 dtopt.muon @muon

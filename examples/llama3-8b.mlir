@@ -1,5 +1,4 @@
-// The optimizer step of llama3-8b: 8,030,261,248 parameters. Written by
-// python3 -m dtopt.models llama3-8b --ranks 64 --optimizer muon --dtype bf16
+// The optimizer step of llama3-8b: 8,030,261,248 parameters.
 
 dtopt.mesh [dp = 64]
 dtopt.muon @muon

@@ -7,15 +7,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from . import paths, syntax
-from .builder import Builder
+from .compiler.module import Compiled, Module
 from .diagnostics import CompileError, CompileWarning, Diagnostic, Error, Location
-from .function import Function
-from .module import Compiled, Module
-from .rule import Rule
-from .values import Param, Ranks, Symbol, TensorType, Value
+from .ir.builder import Builder
+from .ir.function import Function
+from .ir.rule import Rule
+from .ir.values import Param, Ranks, Symbol, TensorType, Value
 
 if TYPE_CHECKING:
-    from .job import Communicator, Job, read_note
+    from .runtime.job import Communicator, Job, read_note
 
 __version__ = "0.1.0"
 
@@ -47,7 +47,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         """The runtime and the frameworks are loaded when they are first needed."""
         if name in ("Communicator", "Job", "read_note"):
-            return getattr(import_module(".job", __name__), name)
+            return getattr(import_module(".runtime.job", __name__), name)
         if name in ("paddle", "torch"):
             return import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

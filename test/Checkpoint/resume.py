@@ -6,11 +6,10 @@ import unittest
 from pathlib import Path
 
 import numpy as np
+import reference
 from checkpoints import InFolder, bits, mixed_job, read, sealed, write
 from safetensors.numpy import load_file, save_file
 from sharded import Color, Group, Job, Param
-
-from dtopt import reference
 
 ADAM = {"adam": reference.AdamW()}
 

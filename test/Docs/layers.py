@@ -53,11 +53,8 @@ for file in runtime.glob("*/*.*"):
 package = ROOT / "python/dtopt"
 packages = table("Python")
 subpackages = {file.parent.name for file in package.glob("*/__init__.py")}
-# The two programs among the top folder's files.
-programs = {"__main__.py": "cli", "models.py": "cli"}
-for file in package.rglob("*.py"):
+for file in package.glob("*/**/*.py"):
     *folder, name = file.relative_to(package.parent).parts
-    part = folder[1] if folder[1:] else programs.get(name, "dtopt")
     for node in ast.walk(ast.parse(file.read_text())):
         if isinstance(node, ast.Import | ast.ImportFrom):
             level = getattr(node, "level", 0)
@@ -65,7 +62,5 @@ for file in package.rglob("*.py"):
             for alias in node.names:
                 path = [*start, getattr(node, "module", None), alias.name]
                 first, second, *_ = f"{'.'.join(filter(None, path))}.".split(".")
-                if first == "dtopt":
-                    hold(
-                        packages, part, second if second in subpackages else first, file
-                    )
+                if first == "dtopt" and second in subpackages:
+                    hold(packages, folder[1], second, file)

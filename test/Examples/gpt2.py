@@ -1,19 +1,27 @@
 """GPT-2 124M's step on two ranks gives the parameters that one device would."""
 # RUN: %python %s %root/examples/gpt2-124m.mlir
 
+import re
 import sys
 import tempfile
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+from reference import COEFFICIENTS, AdamW, Muon, Parameter
 from running import dtopt_run
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
-from dtopt.models import gpt2_124m
-from dtopt.reference import COEFFICIENTS, AdamW, Muon, Parameter
-
 STEPS, RANKS, LR = 2, 2, 0.02
-TENSORS = list(gpt2_124m())
+DECLARATION = r'@"(.*)" : tensor<(.*)xf32> {optimizer = @(.*)}'
+TENSORS = [
+    SimpleNamespace(
+        name=name, shape=[*map(int, shape.split("x"))], suits_muon=rule == "muon"
+    )
+    for name, shape, rule in re.findall(DECLARATION, Path(sys.argv[1]).read_text())
+]
+assert sum(np.prod(tensor.shape) for tensor in TENSORS) == 124_439_808
 random = np.random.default_rng(0)
 
 

@@ -6,9 +6,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from reference import AdamW, Muon, Parameter
 from running import dtopt_run, run
-
-from dtopt.reference import AdamW, Muon, Parameter
 
 output = dtopt_run(sys.argv[1], "--steps=300", "--set=lr=0.01").stdout
 last, first = map(

@@ -7,10 +7,10 @@ import pytest
 import running
 from placed import Placed, PlacedJob
 from playing import play
+from reference import AdamW, Muon, Parameter
 from sharded import Job, Param
 
 import dtopt
-from dtopt.reference import AdamW, Muon, Parameter
 
 STEP = """dtopt.mesh [dp = RANKS]
     dtopt.adamw @adam

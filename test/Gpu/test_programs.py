@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 import running
 from playing import play
+from reference import SGD, AdamW, Muon, Parameter
 from running import DTYPES, tensor_type
 from sharded import Job, Param, PlannedJob, cut
-
-from dtopt.reference import SGD, AdamW, Muon, Parameter
 
 ALL = "dtopt.ranks = #dtopt.ranks<>"
 VECTOR = "tensor<1000xf32>"

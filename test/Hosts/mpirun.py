@@ -5,11 +5,10 @@ import sys
 import time
 
 import numpy as np
+import reference
 from hosts import PATIENCE, Hosts, wait_until
 from safetensors.numpy import load_file, save_file
 from sharded import Job, Param, assert_close
-
-from dtopt import reference
 
 LIMIT = 4
 IN_BLOCKS, IN_TURN = ("ranks_per_node = 2", "slot"), ("nodes = [0, 1, 0, 1]", "node")

@@ -5,10 +5,10 @@ import itertools
 
 import numpy as np
 from commands import write_header
+from reference import SGD, Muon, Parameter
 from running import run
 
 from dtopt.importer import Override, import_model
-from dtopt.reference import SGD, Muon, Parameter
 
 LR, MESH = 0.1, {"pp": 2, "ep": 2, "tp": 2}
 # Each tensor's shape, the axis that tp divides, and the matrices fused along it.

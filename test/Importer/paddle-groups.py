@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import paddle
+import reference
 from paddle import nn
 
-from dtopt import reference
 from dtopt.paddle import Optimizer, param_groups
 
 QKV, UP = "attn.qkv_proj.weight", "experts.gate_up_proj"

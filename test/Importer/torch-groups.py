@@ -3,6 +3,7 @@
 # RUN: rm -rf %t && mkdir %t && cd %t && %python %s
 
 import numpy as np
+import reference
 import torch
 import torch.distributed.checkpoint as dcp
 from torch import nn
@@ -11,7 +12,6 @@ from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import (
 )
 from torch_ranks import on_ranks, refused
 
-from dtopt import reference
 from dtopt.torch import Optimizer, ShardedState, param_groups
 
 QKV, UP, DOWN = "attn.qkv.weight", "experts.gate_up_proj", "experts.down_proj"

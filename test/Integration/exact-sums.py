@@ -4,9 +4,8 @@
 
 import ml_dtypes
 import numpy as np
+import reference
 from running import DTYPES, run
-
-from dtopt import reference
 
 # The lengths divide by nothing, and the layers are fewer than the ranks.
 SHAPES = {"flat": (1013,), "stack": (2, 19, 27)}

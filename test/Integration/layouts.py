@@ -4,9 +4,8 @@
 import itertools
 import unittest
 
+from reference import AdamW, Muon
 from sharded import Color, Group, Job, Param
-
-from dtopt.reference import AdamW, Muon
 
 RULES = {"muon": Muon(), "adamw": AdamW()}
 

@@ -4,10 +4,9 @@
 
 import subprocess
 
+from reference import AdamW, Muon
 from running import TARGET
 from sharded import Job, Param
-
-from dtopt.reference import AdamW, Muon
 
 TYPES = ["f32", "bf16", "f64", "f32", "f16"]
 params = {f"b{n}": Param((1 + n % 3,), "adamw", TYPES[n % 5]) for n in range(512)}

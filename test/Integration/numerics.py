@@ -4,9 +4,8 @@
 import unittest
 
 import numpy as np
+import reference
 from running import DTYPES, TARGET, run
-
-from dtopt import reference
 
 
 def module(declarations, body, ranks=2, results=""):

@@ -12,10 +12,9 @@ import dataclasses
 import math
 import random
 
+from reference import SGD, AdamW, Muon
 from running import TARGET
 from sharded import Color, Group, Job, Param
-
-from dtopt.reference import SGD, AdamW, Muon
 
 
 class Draw(random.Random):

@@ -7,8 +7,7 @@ from unittest import mock
 
 import numpy as np
 import torch
-
-from dtopt.reference import SGD, AdamW, Muon, Parameter
+from reference import SGD, AdamW, Muon, Parameter
 
 
 class AgainstPyTorch(unittest.TestCase):

@@ -4,9 +4,8 @@
 import itertools
 import sys
 
+from reference import SGD, AdamW, Muon
 from sharded import Job, Param
-
-from dtopt.reference import SGD, AdamW, Muon
 
 RULES = {
     "plain_sgd": SGD(),

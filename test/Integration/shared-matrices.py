@@ -6,10 +6,9 @@ import unittest
 
 import numpy as np
 from plans import dtopt_opt
+from reference import AdamW, Muon
 from running import TARGET, run
 from sharded import Color, Group, Job, Param, PlannedJob, cut, planned
-
-from dtopt.reference import AdamW, Muon
 
 KEPT = "dtopt.keeps_slices, dtopt.owners = array<i64: {}>".format
 

@@ -7,10 +7,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import reference
 from running import DTYPES, run
 from sharded import Param, assert_close
-
-from dtopt import reference
 
 RANKS, STEPS = 4, 2
 PARAMS = {

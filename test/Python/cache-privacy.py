@@ -11,7 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 import dtopt
-from dtopt import cache
+from dtopt.compiler import cache
 
 scratch = tempfile.TemporaryDirectory()
 cases = itertools.count()

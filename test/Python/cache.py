@@ -15,7 +15,7 @@ from unittest import mock
 from refusing import refusal
 
 import dtopt
-from dtopt import _compiler, cache
+from dtopt.compiler import cache, driver
 
 # Others may be able to write to the build's folder, which would rule it out.
 scratch = tempfile.TemporaryDirectory()
@@ -24,7 +24,7 @@ os.environ["DTOPT_CACHE_DIR"] = "cache"
 forks = multiprocessing.get_context("fork")
 log = Path("compilations")
 log.touch()
-run = _compiler.run
+run = driver.run
 
 
 def logged_run(arguments, source=b""):
@@ -34,7 +34,7 @@ def logged_run(arguments, source=b""):
     return run(arguments, source)
 
 
-_compiler.run = logged_run
+driver.run = logged_run
 
 
 def compilations():
@@ -75,7 +75,7 @@ others = [
     step().module().compile(comm_buffer_mb=1),
     step().module().compile(processor="generic"),
 ]
-with mock.patch.object(_compiler, "_identity", return_value="another build"):
+with mock.patch.object(driver, "_identity", return_value="another build"):
     others.append(step().module().compile())
 assert len({first.key, *(other.key for other in others)}) == 5 and compilations() == 4
 

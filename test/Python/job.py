@@ -5,9 +5,9 @@ import gc
 
 import ml_dtypes
 import numpy as np
+import reference
 
 import dtopt
-from dtopt import reference
 
 
 def refused(kind, text, function, *arguments, **options):
@@ -125,7 +125,7 @@ gc.collect()
 np.testing.assert_allclose(data["a"], expected["a"].value, atol=1e-14)
 
 
-class Interrupted(dtopt.job.Alone):
+class Interrupted(dtopt.runtime.job.Alone):
     def start(self, transfers):
         raise KeyboardInterrupt("by the user")
 

@@ -11,6 +11,7 @@ from unittest import mock
 
 import ml_dtypes  # noqa: F401 (safetensors then reads bf16)
 import numpy as np
+import reference
 from forks import refused
 from paddle.distributed.fleet.utils.mix_precision_utils import MixPrecisionLayer
 from paddle_ranks import (
@@ -27,7 +28,6 @@ from paddle_ranks import (
 from safetensors.numpy import load_file
 
 import dtopt
-from dtopt import reference
 from dtopt.paddle import Optimizer, param_groups
 
 stock, schedules = paddle.optimizer, paddle.optimizer.lr

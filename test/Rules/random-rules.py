@@ -8,11 +8,10 @@ import sys
 from dataclasses import dataclass
 
 import numpy as np
+from reference import Muon
 from running import TARGET
 from sharded import Color, Group, Param, PlannedJob, cut
 from written_rules import Written
-
-from dtopt.reference import Muon
 
 WEIGHT, NUMBER = ("rows", "columns"), ("1", "1")
 STATES = [WEIGHT, WEIGHT, ("rows", "1"), ("1", "columns"), ("columns", "1"), NUMBER]

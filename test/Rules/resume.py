@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 from checkpoints import InFolder, read
+from reference import Parameter
 from safetensors.numpy import load_file, save_file
 from sharded import Job, Param, PlannedJob, cut
 from written_rules import LAMB, NORMUON
-
-from dtopt.reference import Parameter
 
 RULES = {"lamb": LAMB, "normuon": NORMUON}
 PARAMS = {

@@ -11,11 +11,10 @@ import tempfile
 import unittest
 
 import numpy as np
+import reference
 from placed import Placed, PlacedJob, draw_form, draw_mesh
 from running import TARGET
 from written_rules import LAMB, NORMUON, Written
-
-from dtopt import reference
 
 SEEDS = int(os.environ.get("TEST_SEEDS", "3" if TARGET == "cpu" else "1"))
 

@@ -10,12 +10,11 @@ from pathlib import Path
 
 import checkpoints
 import numpy as np
+import reference
 from placed import Placed, PlacedJob
 from running import TARGET, dtopt_run
 from sharded import planned
 from written_rules import NORMUON
-
-from dtopt import reference
 
 RULES = {"muon": reference.Muon(), "normuon": NORMUON, "adamw": reference.AdamW()}
 ROWS, COLUMNS = [("dp", 0)], [("dp", 1)]

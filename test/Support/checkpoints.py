@@ -8,12 +8,11 @@ import unittest
 import zlib
 from pathlib import Path
 
+import reference
 from running import DTYPES, TARGET, dtopt_run
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 from sharded import Job, Param
-
-from dtopt import reference
 
 TYPE_NAMES = {dtype: name.upper() for name, dtype in DTYPES.items()}
 

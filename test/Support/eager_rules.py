@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from reference import Parameter
 from torch_twins import place
 from written_rules import Written
 
 import dtopt.torch
-from dtopt.reference import Parameter
 
 
 def zeros(*names):

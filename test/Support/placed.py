@@ -5,11 +5,10 @@ import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import reference
 from plans import dtopt_opt
 from running import DTYPES, TARGET, run, tensor_type
 from sharded import Group, Job, attributes
-
-from dtopt import reference
 
 SETTINGS = {
     "hosted": "shard = @alone, reduced = true, host_storage = true",

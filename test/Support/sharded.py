@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 
 import ml_dtypes
 import numpy as np
+import reference
 from plans import dtopt_opt
 from running import DTYPES, TARGET, run, tensor_type
-
-from dtopt import reference
 
 F64_ERROR = 1e-13
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-
-from dtopt.reference import Muon
+from reference import Muon
 
 INPUTS = Path(__file__).parents[1] / "Rules/Inputs"
 TYPES = {"!T": "rows, columns", "!R": "rows, 1", "!C": "1, columns", "!S": "rows, rows"}

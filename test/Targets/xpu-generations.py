@@ -12,10 +12,9 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from reference import AdamW, Muon
 from running import DTYPES, run, tensor_type
 from sharded import Job, Param
-
-from dtopt.reference import AdamW, Muon
 
 # Of Muon on a random matrix. With 16-bit integers it is 1e-3 or more.
 ERROR = float(sys.argv.pop())

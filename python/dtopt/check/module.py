@@ -9,10 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dtopt import _compiler, progress
+from dtopt.compiler import driver
+from dtopt.compiler.module import Module
 from dtopt.diagnostics import CompileError, Diagnostic, Location
 from dtopt.inputs import InputError, decode, read_bytes
-from dtopt.module import Module
+from dtopt.support import progress
 
 from .result import Result
 from .stablehlo import refuse_other_forms, to_generic_form
@@ -63,8 +64,8 @@ class _Copies:
 
     def run(self, *arguments: str) -> tuple[bytes, list[Diagnostic]]:
         """The output and the warnings."""
-        outcome = _compiler.run([*self.originals, *arguments])
-        diagnostics = list(map(self._reword, _compiler.read_diagnostics(outcome)))
+        outcome = driver.run([*self.originals, *arguments])
+        diagnostics = list(map(self._reword, driver.read_diagnostics(outcome)))
         if not outcome.succeeded:
             raise CompileError(diagnostics)
         return outcome.output, diagnostics
@@ -73,7 +74,7 @@ class _Copies:
 def _judge(
     result: Result, copies: _Copies, size: str, options: Mapping[str, Any]
 ) -> None:
-    pipeline = f"--pipeline={_compiler.spell_options(options)}"
+    pipeline = f"--pipeline={driver.spell_options(options)}"
     try:
         _, result.diagnostics = copies.run("--check=communication", pipeline, size)
         if not json.loads(copies.run("--emit=scope", "-o=-", size)[0]):

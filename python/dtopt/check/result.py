@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from dtopt.diagnostics import Diagnostic, Location
-from dtopt.tables import counted, printable
+from dtopt.support.text import counted, printable
 
 Kind = Literal["schedule", "dumps", "trace", "module"]
 Verdict = Literal["fine", "fault", "incomplete"]

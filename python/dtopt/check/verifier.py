@@ -7,7 +7,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from dtopt import _compiler
+from dtopt.compiler import driver
 from dtopt.diagnostics import CompileError, Location
 
 from .ir import write_ir
@@ -108,9 +108,9 @@ def read_faults(verdict: bytes) -> list[Fault]:
 
 def find_faults(module: str) -> list[Fault]:
     source = module.encode(errors="surrogateescape")
-    outcome = _compiler.run(["-", "--emit=verdict", "-o=-"], source)
+    outcome = driver.run(["-", "--emit=verdict", "-o=-"], source)
     if not outcome.succeeded:
-        raise CompileError(_compiler.read_diagnostics(outcome))
+        raise CompileError(driver.read_diagnostics(outcome))
     return read_faults(outcome.output)
 
 

@@ -15,11 +15,12 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from dtopt import __version__, progress
+from dtopt import __version__
 from dtopt.cli.conventions import UNUSABLE, report_unusable
 from dtopt.cli.outputs import is_standard_output
 from dtopt.diagnostics import Error
 from dtopt.inputs import InputError
+from dtopt.support import progress
 
 # Each subcommand's module in this package.
 _SUBCOMMANDS: dict[str, str] = {

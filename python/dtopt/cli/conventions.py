@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Mapping
 
 from dtopt.inputs import InputError
-from dtopt.tables import printable
+from dtopt.support.text import printable
 
 FINE = 0
 FAULT = 1

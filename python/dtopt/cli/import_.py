@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
-from dtopt import CompileError, progress
+from dtopt import CompileError
 from dtopt.cli.conventions import FINE, add_emit_ir, print_json
 from dtopt.cli.outputs import write_output
 from dtopt.importer import Override, import_model
@@ -21,7 +21,8 @@ from dtopt.importer.options import ACTIONS, QK_THRESHOLD, STATE_TYPES
 from dtopt.importer.presets import PRESETS
 from dtopt.importer.rules import LIBRARY
 from dtopt.inputs import InputError
-from dtopt.tables import printable
+from dtopt.support import progress
+from dtopt.support.text import printable
 
 
 def _counts(text: str) -> list[int]:

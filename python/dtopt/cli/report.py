@@ -11,12 +11,13 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from dtopt import CompileError, progress
+from dtopt import CompileError
 from dtopt.cli.conventions import FAULT, FINE, UNUSABLE, add_ranks, print_json
 from dtopt.cli.outputs import write_output
 from dtopt.inputs import InputError, read_text
-from dtopt.json_input import parse_object
 from dtopt.report.devices import DEVICES
+from dtopt.support import progress
+from dtopt.support.json_input import parse_object
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

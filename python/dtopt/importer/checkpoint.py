@@ -6,13 +6,14 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from dtopt import Location, progress
+from dtopt import Location
 from dtopt.importer.config import Config
 from dtopt.importer.model import PACKING_TYPES, Model, Tensor
 from dtopt.importer.roles import Role, classify, layer_of
 from dtopt.importer.safetensors import Header, read_header
 from dtopt.importer.wrappers import find_adapters
 from dtopt.inputs import InputError
+from dtopt.support import progress
 
 _BUFFER = re.compile(
     r"(.*\.)?(inv_freq|freqs_cis|(cos|sin)_cached|masked_bias|causal_mask|attn_mask"

@@ -10,7 +10,7 @@ from typing import Any
 from dtopt import Location
 from dtopt.importer.safetensors import read_head, refuse_other_format
 from dtopt.inputs import InputError, read_text
-from dtopt.json_input import key_places, parse_object
+from dtopt.support.json_input import key_places, parse_object
 
 # The path to a value, such as ("text_config", "hidden_size").
 Key = tuple[str, ...]

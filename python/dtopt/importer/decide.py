@@ -15,7 +15,7 @@ from dtopt.importer.roles import Role, belongs_to_experts, classify, leaf_of
 from dtopt.importer.rules import LIBRARY
 from dtopt.importer.wrappers import find_adapters
 from dtopt.inputs import InputError
-from dtopt.rule import ELEMENTWISE
+from dtopt.ir.rule import ELEMENTWISE
 
 # Each rank along tp applies these to its own heads, and so has a part of the gradient.
 _PER_HEAD = re.compile(r"[qk]_(layer)?norm|sinks")

@@ -9,7 +9,7 @@ from functools import cached_property
 from dtopt.importer.model import FLOAT_TYPES, Tensor
 from dtopt.importer.rules import LIBRARY, read_rule
 from dtopt.inputs import InputError, StrPath
-from dtopt.rule import Rule, orthogonalizes
+from dtopt.ir.rule import Rule, orthogonalizes
 
 STATE_TYPES = ("bf16", "f32")
 QK_THRESHOLD = 100.0

@@ -4,7 +4,7 @@ import os
 
 from dtopt.diagnostics import Error
 from dtopt.inputs import InputError, StrPath
-from dtopt.rule import Rule
+from dtopt.ir.rule import Rule
 
 LIBRARY = ("muon", "normuon", "adamw", "sgd", "lion", "lamb", "adafactor")
 

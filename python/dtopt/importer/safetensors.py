@@ -7,7 +7,7 @@ from pathlib import Path
 from dtopt import Location
 from dtopt.importer.model import FROZEN_TYPES, Tensor
 from dtopt.inputs import InputError, read_start
-from dtopt.json_input import key_places, parse_object
+from dtopt.support.json_input import key_places, parse_object
 
 # The format's own limit.
 _MAX_HEADER_BYTES = 100_000_000

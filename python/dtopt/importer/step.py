@@ -19,7 +19,7 @@ from dtopt.importer.sources import read_model
 from dtopt.importer.torch_module import TorchModule
 from dtopt.importer.writer import write_module
 from dtopt.inputs import InputError, StrPath
-from dtopt.tables import counted, printable, starred, table
+from dtopt.support.text import counted, printable, starred, table
 
 _MAX_ROWS = 80
 

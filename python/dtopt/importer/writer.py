@@ -12,7 +12,7 @@ from dtopt.importer.options import Options
 from dtopt.importer.qk_clip import write_qk_clip
 from dtopt.importer.rules import LIBRARY
 from dtopt.importer.sharding import ImportedModule, Unsharded, gradient_type
-from dtopt.rule import LIKE_MUON
+from dtopt.ir.rule import LIKE_MUON
 
 Stages = Mapping[int, Sequence[Attention]]
 

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from ..diagnostics import Error
+from dtopt.diagnostics import Error
+
 from .specs import GroupSpec, Host, LocalGroup
 
 # A range takes no room however large the job is.

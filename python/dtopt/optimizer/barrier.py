@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from itertools import islice
 
-from .._mail import ask_store
-from ..diagnostics import Error
+from dtopt.diagnostics import Error
+from dtopt.runtime.control_channel import ask_store
 
 _SECONDS_BEFORE_WARNING = 15
 _LEAST_SECONDS_FOR_STORE = 5

@@ -6,8 +6,9 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, SupportsFloat
 
-from ..diagnostics import Error
-from ..rule import LIKE_MUON, orthogonalizes
+from dtopt.diagnostics import Error
+from dtopt.ir.rule import LIKE_MUON, orthogonalizes
+
 from .specs import GroupSpec, Shapes
 
 _MAX_STEPS = 2**39

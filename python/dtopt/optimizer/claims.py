@@ -8,7 +8,8 @@ import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..diagnostics import Error
+from dtopt.diagnostics import Error
+
 from .specs import Host, SummingHost
 
 Claims = dict[Sequence[int], dict[str, float]]

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..diagnostics import Error
+from dtopt.diagnostics import Error
+
 from .claims import Claims, refuse_difference, survey
 from .framework import Framework, Tensor
 from .replicas import Replicated

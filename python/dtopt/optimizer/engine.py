@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from .. import __version__
-from .._compiler import Option
-from .._runtime import Buffer
-from ..job import Job, LiveParam
+from dtopt import __version__
+from dtopt._runtime import Buffer
+from dtopt.compiler.driver import Option
+from dtopt.runtime.job import Job, LiveParam
+
 from .agreement import agree, digest_of, expect_same
 from .claims import Claims
 from .machines import find_nodes

@@ -12,7 +12,8 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from .._runtime import Buffer
+from dtopt._runtime import Buffer
+
 from .barrier import Barrier
 from .server import ServingHost
 from .specs import Ranks, SummingHost

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from ..job import Job
+from dtopt.runtime.job import Job
+
 from .framework import Framework, Tensor
 from .slots import Slot
 

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Mapping
 
-from ..rule import COLUMNS, LIKE_MUON, NUMBER, ROWS, WHOLE, Extents, Rule
+from dtopt.ir.rule import COLUMNS, LIKE_MUON, NUMBER, ROWS, WHOLE, Extents, Rule
+
 from .specs import ParamSpec, Shape, Shapes
 
 

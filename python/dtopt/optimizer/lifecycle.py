@@ -10,9 +10,10 @@ import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from .._collector import without_collector
-from ..diagnostics import Error
-from ..job import Path, read_notes
+from dtopt.diagnostics import Error
+from dtopt.runtime.job import Path, read_notes
+from dtopt.support.collector import without_collector
+
 from . import checks, comparison, model, model_notes, state
 from .framework import Framework, Layer, StepHost, Tensor
 from .memory import Spans, find_overlap

@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..diagnostics import Error
+from dtopt.diagnostics import Error
+
 from .framework import Tensor
 from .model import Untrained, replicated
 from .step import Step

@@ -16,11 +16,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..builder import Builder
-from ..function import Function
-from ..module import Module
-from ..rule import orthogonalizes
-from ..values import Symbol, Value
+from dtopt.compiler.module import Module
+from dtopt.ir.builder import Builder
+from dtopt.ir.function import Function
+from dtopt.ir.rule import orthogonalizes
+from dtopt.ir.values import Symbol, Value
+
 from .agreement import Declaration, Replicas
 
 # The elements from which on a group's traffic takes much longer than its start.

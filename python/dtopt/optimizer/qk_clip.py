@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..diagnostics import Error
+from dtopt.diagnostics import Error
+
 from .framework import Tensor
 from .slots import Slot
 from .specs import Ranks

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _runtime, syntax
-from ..diagnostics import Error
+from dtopt import _runtime, syntax
+from dtopt.diagnostics import Error
+
 from .claims import Claims, refuse_difference, survey
 from .framework import Framework, StepHost, Tensor
 from .memory import size_in_bytes

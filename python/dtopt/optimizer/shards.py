@@ -20,9 +20,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._runtime import Buffer
-from ..diagnostics import Error
-from ..job import LiveParam
+from dtopt._runtime import Buffer
+from dtopt.diagnostics import Error
+from dtopt.runtime.job import LiveParam
+
 from . import server
 
 Array = NDArray[Any]

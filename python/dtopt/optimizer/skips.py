@@ -4,7 +4,7 @@ import math
 import warnings
 from typing import SupportsFloat
 
-from ..diagnostics import Error
+from dtopt.diagnostics import Error
 
 # A loss scaler halves its scale at each skip, so it needs fewer than these.
 _WARNED, _REFUSED = 25, 100

@@ -2,7 +2,8 @@
 
 from functools import cached_property
 
-from ..job import LiveParam
+from dtopt.runtime.job import LiveParam
+
 from .framework import Framework, Tensor
 from .specs import LocalGroup
 

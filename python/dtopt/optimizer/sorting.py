@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from ..importer.decide import decide_updates
-from ..importer.decision import Decision, Split
-from ..importer.model import Model
-from ..importer.options import Options, Override
-from ..importer.roles import is_norm_or_bias
-from ..rule import LIKE_MUON
+from dtopt.importer.decide import decide_updates
+from dtopt.importer.decision import Decision, Split
+from dtopt.importer.model import Model
+from dtopt.importer.options import Options, Override
+from dtopt.importer.roles import is_norm_or_bias
+from dtopt.ir.rule import LIKE_MUON
 
 Keys = Mapping[str, Any]
 

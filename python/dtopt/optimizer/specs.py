@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from ..diagnostics import Error
-from ..job import Communicator
-from ..rule import Rule
+from dtopt.diagnostics import Error
+from dtopt.ir.rule import Rule
+from dtopt.runtime.job import Communicator
 
 Result = TypeVar("Result")
 Ranks = tuple[int, ...]

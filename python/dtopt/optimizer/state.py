@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..diagnostics import Error
+from dtopt.diagnostics import Error
+
 from . import halves
 from .framework import Framework, Tensor
 from .slots import Slot

@@ -4,7 +4,8 @@ import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from .._compiler import Option
+from dtopt.compiler.driver import Option
+
 from .engine import Engine
 from .framework import Framework, StepHost, Tensor
 from .hosted import HostedTensors

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 from operator import eq, ne, not_, or_
 
-from .. import _runtime
+from dtopt import _runtime
+
 from .framework import Framework, Tensor
 from .hosted import HostedTensors
 from .memory import find_overlap, size_in_bytes

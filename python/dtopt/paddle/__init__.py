@@ -1,6 +1,7 @@
 """A Paddle optimizer whose state and work are sharded over the ranks."""
 
-from ..optimizer.qk_clip import Attention
+from dtopt.optimizer.qk_clip import Attention
+
 from .groups import param_groups
 from .muon import Muon, MuonShardingOptimizer
 from .optimizer import Optimizer

@@ -8,13 +8,14 @@ from functools import partial
 
 import paddle
 
-from .._compiler import Option
-from ..diagnostics import Error
-from ..job import Path
-from ..optimizer.lifecycle import Lifecycle
-from ..optimizer.model import Slices
-from ..optimizer.specs import Ranks, together
-from ..optimizer.step import Description, Step
+from dtopt.compiler.driver import Option
+from dtopt.diagnostics import Error
+from dtopt.optimizer.lifecycle import Lifecycle
+from dtopt.optimizer.model import Slices
+from dtopt.optimizer.specs import Ranks, together
+from dtopt.optimizer.step import Description, Step
+from dtopt.runtime.job import Path
+
 from . import clipping, formulas, framework, fused, notes, places, slices, state
 from .colors import Layout, join_stages, key_of, names_group
 from .description import Grouping

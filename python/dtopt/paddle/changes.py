@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 import paddle
 
-from ..optimizer.claims import Claims
-from ..optimizer.comparison import LocalChanges
-from ..optimizer.slots import Slot
-from ..optimizer.specs import Host
+from dtopt.optimizer.claims import Claims
+from dtopt.optimizer.comparison import LocalChanges
+from dtopt.optimizer.slots import Slot
+from dtopt.optimizer.specs import Host
+
 from .framework import checksums
 
 # Well above the rounding of f32, since a factor may be applied in several parts.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..reference import COEFFICIENTS
+from reference import COEFFICIENTS
 
 _TABLES = COEFFICIENTS | {
     "aol": [

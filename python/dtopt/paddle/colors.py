@@ -8,7 +8,8 @@ import paddle.distributed as dist
 from paddle.distributed import fleet
 from paddle.distributed.fleet.meta_parallel import PipelineLayer
 
-from ..diagnostics import Error
+from dtopt.diagnostics import Error
+
 from . import layers
 from .host import Host, members_of
 from .options import Group

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..optimizer.specs import GroupSpec, LocalGroup
+from dtopt.optimizer.specs import GroupSpec, LocalGroup
+
 from . import formulas, refusals
 from .colors import Color
 from .host import Host

@@ -10,11 +10,12 @@ from collections.abc import Mapping, Sequence
 import paddle
 from paddle.distributed import ShardedWeight
 
-from ..diagnostics import Error
-from ..optimizer.library import is_divided
-from ..optimizer.specs import Ranks
-from ..optimizer.state import State
-from ..optimizer.step import Step
+from dtopt.diagnostics import Error
+from dtopt.optimizer.library import is_divided
+from dtopt.optimizer.specs import Ranks
+from dtopt.optimizer.state import State
+from dtopt.optimizer.step import Step
+
 from . import state
 from .framework import checksums
 from .members import Member

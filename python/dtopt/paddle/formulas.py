@@ -6,8 +6,9 @@ import numpy as np
 import paddle
 from paddle.regularizer import L2Decay
 
-from ..optimizer.checks import check_settings, name_of
-from ..rule import LIKE_MUON, Rule
+from dtopt.ir.rule import LIKE_MUON, Rule
+from dtopt.optimizer.checks import check_settings, name_of
+
 from . import coefficients
 from .hyperball import adam_on_sphere
 from .options import Group

@@ -9,10 +9,11 @@ import numpy as np
 import paddle
 from numpy.typing import NDArray
 
-from .. import _runtime
-from ..importer.live import bare_layers
-from ..optimizer.checks import family
-from ..optimizer.memory import Span, Spans, size_in_bytes, span_with
+from dtopt import _runtime
+from dtopt.importer.live import bare_layers
+from dtopt.optimizer.checks import family
+from dtopt.optimizer.memory import Span, Spans, size_in_bytes, span_with
+
 from . import layers
 from .buffers import view_of
 

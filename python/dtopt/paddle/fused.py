@@ -8,9 +8,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..diagnostics import Error
-from ..importer.fusion import GATE_UP, QKV
-from ..optimizer.step import Step
+from dtopt.diagnostics import Error
+from dtopt.importer.fusion import GATE_UP, QKV
+from dtopt.optimizer.step import Step
+
 from . import layers
 from .members import Member
 

@@ -8,7 +8,8 @@ from functools import partial
 
 import paddle
 
-from ..optimizer.slots import Slot
+from dtopt.optimizer.slots import Slot
+
 from .buffers import view_of
 from .changes import Change, Watch
 from .framework import write

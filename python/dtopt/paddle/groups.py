@@ -6,9 +6,10 @@ from typing import Any
 
 import paddle
 
-from ..importer import live, roles
-from ..optimizer.model import remember
-from ..optimizer.sorting import sort_into_groups
+from dtopt.importer import live, roles
+from dtopt.optimizer.model import remember
+from dtopt.optimizer.sorting import sort_into_groups
+
 from .options import Group
 from .slices import find_slicings
 

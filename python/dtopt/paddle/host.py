@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 from paddle.base import core
 from paddle.distributed.collective import Group
 
-from .._compiler import Option
-from .._mail import ask_store, open_mailbox, watched
-from .._runtime import Transfer
-from ..diagnostics import Error
-from ..optimizer.machines import find_nodes
+from dtopt._runtime import Transfer
+from dtopt.compiler.driver import Option
+from dtopt.diagnostics import Error
+from dtopt.optimizer.machines import find_nodes
+from dtopt.runtime.control_channel import ask_store, open_mailbox, watched
+
 from .buffers import view_of
 from .framework import from_numpy, to_numpy
 from .store import Store, find_master

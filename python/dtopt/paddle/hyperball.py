@@ -5,7 +5,7 @@ That adds epsilon to a root with no bias correction, so it is not the library's 
 
 import functools
 
-from ..rule import Rule
+from dtopt.ir.rule import Rule
 
 _TEXT = """
 !T = !dtopt.tensor<rows, columns>

@@ -7,8 +7,8 @@ from typing import Any
 
 import paddle
 
-from ..importer.live import bare_layers
-from ..optimizer.checks import family
+from dtopt.importer.live import bare_layers
+from dtopt.optimizer.checks import family
 
 _AUTOMATIC_NAME = re.compile(r".*_\d+\.[wb]_\d+.*|_?(eager_)?param_base_\d+")
 

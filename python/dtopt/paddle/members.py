@@ -7,10 +7,11 @@ from typing import NamedTuple
 import paddle
 from paddle.amp.auto_cast import amp_global_state
 
-from .. import syntax
-from ..optimizer import library
-from ..optimizer.specs import ParamSpec, Ranks, Shapes, split_of
-from ..rule import Extents, Rule
+from dtopt import syntax
+from dtopt.ir.rule import Extents, Rule
+from dtopt.optimizer import library
+from dtopt.optimizer.specs import ParamSpec, Ranks, Shapes, split_of
+
 from . import formulas, routing
 from .colors import Color, Layout
 from .options import Group

@@ -8,7 +8,8 @@ from paddle.distributed import fleet
 from paddle.distributed.fleet.meta_optimizers import HybridParallelOptimizer
 from paddle.optimizer.lr import LRScheduler
 
-from ..diagnostics import Error
+from dtopt.diagnostics import Error
+
 from .clipping import Clip
 from .coefficients import Table
 from .optimizer import Optimizer

@@ -7,7 +7,8 @@ import zlib
 import numpy as np
 import paddle
 
-from ..optimizer.model_notes import NoteFormat
+from dtopt.optimizer.model_notes import NoteFormat
+
 from .framework import from_numpy, to_numpy
 
 

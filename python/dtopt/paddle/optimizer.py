@@ -8,15 +8,16 @@ from typing import Any
 import paddle
 from paddle.optimizer.lr import LambdaDecay, LRScheduler
 
-from .._compiler import Option
-from ..diagnostics import Error
-from ..job import Path
-from ..optimizer.checks import check_keywords, check_names, check_split
-from ..optimizer.lifecycle import Scaling
-from ..optimizer.skips import is_skipped
-from ..optimizer.specs import together
-from ..optimizer.state import State
-from ..rule import Rule
+from dtopt.compiler.driver import Option
+from dtopt.diagnostics import Error
+from dtopt.ir.rule import Rule
+from dtopt.optimizer.checks import check_keywords, check_names, check_split
+from dtopt.optimizer.lifecycle import Scaling
+from dtopt.optimizer.skips import is_skipped
+from dtopt.optimizer.specs import together
+from dtopt.optimizer.state import State
+from dtopt.runtime.job import Path
+
 from . import changes, clipping, flex, layers, options, refusals, routing, state
 from .binding import Binding
 from .colors import has_segments, is_in_fleet

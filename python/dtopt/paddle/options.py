@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..optimizer.checks import complete_group
-from ..rule import ELEMENTWISE, Rule
+from dtopt.ir.rule import ELEMENTWISE, Rule
+from dtopt.optimizer.checks import complete_group
 
 Group = dict[str, Any]
 

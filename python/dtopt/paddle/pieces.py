@@ -9,7 +9,8 @@ import numpy as np
 import paddle
 from numpy.typing import NDArray
 
-from ..optimizer.specs import Shape
+from dtopt.optimizer.specs import Shape
+
 from .slices import Slicing
 from .stream import plain_arithmetic
 

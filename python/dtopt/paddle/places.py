@@ -8,9 +8,10 @@ import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from ..diagnostics import Error
-from ..optimizer.agreement import digest_of
-from ..optimizer.step import Step
+from dtopt.diagnostics import Error
+from dtopt.optimizer.agreement import digest_of
+from dtopt.optimizer.step import Step
+
 from . import layers
 from .members import Member
 

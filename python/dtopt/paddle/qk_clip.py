@@ -4,8 +4,9 @@ from collections.abc import Container, Sequence
 
 import paddle
 
-from ..diagnostics import Error
-from ..optimizer import qk_clip
+from dtopt.diagnostics import Error
+from dtopt.optimizer import qk_clip
+
 from .slices import find_slicings
 from .stream import plain_arithmetic
 

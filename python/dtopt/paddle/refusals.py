@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 import paddle
 
-from ..diagnostics import Error
-from ..optimizer.specs import GroupSpec, ParamSpec
-from ..rule import orthogonalizes
+from dtopt.diagnostics import Error
+from dtopt.ir.rule import orthogonalizes
+from dtopt.optimizer.specs import GroupSpec, ParamSpec
+
 from .slices import is_slice
 
 _FLOATS = (paddle.float16, paddle.bfloat16, paddle.float32, paddle.float64)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import paddle
 
-from ..rule import LIKE_MUON
+from dtopt.ir.rule import LIKE_MUON
+
 from .formulas import is_input_major
 from .options import INNER_ADAMW, OF_ROUTING, Group
 from .pieces import Pieces, SplitFunction

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import paddle
 
-from ..diagnostics import Error
-from ..optimizer.slots import Slot
-from ..optimizer.specs import together
-from ..optimizer.state import State, scatter
-from ..optimizer.step import Step
+from dtopt.diagnostics import Error
+from dtopt.optimizer.slots import Slot
+from dtopt.optimizer.specs import together
+from dtopt.optimizer.state import State, scatter
+from dtopt.optimizer.step import Step
+
 from .framework import checksums, write
 from .host import Host
 from .members import Member

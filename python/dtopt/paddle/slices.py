@@ -7,8 +7,9 @@ import paddle
 import paddle.distributed as dist
 from paddle.distributed import fleet
 
-from ..optimizer.agreement import digest_of
-from ..optimizer.specs import Ranks, Shape
+from dtopt.optimizer.agreement import digest_of
+from dtopt.optimizer.specs import Ranks, Shape
+
 from . import layers
 from .host import Host, members_of
 

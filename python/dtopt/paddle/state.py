@@ -8,9 +8,10 @@ from typing import Any
 import paddle
 from paddle.optimizer.lr import LRScheduler
 
-from ..diagnostics import Error
-from ..optimizer.checks import check_state, check_steps
-from ..optimizer.state import Form, State
+from dtopt.diagnostics import Error
+from dtopt.optimizer.checks import check_state, check_steps
+from dtopt.optimizer.state import Form, State
+
 from .members import Member
 
 _MASTERS, _SCHEDULER = "master_weights", "LR_Scheduler"

@@ -7,9 +7,9 @@ import time
 
 from paddle.base import core
 
-from ..diagnostics import Error
-from ..optimizer.agreement import digest_of
-from ..optimizer.barrier import Barrier
+from dtopt.diagnostics import Error
+from dtopt.optimizer.agreement import digest_of
+from dtopt.optimizer.barrier import Barrier
 
 _LONGEST_NAP = 0.1
 

@@ -10,8 +10,8 @@ import paddle
 from numpy.typing import NDArray
 from paddle.base import core, framework
 
-from .._runtime import Buffer
-from ..diagnostics import Error
+from dtopt._runtime import Buffer
+from dtopt.diagnostics import Error
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from typing import Any
 import paddle
 from paddle.base import core
 
-from ..diagnostics import Error
+from dtopt.diagnostics import Error
 
 _users: defaultdict[object, set[int]] = defaultdict(set)
 """For each process group, the optimizers that have used it."""

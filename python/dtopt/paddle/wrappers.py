@@ -7,7 +7,8 @@ from collections.abc import Collection
 import paddle
 from paddle.distributed.collective import Group
 
-from ..optimizer.checks import family, instances_of
+from dtopt.optimizer.checks import family, instances_of
+
 from . import layers
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from dtopt.inputs import InputError
 from dtopt.report import units
 from dtopt.report.plan import Plan
-from dtopt.tables import counted
+from dtopt.support.text import counted
 
 # In GiB, rounded down: a card has less than its name says.
 DEVICES = {

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 from dtopt.report import markup, timeline
 from dtopt.report.findings import Finding, Findings, Note
 from dtopt.report.markup import section, tag
-from dtopt.tables import counted
+from dtopt.support.text import counted
 
 _OPEN_STEPS = 16
 _VERDICTS = {

@@ -8,7 +8,7 @@ from importlib import resources
 from xml.etree.ElementTree import Element, tostring
 
 from dtopt.report.summary import Table
-from dtopt.tables import counted, printable
+from dtopt.support.text import counted, printable
 
 Node = Element | str | None
 

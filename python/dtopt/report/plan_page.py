@@ -10,7 +10,7 @@ from dtopt.report.devices import Fit
 from dtopt.report.markup import legend, section, tag
 from dtopt.report.plan import Balance, Matrix, Partition, Plan, Slot
 from dtopt.report.summary import Table
-from dtopt.tables import printable, starred
+from dtopt.support.text import printable, starred
 
 _PARTS = {
     "parameters": "Parameters",

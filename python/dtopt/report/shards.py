@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from dtopt.report import units
 from dtopt.report.plan import Matrix, Plan
-from dtopt.tables import counted, printable, starred
+from dtopt.support.text import counted, printable, starred
 
 ROUTE_HEADS = ["How a matrix is worked on", "Parts", "Replicas sharing", "Matrices"]
 ROUTE_NOTE = (

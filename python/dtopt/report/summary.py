@@ -7,7 +7,7 @@ from dtopt.report import shards, units
 from dtopt.report.devices import Fit
 from dtopt.report.findings import Findings, Note
 from dtopt.report.plan import Balance, Bucket, Load, Plan
-from dtopt.tables import counted, printable, table
+from dtopt.support.text import counted, printable, table
 
 NO_BALANCE = (
     "This plan has no work, bytes sent, classic rule or lower bound: an earlier "

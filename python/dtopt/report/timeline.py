@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 from dtopt.report.findings import Edge, End, Findings, Op, Row
 from dtopt.report.markup import scrolling, tag
-from dtopt.tables import printable
+from dtopt.support.text import printable
 
 STATES = {
     "finished": "Finished",

@@ -7,7 +7,8 @@ if torch.__version__ < (2, 11):
         f"dtopt needs PyTorch 2.11 or later, and this is {torch.__version__}"
     )
 
-from ..optimizer.qk_clip import Attention, QKClip
+from dtopt.optimizer.qk_clip import Attention, QKClip
+
 from .communicator import Communicator
 from .groups import param_groups
 from .optimizer import Optimizer

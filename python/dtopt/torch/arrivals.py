@@ -13,9 +13,10 @@ import torch
 import torch._dynamo
 from torch import nn
 
-from ..diagnostics import Error
-from ..optimizer.slots import Slot
-from ..optimizer.step import Step
+from dtopt.diagnostics import Error
+from dtopt.optimizer.slots import Slot
+from dtopt.optimizer.step import Step
+
 from . import framework
 from .first_use import Watch
 from .stream import JobStream

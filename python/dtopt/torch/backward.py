@@ -12,10 +12,11 @@ from typing import NamedTuple
 import torch
 from torch.utils.hooks import RemovableHandle, unserializable_hook
 
-from .. import _runtime
-from ..optimizer.claims import find_difference
-from ..optimizer.comparison import LocalChanges
-from ..optimizer.step import Step
+from dtopt import _runtime
+from dtopt.optimizer.claims import find_difference
+from dtopt.optimizer.comparison import LocalChanges
+from dtopt.optimizer.step import Step
+
 from . import lone_gradients
 from .checksums import checksums
 

@@ -9,16 +9,17 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from .._collector import without_collector
-from ..diagnostics import Error
-from ..job import Path, read_notes
-from ..optimizer.agreement import PlansDifferError
-from ..optimizer.checks import check_state
-from ..optimizer.lifecycle import Lifecycle
-from ..optimizer.qk_clip import QKClip
-from ..optimizer.specs import Ranks, together
-from ..optimizer.state import Form, State, fetch
-from ..optimizer.step import Description, Step
+from dtopt.diagnostics import Error
+from dtopt.optimizer.agreement import PlansDifferError
+from dtopt.optimizer.checks import check_state
+from dtopt.optimizer.lifecycle import Lifecycle
+from dtopt.optimizer.qk_clip import QKClip
+from dtopt.optimizer.specs import Ranks, together
+from dtopt.optimizer.state import Form, State, fetch
+from dtopt.optimizer.step import Description, Step
+from dtopt.runtime.job import Path, read_notes
+from dtopt.support.collector import without_collector
+
 from . import (
     framework,
     gathered,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from .. import _runtime
+from dtopt import _runtime
 
 _CHUNK = 1 << 22
 

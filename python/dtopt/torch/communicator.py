@@ -12,8 +12,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from .._mail import open_mailbox, watched
-from .._runtime import Transfer
+from dtopt._runtime import Transfer
+from dtopt.runtime.control_channel import open_mailbox, watched
+
 from .connections import Connections
 from .reductions import Request, start_reduction
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from .._compiler import Option
-from ..diagnostics import Error
-from ..optimizer import checks
-from ..optimizer.specs import GroupSpec, LocalGroup, ParamSpec, Ranks, Shapes
-from ..optimizer.step import Description
+from dtopt.compiler.driver import Option
+from dtopt.diagnostics import Error
+from dtopt.optimizer import checks
+from dtopt.optimizer.specs import GroupSpec, LocalGroup, ParamSpec, Ranks, Shapes
+from dtopt.optimizer.step import Description
+
 from . import options, refusals
 from .formulas import Formula, formula_of
 from .host import Host

@@ -8,7 +8,7 @@ from torch.nn.modules.conv import _ConvNd
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from ..optimizer.checks import instances_of
+from dtopt.optimizer.checks import instances_of
 
 _filters = WeakTensorKeyDictionary()
 # After `gc.freeze`, a search would miss these.

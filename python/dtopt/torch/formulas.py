@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 import torch
 
-from ..optimizer import library
-from ..optimizer.specs import ParamSpec, Shapes
-from ..rule import Rule
+from dtopt.ir.rule import Rule
+from dtopt.optimizer import library
+from dtopt.optimizer.specs import ParamSpec, Shapes
+
 from . import options
 from .options import Group
 from .rules import TracedRule

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..optimizer.memory import Span, span_with
+from dtopt.optimizer.memory import Span, span_with
+
 from .checksums import as_bytes
 from .checksums import checksums as checksums
 from .placements import is_dtensor, layout_of

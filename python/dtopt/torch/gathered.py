@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..diagnostics import Error
-from ..optimizer.checks import instances_of
+from dtopt.diagnostics import Error
+from dtopt.optimizer.checks import instances_of
 
 _MODULE = "torch.distributed.fsdp._fully_shard._fsdp_param_group"
 

@@ -10,7 +10,8 @@ from operator import attrgetter, is_not, ne, or_
 
 import torch
 
-from ..optimizer.slots import Slot
+from dtopt.optimizer.slots import Slot
+
 from .placements import is_dtensor, local_as, local_of
 
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
-from ..diagnostics import Error
-from ..optimizer.step import Step
+from dtopt.diagnostics import Error
+from dtopt.optimizer.step import Step
+
 from .description import Grouping
 from .options import Group, settings_of
 from .stream import JobStream

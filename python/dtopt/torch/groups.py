@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 
-from ..importer.torch_module import read_parameters
-from ..optimizer.model import remember
-from ..optimizer.sorting import sort_into_groups
+from dtopt.importer.torch_module import read_parameters
+from dtopt.optimizer.model import remember
+from dtopt.optimizer.sorting import sort_into_groups
+
 from .framework import unwrap
 from .options import Group
 

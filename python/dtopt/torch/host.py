@@ -10,11 +10,12 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from .._runtime import Transfer
-from ..diagnostics import Error
-from ..optimizer.barrier import Barrier
-from ..optimizer.server import find_own_address
-from ..optimizer.specs import Ranks
+from dtopt._runtime import Transfer
+from dtopt.diagnostics import Error
+from dtopt.optimizer.barrier import Barrier
+from dtopt.optimizer.server import find_own_address
+from dtopt.optimizer.specs import Ranks
+
 from .checksums import as_bytes
 from .communicator import Communicator
 from .connections import Connections

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 import torch
 
-from ..optimizer.slots import Slot
-from ..optimizer.state import read_run
-from ..optimizer.step import Step
+from dtopt.optimizer.slots import Slot
+from dtopt.optimizer.state import read_run
+from dtopt.optimizer.step import Step
+
 from . import framework, options, state
 from .placed_state import PlacedState
 from .shown import Entries

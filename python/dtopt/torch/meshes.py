@@ -14,9 +14,10 @@ from typing import NamedTuple
 import torch
 import torch.distributed as dist
 
-from ..optimizer.claims import Claims, survey
-from ..optimizer.specs import Ranks, SummingHost
-from ..optimizer.state import State
+from dtopt.optimizer.claims import Claims, survey
+from dtopt.optimizer.specs import Ranks, SummingHost
+from dtopt.optimizer.state import State
+
 from .checksums import checksums
 from .host import Host
 from .placements import Layout, is_dtensor, local_of

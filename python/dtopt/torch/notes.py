@@ -6,7 +6,8 @@ import zlib
 
 import torch
 
-from ..optimizer.model_notes import NoteFormat
+from dtopt.optimizer.model_notes import NoteFormat
+
 from .checksums import as_bytes
 
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import torch
 
-from .._compiler import Option
-from ..diagnostics import Error
-from ..job import Path
-from ..optimizer import comparison
-from ..optimizer.qk_clip import QKClip
-from ..optimizer.skips import is_skipped
-from ..optimizer.specs import together
+from dtopt.compiler.driver import Option
+from dtopt.diagnostics import Error
+from dtopt.optimizer import comparison
+from dtopt.optimizer.qk_clip import QKClip
+from dtopt.optimizer.skips import is_skipped
+from dtopt.optimizer.specs import together
+from dtopt.runtime.job import Path
+
 from . import options, saved, state, wrappers
 from .binding import Binding
 from .description import Choices, named

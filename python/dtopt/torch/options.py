@@ -5,11 +5,17 @@ from typing import Any
 
 import torch
 
-from .. import syntax
-from ..optimizer.checks import check_keywords, check_settings, complete_group, name_of
-from ..optimizer.library import takes_for_stack
-from ..optimizer.specs import ParamSpec, split_of
-from ..rule import ELEMENTWISE, LIKE_MUON, Rule
+from dtopt import syntax
+from dtopt.ir.rule import ELEMENTWISE, LIKE_MUON, Rule
+from dtopt.optimizer.checks import (
+    check_keywords,
+    check_settings,
+    complete_group,
+    name_of,
+)
+from dtopt.optimizer.library import takes_for_stack
+from dtopt.optimizer.specs import ParamSpec, split_of
+
 from .filters import is_filter
 from .rules import REQUIRED, TracedRule
 

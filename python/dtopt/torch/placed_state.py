@@ -4,9 +4,10 @@ from typing import Any
 
 import torch
 
-from ..optimizer import library
-from ..optimizer.specs import Shape
-from ..optimizer.state import State
+from dtopt.optimizer import library
+from dtopt.optimizer.specs import Shape
+from dtopt.optimizer.state import State
+
 from . import options, placements
 from .formulas import formula_of
 from .options import Group

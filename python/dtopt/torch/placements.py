@@ -10,8 +10,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ..diagnostics import Error
-from ..optimizer.specs import Cuts, Ranks, Shape
+from dtopt.diagnostics import Error
+from dtopt.optimizer.specs import Cuts, Ranks, Shape
 
 # Importing it takes a second, and no DTensor can exist before that.
 _MODULE = "torch.distributed.tensor"

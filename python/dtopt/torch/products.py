@@ -2,7 +2,7 @@
 
 import torch
 
-from .._runtime import Buffer
+from dtopt._runtime import Buffer
 
 # Thinner strips would save more of a symmetric product, and each be slower.
 _STRIP_ROWS, _MOST_STRIPS = 128, 8

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping
 
 import torch
 
-from ..diagnostics import Error
-from ..optimizer.slots import Slot
-from ..optimizer.step import Step
+from dtopt.diagnostics import Error
+from dtopt.optimizer.slots import Slot
+from dtopt.optimizer.step import Step
+
 from .gradients import Gradients, find_hosted
 from .lone_gradients import LoneGradients
 from .placements import local_of

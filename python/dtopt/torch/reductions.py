@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 import torch.distributed as dist
 
-from .._runtime import Transfer
+from dtopt._runtime import Transfer
 
 # Whatever is left to do when a batch is waited for, in order.
 Request = list[Callable[[], object]]

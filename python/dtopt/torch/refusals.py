@@ -6,7 +6,8 @@ from collections.abc import Mapping
 import torch
 import torch.distributed as dist
 
-from ..diagnostics import Error
+from dtopt.diagnostics import Error
+
 from .wrappers import owners_of
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)

@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 import torch
 
-from ..diagnostics import Error
-from ..optimizer import comparison
-from ..optimizer.claims import Claims, survey
-from ..optimizer.replicas import Replicated, in_batches
-from ..optimizer.step import Step
+from dtopt.diagnostics import Error
+from dtopt.optimizer import comparison
+from dtopt.optimizer.claims import Claims, survey
+from dtopt.optimizer.replicas import Replicated, in_batches
+from dtopt.optimizer.step import Step
+
 from .backward import GradientSamples, change_between, sample_of, to_compare
 from .host import Host
 from .stream import Download

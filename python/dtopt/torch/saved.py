@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
-from ..diagnostics import Error
-from ..optimizer.agreement import digest_of
-from ..optimizer.checks import name_of
-from ..optimizer.state import State
+from dtopt.diagnostics import Error
+from dtopt.optimizer.agreement import digest_of
+from dtopt.optimizer.checks import name_of
+from dtopt.optimizer.state import State
+
 from . import options, state
 from .description import named
 from .notes import FORMAT

@@ -5,8 +5,8 @@ import warnings
 import torch
 from torch.amp.grad_scaler import OptState
 
-from ..diagnostics import Error
-from ..optimizer.lifecycle import Scaling
+from dtopt.diagnostics import Error
+from dtopt.optimizer.lifecycle import Scaling
 
 # Only with the scaler itself can `step` make all ranks' scales move together.
 warnings.filterwarnings("ignore", "GradScaler is going to stop passing itself")

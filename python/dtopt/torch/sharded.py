@@ -15,10 +15,11 @@ from torch.distributed.checkpoint.planner import (
     WriteItemType,
 )
 
-from ..diagnostics import Error
-from ..optimizer.slots import Slot
-from ..optimizer.state import read_run, write_run
-from ..optimizer.step import Step
+from dtopt.diagnostics import Error
+from dtopt.optimizer.slots import Slot
+from dtopt.optimizer.state import read_run, write_run
+from dtopt.optimizer.step import Step
+
 from . import framework, options, saved
 from .description import named
 from .optimizer import Optimizer

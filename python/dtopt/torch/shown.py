@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from .._runtime import holds_values
-from ..diagnostics import Error
+from dtopt._runtime import holds_values
+from dtopt.diagnostics import Error
 
 Entries = dict[torch.Tensor, dict[str, Any]]
 

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import torch
 
-from ..diagnostics import Error
-from ..optimizer.checks import check_state, check_steps
-from ..optimizer.library import reads_step
-from ..optimizer.state import Form, State
+from dtopt.diagnostics import Error
+from dtopt.optimizer.checks import check_state, check_steps
+from dtopt.optimizer.library import reads_step
+from dtopt.optimizer.state import Form, State
+
 from . import options
 from .formulas import formula_of
 from .options import Group

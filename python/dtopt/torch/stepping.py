@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from ..optimizer.lifecycle import Lifecycle, Scaling
-from ..optimizer.skips import is_skipped
-from ..optimizer.step import Step
+from dtopt.optimizer.lifecycle import Lifecycle, Scaling
+from dtopt.optimizer.skips import is_skipped
+from dtopt.optimizer.step import Step
+
 from .arrivals import Arrivals
 from .backward import Change, GradientSamples, to_compare
 from .description import Choices

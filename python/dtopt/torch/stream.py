@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .._runtime import Buffer
+from dtopt._runtime import Buffer
+
 from . import products
 
 

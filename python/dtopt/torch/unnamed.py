@@ -13,8 +13,9 @@ from collections.abc import Iterable, Mapping
 import torch
 from torch import nn
 
-from ..diagnostics import Error
-from ..optimizer.replicas import sample_of
+from dtopt.diagnostics import Error
+from dtopt.optimizer.replicas import sample_of
+
 from . import framework
 from .checksums import as_bytes
 from .placements import is_dtensor

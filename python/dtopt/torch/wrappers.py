@@ -12,8 +12,9 @@ from torch.distributed.algorithms.join import Join
 from torch.nn.modules.module import register_module_module_registration_hook
 from torch.nn.parallel import DistributedDataParallel
 
-from ..diagnostics import Error
-from ..optimizer.checks import instances_of
+from dtopt.diagnostics import Error
+from dtopt.optimizer.checks import instances_of
+
 from .host import Host
 from .options import Group
 

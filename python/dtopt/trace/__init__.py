@@ -7,7 +7,6 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dtopt import progress
 from dtopt.check.calls import Narrator
 from dtopt.check.ir import write_ir
 from dtopt.check.program import Site
@@ -15,7 +14,8 @@ from dtopt.check.result import Result, note, spell_ranks
 from dtopt.check.verifier import Fault, judge
 from dtopt.diagnostics import Diagnostic
 from dtopt.inputs import InputError, StrPath, read_bytes
-from dtopt.tables import counted
+from dtopt.support import progress
+from dtopt.support.text import counted
 
 from . import running
 from .findings import Findings

@@ -7,7 +7,7 @@ from dtopt.check.calls import title_call, title_group
 from dtopt.check.program import Site
 from dtopt.check.result import note, spell_ranks
 from dtopt.diagnostics import Diagnostic
-from dtopt.tables import counted
+from dtopt.support.text import counted
 
 from .record import Call, Gpu, ProcessGroup, RankRecord
 

@@ -11,8 +11,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from dtopt import paths, progress
+from dtopt import paths
 from dtopt.inputs import InputError
+from dtopt.support import progress
 
 from .record import RankRecord, Request
 

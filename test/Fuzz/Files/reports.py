@@ -9,8 +9,8 @@ import file_fuzzing as fuzzing
 
 with fuzzing.instrumented():
     from dtopt import Module
-    from dtopt.json_input import parse_object
     from dtopt.report import report
+    from dtopt.support.json_input import parse_object
 
 inputs = Path(__file__).parents[2] / "Formats/Inputs"
 seeds = [(inputs / name).read_bytes() for name in ("plan-1.json", "check-1.json")]

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from dtopt import progress
-from dtopt._collector import without_collector
 from dtopt.diagnostics import Diagnostic, Location
 from dtopt.inputs import InputError, reading
-from dtopt.tables import counted
+from dtopt.support import progress
+from dtopt.support.collector import without_collector
+from dtopt.support.text import counted
 
 from ..calls import Narrator
 from ..ir import write_ir

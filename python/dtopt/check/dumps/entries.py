@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dtopt._collector import without_collector
 from dtopt.inputs import MAX_RANKS, InputError
+from dtopt.support.collector import without_collector
 
 from ..frames import Frame, find_site
 from ..program import Site

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from dtopt.inputs import MAX_RANKS, InputError, decode, read_bytes, read_start
-from dtopt.json_input import explain
+from dtopt.support.json_input import explain
 
 _PICKLE = b"\x80"
 _SUFFIX = re.compile(r"\.(json|pkl|pickle)$", re.IGNORECASE)

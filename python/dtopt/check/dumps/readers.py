@@ -15,8 +15,8 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from dtopt import progress
 from dtopt.inputs import InputError, reading
+from dtopt.support import progress
 
 from .entries import Dump, read_dump
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from dtopt.diagnostics import Diagnostic
-from dtopt.tables import counted
+from dtopt.support.text import counted
 
 from ..program import Group, Site
 from ..result import note

@@ -1,10 +1,10 @@
 """Checks and mends the schedules of torch.distributed.pipelining."""
 
-from dtopt import progress
-from dtopt._collector import without_collector
 from dtopt.diagnostics import Diagnostic, Location
 from dtopt.inputs import reading
-from dtopt.tables import counted
+from dtopt.support import progress
+from dtopt.support.collector import without_collector
+from dtopt.support.text import counted
 
 from ..ir import write_ir
 from ..result import Result

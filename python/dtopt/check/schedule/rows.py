@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from dtopt.diagnostics import Diagnostic
-from dtopt.tables import counted
+from dtopt.support.text import counted
 
 from ..result import note
 from .cells import COMPUTE, TRANSFERS, Action, Schedule

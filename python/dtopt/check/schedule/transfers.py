@@ -9,7 +9,7 @@ transfers that are queued behind its send anyway.
 from dataclasses import replace
 
 from dtopt.diagnostics import Diagnostic
-from dtopt.tables import counted
+from dtopt.support.text import counted
 
 from ..calls import BUFFERING
 from ..program import Group, Op, Program, Seat, Site, Step

@@ -6,9 +6,9 @@ from contextvars import ContextVar
 from typing import Any
 
 import torch
+from reference import COEFFICIENTS
 
-from ... import syntax
-from ...reference import COEFFICIENTS
+from dtopt import syntax
 
 # While a rule is traced: gives the present value of one of the group's floats.
 freezer: ContextVar[Callable[[torch.Tensor], float] | None] = ContextVar(

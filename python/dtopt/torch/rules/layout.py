@@ -9,7 +9,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...rule import NUMBER, WHOLE, Extents
+from dtopt.ir.rule import NUMBER, WHOLE, Extents
+
 from .writer import WEIGHT, Constant, Expr, Node, UncoveredError, Writer
 
 

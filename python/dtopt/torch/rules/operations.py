@@ -6,8 +6,9 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ... import syntax
-from ...rule import WHOLE
+from dtopt import syntax
+from dtopt.ir.rule import WHOLE
+
 from . import elementwise, layout
 from .layout import Dims, Layouts, Value, size_of, spans_of
 from .writer import Constant, Expr, Node, UncoveredError, Writer

@@ -9,11 +9,12 @@ from typing import Any
 
 import torch
 
-from ... import syntax
-from ...diagnostics import CompileError
-from ...optimizer import library
-from ...optimizer.specs import ParamSpec, Shape
-from ...rule import WHOLE, Rule
+from dtopt import syntax
+from dtopt.diagnostics import CompileError
+from dtopt.ir.rule import WHOLE, Rule
+from dtopt.optimizer import library
+from dtopt.optimizer.specs import ParamSpec, Shape
+
 from .tracing import refusal
 from .variants import Init, Tracer, Variant, node_of_setting, origin_of
 from .writer import spell_constants, spell_number, spell_type

@@ -21,8 +21,9 @@ from torch._subclasses.fake_tensor import (
 )
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 
-from ... import paths
-from ...diagnostics import CompileError, Diagnostic, Location
+from dtopt import paths
+from dtopt.diagnostics import CompileError, Diagnostic, Location
+
 from .writer import UncoveredError
 
 READS_SHAPE = "reads_shape"

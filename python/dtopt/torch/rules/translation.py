@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import fx
 
-from ... import syntax
+from dtopt import syntax
+
 from . import elementwise, layout
 from .layout import Dims, Value, size_of, spans_of
 from .operations import Operations

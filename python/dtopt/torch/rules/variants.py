@@ -10,10 +10,11 @@ from typing import Any
 import torch
 from torch import fx
 
-from ... import syntax
-from ...diagnostics import CompileError, Location
-from ...optimizer.specs import Shape
-from ...rule import WHOLE, Extents
+from dtopt import syntax
+from dtopt.diagnostics import CompileError, Location
+from dtopt.ir.rule import WHOLE, Extents
+from dtopt.optimizer.specs import Shape
+
 from . import iteration, layout
 from .layout import Dims, Layouts, Value
 from .tracing import READS_SHAPE, refusal, trace

@@ -5,9 +5,9 @@ import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ... import syntax
-from ...diagnostics import Location
-from ...rule import NUMBER, WHOLE, Extents
+from dtopt import syntax
+from dtopt.diagnostics import Location
+from dtopt.ir.rule import NUMBER, WHOLE, Extents
 
 
 class UncoveredError(Exception):

@@ -4,13 +4,21 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Literal
 
-from . import syntax
-from ._origins import Line, Origins
-from .diagnostics import Location
-from .function import Function
-from .module import Module
-from .rule import Rule
-from .values import Param, Ranks, Reference, Symbol, TensorType, refer, refer_if_given
+from dtopt import syntax
+from dtopt.compiler.module import Module
+from dtopt.diagnostics import Location
+from dtopt.ir.function import Function
+from dtopt.ir.origins import Line, Origins
+from dtopt.ir.rule import Rule
+from dtopt.ir.values import (
+    Param,
+    Ranks,
+    Reference,
+    Symbol,
+    TensorType,
+    refer,
+    refer_if_given,
+)
 
 GradientState = Literal["local", "synced"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from . import syntax
+from dtopt import syntax
 
 
 @dataclass(frozen=True, init=False)

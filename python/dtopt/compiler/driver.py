@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from . import paths
-from .diagnostics import Diagnostic, Error, Location
+from dtopt import paths
+from dtopt.diagnostics import Diagnostic, Error, Location
 
 # What the compiler calls the module that it reads.
 INPUT_NAME = "<stdin>"

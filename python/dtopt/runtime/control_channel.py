@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Protocol, TypeVar
 
-from ._runtime import Mailbox
-from .diagnostics import Error
+from dtopt._runtime import Mailbox
+from dtopt.diagnostics import Error
 
 _SHORTEST_NAP, _LONGEST_NAP = 0.001, 0.2
 # So that a large job's naps leave the store room for others.

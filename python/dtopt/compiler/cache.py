@@ -20,8 +20,8 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import _private
-from .diagnostics import Error
+from dtopt.compiler import private_files
+from dtopt.diagnostics import Error
 
 _LAYOUT = "steps-v1"
 _INDEX = "index.json"
@@ -66,9 +66,9 @@ def _hashes(entry: Path) -> dict[str, str]:
 
 def _is_whole(entry: Path, key: str) -> bool:
     try:
-        _private.require(entry, stat.S_IFDIR)
+        private_files.require(entry, stat.S_IFDIR)
         for file in entry.iterdir():
-            _private.require(file, stat.S_IFREG)
+            private_files.require(file, stat.S_IFREG)
         index = json.loads((entry / _INDEX).read_bytes())
         return bool(index == {"key": key, "files": _hashes(entry)})
     except (OSError, ValueError, RecursionError):
@@ -137,13 +137,13 @@ def _fetch_from(root: Path, key: str, fill: Callable[[Path], None]) -> Path:
             prefix="unfinished-", dir=root, ignore_cleanup_errors=True
         ) as scratch:
             fresh = Path(scratch, "fresh")
-            fresh.mkdir(_private.FOLDER_MODE)
+            fresh.mkdir(private_files.FOLDER_MODE)
             fill(fresh)
             index = {"key": key, "files": _hashes(fresh)}
             (fresh / _INDEX).write_text(json.dumps(index))
             # Whatever the umask let them be, nobody else can reach them in `scratch`.
             for file in fresh.iterdir():
-                file.chmod(file.stat().st_mode & _private.FOLDER_MODE)
+                file.chmod(file.stat().st_mode & private_files.FOLDER_MODE)
             if os.path.lexists(entry) and not _is_whole(entry, key):
                 entry.rename(Path(scratch, "damaged"))
             try:
@@ -156,7 +156,7 @@ def _fetch_from(root: Path, key: str, fill: Callable[[Path], None]) -> Path:
 
 
 def _root_in(folder: Path) -> Path:
-    return _private.make_folder(_private.make_folder(folder) / _LAYOUT)
+    return private_files.make_folder(private_files.make_folder(folder) / _LAYOUT)
 
 
 @functools.cache
@@ -178,7 +178,7 @@ def fetch(key: str, fill: Callable[[Path], None]) -> Path:
     with contextlib.suppress(OSError):
         return _fetch_from(_root_in(_temporary()), key, fill)
     try:
-        return _fetch_from(_private.folder_of_process(), key, fill)
+        return _fetch_from(private_files.folder_of_process(), key, fill)
     except OSError as last:
         raise Error(
             f"cannot keep a compiled step ({first}; {last}); "

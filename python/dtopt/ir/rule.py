@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
-from . import syntax
-from .diagnostics import Error, Location
-from .inputs import read_text
-from .module import Module
+from dtopt import syntax
+from dtopt.compiler.module import Module
+from dtopt.diagnostics import Error, Location
+from dtopt.inputs import read_text
 
 Extents = tuple[str, str]
 """Each is "rows", "columns" or "1"."""

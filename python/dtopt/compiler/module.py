@@ -12,13 +12,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from . import _compiler, cache
-from ._compiler import Option, Outcome
-from ._origins import caller
-from .diagnostics import CompileError, CompileWarning, Diagnostic, Error, Location
+from dtopt.compiler import cache, driver
+from dtopt.compiler.driver import Option, Outcome
+from dtopt.diagnostics import CompileError, CompileWarning, Diagnostic, Error, Location
+from dtopt.support.callers import caller
 
 _LIBRARY, _PLAN, _MESSAGES = "step.so", "plan.json", "diagnostics.jsonl"
-_PLACE_IN_INPUT = re.compile(rf"{re.escape(_compiler.INPUT_NAME)}:(\d+):(\d+)")
+_PLACE_IN_INPUT = re.compile(rf"{re.escape(driver.INPUT_NAME)}:(\d+):(\d+)")
 
 
 @dataclass(frozen=True)
@@ -92,10 +92,10 @@ class Module:
     def printed(self) -> str:
         """As dtopt-opt prints it: with no aliases or comments, and with locations."""
         flags = ["--mlir-print-debuginfo", "--mlir-print-local-scope"]
-        outcome = _compiler.run_tool("dtopt-opt", flags, self._source())
+        outcome = driver.run_tool("dtopt-opt", flags, self._source())
         if not outcome.succeeded:
             said = outcome.messages.decode(errors="replace").strip()
-            raise Error(said.replace(_compiler.INPUT_NAME, self.name))
+            raise Error(said.replace(driver.INPUT_NAME, self.name))
         return outcome.output.decode()
 
     def verify(
@@ -106,7 +106,7 @@ class Module:
         **options: Option,
     ) -> list[Diagnostic]:
         """Proves that the programs cannot hang, and returns the warnings."""
-        pipeline = _compiler.spell_options(
+        pipeline = driver.spell_options(
             {
                 "target": target,
                 "allow_unproven": allow_unproven,
@@ -118,7 +118,7 @@ class Module:
 
     def plan(self, **options: Option) -> dict[str, Any]:
         """The plan report, with no code generated. Keywords are pipeline options."""
-        pipeline = _compiler.spell_options(options)
+        pipeline = driver.spell_options(options)
         outcome = self._run("--emit=plan", "-o=-", f"--pipeline={pipeline}")
         _warn(self._read(outcome))
         return dict(json.loads(outcome.output))
@@ -126,9 +126,9 @@ class Module:
     def compile(self, *, processor: Option = None, **options: Option) -> Compiled:
         """Compiles, or finds the result in the cache. Keywords are pipeline options."""
         target = str(options.get("target") or "cpu")
-        pipeline = _compiler.spell_options({**options, "target": target})
+        pipeline = driver.spell_options({**options, "target": target})
         arguments = [f"--pipeline={pipeline} plan=-", f"--processor={processor or ''}"]
-        context = json.dumps([_compiler.identity(), arguments]).encode()
+        context = json.dumps([driver.identity(), arguments]).encode()
         key = hashlib.sha256(context + self._source()).hexdigest()
 
         def fill(entry: Path) -> None:
@@ -152,17 +152,17 @@ class Module:
         return self.text.encode(errors="surrogateescape")
 
     def _run(self, *arguments: str) -> Outcome:
-        return _compiler.run(["-", *arguments], self._source())
+        return driver.run(["-", *arguments], self._source())
 
     def _read(self, outcome: Outcome) -> list[Diagnostic]:
-        diagnostics = list(map(self._place, _compiler.read_diagnostics(outcome)))
+        diagnostics = list(map(self._place, driver.read_diagnostics(outcome)))
         if not outcome.succeeded:
             raise CompileError(diagnostics)
         return diagnostics
 
     def _place(self, diagnostic: Diagnostic) -> Diagnostic:
         place = diagnostic.location
-        if place and place.file == _compiler.INPUT_NAME:
+        if place and place.file == driver.INPUT_NAME:
             place = self.locate(place.line, place.column)
         notes = tuple(map(self._place, diagnostic.notes))
         return replace(diagnostic, location=place, notes=notes)

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
-from . import _runtime
-from ._mail import open_mailbox, watched
-from ._runtime import Buffer, Transfer
-from .diagnostics import Error
-from .module import Compiled
+from dtopt import _runtime
+from dtopt._runtime import Buffer, Transfer
+from dtopt.compiler.module import Compiled
+from dtopt.diagnostics import Error
+from dtopt.runtime.control_channel import open_mailbox, watched
 
 Path = str | os.PathLike[str]
 

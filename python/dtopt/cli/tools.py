@@ -6,7 +6,7 @@ import sys
 from functools import partial
 from typing import NoReturn
 
-from . import paths
+from dtopt import paths
 
 
 def _become(name: str) -> NoReturn:

@@ -1,0 +1,1 @@
+"""Runs the compiler on a module, and caches what it makes."""

@@ -1,0 +1,1 @@
+"""Builds a module in the input language."""

@@ -1,0 +1,1 @@
+"""Runs a compiled module in this process."""
