@@ -1,6 +1,6 @@
 """What every reader of users' files shares."""
 
-import codecs
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -75,14 +75,14 @@ def read_bytes(path: StrPath, limit: int = MAX_FILE_BYTES) -> bytes:
 
 
 def decode(data: bytes, path: StrPath) -> str:
-    """UTF-8, or UTF-16 with its byte-order mark. Every line ends in a line feed."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    """Drops a byte-order mark, and ends every line in a line feed."""
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as problem:
         line = data.count(b"\n", 0, problem.start) + 1
-        raise InputError("this is not UTF-8 text; save it so", path, line) from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        raise InputError(
+            "this is not UTF-8 text; save it as UTF-8", path, line
+        ) from None
 
 
 def read_text(path: StrPath, limit: int = MAX_FILE_BYTES) -> str:

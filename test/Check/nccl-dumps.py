@@ -224,7 +224,7 @@ for content, cause in [
     (b"\x80\x02}r\xff\xff\xff\x3f.", "cannot be read"),
     (b"", "is empty"),
     (b'{"entries": [', "trace_1:1:14"),
-    (b'{"entries": [],}', "remove the comma"),
+    (b'{"entries": [],}', "neither a pickle nor whole JSON"),
     (good.replace(b"Float", b"Flo t"), "'flo t' is no type"),
     (pickle.dumps([1]), "top level"),
     (

@@ -150,7 +150,6 @@ text, clean = path.read_text(), dtopt("import", path, "--emit-ir")
 assert 'loc("config.json":2:2)' in clean
 for data in (
     text.encode("utf-8-sig"),
-    text.encode("utf-16"),
     text.replace("\n", "\r\n").encode(),
     text.replace('"llama"', '" LLaMA"')
     .replace("44", "44.0")

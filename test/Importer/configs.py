@@ -56,15 +56,16 @@ for wanted, broken in {
     "dtype must be one of": text.replace("bfloat16", "int4"),
     "must be spelled 'dtype'": text.replace("dtype", "DType"),
     "'hidden_size' is given twice": text.replace("vocab_size", "hidden_size"),
-    "remove the comma": text.replace("\n}", ",\n}"),
-    "remove the comment": text.replace("4096,", "4096, // wide"),
-    "it starts with 'My model'": "My model\n" + text,
-    "it ends too early": text[:-9],
+    "this is not JSON": text.replace("\n}", ",\n}"),
+    ":3:22: error: this is not JSON": text.replace("4096,", "4096, // wide"),
+    ":1:1: error: this is not JSON": "My model\n" + text,
     "the file is empty": "",
-    "1:65: error: this JSON nests more than 64 deep": "[" * 100_000,
+    "this JSON nests more than 64 deep": "[" * 100_000,
     "expected a JSON object": "[]",
     "no model_type or weight_map": "{}",
 }.items():
     config.write_text(broken)
     refused(wanted, "import", config)
+config.write_text(text, "utf-16")
+refused("save it as UTF-8", "import", config)
 refused("no such file or folder, and none of the models", "import", "llama9")

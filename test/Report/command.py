@@ -76,7 +76,7 @@ assert (kept["state_type"], kept["bytes_per_element"]) == ("bf16", 6)
 
 clean = file.read_text()
 for data in (
-    clean.encode("utf-16"),
+    clean.encode("utf-8-sig"),
     ("\n" + clean).replace("\n", "\r\n").encode("utf-8-sig"),
 ):
     file.write_bytes(data)

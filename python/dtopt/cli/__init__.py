@@ -104,7 +104,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(sys.stdout, io.TextIOWrapper):
             # A name that the locale cannot spell must not end the command.
             sys.stdout.reconfigure(errors="backslashreplace")
-        progress.show(not args.quiet)
+        progress.shown.set(not args.quiet)
         status = _run(args)
         sys.stdout.flush()
         return status

@@ -170,7 +170,7 @@ def run(args: argparse.Namespace) -> int:
             layers_per_stage=args.layers_per_stage,
             sequence_parallel=args.sequence_parallel,
         )
-        task.title = "verifying the step"
+        task.set_description_str("verifying the step", refresh=False)
         try:
             warnings = step.module.verify()
         except CompileError as refusal:

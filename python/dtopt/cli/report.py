@@ -47,8 +47,7 @@ def _is_json(path: Path) -> bool:
     if path.is_dir():
         return False
     with path.open("rb") as file:
-        # Past a byte-order mark, blanks, and the zeros of UTF-16.
-        return re.match(rb"[\s\0\xbb-\xff]*\{(?!-#)", file.read(256)) is not None
+        return re.match(rb"(\xef\xbb\xbf)?\s*\{(?!-#)", file.read(256)) is not None
 
 
 def _pipeline_options(text: str) -> dict[str, Any]:

@@ -6,7 +6,6 @@ so only what no other user could have written is used.
 """
 
 import contextlib
-import fcntl
 import functools
 import hashlib
 import json
@@ -26,7 +25,7 @@ from dtopt.diagnostics import Error
 _LAYOUT = "steps-v1"
 _INDEX = "index.json"
 # After this long, whoever holds a lock or an unfinished entry is taken to be stuck.
-_PATIENCE_SECONDS = 900
+_STALE_SECONDS = 900
 _DEFAULT_LIMIT_MB = 1024
 # A job may be about to load an entry, or on NFS still be paging its library in.
 _SPARED_SECONDS = 7 * 24 * 3600
@@ -76,25 +75,15 @@ def _is_whole(entry: Path, key: str) -> bool:
 
 
 @contextlib.contextmanager
-def _turn(path: Path) -> Iterator[None]:
-    """The kernel drops the lock when its holder dies."""
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while time.monotonic() < deadline:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                time.sleep(0.02)
-                continue
-            except OSError:
-                pass  # This file system has no locks.
-            break
-        try:
-            yield
-        finally:
-            # A child that was forked meanwhile would keep the lock past the close.
-            with contextlib.suppress(OSError):
-                fcntl.flock(file, fcntl.LOCK_UN)
+def _locked(path: Path) -> Iterator[None]:
+    """Goes on without the lock if its holder is stuck, or the file system has none."""
+    from filelock import FileLock
+
+    lock = FileLock(path, timeout=_STALE_SECONDS, mode=0o600)
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            stack.enter_context(lock)
+        yield
 
 
 def _age(path: Path) -> float:
@@ -105,7 +94,7 @@ def _sweep(root: Path) -> None:
     """Removes what killed writers have left, and the locks of finished ones."""
     for left in [*root.glob("unfinished-*"), *root.glob("*.lock")]:
         with contextlib.suppress(OSError):
-            if _age(left) > _PATIENCE_SECONDS:
+            if _age(left) > _STALE_SECONDS:
                 (shutil.rmtree if left.is_dir() else os.unlink)(left)
 
 
@@ -129,7 +118,7 @@ def _fetch_from(root: Path, key: str, fill: Callable[[Path], None]) -> Path:
         os.utime(entry, follow_symlinks=False)
     if _is_whole(entry, key):
         return entry
-    with _turn(root / f"{key}.lock"):
+    with _locked(root / f"{key}.lock"):
         if _is_whole(entry, key):
             return entry
         _sweep(root)

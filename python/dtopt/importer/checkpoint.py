@@ -94,7 +94,7 @@ def _read_headers(paths: list[Path], source: Path) -> list[Header]:
     with progress.task("reading headers", len(paths)) as task:
         for path in paths:
             headers.append(read_header(path))
-            task.done += 1
+            task.update()
     return headers
 
 

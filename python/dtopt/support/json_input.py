@@ -11,9 +11,9 @@ from dtopt.inputs import InputError, StrPath
 _MAX_DEPTH = 64
 _MAX_CONTAINERS = 2**24
 
-_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
-_TOKEN = re.compile(rf"({_STRING})(\s*:)?|[{{}}\n]")
-_BRACKET = re.compile(rf"{_STRING}|([\[{{])|([\]}}])")
+_TOO_DEEP = f"this JSON nests more than {_MAX_DEPTH} deep"
+
+_TOKEN = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*")(\s*:)?|[{}\n]')
 
 
 def _nests_deeply(document: dict[str, Any]) -> bool:
@@ -26,16 +26,6 @@ def _nests_deeply(document: dict[str, Any]) -> bool:
             if type(member) in (dict, list)
         ]
     return bool(level)
-
-
-def _too_deep(text: str, path: StrPath) -> InputError:
-    depth = at = 0
-    for token in _BRACKET.finditer(text):
-        depth, at = depth + bool(token[1]) - bool(token[2]), token.start()
-        if depth > _MAX_DEPTH:
-            break
-    place = text.count("\n", 0, at) + 1, at - text.rfind("\n", 0, at)
-    return InputError(f"this JSON nests more than {_MAX_DEPTH} deep", path, *place)
 
 
 def parse_object(text: str, path: StrPath) -> dict[str, Any]:
@@ -56,31 +46,17 @@ def parse_object(text: str, path: StrPath) -> dict[str, Any]:
     try:
         document = json.loads(text, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as problem:
-        message = f"this is not JSON: {explain(problem)}"
+        message = f"this is not JSON: {problem.msg}"
         raise InputError(message, path, problem.lineno, problem.colno) from None
     except RecursionError:
-        raise _too_deep(text, path) from None
+        raise InputError(_TOO_DEEP, path) from None
     except ValueError:
         raise InputError("this JSON has too long a number", path) from None
     if not isinstance(document, dict):
         raise InputError("expected a JSON object, in braces", path)
     if _nests_deeply(document):
-        raise _too_deep(text, path)
+        raise InputError(_TOO_DEEP, path)
     return document
-
-
-def explain(problem: json.JSONDecodeError) -> str:
-    """The cause, in words that say what to change."""
-    before, rest = problem.doc[: problem.pos].strip(), problem.doc[problem.pos :]
-    if not rest.strip() or problem.msg.startswith("Unterminated"):
-        return "it ends too early"
-    if rest.startswith(("//", "/*", "#")):
-        return "remove the comment"
-    if not before:
-        return f"it starts with {rest.splitlines()[0][:40]!r} in place of a brace"
-    if "trailing comma" in problem.msg or (before[-1] == "," and rest[0] in "}]"):
-        return "remove the comma after the last item"
-    return problem.msg[0].lower() + problem.msg[1:]
 
 
 def key_places(text: str, depth: int) -> dict[tuple[str, ...], tuple[int, int]]:

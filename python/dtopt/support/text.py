@@ -25,12 +25,14 @@ def table(
     heads: Sequence[str], rows: Sequence[Sequence[str]], right: Collection[int] = ()
 ) -> str:
     """`right` has the numbers of the columns that hold figures."""
-    lines = [[printable(cell) for cell in row] for row in [heads, *rows]]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.rjust(width) if column in right else cell.ljust(width)
-            for column, (cell, width) in enumerate(zip(line, widths, strict=True))
-        ).rstrip()
-        for line in lines
+    from tabulate import tabulate
+
+    return tabulate(
+        [[printable(cell) for cell in row] for row in rows],
+        [printable(head) for head in heads],
+        disable_numparse=True,
+        colalign=["right" if n in right else "left" for n in range(len(heads))]
+        if rows
+        else None,
+        tablefmt="plain",
     )

@@ -69,12 +69,12 @@ def run(request: Request) -> list[RankRecord]:
         conductor = start_conductor(folder)
         deadline = time.monotonic() + request.timeout + _GRACE_SECONDS
         try:
-            with progress.task("starting the ranks", in_place=False) as task:
+            with progress.task("starting the ranks") as task:
                 while not _has_ended(conductor.pid) and time.monotonic() < deadline:
                     time.sleep(0.05)
                     with suppress(FileNotFoundError):
                         if said := (folder / "progress").read_text():
-                            task.title = f"tracing, {said}"
+                            task.set_description_str(f"tracing, {said}", refresh=False)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(conductor.pid, signal.SIGKILL)

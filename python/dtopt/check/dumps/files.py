@@ -8,8 +8,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NoReturn
 
-from dtopt.inputs import MAX_RANKS, InputError, decode, read_bytes, read_start
-from dtopt.support.json_input import explain
+from dtopt.inputs import MAX_RANKS, InputError, read_bytes, read_start
 
 _PICKLE = b"\x80"
 _SUFFIX = re.compile(r"\.(json|pkl|pickle)$", re.IGNORECASE)
@@ -33,10 +32,7 @@ class _DataOnly(pickle.Unpickler):
 
 
 def looks_like_dump(data: bytes) -> bool:
-    # Without its zeros, UTF-16 reads as ASCII.
-    return data.startswith(_PICKLE) or bool(
-        _JSON_KEYS.search(data[:4096].replace(b"\0", b""))
-    )
+    return data.startswith(_PICKLE) or bool(_JSON_KEYS.search(data[:4096]))
 
 
 def load(path: Path) -> object:
@@ -51,11 +47,9 @@ def load(path: Path) -> object:
             if stream.read().strip():
                 raise ValueError("more follows its end; a file holds one dump")
             return document
-        return json.loads(decode(data, path))
-    except InputError:
-        raise
+        return json.loads(data)
     except json.JSONDecodeError as problem:
-        message = f"this dump is neither a pickle nor whole JSON: {explain(problem)}"
+        message = f"this dump is neither a pickle nor whole JSON: {problem.msg}"
         raise InputError(message, path, problem.lineno, problem.colno) from None
     except Exception as problem:
         # A damaged pickle can raise nearly anything.

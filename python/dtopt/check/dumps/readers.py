@@ -100,5 +100,5 @@ def read_all(paths: dict[int, Path]) -> dict[int, Dump]:
                 dump = dumps[rank] = _receive(*reader, path)
                 for name, members in dump.members.items():
                     dump.members[name] = lists.setdefault(members, members)
-                task.done += 1
+                task.update()
     return dumps
