@@ -75,7 +75,6 @@ static MPI_Comm find(const void *handle) {
 dtopt_communicator frame_connect(const dtopt_communicator *mpi) {
   inner = mpi;
   dtopt_communicator copy = *mpi;
-  copy.struct_size = sizeof(copy);
   copy.create_group = create_group;
   return copy;
 }

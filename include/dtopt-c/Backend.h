@@ -1,9 +1,8 @@
 /* The device and the communicator that a job runs on. A back end or a host
  * fills these tables; the runtime calls nothing else.
  *
- * A table starts with its size, and later versions only append to it; a host
- * that copies one sets the size anew. Every function gets the table's `self`
- * first. */
+ * A table starts with its size, by which the runtime refuses one from other
+ * headers. Every function gets the table's `self` first. */
 
 #ifndef DTOPT_C_BACKEND_H
 #define DTOPT_C_BACKEND_H
@@ -32,15 +31,6 @@ typedef struct {
    * the column of its last row. */
   int64_t strip_rows;
 } dtopt_product;
-
-/* For `copy_rows`. */
-typedef struct {
-  int64_t count, length;
-  dtopt_dtype type;
-  void *to;
-  const void *from;
-  int64_t to_pitch, from_pitch;
-} dtopt_rows;
 
 enum { DTOPT_BLOCK_THREADS = 256 };
 
@@ -101,10 +91,6 @@ typedef struct {
   /* Waits for a stamp, frees it, and gives its time in seconds. Stamps are
    * redeemed in their order. */
   dtopt_error (*redeem)(void *self, void *stamp, double *seconds);
-  /* Not called: modules bring their own kernel. */
-  dtopt_error (*add_to_diagonal)(void *self, void *matrices, int64_t batch,
-                                 int64_t side, double value, dtopt_dtype type,
-                                 dtopt_dtype precision);
   /* All four or none: memory like `allocate`'s, which the ranks of a node work
    * in together. If any rank gets an error, they use messages instead. */
   dtopt_error (*allocate_shared)(void *self, size_t bytes, void **memory,
@@ -115,8 +101,6 @@ typedef struct {
   /* Shared memory is used only while `allocate` is this function, so a host
    * that brings its own memory keeps it. */
   dtopt_error (*shared_replaces)(void *self, size_t bytes, void **memory);
-  /* Not called either. */
-  dtopt_error (*copy_rows)(void *self, const dtopt_rows *rows);
   /* All three or none: further queues, on which communication runs beside other
    * work. From `fork_queue` to `leave_queue` work goes to that queue, after all
    * work so far. `join_queue` puts later work after a mark, and frees it. */

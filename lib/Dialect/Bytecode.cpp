@@ -8,6 +8,9 @@ using namespace mlir;
 namespace dtopt {
 namespace {
 
+/// That of the first release.
+constexpr uint64_t kFirstVersion = 2;
+
 struct Version : DialectVersion {
   explicit Version(uint64_t number) : number(number) {}
   uint64_t number;
@@ -57,8 +60,7 @@ struct AttributeWriter {
   }
 };
 
-// The ops that have gained attributes. The first ones keep the order that ODS
-// gave them, which is that of their names.
+// The ops that have gained attributes. The order is part of the format.
 
 void list(auto &chain, MeshOp::Properties &own) {
   chain.required(own.axis_names, own.axis_sizes)
@@ -89,16 +91,14 @@ void list(auto &chain, ParamOp::Properties &own) {
 void list(auto &chain, SgdOp::Properties &own) {
   chain.optional(own.momentum, own.nesterov)
       .required(own.sym_name)
-      .optional(own.weight_decay)
-      .since(2, own.dampening)
+      .optional(own.weight_decay, own.dampening)
       .since(5, own.cautious, own.hyperball);
 }
 
 void list(auto &chain, AdamWOp::Properties &own) {
   chain.optional(own.beta1, own.beta2, own.eps)
       .required(own.sym_name)
-      .optional(own.weight_decay)
-      .since(2, own.amsgrad)
+      .optional(own.weight_decay, own.amsgrad)
       .since(5, own.cautious, own.hyperball);
 }
 
@@ -123,10 +123,11 @@ Bytecode::readVersion(DialectBytecodeReader &reader) const {
   uint64_t number = 0;
   if (failed(reader.readVarInt(number)))
     return nullptr;
-  if (number < 1 || number > kLanguageVersion) {
+  if (number < kFirstVersion || number > kLanguageVersion) {
     reader.emitError() << "[" << ruleName(Rule::UnsupportedVersion)
                        << "] this bytecode has language version " << number
-                       << ", and this dtopt reads up to " << kLanguageVersion;
+                       << ", and this dtopt reads " << kFirstVersion << " to "
+                       << kLanguageVersion;
     return nullptr;
   }
   return std::make_unique<Version>(number);

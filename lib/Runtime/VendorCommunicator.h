@@ -12,9 +12,9 @@
 namespace dtopt::runtime {
 
 inline void checkRendezvous(const dtopt_rendezvous *rendezvous) {
-  if (!rendezvous ||
-      rendezvous->struct_size < offsetof(dtopt_rendezvous, watch))
-    fail("pass a rendezvous, with its struct_size set");
+  if (!rendezvous || rendezvous->struct_size != sizeof(*rendezvous))
+    fail("pass a rendezvous with its struct_size set, and compile against this "
+         "dtopt's headers");
 }
 
 inline int positionAmong(const dtopt_rendezvous &rendezvous,

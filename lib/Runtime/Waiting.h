@@ -3,7 +3,6 @@
 #ifndef DTOPT_LIB_RUNTIME_WAITING_H
 #define DTOPT_LIB_RUNTIME_WAITING_H
 
-#include "Appended.h"
 #include "Error.h"
 #include "dtopt-c/Watch.h"
 
@@ -88,7 +87,7 @@ class WatchOf {
 public:
   template <typename Table>
   explicit WatchOf(const Table &table)
-      : given(DTOPT_APPENDED(table, watch)),
+      : given(table.watch),
         own(given ? OwnedWatch(nullptr, dtopt_watch_destroy)
                   : makeWatch(table.rank, table.world_size, nullptr)) {}
 

@@ -19,10 +19,10 @@ dtopt_error dtopt_job_create(dtopt_module module, const dtopt_device *device,
   if (!module || !device || !communicator || !job)
     return "dtopt_job_create was given a null pointer";
   *job = nullptr;
-  if (device->struct_size < offsetof(dtopt_device, add_to_diagonal) ||
-      communicator->struct_size <
-          offsetof(dtopt_communicator, allows_shared_memory))
-    return "set struct_size of the device and of the communicator";
+  if (device->struct_size != sizeof(*device) ||
+      communicator->struct_size != sizeof(*communicator))
+    return "the struct_size of the device or the communicator is wrong; set "
+           "it, and compile against this dtopt's headers";
   return guarded([&] {
     std::unique_ptr<dtopt_job, decltype(&dtopt_job_destroy)> made(
         new dtopt_job(*device, *communicator, device_ordinal),

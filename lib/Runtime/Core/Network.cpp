@@ -22,8 +22,7 @@ Network::Network(const dtopt_device &device,
                  const dtopt_communicator &communicator)
     : device(device), communicator(communicator),
       runsAhead(device.kind == DTOPT_DEVICE_CUDA),
-      hasQueues(DTOPT_APPENDED(device, fork_queue) &&
-                DTOPT_APPENDED(communicator, follows_queues) != 0),
+      hasQueues(device.fork_queue && communicator.follows_queues != 0),
       watchOf(communicator), job(watch().beginJob()) {}
 
 Network::~Network() {
@@ -301,7 +300,7 @@ void Network::spareOtherJobs() {
 }
 
 bool Network::holdsBuffers() const {
-  auto *holds = DTOPT_APPENDED(communicator, holds_buffers);
+  auto *holds = communicator.holds_buffers;
   // It does not know of what is left in the device's queues.
   bool isQueued = hasQueues && !communicator.abort && openRequests > 0;
   return isAborted && (isQueued || (holds && holds(communicator.self) != 0));

@@ -9,9 +9,8 @@ constexpr int64_t kKeyWords = sizeof(dtopt_memory_key) / sizeof(int64_t);
 static bool canShare(const Backend &backend, const Manifest &manifest) {
   return manifest.header.shares_memory != 0 &&
          manifest.header.devices.count > 1 &&
-         DTOPT_APPENDED(backend.device, shared_replaces) ==
-             backend.device.allocate &&
-         DTOPT_APPENDED(backend.communicator, allows_shared_memory) != 0;
+         backend.device.shared_replaces == backend.device.allocate &&
+         backend.communicator.allows_shared_memory != 0;
 }
 
 static Buffer adopt(const dtopt_device &device, void *memory, size_t bytes) {

@@ -111,7 +111,7 @@ void dtopt_rt_zero(void *memory, int64_t bytes) {
 
 int64_t dtopt_rt_strip_rows(int64_t batch, int64_t rows) {
   const dtopt_device &device = backend().device;
-  auto *choose = DTOPT_APPENDED(device, choose_strip);
+  auto *choose = device.choose_strip;
   return choose ? choose(device.self, batch, rows) : rows;
 }
 

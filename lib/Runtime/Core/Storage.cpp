@@ -65,7 +65,7 @@ void Storage::allocateShared(const Manifest &manifest) {
   shared.groups[DTOPT_MESH] = &groups.world();
   shared.owned.tables = static_cast<const int64_t *>(tables.get());
   shared.index = DTOPT_NONE;
-  shared.piece_bytes = DTOPT_APPENDED(backend.communicator, piece_bytes);
+  shared.piece_bytes = backend.communicator.piece_bytes;
 }
 
 void Storage::allocate(const Manifest &manifest,

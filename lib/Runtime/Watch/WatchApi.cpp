@@ -7,7 +7,7 @@ using namespace dtopt::runtime;
 dtopt_error dtopt_watch_create(int64_t rank, int64_t world_size,
                                const dtopt_mail *mail, dtopt_watch **watch) {
   return guarded([&] {
-    if (mail && (mail->struct_size < sizeof(dtopt_mail) || !mail->send ||
+    if (mail && (mail->struct_size != sizeof(dtopt_mail) || !mail->send ||
                  !mail->receive))
       fail("set the mail's struct_size and functions");
     *watch = new dtopt_watch(rank, world_size, mail);
