@@ -15,7 +15,6 @@ STEP = """dtopt.sync_grads
     dtopt.step @adam lr %lr : f32
     dtopt.zero_grads\n"""
 BARRIER = "dtopt.barrier in @dp\n"
-READERS = (["dtopt-opt"], ["dtopt-compile", "--check=syntax"])
 
 
 def module(body=STEP, declarations="", mesh="dp = 2"):
@@ -232,7 +231,7 @@ class HostileSizes(unittest.TestCase):
             module(STEP, param("2x2")), "comm-buffer-mb=1e308 memory-cap-mb=1e300"
         )
 
-    def test_what_ends_mlir_s_parser(self):
+    def test_long_affine_expressions(self):
         def using(expression):
             return module(f"%j = affine.apply affine_map<(d) -> ({expression})>(%i)")
 
@@ -243,66 +242,6 @@ class HostileSizes(unittest.TestCase):
         self.takes(module("scf.if %c {\n" * 990 + deepest + "}\n" * 990))
         # These are no operators.
         self.plans(module("", repeat(3000, "dtopt.adamw @model.mod.div{0}")))
-        for op in (
-            "%t = tensor.from_elements %lr : ",
-            '%t = "tensor.from_elements"(%lr) : (f32) -> ',
-        ):
-            self.takes(module(op + "tensor<1x1xf32>"))
-            huge = module(op + "tensor<16x512x512x512xf32>")
-            self.refuses(huge, "fewer operands", "bad-type")
-        self.refuses(module(f"dtopt.scale_grads %lr#{2**31} : f32"), "so many results")
-        indices = param("2x2", "@muon, split = array<index: 1>")
-        self.refuses(module(STEP, indices), "write array<i64>", "bad-type")
-        # Its table of strings is said to have 2^33 entries.
-        sections = b"\x00\x0b\x10\x00\x00\x00\x40" + b"".join(
-            bytes([number, 1]) for number in range(1, 5)
-        )
-        damaged = b"ML\xefR\x01\x00" + sections
-        for tool in READERS:
-            self.expect(self.run_capped(damaged, tool), "the bytecode is damaged")
-
-    def test_damage_that_mlir_s_reader_passes_over(self):
-        # Each pattern is a kind's number and its fields, with a group on one byte.
-        for attributes, pattern, change in [
-            ("x.a = 90 : i8, x.b = f32", rb"\x11(.)Z", 2),  # Its type.
-            ("x.a = tensor<21xf32>", rb"\x1b\x03(U)", 2),  # A negative extent.
-            ("x.a = vector<21xf32>", rb"'\x03(U)", -84),  # An extent of 0.
-            (
-                "x.a = dense<[1, 2, 3]> : tensor<3xi8>",
-                rb"\x1b\x03(\r)",
-                8,
-            ),  # Too few elements.
-            ("x.a = array<i8: 1, 2, 3>", rb"#.(\x07)\x07", 4),  # The same.
-        ]:
-            text = f"module attributes {{{attributes}}} {{ dtopt.mesh [dp = 2] }}"
-            emit = ["dtopt-opt", "--emit-bytecode"]
-            whole = subprocess.check_output(emit, input=text.encode())
-            (found,) = re.finditer(pattern, whole)
-            damaged = bytearray(whole)
-            damaged[found.start(1)] += change
-            for tool in READERS:
-                self.assertEqual(self.run_capped(whole, tool).returncode, 0)
-                result = self.run_capped(bytes(damaged), tool)
-                self.expect(result, "the bytecode is damaged")
-
-    def test_too_little_stack_for_the_parser(self):
-        text = module(declarations=f"dtopt.sgd @s {{x = {'[' * 990}{']' * 990}}}")
-        for tool in READERS:
-            result = self.run_capped(text, ["prlimit", "--stack=150000", *tool])
-            self.expect(result, "cannot read m.mlir: MLIR's parser has crashed")
-
-    def test_lists_that_upstream_s_parsers_fail_on(self):
-        operands = "ins(%t : tensor<2xf32>) outs(%t : tensor<2xf32>)"
-        for op in (
-            f"linalg.reduce {{ arith.addf }} {operands} dimensions",
-            f"linalg.broadcast {operands} dimensions",
-            f"linalg.transpose {operands} permutation",
-        ):
-            for wrong in ("bf16", "[x]"):
-                text = module(f"%t = tensor.empty() : tensor<2xf32>\n{op} = {wrong}")
-                for tool in READERS:
-                    result = self.run_capped(text, tool)
-                    self.expect(result, r"m.mlir:\d+:\d+: error: expected")
 
     def test_too_little_memory(self):
         text = module(STEP, param(f"{2**22}x2x2"))

@@ -1,17 +1,17 @@
 #include "Frontend.h"
 
-#include "DamageCheck.h"
 #include "JsonDiagnostics.h"
-#include "LastResort.h"
+#include "OutOfMemory.h"
 #include "TextLimits.h"
 #include "dtopt/Analysis/Import.h"
+#include "dtopt/Dialect/Diagnostics.h"
 #include "dtopt/Pipelines/Passes.h"
 #include "dtopt/Transforms/Passes.h"
-#include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Support/FileUtilities.h"
+#include "llvm/Support/PrettyStackTrace.h"
 #include "llvm/Support/WithColor.h"
 
 using namespace mlir;
@@ -72,20 +72,20 @@ OwningOpRef<ModuleOp> Frontend::parse(StringRef path) {
   inputs.add(path);
   llvm::MemoryBufferRef contents = *file;
   sources.AddNewSourceBuffer(std::move(file), {});
+  if (std::optional<Excess> excess = findExcess(contents)) {
+    auto [line, column] = sources.getLineAndColumn(excess->place);
+    error(FileLineColLoc::get(&context, contents.getBufferIdentifier(), line,
+                              column),
+          Rule::TooLarge)
+        << excess->message;
+    return nullptr;
+  }
+  llvm::PrettyStackTraceFormat doing("parsing %s", path.str().c_str());
   // The parser reads the first buffer of those that it is given.
   llvm::SourceMgr own;
   own.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(contents, false), {});
-  if (failed(verifyTextLimits(own, context)))
-    return nullptr;
-  ParserGuard guard(contents, spellComplaint(describeUnreadable(contents)));
-  DamageCheck check(&context);
-  OwningOpRef<ModuleOp> parsed = parseSourceFile<ModuleOp>(
+  return parseSourceFile<ModuleOp>(
       own, ParserConfig(&context, /*verifyAfterParse=*/false));
-  if (parsed && isBytecode(contents) && check.isDamaged(*parsed)) {
-    complain() << describeUnreadable(contents);
-    return nullptr;
-  }
-  return parsed;
 }
 
 LogicalResult Frontend::loadAny(ArrayRef<std::string> paths) {

@@ -1,19 +1,22 @@
 // MLIR's parser and printer recurse over brackets and operators, and copy
-// aliases out. This finds the text that would exhaust their stack or memory, or
-// crash them.
+// aliases out. This finds the text that would exhaust their stack or memory.
 
 #ifndef DTOPT_TOOLS_COMMON_TEXTLIMITS_H
 #define DTOPT_TOOLS_COMMON_TEXTLIMITS_H
 
-#include "mlir/IR/MLIRContext.h"
 #include "llvm/Support/SourceMgr.h"
+
+#include <optional>
 
 namespace dtopt {
 
-/// Reports the first place in the main file that is past a limit. Bytecode
-/// passes.
-mlir::LogicalResult verifyTextLimits(const llvm::SourceMgr &sources,
-                                     mlir::MLIRContext &context);
+struct Excess {
+  llvm::SMLoc place;
+  std::string message;
+};
+
+/// The first place that is past a limit. Bytecode has none.
+std::optional<Excess> findExcess(llvm::MemoryBufferRef file);
 
 } // namespace dtopt
 

@@ -1,14 +1,11 @@
 // mlir-opt, with dtopt's dialect and passes beside upstream's.
 
-#include "DamageCheck.h"
 #include "InputFiles.h"
-#include "LastResort.h"
+#include "OutOfMemory.h"
 #include "TextLimits.h"
 #include "dtopt/Analysis/Import.h"
+#include "dtopt/Dialect/Diagnostics.h"
 #include "dtopt/Pipelines/Registration.h"
-#include "mlir/Bytecode/BytecodeReader.h"
-#include "mlir/IR/AsmState.h"
-#include "mlir/IR/Diagnostics.h"
 #include "mlir/InitAllPasses.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Support/FileUtilities.h"
@@ -24,26 +21,15 @@ static std::string asError(StringRef message) {
   return ("dtopt-opt: error: " + message + "\n").str();
 }
 
-/// Refuses what upstream's driver would crash on, or misread.
-static LogicalResult checkReadable(llvm::MemoryBufferRef file,
-                                   const DialectRegistry &registry) {
-  MLIRContext context(registry, MLIRContext::Threading::DISABLED);
-  context.allowUnregisteredDialects();
+static LogicalResult checkLimits(llvm::MemoryBufferRef file) {
+  std::optional<dtopt::Excess> excess = dtopt::findExcess(file);
+  if (!excess)
+    return success();
   llvm::SourceMgr sources;
   sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(file, false), {});
-  SourceMgrDiagnosticHandler handler(sources, &context);
-  if (!isBytecode(file))
-    return dtopt::verifyTextLimits(sources, context);
-  // The driver reports what is wrong, and may know more dialects.
-  ScopedDiagnosticHandler silence(&context, [](Diagnostic &) {});
-  std::string unreadable = asError(dtopt::describeUnreadable(file));
-  dtopt::ParserGuard guard(file, unreadable);
-  dtopt::DamageCheck check(&context);
-  Block block;
-  if (failed(readBytecodeFile(file, &block, {&context, false})) ||
-      llvm::none_of(block, [&](Operation &op) { return check.isDamaged(&op); }))
-    return success();
-  llvm::errs() << unreadable;
+  sources.PrintMessage(excess->place, llvm::SourceMgr::DK_Error,
+                       "[" + dtopt::ruleName(dtopt::Rule::TooLarge) + "] " +
+                           excess->message);
   return failure();
 }
 
@@ -87,23 +73,6 @@ static LogicalResult checkOutputs(const dtopt::InputFiles &inputs,
   return failure(problem.has_value());
 }
 
-/// The driver sets up its passes when it has read the text.
-static LogicalResult runDriver(std::unique_ptr<llvm::MemoryBuffer> input,
-                               raw_ostream &output, DialectRegistry &registry,
-                               const MlirOptMainConfig &config,
-                               const dtopt::InputFiles &inputs) {
-  std::optional<dtopt::ParserGuard> guard;
-  if (!isBytecode(*input))
-    guard.emplace(*input, asError(dtopt::describeUnreadable(*input)));
-  MlirOptMainConfig guarded = config;
-  guarded.setPassPipelineSetupFn([&](PassManager &passes) {
-    guard.reset();
-    return success(succeeded(config.setupPassPipeline(passes)) &&
-                   succeeded(checkOutputs(inputs, dtopt::findOutputs(passes))));
-  });
-  return MlirOptMain(output, std::move(input), registry, guarded);
-}
-
 static LogicalResult run(StringRef inputPath, StringRef outputPath,
                          DialectRegistry &registry,
                          const MlirOptMainConfig &config) {
@@ -115,7 +84,7 @@ static LogicalResult run(StringRef inputPath, StringRef outputPath,
   std::string problem;
   std::unique_ptr<llvm::MemoryBuffer> input =
       openInputFile(inputPath, &problem);
-  if (input && failed(checkReadable(*input, registry)))
+  if (input && failed(checkLimits(*input)))
     return failure();
   std::unique_ptr<llvm::ToolOutputFile> output =
       input ? openOutputFile(outputPath, &problem) : nullptr;
@@ -123,8 +92,12 @@ static LogicalResult run(StringRef inputPath, StringRef outputPath,
     llvm::errs() << asError(problem);
     return failure();
   }
-  if (failed(
-          runDriver(std::move(input), output->os(), registry, config, inputs)))
+  MlirOptMainConfig checked = config;
+  checked.setPassPipelineSetupFn([&](PassManager &passes) {
+    return success(succeeded(config.setupPassPipeline(passes)) &&
+                   succeeded(checkOutputs(inputs, dtopt::findOutputs(passes))));
+  });
+  if (failed(MlirOptMain(output->os(), std::move(input), registry, checked)))
     return failure();
   output->keep();
   return success();

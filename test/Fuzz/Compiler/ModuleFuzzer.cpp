@@ -1,63 +1,26 @@
-// Takes a module, as text or bytecode, through the whole pipeline. The options
+// Takes a module through bytecode and the whole pipeline. The options
 // follow from the input, so that a finding can be run again.
 
-#include "DamageCheck.h"
 #include "Harness.h"
-#include "LastResort.h"
 #include "ModuleMutator.h"
 #include "TextLimits.h"
 #include "dtopt/Dialect/Model.h"
-#include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/Bytecode/BytecodeWriter.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/Regex.h"
 #include "llvm/Support/xxhash.h"
 
-#include <sys/time.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 using namespace mlir;
 using namespace dtopt;
 using namespace dtopt::fuzz;
 
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
-extern "C" __attribute__((weak)) void
-__sanitizer_set_death_callback(void (*)());
-// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
-
 static OwningOpRef<ModuleOp> parse(StringRef input, MLIRContext *context) {
+  if (findExcess({input, ""}))
+    return nullptr;
   llvm::SourceMgr sources;
   sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(input), {});
-  if (failed(verifyTextLimits(sources, *context)))
-    return nullptr;
-  DamageCheck check(context);
-  auto module =
-      parseSourceFile<ModuleOp>(sources, ParserConfig(context, false));
-  if (module && isBytecode({input, ""}) && check.isDamaged(*module))
-    return nullptr;
-  return module;
-}
-
-/// The tools end with an error where MLIR's reader crashes. This must go on.
-static bool isReadable(StringRef bytecode, MLIRContext *context) {
-  pid_t child = fork();
-  if (child == 0) {
-    if (__sanitizer_set_death_callback)
-      __sanitizer_set_death_callback(nullptr);
-    close(STDERR_FILENO);
-    ParserGuard guard({bytecode, ""}, "");
-    itimerval sooner{.it_value = {.tv_usec = 100'000}};
-    setitimer(ITIMER_VIRTUAL, &sooner, nullptr);
-    _exit(parse(bytecode, context) ? 0 : 2);
-  }
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
-  if (status != 0 && WEXITSTATUS(status) != 2)
-    count("bytecode that crashes or hangs MLIR's reader");
-  return status == 0;
+  return parseSourceFile<ModuleOp>(sources, ParserConfig(context, false));
 }
 
 static std::string print(ModuleOp module, bool isGeneric) {
@@ -119,29 +82,26 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   StringRef input(reinterpret_cast<const char *>(data), size);
   Trial trial;
   count("inputs");
-  bool isText = !isBytecode({input, ""});
-  OwningOpRef<ModuleOp> module;
-  // Upstream's op parsers crash on these, and the tools' guard then ends them.
-  static const llvm::Regex kGuarded(
-      "from_elements[^\n]*[{!]|"
+  // Upstream's parsers crash on these, or ask for gigabytes.
+  static const llvm::Regex kUpstreamFaults(
+      "^ML\xefR|array<index|from_elements|#[0-9]{7}|"
       "(dimensions|permutation)[[:space:]]*=[[:space:]]*"
       "([^[:space:][]|$|\\[[^]]*([^][:space:]0-9,]|$))");
-  if (isText ? !kGuarded.match(input) : isReadable(input, trial.getContext()))
+  OwningOpRef<ModuleOp> module;
+  if (!kUpstreamFaults.match(input))
     module = parse(input, trial.getContext());
   if (!module)
     return kNotWorthKeeping;
-  count(isText ? "parsed as text" : "parsed as bytecode");
+  count("parsed");
   if (failed(verify(*module)) || !isSmall(*module))
     return 0;
   count("valid");
 
   std::string text = print(*module, false);
-  if (isText) {
-    // MLIR reads @"", but will not print it.
-    if (!StringRef(text).contains("<<INVALID EMPTY SYMBOL>>"))
-      trial.expect(bool(parse(text, trial.getContext())), "it prints as text");
-    module = passThroughBytecode(trial, *module);
-  }
+  // MLIR reads @"", but will not print it.
+  if (!StringRef(text).contains("<<INVALID EMPTY SYMBOL>>"))
+    trial.expect(bool(parse(text, trial.getContext())), "it prints as text");
+  module = passThroughBytecode(trial, *module);
   std::string options = drawOptions(input, *module);
   if (succeeded(trial.runPasses("dtopt-pipeline{" + options + "}", *module)))
     count("lowered");
@@ -161,13 +121,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity,
                                unsigned seed) {
   Dice dice(seed);
-  return mutateInPlace(data, size, capacity, [&](std::string input) {
-    if (!isBytecode({input, ""}))
-      return mutateModule(input, dice);
-    // Most bytes are small numbers, shifted left, with the lowest bit set.
-    char &byte = input[dice.below(input.size())];
-    byte = static_cast<char>(dice.oneIn(4) ? dice.below(256)
-                                           : dice.below(32) * 2 + 1);
-    return input;
+  return mutateInPlace(data, size, capacity, [&](const std::string &input) {
+    return mutateModule(input, dice);
   });
 }

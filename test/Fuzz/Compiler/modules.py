@@ -1,4 +1,4 @@
-"""No module, as text or bytecode, crashes the pipeline or gets a wrong plan."""
+"""No module crashes the pipeline or gets a wrong plan."""
 # RUN: %python %s
 
 import re
@@ -20,15 +20,11 @@ def find_seeds(is_guided):
     for path in sorted(HERE.glob("Inputs/*.mlir")):
         text = path.read_bytes()
         yield from [text] * 3
-        # Each run on bytecode takes a process of its own.
-        if is_guided or path.stem == "pipeline":
-            yield convert(text, "--emit-bytecode")
         for target in ("cpu", "cuda"):
             planned = convert(text, f"--dtopt-pipeline=target={target} until=planned")
             yield planned
         yield convert(planned, "--mlir-print-op-generic")
         if is_guided:
-            yield convert(planned, "--emit-bytecode")
             yield convert(text, "--mlir-print-op-generic")
     for folder in ("test", "examples") if is_guided else ():
         for path in sorted(ROOT.glob(f"{folder}/**/*.mlir")):
@@ -41,5 +37,5 @@ fuzz(
     "dtopt-fuzz-modules",
     find_seeds,
     runs=4000,
-    least={"parsed as text": 2000, "parsed as bytecode": 20, "lowered": 300},
+    least={"parsed": 2000, "lowered": 300},
 )
