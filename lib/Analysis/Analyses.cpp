@@ -4,22 +4,21 @@ using namespace mlir;
 
 namespace dtopt {
 
-FailureOr<const Model *> ModelAnalysis::get() const {
-  if (failed(model))
+FailureOr<const ModuleInfo *> ModuleInfoAnalysis::get() const {
+  if (failed(moduleInfo))
     return failure();
-  return model->get();
+  return moduleInfo->get();
 }
 
 PlanAnalysis::PlanAnalysis(ModuleOp, AnalysisManager &analyses)
-    : plan(
-          Plan::read(**analyses.getAnalysis<ModelAnalysis, ModuleOp>().get())) {
-}
+    : plan(Plan::read(
+          **analyses.getAnalysis<ModuleInfoAnalysis, ModuleOp>().get())) {}
 
 bool PlanAnalysis::isInvalidated(
     const AnalysisManager::PreservedAnalyses &preserved) {
   // The plan points into the model.
   return !preserved.isPreserved<PlanAnalysis>() ||
-         !preserved.isPreserved<ModelAnalysis>();
+         !preserved.isPreserved<ModuleInfoAnalysis>();
 }
 
 } // namespace dtopt

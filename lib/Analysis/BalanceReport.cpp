@@ -58,17 +58,18 @@ struct RankRuns {
 
 /// Ranks with the same key share a row. Rows go by their first rank.
 template <typename KeyOf>
-auto groupRanks(const Model &model, const KeyOf &keyOf) {
+auto groupRanks(const ModuleInfo &moduleInfo, const KeyOf &keyOf) {
   using Key = decltype(keyOf(0));
   llvm::MapVector<Key, RankRuns, std::map<Key, unsigned>> rows;
-  for (Rank rank = 0; rank < model.mesh.worldSize(); ++rank)
+  for (Rank rank = 0; rank < moduleInfo.mesh.worldSize(); ++rank)
     rows[keyOf(rank)].add(rank);
   return rows;
 }
 
-void writeMemory(const Model &model, const Loads &loads, json::OStream &out) {
+void writeMemory(const ModuleInfo &moduleInfo, const Loads &loads,
+                 json::OStream &out) {
   for (const auto &[bytes, ranks] :
-       groupRanks(model, [&](Rank rank) { return loads.of(rank).memory; }))
+       groupRanks(moduleInfo, [&](Rank rank) { return loads.of(rank).memory; }))
     out.object([&] {
       out.attribute("first_rank", ranks.runs.front().first);
       out.attribute("rank_count", ranks.count);
@@ -99,17 +100,17 @@ struct Summary {
   double meanWork = 0;
 };
 
-Summary writeLoads(StringRef key, const Model &model, const Loads &loads,
-                   json::OStream &out) {
-  auto rows =
-      groupRanks(model, [&](Rank rank) { return figuresOf(loads.of(rank)); });
+Summary writeLoads(StringRef key, const ModuleInfo &moduleInfo,
+                   const Loads &loads, json::OStream &out) {
+  auto rows = groupRanks(moduleInfo,
+                         [&](Rank rank) { return figuresOf(loads.of(rank)); });
   Summary summary;
   for (const auto &[figures, ranks] : rows) {
     for (auto [largest, figure] : llvm::zip(summary.largest, figures))
       largest = std::max(largest, figure);
     summary.meanWork += figures.front() * static_cast<double>(ranks.count);
   }
-  summary.meanWork /= static_cast<double>(model.mesh.worldSize());
+  summary.meanWork /= static_cast<double>(moduleInfo.mesh.worldSize());
   out.attributeObject(key, [&] {
     writeFigures(summary.largest, out);
     out.attributeArray("loads", [&] {
@@ -135,16 +136,18 @@ void writeMachine(const Machine &machine, json::OStream &out) {
 
 } // namespace
 
-void writeBalance(const Model &model, const Plan &plan, json::OStream &out) {
-  CostModel costs(model, *plan.target);
-  PlannerOptions options = PlannerOptions::recordedOn(model.module);
-  Loads loads(costs, plan, assignmentOf(model, plan));
-  out.attributeArray("memory", [&] { writeMemory(model, loads, out); });
+void writeBalance(const ModuleInfo &moduleInfo, const Plan &plan,
+                  json::OStream &out) {
+  CostModel costs(moduleInfo, *plan.target);
+  PlannerOptions options = PlannerOptions::recordedOn(moduleInfo.module);
+  Loads loads(costs, plan, assignmentOf(moduleInfo, plan));
+  out.attributeArray("memory", [&] { writeMemory(moduleInfo, loads, out); });
   out.attributeObject("balance", [&] {
-    Figures distance = writeLoads("plan", model, loads, out).largest;
-    Summary classic = writeLoads(
-        "classic", model, {costs, plan, assignBySize(costs, options)}, out);
-    writeLoads("largest_first", model,
+    Figures distance = writeLoads("plan", moduleInfo, loads, out).largest;
+    Summary classic =
+        writeLoads("classic", moduleInfo,
+                   {costs, plan, assignBySize(costs, options)}, out);
+    writeLoads("largest_first", moduleInfo,
                {costs, plan, assignLargestFirst(costs, options)}, out);
     Figures bounds = figuresOf(findLowerBound(costs, plan));
     // Only owners' exchanges can give a figure whose bound is 0.

@@ -7,7 +7,7 @@
 namespace dtopt {
 
 /// Writes the plan report's keys `memory`, `balance` and `cost_model`.
-void writeBalance(const Model &model, const Plan &plan,
+void writeBalance(const ModuleInfo &moduleInfo, const Plan &plan,
                   llvm::json::OStream &out);
 
 } // namespace dtopt

@@ -53,8 +53,9 @@ int64_t keptBytesPerElement(const ParamInfo &param) {
   return countKeptBytes(param, unpadded) / unpadded;
 }
 
-CostModel::CostModel(const Model &model, const Target &target)
-    : model(model), target(target), machine(machineOf(target.device)) {}
+CostModel::CostModel(const ModuleInfo &moduleInfo, const Target &target)
+    : moduleInfo(moduleInfo), target(target),
+      machine(machineOf(target.device)) {}
 
 int64_t CostModel::countNeighbours(const Cohort &cohort, const GroupInfo &group,
                                    int64_t count) const {
@@ -62,8 +63,8 @@ int64_t CostModel::countNeighbours(const Cohort &cohort, const GroupInfo &group,
   if (!isNew)
     return entry->second;
   // One instance stands for all.
-  Rank holder = *cohort.holders->firstShared(model.mesh, *cohort.holders);
-  MeshOp mesh = model.meshOp;
+  Rank holder = *cohort.holders->firstShared(moduleInfo.mesh, *cohort.holders);
+  MeshOp mesh = moduleInfo.meshOp;
   auto nodeAt = [&](int64_t position) {
     return mesh.getNodeOf(group.layout.member(holder, position));
   };

@@ -23,8 +23,8 @@ Load &Load::operator+=(const Load &other) {
   return *this;
 }
 
-Assignment assignmentOf(const Model &model, const Plan &plan) {
-  Assignment assignment(model.params.size());
+Assignment assignmentOf(const ModuleInfo &moduleInfo, const Plan &plan) {
+  Assignment assignment(moduleInfo.params.size());
   for (const Bucket &bucket : plan.buckets)
     for (const Slot &slot : bucket.slots)
       assignment[slot.param->index] = {slot.matrix, slot.owners};
@@ -77,7 +77,7 @@ static Cost costOfOwning(const CostModel &costs, const Bucket &bucket) {
 
 Loads::Loads(const CostModel &costs, const Plan &plan,
              const Assignment &assignment)
-    : costs(costs), holders(costs.model.mesh) {
+    : costs(costs), holders(costs.moduleInfo.mesh) {
   for (const Bucket &bucket : plan.buckets) {
     Share &share = shares[{bucket.cohort->holders, bucket.shard}];
     if (bucket.cohort->hasLayers()) {
@@ -177,9 +177,9 @@ static double shareOf(const Mesh &mesh, const RankSet &holders,
 }
 
 Load findLowerBound(const CostModel &costs, const Plan &plan) {
-  const Model &model = costs.model;
+  const ModuleInfo &moduleInfo = costs.moduleInfo;
   planner::Methods methods(costs, {});
-  RankSet everyone = RankSet::all(model.mesh);
+  RankSet everyone = RankSet::all(moduleInfo.mesh);
   llvm::MapVector<const RankSet *, Load> means;
   means[&everyone] = {};
   for (const Bucket &bucket : plan.buckets)
@@ -203,13 +203,13 @@ Load findLowerBound(const CostModel &costs, const Plan &plan) {
     Cost cost;
     double memory = 0;
     for (const auto &[holders, load] : means) {
-      double share = shareOf(model.mesh, *holders, *ranks);
+      double share = shareOf(moduleInfo.mesh, *holders, *ranks);
       cost += load.cost * share;
       memory += static_cast<double>(load.memory.total()) * share;
     }
     raise(cost, memory);
   }
-  for (const ParamInfo &param : model.params)
+  for (const ParamInfo &param : moduleInfo.params)
     if (const planner::Kind *kind = methods.kindOf(param);
         kind && param.layers > 0)
       raise({kind->leastShare, 0,
@@ -219,7 +219,8 @@ Load findLowerBound(const CostModel &costs, const Plan &plan) {
 }
 
 /// A rank for each load that there is.
-static std::vector<Rank> sampleHolders(const Model &model, const Plan &plan) {
+static std::vector<Rank> sampleHolders(const ModuleInfo &moduleInfo,
+                                       const Plan &plan) {
   SetVector<const RankSet *> holders;
   llvm::MapVector<const GroupInfo *, int64_t> owningPositions;
   for (const Bucket &bucket : plan.buckets) {
@@ -230,7 +231,7 @@ static std::vector<Rank> sampleHolders(const Model &model, const Plan &plan) {
         count = std::max(count, owner + slot.matrix.cut);
       }
   }
-  RankSampler sampler(model.mesh);
+  RankSampler sampler(moduleInfo.mesh);
   for (const RankSet *ranks : holders)
     sampler.add(*ranks);
   for (auto [group, count] : owningPositions) {
@@ -240,19 +241,19 @@ static std::vector<Rank> sampleHolders(const Model &model, const Plan &plan) {
   return sampler.sample();
 }
 
-LogicalResult verifyMemoryCap(const Model &model) {
+LogicalResult verifyMemoryCap(const ModuleInfo &moduleInfo) {
   std::optional<double> cap =
-      PlannerOptions::recordedOn(model.module).memoryCap;
+      PlannerOptions::recordedOn(moduleInfo.module).memoryCap;
   if (!cap)
     return success();
-  FailureOr<Plan> plan = Plan::read(model);
+  FailureOr<Plan> plan = Plan::read(moduleInfo);
   if (failed(plan))
     return failure();
-  CostModel costs(model, *plan->target);
-  Loads loads(costs, *plan, assignmentOf(model, *plan));
+  CostModel costs(moduleInfo, *plan->target);
+  Loads loads(costs, *plan, assignmentOf(moduleInfo, *plan));
   Rank fullest = 0;
   Footprint most;
-  for (Rank rank : sampleHolders(model, *plan))
+  for (Rank rank : sampleHolders(moduleInfo, *plan))
     if (Footprint own = loads.of(rank).memory; own.total() > most.total())
       std::tie(fullest, most) = std::pair(rank, own);
   if (static_cast<double>(most.total()) <= *cap)
@@ -268,9 +269,9 @@ LogicalResult verifyMemoryCap(const Model &model) {
     return mebibytes(static_cast<double>(bytes));
   };
   InFlightDiagnostic diagnostic =
-      error(model.meshOp, Rule::MemoryCap)
+      error(moduleInfo.meshOp, DiagId::MemoryCap)
       << "found no plan within " << mebibytes(*cap) << "; in the nearest, "
-      << model.describe(fullest) << " needs " << spellBytes(most.total());
+      << moduleInfo.describe(fullest) << " needs " << spellBytes(most.total());
   diagnostic.attachNote() << "that is " << spellBytes(most.parameters)
                           << " of parameters, " << spellBytes(most.gradients)
                           << " of gradients, " << spellBytes(most.state)

@@ -35,11 +35,11 @@ static LogicalResult readMatrixPlan(Slot &slot) {
   if (llvm::any_of(matrix.runs,
                    [&](int64_t run) { return run < 1 || run > steps; }) ||
       llvm::sum_of(matrix.runs) != steps)
-    return error(op, Rule::BadPlan) << "expected " << attr::kGramRuns
-                                    << " to add up to " << steps << " steps";
+    return error(op, DiagId::BadPlan) << "expected " << attr::kGramRuns
+                                      << " to add up to " << steps << " steps";
   if (!matrix.isPossible() || (rule.multiplies && matrix.sharesGram()) ||
       (matrix.route != Route::None && !rule.orthogonalization))
-    return error(op, Rule::BadPlan)
+    return error(op, DiagId::BadPlan)
            << "these matrices cannot be iterated in the parts that "
            << attr::kCut << ", " << attr::kKeepsSlices << " or "
            << attr::kInPlace << " asks for";
@@ -47,7 +47,7 @@ static LogicalResult readMatrixPlan(Slot &slot) {
   int64_t coOwners =
       cohort.maySpread() ? cohort.color->syncSize / cohort.color->shardSize : 1;
   if (matrix.spread < 1 || coOwners % matrix.spread != 0)
-    return error(op, Rule::BadPlan)
+    return error(op, DiagId::BadPlan)
            << "expected " << attr::kSpread << " to divide " << coOwners;
   return success();
 }
@@ -60,7 +60,7 @@ static LogicalResult readOwners(Slot &slot, int64_t positions) {
   if (!cohort.hasLayers()) {
     if (integerOf(op->getAttr(attr::kShards)) == positions)
       return success();
-    return error(op, Rule::BadPlan)
+    return error(op, DiagId::BadPlan)
            << "expected " << attr::kShards << " = " << positions;
   }
   if (failed(readMatrixPlan(slot)))
@@ -70,18 +70,18 @@ static LogicalResult readOwners(Slot &slot, int64_t positions) {
       llvm::any_of(owners.asArrayRef(), [&](int64_t owner) {
         return owner < 0 || owner > positions - slot.matrix.cut;
       }))
-    return error(op, Rule::BadPlan)
+    return error(op, DiagId::BadPlan)
            << "expected " << attr::kOwners << " to list " << slot.param->layers
            << " positions below " << positions - slot.matrix.cut + 1;
   slot.owners = owners.asArrayRef();
   return success();
 }
 
-static LogicalResult readGroups(const Model &model, Bucket &bucket) {
+static LogicalResult readGroups(const ModuleInfo &moduleInfo, Bucket &bucket) {
   BucketOp op = bucket.op;
   const ColorInfo &color = *bucket.cohort->color;
   auto find = [&](FlatSymbolRefAttr name, const GroupInfo *fallback) {
-    return name ? model.findGroup(name) : fallback;
+    return name ? moduleInfo.findGroup(name) : fallback;
   };
   auto sizeOf = [](const GroupInfo *group) -> int64_t {
     return group ? group->layout.commonSize().value_or(0) : 0;
@@ -94,18 +94,18 @@ static LogicalResult readGroups(const Model &model, Bucket &bucket) {
   bucket.shardSize = sizeOf(bucket.shard);
   bucket.divisor = op.getDivisorAttr().getValueAsDouble();
   if (bucket.syncSize == 0 || bucket.shardSize == 0)
-    return error(op, Rule::BadPlan)
+    return error(op, DiagId::BadPlan)
            << "sync and shard must name groups whose instances have one size";
   if (sizeOf(bucket.sliceGroup) != sizeOf(bucket.cohort->sliceGroup))
-    return error(op, Rule::BadPlan)
+    return error(op, DiagId::BadPlan)
            << "slice_of must name a group with a member for each slice";
   return success();
 }
 
-static FailureOr<Bucket> readBucket(const Model &model, BucketOp op,
+static FailureOr<Bucket> readBucket(const ModuleInfo &moduleInfo, BucketOp op,
                                     unsigned index) {
   auto names = op.getParams().getAsRange<FlatSymbolRefAttr>();
-  const ParamInfo &first = *model.findParam(*names.begin());
+  const ParamInfo &first = *moduleInfo.findParam(*names.begin());
   ParamOp like = first.op;
   const RuleInfo *rule = first.cohort->rule;
   Bucket bucket{index,
@@ -117,28 +117,28 @@ static FailureOr<Bucket> readBucket(const Model &model, BucketOp op,
                 like.getComputeType(),
                 like.getStorage()};
   if (bucket.size < 0 || bucket.size > 2 * kMaxElements)
-    return error(op, Rule::BadPlan) << "the size is out of range";
-  if (failed(readGroups(model, bucket)))
+    return error(op, DiagId::BadPlan) << "the size is out of range";
+  if (failed(readGroups(moduleInfo, bucket)))
     return failure();
   int64_t shards = bucket.shardSize;
   bucket.allToAll = integerOf(op.getAllToAllAttr());
   if (rule && (!bucket.cohort->hasLayers() || bucket.allToAll) &&
       bucket.size % (shards * kShardAlignment) != 0)
-    return error(op, Rule::BadPlan)
+    return error(op, DiagId::BadPlan)
            << "the size does not divide into " << shards << " aligned shards";
 
   int64_t end = 0;
   for (auto [name, offset] : llvm::zip(names, op.getOffsets())) {
-    Slot slot{model.findParam(name), offset};
+    Slot slot{moduleInfo.findParam(name), offset};
     ParamOp param = slot.param->op;
     if (slot.param->cohort != bucket.cohort ||
         param.getStorage() != bucket.storage)
-      return error(op, Rule::BadPlan)
+      return error(op, DiagId::BadPlan)
              << spell(name) << " is not of one kind with @"
              << like.getSymName();
     if (offset < end || offset % kSlotAlignment != 0 ||
         offset > bucket.size - slot.param->elements)
-      return error(op, Rule::BadPlan)
+      return error(op, DiagId::BadPlan)
              << "the slot of " << spell(name)
              << " is unaligned, overlaps another or leaves the bucket";
     if (failed(readOwners(slot, shards)))
@@ -149,27 +149,28 @@ static FailureOr<Bucket> readBucket(const Model &model, BucketOp op,
   return bucket;
 }
 
-FailureOr<Plan> Plan::read(const Model &model) {
+FailureOr<Plan> Plan::read(const ModuleInfo &moduleInfo) {
   Plan plan;
-  plan.model = &model;
-  plan.target =
-      findTarget(valueOr<StringRef>(model.module->getAttr(attr::kTarget), ""),
-                 model.meshOp->getLoc());
+  plan.moduleInfo = &moduleInfo;
+  plan.target = findTarget(
+      valueOr<StringRef>(moduleInfo.module->getAttr(attr::kTarget), ""),
+      moduleInfo.meshOp->getLoc());
   if (!plan.target)
     return failure();
-  std::vector<int> slotCounts(model.params.size());
+  std::vector<int> slotCounts(moduleInfo.params.size());
   int64_t elements = 0;
-  for (BucketOp op : ModuleOp(model.module).getOps<BucketOp>()) {
-    FailureOr<Bucket> bucket = readBucket(model, op, plan.buckets.size());
+  for (BucketOp op : ModuleOp(moduleInfo.module).getOps<BucketOp>()) {
+    FailureOr<Bucket> bucket = readBucket(moduleInfo, op, plan.buckets.size());
     if (failed(bucket))
       return failure();
     // Padding for shards may add this much, but never what overflows as bytes.
     elements += bucket->size;
     if (elements > 256 * kMaxElements)
-      return error(op, Rule::BadPlan) << "the sizes together are out of range";
+      return error(op, DiagId::BadPlan)
+             << "the sizes together are out of range";
     if (bucket->allToAll.has_value() !=
         plan.target->shardsMatrices(*bucket->slots.front().param))
-      return error(op, Rule::BadPlan)
+      return error(op, DiagId::BadPlan)
              << "all_to_all is for the buckets of matrices that several GPUs "
                 "divide, and for all of them";
     bucket->types = workTypesOf(*plan.target, *bucket->slots.front().param);
@@ -178,9 +179,9 @@ FailureOr<Plan> Plan::read(const Model &model) {
     plan.bucketsByName[op.getSymNameAttr()] = bucket->index;
     plan.buckets.push_back(std::move(*bucket));
   }
-  for (const ParamInfo &param : model.params)
+  for (const ParamInfo &param : moduleInfo.params)
     if (slotCounts[param.index] != 1)
-      return error(param.op, Rule::BadPlan)
+      return error(param.op, DiagId::BadPlan)
              << "this parameter is in " << slotCounts[param.index]
              << " buckets instead of one";
   return plan;

@@ -30,8 +30,9 @@ void writeShards(const ParamInfo &param, json::OStream &out) {
   out.attribute("shards", param.sharding.count());
 }
 
-void writeMatrices(const Model &model, const Plan &plan, json::OStream &out) {
-  std::vector<const Slot *> slots(model.params.size());
+void writeMatrices(const ModuleInfo &moduleInfo, const Plan &plan,
+                   json::OStream &out) {
+  std::vector<const Slot *> slots(moduleInfo.params.size());
   for (const Bucket &bucket : plan.buckets)
     for (const Slot &slot : bucket.slots)
       slots[slot.param->index] = &slot;
@@ -95,19 +96,22 @@ void writeBucket(const Bucket &bucket, json::OStream &out) {
 
 } // namespace
 
-void writePlanReport(const Model &model, const Plan &plan,
+void writePlanReport(const ModuleInfo &moduleInfo, const Plan &plan,
                      raw_ostream &stream) {
   json::OStream out(stream, /*IndentSize=*/1);
-  auto option = [&](StringRef name) { return model.module->getAttr(name); };
+  auto option = [&](StringRef name) {
+    return moduleInfo.module->getAttr(name);
+  };
   out.object([&] {
     out.attribute("version", kReportVersion);
     out.attribute("target", valueOr<StringRef>(option(attr::kTarget), ""));
     out.attribute("partition",
                   valueOr<StringRef>(option(attr::kPartition), ""));
     out.attribute("comm_buffer_mb", valueOr(option(attr::kCommBufferMb), 0.0));
-    out.attribute("ranks", model.mesh.worldSize());
-    writeBalance(model, plan, out);
-    out.attributeArray("matrices", [&] { writeMatrices(model, plan, out); });
+    out.attribute("ranks", moduleInfo.mesh.worldSize());
+    writeBalance(moduleInfo, plan, out);
+    out.attributeArray("matrices",
+                       [&] { writeMatrices(moduleInfo, plan, out); });
     out.attributeArray("buckets", [&] {
       for (const Bucket &bucket : plan.buckets)
         out.object([&] { writeBucket(bucket, out); });

@@ -1,7 +1,7 @@
 #include "dtopt/Analysis/Scratch.h"
 
 #include "dtopt/Analysis/Target.h"
-#include "dtopt/Dialect/Model.h"
+#include "dtopt/Dialect/ModuleInfo.h"
 #include "dtopt/Schedule/Ops.h"
 #include "dtopt/Support/Alignment.h"
 

@@ -1,7 +1,7 @@
 #include "dtopt/Analysis/Target.h"
 
 #include "dtopt/Dialect/Diagnostics.h"
-#include "dtopt/Dialect/Model.h"
+#include "dtopt/Dialect/ModuleInfo.h"
 
 using namespace mlir;
 
@@ -110,7 +110,7 @@ const Target *lookUpTarget(StringRef name) {
 const Target *findTarget(StringRef name, Location loc) {
   if (const Target *target = lookUpTarget(name))
     return target;
-  InFlightDiagnostic diagnostic = error(loc, Rule::BadOption)
+  InFlightDiagnostic diagnostic = error(loc, DiagId::BadOption)
                                   << "there is no target '" << name
                                   << "'; choose one of ";
   llvm::interleaveComma(kTargets, diagnostic, [&](const Target &target) {
@@ -146,7 +146,7 @@ LogicalResult verifyWireTypes(Operation *root) {
     RankedTensorType type = op.getTransfer().getType();
     if (!type || (isPlainElement(type.getElementType()) && !type.getEncoding()))
       return WalkResult::advance();
-    return error(op, Rule::UnsupportedOnTarget)
+    return error(op, DiagId::UnsupportedOnTarget)
            << spell(type) << " cannot travel; convert it to a plain tensor of "
            << kPlainElements;
   });

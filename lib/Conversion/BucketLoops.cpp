@@ -82,7 +82,7 @@ static void roll(Lowering &lowering, ArrayRef<Operation *> run) {
 
 void rollBucketOps(Lowering &lowering) {
   std::vector<std::vector<Operation *>> runs;
-  lowering.model.module->walk([&](Operation *op) {
+  lowering.moduleInfo.module->walk([&](Operation *op) {
     if (!bucketOf(op))
       return;
     if (runs.empty() || runs.back().back()->getNextNode() != op)

@@ -202,7 +202,7 @@ LogicalResult expand(RuntimeBuilder &builder, Operation *op) {
   if (isa<UnrankedTensorType>(to) ||
       (isa<arith::TruncFOp>(op) &&
        getElementTypeOrSelf(from).getIntOrFloatBitWidth() > 64))
-    return error(op, Rule::UnsupportedOnTarget)
+    return error(op, DiagId::UnsupportedOnTarget)
            << "there is no code for " << op->getName().getStringRef()
            << " from " << spell(from) << " to " << spell(to);
   builder.setInsertionPoint(op);

@@ -27,11 +27,11 @@ static LogicalResult giveCSignature(RuntimeBuilder &builder,
     else if (isCNumber(type))
       inputs.push_back(type);
     else
-      return error(callee, Rule::BadType)
+      return error(callee, DiagId::BadType)
              << "a routine cannot pass " << type << " to a host's function";
   if (callee.getNumResults() > 1 ||
       !llvm::all_of(callee.getResultTypes(), isCNumber))
-    return error(callee, Rule::BadType)
+    return error(callee, DiagId::BadType)
            << "a host's function gives a routine one number at most";
   FunctionType converted =
       builder.getFunctionType(inputs, callee.getResultTypes());
@@ -43,7 +43,7 @@ static LogicalResult giveCSignature(RuntimeBuilder &builder,
     auto caller = use.getUser()->getParentOfType<func::FuncOp>();
     if (!isa<func::CallOp>(use.getUser()) || !caller ||
         !caller->hasAttr(sched::kRoutine))
-      return error(use.getUser(), Rule::BadSymbol)
+      return error(use.getUser(), DiagId::BadSymbol)
              << "@" << callee.getName()
              << " takes a routine's values, so only routines can call it";
   }

@@ -28,7 +28,8 @@ static_assert(kSameCode<Reduction::Sum, DTOPT_SUM> &&
               kSameCode<Reduction::Max, DTOPT_MAX>);
 
 Value groupOf(Lowering &lowering, const Transfer &transfer) {
-  return lowering.builder.i64(lowering.model.findGroup(transfer.group)->index);
+  return lowering.builder.i64(
+      lowering.moduleInfo.findGroup(transfer.group)->index);
 }
 
 /// The dynamic extents of the transfer's type, as i64.
@@ -176,10 +177,10 @@ void lowerCommunication(Lowering &lowering) {
   AttrTypeReplacer replacer;
   replacer.addReplacement([&](FutureType) { return builder.getI64Type(); });
   replacer.recursivelyReplaceElementsIn(
-      lowering.model.module, /*replaceAttrs=*/true,
+      lowering.moduleInfo.module, /*replaceAttrs=*/true,
       /*replaceLocs=*/false, /*replaceTypes=*/true);
 
-  lowering.model.module->walk<WalkOrder::PreOrder>([&](Operation *op) {
+  lowering.moduleInfo.module->walk<WalkOrder::PreOrder>([&](Operation *op) {
     if (!isa<StartOp, WaitOp, ExpectSizeOp, CommunicationOpInterface>(op))
       return WalkResult::advance();
     builder.setInsertionPoint(op);

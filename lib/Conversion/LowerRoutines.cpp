@@ -78,7 +78,7 @@ LogicalResult lowerKernels(Lowering &lowering) {
                  : form == Target::Kernels::Gpu  ? createGpuKernel
                                                  : createXpuKernel;
   for (auto kernel : llvm::to_vector(
-           ModuleOp(lowering.model.module).getOps<sched::KernelOp>())) {
+           ModuleOp(lowering.moduleInfo.module).getOps<sched::KernelOp>())) {
     FailureOr<int64_t> number = create(lowering, kernel)->lower();
     if (failed(number))
       return failure();
@@ -99,7 +99,7 @@ static void addRange(RuntimeBuilder &builder, func::FuncOp routine,
 }
 
 LogicalResult lowerRoutines(Lowering &lowering) {
-  ModuleOp module = lowering.model.module;
+  ModuleOp module = lowering.moduleInfo.module;
   MLIRContext *context = module.getContext();
   TypeConverter types;
   types.addConversion([&](Type type) -> Type {

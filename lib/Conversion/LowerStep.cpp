@@ -16,7 +16,7 @@ namespace dtopt {
 namespace {
 
 struct StepRules {
-  const Model &model;
+  const ModuleInfo &moduleInfo;
   const Plan &plan;
   RuntimeBuilder &builder;
   const DenseMap<Block *, Value> &bucketsInLoops;
@@ -64,20 +64,20 @@ struct StepRules {
   }
 
   Value lower(RankOp op, RankOp::Adaptor) {
-    Value group = builder.i64(model.findGroup(op.getGroupAttr())->index);
+    Value group = builder.i64(moduleInfo.findGroup(op.getGroupAttr())->index);
     Value position = builder.call("position", group, builder.getI64Type());
     return arith::IndexCastOp::create(builder, op.getType(), position);
   }
 
   Value lower(ReadOp op, ReadOp::Adaptor) {
-    Value param = builder.i64(model.findParam(op.getParamAttr())->index);
+    Value param = builder.i64(moduleInfo.findParam(op.getParamAttr())->index);
     return builder.copyFrom(builder.call("param", param, builder.pointerType()),
                             cast<RankedTensorType>(op.getType()));
   }
 
   /// Adds in place, into the gradient's view of its bucket.
   Value lower(AccumulateOp op, AccumulateOp::Adaptor in) {
-    const ParamInfo &info = *model.findParam(op.getParamAttr());
+    const ParamInfo &info = *moduleInfo.findParam(op.getParamAttr());
     ParamOp param = info.op;
     RankedTensorType type = RankedTensorType::get(
         info.sharding.shardAt(0).shape, param.getGradientType());
@@ -110,7 +110,7 @@ struct StepRules {
   }
 
   Value lower(RescaleOp op, RescaleOp::Adaptor in) {
-    Value param = builder.i64(model.findParam(op.getParamAttr())->index);
+    Value param = builder.i64(moduleInfo.findParam(op.getParamAttr())->index);
     builder.copyTo(builder.call("factors", param, builder.pointerType()),
                    in.getFactors());
     return nullptr;
@@ -214,7 +214,7 @@ struct StepRules {
   }
 
   Value lower(StepCountOp op, StepCountOp::Adaptor) {
-    Value param = builder.i64(model.findParam(op.getParamAttr())->index);
+    Value param = builder.i64(moduleInfo.findParam(op.getParamAttr())->index);
     return readNumber(builder.call("step_count", param, builder.pointerType()));
   }
 };
@@ -222,13 +222,10 @@ struct StepRules {
 } // namespace
 
 LogicalResult lowerStep(Lowering &lowering) {
-  ModuleOp module = lowering.model.module;
-  StepRules rules{lowering.model,
-                  lowering.plan,
-                  lowering.builder,
-                  lowering.bucketsInLoops,
-                  StepRules::ScalarTensors(),
-                  StepRules::Runners()};
+  ModuleOp module = lowering.moduleInfo.module;
+  StepRules rules{lowering.moduleInfo,        lowering.plan,
+                  lowering.builder,           lowering.bucketsInLoops,
+                  StepRules::ScalarTensors(), StepRules::Runners()};
   TypeConverter types;
   types.addConversion([](Type type) { return type; });
   RewritePatternSet patterns(module.getContext());

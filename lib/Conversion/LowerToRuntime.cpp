@@ -26,50 +26,50 @@ namespace dtopt {
 #define GEN_PASS_DEF_LOWERTORUNTIMEPASS
 #include "dtopt/Conversion/Passes.h.inc"
 
-static LogicalResult verifyLowerable(const Model &model, const Plan &plan,
-                                     Operation *op) {
+static LogicalResult verifyLowerable(const ModuleInfo &moduleInfo,
+                                     const Plan &plan, Operation *op) {
   auto name = op->getAttrOfType<StringAttr>(SymbolTable::getSymbolAttrName());
   if (name &&
       (name == kSetupFunction || name.strref().starts_with(kRuntimePrefix) ||
        name.strref().starts_with(kXpuPrefix) || name == kGpuModule))
-    return error(op, Rule::BadSymbol)
+    return error(op, DiagId::BadSymbol)
            << "the name " << name << " is the runtime's";
   if (isDtoptOp(op) &&
-      op->getParentWithTrait<OpTrait::SymbolTable>() != model.module)
-    return error(op, Rule::BadMesh)
+      op->getParentWithTrait<OpTrait::SymbolTable>() != moduleInfo.module)
+    return error(op, DiagId::BadMesh)
            << "this is in an inner module, which the mesh does not reach";
   if (isa<SyncGradsOp, GradNormOp, ScaleGradsOp, StepOp, ZeroGradsOp>(op))
-    return error(op, Rule::PassOrder)
+    return error(op, DiagId::PassOrder)
            << "this op was added after --dtopt-fuse-grad-buffers; start from "
               "the input";
   if (isa<sched::OrthogonalizeOp>(op))
-    return error(op, Rule::PassOrder)
+    return error(op, DiagId::PassOrder)
            << "run --dtopt-expand-orthogonalize first, or use --dtopt-pipeline";
   if (isa<sched::MirrorOp>(op) && plan.target->kernels != Target::Kernels::Gpu)
-    return error(op, Rule::UnsupportedOnTarget)
+    return error(op, DiagId::UnsupportedOnTarget)
            << "only a GPU makes products in strips and mirrors them";
   if (!isLegalized(plan, op))
-    return error(op, Rule::PassOrder)
+    return error(op, DiagId::PassOrder)
            << "this cannot travel as it stands on " << plan.target->name
            << "; run --dtopt-legalize-for-target first";
   if (auto communication = dyn_cast<CommunicationOpInterface>(op)) {
     Transfer transfer = communication.getTransfer();
-    if (!model.findGroup(transfer.group))
-      return error(op, Rule::BadSymbol)
+    if (!moduleInfo.findGroup(transfer.group))
+      return error(op, DiagId::BadSymbol)
              << spell(transfer.group) << " names no group";
     if (hasMemRefs(op))
-      return error(op, Rule::BadType)
+      return error(op, DiagId::BadType)
              << "a host's op must be lowered before it is bufferized";
     RankedTensorType type = transfer.getType();
     if (type && !type.hasStaticShape() &&
         (!op->hasAttr(attr::kSizes) ||
          (!transfer.input && transfer.sizes.empty())))
-      return error(op, Rule::PassOrder)
+      return error(op, DiagId::PassOrder)
              << "this has dynamic sizes; run --dtopt-check-sizes first";
     if (transfer.input && transfer.result &&
         type.getNumDynamicDims() !=
             cast<ShapedType>(transfer.result.getType()).getNumDynamicDims())
-      return error(op, Rule::ShapeMismatch)
+      return error(op, DiagId::ShapeMismatch)
              << "dimension 0 must be dynamic in both tensors or in neither";
   }
   return success();
@@ -86,7 +86,7 @@ static LogicalResult verifyRoutineNames(Lowering &lowering) {
     if (routine && routine->hasAttr(sched::kRoutine) && !routine.isExternal() &&
         routine.getNumArguments() == op->getNumOperands() + 1)
       return success();
-    return error(op, Rule::BadPlan)
+    return error(op, DiagId::BadPlan)
            << role << " must name a routine that takes this op's operands";
   };
   auto checkOp = [&](Operation *op) -> WalkResult {
@@ -99,19 +99,19 @@ static LogicalResult verifyRoutineNames(Lowering &lowering) {
         return WalkResult::interrupt();
     return WalkResult::advance();
   };
-  for (const ParamInfo &param : lowering.model.params)
+  for (const ParamInfo &param : lowering.moduleInfo.params)
     if (param.cohort->hasLayers() &&
         !isa_and_present<sched::LayoutOp>(find(param.op, sched::kLayout)))
-      return error(param.op, Rule::BadPlan)
+      return error(param.op, DiagId::BadPlan)
              << sched::kLayout << " must name this parameter's layout";
-  return failure(lowering.model.module->walk(checkOp).wasInterrupted());
+  return failure(lowering.moduleInfo.module->walk(checkOp).wasInterrupted());
 }
 
 /// The device comes first: no communicator or buffer is made before it is
 /// selected.
 static void buildSetup(Lowering &lowering, ArrayRef<int64_t> manifest) {
   RuntimeBuilder &builder = lowering.builder;
-  builder.setLoc(lowering.model.meshOp->getLoc());
+  builder.setLoc(lowering.moduleInfo.meshOp->getLoc());
   builder.clearInsertionPoint();
   auto words = DenseElementsAttr::get(
       RankedTensorType::get({std::ssize(manifest)}, builder.getI64Type()),
@@ -161,33 +161,34 @@ static LogicalResult buildCallees(Lowering &lowering) {
   if (failed(lowerKernels(lowering)))
     return failure();
   SetVector<Type> mirrored;
-  lowering.model.module->walk([&](sched::MirrorOp op) {
+  lowering.moduleInfo.module->walk([&](sched::MirrorOp op) {
     mirrored.insert(op.getMatrices().getType().getElementType());
   });
   for (Type element : mirrored)
     lowering.mirrors[element] = buildMirrorKernel(lowering, element);
-  for (const auto &[program, entries] : lowering.model.programs)
+  for (const auto &[program, entries] : lowering.moduleInfo.programs)
     for (const Entry &entry : entries)
       if (findCallObstacle(entry).empty())
         lowering.entryWrappers[&entry] = buildEntryWrapper(lowering, entry);
   return success();
 }
 
-static LogicalResult lower(const Model &model, AnalysisManager analyses) {
-  ModuleOp module = model.module;
+static LogicalResult lower(const ModuleInfo &moduleInfo,
+                           AnalysisManager analyses) {
+  ModuleOp module = moduleInfo.module;
   const Plan *plan = analyses.getAnalysis<PlanAnalysis, ModuleOp>().get();
   if (!plan)
     return failure();
   auto check = [&](Operation *op) -> WalkResult {
-    return op == module ? success() : verifyLowerable(model, *plan, op);
+    return op == module ? success() : verifyLowerable(moduleInfo, *plan, op);
   };
   restoreTensors(module);
   lowerAffineBranches(module);
   if (failed(verifyWireTypes(module)) || module.walk(check).wasInterrupted())
     return failure();
 
-  orderTransfers(model, *plan->target);
-  Lowering lowering(model, *plan);
+  orderTransfers(moduleInfo, *plan->target);
+  Lowering lowering(moduleInfo, *plan);
   if (failed(verifyRoutineNames(lowering)) || failed(buildCallees(lowering)))
     return failure();
   std::vector<int64_t> manifest = buildManifest(lowering);
@@ -218,25 +219,26 @@ struct LowerToRuntime : impl::LowerToRuntimePassBase<LowerToRuntime> {
     scheduling().getDependentDialects(registry);
   }
 
-  LogicalResult onModel(function_ref<LogicalResult(const Model &)> body) {
-    return runOnModel(getOperation(), getArgument(), body,
-                      getAnalysisManager());
+  LogicalResult
+  onModuleInfo(function_ref<LogicalResult(const ModuleInfo &)> body) {
+    return runOnModuleInfo(getOperation(), getArgument(), body,
+                           getAnalysisManager());
   }
 
   void runOnOperation() override {
     if (getOperation()->hasAttr(attr::kLowered))
       return;
-    auto check = [&](const Model &model) {
+    auto check = [&](const ModuleInfo &moduleInfo) {
       return requireEarlier(
-          model, getArgument(),
+          moduleInfo, getArgument(),
           {attr::kPartition, attr::kTarget, attr::kCommBufferMb});
     };
     OpPassManager passes = scheduling();
     bool isScheduled = getOperation()->hasAttr(sched::kScheduled);
-    if (failed(onModel(check)) ||
+    if (failed(onModuleInfo(check)) ||
         (!isScheduled && failed(runPipeline(passes, getOperation()))) ||
-        failed(onModel([&](const Model &model) {
-          return lower(model, getAnalysisManager());
+        failed(onModuleInfo([&](const ModuleInfo &moduleInfo) {
+          return lower(moduleInfo, getAnalysisManager());
         })))
       signalPassFailure();
   }

@@ -11,8 +11,8 @@
 namespace dtopt {
 
 struct Lowering {
-  Lowering(const Model &model, const Plan &plan)
-      : model(model), plan(plan), builder(model.module) {}
+  Lowering(const ModuleInfo &moduleInfo, const Plan &plan)
+      : moduleInfo(moduleInfo), plan(plan), builder(moduleInfo.module) {}
 
   /// Gives `function` its index in the runtime's table.
   int64_t define(mlir::func::FuncOp function) {
@@ -20,7 +20,7 @@ struct Lowering {
     return std::ssize(functions) - 1;
   }
 
-  const Model &model;
+  const ModuleInfo &moduleInfo;
   const Plan &plan;
   RuntimeBuilder builder;
   std::vector<mlir::func::FuncOp> functions;

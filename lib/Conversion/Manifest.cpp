@@ -25,19 +25,20 @@ static_assert(static_cast<int>(DeviceKind::Cpu) == DTOPT_DEVICE_CPU &&
 class ManifestWriter {
 public:
   explicit ManifestWriter(Lowering &lowering)
-      : lowering(lowering), plan(lowering.plan), model(lowering.model),
+      : lowering(lowering), plan(lowering.plan),
+        moduleInfo(lowering.moduleInfo),
         words(sizeof(dtopt_manifest) / sizeof(int64_t)) {}
 
   std::vector<int64_t> write() && {
     const Target &target = *plan.target;
-    MeshOp mesh = model.meshOp;
+    MeshOp mesh = moduleInfo.meshOp;
     addDigestOfCode();
     dtopt_span rules = addRules(), layouts = addLayouts(), tables = addTables();
     bool multiplies =
-        model.module
+        moduleInfo.module
             ->walk([](sched::GemmOp) { return WalkResult::interrupt(); })
             .wasInterrupted();
-    Operation *state = findUnsavedState(model.module);
+    Operation *state = findUnsavedState(moduleInfo.module);
     dtopt_manifest header{
         .abi_version = DTOPT_ABI_VERSION,
         .device_kind = static_cast<int64_t>(target.device),
@@ -54,12 +55,12 @@ public:
         .norm_parts =
             target.kernels == Target::Kernels::Gpu ? sched::kMaxPartials : 1,
         .rules = rules,
-        .shares_memory = sharesMemory(model.module),
+        .shares_memory = sharesMemory(moduleInfo.module),
         .unsaved_state =
             addText(state ? SymbolTable::getSymbolName(state).strref() : ""),
         .has_one_queue =
             target.splitsBatches() &&
-            valueOr<bool>(model.module->getAttr(attr::kOneQueue), true)};
+            valueOr<bool>(moduleInfo.module->getAttr(attr::kOneQueue), true)};
     std::memcpy(words.data(), &header, sizeof(header));
     return std::move(words);
   }
@@ -106,7 +107,7 @@ private:
 
   Lowering &lowering;
   const Plan &plan;
-  const Model &model;
+  const ModuleInfo &moduleInfo;
   std::vector<int64_t> words;
   DenseMap<const RuleInfo *, int64_t> ruleNumbers;
 };
@@ -117,14 +118,14 @@ private:
 void ManifestWriter::addDigestOfCode() {
   llvm::raw_sha1_ostream digest;
   auto flags = OpPrintingFlags().assumeVerified().useLocalScope();
-  for (Operation &op : ModuleOp(model.module))
+  for (Operation &op : ModuleOp(moduleInfo.module))
     if (isa<FunctionOpInterface, RuleOp>(op))
       op.print(digest, flags.enableDebugInfo(false));
   add(digest.sha1());
 }
 
 dtopt_span ManifestWriter::addRules() {
-  return addEach(model.rules, [&](const RuleInfo &rule) {
+  return addEach(moduleInfo.rules, [&](const RuleInfo &rule) {
     ruleNumbers.try_emplace(&rule, ruleNumbers.size());
     return dtopt_rule_record{
         .name = addText(SymbolTable::getSymbolName(rule.op)),
@@ -172,17 +173,17 @@ static Collective describeCollective(const Plan &plan,
 dtopt_span ManifestWriter::addGroups() {
   DenseMap<const GroupInfo *, int64_t> uses;
   DenseMap<const GroupInfo *, std::set<Collective>> collectives;
-  model.module->walk([&](Operation *op) {
+  moduleInfo.module->walk([&](Operation *op) {
     if (auto communication = dyn_cast<CommunicationOpInterface>(op)) {
       Transfer transfer = communication.getTransfer();
-      const GroupInfo *group = model.findGroup(transfer.group);
+      const GroupInfo *group = moduleInfo.findGroup(transfer.group);
       uses[group] |= transfer.isPointToPoint() ? DTOPT_FOR_MESSAGES
                                                : DTOPT_FOR_COLLECTIVES;
       if (!transfer.isPointToPoint())
         collectives[group].insert(describeCollective(plan, communication));
-    } else if (isa<BucketNormOp>(op) && model.mesh.worldSize() > 1) {
-      uses[&model.world()] |= DTOPT_FOR_COLLECTIVES;
-      collectives[&model.world()].insert(
+    } else if (isa<BucketNormOp>(op) && moduleInfo.mesh.worldSize() > 1) {
+      uses[&moduleInfo.world()] |= DTOPT_FOR_COLLECTIVES;
+      collectives[&moduleInfo.world()].insert(
           {DTOPT_ALL_REDUCE, DTOPT_F64, DTOPT_SUM, 1});
     }
   });
@@ -192,7 +193,7 @@ dtopt_span ManifestWriter::addGroups() {
     if (bucket.sliceGroup)
       uses[bucket.sliceGroup] |= DTOPT_FOR_COLLECTIVES;
   }
-  return addEach(model.groups, [&](const GroupInfo &group) {
+  return addEach(moduleInfo.groups, [&](const GroupInfo &group) {
     dtopt_group_record record{.name = addText(group.name()),
                               .instances = addLists(group.layout.getLists()),
                               .axes = add(group.layout.getAxes()),
@@ -224,7 +225,7 @@ static std::string spellBlocks(const ParamInfo &param) {
 dtopt_span ManifestWriter::addLayouts() {
   int64_t next = 0;
   return addEach(
-      ModuleOp(model.module).getOps<sched::LayoutOp>(),
+      ModuleOp(moduleInfo.module).getOps<sched::LayoutOp>(),
       [&](sched::LayoutOp op) {
         lowering.numbers[op.getSymNameAttr()] = next++;
         return dtopt_layout_record{
@@ -249,7 +250,7 @@ dtopt_span ManifestWriter::addLayouts() {
 
 dtopt_span ManifestWriter::addTables() {
   std::vector<int64_t> all;
-  for (auto tiles : ModuleOp(model.module).getOps<sched::TilesOp>()) {
+  for (auto tiles : ModuleOp(moduleInfo.module).getOps<sched::TilesOp>()) {
     lowering.numbers[tiles.getSymNameAttr()] = std::ssize(all);
     llvm::append_range(all, tiles.getTable());
   }
@@ -350,7 +351,7 @@ static dtopt_numbering numberElements(const ParamInfo &param,
 }
 
 dtopt_span ManifestWriter::addParams() {
-  std::vector<dtopt_param_record> records(model.params.size());
+  std::vector<dtopt_param_record> records(moduleInfo.params.size());
   for (const Bucket &bucket : plan.buckets)
     for (int64_t factors = 0; const Slot &slot : bucket.slots) {
       ParamOp op = slot.param->op;
@@ -368,13 +369,14 @@ dtopt_span ManifestWriter::addParams() {
           .owners = add(slot.owners),
           .blocks = addText(spellBlocks(*slot.param)),
           .numbering = numberElements(*slot.param, factors),
-          .slice_group = op.getSliceOf()
-                             ? int64_t{model.findGroup(op.getSliceOf())->index}
-                             : int64_t{DTOPT_NONE}};
+          .slice_group =
+              op.getSliceOf()
+                  ? int64_t{moduleInfo.findGroup(op.getSliceOf())->index}
+                  : int64_t{DTOPT_NONE}};
       factors += records[slot.param->index].numbering.factor_count;
     }
-  model.module->walk([&](AccumulateOp op) {
-    records[model.findParam(op.getParamAttr())->index].is_accumulated = 1;
+  moduleInfo.module->walk([&](AccumulateOp op) {
+    records[moduleInfo.findParam(op.getParamAttr())->index].is_accumulated = 1;
   });
   return add(records);
 }
@@ -415,7 +417,7 @@ dtopt_entry_record ManifestWriter::describeEntry(StringRef program,
 
 dtopt_span ManifestWriter::addEntries() {
   std::vector<dtopt_entry_record> records;
-  for (const auto &[program, entries] : model.programs)
+  for (const auto &[program, entries] : moduleInfo.programs)
     for (const Entry &entry : entries)
       records.push_back(describeEntry(program, entry));
   return add(records);

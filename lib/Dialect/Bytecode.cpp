@@ -124,7 +124,7 @@ Bytecode::readVersion(DialectBytecodeReader &reader) const {
   if (failed(reader.readVarInt(number)))
     return nullptr;
   if (number < kFirstVersion || number > kLanguageVersion) {
-    reader.emitError() << "[" << ruleName(Rule::UnsupportedVersion)
+    reader.emitError() << "[" << nameOfDiagId(DiagId::UnsupportedVersion)
                        << "] this bytecode has language version " << number
                        << ", and this dtopt reads " << kFirstVersion << " to "
                        << kLanguageVersion;

@@ -1,7 +1,7 @@
 // Limits on the code around dtopt's ops. Passes, ours and upstream's, recurse
 // over regions, calls and dimensions, and multiply extents.
 
-#include "ModelChecks.h"
+#include "ModuleChecks.h"
 #include "Verification.h"
 #include "dtopt/Support/Limits.h"
 #include "mlir/Analysis/CallGraph.h"
@@ -22,7 +22,7 @@ public:
 
 private:
   static InFlightDiagnostic reportNesting(Operation *op) {
-    return error(op, Rule::TooLarge)
+    return error(op, DiagId::TooLarge)
            << "regions and calls nest more than " << kMaxNesting << " deep";
   }
 

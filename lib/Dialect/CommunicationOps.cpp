@@ -10,13 +10,14 @@ static LogicalResult verifyRows(Operation *op, const Transfer &transfer) {
   auto input = cast<ShapedType>(transfer.input.getType());
   auto result = cast<ShapedType>(transfer.result.getType());
   if (input.getRank() == 0 || result.getRank() == 0)
-    return error(op, Rule::BadType)
+    return error(op, DiagId::BadType)
            << op->getName().getStringRef()
            << " works on dimension 0, so its tensors need one";
   if (input.getElementType() != result.getElementType() ||
       input.getShape().drop_front() != result.getShape().drop_front())
-    return error(op, Rule::BadType) << spell(input) << " and " << spell(result)
-                                    << " may differ only in dimension 0";
+    return error(op, DiagId::BadType)
+           << spell(input) << " and " << spell(result)
+           << " may differ only in dimension 0";
   return success();
 }
 
@@ -28,12 +29,12 @@ LogicalResult verifyTransfer(CommunicationOpInterface op) {
       return failure();
   if (size_t given = transfer.sizes.size();
       given > 0 && given != transfer.getType().getNumDynamicDims())
-    return error(op, Rule::BadType)
+    return error(op, DiagId::BadType)
            << "expected one size for each dynamic dimension of "
            << spell(transfer.getType());
   if (transfer.reduction == Reduction::Mean &&
       !isa<FloatType>(transfer.getType().getElementType()))
-    return error(op, Rule::BadType)
+    return error(op, DiagId::BadType)
            << "mean needs floats, not " << spell(transfer.getType());
 
   switch (transfer.kind) {
@@ -47,7 +48,7 @@ LogicalResult verifyTransfer(CommunicationOpInterface op) {
   default:
     if (!transfer.peer ||
         (isa<Value>(transfer.peer) && op->getAttr("static_peer")))
-      return error(op, Rule::BadPeer) << "expected one root or peer";
+      return error(op, DiagId::BadPeer) << "expected one root or peer";
     return success();
   }
 }
@@ -66,20 +67,20 @@ LogicalResult StartOp::verifyRegions() {
         op.getResult(0).getType().isInteger(1))
       continue;
     if (!isa<CommunicationOpInterface>(op))
-      return error(&op, Rule::BadBatch)
+      return error(&op, DiagId::BadBatch)
              << "a batch holds only communication ops; move this "
              << op.getName().getStringRef() << " out of it";
     if (llvm::any_of(op.getOperands(), isInBatch))
-      return error(&op, Rule::BadBatch)
+      return error(&op, DiagId::BadBatch)
              << "this op uses a result of its own batch, which is not there "
                 "until the batch is waited for";
   }
   Operation *yield = body.getTerminator();
   if (!llvm::all_of(yield->getOperands(), isInBatch))
-    return error(yield, Rule::BadBatch)
+    return error(yield, DiagId::BadBatch)
            << "a batch yields only the results of its own ops";
   if (!isListedBy(getFuture().getType(), yield->getOperandTypes()))
-    return error(*this, Rule::BadType)
+    return error(*this, DiagId::BadType)
            << "the batch does not yield what " << spell(getType()) << " lists";
   return success();
 }
@@ -88,18 +89,18 @@ LogicalResult YieldOp::verify() {
   if (isa_and_present<MapOp>((*this)->getParentOp()))
     return success();
   if (!isa_and_present<StartOp>((*this)->getParentOp()))
-    return error(*this, Rule::BadBatch)
+    return error(*this, DiagId::BadBatch)
            << "dtopt.yield ends a dtopt.start or a dtopt.map";
   for (Type type : getOperandTypes())
     if (!asTensor(type))
-      return error(*this, Rule::BadType)
+      return error(*this, DiagId::BadType)
              << "values must be a ranked tensor or memref, not " << spell(type);
   return success();
 }
 
 LogicalResult WaitOp::verify() {
   if (!isListedBy(getFuture().getType(), getResultTypes()))
-    return error(*this, Rule::BadType)
+    return error(*this, DiagId::BadType)
            << "the results are not what " << spell(getFuture().getType())
            << " lists";
   return success();

@@ -1,6 +1,7 @@
-// What each declaration can check alone. Model::build checks them together.
+// What each declaration can check alone. ModuleInfo::build checks them
+// together.
 
-#include "ModelChecks.h"
+#include "ModuleChecks.h"
 #include "Verification.h"
 #include "dtopt/Support/Limits.h"
 
@@ -27,7 +28,7 @@ static LogicalResult verifyHasMesh(Operation *op) {
       return success();
   if (!op->getBlock()->getOps<MeshOp>().empty())
     return success();
-  return error(op, Rule::BadMesh)
+  return error(op, DiagId::BadMesh)
          << "the module has no dtopt.mesh; add one such as dtopt.mesh [dp = 2]";
 }
 
@@ -72,34 +73,35 @@ LogicalResult MeshOp::verify() {
   if (failed(verifyDeclaration(*this)))
     return failure();
   if (getAxisNames().size() != getAxisSizes().size())
-    return error(*this, Rule::BadMesh) << "each axis needs a name and a size";
+    return error(*this, DiagId::BadMesh) << "each axis needs a name and a size";
   if (std::ssize(getAxisSizes()) > kMaxDimensions)
-    return error(*this, Rule::TooLarge)
+    return error(*this, DiagId::TooLarge)
            << "the mesh has more than " << kMaxDimensions << " axes";
   if (StringAttr name = findRepeatedName(getAxisNames()))
-    return error(*this, Rule::BadMesh) << "axis " << name << " is named twice";
+    return error(*this, DiagId::BadMesh)
+           << "axis " << name << " is named twice";
   int64_t world = 1;
   for (auto [name, size] : llvm::zip(getAxisNames(), getAxisSizes())) {
     if (size < 1)
-      return error(*this, Rule::BadMesh) << "axis " << name << " has size "
-                                         << size << "; it needs 1 or more";
+      return error(*this, DiagId::BadMesh) << "axis " << name << " has size "
+                                           << size << "; it needs 1 or more";
     if (llvm::MulOverflow(world, size, world) || world > kMaxRanks)
-      return error(*this, Rule::TooLarge)
+      return error(*this, DiagId::TooLarge)
              << "the mesh has more than " << kMaxRanks << " ranks";
   }
   if (std::vector<int64_t> nodes = getNodes();
       !nodes.empty() &&
       (std::ssize(nodes) != world || std::ranges::max(nodes) >= world))
-    return error(*this, Rule::BadAttribute)
+    return error(*this, DiagId::BadAttribute)
            << "nodes must be a list of each rank's node, from 0 to "
            << world - 1 << ", not " << spell(getNodesAttr());
   if (getNodesAttr() && getRanksPerNodeAttr())
-    return error(*this, Rule::BadMesh)
+    return error(*this, DiagId::BadMesh)
            << "give either nodes or ranks_per_node, not both";
   int64_t listed = std::ssize(getDevices());
   int64_t needed = std::min(getNodeSize(), world);
   if (listed > 0 && listed < needed)
-    return error(*this, Rule::BadMesh)
+    return error(*this, DiagId::BadMesh)
            << "devices lists " << listed << " for the " << needed
            << " ranks of a node; list one for each, or set ranks_per_node";
   return success();
@@ -109,7 +111,7 @@ LogicalResult MeshOp::verify() {
 LogicalResult MeshOp::verifySymbolUses(SymbolTableCollection &) {
   return success(
       succeeded(verifyCodeLimits((*this)->getParentOfType<ModuleOp>())) &&
-      Model::build(*this) != nullptr);
+      ModuleInfo::build(*this) != nullptr);
 }
 
 LogicalResult GroupOp::verify() {
@@ -117,18 +119,18 @@ LogicalResult GroupOp::verify() {
     return failure();
   if (bool(getAxesAttr()) == bool(getInstancesAttr()) ||
       (getWhereAttr() && !getAxesAttr()))
-    return error(*this, Rule::BadGroup)
+    return error(*this, DiagId::BadGroup)
            << "a group has either axes or lists of ranks";
   if (getAxesAttr()) {
     if (StringAttr name = findRepeatedName(getAxesAttr()))
-      return error(*this, Rule::BadGroup)
+      return error(*this, DiagId::BadGroup)
              << "axis " << name << " is named twice";
     return success();
   }
   if (getInstancesAttr().empty() ||
       llvm::any_of(getInstancesAttr().getAsRange<DenseI64ArrayAttr>(),
                    [](DenseI64ArrayAttr ranks) { return ranks.empty(); }))
-    return error(*this, Rule::BadGroup)
+    return error(*this, DiagId::BadGroup)
            << "a group needs an instance, and each instance a rank";
   return success();
 }
@@ -141,14 +143,14 @@ LogicalResult ColorOp::verify() {
   if (failed(verifyDeclaration(*this)))
     return failure();
   if (!getSyncAttr())
-    return error(*this, Rule::BadColor)
+    return error(*this, DiagId::BadColor)
            << "a color needs the group of its replicas: {sync = @group}";
   if (getReduced() && getDivisor())
-    return error(*this, Rule::BadColor)
+    return error(*this, DiagId::BadColor)
            << "gradients that arrive reduced are not summed, so they have no "
               "'divisor'; use dtopt.scale_grads to scale them";
   if ((getHostStorage() || getHostGradients()) && !getReduced())
-    return error(*this, Rule::BadColor)
+    return error(*this, DiagId::BadColor)
            << "gradients in the host's storage are not summed; give the color "
               "reduced = true, and sum them in the host";
   return success();
@@ -203,9 +205,9 @@ static LogicalResult verifyRescale(ParamOp op) {
   ArrayRef<int64_t> shape = op.getTensorType().getShape();
   int64_t count = op.getRescale(), dim = op.getRescaleDim();
   if (count == 0 && op.getRescaleDimAttr())
-    return error(op, Rule::BadAttribute) << "rescale_dim needs rescale";
+    return error(op, DiagId::BadAttribute) << "rescale_dim needs rescale";
   if (count > 0 && (dim >= std::ssize(shape) || shape[dim] % count != 0))
-    return error(op, Rule::BadAttribute)
+    return error(op, DiagId::BadAttribute)
            << "dimension " << dim << " of a " << spell(op.getType())
            << " does not divide into the " << count << " blocks of rescale";
   return success();
@@ -214,25 +216,25 @@ static LogicalResult verifyRescale(ParamOp op) {
 static LogicalResult verifyShardDims(ParamOp op) {
   if (!op.getShardedOver()) {
     if (op.getShardDimsAttr() || op.getShardCountsAttr())
-      return error(op, Rule::BadShard)
+      return error(op, DiagId::BadShard)
              << "shard_dims and shard_counts need sharded_over";
     return success();
   }
   if (op.getSliceOf())
-    return error(op, Rule::BadShard)
+    return error(op, DiagId::BadShard)
            << "give either sharded_over with the whole shape, or slice_of with "
               "that of a slice";
   std::vector<int64_t> dims = op.getShardDims();
   if (dims.empty() || std::ssize(dims) > kMaxDimensions ||
       std::ranges::max(dims) >= op.getTensorType().getRank())
-    return error(op, Rule::BadShard)
+    return error(op, DiagId::BadShard)
            << "shard_dims must list the dimensions of " << spell(op.getType())
            << " to cut, as in shard_dims = [0]";
   if (op.getShardCountsAttr() && op.getShardCounts().size() != dims.size())
-    return error(op, Rule::BadShard)
+    return error(op, DiagId::BadShard)
            << "shard_counts needs an entry for each of shard_dims";
   if (op.getStorage().gaps > kMaxGaps)
-    return error(op, Rule::BadShard)
+    return error(op, DiagId::BadShard)
            << "with state_type = bf16 or rescale, at most " << kMaxGaps
            << " dimensions besides the first can be cut";
   return success();
@@ -244,24 +246,24 @@ LogicalResult ParamOp::verify() {
   auto type = dyn_cast<RankedTensorType>(getType());
   if (!type || !type.hasStaticShape() || type.getEncoding() ||
       !isPlainElement(type.getElementType()))
-    return error(*this, Rule::BadType)
+    return error(*this, DiagId::BadType)
            << "a parameter is a plain tensor with a static shape, not "
            << spell(getType()) << "; its elements may be " << kPlainElements;
   if (getOptimizer() && !isStorageFloat(type.getElementType()))
-    return error(*this, Rule::BadType)
+    return error(*this, DiagId::BadType)
            << "a parameter of " << spell(type.getElementType())
            << " cannot be trained; make it f16, bf16, f32 or f64, or freeze it "
               "by leaving out its optimizer";
   if (failed(verifyShapeLimits(*this, type)))
     return failure();
   if (!getSplitAttr() && (getSplitDim() != 0 || getSplitJoin()))
-    return error(*this, Rule::BadSplit)
+    return error(*this, DiagId::BadSplit)
            << "split_dim and split_join need a split pattern";
   if (getSliceDimAttr() && !getSliceOf())
-    return error(*this, Rule::BadSlice) << "slice_dim needs slice_of";
+    return error(*this, DiagId::BadSlice) << "slice_dim needs slice_of";
   if (TypeAttr state = getStateType(); state && !state.getValue().isBF16() &&
                                        state.getValue() != getComputeType())
-    return error(*this, Rule::BadType)
+    return error(*this, DiagId::BadType)
            << "state_type is bf16 or the compute type, "
            << spell(getComputeType()) << ", not " << spell(state);
   return success(succeeded(verifyRescale(*this)) &&
@@ -278,7 +280,7 @@ LogicalResult RankOp::verifySymbolUses(SymbolTableCollection &symbols) {
 
 LogicalResult BucketOp::verify() {
   if (getParams().empty() || getParams().size() != getOffsets().size())
-    return error(*this, Rule::BadPlan)
+    return error(*this, DiagId::BadPlan)
            << "a bucket needs parameters, each with an offset";
   return verifyDeclaration(*this);
 }

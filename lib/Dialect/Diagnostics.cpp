@@ -4,114 +4,114 @@ using namespace mlir;
 
 namespace dtopt {
 
-StringRef ruleName(Rule rule) {
-  switch (rule) {
-  case Rule::AmbiguousDivisor:
+StringRef nameOfDiagId(DiagId id) {
+  switch (id) {
+  case DiagId::AmbiguousDivisor:
     return "ambiguous-divisor";
-  case Rule::AuditCohort:
+  case DiagId::AuditCohort:
     return "audit-cohort";
-  case Rule::AuditHang:
+  case DiagId::AuditHang:
     return "audit-hang";
-  case Rule::AuditInFlight:
+  case DiagId::AuditInFlight:
     return "audit-in-flight";
-  case Rule::AuditMatrix:
+  case DiagId::AuditMatrix:
     return "audit-matrix";
-  case Rule::AuditNorm:
+  case DiagId::AuditNorm:
     return "audit-norm";
-  case Rule::AuditRoutine:
+  case DiagId::AuditRoutine:
     return "audit-routine";
-  case Rule::AuditScale:
+  case DiagId::AuditScale:
     return "audit-scale";
-  case Rule::AuditSlot:
+  case DiagId::AuditSlot:
     return "audit-slot";
-  case Rule::AuditSum:
+  case DiagId::AuditSum:
     return "audit-sum";
-  case Rule::AuditUpdate:
+  case DiagId::AuditUpdate:
     return "audit-update";
-  case Rule::AuditZero:
+  case DiagId::AuditZero:
     return "audit-zero";
-  case Rule::BadAttribute:
+  case DiagId::BadAttribute:
     return "bad-attribute";
-  case Rule::BadBatch:
+  case DiagId::BadBatch:
     return "bad-batch";
-  case Rule::BadColor:
+  case DiagId::BadColor:
     return "bad-color";
-  case Rule::BadEntry:
+  case DiagId::BadEntry:
     return "bad-entry";
-  case Rule::BadGroup:
+  case DiagId::BadGroup:
     return "bad-group";
-  case Rule::BadMesh:
+  case DiagId::BadMesh:
     return "bad-mesh";
-  case Rule::BadOption:
+  case DiagId::BadOption:
     return "bad-option";
-  case Rule::BadPeer:
+  case DiagId::BadPeer:
     return "bad-peer";
-  case Rule::BadPlan:
+  case DiagId::BadPlan:
     return "bad-plan";
-  case Rule::BadRule:
+  case DiagId::BadRule:
     return "bad-rule";
-  case Rule::BadShard:
+  case DiagId::BadShard:
     return "bad-shard";
-  case Rule::BadSlice:
+  case DiagId::BadSlice:
     return "bad-slice";
-  case Rule::BadSplit:
+  case DiagId::BadSplit:
     return "bad-split";
-  case Rule::BadSymbol:
+  case DiagId::BadSymbol:
     return "bad-symbol";
-  case Rule::BadType:
+  case DiagId::BadType:
     return "bad-type";
-  case Rule::CollectiveMismatch:
+  case DiagId::CollectiveMismatch:
     return "collective-mismatch";
-  case Rule::Deadlock:
+  case DiagId::Deadlock:
     return "deadlock";
-  case Rule::DivergentControl:
+  case DiagId::DivergentControl:
     return "divergent-control";
-  case Rule::DtypeMismatch:
+  case DiagId::DtypeMismatch:
     return "dtype-mismatch";
-  case Rule::GradientOrder:
+  case DiagId::GradientOrder:
     return "gradient-order";
-  case Rule::LabelMismatch:
+  case DiagId::LabelMismatch:
     return "label-mismatch";
-  case Rule::LaunchOrder:
+  case DiagId::LaunchOrder:
     return "launch-order";
-  case Rule::LrPrecision:
+  case DiagId::LrPrecision:
     return "lr-precision";
-  case Rule::MemoryCap:
+  case DiagId::MemoryCap:
     return "memory-cap";
-  case Rule::NotAMatrix:
+  case DiagId::NotAMatrix:
     return "not-a-matrix";
-  case Rule::NotAMember:
+  case DiagId::NotAMember:
     return "not-a-member";
-  case Rule::PassOrder:
+  case DiagId::PassOrder:
     return "pass-order";
-  case Rule::ShapeMismatch:
+  case DiagId::ShapeMismatch:
     return "shape-mismatch";
-  case Rule::TooLarge:
+  case DiagId::TooLarge:
     return "too-large";
-  case Rule::UnknownAttribute:
+  case DiagId::UnknownAttribute:
     return "unknown-attribute";
-  case Rule::Unplaceable:
+  case DiagId::Unplaceable:
     return "unplaceable";
-  case Rule::Unproven:
+  case DiagId::Unproven:
     return "unproven";
-  case Rule::UnsupportedOnTarget:
+  case DiagId::UnsupportedOnTarget:
     return "unsupported-on-target";
-  case Rule::UnsupportedVersion:
+  case DiagId::UnsupportedVersion:
     return "unsupported-version";
-  case Rule::Unwaited:
+  case DiagId::Unwaited:
     return "unwaited";
-  case Rule::WrongDevice:
+  case DiagId::WrongDevice:
     return "wrong-device";
   }
   llvm_unreachable("every rule has a name");
 }
 
-InFlightDiagnostic error(Location loc, Rule rule) {
-  return emitError(loc) << "[" << ruleName(rule) << "] ";
+InFlightDiagnostic error(Location loc, DiagId id) {
+  return emitError(loc) << "[" << nameOfDiagId(id) << "] ";
 }
 
-InFlightDiagnostic warning(Location loc, Rule rule) {
-  return emitWarning(loc) << "[" << ruleName(rule) << "] ";
+InFlightDiagnostic warning(Location loc, DiagId id) {
+  return emitWarning(loc) << "[" << nameOfDiagId(id) << "] ";
 }
 
 } // namespace dtopt

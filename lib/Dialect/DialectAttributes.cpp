@@ -9,7 +9,7 @@ namespace dtopt {
 
 static LogicalResult reportUnknown(Operation *op, StringRef name,
                                    StringRef place, ArrayRef<StringRef> known) {
-  return error(op, Rule::UnknownAttribute)
+  return error(op, DiagId::UnknownAttribute)
          << "dtopt has no attribute '" << name << "' for " << place
          << suggestName(name, known);
 }
@@ -17,10 +17,10 @@ static LogicalResult reportUnknown(Operation *op, StringRef name,
 static LogicalResult verifyEntryAttribute(FunctionOpInterface function,
                                           StringRef name) {
   if (!function->hasAttr(attr::kRanks))
-    return error(function, Rule::BadEntry)
+    return error(function, DiagId::BadEntry)
            << name << " belongs on an entry; add " << attr::kRanks;
   if (!function.isPublic() || function.isExternal())
-    return error(function, Rule::BadEntry)
+    return error(function, DiagId::BadEntry)
            << "an entry must be public and have a body";
   return AttributeChecker(function)
       .is<RanksAttr>(attr::kRanks, "a #dtopt.ranks<...>")
@@ -33,7 +33,7 @@ static LogicalResult verifyEntryAttribute(FunctionOpInterface function,
 static LogicalResult verifyModuleAttributes(Operation *module) {
   Attribute version = module->getAttr(attr::kVersion);
   if (integerOf(version) > kLanguageVersion)
-    return error(module, Rule::UnsupportedVersion)
+    return error(module, DiagId::UnsupportedVersion)
            << "this module has language version " << *integerOf(version)
            << ", and this dtopt reads up to " << kLanguageVersion;
   return AttributeChecker(module)
@@ -112,7 +112,7 @@ LogicalResult DtoptDialect::verifyRegionArgAttribute(Operation *op, unsigned,
     return reportUnknown(op, attribute.getName(), "an argument",
                          {attr::kUniform});
   if (!isa<StringAttr>(attribute.getValue()))
-    return error(op, Rule::BadAttribute)
+    return error(op, DiagId::BadAttribute)
            << attr::kUniform << " on argument " << argument
            << " must be a name such as \"lr\"";
   return success();

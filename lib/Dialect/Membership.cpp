@@ -1,6 +1,6 @@
 // Checks that groups, holders and entries fit together on every rank.
 
-#include "ModelChecks.h"
+#include "ModuleChecks.h"
 
 #include "dtopt/Dialect/Diagnostics.h"
 #include "dtopt/Dialect/RankSampler.h"
@@ -11,7 +11,8 @@ using namespace mlir;
 
 namespace dtopt {
 
-static LogicalResult verifyTiling(const Model &model, const ColorInfo &color,
+static LogicalResult verifyTiling(const ModuleInfo &moduleInfo,
+                                  const ColorInfo &color,
                                   ArrayRef<Rank> ranks) {
   const Group &sync = color.sync->layout, &shard = color.shard->layout;
   for (Rank rank : ranks) {
@@ -24,27 +25,27 @@ static LogicalResult verifyTiling(const Model &model, const ColorInfo &color,
     // A shard instance may lie wholly outside the replicas.
     if (!sync.contains(rank) && !sync.contains(shard.leader(rank)))
       continue;
-    return error(color.op, Rule::BadColor)
+    return error(color.op, DiagId::BadColor)
            << "the instances of " << color.shard->name()
            << " must tile those of " << color.sync->name()
-           << ", but they do not at " << model.describe(rank);
+           << ", but they do not at " << moduleInfo.describe(rank);
   }
   return success();
 }
 
-static LogicalResult verifyWholeInstances(const Model &model,
+static LogicalResult verifyWholeInstances(const ModuleInfo &moduleInfo,
                                           const Cohort &cohort,
                                           const GroupInfo &group,
                                           ArrayRef<Rank> ranks) {
   ParamOp param = cohort.params.front()->op;
   auto holds = [&](Rank rank) {
-    return cohort.holders->contains(model.mesh, rank);
+    return cohort.holders->contains(moduleInfo.mesh, rank);
   };
   for (Rank rank : ranks) {
     if (!group.layout.contains(rank)) {
       if (holds(rank))
-        return error(param, Rule::NotAMember)
-               << model.describe(rank) << " holds @" << param.getSymName()
+        return error(param, DiagId::NotAMember)
+               << moduleInfo.describe(rank) << " holds @" << param.getSymName()
                << " but is not in " << group.name()
                << "; narrow the parameter's ranks";
       continue;
@@ -53,11 +54,11 @@ static LogicalResult verifyWholeInstances(const Model &model,
     if (holds(rank) == holds(leader))
       continue;
     InFlightDiagnostic diagnostic =
-        error(param, Rule::NotAMember)
+        error(param, DiagId::NotAMember)
         << "the holders of @" << param.getSymName()
         << " are not whole instances of " << group.name() << ": "
-        << model.describe(holds(rank) ? rank : leader) << " holds it, but "
-        << model.describe(holds(rank) ? leader : rank) << " does not";
+        << moduleInfo.describe(holds(rank) ? rank : leader) << " holds it, but "
+        << moduleInfo.describe(holds(rank) ? leader : rank) << " does not";
     diagnostic.attachNote(group.op->getLoc())
         << "use a group whose instances lie within the holders";
     return diagnostic;
@@ -68,41 +69,41 @@ static LogicalResult verifyWholeInstances(const Model &model,
 /// Owners gather a sliced matrix among themselves, so its slices must lie on
 /// ranks that own the same things. That also keeps them off each other's
 /// replicas.
-static LogicalResult verifySlices(const Model &model, const Cohort &cohort,
-                                  ArrayRef<Rank> ranks) {
+static LogicalResult verifySlices(const ModuleInfo &moduleInfo,
+                                  const Cohort &cohort, ArrayRef<Rank> ranks) {
   const GroupInfo &slices = *cohort.sliceGroup;
-  if (failed(verifyWholeInstances(model, cohort, slices, ranks)))
+  if (failed(verifyWholeInstances(moduleInfo, cohort, slices, ranks)))
     return failure();
   const Group &sync = cohort.color->sync->layout;
   const Group &shard = cohort.color->shard->layout;
   ParamOp param = cohort.params.front()->op;
-  Rule rule = cohort.isSharded ? Rule::BadShard : Rule::BadSlice;
+  DiagId id = cohort.isSharded ? DiagId::BadShard : DiagId::BadSlice;
   StringRef parts = cohort.isSharded ? "shards" : "slices";
   for (Rank rank : ranks) {
-    if (!cohort.holders->contains(model.mesh, rank))
+    if (!cohort.holders->contains(moduleInfo.mesh, rank))
       continue;
     Rank leader = slices.layout.leader(rank), replica = sync.leader(rank);
     if (slices.layout.position(replica) != slices.layout.position(rank))
       return error(param, rule)
-             << model.describe(replica) << " and " << model.describe(rank)
-             << " are replicas of @" << param.getSymName()
-             << ", but hold different " << parts
+             << moduleInfo.describe(replica) << " and "
+             << moduleInfo.describe(rank) << " are replicas of @"
+             << param.getSymName() << ", but hold different " << parts
              << " of it; give it a color whose sync group does not span "
              << slices.name();
     if (sync.leader(slices.layout.leader(replica)) != sync.leader(leader) ||
         shard.position(rank) != shard.position(leader))
       return error(param, rule)
-             << model.describe(leader) << " and " << model.describe(rank)
-             << " hold " << parts << " of @" << param.getSymName()
-             << ", so they need matching places in "
+             << moduleInfo.describe(leader) << " and "
+             << moduleInfo.describe(rank) << " hold " << parts << " of @"
+             << param.getSymName() << ", so they need matching places in "
              << cohort.color->shard->name()
              << "; list that group's instances in matching order";
     // Co-owners that divide the work go by their places too.
     if (cohort.isSharded && sync.position(rank) != sync.position(leader))
       return error(param, rule)
-             << model.describe(leader) << " and " << model.describe(rank)
-             << " hold shards of @" << param.getSymName()
-             << ", so they need matching places in "
+             << moduleInfo.describe(leader) << " and "
+             << moduleInfo.describe(rank) << " hold shards of @"
+             << param.getSymName() << ", so they need matching places in "
              << cohort.color->sync->name()
              << "; list that group's instances in matching order";
   }
@@ -111,13 +112,14 @@ static LogicalResult verifySlices(const Model &model, const Cohort &cohort,
 
 /// The index of the first entry that shares a rank with an earlier one, or
 /// that of none. It marks each rank once, however many entries there are.
-static size_t findFirstOverlap(const Model &model, ArrayRef<Entry> entries) {
-  llvm::BitVector isTaken(model.mesh.worldSize());
+static size_t findFirstOverlap(const ModuleInfo &moduleInfo,
+                               ArrayRef<Entry> entries) {
+  llvm::BitVector isTaken(moduleInfo.mesh.worldSize());
   for (auto [index, entry] : llvm::enumerate(entries)) {
-    Group ranks = Group::alongAxes(model.mesh, model.world().layout.getAxes(),
-                                   *entry.ranks);
-    for (Rank rank :
-         ranks.members(*entry.ranks->firstShared(model.mesh, *entry.ranks))) {
+    Group ranks = Group::alongAxes(
+        moduleInfo.mesh, moduleInfo.world().layout.getAxes(), *entry.ranks);
+    for (Rank rank : ranks.members(
+             *entry.ranks->firstShared(moduleInfo.mesh, *entry.ranks))) {
       if (isTaken.test(rank))
         return index;
       isTaken.set(rank);
@@ -126,20 +128,20 @@ static size_t findFirstOverlap(const Model &model, ArrayRef<Entry> entries) {
   return entries.size();
 }
 
-static LogicalResult verifyEntries(const Model &model, StringRef program,
-                                   ArrayRef<Entry> entries) {
+static LogicalResult verifyEntries(const ModuleInfo &moduleInfo,
+                                   StringRef program, ArrayRef<Entry> entries) {
   bool hasMany =
-      std::ssize(entries) * std::ssize(entries) > model.mesh.worldSize();
-  for (size_t index = hasMany ? findFirstOverlap(model, entries) : 0;
+      std::ssize(entries) * std::ssize(entries) > moduleInfo.mesh.worldSize();
+  for (size_t index = hasMany ? findFirstOverlap(moduleInfo, entries) : 0;
        index < entries.size(); ++index)
     for (const Entry &earlier : entries.take_front(index)) {
       std::optional<Rank> rank =
-          entries[index].ranks->firstShared(model.mesh, *earlier.ranks);
+          entries[index].ranks->firstShared(moduleInfo.mesh, *earlier.ranks);
       if (!rank)
         continue;
       InFlightDiagnostic diagnostic =
-          error(entries[index].function, Rule::BadEntry)
-          << model.describe(*rank) << " has two entries in program \""
+          error(entries[index].function, DiagId::BadEntry)
+          << moduleInfo.describe(*rank) << " has two entries in program \""
           << program << "\"; narrow dtopt.ranks or name another dtopt.program";
       diagnostic.attachNote(earlier.function->getLoc()) << "the other entry";
       return diagnostic;
@@ -152,14 +154,15 @@ namespace {
 /// Runs each check on the ranks that its own declarations tell apart.
 class MembershipChecker {
 public:
-  explicit MembershipChecker(const Model &model) : model(model) {}
+  explicit MembershipChecker(const ModuleInfo &moduleInfo)
+      : moduleInfo(moduleInfo) {}
 
   LogicalResult check(const ColorInfo &color) {
     if (color.sync == color.shard ||
         !checked.insert({color.sync, color.shard, nullptr, nullptr}).second)
       return success();
     auto ranks = sample(color.op, nullptr, {color.sync, color.shard});
-    return failed(ranks) ? failure() : verifyTiling(model, color, *ranks);
+    return failed(ranks) ? failure() : verifyTiling(moduleInfo, color, *ranks);
   }
 
   LogicalResult check(const Cohort &cohort) {
@@ -171,34 +174,35 @@ public:
         checked.insert({sync, nullptr, nullptr, cohort.holders}).second) {
       auto ranks = sample(param, cohort.holders, {sync});
       if (failed(ranks) ||
-          failed(verifyWholeInstances(model, cohort, *sync, *ranks)))
+          failed(verifyWholeInstances(moduleInfo, cohort, *sync, *ranks)))
         return failure();
     }
     if (!slices ||
         !checked.insert({sync, shard, slices, cohort.holders}).second)
       return success();
     auto ranks = sample(param, cohort.holders, {sync, shard, slices});
-    return failed(ranks) ? failure() : verifySlices(model, cohort, *ranks);
+    return failed(ranks) ? failure() : verifySlices(moduleInfo, cohort, *ranks);
   }
 
 private:
   FailureOr<std::vector<Rank>> sample(Operation *user, const RankSet *holders,
                                       ArrayRef<const GroupInfo *> groups) {
-    RankSampler sampler(model.mesh);
+    RankSampler sampler(moduleInfo.mesh);
     if (holders)
       sampler.add(*holders);
     for (const GroupInfo *group : groups)
       sampler.add(group->layout);
     std::vector<Rank> ranks = sampler.sample();
-    coordinates += static_cast<int64_t>(ranks.size() * model.mesh.axisCount());
+    coordinates +=
+        static_cast<int64_t>(ranks.size() * moduleInfo.mesh.axisCount());
     if (coordinates <= kMaxCheckedCoordinates)
       return ranks;
-    return error(user, Rule::TooLarge)
+    return error(user, DiagId::TooLarge)
            << "the colors and parameters tell too many ranks apart between "
               "them; declare groups along a few axes, rather than by lists";
   }
 
-  const Model &model;
+  const ModuleInfo &moduleInfo;
   DenseSet<std::tuple<const GroupInfo *, const GroupInfo *, const GroupInfo *,
                       const RankSet *>>
       checked;
@@ -207,16 +211,16 @@ private:
 
 } // namespace
 
-LogicalResult verifyMembership(const Model &model) {
-  MembershipChecker checker(model);
+LogicalResult verifyMembership(const ModuleInfo &moduleInfo) {
+  MembershipChecker checker(moduleInfo);
   auto passes = [&](const auto &item) {
     return succeeded(checker.check(item));
   };
-  if (!llvm::all_of(model.colors, passes) ||
-      !llvm::all_of(model.cohorts, passes))
+  if (!llvm::all_of(moduleInfo.colors, passes) ||
+      !llvm::all_of(moduleInfo.cohorts, passes))
     return failure();
-  for (const auto &[name, entries] : model.programs)
-    if (failed(verifyEntries(model, name, entries)))
+  for (const auto &[name, entries] : moduleInfo.programs)
+    if (failed(verifyEntries(moduleInfo, name, entries)))
       return failure();
   return success();
 }

@@ -18,7 +18,7 @@ static bool isArithmetic(Operation *op) {
 }
 
 static InFlightDiagnostic refuseInRule(Operation *op, StringRef where) {
-  return error(op, Rule::BadRule)
+  return error(op, DiagId::BadRule)
          << op->getName().getStringRef() << " cannot stand in " << where
          << "; use ops of arith and math on single numbers";
 }
@@ -28,17 +28,17 @@ LogicalResult RuleOp::verify() {
   Type number = Float64Type::get(getContext());
   if (!llvm::equal(getBody().getArgumentTypes(),
                    ArrayRef{weight, weight, number, number}))
-    return error(*this, Rule::BadRule)
+    return error(*this, DiagId::BadRule)
            << "a rule takes the weight and its gradient, each a "
            << spell(weight) << ", and the rate and the step count, each an f64";
   if (Block &body = getBody().front();
       body.empty() || !isa<ApplyOp>(body.back()))
-    return error(*this, Rule::BadRule) << "a rule ends with dtopt.apply";
+    return error(*this, DiagId::BadRule) << "a rule ends with dtopt.apply";
   // Before upstream's verifiers, which would only speak of types.
   for (Operation &op : getBody().front())
     if (!isDtoptOp(&op) &&
         llvm::any_of(op.getOperandTypes(), llvm::IsaPred<RuleTensorType>))
-      return error(&op, Rule::BadRule)
+      return error(&op, DiagId::BadRule)
              << "only dtopt's ops take a rule's tensors; write dtopt.map "
              << op.getName().getStringRef() << "(...)";
   return verifyDeclaration(*this);
@@ -50,7 +50,7 @@ static LogicalResult verifyLayouts(Block &body) {
   DenseMap<Value, bool> transposed;
   auto lookUp = [&](Value value) { return transposed.lookup(value); };
   auto refuse = [](Operation *op) {
-    return error(op, Rule::Unplaceable)
+    return error(op, DiagId::Unplaceable)
            << "this needs a square tensor transposed element by element, and a "
               "transpose can only go into a product; swap the product's "
               "operands instead";
@@ -74,7 +74,7 @@ LogicalResult RuleOp::verifyRegions() {
   int64_t size = 0;
   getBody().walk([&](Operation *) { ++size; });
   if (size > kMaxRuleOps)
-    return error(*this, Rule::TooLarge)
+    return error(*this, DiagId::TooLarge)
            << "a rule has at most " << kMaxRuleOps << " ops, not " << size;
   OrthogonalizeOp earlier;
   for (Operation &op : getBody().front()) {
@@ -84,7 +84,7 @@ LogicalResult RuleOp::verifyRegions() {
       return refuseInRule(&op, "a rule") << ", and dtopt.map for tensors";
     if (auto iteration = dyn_cast<OrthogonalizeOp>(op);
         iteration && std::exchange(earlier, iteration))
-      return error(iteration, Rule::Unplaceable)
+      return error(iteration, DiagId::Unplaceable)
              << "the planner chooses one iteration for each matrix, and this "
                 "is the rule's second";
   }
@@ -94,7 +94,7 @@ LogicalResult RuleOp::verifyRegions() {
 LogicalResult OptimizerOp::verify() {
   for (NamedAttribute setting : getSettings())
     if (!numberOf(setting.getValue()))
-      return error(*this, Rule::BadAttribute)
+      return error(*this, DiagId::BadAttribute)
              << setting.getName().strref() << " must be a number, not "
              << spell(setting.getValue());
   return verifyDeclaration(*this);
@@ -109,7 +109,7 @@ LogicalResult OptimizerOp::verifySymbolUses(SymbolTableCollection &symbols) {
     known.push_back(setting.getName());
   for (NamedAttribute setting : getSettings())
     if (StringRef name = setting.getName(); !llvm::is_contained(known, name))
-      return error(*this, Rule::UnknownAttribute)
+      return error(*this, DiagId::UnknownAttribute)
              << spell(getRuleAttr()) << " has no setting '" << name << "'"
              << suggestName(name, known);
   return success();
@@ -117,7 +117,7 @@ LogicalResult OptimizerOp::verifySymbolUses(SymbolTableCollection &symbols) {
 
 LogicalResult SettingOp::verify() {
   if (getIsSigned() && getLimit())
-    return error(*this, Rule::BadRule) << "a signed setting has no limit";
+    return error(*this, DiagId::BadRule) << "a signed setting has no limit";
   return success();
 }
 
@@ -126,18 +126,18 @@ static LogicalResult verifyFits(Operation *op, Value value, Type place,
   RuleShape wanted = RuleShape::of(place);
   if (wanted.joinedWith(RuleShape::of(value)) == wanted)
     return success();
-  return error(op, Rule::BadRule)
+  return error(op, DiagId::BadRule)
          << role << " is a " << spell(place) << ", and a "
          << spell(value.getType()) << " does not broadcast to that";
 }
 
 LogicalResult StateOp::verify() {
   if (RuleShape::of(getType()) == RuleShape::weight().transposed())
-    return error(*this, Rule::Unplaceable)
+    return error(*this, DiagId::Unplaceable)
            << "state is divided as the weight is, so it cannot have the "
               "weight's transposed shape; keep its transpose";
   if (getName().empty() || getName() == "master")
-    return error(*this, Rule::BadRule)
+    return error(*this, DiagId::BadRule)
            << "state needs a name other than \"\" and \"master\"";
   return getFirst() ? verifyFits(*this, getFirst(), getType(), "this state")
                     : success();
@@ -147,7 +147,7 @@ LogicalResult ApplyOp::verify() {
   auto rule = cast<RuleOp>((*this)->getParentOp());
   auto states = llvm::to_vector(rule.getOps<StateOp>());
   if (getValues().size() != states.size() + 1)
-    return error(*this, Rule::BadRule)
+    return error(*this, DiagId::BadRule)
            << "give the new weight and the new value of each state: "
            << states.size() + 1 << " values, not " << getValues().size();
   for (auto [state, value] : llvm::zip(states, getValues().drop_front()))
@@ -183,7 +183,7 @@ void MapOp::build(OpBuilder &builder, OperationState &state, ValueRange inputs,
 LogicalResult MapOp::verifyRegions() {
   std::optional<RuleShape> shape = broadcast(getInputs().getTypes());
   if (!shape)
-    return error(*this, Rule::BadRule)
+    return error(*this, DiagId::BadRule)
            << "these shapes do not broadcast: " << getInputs().getTypes()
            << "; is a dtopt.transpose missing?";
   Block &body = getBody().front();
@@ -199,7 +199,7 @@ LogicalResult MapOp::verifyRegions() {
       !areNumbers(body.back().getOperandTypes(), getNumResults()) ||
       llvm::any_of(getResultTypes(),
                    [&](Type type) { return RuleShape::of(type) != shape; }))
-    return error(*this, Rule::BadRule)
+    return error(*this, DiagId::BadRule)
            << "a map takes an f64 for each input, and yields one for each "
               "result, which has the inputs' common shape";
   return success();
@@ -233,7 +233,7 @@ LogicalResult MatmulOp::inferReturnTypes(MLIRContext *context,
   RuleShape left = RuleShape::of(adaptor.getLeft());
   RuleShape right = RuleShape::of(adaptor.getRight());
   if (left.width != right.height && loc)
-    error(*loc, Rule::BadRule)
+    error(*loc, DiagId::BadRule)
         << "a " << spell(adaptor.getLeft().getType())
         << " cannot be multiplied by a " << spell(adaptor.getRight().getType())
         << "; is a dtopt.transpose missing?";
@@ -245,7 +245,7 @@ LogicalResult OrthogonalizeOp::verify() {
   RuleShape shape = RuleShape::of(getType());
   if (shape == RuleShape::weight() || shape == RuleShape::weight().transposed())
     return success();
-  return error(*this, Rule::Unplaceable)
+  return error(*this, DiagId::Unplaceable)
          << "the planner chooses an iteration for the weight's shape, so this "
             "needs a tensor of its rows and columns, not a "
          << spell(getType());
@@ -256,7 +256,7 @@ LogicalResult StepCountOp::verifySymbolUses(SymbolTableCollection &symbols) {
     return failure();
   if (lookUp<ParamOp>(symbols, *this, getParamAttr()).getOptimizer())
     return success();
-  return error(*this, Rule::BadSymbol)
+  return error(*this, DiagId::BadSymbol)
          << spell(getParamAttr())
          << " is frozen and takes no steps; name a trained parameter";
 }

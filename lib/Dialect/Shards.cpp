@@ -1,6 +1,6 @@
 // What the members of a `sharded_over` group hold, and what ops may do with it.
 
-#include "ModelChecks.h"
+#include "ModuleChecks.h"
 
 #include "dtopt/Dialect/Diagnostics.h"
 
@@ -9,7 +9,7 @@ using namespace mlir;
 namespace dtopt {
 
 /// One cut takes the whole group, and otherwise each takes an axis.
-static std::vector<int64_t> findDefaultCounts(const Model &model,
+static std::vector<int64_t> findDefaultCounts(const ModuleInfo &moduleInfo,
                                               const Group &group, size_t cuts,
                                               int64_t size) {
   if (cuts == 1)
@@ -18,25 +18,25 @@ static std::vector<int64_t> findDefaultCounts(const Model &model,
   for (int64_t axis : group.getAxes()) {
     size_t kept = group.getFilter().allowed[axis].size();
     counts.push_back(kept > 0 ? static_cast<int64_t>(kept)
-                              : model.mesh.axisSize(axis));
+                              : moduleInfo.mesh.axisSize(axis));
   }
   return counts;
 }
 
-FailureOr<Sharding> resolveShards(const Model &model, ParamOp op) {
+FailureOr<Sharding> resolveShards(const ModuleInfo &moduleInfo, ParamOp op) {
   Sharding sharding{op.getTensorType().getShape().vec()};
   if (!op.getShardedOver())
     return sharding;
-  const GroupInfo &group = *model.findGroup(op.getShardedOver());
+  const GroupInfo &group = *moduleInfo.findGroup(op.getShardedOver());
   std::optional<int64_t> size = group.layout.commonSize();
   if (!size)
-    return error(op, Rule::BadShard)
+    return error(op, DiagId::BadShard)
            << "the instances of " << group.name() << " differ in size";
   std::vector<int64_t> dims = op.getShardDims(), counts = op.getShardCounts();
   if (counts.empty())
-    counts = findDefaultCounts(model, group.layout, dims.size(), *size);
+    counts = findDefaultCounts(moduleInfo, group.layout, dims.size(), *size);
   if (counts.size() != dims.size())
-    return error(op, Rule::BadShard)
+    return error(op, DiagId::BadShard)
            << group.name() << " has no axis for each of shard_dims; say into "
            << "how many parts each is cut, with shard_counts";
   uint64_t shards = 1;
@@ -46,7 +46,7 @@ FailureOr<Sharding> resolveShards(const Model &model, ParamOp op) {
       sharding.cuts.push_back({dim, count});
   }
   if (shards != static_cast<uint64_t>(*size))
-    return error(op, Rule::BadShard)
+    return error(op, DiagId::BadShard)
            << "shard_counts makes " << shards << " shards, but " << group.name()
            << " has " << *size << " members";
   return sharding;
@@ -56,26 +56,26 @@ static LogicalResult verifyUse(Operation *op, const ParamInfo &param,
                                RankedTensorType type) {
   auto name = FlatSymbolRefAttr::get(param.op);
   if (isa<AccumulateOp>(op) && param.cohort->color->hasHostGradients)
-    return error(op, Rule::BadColor)
+    return error(op, DiagId::BadColor)
            << "the gradient of " << spell(name)
            << " is in the host's storage, which only the host writes";
   if (!param.cohort->isSharded)
     return success();
   if (!param.sharding.isEven())
-    return error(op, Rule::BadShard)
+    return error(op, DiagId::BadShard)
            << "the shards of " << spell(name)
            << " differ in shape, so no one type fits them; let the host read "
               "them and write their gradients";
   Box shard = param.sharding.shardAt(0);
   if (type.getShape() == ArrayRef(shard.shape))
     return success();
-  return error(op, Rule::BadType)
+  return error(op, DiagId::BadType)
          << "a rank's shard of " << spell(name) << " is a "
          << spell(type.clone(shard.shape)) << ", not a " << spell(type);
 }
 
-LogicalResult verifyShardUses(const Model &model) {
-  if (llvm::none_of(model.cohorts, [](const Cohort &cohort) {
+LogicalResult verifyShardUses(const ModuleInfo &moduleInfo) {
+  if (llvm::none_of(moduleInfo.cohorts, [](const Cohort &cohort) {
         return cohort.isSharded || cohort.color->hasHostGradients;
       }))
     return success();
@@ -83,12 +83,12 @@ LogicalResult verifyShardUses(const Model &model) {
     if (!isa<ReadOp, AccumulateOp>(op))
       return success();
     const ParamInfo *param =
-        model.findParam(op->getAttrOfType<FlatSymbolRefAttr>("param"));
+        moduleInfo.findParam(op->getAttrOfType<FlatSymbolRefAttr>("param"));
     Value tensor = isa<ReadOp>(op) ? op->getResult(0) : op->getOperand(0);
     return param ? verifyUse(op, *param, asTensor(tensor.getType()))
                  : success();
   };
-  return failure(model.module->walk(check).wasInterrupted());
+  return failure(moduleInfo.module->walk(check).wasInterrupted());
 }
 
 } // namespace dtopt

@@ -14,7 +14,7 @@ LogicalResult ReadOp::verifySymbolUses(SymbolTableCollection &symbols) {
   if (param.getShardedOver())
     wanted = wanted.clone(asTensor(getType()).getShape());
   if (wanted != asTensor(getType()))
-    return error(*this, Rule::BadType)
+    return error(*this, DiagId::BadType)
            << spell(getParamAttr()) << " is a " << spell(param.getType())
            << ", not a " << spell(getType());
   return success();
@@ -25,14 +25,14 @@ LogicalResult RescaleOp::verifySymbolUses(SymbolTableCollection &symbols) {
     return failure();
   auto param = lookUp<ParamOp>(symbols, *this, getParamAttr());
   if (!param.getStorage().isRescaled)
-    return error(*this, Rule::BadSymbol)
+    return error(*this, DiagId::BadSymbol)
            << spell(getParamAttr())
            << " needs an optimizer, and the number of its factors, as in "
               "{rescale = 12}";
   auto type =
       RankedTensorType::get(param.getRescale(), Float64Type::get(getContext()));
   if (asTensor(getFactors().getType()) != type)
-    return error(*this, Rule::BadType)
+    return error(*this, DiagId::BadType)
            << "the factors of " << spell(getParamAttr()) << " are a "
            << spell(type) << ", not a " << spell(getFactors().getType());
   return success();
@@ -44,7 +44,7 @@ static LogicalResult verifyGradientType(AccumulateOp op, ParamOp param) {
        type.getShape() == param.getTensorType().getShape()) &&
       isStorageFloat(type.getElementType()))
     return success();
-  return error(op, Rule::BadType)
+  return error(op, DiagId::BadType)
          << "a gradient of " << spell(op.getParamAttr())
          << " needs float elements and the shape of " << spell(param.getType())
          << ", not " << spell(op.getGradient().getType());
@@ -67,7 +67,7 @@ static LogicalResult verifyTarget(Operation *op, Attribute target,
     return failure();
   }
   if (auto param = dyn_cast<ParamOp>(found); param && !param.getOptimizer())
-    return error(op, Rule::BadSymbol)
+    return error(op, DiagId::BadSymbol)
            << spell(target)
            << " is frozen and has no gradient; give it an optimizer";
   return success();
@@ -94,7 +94,7 @@ LogicalResult StepOp::verify() {
   if (types.size() == 2 && types[0].isF32() && types[1].isF64())
     return success();
   if (types.size() != 1)
-    return error(*this, Rule::BadType) << "a step takes one learning rate";
+    return error(*this, DiagId::BadType) << "a step takes one learning rate";
   return success();
 }
 

@@ -132,7 +132,7 @@ ParseResult parseAwaitedTypes(OpAsmParser &parser, Type &future,
     return failure();
   auto type = dyn_cast<FutureType>(future);
   if (!type)
-    return error(loc, Rule::BadType)
+    return error(loc, DiagId::BadType)
            << "expected a !dtopt.future, not " << spell(future);
   if (succeeded(parser.parseOptionalArrow()))
     return parser.parseTypeList(values);

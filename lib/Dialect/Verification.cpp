@@ -40,11 +40,11 @@ bool holdsOneFloat(Type type) {
 
 AttributeChecker &AttributeChecker::check(StringRef name, const Twine &expected,
                                           function_ref<bool(Attribute)> isValid,
-                                          Rule rule) {
+                                          DiagId id) {
   Attribute value = op->getAttr(name);
   if (valid && value && !isValid(value)) {
-    error(op, rule) << name << " must be " << expected << ", not "
-                    << spell(value);
+    error(op, id) << name << " must be " << expected << ", not "
+                  << spell(value);
     valid = false;
   }
   return *this;
@@ -53,11 +53,11 @@ AttributeChecker &AttributeChecker::check(StringRef name, const Twine &expected,
 AttributeChecker &AttributeChecker::check(StringRef name, ValueRange values,
                                           StringRef expected,
                                           function_ref<bool(Type)> isValid,
-                                          Rule rule) {
+                                          DiagId id) {
   for (Type type : values.getTypes())
     if (valid && !isValid(type)) {
-      error(op, rule) << name << " must be " << expected << ", not "
-                      << spell(type);
+      error(op, id) << name << " must be " << expected << ", not "
+                    << spell(type);
       valid = false;
     }
   return *this;
@@ -109,7 +109,7 @@ LogicalResult verifyKnownAttributes(Operation *op) {
       continue;
     auto known =
         llvm::to_vector_of<StringRef>(op->getName().getAttributeNames());
-    return error(op, Rule::UnknownAttribute)
+    return error(op, DiagId::UnknownAttribute)
            << op->getName().getStringRef() << " has no attribute '" << name
            << "'" << suggestName(name, known);
   }
@@ -119,22 +119,23 @@ LogicalResult verifyKnownAttributes(Operation *op) {
 LogicalResult verifyDeclaration(Operation *op) {
   if (isa_and_present<ModuleOp>(op->getParentOp()))
     return success();
-  return error(op, Rule::BadSymbol)
+  return error(op, DiagId::BadSymbol)
          << op->getName().getStringRef() << " must stand directly in a module";
 }
 
 LogicalResult verifyShapeLimits(Operation *op, ShapedType type) {
   if (type.getRank() > kMaxDimensions)
-    return error(op, Rule::TooLarge) << "a shape has at most " << kMaxDimensions
-                                     << " dimensions, not " << type.getRank();
+    return error(op, DiagId::TooLarge)
+           << "a shape has at most " << kMaxDimensions << " dimensions, not "
+           << type.getRank();
   int64_t count = 1;
   for (int64_t extent : type.getShape())
     if (llvm::MulOverflow(count, std::max<int64_t>(extent, 1), count) ||
         count > kMaxElements)
-      return error(op, Rule::TooLarge)
+      return error(op, DiagId::TooLarge)
              << spell(type) << " has more than 2^48 elements";
   if (isa<VectorType>(type) && count > kMaxVectorElements)
-    return error(op, Rule::TooLarge)
+    return error(op, DiagId::TooLarge)
            << spell(type) << " has more than " << kMaxVectorElements
            << " elements; use a tensor";
   return success();
@@ -142,7 +143,7 @@ LogicalResult verifyShapeLimits(Operation *op, ShapedType type) {
 
 LogicalResult reportBadReference(Operation *user, Attribute name,
                                  Operation *found, StringRef expected) {
-  InFlightDiagnostic diagnostic = error(user, Rule::BadSymbol)
+  InFlightDiagnostic diagnostic = error(user, DiagId::BadSymbol)
                                   << spell(name) << " names no " << expected;
   if (found)
     diagnostic.attachNote(found->getLoc())

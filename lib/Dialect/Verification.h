@@ -28,11 +28,11 @@ public:
   /// `expected` completes "must be ...".
   AttributeChecker &check(llvm::StringRef name, const llvm::Twine &expected,
                           llvm::function_ref<bool(mlir::Attribute)> isValid,
-                          Rule rule = Rule::BadAttribute);
+                          DiagId id = DiagId::BadAttribute);
   AttributeChecker &check(llvm::StringRef name, mlir::ValueRange values,
                           llvm::StringRef expected,
                           llvm::function_ref<bool(mlir::Type)> isValid,
-                          Rule rule);
+                          DiagId id);
   template <typename Kind>
   AttributeChecker &is(llvm::StringRef name, const llvm::Twine &expected) {
     return check(name, expected, llvm::IsaPred<Kind>);

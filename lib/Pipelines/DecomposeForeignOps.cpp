@@ -240,7 +240,7 @@ struct DecomposeForeignOps
     getOperation().walk([&](Operation *op) {
       if (succeeded(decompose(op)))
         return;
-      error(op, Rule::UnsupportedOnTarget)
+      error(op, DiagId::UnsupportedOnTarget)
           << "there is no code for this form of "
           << op->getName().getStringRef();
       signalPassFailure();

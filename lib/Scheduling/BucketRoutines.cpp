@@ -201,7 +201,7 @@ func::FuncOp Routines::addSquares(int64_t owners) {
 }
 
 func::FuncOp buildNorm(Library &library, const Plan &plan) {
-  RoutineBuilder builder(library, plan.model->meshOp->getLoc(), "norm",
+  RoutineBuilder builder(library, plan.moduleInfo->meshOp->getLoc(), "norm",
                          "reduce norm");
   Type wide = builder.getF64Type();
   Value parts = builder.buffer(BufferKind::NormParts, wide);
@@ -213,7 +213,7 @@ func::FuncOp buildNorm(Library &library, const Plan &plan) {
   kernel.storeZero(parts, Access::Whole);
   bool hasGrid = plan.target->kernels == Target::Kernels::Gpu;
   kernel.launch().setShape(ArrayRef<int64_t>{1, 1, hasGrid ? kMaxPartials : 1});
-  if (plan.model->mesh.worldSize() > 1)
+  if (plan.moduleInfo->mesh.worldSize() > 1)
     builder.run<AllReduceOp>(total, builder.group(GroupKind::Mesh));
   return builder.routine;
 }

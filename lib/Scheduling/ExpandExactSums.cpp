@@ -101,7 +101,7 @@ struct SumByAllToAll : RoutinePattern<ReduceScatterVOp> {
 
 struct ExpandExactSums : impl::ExpandExactSumsPassBase<ExpandExactSums> {
   void runOnOperation() override {
-    markAnalysesPreserved<ModelAnalysis, PlanAnalysis>();
+    markAnalysesPreserved<ModuleInfoAnalysis, PlanAnalysis>();
     rewriteRoutines<SumByAllToAll>(getOperation());
   }
 };

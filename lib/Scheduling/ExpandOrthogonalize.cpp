@@ -162,7 +162,7 @@ struct ExpandIteration : RoutinePattern<OrthogonalizeOp> {
 struct ExpandOrthogonalize
     : impl::ExpandOrthogonalizePassBase<ExpandOrthogonalize> {
   void runOnOperation() override {
-    markAnalysesPreserved<ModelAnalysis, PlanAnalysis>();
+    markAnalysesPreserved<ModuleInfoAnalysis, PlanAnalysis>();
     rewriteRoutines<ExpandIteration>(getOperation());
   }
 };

@@ -23,13 +23,14 @@ using sched::Routines;
 
 class Scheduler {
 public:
-  Scheduler(const Model &model, const Plan &plan)
-      : model(model), plan(plan), library(model.module),
-        builder(model.module->getContext()), scheduled(plan.buckets.size()) {}
+  Scheduler(const ModuleInfo &moduleInfo, const Plan &plan)
+      : moduleInfo(moduleInfo), plan(plan), library(moduleInfo.module),
+        builder(moduleInfo.module->getContext()),
+        scheduled(plan.buckets.size()) {}
 
   LogicalResult run() {
     SmallVector<Block *> blocks;
-    model.module->walk([&](Block *block) { blocks.push_back(block); });
+    moduleInfo.module->walk([&](Block *block) { blocks.push_back(block); });
     for (const Bucket &bucket : plan.buckets)
       if (bucket.cohort->rule && failed(addBucket(bucket)))
         return failure();
@@ -59,7 +60,7 @@ private:
   DenseMap<Operation *, Fusion> findFusions(Block &block) const;
   void scheduleBlock(Block &block);
 
-  const Model &model;
+  const ModuleInfo &moduleInfo;
   const Plan &plan;
   sched::Library library;
   OpBuilder builder;
@@ -138,7 +139,7 @@ FailureOr<const Layout *> Scheduler::layoutOf(const Bucket &bucket,
                         4 * kMaxMatrices + 1) *
                std::min(matrix.sliceCount, kMaxMatrices);
       if (tiles > 4 * kMaxMatrices)
-        return error(slot.param->op, Rule::TooLarge)
+        return error(slot.param->op, DiagId::TooLarge)
                << "splits and slices divide the module's kinds of layers into "
                   "more than "
                << 4 * kMaxMatrices << " pieces";
@@ -149,16 +150,16 @@ FailureOr<const Layout *> Scheduler::layoutOf(const Bucket &bucket,
 
 LogicalResult Scheduler::addBucket(const Bucket &bucket) {
   if (isa<UpdateRuleOpInterface>(bucket.cohort->rule->op))
-    return error(bucket.cohort->rule->op, Rule::PassOrder)
+    return error(bucket.cohort->rule->op, DiagId::PassOrder)
            << "run --dtopt-expand-rules before --dtopt-schedule-step, or use "
               "--dtopt-pipeline";
   if (bucket.storage.needsPlaces() &&
       plan.target->kernels == Target::Kernels::LibraryCalls)
-    return error(bucket.slots.front().param->op, Rule::UnsupportedOnTarget)
+    return error(bucket.slots.front().param->op, DiagId::UnsupportedOnTarget)
            << (bucket.storage.isRescaled ? "rescale" : "state_type = bf16")
            << " needs each element's place, which XDNN's operations do not "
               "give; leave it out on an XPU";
-  bool shares = bucket.shardSize > 1 && sharesMemory(model.module);
+  bool shares = bucket.shardSize > 1 && sharesMemory(moduleInfo.module);
   auto &[routines, own] = scheduled[bucket.index];
   routines = &classes
                   .try_emplace(sched::BucketClass::keyOf(bucket), library,
@@ -256,20 +257,20 @@ void Scheduler::scheduleBlock(Block &block) {
 
 namespace {
 
-struct ScheduleStep : ModelPass<impl::ScheduleStepPassBase<ScheduleStep>> {
-  LogicalResult run(const Model &model) override {
-    markAnalysesPreserved<ModelAnalysis, PlanAnalysis>();
-    if (model.module->hasAttr(sched::kScheduled))
+struct ScheduleStep : ModuleInfoPass<impl::ScheduleStepPassBase<ScheduleStep>> {
+  LogicalResult run(const ModuleInfo &moduleInfo) override {
+    markAnalysesPreserved<ModuleInfoAnalysis, PlanAnalysis>();
+    if (moduleInfo.module->hasAttr(sched::kScheduled))
       return success();
     if (failed(requireEarlier(
-            model, getArgument(),
+            moduleInfo, getArgument(),
             {attr::kPartition, attr::kTarget, attr::kCommBufferMb})))
       return failure();
     const Plan *plan = getPlan();
-    if (!plan || failed(Scheduler(model, *plan).run()))
+    if (!plan || failed(Scheduler(moduleInfo, *plan).run()))
       return failure();
-    model.module->setDiscardableAttr(sched::kScheduled,
-                                     UnitAttr::get(&getContext()));
+    moduleInfo.module->setDiscardableAttr(sched::kScheduled,
+                                          UnitAttr::get(&getContext()));
     return success();
   }
 };

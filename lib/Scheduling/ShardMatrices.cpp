@@ -50,7 +50,7 @@ struct ThroughShards : RoutinePattern<Op> {
 
 struct ShardMatrices : impl::ShardMatricesPassBase<ShardMatrices> {
   void runOnOperation() override {
-    markAnalysesPreserved<ModelAnalysis, PlanAnalysis>();
+    markAnalysesPreserved<ModuleInfoAnalysis, PlanAnalysis>();
     rewriteRoutines<ThroughShards<ReduceScatterVOp>,
                     ThroughShards<AllGatherVOp>>(getOperation());
   }

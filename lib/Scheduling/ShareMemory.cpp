@@ -127,7 +127,7 @@ struct ZeroWhatIsLeft : RoutinePattern<ZeroOp> {
 
 struct ShareMemory : impl::ShareMemoryPassBase<ShareMemory> {
   void runOnOperation() override {
-    markAnalysesPreserved<ModelAnalysis, PlanAnalysis>();
+    markAnalysesPreserved<ModuleInfoAnalysis, PlanAnalysis>();
     if (sharesMemory(getOperation()))
       rewriteRoutines<SumInNodeFirst, PublishInNodeLast, ZeroWhatIsLeft>(
           getOperation());

@@ -46,18 +46,18 @@ static void describeEntry(const Target &target, StringRef program, Entry entry,
     describeValue(target, "results[" + Twine(index) + "]", type, nullptr, out);
 }
 
-void writeHeader(const Model &model, const Target &target, StringRef name,
-                 raw_ostream &out) {
+void writeHeader(const ModuleInfo &moduleInfo, const Target &target,
+                 StringRef name, raw_ostream &out) {
   std::string macro = StringRef(aliasFor(name)).upper();
   out << kHeaderStart << " for target=" << target.name << ".\n";
-  for (const auto &[program, entries] : model.programs)
+  for (const auto &[program, entries] : moduleInfo.programs)
     for (const Entry &entry : entries)
       describeEntry(target, program, entry, out);
   out << " */\n\n"
       << "#ifndef " << macro << "_H\n#define " << macro << "_H\n\n"
       << "#include \"dtopt-c/Runtime.h\"\n\n"
-      << "#define " << macro << "_RANKS " << model.mesh.worldSize() << "\n"
-      << "#define " << macro << "_PARAMS " << model.params.size() << "\n"
+      << "#define " << macro << "_RANKS " << moduleInfo.mesh.worldSize() << "\n"
+      << "#define " << macro << "_PARAMS " << moduleInfo.params.size() << "\n"
       << "#define " << macro << "_FOR_"
       << stringifyDeviceKind(target.device).upper() << " 1\n\n"
       << "/* Pass this to dtopt_job_create. */\n"

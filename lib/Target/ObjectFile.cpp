@@ -51,7 +51,7 @@ static LogicalResult verifyAllOps(ModuleOp module,
       module.walk<WalkOrder::PreOrder>([&](Operation *op) -> WalkResult {
         if (hasCode(op))
           return WalkResult::advance();
-        return error(op, Rule::UnsupportedOnTarget)
+        return error(op, DiagId::UnsupportedOnTarget)
                << "there is no code for " << op->getName().getStringRef()
                << "; rewrite it with simpler ops of linalg, tensor, scf, math "
                   "or arith";
@@ -70,7 +70,7 @@ static LogicalResult verifyLibraryPrototypes(ModuleOp module,
                                library.getLibFunc(function.getName(), known) &&
                                !library.getLibFunc(function, known)) {
       Operation *declaration = module.lookupSymbol(function.getName());
-      return error(declaration ? declaration : module, Rule::BadType)
+      return error(declaration ? declaration : module, DiagId::BadType)
              << "the C library's " << function.getName() << " has another type";
     }
   return success();
@@ -103,7 +103,7 @@ static LogicalResult lowerToLLVM(ModuleOp module) {
   if (failed(verifyAllOps(module, std::mem_fn(&Operation::isRegistered))))
     return failure();
   if (failed(passes.run(module)))
-    return error(module, Rule::UnsupportedOnTarget)
+    return error(module, DiagId::UnsupportedOnTarget)
            << "the foreign code above cannot be compiled for this target";
   return verifyAllOps(module, isLowered);
 }
@@ -116,14 +116,14 @@ LogicalResult emitPtx(ModuleOp module, llvm::raw_ostream &out) {
       out << cast<StringAttr>(global.getValueAttr()).strref().drop_back();
       return success();
     }
-  return error(module, Rule::BadOption) << "only target=cuda has PTX";
+  return error(module, DiagId::BadOption) << "only target=cuda has PTX";
 }
 
 LogicalResult emitObjectFile(ModuleOp module, llvm::raw_pwrite_stream &out,
                              const CodeOptions &options) {
   auto machine = createHostMachine(options.processor);
   if (!machine)
-    return error(module, Rule::BadOption)
+    return error(module, DiagId::BadOption)
            << llvm::toString(machine.takeError());
   if (failed(lowerToLLVM(module)))
     return failure();
@@ -147,7 +147,7 @@ LogicalResult emitObjectFile(ModuleOp module, llvm::raw_pwrite_stream &out,
       symbol.setLinkage(llvm::GlobalValue::InternalLinkage);
   if (llvm::Error problem = makeOptimizingTransformer(
           /*optLevel=*/2, /*sizeLevel=*/0, machine->get())(code.get()))
-    return error(module, Rule::UnsupportedOnTarget)
+    return error(module, DiagId::UnsupportedOnTarget)
            << llvm::toString(std::move(problem));
   allocateThroughRuntime(*code);
   if (!options.alias.empty() && !code->getNamedValue(options.alias))
@@ -156,7 +156,7 @@ LogicalResult emitObjectFile(ModuleOp module, llvm::raw_pwrite_stream &out,
   llvm::legacy::PassManager emitter;
   if ((*machine)->addPassesToEmitFile(emitter, out, nullptr,
                                       llvm::CodeGenFileType::ObjectFile))
-    return error(module, Rule::UnsupportedOnTarget)
+    return error(module, DiagId::UnsupportedOnTarget)
            << "LLVM cannot write object files for this machine";
   emitter.run(*code);
   return success();

@@ -97,7 +97,7 @@ static llvm::Expected<std::string> link(StringRef object, StringRef soname) {
 FailureOr<std::string> emitSharedLibrary(ModuleOp module, StringRef soname,
                                          const CodeOptions &options) {
   if (!module->hasAttr(attr::kLowered))
-    return error(module, Rule::PassOrder)
+    return error(module, DiagId::PassOrder)
            << "there is no step to link; run --dtopt-pipeline on a module with "
               "a dtopt.mesh first";
   SmallString<0> object;
@@ -132,8 +132,9 @@ LogicalResult compileToLibrary(ModuleOp input, StringRef path,
     return failure();
   if (llvm::Error problem =
           writeFile(path, [&](raw_ostream &out) { out << *library; }))
-    return error(input, Rule::BadOption) << "cannot write the library: "
-                                         << llvm::toString(std::move(problem));
+    return error(input, DiagId::BadOption)
+           << "cannot write the library: "
+           << llvm::toString(std::move(problem));
   return success();
 }
 

@@ -11,14 +11,14 @@ namespace dtopt {
 
 namespace {
 
-struct Audit : ModelPass<impl::AuditPassBase<Audit>> {
-  LogicalResult run(const Model &model) override {
+struct Audit : ModuleInfoPass<impl::AuditPassBase<Audit>> {
+  LogicalResult run(const ModuleInfo &moduleInfo) override {
     markAllAnalysesPreserved();
     if (failed(requireEarlier(
-            model, getArgument(),
+            moduleInfo, getArgument(),
             {attr::kPartition, attr::kTarget, attr::kCommBufferMb})))
       return failure();
-    return auditPlan(model);
+    return auditPlan(moduleInfo);
   }
 };
 

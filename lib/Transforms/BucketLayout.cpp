@@ -11,7 +11,7 @@ namespace dtopt {
 namespace {
 
 /// The parameters in the order in which their gradients become ready.
-SmallVector<const ParamInfo *> findReadyOrder(const Model &model) {
+SmallVector<const ParamInfo *> findReadyOrder(const ModuleInfo &moduleInfo) {
   // Going backwards meets each gradient's last accumulate first.
   SmallVector<Operation *> open;
   auto pushContents = [&](Operation *function) {
@@ -20,7 +20,7 @@ SmallVector<const ParamInfo *> findReadyOrder(const Model &model) {
         open.push_back(op);
     });
   };
-  for (const auto &[name, entries] : model.programs)
+  for (const auto &[name, entries] : moduleInfo.programs)
     for (const Entry &entry : entries)
       pushContents(entry.function);
 
@@ -30,13 +30,13 @@ SmallVector<const ParamInfo *> findReadyOrder(const Model &model) {
   while (!open.empty()) {
     Operation *op = open.pop_back_val();
     if (auto accumulate = dyn_cast<AccumulateOp>(op))
-      latestFirst.insert(model.findParam(accumulate.getParamAttr()));
+      latestFirst.insert(moduleInfo.findParam(accumulate.getParamAttr()));
     else if (Operation *callee =
                  cast<CallOpInterface>(op).resolveCallableInTable(&symbols);
              callee && visited.insert(callee).second)
       pushContents(callee);
   }
-  latestFirst.insert_range(llvm::make_pointer_range(model.params));
+  latestFirst.insert_range(llvm::make_pointer_range(moduleInfo.params));
   return llvm::to_vector(llvm::reverse(latestFirst));
 }
 
@@ -49,12 +49,13 @@ struct Filling {
   bool sharesAllToAllWithNext = false;
 };
 
-std::vector<Filling> fillBuckets(const Model &model, double limitBytes) {
+std::vector<Filling> fillBuckets(const ModuleInfo &moduleInfo,
+                                 double limitBytes) {
   using Kind =
       std::tuple<const Cohort *, decltype(ParamStorage().key()), const void *>;
   std::map<Kind, size_t> open;
   std::vector<Filling> buckets;
-  for (auto [time, param] : llvm::enumerate(findReadyOrder(model))) {
+  for (auto [time, param] : llvm::enumerate(findReadyOrder(moduleInfo))) {
     ParamOp op = param->op;
     Kind kind{param->cohort, op.getStorage().key(),
               op->getAttr(attr::kDevice).getAsOpaquePointer()};
@@ -176,14 +177,15 @@ void copyDevice(Operation *from, Operation *to) {
     to->setAttr(attr::kDevice, device);
 }
 
-std::vector<DeclaredBucket>
-declareBuckets(const Model &model, const Target &target, double limitBytes) {
-  OpBuilder builder(model.module->getContext());
-  if (!model.params.empty())
-    builder.setInsertionPointAfter(model.params.back().op);
-  SymbolTable symbols(model.module);
+std::vector<DeclaredBucket> declareBuckets(const ModuleInfo &moduleInfo,
+                                           const Target &target,
+                                           double limitBytes) {
+  OpBuilder builder(moduleInfo.module->getContext());
+  if (!moduleInfo.params.empty())
+    builder.setInsertionPointAfter(moduleInfo.params.back().op);
+  SymbolTable symbols(moduleInfo.module);
   std::vector<DeclaredBucket> buckets;
-  std::vector<Filling> fillings = fillBuckets(model, limitBytes);
+  std::vector<Filling> fillings = fillBuckets(moduleInfo, limitBytes);
   shareAllToAlls(fillings, target);
   for (Filling &filling : fillings) {
     StringAttr name = symbols.insert(declare(builder, filling, buckets.size()));

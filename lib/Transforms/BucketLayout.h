@@ -4,7 +4,7 @@
 #define DTOPT_LIB_TRANSFORMS_BUCKETLAYOUT_H
 
 #include "dtopt/Analysis/Target.h"
-#include "dtopt/Dialect/Model.h"
+#include "dtopt/Dialect/ModuleInfo.h"
 
 namespace dtopt {
 
@@ -18,8 +18,9 @@ struct DeclaredBucket {
 
 /// Writes a dtopt.bucket for each, and gives them in the order in which their
 /// gradients become ready. With a limit of 0, each parameter gets its own.
-std::vector<DeclaredBucket>
-declareBuckets(const Model &model, const Target &target, double limitBytes);
+std::vector<DeclaredBucket> declareBuckets(const ModuleInfo &moduleInfo,
+                                           const Target &target,
+                                           double limitBytes);
 
 /// Puts `to` on the device of `from`.
 void copyDevice(mlir::Operation *from, mlir::Operation *to);

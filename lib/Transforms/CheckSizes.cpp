@@ -150,26 +150,27 @@ SmallVector<CommunicationOpInterface> findUndecided(ModuleOp module) {
   return found;
 }
 
-LogicalResult checkSizes(const Model &model, bool splitsBatches) {
-  SmallVector<CommunicationOpInterface> ops = findUndecided(model.module);
+LogicalResult checkSizes(const ModuleInfo &moduleInfo, bool splitsBatches) {
+  SmallVector<CommunicationOpInterface> ops = findUndecided(moduleInfo.module);
   if (ops.empty())
     return success();
-  restoreTensors(model.module);
-  Observations before = observeCommunication(model, splitsBatches);
+  restoreTensors(moduleInfo.module);
+  Observations before = observeCommunication(moduleInfo, splitsBatches);
 
   for (CommunicationOpInterface op : ops) {
     Transfer transfer = op.getTransfer();
     bool takesSenders = !transfer.input && transfer.sizes.empty();
     if (takesSenders && !isa<RecvOp>(op))
-      return error(op, Rule::BadType) << "this op must state its dynamic sizes";
+      return error(op, DiagId::BadType)
+             << "this op must state its dynamic sizes";
     if (takesSenders || !before.hasSeenAll)
-      before.groupsWithOpenSizes.insert(model.findGroup(transfer.group));
+      before.groupsWithOpenSizes.insert(moduleInfo.findGroup(transfer.group));
   }
 
   llvm::MapVector<Operation *, SmallVector<CommunicationOpInterface>> byBatch;
   for (CommunicationOpInterface op : ops) {
     bool isOpen = before.groupsWithOpenSizes.contains(
-        model.findGroup(op.getTransfer().group));
+        moduleInfo.findGroup(op.getTransfer().group));
     op->setAttr(attr::kSizes, StringAttr::get(op.getContext(),
                                               isOpen ? "checked" : "proved"));
     if (isOpen)
@@ -181,9 +182,9 @@ LogicalResult checkSizes(const Model &model, bool splitsBatches) {
   for (auto &[batch, members] : byBatch)
     SizeExchange(batch).build(members);
   // The new batches have no order yet.
-  model.module->removeAttr(attr::kOneQueue);
+  moduleInfo.module->removeAttr(attr::kOneQueue);
 
-  Observations after = observeCommunication(model, splitsBatches);
+  Observations after = observeCommunication(moduleInfo, splitsBatches);
   if (after.faults <= before.faults && after.unproven <= before.unproven &&
       after.launchOrders <= before.launchOrders)
     return success();
@@ -191,7 +192,7 @@ LogicalResult checkSizes(const Model &model, bool splitsBatches) {
       byBatch, [](const auto &entry) { return isa<StartOp>(entry.first); });
   Operation *blamed =
       (inBatch == byBatch.end() ? byBatch.front() : *inBatch).second.front();
-  error(blamed, Rule::Unproven)
+  error(blamed, DiagId::Unproven)
           .append("these sizes need a check at run time, which makes a batch "
                   "wait for its partners before it starts, and that could hang")
           .attachNote(blamed->getLoc())
@@ -200,14 +201,14 @@ LogicalResult checkSizes(const Model &model, bool splitsBatches) {
   return failure();
 }
 
-struct CheckSizes : ModelPass<impl::CheckSizesPassBase<CheckSizes>> {
-  using ModelPass::ModelPass;
+struct CheckSizes : ModuleInfoPass<impl::CheckSizesPassBase<CheckSizes>> {
+  using ModuleInfoPass::ModuleInfoPass;
 
-  LogicalResult run(const Model &model) override {
-    markAnalysesPreserved<ModelAnalysis>();
+  LogicalResult run(const ModuleInfo &moduleInfo) override {
+    markAnalysesPreserved<ModuleInfoAnalysis>();
     const Target *chosen =
-        chooseTarget(model.module, target, model.meshOp->getLoc());
-    return chosen ? checkSizes(model, chosen->splitsBatches()) : failure();
+        chooseTarget(moduleInfo.module, target, moduleInfo.meshOp->getLoc());
+    return chosen ? checkSizes(moduleInfo, chosen->splitsBatches()) : failure();
   }
 };
 

@@ -16,36 +16,37 @@ namespace dtopt {
 namespace {
 
 struct FuseGradBuffers
-    : ModelPass<impl::FuseGradBuffersPassBase<FuseGradBuffers>> {
-  using ModelPass::ModelPass;
+    : ModuleInfoPass<impl::FuseGradBuffersPassBase<FuseGradBuffers>> {
+  using ModuleInfoPass::ModuleInfoPass;
 
-  LogicalResult run(const Model &model) override {
-    if (failed(requireEarlier(model, getArgument(),
+  LogicalResult run(const ModuleInfo &moduleInfo) override {
+    if (failed(requireEarlier(moduleInfo, getArgument(),
                               {attr::kPartition, attr::kTarget})))
       return failure();
-    ModuleOp module = model.module;
+    ModuleOp module = moduleInfo.module;
     const Target *target =
         findTarget(module->getAttrOfType<StringAttr>(attr::kTarget),
-                   model.meshOp->getLoc());
+                   moduleInfo.meshOp->getLoc());
     if (!target)
       return failure();
     double megabytes = commBufferMb.amount.value_or(target->defaultBufferMb);
     if (!std::isfinite(megabytes) || megabytes < 0)
-      return error(model.meshOp, Rule::BadOption)
+      return error(moduleInfo.meshOp, DiagId::BadOption)
              << "comm-buffer-mb is a number of MiB, 0 or more, not '"
              << spell(commBufferMb.getValue()) << "'";
     return decideOnce(
-        model, attr::kCommBufferMb, Builder(module).getF64FloatAttr(megabytes),
-        [&]() -> LogicalResult {
+        moduleInfo, attr::kCommBufferMb,
+        Builder(module).getF64FloatAttr(megabytes), [&]() -> LogicalResult {
           if (auto written = module.getOps<BucketOp>(); !written.empty())
-            return error(*written.begin(), Rule::BadPlan)
+            return error(*written.begin(), DiagId::BadPlan)
                    << "buckets are made by this pass, not written by hand";
           std::vector<DeclaredBucket> buckets =
-              declareBuckets(model, *target, std::ldexp(megabytes, 20));
-          if (failed(expandGradientOps(model, *target, buckets, overlapParams)))
+              declareBuckets(moduleInfo, *target, std::ldexp(megabytes, 20));
+          if (failed(expandGradientOps(moduleInfo, *target, buckets,
+                                       overlapParams)))
             return failure();
           // Only now is the padding known.
-          return verifyMemoryCap(model);
+          return verifyMemoryCap(moduleInfo);
         });
   }
 };

@@ -16,13 +16,14 @@ namespace {
 
 class UpdateFuser {
 public:
-  explicit UpdateFuser(const Model &model) : model(model) {
-    for (BucketOp op : ModuleOp(model.module).getOps<BucketOp>()) {
+  explicit UpdateFuser(const ModuleInfo &moduleInfo) : moduleInfo(moduleInfo) {
+    for (BucketOp op : ModuleOp(moduleInfo.module).getOps<BucketOp>()) {
       numbers.try_emplace(op.getSymNameAttr(), cohorts.size());
       cohorts.push_back(
-          model.findParam(cast<FlatSymbolRefAttr>(op.getParams()[0]))->cohort);
+          moduleInfo.findParam(cast<FlatSymbolRefAttr>(op.getParams()[0]))
+              ->cohort);
     }
-    for (const Cohort &cohort : model.cohorts)
+    for (const Cohort &cohort : moduleInfo.cohorts)
       if (cohort.sliceGroup && cohort.hasLayers())
         sliced.insert(cohort.color);
   }
@@ -31,10 +32,10 @@ public:
     DenseSet<Operation *> entries = findPlainEntries();
     // A function may serve any program, on any rank.
     Verdicts everywhere(cohorts.size());
-    for (Operation &op : ModuleOp(model.module).getOps())
+    for (Operation &op : ModuleOp(moduleInfo.module).getOps())
       if (!entries.contains(&op))
         judge(&op, nullptr, everywhere);
-    for (const auto &[name, ofProgram] : model.programs) {
+    for (const auto &[name, ofProgram] : moduleInfo.programs) {
       Verdicts verdicts = everywhere;
       for (const Entry &entry : ofProgram) {
         if (!entries.contains(entry.function))
@@ -65,14 +66,14 @@ private:
   /// Those that only the host calls.
   DenseSet<Operation *> findPlainEntries() const {
     DenseSet<Attribute> called;
-    model.module->walk([&](Operation *op) {
+    moduleInfo.module->walk([&](Operation *op) {
       if (!isDtoptOp(op))
         op->getAttrDictionary().walk([&](SymbolRefAttr name) {
           called.insert(name.getRootReference());
         });
     });
     DenseSet<Operation *> found;
-    for (const auto &[name, entries] : model.programs)
+    for (const auto &[name, entries] : moduleInfo.programs)
       for (const Entry &entry : entries)
         if (!called.contains(SymbolTable::getSymbolName(entry.function)))
           found.insert(entry.function);
@@ -141,7 +142,7 @@ private:
     auto counts = [&](Operation *op, unsigned bucket) {
       return !candidates.contains(op) &&
              (!ranks ||
-              ranks->firstShared(model.mesh, *cohorts[bucket]->holders));
+              ranks->firstShared(moduleInfo.mesh, *cohorts[bucket]->holders));
     };
     function->walk([&](Operation *op) {
       if (auto update = dyn_cast<UpdateBucketOp>(op)) {
@@ -171,7 +172,7 @@ private:
     });
   }
 
-  const Model &model;
+  const ModuleInfo &moduleInfo;
   DenseMap<StringAttr, unsigned> numbers;
   std::vector<const Cohort *> cohorts;
   /// A fused update meets its shard group early, while a member may still wait
@@ -181,20 +182,20 @@ private:
   DenseSet<Operation *> candidates;
 };
 
-struct FuseUpdates : ModelPass<impl::FuseUpdatesPassBase<FuseUpdates>> {
-  using ModelPass::ModelPass;
+struct FuseUpdates : ModuleInfoPass<impl::FuseUpdatesPassBase<FuseUpdates>> {
+  using ModuleInfoPass::ModuleInfoPass;
 
-  LogicalResult run(const Model &model) override {
-    markAnalysesPreserved<ModelAnalysis, PlanAnalysis>();
-    if (failed(requireEarlier(model, getArgument(),
+  LogicalResult run(const ModuleInfo &moduleInfo) override {
+    markAnalysesPreserved<ModuleInfoAnalysis, PlanAnalysis>();
+    if (failed(requireEarlier(moduleInfo, getArgument(),
                               {attr::kTarget, attr::kCommBufferMb})))
       return failure();
-    const Target *target = targetOf(model.module);
+    const Target *target = targetOf(moduleInfo.module);
     if (!target || target->kernels != Target::Kernels::Vector)
       return success();
-    return decideOnce(model, attr::kSharedMemory,
+    return decideOnce(moduleInfo, attr::kSharedMemory,
                       BoolAttr::get(&getContext(), sharedMemory), [&] {
-                        UpdateFuser(model).run();
+                        UpdateFuser(moduleInfo).run();
                         return success();
                       });
   }

@@ -10,11 +10,11 @@ namespace {
 
 class Expander {
 public:
-  Expander(const Model &model, const Target &target,
+  Expander(const ModuleInfo &moduleInfo, const Target &target,
            ArrayRef<DeclaredBucket> buckets, bool overlapsParams)
-      : model(model), target(target), overlapsParams(overlapsParams),
-        builder(model.module->getContext()),
-        bucketsByParam(model.params.size()) {
+      : moduleInfo(moduleInfo), target(target), overlapsParams(overlapsParams),
+        builder(moduleInfo.module->getContext()),
+        bucketsByParam(moduleInfo.params.size()) {
     for (const DeclaredBucket &bucket : buckets) {
       bucketsByCohort[bucket.cohort].push_back(&bucket);
       for (const ParamInfo *param : bucket.params)
@@ -25,10 +25,10 @@ public:
   LogicalResult run() {
     if (failed(checkGrowth()))
       return failure();
-    WalkResult result = model.module->walk([&](GradientOpInterface op) {
+    WalkResult result = moduleInfo.module->walk([&](GradientOpInterface op) {
       return WalkResult(isa<AccumulateOp>(op) ? success() : rewrite(op));
     });
-    model.module->walk([&](ReadOp op) { waitBefore(op); });
+    moduleInfo.module->walk([&](ReadOp op) { waitBefore(op); });
     return failure(result.wasInterrupted());
   }
 
@@ -40,23 +40,23 @@ private:
     int64_t uses = 0;
     auto count = [&](GradientOpInterface op) -> WalkResult {
       if (!isa<AccumulateOp>(op))
-        for (const Cohort *cohort : model.select(op.getAction()))
+        for (const Cohort *cohort : moduleInfo.select(op.getAction()))
           uses += std::ssize(bucketsByCohort[cohort]);
       if (uses <= kMaxBucketUses)
         return success();
-      return error(op, Rule::TooLarge)
+      return error(op, DiagId::TooLarge)
              << "the gradient ops act on more than " << kMaxBucketUses
              << " buckets between them; raise comm-buffer-mb, or put repeated "
                 "ops in a loop";
     };
-    return failure(model.module->walk(count).wasInterrupted());
+    return failure(moduleInfo.module->walk(count).wasInterrupted());
   }
 
   /// In the order that the verifier has proved safe, and by readiness within
   /// it.
   SmallVector<Bucket> selectBuckets(const GradientAction &action) {
     SmallVector<Bucket> selected;
-    for (const Cohort *cohort : model.select(action))
+    for (const Cohort *cohort : moduleInfo.select(action))
       llvm::append_range(selected, bucketsByCohort[cohort]);
     llvm::sort(selected, [](Bucket a, Bucket b) {
       return std::pair(a->cohort->turn(), a) < std::pair(b->cohort->turn(), b);
@@ -80,7 +80,7 @@ private:
   }
 
   void waitBefore(ReadOp read) {
-    const ParamInfo &param = *model.findParam(read.getParamAttr());
+    const ParamInfo &param = *moduleInfo.findParam(read.getParamAttr());
     builder.setInsertionPoint(read);
     if (param.cohort->rule)
       waitFor(read, bucketsByParam[param.index], Buffers::Parameters);
@@ -126,7 +126,7 @@ private:
         auto rate = llvm::find_if(
             step.getRates(), [&](Value lr) { return lr.getType() == type; });
         if (rate == step.getRates().end())
-          return error(step, Rule::PassOrder)
+          return error(step, DiagId::PassOrder)
                  << "this step has no " << spell(type)
                  << " learning rate; run --dtopt-insert-lr-casts before "
                     "--dtopt-fuse-grad-buffers";
@@ -188,7 +188,7 @@ private:
     return success();
   }
 
-  const Model &model;
+  const ModuleInfo &moduleInfo;
   const Target &target;
   bool overlapsParams;
   OpBuilder builder;
@@ -198,10 +198,11 @@ private:
 
 } // namespace
 
-LogicalResult expandGradientOps(const Model &model, const Target &target,
+LogicalResult expandGradientOps(const ModuleInfo &moduleInfo,
+                                const Target &target,
                                 ArrayRef<DeclaredBucket> buckets,
                                 bool overlapsParams) {
-  return Expander(model, target, buckets, overlapsParams).run();
+  return Expander(moduleInfo, target, buckets, overlapsParams).run();
 }
 
 } // namespace dtopt

@@ -10,7 +10,8 @@ namespace dtopt {
 
 /// Replaces each gradient op but `accumulate` with a record of it and its ops
 /// on `buckets`, and adds a wait wherever a buffer could be travelling.
-mlir::LogicalResult expandGradientOps(const Model &model, const Target &target,
+mlir::LogicalResult expandGradientOps(const ModuleInfo &moduleInfo,
+                                      const Target &target,
                                       llvm::ArrayRef<DeclaredBucket> buckets,
                                       bool overlapsParams);
 

@@ -14,10 +14,10 @@ namespace dtopt {
 #include "dtopt/Transforms/Passes.h.inc"
 
 /// The compute types of the step's parameters, f32 first.
-static SmallVector<FloatType, 2> findComputeTypes(const Model &model,
+static SmallVector<FloatType, 2> findComputeTypes(const ModuleInfo &moduleInfo,
                                                   StepOp step) {
   llvm::SmallSetVector<FloatType, 2> types;
-  for (const Cohort *cohort : model.select(step.getAction()))
+  for (const Cohort *cohort : moduleInfo.select(step.getAction()))
     for (const ParamInfo *param : cohort->params)
       types.insert(ParamOp(param->op).getComputeType());
   SmallVector<FloatType, 2> sorted = types.takeVector();
@@ -27,10 +27,10 @@ static SmallVector<FloatType, 2> findComputeTypes(const Model &model,
   return sorted;
 }
 
-static void insertCasts(const Model &model, ArrayRef<StepOp> steps) {
-  RateCaster caster(model.module);
+static void insertCasts(const ModuleInfo &moduleInfo, ArrayRef<StepOp> steps) {
+  RateCaster caster(moduleInfo.module);
   for (StepOp step : steps) {
-    SmallVector<FloatType, 2> types = findComputeTypes(model, step);
+    SmallVector<FloatType, 2> types = findComputeTypes(moduleInfo, step);
     if (step.getRates().size() != types.size())
       step.getRatesMutable().assign(
           SmallVector<Value>(types.size(), step.getRates().back()));
@@ -40,15 +40,16 @@ static void insertCasts(const Model &model, ArrayRef<StepOp> steps) {
   caster.eraseLeftovers();
 }
 
-static void warnOfNarrowRates(const Model &model, ArrayRef<StepOp> steps) {
-  RateSources sources(model);
+static void warnOfNarrowRates(const ModuleInfo &moduleInfo,
+                              ArrayRef<StepOp> steps) {
+  RateSources sources(moduleInfo);
   DenseSet<Location> warned;
   for (StepOp step : steps) {
     Value narrow = sources.findNarrowSource(step.getRates().back());
     if (!narrow || !warned.insert(narrow.getLoc()).second)
       continue;
     InFlightDiagnostic diagnostic =
-        warning(step.getLoc(), Rule::LrPrecision)
+        warning(step.getLoc(), DiagId::LrPrecision)
         << "the learning rate of " << spell(step.getOptimizerAttr())
         << " comes from a value of type " << spell(narrow.getType())
         << ", and no later cast restores its digits";
@@ -59,16 +60,17 @@ static void warnOfNarrowRates(const Model &model, ArrayRef<StepOp> steps) {
 
 namespace {
 
-struct InsertLrCasts : ModelPass<impl::InsertLrCastsPassBase<InsertLrCasts>> {
-  LogicalResult run(const Model &model) override {
-    markAnalysesPreserved<ModelAnalysis>();
+struct InsertLrCasts
+    : ModuleInfoPass<impl::InsertLrCastsPassBase<InsertLrCasts>> {
+  LogicalResult run(const ModuleInfo &moduleInfo) override {
+    markAnalysesPreserved<ModuleInfoAnalysis>();
     SmallVector<StepOp> steps;
-    model.module->walk([&](StepOp step) {
-      if (!model.select(step.getAction()).empty())
+    moduleInfo.module->walk([&](StepOp step) {
+      if (!moduleInfo.select(step.getAction()).empty())
         steps.push_back(step);
     });
-    insertCasts(model, steps);
-    warnOfNarrowRates(model, steps);
+    insertCasts(moduleInfo, steps);
+    warnOfNarrowRates(moduleInfo, steps);
     return success();
   }
 };

@@ -40,7 +40,7 @@ std::optional<std::pair<Wire, Wire>> findWires(const Plan &plan,
     if (Transfer transfer = communication.getTransfer(); transfer.getType())
       return both(transfer.kind,
                   {transfer.getType().getElementType(), transfer.reduction},
-                  largestInstance(plan.model->findGroup(transfer.group)));
+                  largestInstance(plan.moduleInfo->findGroup(transfer.group)));
   return std::nullopt;
 }
 
@@ -64,7 +64,7 @@ bool isLegalized(const Plan &plan, Operation *op) {
 }
 
 static void legalize(const Plan &plan) {
-  plan.model->module->walk([&](Operation *op) {
+  plan.moduleInfo->module->walk([&](Operation *op) {
     for (auto [name, value] : wireAttributes(plan, op))
       if (value)
         op->setDiscardableAttr(name, value);
@@ -76,13 +76,13 @@ static void legalize(const Plan &plan) {
 namespace {
 
 struct LegalizeForTarget
-    : ModelPass<impl::LegalizeForTargetPassBase<LegalizeForTarget>> {
-  LogicalResult run(const Model &model) override {
-    markAnalysesPreserved<ModelAnalysis, PlanAnalysis>();
+    : ModuleInfoPass<impl::LegalizeForTargetPassBase<LegalizeForTarget>> {
+  LogicalResult run(const ModuleInfo &moduleInfo) override {
+    markAnalysesPreserved<ModuleInfoAnalysis, PlanAnalysis>();
     if (failed(requireEarlier(
-            model, getArgument(),
+            moduleInfo, getArgument(),
             {attr::kPartition, attr::kTarget, attr::kCommBufferMb})) ||
-        failed(verifyWireTypes(model.module)))
+        failed(verifyWireTypes(moduleInfo.module)))
       return failure();
     const Plan *plan = getPlan();
     if (plan)

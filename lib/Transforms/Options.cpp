@@ -49,7 +49,8 @@ LogicalResult parseOptions(Pass &pass, StringRef text,
   return pass.Pass::initializeOptions(text, [&](const Twine &message) {
     if (optionComplaint().empty())
       return onError(message);
-    return onError("[" + ruleName(Rule::BadOption) + "] " + optionComplaint());
+    return onError("[" + nameOfDiagId(DiagId::BadOption) + "] " +
+                   optionComplaint());
   });
 }
 

@@ -19,12 +19,12 @@ static bool hasBatchesOrMessages(ModuleOp module) {
       .wasInterrupted();
 }
 
-void orderTransfers(const Model &model, const Target &target) {
-  ModuleOp module = model.module;
+void orderTransfers(const ModuleInfo &moduleInfo, const Target &target) {
+  ModuleOp module = moduleInfo.module;
   if (!target.splitsBatches() || module->hasAttr(attr::kOneQueue) ||
       !hasBatchesOrMessages(module))
     return;
-  Observations seen = observeCommunication(model, /*splitsBatches=*/true);
+  Observations seen = observeCommunication(moduleInfo, /*splitsBatches=*/true);
   Builder builder(module);
   module->setAttr(attr::kOneQueue, builder.getBoolAttr(seen.hasSeenAll &&
                                                        seen.launchOrders == 0));
@@ -32,7 +32,7 @@ void orderTransfers(const Model &model, const Target &target) {
     op->setDiscardableAttr(attr::kLaunch, builder.getI64IntegerAttr(launch));
   if (!seen.hasSeenAll || !target.connectsLazily())
     return;
-  for (const GroupInfo &group : model.groups) {
+  for (const GroupInfo &group : moduleInfo.groups) {
     SmallVector<int64_t> ends;
     for (auto [sender, receiver] : seen.pairs.lookup(&group))
       ends.append({sender, receiver});
@@ -45,13 +45,13 @@ void orderTransfers(const Model &model, const Target &target) {
 namespace {
 
 struct OrderTransfers
-    : ModelPass<impl::OrderTransfersPassBase<OrderTransfers>> {
-  LogicalResult run(const Model &model) override {
-    markAnalysesPreserved<ModelAnalysis, PlanAnalysis>();
-    if (failed(requireEarlier(model, getArgument(), {attr::kTarget})))
+    : ModuleInfoPass<impl::OrderTransfersPassBase<OrderTransfers>> {
+  LogicalResult run(const ModuleInfo &moduleInfo) override {
+    markAnalysesPreserved<ModuleInfoAnalysis, PlanAnalysis>();
+    if (failed(requireEarlier(moduleInfo, getArgument(), {attr::kTarget})))
       return failure();
-    if (const Target *target = targetOf(model.module))
-      orderTransfers(model, *target);
+    if (const Target *target = targetOf(moduleInfo.module))
+      orderTransfers(moduleInfo, *target);
     return success();
   }
 };

@@ -92,21 +92,21 @@ private:
   DenseMap<Operation *, std::optional<Buckets>> callees;
 };
 
-struct OverlapSyncs : ModelPass<impl::OverlapSyncsPassBase<OverlapSyncs>> {
-  LogicalResult run(const Model &model) override {
-    markAnalysesPreserved<ModelAnalysis, PlanAnalysis>();
-    if (failed(requireEarlier(model, getArgument(),
+struct OverlapSyncs : ModuleInfoPass<impl::OverlapSyncsPassBase<OverlapSyncs>> {
+  LogicalResult run(const ModuleInfo &moduleInfo) override {
+    markAnalysesPreserved<ModuleInfoAnalysis, PlanAnalysis>();
+    if (failed(requireEarlier(moduleInfo, getArgument(),
                               {attr::kTarget, attr::kCommBufferMb})))
       return failure();
-    const Target *target = targetOf(model.module);
+    const Target *target = targetOf(moduleInfo.module);
     if (!target || !target->overlapsTravel)
       return success();
     SmallVector<ExpansionOp> syncs;
-    model.module->walk([&](ExpansionOp record) {
+    moduleInfo.module->walk([&](ExpansionOp record) {
       if (record.getWritten() == "sync_grads")
         syncs.push_back(record);
     });
-    SyncMover mover(model.module);
+    SyncMover mover(moduleInfo.module);
     for (ExpansionOp record : syncs)
       mover.move(record);
     return success();

@@ -14,9 +14,9 @@ namespace dtopt {
 
 namespace {
 
-void writeOwners(const Model &model, const Assignment &assignment) {
-  Builder builder(model.module);
-  for (const ParamInfo &param : model.params) {
+void writeOwners(const ModuleInfo &moduleInfo, const Assignment &assignment) {
+  Builder builder(moduleInfo.module);
+  for (const ParamInfo &param : moduleInfo.params) {
     const Cohort &cohort = *param.cohort;
     const auto &[matrix, owners] = assignment[param.index];
     auto write = [&](StringRef name, bool isNeeded, Attribute value) {
@@ -43,9 +43,10 @@ void writeOwners(const Model &model, const Assignment &assignment) {
   }
 }
 
-void warnOfAmbiguousDivisor(const Model &model) {
+void warnOfAmbiguousDivisor(const ModuleInfo &moduleInfo) {
   const ColorInfo *first = nullptr;
-  for (const Cohort *cohort : model.select({GradientVerb::Sync, nullptr})) {
+  for (const Cohort *cohort :
+       moduleInfo.select({GradientVerb::Sync, nullptr})) {
     const ColorInfo *color = cohort->color;
     ColorOp op = color->op;
     if (!op || op.getDivisor() || color->isReduced)
@@ -55,7 +56,7 @@ void warnOfAmbiguousDivisor(const Model &model) {
     if (color->syncSize == first->syncSize)
       continue;
     InFlightDiagnostic diagnostic =
-        warning(op.getLoc(), Rule::AmbiguousDivisor)
+        warning(op.getLoc(), DiagId::AmbiguousDivisor)
         << "gradients of @" << op.getSymName() << " are divided by "
         << color->syncSize << " and those of @"
         << ColorOp(first->op).getSymName() << " by " << first->syncSize
@@ -67,11 +68,11 @@ void warnOfAmbiguousDivisor(const Model &model) {
 }
 
 struct PartitionParams
-    : ModelPass<impl::PartitionParamsPassBase<PartitionParams>> {
-  using ModelPass::ModelPass;
+    : ModuleInfoPass<impl::PartitionParamsPassBase<PartitionParams>> {
+  using ModuleInfoPass::ModuleInfoPass;
 
-  FailureOr<PlannerOptions> readOptions(const Model &model) {
-    auto refuse = [&] { return error(model.meshOp, Rule::BadOption); };
+  FailureOr<PlannerOptions> readOptions(const ModuleInfo &moduleInfo) {
+    auto refuse = [&] { return error(moduleInfo.meshOp, DiagId::BadOption); };
     // The C API lets any number through.
     if (partition > PartitionKind::Size || newtonSchulz > IterationForm::Gram)
       return refuse()
@@ -87,30 +88,30 @@ struct PartitionParams
     return options;
   }
 
-  LogicalResult run(const Model &model) override {
-    markAnalysesPreserved<ModelAnalysis>();
-    FailureOr<PlannerOptions> options = readOptions(model);
+  LogicalResult run(const ModuleInfo &moduleInfo) override {
+    markAnalysesPreserved<ModuleInfoAnalysis>();
+    FailureOr<PlannerOptions> options = readOptions(moduleInfo);
     if (failed(options))
       return failure();
-    ModuleOp module = model.module;
+    ModuleOp module = moduleInfo.module;
     const Target *machine =
-        chooseTarget(module, target, model.meshOp->getLoc());
+        chooseTarget(module, target, moduleInfo.meshOp->getLoc());
     if (!machine)
       return failure();
     DictionaryAttr record = options->record(&getContext());
     if (module->hasAttr(attr::kPartition) && record &&
         PlannerOptions::recordedOn(module).record(&getContext()) != record)
-      return error(model.meshOp, Rule::PassOrder)
+      return error(moduleInfo.meshOp, DiagId::PassOrder)
              << "--" << getArgument()
              << " has already run; start from the input to use " << record;
     bool isByCost = partition == PartitionKind::Cost;
     return decideOnce(
-        model, attr::kPartition,
+        moduleInfo, attr::kPartition,
         StringAttr::get(&getContext(), isByCost ? "cost" : "size"), [&] {
-          warnOfAmbiguousDivisor(model);
-          CostModel costs(model, *machine);
-          writeOwners(model, isByCost ? assignByCost(costs, *options)
-                                      : assignBySize(costs, *options));
+          warnOfAmbiguousDivisor(moduleInfo);
+          CostModel costs(moduleInfo, *machine);
+          writeOwners(moduleInfo, isByCost ? assignByCost(costs, *options)
+                                           : assignBySize(costs, *options));
           if (record)
             module->setAttr(attr::kPlanner, record);
           if (target != TargetKind::OfModule && !module->hasAttr(attr::kTarget))

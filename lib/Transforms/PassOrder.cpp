@@ -16,45 +16,48 @@ static StringRef writerOf(StringRef record) {
       .Case(attr::kCommBufferMb, "dtopt-fuse-grad-buffers");
 }
 
-LogicalResult runOnModel(ModuleOp module, StringRef pass,
-                         function_ref<LogicalResult(const Model &)> body,
-                         std::optional<AnalysisManager> analyses) {
+LogicalResult
+runOnModuleInfo(ModuleOp module, StringRef pass,
+                function_ref<LogicalResult(const ModuleInfo &)> body,
+                std::optional<AnalysisManager> analyses) {
   if (module->hasAttr(attr::kLowered))
-    return error(module, Rule::PassOrder)
+    return error(module, DiagId::PassOrder)
            << "run --" << pass << " before --dtopt-lower-to-runtime";
   ModuleAnalysisManager fresh(module, /*passInstrumentor=*/nullptr);
-  FailureOr<const Model *> model =
-      analyses.value_or(fresh).getAnalysis<ModelAnalysis, ModuleOp>().get();
-  if (failed(model))
+  FailureOr<const ModuleInfo *> moduleInfo =
+      analyses.value_or(fresh)
+          .getAnalysis<ModuleInfoAnalysis, ModuleOp>()
+          .get();
+  if (failed(moduleInfo))
     return failure();
-  return *model ? body(**model) : success();
+  return *moduleInfo ? body(**moduleInfo) : success();
 }
 
-LogicalResult requireEarlier(const Model &model, StringRef pass,
+LogicalResult requireEarlier(const ModuleInfo &moduleInfo, StringRef pass,
                              ArrayRef<StringRef> records) {
   std::string missing;
   for (StringRef record : records)
-    if (!model.module->hasAttr(record))
+    if (!moduleInfo.module->hasAttr(record))
       missing += (" --" + writerOf(record)).str();
   if (missing.empty())
     return success();
-  return error(model.meshOp, Rule::PassOrder)
+  return error(moduleInfo.meshOp, DiagId::PassOrder)
          << "run" << missing << " before --" << pass
          << ", or use --dtopt-pipeline";
 }
 
-LogicalResult decideOnce(const Model &model, StringRef record, Attribute option,
-                         function_ref<LogicalResult()> body) {
-  Attribute earlier = model.module->getAttr(record);
+LogicalResult decideOnce(const ModuleInfo &moduleInfo, StringRef record,
+                         Attribute option, function_ref<LogicalResult()> body) {
+  Attribute earlier = moduleInfo.module->getAttr(record);
   if (earlier == option)
     return success();
   if (earlier)
-    return error(model.meshOp, Rule::PassOrder)
+    return error(moduleInfo.meshOp, DiagId::PassOrder)
            << "--" << writerOf(record) << " has already run with " << earlier
            << "; start from the input to use " << option;
   if (failed(body()))
     return failure();
-  model.module->setAttr(record, option);
+  moduleInfo.module->setAttr(record, option);
   return success();
 }
 
@@ -71,7 +74,7 @@ const Target *chooseTarget(ModuleOp module, TargetKind option, Location loc) {
           : findTarget(option, loc);
   if (!target || !earlier || earlier.strref() == target->name)
     return target;
-  error(loc, Rule::PassOrder)
+  error(loc, DiagId::PassOrder)
       << "earlier passes have made this module for target=" << earlier.strref()
       << "; give that target, or start from the input to use target="
       << target->name;

@@ -10,53 +10,57 @@ namespace dtopt {
 #define GEN_PASS_DEF_PLACEDEVICESPASS
 #include "dtopt/Transforms/Passes.h.inc"
 
-static LogicalResult verifyNoSharing(const Model &model,
+static LogicalResult verifyNoSharing(const ModuleInfo &moduleInfo,
                                      ArrayRef<int64_t> devices) {
-  MeshOp mesh = model.meshOp;
+  MeshOp mesh = moduleInfo.meshOp;
   DenseMap<std::pair<int64_t, uint64_t>, Rank> users;
   for (Rank rank = 0; rank < std::ssize(devices); ++rank)
     if (auto [user, isNew] =
             users.try_emplace({mesh.getNodeOf(rank), devices[rank]}, rank);
         !isNew)
-      return error(model.meshOp, Rule::WrongDevice)
-             << model.describe(user->second) << " and " << model.describe(rank)
+      return error(moduleInfo.meshOp, DiagId::WrongDevice)
+             << moduleInfo.describe(user->second) << " and "
+             << moduleInfo.describe(rank)
              << " are on one node and both use device " << devices[rank]
              << "; give each rank of a node its own";
   return success();
 }
 
-static LogicalResult verifyPins(const Model &model, ArrayRef<int64_t> devices) {
+static LogicalResult verifyPins(const ModuleInfo &moduleInfo,
+                                ArrayRef<int64_t> devices) {
   DenseSet<std::pair<const RankSet *, int64_t>> checked;
-  for (const ParamInfo &param : model.params) {
+  for (const ParamInfo &param : moduleInfo.params) {
     ParamOp op = param.op;
     std::optional<int64_t> pinned = integerOf(op.getDevice());
     if (!pinned || !checked.insert({param.cohort->holders, *pinned}).second)
       continue;
-    for (Rank rank = 0; rank < model.mesh.worldSize(); ++rank)
+    for (Rank rank = 0; rank < moduleInfo.mesh.worldSize(); ++rank)
       if (int64_t own = devices[rank % devices.size()];
-          own != *pinned && param.cohort->holders->contains(model.mesh, rank))
-        return error(op, Rule::WrongDevice)
+          own != *pinned &&
+          param.cohort->holders->contains(moduleInfo.mesh, rank))
+        return error(op, DiagId::WrongDevice)
                << "@" << op.getSymName() << " is on device " << *pinned
-               << ", but " << model.describe(rank)
+               << ", but " << moduleInfo.describe(rank)
                << " holds it and uses device " << own
                << "; drop 'device' and create it on each rank's own";
   }
   return success();
 }
 
-static LogicalResult place(const Model &model, const Target &target) {
-  std::vector<int64_t> devices = MeshOp(model.meshOp).getNodeDevices();
+static LogicalResult place(const ModuleInfo &moduleInfo, const Target &target) {
+  std::vector<int64_t> devices = MeshOp(moduleInfo.meshOp).getNodeDevices();
   if (target.hasExclusiveDevices() &&
-      (failed(verifyNoSharing(model, devices)) ||
-       failed(verifyPins(model, devices))))
+      (failed(verifyNoSharing(moduleInfo, devices)) ||
+       failed(verifyPins(moduleInfo, devices))))
     return failure();
 
-  auto own = DeviceKindAttr::get(model.module->getContext(), target.device);
-  model.module->walk([&](Operation *op) {
+  auto own =
+      DeviceKindAttr::get(moduleInfo.module->getContext(), target.device);
+  moduleInfo.module->walk([&](Operation *op) {
     if (isa<ParamOp, ReadOp, CommunicationOpInterface, GradientOpInterface>(op))
       op->setAttr(attr::kDevice, own);
   });
-  for (const auto &[name, entries] : model.programs)
+  for (const auto &[name, entries] : moduleInfo.programs)
     for (Entry entry : entries) {
       auto builder = OpBuilder::atBlockBegin(&entry.function.front());
       SelectDeviceOp::create(builder, entry.function.getLoc(), own);
@@ -66,19 +70,19 @@ static LogicalResult place(const Model &model, const Target &target) {
 
 namespace {
 
-struct PlaceDevices : ModelPass<impl::PlaceDevicesPassBase<PlaceDevices>> {
-  using ModelPass::ModelPass;
+struct PlaceDevices : ModuleInfoPass<impl::PlaceDevicesPassBase<PlaceDevices>> {
+  using ModuleInfoPass::ModuleInfoPass;
 
-  LogicalResult run(const Model &model) override {
-    markAnalysesPreserved<ModelAnalysis>();
+  LogicalResult run(const ModuleInfo &moduleInfo) override {
+    markAnalysesPreserved<ModuleInfoAnalysis>();
     const Target *chosen =
-        chooseTarget(model.module, target, model.meshOp->getLoc());
+        chooseTarget(moduleInfo.module, target, moduleInfo.meshOp->getLoc());
     if (!chosen)
       return failure();
-    recordPlannedTarget(model.module, nullptr);
-    return decideOnce(model, attr::kTarget,
+    recordPlannedTarget(moduleInfo.module, nullptr);
+    return decideOnce(moduleInfo, attr::kTarget,
                       StringAttr::get(&getContext(), chosen->name),
-                      [&] { return place(model, *chosen); });
+                      [&] { return place(moduleInfo, *chosen); });
   }
 };
 

@@ -52,8 +52,8 @@ removeUnused(ModuleOp module, SmallVector<Operation *> functions) {
   return removed;
 }
 
-void predicateSteps(const Model &model) {
-  ModuleOp module = model.module;
+void predicateSteps(const ModuleInfo &moduleInfo) {
+  ModuleOp module = moduleInfo.module;
   SymbolTable symbols(module);
   SmallVector<scf::IfOp> branches;
   module.walk<WalkOrder::PreOrder>([&](scf::IfOp branch) {
@@ -85,7 +85,7 @@ void predicateSteps(const Model &model) {
   auto removed = removeUnused(module, llvm::to_vector(inlined));
   // Now parameters are published on every path. That hangs if one replica's
   // branch stayed, or if the branches excluded each other.
-  if (observeCommunication(model).isProved())
+  if (observeCommunication(moduleInfo).isProved())
     return;
   for (OwningOpRef<Operation *> &function : removed)
     module.push_back(function.release());
@@ -110,16 +110,16 @@ void remarkOnWaits(ModuleOp module) {
 }
 
 struct PredicateSteps
-    : ModelPass<impl::PredicateStepsPassBase<PredicateSteps>> {
-  LogicalResult run(const Model &model) override {
-    markAnalysesPreserved<ModelAnalysis, PlanAnalysis>();
-    if (failed(requireEarlier(model, getArgument(),
+    : ModuleInfoPass<impl::PredicateStepsPassBase<PredicateSteps>> {
+  LogicalResult run(const ModuleInfo &moduleInfo) override {
+    markAnalysesPreserved<ModuleInfoAnalysis, PlanAnalysis>();
+    if (failed(requireEarlier(moduleInfo, getArgument(),
                               {attr::kTarget, attr::kCommBufferMb})))
       return failure();
-    const Target *target = targetOf(model.module);
+    const Target *target = targetOf(moduleInfo.module);
     if (target && target->hasScalarsOnDevice()) {
-      predicateSteps(model);
-      remarkOnWaits(model.module);
+      predicateSteps(moduleInfo);
+      remarkOnWaits(moduleInfo.module);
     }
     return success();
   }

@@ -75,7 +75,7 @@ void RateSources::findAliases() {
       if (isBuffer(viewed))
         aliases.unionSets(buffer, viewed);
   };
-  model.module->walk([&](Operation *op) {
+  moduleInfo.module->walk([&](Operation *op) {
     for (Value result : op->getResults())
       join(result, op->getOperands());
     for (Region &region : op->getRegions())
@@ -123,7 +123,7 @@ void RateSources::addAwaited(OpResult result) {
 
 void RateSources::addSent(Operation *receiver) {
   if (!observations)
-    observations = observeCommunication(model);
+    observations = observeCommunication(moduleInfo);
   for (Operation *sender : observations->senders.lookup(receiver))
     sources.insert(cast<CommunicationOpInterface>(sender).getTransfer().input);
 }

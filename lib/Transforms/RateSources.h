@@ -5,14 +5,15 @@
 
 #include "ValueFlow.h"
 #include "dtopt/Analysis/CommunicationVerifier.h"
-#include "dtopt/Dialect/Model.h"
+#include "dtopt/Dialect/ModuleInfo.h"
 #include "llvm/ADT/EquivalenceClasses.h"
 
 namespace dtopt {
 
 class RateSources {
 public:
-  explicit RateSources(const Model &model) : model(model), flow(model.module) {}
+  explicit RateSources(const ModuleInfo &moduleInfo)
+      : moduleInfo(moduleInfo), flow(moduleInfo.module) {}
 
   /// The earliest value of fewer than 32 bits that `rate` is computed from.
   mlir::Value findNarrowSource(mlir::Value rate);
@@ -25,7 +26,7 @@ private:
   void addSent(mlir::Operation *receiver);
   void findAliases();
 
-  const Model &model;
+  const ModuleInfo &moduleInfo;
   ValueFlow flow;
   // Few rates need these two.
   llvm::EquivalenceClasses<mlir::Value> aliases;

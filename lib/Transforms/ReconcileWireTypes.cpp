@@ -127,12 +127,12 @@ static void repair(Operation *receiver, Operation *sender,
       retype(wait->getResult(yielded.getOperandNumber()), type, loc);
 }
 
-static LogicalResult reconcile(const Model &model) {
+static LogicalResult reconcile(const ModuleInfo &moduleInfo) {
   DenseSet<Operation *> repaired;
   // A repair can let the verifier get further.
   for (bool goesOn = true; goesOn;) {
     goesOn = false;
-    for (auto &[receiver, senders] : observeCommunication(model).senders)
+    for (auto &[receiver, senders] : observeCommunication(moduleInfo).senders)
       if (RankedTensorType type = findRepair(receiver, senders.getArrayRef());
           type && repaired.insert(receiver).second) {
         repair(receiver, senders.front(), type);
@@ -145,10 +145,10 @@ static LogicalResult reconcile(const Model &model) {
 namespace {
 
 struct ReconcileWireTypes
-    : ModelPass<impl::ReconcileWireTypesPassBase<ReconcileWireTypes>> {
-  LogicalResult run(const Model &model) override {
-    markAnalysesPreserved<ModelAnalysis>();
-    return reconcile(model);
+    : ModuleInfoPass<impl::ReconcileWireTypesPassBase<ReconcileWireTypes>> {
+  LogicalResult run(const ModuleInfo &moduleInfo) override {
+    markAnalysesPreserved<ModuleInfoAnalysis>();
+    return reconcile(moduleInfo);
   }
 };
 

@@ -13,20 +13,21 @@ namespace dtopt {
 
 namespace {
 
-struct ReportPlan : ModelPass<impl::ReportPlanPassBase<ReportPlan>> {
-  using ModelPass::ModelPass;
+struct ReportPlan : ModuleInfoPass<impl::ReportPlanPassBase<ReportPlan>> {
+  using ModuleInfoPass::ModuleInfoPass;
 
-  LogicalResult run(const Model &model) override {
+  LogicalResult run(const ModuleInfo &moduleInfo) override {
     markAllAnalysesPreserved();
-    if (failed(requireEarlier(model, getArgument(), {attr::kCommBufferMb})))
+    if (failed(
+            requireEarlier(moduleInfo, getArgument(), {attr::kCommBufferMb})))
       return failure();
     const Plan *plan = getPlan();
     if (!plan)
       return failure();
     if (llvm::Error problem = writeFile(path, [&](raw_ostream &out) {
-          writePlanReport(model, *plan, out);
+          writePlanReport(moduleInfo, *plan, out);
         }))
-      return error(model.meshOp, Rule::BadOption)
+      return error(moduleInfo.meshOp, DiagId::BadOption)
              << "cannot write the plan: " << llvm::toString(std::move(problem));
     return success();
   }

@@ -12,14 +12,14 @@ namespace dtopt {
 
 namespace {
 
-struct VerifyComm : ModelPass<impl::VerifyCommPassBase<VerifyComm>> {
-  using ModelPass::ModelPass;
+struct VerifyComm : ModuleInfoPass<impl::VerifyCommPassBase<VerifyComm>> {
+  using ModuleInfoPass::ModuleInfoPass;
 
-  LogicalResult run(const Model &model) override {
-    return verify(model, model.meshOp->getLoc());
+  LogicalResult run(const ModuleInfo &moduleInfo) override {
+    return verify(moduleInfo, moduleInfo.meshOp->getLoc());
   }
 
-  LogicalResult runWithoutModel() override {
+  LogicalResult runWithoutModuleInfo() override {
     ModuleOp module = getOperation();
     return hasForeignCommunication(module)
                ? verify({module, nullptr, ranks}, module.getLoc())

@@ -1,11 +1,14 @@
 """Runs benchmarks/gpu.py. Its results must be right; its times are only reported."""
 
 import runpy
+import sys
 from pathlib import Path
 
 import pytest
 
-BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/gpu.py"))
+FOLDER = Path(__file__).parents[2] / "benchmarks"
+sys.path.append(str(FOLDER))
+BENCHMARK = runpy.run_path(str(FOLDER / "gpu.py"))
 # PyTorch's Muon iterates in bf16.
 TOLERANCES = {"adamw": 1e-3, "muon": 0.1}
 

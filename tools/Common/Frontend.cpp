@@ -76,7 +76,7 @@ OwningOpRef<ModuleOp> Frontend::parse(StringRef path) {
     auto [line, column] = sources.getLineAndColumn(excess->place);
     error(FileLineColLoc::get(&context, contents.getBufferIdentifier(), line,
                               column),
-          Rule::TooLarge)
+          DiagId::TooLarge)
         << excess->message;
     return nullptr;
   }
@@ -105,25 +105,25 @@ LogicalResult Frontend::loadAny(ArrayRef<std::string> paths) {
   }
   if (failed(verify(*module)))
     return failure();
-  FailureOr<std::unique_ptr<Model>> built = buildModel(*module);
+  FailureOr<std::unique_ptr<ModuleInfo>> built = buildModuleInfo(*module);
   if (succeeded(built))
-    model = std::move(*built);
+    moduleInfo = std::move(*built);
   return built;
 }
 
 LogicalResult Frontend::load(StringRef path) {
   if (failed(loadAny(path.str())))
     return failure();
-  if (!model)
+  if (!moduleInfo)
     complain() << (path == "-" ? "the input" : path)
                << " has no dtopt.mesh; give the module as it was before the "
                   "lowering";
-  return success(model != nullptr);
+  return success(moduleInfo != nullptr);
 }
 
 LogicalResult Frontend::runPipeline(StringRef text, Stage until,
                                     unsigned ranks) {
-  bool hasModel = std::exchange(model, nullptr) != nullptr;
+  bool hasModuleInfo = std::exchange(moduleInfo, nullptr) != nullptr;
   FailureOr<PipelineOptions> options =
       parsePipelineOptions(text.trim(), [&](const Twine &problem) {
         std::string message = StringRef(problem.str()).trim().str();
@@ -138,7 +138,7 @@ LogicalResult Frontend::runPipeline(StringRef text, Stage until,
     return complain() << *problem;
   options->until = until;
   PassManager passes(&context);
-  if (hasModel || until != Stage::Verified)
+  if (hasModuleInfo || until != Stage::Verified)
     buildPipeline(passes, *options);
   else
     passes.addPass(

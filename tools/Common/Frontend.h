@@ -5,7 +5,7 @@
 #define DTOPT_TOOLS_COMMON_FRONTEND_H
 
 #include "InputFiles.h"
-#include "dtopt/Dialect/Model.h"
+#include "dtopt/Dialect/ModuleInfo.h"
 #include "dtopt/Pipelines/Options.h"
 #include "llvm/Support/SourceMgr.h"
 
@@ -26,8 +26,8 @@ public:
   /// To verify it, a module needs no mesh. Several are a pipeline's stages.
   mlir::LogicalResult loadAny(llvm::ArrayRef<std::string> paths);
   /// That of the input, until the pipeline runs.
-  const Model &getModel() const { return *model; }
-  const Model *findModel() const { return model.get(); }
+  const ModuleInfo &getModuleInfo() const { return *moduleInfo; }
+  const ModuleInfo *findModuleInfo() const { return moduleInfo.get(); }
   mlir::ModuleOp getModule() const { return *module; }
   /// `ranks` is the size of a job whose module does not state it.
   mlir::LogicalResult runPipeline(llvm::StringRef text,
@@ -49,7 +49,7 @@ private:
   llvm::SourceMgr sources;
   mlir::SourceMgrDiagnosticHandler handler;
   mlir::OwningOpRef<mlir::ModuleOp> module;
-  std::unique_ptr<Model> model;
+  std::unique_ptr<ModuleInfo> moduleInfo;
 };
 
 } // namespace dtopt

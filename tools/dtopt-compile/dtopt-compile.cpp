@@ -81,7 +81,7 @@ LogicalResult write(Frontend &frontend, StringRef path, StringRef bytes) {
 }
 
 LogicalResult writeLibrary(Frontend &frontend, const Options &options,
-                           const Model &input, StringRef headerPath) {
+                           const ModuleInfo &input, StringRef headerPath) {
   const Target &target = *targetOf(frontend.getModule());
   StringRef name = llvm::sys::path::stem(options.output);
   CodeOptions code{options.processor, aliasFor(name)};
@@ -128,7 +128,8 @@ LogicalResult checkPaths(Frontend &frontend, const Options &options,
 LogicalResult loadToVerify(Frontend &frontend, const Options &options) {
   if (failed(frontend.loadAny(llvm::to_vector(options.inputs))))
     return failure();
-  if (!frontend.findModel() && !hasForeignCommunication(frontend.getModule()))
+  if (!frontend.findModuleInfo() &&
+      !hasForeignCommunication(frontend.getModule()))
     return frontend.complain()
            << (options.inputs.front() == "-" ? "the input"
                                              : options.inputs.front())
@@ -151,7 +152,7 @@ LogicalResult writeFindings(Frontend &frontend, const Options &options) {
   if (failed(loadToVerify(frontend, options)) ||
       failed(checkPaths(frontend, options, "")))
     return failure();
-  VerifierInput input(frontend.getModule(), frontend.findModel(),
+  VerifierInput input(frontend.getModule(), frontend.findModuleInfo(),
                       options.ranks);
   if (options.product == Product::Verdict)
     return write(frontend, options.output, describeFaults(input));
@@ -202,7 +203,8 @@ LogicalResult compile(const Options &options) {
   if (failed(frontend.runPipeline(options.pipeline)))
     return failure();
   if (options.product == Product::Library)
-    return writeLibrary(frontend, options, **buildModel(*input), headerPath);
+    return writeLibrary(frontend, options, **buildModuleInfo(*input),
+                        headerPath);
   std::string ptx;
   llvm::raw_string_ostream stream(ptx);
   return success(succeeded(emitPtx(frontend.getModule(), stream)) &&

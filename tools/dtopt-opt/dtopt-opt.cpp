@@ -28,8 +28,8 @@ static LogicalResult checkLimits(llvm::MemoryBufferRef file) {
   llvm::SourceMgr sources;
   sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(file, false), {});
   sources.PrintMessage(excess->place, llvm::SourceMgr::DK_Error,
-                       "[" + dtopt::ruleName(dtopt::Rule::TooLarge) + "] " +
-                           excess->message);
+                       "[" + dtopt::nameOfDiagId(dtopt::DiagId::TooLarge) +
+                           "] " + excess->message);
   return failure();
 }
 

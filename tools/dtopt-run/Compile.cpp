@@ -17,29 +17,30 @@ using namespace mlir;
 
 namespace dtopt {
 
-static LogicalResult checkPrograms(const Model &model, RunOptions &options) {
-  if (model.programs.empty())
-    return error(model.meshOp, Rule::BadEntry)
+static LogicalResult checkPrograms(const ModuleInfo &moduleInfo,
+                                   RunOptions &options) {
+  if (moduleInfo.programs.empty())
+    return error(moduleInfo.meshOp, DiagId::BadEntry)
            << "there is nothing to run; give a function dtopt.ranks";
   if (options.programs.empty())
-    options.programs.push_back(model.programs.size() == 1
-                                   ? model.programs.front().first.str()
+    options.programs.push_back(moduleInfo.programs.size() == 1
+                                   ? moduleInfo.programs.front().first.str()
                                    : "main");
   for (const std::string &program : options.programs)
-    if (!model.programs.contains(program)) {
+    if (!moduleInfo.programs.contains(program)) {
       complain() << "the module has no program \"" << program
                  << "\"; choose with --program from: "
-                 << llvm::join(model.programs.keys(), ", ") << "\n";
+                 << llvm::join(moduleInfo.programs.keys(), ", ") << "\n";
       return failure();
     }
   return success();
 }
 
-static LogicalResult checkSettings(const Model &model,
+static LogicalResult checkSettings(const ModuleInfo &moduleInfo,
                                    const RunOptions &options) {
   std::set<std::string> names;
   for (const std::string &program : options.programs)
-    for (Entry entry : model.programs.lookup(program))
+    for (Entry entry : moduleInfo.programs.lookup(program))
       for (unsigned index = 0; index < entry.function.getNumArguments();
            ++index) {
         auto name =
@@ -66,7 +67,7 @@ static LogicalResult checkExternalFunctions(ModuleOp module) {
          llvm::any_of(llvm::concat<const Type>(function.getArgumentTypes(),
                                                function.getResultTypes()),
                       llvm::IsaPred<ShapedType>)))
-      return error(function, Rule::BadSymbol)
+      return error(function, DiagId::BadSymbol)
              << "@" << function.getName()
              << " has no body, and dtopt-run links only the C library";
   return success();
@@ -79,7 +80,7 @@ static LogicalResult checkResumable(ModuleOp module,
   Operation *state = findUnsavedState(module);
   if (!state)
     return success();
-  return error(state, Rule::BadOption)
+  return error(state, DiagId::BadOption)
          << "@" << SymbolTable::getSymbolName(state).strref()
          << " may keep state from step to step that no checkpoint holds, so a "
             "resumed run would go wrong; pass what depends on it as an "
@@ -123,13 +124,13 @@ std::optional<CompiledModule> compile(StringRef path, StringRef pipeline,
   Frontend frontend("dtopt-run");
   if (failed(frontend.load(path)))
     return std::nullopt;
-  int64_t worldSize = frontend.getModel().mesh.worldSize();
+  int64_t worldSize = frontend.getModuleInfo().mesh.worldSize();
   if (auto problem = protectInputs(frontend.inputs, options, worldSize)) {
     complain() << *problem << "\n";
     return std::nullopt;
   }
-  if (failed(checkPrograms(frontend.getModel(), options)) ||
-      failed(checkSettings(frontend.getModel(), options)) ||
+  if (failed(checkPrograms(frontend.getModuleInfo(), options)) ||
+      failed(checkSettings(frontend.getModuleInfo(), options)) ||
       failed(checkExternalFunctions(frontend.getModule())) ||
       failed(checkResumable(frontend.getModule(), options)) ||
       failed(frontend.runPipeline(pipeline)))

@@ -11,15 +11,16 @@ namespace dtopt {
 /// A pass preserves it if it leaves the declarations, the entries, the buckets
 /// and the `of` lists as they are. It may change the entries' bodies, and the
 /// attributes that passes write.
-class ModelAnalysis {
+class ModuleInfoAnalysis {
 public:
-  explicit ModelAnalysis(mlir::ModuleOp module) : model(buildModel(module)) {}
+  explicit ModuleInfoAnalysis(mlir::ModuleOp module)
+      : moduleInfo(buildModuleInfo(module)) {}
 
-  /// As buildModel, which has reported any failure.
-  mlir::FailureOr<const Model *> get() const;
+  /// As buildModuleInfo, which has reported any failure.
+  mlir::FailureOr<const ModuleInfo *> get() const;
 
 private:
-  mlir::FailureOr<std::unique_ptr<Model>> model;
+  mlir::FailureOr<std::unique_ptr<ModuleInfo>> moduleInfo;
 };
 
 /// A pass preserves it if it preserves the model, the target, and the owners

@@ -8,10 +8,10 @@
 
 namespace dtopt {
 
-class Model;
+class ModuleInfo;
 
 /// Reports the first fault, and changes nothing.
-llvm::LogicalResult auditPlan(const Model &model);
+llvm::LogicalResult auditPlan(const ModuleInfo &moduleInfo);
 
 } // namespace dtopt
 

@@ -13,18 +13,19 @@
 
 namespace dtopt {
 
-class Model;
+class ModuleInfo;
 struct GroupInfo;
 
 /// A module with its model, or one with no dtopt.mesh, whose communication is
 /// all of other dialects.
 struct VerifierInput {
-  VerifierInput(const Model &model); // NOLINT(*-explicit-constructor)
-  VerifierInput(mlir::ModuleOp module, const Model *model, unsigned ranks)
-      : module(module), model(model), ranks(ranks) {}
+  VerifierInput(const ModuleInfo &moduleInfo); // NOLINT(*-explicit-constructor)
+  VerifierInput(mlir::ModuleOp module, const ModuleInfo *moduleInfo,
+                unsigned ranks)
+      : module(module), moduleInfo(moduleInfo), ranks(ranks) {}
 
   mlir::ModuleOp module;
-  const Model *model;
+  const ModuleInfo *moduleInfo;
   /// The job's size if the module does not state it, or 0 if nobody has.
   unsigned ranks = 0;
 };
@@ -80,7 +81,7 @@ struct Observations {
 };
 
 /// Verifies without reporting.
-Observations observeCommunication(const Model &model,
+Observations observeCommunication(const ModuleInfo &moduleInfo,
                                   bool splitsBatches = false);
 
 } // namespace dtopt

@@ -6,7 +6,7 @@
 
 #include "dtopt/Analysis/Scratch.h"
 #include "dtopt/Analysis/Target.h"
-#include "dtopt/Dialect/Model.h"
+#include "dtopt/Dialect/ModuleInfo.h"
 #include "dtopt/Support/MatrixPlan.h"
 
 #include <map>
@@ -48,7 +48,7 @@ int64_t keptBytesPerElement(const ParamInfo &param);
 
 class CostModel {
 public:
-  CostModel(const Model &model, const Target &target);
+  CostModel(const ModuleInfo &moduleInfo, const Target &target);
 
   /// One owner's products on one layer, with what it exchanges for those and
   /// for the rule's aggregates. A round costs this for each place in it.
@@ -67,7 +67,7 @@ public:
   int64_t countNeighbours(const Cohort &cohort, const GroupInfo &group,
                           int64_t count) const;
 
-  const Model &model;
+  const ModuleInfo &moduleInfo;
   const Target &target;
   const Machine &machine;
 

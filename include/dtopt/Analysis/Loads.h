@@ -29,7 +29,7 @@ struct Load {
 };
 
 /// The owners that `plan` has.
-Assignment assignmentOf(const Model &model, const Plan &plan);
+Assignment assignmentOf(const ModuleInfo &moduleInfo, const Plan &plan);
 
 class Loads {
 public:
@@ -56,7 +56,7 @@ private:
 Load findLowerBound(const CostModel &costs, const Plan &plan);
 
 /// Fails, with a diagnostic, if a rank needs more than the module's cap.
-mlir::LogicalResult verifyMemoryCap(const Model &model);
+mlir::LogicalResult verifyMemoryCap(const ModuleInfo &moduleInfo);
 
 } // namespace dtopt
 

@@ -6,7 +6,7 @@
 
 #include "dtopt/Analysis/Scratch.h"
 #include "dtopt/Analysis/Target.h"
-#include "dtopt/Dialect/Model.h"
+#include "dtopt/Dialect/ModuleInfo.h"
 #include "dtopt/Support/MatrixPlan.h"
 
 namespace dtopt {
@@ -41,13 +41,13 @@ struct Bucket {
 class Plan {
 public:
   /// Fails, with a diagnostic, unless every parameter has a proper slot.
-  static mlir::FailureOr<Plan> read(const Model &model);
+  static mlir::FailureOr<Plan> read(const ModuleInfo &moduleInfo);
 
   const Bucket &bucket(mlir::FlatSymbolRefAttr name) const {
     return buckets[bucketsByName.at(name.getAttr())];
   }
 
-  const Model *model = nullptr;
+  const ModuleInfo *moduleInfo = nullptr;
   const Target *target = nullptr;
   std::vector<Bucket> buckets;
 
@@ -56,7 +56,7 @@ private:
 };
 
 /// Writes the report that docs/plan.md describes.
-void writePlanReport(const Model &model, const Plan &plan,
+void writePlanReport(const ModuleInfo &moduleInfo, const Plan &plan,
                      llvm::raw_ostream &out);
 
 } // namespace dtopt

@@ -10,7 +10,7 @@
 #ifndef DTOPT_ANALYSIS_RULESTAGES_H
 #define DTOPT_ANALYSIS_RULESTAGES_H
 
-#include "dtopt/Dialect/Model.h"
+#include "dtopt/Dialect/ModuleInfo.h"
 #include "llvm/ADT/SetVector.h"
 
 #include <map>

@@ -10,10 +10,10 @@
 include "mlir/IR/OpBase.td"
 
 // `what` completes "NAME must be ...".
-class Dtopt_Constraint<code test, string what, string ruleName> {
+class Dtopt_Constraint<code test, string what, string diagName> {
   code condition = test;
   string expected = what;
-  string rule = ruleName;
+  string rule = diagName;
 }
 
 class Dtopt_Type<code test, string what>
@@ -29,8 +29,8 @@ def Dtopt_Rate : Dtopt_Type<"::dtopt::holdsOneFloat($_self)",
 // ODS applies an attribute's predicate in the parser, ahead of any verifier, so
 // it is not given the condition.
 class Dtopt_Attr<code test, string what, string type = "::mlir::Attribute",
-                 code convert = "$_self", string ruleName = "BadAttribute">
-    : Attr<AnyAttr.predicate, what>, Dtopt_Constraint<test, what, ruleName> {
+                 code convert = "$_self", string diagName = "BadAttribute">
+    : Attr<AnyAttr.predicate, what>, Dtopt_Constraint<test, what, diagName> {
   let storageType = "::mlir::Attribute";
   let returnType = type;
   let convertFromStorage = convert;
@@ -43,10 +43,10 @@ class Dtopt_Optional<string what, string type,
                  "::llvm::dyn_cast_if_present<" # type # ">($_self)">;
 
 class Dtopt_Defaulted<code test, string what, string type, string fallback,
-                      string ruleName = "BadAttribute">
+                      string diagName = "BadAttribute">
     : Dtopt_Attr<test, what, type,
                  "::dtopt::valueOr<" # type # ">($_self, " # fallback # ")",
-                 ruleName> {
+                 diagName> {
   let summary = what # "; " # fallback # " by default";
 }
 
@@ -86,13 +86,13 @@ class Dtopt_OptionalInteger<Dtopt_Range range>
     : Dtopt_Optional<range.what, "::mlir::IntegerAttr", range.test>;
 class Dtopt_Integer<Dtopt_Range range, string fallback>
     : Dtopt_Defaulted<range.test, range.what, "int64_t", fallback>;
-class Dtopt_MatrixDim<string ruleName>
+class Dtopt_MatrixDim<string diagName>
     : Dtopt_Defaulted<Dtopt_Range<0, 1>.test, "0 (rows) or 1 (columns)",
-                      "int64_t", "0", ruleName>;
-class Dtopt_Integers<int low, string what, string ruleName = "BadAttribute">
+                      "int64_t", "0", diagName>;
+class Dtopt_Integers<int low, string what, string diagName = "BadAttribute">
     : Dtopt_Attr<"::dtopt::isListOfAtLeast($_self, " # low # ")", what,
                  "::std::vector<int64_t>", "::dtopt::integersOf($_self)",
-                 ruleName>;
+                 diagName>;
 
 // The call of AttributeChecker for one attribute, operand or result. `values`
 // gives those of the last two.
@@ -103,7 +103,7 @@ class Dtopt_Check<string name, Constraint written, code values> {
   code call = !if(!isa<Dtopt_Constraint>(inner),
       "\n    .check(\"" # name # "\", " # !if(!isa<Attr>(inner), "", values # ", ")
       # "R\"~(" # own.expected # ")~\", [](auto value) { return "
-      # !subst("$_self", "value", own.condition) # "; }, Rule::" # own.rule # ")",
+      # !subst("$_self", "value", own.condition) # "; }, DiagId::" # own.rule # ")",
       "");
 }
 

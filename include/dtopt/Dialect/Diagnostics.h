@@ -11,7 +11,7 @@
 
 namespace dtopt {
 
-enum class Rule : uint8_t {
+enum class DiagId : uint8_t {
   AmbiguousDivisor,
   AuditCohort,
   AuditHang,
@@ -62,12 +62,12 @@ enum class Rule : uint8_t {
   WrongDevice,
 };
 
-llvm::StringRef ruleName(Rule rule);
+llvm::StringRef nameOfDiagId(DiagId id);
 
-mlir::InFlightDiagnostic error(mlir::Location loc, Rule rule);
-mlir::InFlightDiagnostic warning(mlir::Location loc, Rule rule);
-inline mlir::InFlightDiagnostic error(mlir::Operation *op, Rule rule) {
-  return error(op->getLoc(), rule);
+mlir::InFlightDiagnostic error(mlir::Location loc, DiagId id);
+mlir::InFlightDiagnostic warning(mlir::Location loc, DiagId id);
+inline mlir::InFlightDiagnostic error(mlir::Operation *op, DiagId id) {
+  return error(op->getLoc(), id);
 }
 
 /// A type or attribute as it is written, without the quotes that a diagnostic

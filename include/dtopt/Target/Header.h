@@ -2,7 +2,7 @@
 #define DTOPT_TARGET_HEADER_H
 
 #include "dtopt/Analysis/Target.h"
-#include "dtopt/Dialect/Model.h"
+#include "dtopt/Dialect/ModuleInfo.h"
 
 namespace dtopt {
 
@@ -12,9 +12,9 @@ constexpr llvm::StringLiteral kHeaderStart = "/* Written by dtopt-compile";
 /// The setup function's second name in a library called `name`.
 std::string aliasFor(llvm::StringRef name);
 
-/// Writes the C header of a library called `name`. `model` is the input's.
-void writeHeader(const Model &model, const Target &target, llvm::StringRef name,
-                 llvm::raw_ostream &out);
+/// Writes the C header of a library called `name`. `moduleInfo` is the input's.
+void writeHeader(const ModuleInfo &moduleInfo, const Target &target,
+                 llvm::StringRef name, llvm::raw_ostream &out);
 
 } // namespace dtopt
 

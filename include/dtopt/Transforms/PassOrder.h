@@ -13,15 +13,16 @@ namespace dtopt {
 /// Runs `body` on the module's model, unless the module has no dtopt ops. Fails
 /// if the module is lowered already. Without `analyses`, it builds the model
 /// anew.
-mlir::LogicalResult
-runOnModel(mlir::ModuleOp module, llvm::StringRef pass,
-           llvm::function_ref<mlir::LogicalResult(const Model &)> body,
-           std::optional<mlir::AnalysisManager> analyses = std::nullopt);
+mlir::LogicalResult runOnModuleInfo(
+    mlir::ModuleOp module, llvm::StringRef pass,
+    llvm::function_ref<mlir::LogicalResult(const ModuleInfo &)> body,
+    std::optional<mlir::AnalysisManager> analyses = std::nullopt);
 
 /// A pass that does that with `run`. `Generated` is its base from Passes.td.
-/// The next pass gets the same model if this one marks ModelAnalysis preserved.
+/// The next pass gets the same model if this one marks ModuleInfoAnalysis
+/// preserved.
 template <typename Generated>
-class ModelPass : public Generated {
+class ModuleInfoPass : public Generated {
 public:
   using Generated::Generated;
 
@@ -42,31 +43,32 @@ protected:
   }
 
 private:
-  virtual mlir::LogicalResult run(const Model &model) = 0;
+  virtual mlir::LogicalResult run(const ModuleInfo &moduleInfo) = 0;
   /// For a module that has no dtopt ops.
-  virtual mlir::LogicalResult runWithoutModel() { return mlir::success(); }
+  virtual mlir::LogicalResult runWithoutModuleInfo() { return mlir::success(); }
 
   void runOnOperation() final {
-    bool hasModel = false;
-    auto body = [&](const Model &model) {
-      hasModel = true;
-      return run(model);
+    bool hasModuleInfo = false;
+    auto body = [&](const ModuleInfo &moduleInfo) {
+      hasModuleInfo = true;
+      return run(moduleInfo);
     };
-    if (mlir::failed(runOnModel(this->getOperation(), this->getArgument(), body,
-                                this->getAnalysisManager())) ||
-        (!hasModel && mlir::failed(runWithoutModel())))
+    if (mlir::failed(runOnModuleInfo(this->getOperation(), this->getArgument(),
+                                     body, this->getAnalysisManager())) ||
+        (!hasModuleInfo && mlir::failed(runWithoutModuleInfo())))
       this->signalPassFailure();
   }
 };
 
 /// Fails unless the passes that write the module attributes `records` have run.
-mlir::LogicalResult requireEarlier(const Model &model, llvm::StringRef pass,
+mlir::LogicalResult requireEarlier(const ModuleInfo &moduleInfo,
+                                   llvm::StringRef pass,
                                    llvm::ArrayRef<llvm::StringRef> records);
 
 /// Runs `body` and records `option`, unless it is recorded already. Fails if
 /// another is.
-mlir::LogicalResult decideOnce(const Model &model, llvm::StringRef record,
-                               mlir::Attribute option,
+mlir::LogicalResult decideOnce(const ModuleInfo &moduleInfo,
+                               llvm::StringRef record, mlir::Attribute option,
                                llvm::function_ref<mlir::LogicalResult()> body);
 
 /// The target that `option` names; without one, that of earlier passes, or else

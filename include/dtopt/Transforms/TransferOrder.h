@@ -7,10 +7,10 @@
 
 namespace dtopt {
 
-class Model;
+class ModuleInfo;
 
 /// Does nothing on a CPU, or if the module has been ordered.
-void orderTransfers(const Model &model, const Target &target);
+void orderTransfers(const ModuleInfo &moduleInfo, const Target &target);
 
 } // namespace dtopt
 

@@ -7,28 +7,28 @@ using namespace mlir;
 
 namespace dtopt::audit {
 
-InFlightDiagnostic fault(Location loc, Rule rule) {
-  InFlightDiagnostic diagnostic = error(loc, rule);
+InFlightDiagnostic fault(Location loc, DiagId id) {
+  InFlightDiagnostic diagnostic = error(loc, id);
   diagnostic.attachNote()
       << "this is a fault of the compiler, or of a hand edit to its IR; start "
          "from the input, and report it if it comes back";
   return diagnostic;
 }
 
-Rule ruleFor(GradientVerb verb) {
+DiagId diagIdFor(GradientVerb verb) {
   switch (verb) {
   case GradientVerb::Accumulate:
   case GradientVerb::Sync:
-    return Rule::AuditSum;
+    return DiagId::AuditSum;
   case GradientVerb::Norm:
-    return Rule::AuditNorm;
+    return DiagId::AuditNorm;
   case GradientVerb::Scale:
-    return Rule::AuditScale;
+    return DiagId::AuditScale;
   case GradientVerb::Step:
   case GradientVerb::Publish:
-    return Rule::AuditUpdate;
+    return DiagId::AuditUpdate;
   case GradientVerb::Zero:
-    return Rule::AuditZero;
+    return DiagId::AuditZero;
   }
   llvm_unreachable("every verb has a rule");
 }
@@ -49,22 +49,22 @@ FlatSymbolRefAttr bucketWorkedOn(Operation *op) {
 
 } // namespace dtopt::audit
 
-LogicalResult dtopt::auditPlan(const Model &model) {
+LogicalResult dtopt::auditPlan(const ModuleInfo &moduleInfo) {
   using namespace audit;
-  FailureOr<Layout> layout = checkSlots(model);
+  FailureOr<Layout> layout = checkSlots(moduleInfo);
   if (failed(layout) || failed(checkSharing(*layout)) ||
-      failed(checkMatrices(model)))
+      failed(checkMatrices(moduleInfo)))
     return failure();
-  FailureOr<std::vector<Expansion>> expansions = findExpansions(model);
+  FailureOr<std::vector<Expansion>> expansions = findExpansions(moduleInfo);
   if (failed(expansions) ||
-      failed(checkSelections(model, *layout, *expansions)))
+      failed(checkSelections(moduleInfo, *layout, *expansions)))
     return failure();
   for (const Expansion &expansion : *expansions)
     if (failed(checkCoverage(*layout, expansion)))
       return failure();
   return success(succeeded(checkCohorts(*layout, *expansions)) &&
-                 succeeded(checkTravel(model, *layout)) &&
-                 succeeded(checkFusion(model, *layout)) &&
-                 succeeded(checkProgress(model, *layout, *expansions)) &&
-                 succeeded(checkRoutines(model, *layout)));
+                 succeeded(checkTravel(moduleInfo, *layout)) &&
+                 succeeded(checkFusion(moduleInfo, *layout)) &&
+                 succeeded(checkProgress(moduleInfo, *layout, *expansions)) &&
+                 succeeded(checkRoutines(moduleInfo, *layout)));
 }

@@ -112,7 +112,7 @@ static LogicalResult checkViews(const LayerLoop &loop) {
         llvm::divideCeil(view.getType().getElementTypeBitWidth(), 8);
     if (offset < end || offset % bytes != 0 ||
         loop.countOf(view.getParts(), 1) == 0)
-      return fault(view, Rule::AuditRoutine)
+      return fault(view, DiagId::AuditRoutine)
              << "this view overlaps another, or is not aligned in its batch's "
                 "memory";
     uint64_t sharers = view.getParts() == op.getParts()
@@ -123,7 +123,7 @@ static LogicalResult checkViews(const LayerLoop &loop) {
         llvm::divideCeil(
             times(sched::countStaticElements(view.getType()), bytes), sharers));
     if (end > sched::LayoutOp(loop.layout).getScratch())
-      return fault(view, Rule::AuditRoutine)
+      return fault(view, DiagId::AuditRoutine)
              << "this view ends beyond the scratch memory of "
              << op.getLayoutAttr();
   }
@@ -227,7 +227,7 @@ static LogicalResult checkLaunch(const LayerLoop &loop,
   if ((launch.getParts() &&
        (loop.countOf(launch.getParts(), 1) == 0 || !launch.getShape())) ||
       (tiles && !fits(loop, launch, tiles, uses)))
-    return fault(launch, Rule::AuditMatrix)
+    return fault(launch, DiagId::AuditMatrix)
            << "this launch does not go over the blocks of "
            << nameOf(loop.param);
   for (const Use &use : uses)
@@ -237,7 +237,7 @@ static LogicalResult checkLaunch(const LayerLoop &loop,
                               sched::plainFormOf(use.access)) &&
           reachOf(loop, launch, tiles, use, layers) >
               sizeOf(loop, use.buffer, layers))
-        return fault(launch, Rule::AuditRoutine)
+        return fault(launch, DiagId::AuditRoutine)
                << "this launch may reach beyond a view that it finds by "
                << stringifyEnum(use.access);
   return success();
@@ -263,7 +263,7 @@ LogicalResult checkBounds(const LayerLoop &loop) {
                   unit % members == 0 &&
                   (atOnce == 1 || goesToOwners(loop.param)))
       return WalkResult::advance();
-    return fault(op, Rule::AuditRoutine)
+    return fault(op, DiagId::AuditRoutine)
            << "the sizes of this " << op->getName().stripDialect()
            << " do not fit its views and its team";
   };

@@ -1,12 +1,12 @@
 // The audit's checks, in the order in which they run. Each relies on those
-// before it. None uses Plan, Model::select or the passes' grouping into
+// before it. None uses Plan, ModuleInfo::select or the passes' grouping into
 // cohorts, since a fault in those would then go unseen.
 
 #ifndef DTOPT_LIB_ANALYSIS_AUDIT_CHECKS_H
 #define DTOPT_LIB_ANALYSIS_AUDIT_CHECKS_H
 
 #include "dtopt/Dialect/Diagnostics.h"
-#include "dtopt/Dialect/Model.h"
+#include "dtopt/Dialect/ModuleInfo.h"
 
 namespace dtopt::audit {
 
@@ -45,12 +45,12 @@ struct Expansion {
 };
 
 /// An error that says whose fault it is.
-mlir::InFlightDiagnostic fault(mlir::Location loc, Rule rule);
-inline mlir::InFlightDiagnostic fault(mlir::Operation *op, Rule rule) {
-  return fault(op->getLoc(), rule);
+mlir::InFlightDiagnostic fault(mlir::Location loc, DiagId id);
+inline mlir::InFlightDiagnostic fault(mlir::Operation *op, DiagId id) {
+  return fault(op->getLoc(), id);
 }
 /// The rule for what becomes of a written op.
-Rule ruleFor(GradientVerb verb);
+DiagId diagIdFor(GradientVerb verb);
 std::string nameOf(const ParamInfo &param);
 /// How many owners each of its layers has.
 int64_t cutOf(const ParamInfo &param);
@@ -61,23 +61,28 @@ bool goesToOwners(const ParamInfo &param);
 /// Null unless `op` works on one bucket. A wait is no work.
 mlir::FlatSymbolRefAttr bucketWorkedOn(mlir::Operation *op);
 
-mlir::FailureOr<Layout> checkSlots(const Model &model);
+mlir::FailureOr<Layout> checkSlots(const ModuleInfo &moduleInfo);
 mlir::LogicalResult checkSharing(const Layout &layout);
-mlir::LogicalResult checkMatrices(const Model &model);
-mlir::FailureOr<std::vector<Expansion>> findExpansions(const Model &model);
+mlir::LogicalResult checkMatrices(const ModuleInfo &moduleInfo);
+mlir::FailureOr<std::vector<Expansion>>
+findExpansions(const ModuleInfo &moduleInfo);
 /// Fills in Expansion::named.
 mlir::LogicalResult
-checkSelections(const Model &model, const Layout &layout,
+checkSelections(const ModuleInfo &moduleInfo, const Layout &layout,
                 llvm::MutableArrayRef<Expansion> expansions);
 mlir::LogicalResult checkCoverage(const Layout &layout,
                                   const Expansion &expansion);
 mlir::LogicalResult checkCohorts(const Layout &layout,
                                  llvm::ArrayRef<Expansion> expansions);
-mlir::LogicalResult checkTravel(const Model &model, const Layout &layout);
-mlir::LogicalResult checkFusion(const Model &model, const Layout &layout);
-mlir::LogicalResult checkProgress(const Model &model, const Layout &layout,
+mlir::LogicalResult checkTravel(const ModuleInfo &moduleInfo,
+                                const Layout &layout);
+mlir::LogicalResult checkFusion(const ModuleInfo &moduleInfo,
+                                const Layout &layout);
+mlir::LogicalResult checkProgress(const ModuleInfo &moduleInfo,
+                                  const Layout &layout,
                                   llvm::ArrayRef<Expansion> expansions);
-mlir::LogicalResult checkRoutines(const Model &model, const Layout &layout);
+mlir::LogicalResult checkRoutines(const ModuleInfo &moduleInfo,
+                                  const Layout &layout);
 
 } // namespace dtopt::audit
 

@@ -21,7 +21,7 @@ static LogicalResult checkAllToAlls(const Layout &layout) {
     if (!cohortOf(first) || cohortOf(first) != cohortOf(&bucket) ||
         first->declared().color != bucket.declared().color ||
         first->declared().holders != bucket.declared().holders)
-      return fault(bucket.op, Rule::AuditCohort)
+      return fault(bucket.op, DiagId::AuditCohort)
              << bucket.name() << " shares an all-to-all with " << first->name()
              << ", but they are not of one cohort";
   }
@@ -44,7 +44,7 @@ LogicalResult checkCohorts(const Layout &layout,
         continue;
       for (const Bucket *other : members[cohort])
         if (!named.contains(other))
-          return fault(expansion.record, Rule::AuditCohort)
+          return fault(expansion.record, DiagId::AuditCohort)
                  << "this " << ExpansionOp(expansion.record).getWritten()
                  << " acts on " << bucket->name() << " and not on "
                  << other->name()

@@ -40,7 +40,7 @@ public:
   }
 
   InFlightDiagnostic report(Operation *op, const Bucket &bucket) const {
-    return fault(op, ruleFor(expansion.verb))
+    return fault(op, diagIdFor(expansion.verb))
            << bucket.name() << ", which holds "
            << nameOf(*bucket.params.front()) << ",";
   }
@@ -104,7 +104,7 @@ static LogicalResult checkNorm(const Layout &layout,
   ArrayRef<Operation *> ops = expansion.ops;
   if (llvm::count_if(ops, llvm::IsaPred<BucketNormOp>) != 1 ||
       !isa<BucketNormOp>(ops.back()))
-    return fault(expansion.record, Rule::AuditNorm)
+    return fault(expansion.record, DiagId::AuditNorm)
            << "the squares of this grad_norm must be summed once, after all of "
               "them are counted";
   Checklist counted(expansion, "counted");

@@ -58,7 +58,7 @@ LogicalResult Path::passBuffer(sched::BufferOp op) {
   if (exists && op.getIndex().value_or(0) < static_cast<uint64_t>(tensors) &&
       op.getType() == MemRefType::get({ShapedType::kDynamic}, element))
     return success();
-  return fault(op, Rule::AuditRoutine)
+  return fault(op, DiagId::AuditRoutine)
          << (bucket ? bucket->name() : "a norm") << " has no such buffer "
          << stringifyEnum(op.getKind()) << " of type " << spell(op.getType());
 }
@@ -84,7 +84,7 @@ LogicalResult Path::passCollective(sched::CollectiveOpInterface op) {
   bool staysInShard = group != GroupKind::CoOwners &&
                       group != GroupKind::Mesh && !(sum && sum.getCoOwners());
   if (control > (staysInShard ? Spread::ShardInstances : Spread::None))
-    return fault(op, Rule::AuditHang)
+    return fault(op, DiagId::AuditHang)
            << "whether this " << op->getName().stripDialect()
            << " runs may differ among the members of its group";
   SmallVector<Storage, 2> buffers;
@@ -92,7 +92,7 @@ LogicalResult Path::passCollective(sched::CollectiveOpInterface op) {
     buffers = {storageOf(BufferKind::Parameters),
                storageOf(BufferKind::Gradients)};
     if (!inFlight.empty())
-      return fault(op, Rule::AuditInFlight)
+      return fault(op, DiagId::AuditInFlight)
              << "this barrier starts while a buffer is in flight";
     shared.clear();
     met.insert_range(buffers);
@@ -208,7 +208,7 @@ static bool staysWithin(const Use &use, sched::LaunchOp launch,
       loop && loop.getLayout())
     return true;
   if (kind == BufferKind::Norm || kind == BufferKind::NormParts) {
-    const Target *target = targetOf(schedule.model.module);
+    const Target *target = targetOf(schedule.moduleInfo.module);
     int64_t parts = target && target->kernels == Target::Kernels::Gpu
                         ? sched::kMaxPartials
                         : 1;
@@ -244,7 +244,7 @@ LogicalResult Path::passLaunch(sched::LaunchOp launch) {
   bool sums = false, counted = false, hasMaster = false, hasWeight = false;
   for (const Use &use : uses) {
     if (!staysWithin(use, launch, schedule, bucket))
-      return fault(launch, Rule::AuditRoutine)
+      return fault(launch, DiagId::AuditRoutine)
              << "this launch may reach beyond a buffer that it finds by "
              << stringifyEnum(use.access);
     if (isSkipped)
@@ -295,14 +295,14 @@ LogicalResult Path::passLaunch(sched::LaunchOp launch) {
   counts += counted ? (llvm::is_contained(deeds, Deed::Update) ? 2 : 1) : 0;
   if (hasWeight &&
       hasMaster != ParamOp(bucket->params.front()->op).hasMasterCopy())
-    return fault(launch, Rule::AuditUpdate)
+    return fault(launch, DiagId::AuditUpdate)
            << "this launch writes the weights of " << bucket->name()
            << ", but not their master copy";
   if (hasWeight &&
       ParamOp(bucket->params.front()->op).getStorage().isRescaled &&
       llvm::none_of(
           uses, [](const Use &use) { return isa<sched::LookUpOp>(use.op); }))
-    return fault(launch, Rule::AuditUpdate)
+    return fault(launch, DiagId::AuditUpdate)
            << "this launch writes the weights of " << bucket->name()
            << ", but does not rescale them";
   return success();

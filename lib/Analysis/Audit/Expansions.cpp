@@ -40,21 +40,21 @@ static LogicalResult addExpansions(Block &block,
     if (auto record = dyn_cast<ExpansionOp>(op)) {
       std::optional<GradientVerb> verb = writtenVerb(record);
       if (!verb)
-        return fault(record, Rule::BadPlan)
+        return fault(record, DiagId::BadPlan)
                << "no gradient op is called " << record.getWrittenAttr();
       expansions.push_back({record, *verb});
       isOpen = true;
       hasGap = false;
     } else if (std::optional<GradientVerb> verb = verbServedBy(&op)) {
       if (!isOpen || expansions.back().verb != *verb)
-        return fault(&op, ruleFor(*verb))
+        return fault(&op, diagIdFor(*verb))
                << "this " << op.getName().stripDialect()
                << " stands for no op that was written here";
       expansions.back().ops.push_back(&op);
       expansions.back().isSpread |= hasGap;
     } else if (isa<SyncGradsOp, GradNormOp, ScaleGradsOp, StepOp, ZeroGradsOp>(
                    op)) {
-      return error(&op, Rule::PassOrder)
+      return error(&op, DiagId::PassOrder)
              << "this op was added after --dtopt-fuse-grad-buffers; start from "
                 "the input";
     } else if (isOpen && !isa<WaitBucketOp>(op)) {
@@ -69,9 +69,9 @@ static LogicalResult addExpansions(Block &block,
   return success();
 }
 
-FailureOr<std::vector<Expansion>> findExpansions(const Model &model) {
+FailureOr<std::vector<Expansion>> findExpansions(const ModuleInfo &moduleInfo) {
   std::vector<Expansion> expansions;
-  WalkResult result = model.module->walk([&](Block *block) {
+  WalkResult result = moduleInfo.module->walk([&](Block *block) {
     return WalkResult(addExpansions(*block, expansions));
   });
   if (result.wasInterrupted())

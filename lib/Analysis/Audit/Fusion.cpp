@@ -20,9 +20,9 @@ bool isFused(Operation *op) { return op->hasAttr(attr::kFused); }
 
 class FusionChecker {
 public:
-  FusionChecker(const Model &model, const Layout &layout)
-      : model(model), layout(layout) {
-    model.module->walk([&](Operation *op) {
+  FusionChecker(const ModuleInfo &moduleInfo, const Layout &layout)
+      : moduleInfo(moduleInfo), layout(layout) {
+    moduleInfo.module->walk([&](Operation *op) {
       if (isa<CallOpInterface>(op) || bucketWorkedOn(op))
         for (Operation *around = op; around && relevant.insert(around).second;)
           around = around->getParentOp();
@@ -35,14 +35,14 @@ public:
 
   LogicalResult run() {
     DenseSet<Operation *> entries;
-    for (const auto &[name, ofProgram] : model.programs)
+    for (const auto &[name, ofProgram] : moduleInfo.programs)
       for (const Entry &entry : ofProgram)
         entries.insert(entry.function);
-    for (Operation &op : ModuleOp(model.module).getOps())
+    for (Operation &op : ModuleOp(moduleInfo.module).getOps())
       if (!entries.contains(&op) && failed(compareSites(&op, nullptr)))
         return failure();
     const auto inFunctions = firstSites;
-    for (const auto &[name, ofProgram] : model.programs) {
+    for (const auto &[name, ofProgram] : moduleInfo.programs) {
       firstSites = inFunctions;
       for (const Entry &entry : ofProgram)
         if (failed(compareSites(entry.function, entry.ranks)) ||
@@ -69,18 +69,19 @@ private:
     auto update = dyn_cast<UpdateBucketOp>(op);
     if (isFused(op) && (!ranks || bucket.declared().hasLayers() ||
                         (update && update.getCondition())))
-      return fault(op, Rule::AuditUpdate)
+      return fault(op, DiagId::AuditUpdate)
              << "only an entry's unconditional elementwise update can be "
                 "fused, and this is not one for "
              << bucket.name();
-    if (ranks && !ranks->firstShared(model.mesh, *bucket.declared().holders))
+    if (ranks &&
+        !ranks->firstShared(moduleInfo.mesh, *bucket.declared().holders))
       return success();
     Operation *first =
         firstSites.try_emplace({bucket.index, op->getName()}, op).first->second;
     if (isFused(first) == isFused(op))
       return success();
     InFlightDiagnostic diagnostic =
-        fault(op, Rule::AuditHang)
+        fault(op, DiagId::AuditHang)
         << "replicas of " << bucket.name()
         << " may meet here and in another op, of which only one is fused";
     diagnostic.attachNote(first->getLoc()) << "the other op";
@@ -147,14 +148,14 @@ private:
   LogicalResult report(Operation *op, const Unreadable::value_type &entry,
                        StringRef verb) const {
     bool isSum = isa<ReduceBucketOp>(entry.second);
-    return fault(op, isSum ? Rule::AuditSum : Rule::AuditZero)
+    return fault(op, isSum ? DiagId::AuditSum : DiagId::AuditZero)
            << "this " << op->getName().stripDialect() << " may " << verb
            << " the gradients of " << layout.buckets[entry.first].name()
            << (isSum ? ", whose sum is left to a fused update"
                      : ", which a fused update has zeroed");
   }
 
-  const Model &model;
+  const ModuleInfo &moduleInfo;
   const Layout &layout;
   /// Ops that work on a bucket or call something, or that hold such ops.
   DenseSet<Operation *> relevant;
@@ -164,8 +165,8 @@ private:
 
 } // namespace
 
-LogicalResult checkFusion(const Model &model, const Layout &layout) {
-  return FusionChecker(model, layout).run();
+LogicalResult checkFusion(const ModuleInfo &moduleInfo, const Layout &layout) {
+  return FusionChecker(moduleInfo, layout).run();
 }
 
 } // namespace dtopt::audit

@@ -50,13 +50,13 @@ LogicalResult checkLayouts(const Schedule &schedule) {
   DenseMap<Attribute, const ParamInfo *> firsts;
   DenseSet<std::tuple<Attribute, const RuleInfo *, int64_t, int64_t, unsigned>>
       checked;
-  for (const ParamInfo &param : schedule.model.params) {
+  for (const ParamInfo &param : schedule.moduleInfo.params) {
     if (!param.cohort->hasLayers())
       continue;
     Attribute name = param.op->getAttr(sched::kLayout);
     auto layout = schedule.find<sched::LayoutOp>(name);
     if (!layout)
-      return fault(param.op, Rule::AuditMatrix)
+      return fault(param.op, DiagId::AuditMatrix)
              << nameOf(param) << " has no layout";
     StringRef misfit;
     if (firsts.try_emplace(name, &param).first->second->matrix != param.matrix)
@@ -67,7 +67,7 @@ LogicalResult checkLayouts(const Schedule &schedule) {
                  .second)
       misfit = findMisfit(layout, param);
     if (!misfit.empty())
-      return fault(param.op, Rule::AuditMatrix)
+      return fault(param.op, DiagId::AuditMatrix)
              << "the " << misfit << " of " << spell(name)
              << " cannot be right for " << nameOf(param);
   }
@@ -76,7 +76,8 @@ LogicalResult checkLayouts(const Schedule &schedule) {
     if (!param || param->matrix.localElements() == 0)
       return WalkResult::advance();
     if (op.getIdle() || op.getFirst())
-      return fault(op, Rule::AuditUpdate) << "this loop leaves out some layers";
+      return fault(op, DiagId::AuditUpdate)
+             << "this loop leaves out some layers";
     LayerLoop loop{
         schedule, op, schedule.find<sched::LayoutOp>(op.getLayoutAttr()),
         *param,
@@ -84,7 +85,7 @@ LogicalResult checkLayouts(const Schedule &schedule) {
     return success(succeeded(checkBounds(loop)) &&
                    succeeded(checkPartials(loop)));
   };
-  return failure(schedule.model.module->walk(check).wasInterrupted());
+  return failure(schedule.moduleInfo.module->walk(check).wasInterrupted());
 }
 
 /// Take a set of elements for the sum of x to the power of each offset. Times
@@ -119,7 +120,7 @@ LogicalResult checkCover(const Schedule &schedule, Operation *update,
   }
   if (isCovered)
     return success();
-  return fault(update, Rule::AuditUpdate)
+  return fault(update, DiagId::AuditUpdate)
          << "this update does not write each element of a layer of "
          << spell(param.op->getAttr(sched::kLayout)) << " exactly once";
 }

@@ -27,13 +27,13 @@ static LogicalResult checkOwners(const ParamInfo &param) {
   int64_t cut = cutOf(param);
   if (!owners || owners.size() != param.layers || cut < 1 ||
       param.op->hasAttr(attr::kShards))
-    return fault(param.op, Rule::AuditMatrix)
+    return fault(param.op, DiagId::AuditMatrix)
            << "each of the " << param.layers << " layers of " << nameOf(param)
            << " must go whole to one owner, or be cut among several";
   int64_t positions = param.cohort->color->shardSize;
   for (auto [layer, owner] : llvm::enumerate(owners.asArrayRef()))
     if (owner < 0 || owner > positions - cut)
-      return fault(param.op, Rule::AuditUpdate)
+      return fault(param.op, DiagId::AuditUpdate)
              << "nobody updates " << (cut > 1 ? "some rows of " : "")
              << "layer " << layer << " of " << nameOf(param) << ": its "
              << (cut > 1 ? "first " : "") << "owner is " << owner
@@ -45,22 +45,23 @@ static LogicalResult checkCut(const ParamInfo &param, bool colorHasSlices) {
   int64_t cut = cutOf(param);
   if (cut == 1)
     return success();
-  auto cutFault = [&](Rule rule) {
-    return fault(param.op, rule)
+  auto cutFault = [&](DiagId id) {
+    return fault(param.op, id)
            << nameOf(param) << " is cut among " << cut << " owners, but ";
   };
   // The written step meets in `shard` only after all slices have been gathered.
   if (colorHasSlices)
-    return cutFault(Rule::AuditHang)
+    return cutFault(DiagId::AuditHang)
            << "they could wait for each other while slices of its color do";
   if (param.cohort->rule->multiplies)
-    return cutFault(Rule::AuditMatrix) << "its rule multiplies whole matrices";
+    return cutFault(DiagId::AuditMatrix)
+           << "its rule multiplies whole matrices";
   if (!param.matrix.split.empty())
-    return cutFault(Rule::AuditMatrix) << "they would join its split blocks";
+    return cutFault(DiagId::AuditMatrix) << "they would join its split blocks";
   int64_t rows = param.matrix.local[0];
   if (param.elements == 0 ||
       llvm::divideCeilSigned(rows, cut) * (cut - 1) >= rows)
-    return cutFault(Rule::AuditMatrix) << "the last has no elements";
+    return cutFault(DiagId::AuditMatrix) << "the last has no elements";
   return success();
 }
 
@@ -69,7 +70,7 @@ static LogicalResult checkKeptSlices(const ParamInfo &param) {
   if (!param.op->hasAttr(attr::kKeepsSlices))
     return success();
   auto slicesFault = [&] {
-    return fault(param.op, Rule::AuditMatrix)
+    return fault(param.op, DiagId::AuditMatrix)
            << "the slices of " << nameOf(param) << " are not gathered, but ";
   };
   if (param.cohort->rule->multiplies)
@@ -103,7 +104,7 @@ static LogicalResult checkInPlace(const ParamInfo &param) {
       areWhole &= edges.contains(span.inWhole + span.length);
   if (areWhole)
     return success();
-  return fault(param.op, Rule::AuditMatrix)
+  return fault(param.op, DiagId::AuditMatrix)
          << nameOf(param)
          << " is iterated in place, but its slices cut through a matrix";
 }
@@ -115,11 +116,11 @@ static LogicalResult checkSpread(const ParamInfo &param) {
     return success();
   // Only then does the written step meet in `sync` between its matrices.
   if (!param.cohort->maySpread())
-    return fault(param.op, Rule::AuditHang)
+    return fault(param.op, DiagId::AuditHang)
            << "the co-owners of " << nameOf(param)
            << " could wait for each other where the step does not say so";
   if (spread < 1 || coOwners % spread != 0)
-    return fault(param.op, Rule::AuditMatrix)
+    return fault(param.op, DiagId::AuditMatrix)
            << "the " << coOwners << " co-owners of " << nameOf(param)
            << " do not divide into sets of " << spread;
   return success();
@@ -136,25 +137,25 @@ static LogicalResult checkRuns(const ParamInfo &param) {
   for (int64_t run : runs.asArrayRef()) {
     int64_t longest = isCoarse ? 1 : steps == 0 ? 2 : kMaxGramRun;
     if (run < 1 || run > longest)
-      return fault(param.op, Rule::AuditMatrix)
+      return fault(param.op, DiagId::AuditMatrix)
              << "a Gram matrix of " << nameOf(param) << " serves " << run
              << " steps, and is accurate for 1 to " << longest;
     steps += run;
   }
   if (steps != std::ssize(iteration.coefficients))
-    return fault(param.op, Rule::AuditMatrix)
+    return fault(param.op, DiagId::AuditMatrix)
            << nameOf(param) << " is iterated for " << steps
            << " steps instead of " << iteration.coefficients.size();
   return success();
 }
 
-LogicalResult checkMatrices(const Model &model) {
+LogicalResult checkMatrices(const ModuleInfo &moduleInfo) {
   DenseSet<const ColorInfo *> colorsWithSlices;
-  for (const ParamInfo &param : model.params)
+  for (const ParamInfo &param : moduleInfo.params)
     if (param.cohort->hasLayers() &&
         (ParamOp(param.op).getSliceOf() || ParamOp(param.op).getShardedOver()))
       colorsWithSlices.insert(param.cohort->color);
-  for (const ParamInfo &param : model.params)
+  for (const ParamInfo &param : moduleInfo.params)
     if (param.cohort->hasLayers() &&
         (failed(checkOwners(param)) ||
          failed(

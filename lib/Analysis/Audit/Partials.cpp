@@ -75,7 +75,7 @@ private:
     bool isLower = lower.contains(rootOf(buffer));
     if (!isLower && llvm::is_contained(allowed, at(buffer)))
       return success();
-    return fault(op, Rule::AuditMatrix)
+    return fault(op, DiagId::AuditMatrix)
            << "this " << op->getName().stripDialect() << " needs "
            << describe(allowed.front()) << " of " << nameOf(loop.param)
            << ", but gets "
@@ -101,13 +101,13 @@ private:
                   (operand.getDefiningOp<sched::SliceOp>() ||
                    !rootOf(operand).getDefiningOp<sched::ScratchOp>());
          })))
-      return fault(op, Rule::AuditMatrix)
+      return fault(op, DiagId::AuditMatrix)
              << "this " << op->getName().stripDialect()
              << " must work on whole views of scratch memory, once for a batch";
     if (auto collective = dyn_cast<sched::CollectiveOpInterface>(op);
         collective && !isa<sched::AllGatherOp>(op) &&
         collective.getGroup().getDefiningOp<sched::SpreadOp>())
-      return fault(op, Rule::AuditMatrix)
+      return fault(op, DiagId::AuditMatrix)
              << "co-owners have other layers, and can only gather them";
     return TypeSwitch<Operation *, LogicalResult>(op)
         .Case([&](sched::LaunchOp launch) { return passLaunch(launch); })
@@ -142,7 +142,7 @@ private:
           if (op->getNumRegions() == 0 &&
               !isa<sched::CollectiveOpInterface>(op))
             return success();
-          return fault(op, Rule::AuditRoutine)
+          return fault(op, DiagId::AuditRoutine)
                  << "the audit cannot follow this " << op->getName()
                  << " in a batch";
         });
@@ -244,7 +244,7 @@ private:
         started.insert(use.buffer);
       } else if (auto total = dyn_cast<sched::AccumulateOp>(use.op)) {
         if (use.access != sched::Access::Matrix && !started.erase(use.buffer))
-          return fault(launch, Rule::AuditMatrix)
+          return fault(launch, DiagId::AuditMatrix)
                  << "this launch accumulates into totals that were not reset";
         bool isSum = total.getCombiner() == sched::Combiner::Sum ||
                      total.getCombiner() == sched::Combiner::SumSquares;

@@ -27,7 +27,7 @@ Path::Path(const Schedule &schedule, const Bucket *bucket,
   shardSize = bucket->declared().color->shardSize;
   coOwners = bucket->declared().color->syncSize / shardSize;
   flag(Flag::SharesMemory) =
-      shardSize > 1 && sharesMemory(schedule.model.module) && choose();
+      shardSize > 1 && sharesMemory(schedule.moduleInfo.module) && choose();
   flag(Flag::OneNode) =
       shardSize == 1 || (flag(Flag::SharesMemory) && choose());
 }
@@ -60,17 +60,17 @@ LogicalResult Path::run(Operation *user, StringRef role, ArrayRef<Type> scalars,
   auto routine = schedule.find<func::FuncOp>(user->getAttr(role));
   if (!routine || routine.isExternal() || !routine->hasAttr(sched::kRoutine) ||
       routine.getFunctionType() != type)
-    return fault(user, Rule::AuditRoutine)
+    return fault(user, DiagId::AuditRoutine)
            << role << " must name a routine of type " << spell(type);
   met.clear();
   if (failed(follow(routine.getBody(), Spread::None)))
     return failure();
   for (Storage kept : inFlight.lookup(nullptr))
     if (!llvm::is_contained(mayKeep, static_cast<BufferKind>(kept.first)))
-      return fault(routine, Rule::AuditInFlight)
+      return fault(routine, DiagId::AuditInFlight)
              << "this routine keeps a future that no wait_bucket is there for";
   if (!shared.empty())
-    return fault(routine, Rule::AuditInFlight)
+    return fault(routine, DiagId::AuditInFlight)
            << "no barrier follows this routine's work in neighbours' memory";
   return success();
 }
@@ -81,14 +81,14 @@ LogicalResult Path::follow(Region &region, Spread spread) {
   for (Operation &op : region.getOps()) {
     if (!region.hasOneBlock() || depth > kMaxDepth || ++passed > kMaxOps ||
         chosen > kMaxChoices)
-      return fault(&op, Rule::AuditRoutine)
+      return fault(&op, DiagId::AuditRoutine)
              << "this routine jumps, or has more paths than the audit follows";
     if (failed(pass(&op)))
       return failure();
   }
   for (Operation *start : llvm::make_first_range(inFlight))
     if (start && start->getParentRegion() == &region)
-      return fault(start, Rule::AuditInFlight)
+      return fault(start, DiagId::AuditInFlight)
              << "on some path, this is neither waited for nor kept";
   return success();
 }
@@ -154,13 +154,13 @@ LogicalResult Path::touch(Operation *op, Value buffer, bool inNeighbours) {
   inNeighbours &= flag(Flag::SharesMemory);
   for (auto &[start, buffers] : inFlight)
     if ((!start || start != async) && llvm::is_contained(buffers, storage))
-      return fault(op, Rule::AuditInFlight)
+      return fault(op, DiagId::AuditInFlight)
              << "this " << op->getName().stripDialect()
              << " touches a buffer that is in flight";
   if (async)
     inFlight[async].push_back(storage);
   if (inNeighbours ? !met.contains(storage) : shared.contains(storage))
-    return fault(op, Rule::AuditInFlight)
+    return fault(op, DiagId::AuditInFlight)
            << "no barrier keeps this " << op->getName().stripDialect()
            << " apart from the neighbours' work in its buffer";
   if (inNeighbours)
@@ -197,7 +197,7 @@ LogicalResult Path::pass(Operation *op) {
   } else if (isa<sched::WaitOp, sched::KeepOp>(op)) {
     Operation *start = op->getOperand(0).getDefiningOp();
     if (!start || !inFlight.contains(start))
-      return fault(op, Rule::AuditInFlight)
+      return fault(op, DiagId::AuditInFlight)
              << "this future has been waited for or kept before";
     SmallVector<Storage, 2> buffers = inFlight.lookup(start);
     inFlight.erase(start);
@@ -208,7 +208,7 @@ LogicalResult Path::pass(Operation *op) {
     for (Storage storage : buffers)
       if (storage != storageOf(keep.getKind()) &&
           storage != storageOf(BufferKind::Terms))
-        return fault(op, Rule::AuditInFlight)
+        return fault(op, DiagId::AuditInFlight)
                << "this future is kept with another buffer than its own";
     inFlight[nullptr].push_back(storageOf(keep.getKind()));
     return success();
@@ -217,7 +217,7 @@ LogicalResult Path::pass(Operation *op) {
     if (which == Flag::Cleared || which == Flag::Scaled)
       note(which == Flag::Cleared ? Deed::Zero : Deed::MarkScaled);
     else if (which != Flag::Begun || control != Spread::None)
-      return fault(op, Rule::AuditRoutine)
+      return fault(op, DiagId::AuditRoutine)
              << "this flag is the runtime's, or must be set on all replicas";
     flag(which) = true;
     return success();
@@ -255,7 +255,7 @@ LogicalResult Path::pass(Operation *op) {
     evaluate(op);
     return success();
   }
-  return fault(op, Rule::AuditRoutine)
+  return fault(op, DiagId::AuditRoutine)
          << "the audit cannot follow this " << op->getName() << " in a routine";
 }
 
@@ -289,7 +289,7 @@ LogicalResult Path::passLoop(Operation *loop) {
       return failure();
   if (inFlight.size() == futures && llvm::count(deeds, Deed::Meet) == barriers)
     return success();
-  return fault(loop, Rule::AuditInFlight)
+  return fault(loop, DiagId::AuditInFlight)
          << "this loop may have no round or several, but has a barrier, or "
             "ends a future from outside";
 }

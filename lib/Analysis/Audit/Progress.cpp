@@ -47,13 +47,13 @@ static bool keepsWrittenOrder(const Layout &layout,
 /// them agree on those between. This gives a copy in which those are part of
 /// the first, so that the verifier's work does not grow with their number. It
 /// gives null if there are none.
-static OwningOpRef<ModuleOp> condense(const Model &model,
+static OwningOpRef<ModuleOp> condense(const ModuleInfo &moduleInfo,
                                       const Layout &layout) {
   using Kind = std::tuple<Attribute, const ColorInfo *, const RankSet *,
                           const RuleInfo *, const GroupInfo *, Attribute>;
   // Each routine that may communicate differently must be seen.
   DenseMap<Attribute, llvm::SetVector<Attribute>> routines;
-  model.module->walk([&](Operation *op) {
+  moduleInfo.module->walk([&](Operation *op) {
     if (FlatSymbolRefAttr bucket = bucketWorkedOn(op))
       if (Attribute routine = op->getDiscardableAttr(sched::kBy))
         routines[bucket].insert(routine);
@@ -85,7 +85,7 @@ static OwningOpRef<ModuleOp> condense(const Model &model,
   auto isDropped = [&](Attribute name) {
     return name && dropped.contains(cast<FlatSymbolRefAttr>(name).getAttr());
   };
-  OwningOpRef<ModuleOp> copy = ModuleOp(model.module).clone();
+  OwningOpRef<ModuleOp> copy = ModuleOp(moduleInfo.module).clone();
   Builder builder(*copy);
   copy->walk([&](Operation *op) {
     if (auto bucket = dyn_cast<BucketOp>(op)) {
@@ -105,20 +105,21 @@ static OwningOpRef<ModuleOp> condense(const Model &model,
 }
 
 /// Warnings are dropped: they are about the input, and have been given.
-static LogicalResult verifyAgain(const Model &model, VerifierOptions options) {
+static LogicalResult verifyAgain(const ModuleInfo &moduleInfo,
+                                 VerifierOptions options) {
   std::optional<Diagnostic> found;
   {
     ScopedDiagnosticHandler handler(
-        model.module->getContext(), [&](Diagnostic &diagnostic) {
+        moduleInfo.module->getContext(), [&](Diagnostic &diagnostic) {
           if (!found && diagnostic.getSeverity() == DiagnosticSeverity::Error)
             found = std::move(diagnostic);
           return success();
         });
-    (void)verifyCommunication(model, options);
+    (void)verifyCommunication(moduleInfo, options);
   }
   if (!found)
     return success();
-  InFlightDiagnostic diagnostic = fault(found->getLocation(), Rule::AuditHang)
+  InFlightDiagnostic diagnostic = fault(found->getLocation(), DiagId::AuditHang)
                                   << "the verifier refuses the fused step: "
                                   << found->str();
   for (Diagnostic &note : found->getNotes())
@@ -128,7 +129,7 @@ static LogicalResult verifyAgain(const Model &model, VerifierOptions options) {
   return diagnostic;
 }
 
-LogicalResult checkProgress(const Model &model, const Layout &layout,
+LogicalResult checkProgress(const ModuleInfo &moduleInfo, const Layout &layout,
                             ArrayRef<Expansion> expansions) {
   bool isInOrder = llvm::all_of(expansions, [&](const Expansion &expansion) {
     return keepsWrittenOrder(layout, expansion);
@@ -139,7 +140,7 @@ LogicalResult checkProgress(const Model &model, const Layout &layout,
   // A step that communicates just when the written one does adds no doubt to
   // what the user has let through. Any other needs a proof of its own.
   bool needsProof = !isInOrder || isPredicated;
-  const Target *target = targetOf(model.module);
+  const Target *target = targetOf(moduleInfo.module);
   VerifierOptions options{.unprovenIsError = needsProof,
                           .launchOrderIsError =
                               needsProof && target &&
@@ -148,10 +149,10 @@ LogicalResult checkProgress(const Model &model, const Layout &layout,
 
   bool isSpread = llvm::any_of(expansions, std::mem_fn(&Expansion::isSpread));
   OwningOpRef<ModuleOp> condensed =
-      isInOrder && !isSpread ? condense(model, layout) : nullptr;
+      isInOrder && !isSpread ? condense(moduleInfo, layout) : nullptr;
   if (!condensed)
-    return verifyAgain(model, options);
-  FailureOr<std::unique_ptr<Model>> smaller = buildModel(*condensed);
+    return verifyAgain(moduleInfo, options);
+  FailureOr<std::unique_ptr<ModuleInfo>> smaller = buildModuleInfo(*condensed);
   return failed(smaller) ? failure() : verifyAgain(**smaller, options);
 }
 

@@ -75,7 +75,7 @@ static std::string spellDeeds(ArrayRef<Deed> deeds) {
 }
 
 /// `rule` is for any difference but one in the sum.
-static LogicalResult expect(Path &path, Operation *op, Rule rule,
+static LogicalResult expect(Path &path, Operation *op, DiagId id,
                             ArrayRef<Deed> expected,
                             ArrayRef<Deed> ignored = {}) {
   auto deeds = llvm::filter_to_vector(path.deeds, [&](Deed deed) {
@@ -86,11 +86,11 @@ static LogicalResult expect(Path &path, Operation *op, Rule rule,
   auto [made, needed] = llvm::mismatch(deeds, expected);
   if ((made != deeds.end() && *made < Deed::Update) ||
       (needed != expected.end() && *needed < Deed::Update))
-    rule = Rule::AuditSum;
+    id = DiagId::AuditSum;
   InFlightDiagnostic diagnostic =
-      fault(op, rule) << "the routines of this " << op->getName().stripDialect()
-                      << " do " << spellDeeds(deeds) << " instead of "
-                      << spellDeeds(expected);
+      fault(op, id) << "the routines of this " << op->getName().stripDialect()
+                    << " do " << spellDeeds(deeds) << " instead of "
+                    << spellDeeds(expected);
   for (StringRef joint = ", with ";
        Flag flag : {Flag::SharesMemory, Flag::OneNode, Flag::Begun})
     if (path.flag(flag))
@@ -127,7 +127,7 @@ public:
         return failure();
     }
     return failure(
-        schedule.model.module
+        schedule.moduleInfo.module
             ->walk([&](Block *block) { return WalkResult(checkBlock(*block)); })
             .wasInterrupted());
   }
@@ -203,7 +203,7 @@ private:
         return followOther(path, &bucket, op, sched::kOnReturn);
       if (path.choose() && (hasMaster || op->hasAttr(sched::kOnWrite)))
         return success(succeeded(path.run(op, sched::kOnWrite)) &&
-                       succeeded(expect(path, op, Rule::AuditUpdate, {})));
+                       succeeded(expect(path, op, DiagId::AuditUpdate, {})));
       path.isRehearsal = true;
       return success(
           !op->hasAttr(sched::kOnCreate) ||
@@ -256,7 +256,7 @@ LogicalResult RoutineChecker::followStep(Path &path, const Bucket &bucket,
   if (sync && failed(path.run(sync, sched::kBy, {}, BufferKind::Gradients)))
     return failure();
   if (step.empty())
-    return expect(path, sync, Rule::AuditSum, expected, ignored);
+    return expect(path, sync, DiagId::AuditSum, expected, ignored);
 
   path.waitForKept();
   Operation *update = step.front();
@@ -273,10 +273,10 @@ LogicalResult RoutineChecker::followStep(Path &path, const Bucket &bucket,
   need(inNode, Deed::PublishInNode);
   if (update->hasAttr(attr::kFused))
     ignored.append({Deed::Zero, Deed::ZeroPart});
-  if (failed(expect(path, update, Rule::AuditUpdate, expected, ignored)))
+  if (failed(expect(path, update, DiagId::AuditUpdate, expected, ignored)))
     return failure();
   if (path.counts != counts)
-    return fault(update, Rule::AuditUpdate)
+    return fault(update, DiagId::AuditUpdate)
            << "the step of " << bucket.name()
            << " must be counted once for its cohort, before the update";
   for (auto [name, param] : layouts) {
@@ -292,13 +292,14 @@ LogicalResult RoutineChecker::followOther(Path &path, const Bucket *bucket,
                                           Operation *op, StringRef role) {
   SmallVector<Deed> expected;
   SmallVector<Type> scalars;
-  Rule rule = Rule::AuditNorm;
+  DiagId id = DiagId::AuditNorm;
   bool isSynced = path.flag(Flag::Synced) =
       isa<AddSquaresOp>(op) || path.choose();
   path.flag(Flag::Begun) = path.choose();
   if (!bucket) {
     expected = {Deed::Total};
-    expected.append(schedule.model.mesh.worldSize() > 1 ? 1 : 0, Deed::SumNorm);
+    expected.append(schedule.moduleInfo.mesh.worldSize() > 1 ? 1 : 0,
+                    Deed::SumNorm);
   } else if (isa<AddSquaresOp>(op)) {
     // The first co-owner counts, and neither the second nor the last.
     const ColorInfo &color = *bucket->declared().color;
@@ -308,21 +309,21 @@ LogicalResult RoutineChecker::followOther(Path &path, const Bucket *bucket,
                                          : std::min<int64_t>(1, last);
     expected.append(path.amongCoOwners == 0 ? 1 : 0, Deed::AddSquares);
   } else if (isa<ScaleBucketOp>(op)) {
-    rule = Rule::AuditScale;
+    id = DiagId::AuditScale;
     scalars = {Float64Type::get(op->getContext())};
     path.hasTurn = path.choose();
     if (!isSynced || path.hasTurn)
       expected = {isSynced ? Deed::NoteFactor : Deed::Multiply};
     expected.append(isSynced ? 1 : 0, Deed::MarkScaled);
   } else {
-    rule = Rule::AuditZero;
+    id = DiagId::AuditZero;
     path.flag(Flag::Cleared) = path.choose();
     if (!path.flag(Flag::Cleared) &&
         !bucket->declared().color->hasHostGradients)
       expected = {Deed::Zero};
   }
   return success(succeeded(path.run(op, role, scalars)) &&
-                 succeeded(expect(path, op, rule, expected)));
+                 succeeded(expect(path, op, id, expected)));
 }
 
 /// Elsewhere, no path of a routine would lead to such an op.
@@ -334,16 +335,17 @@ static WalkResult checkPlace(Operation *op) {
       (!isa_and_present<sched::DtschedDialect>(op->getDialect()) ||
        isa<sched::LayoutOp, sched::TilesOp>(op)))
     return WalkResult::advance();
-  return fault(op, Rule::AuditRoutine)
+  return fault(op, DiagId::AuditRoutine)
          << "this " << op->getName() << " stands in no routine";
 }
 
-LogicalResult checkRoutines(const Model &model, const Layout &layout) {
-  if (!model.module->hasAttr(sched::kScheduled))
+LogicalResult checkRoutines(const ModuleInfo &moduleInfo,
+                            const Layout &layout) {
+  if (!moduleInfo.module->hasAttr(sched::kScheduled))
     return success();
-  if (model.module->walk<WalkOrder::PreOrder>(checkPlace).wasInterrupted())
+  if (moduleInfo.module->walk<WalkOrder::PreOrder>(checkPlace).wasInterrupted())
     return failure();
-  Schedule schedule{model, SymbolTable(model.module)};
+  Schedule schedule{moduleInfo, SymbolTable(moduleInfo.module)};
   return success(succeeded(checkLayouts(schedule)) &&
                  succeeded(RoutineChecker(schedule, layout).run()));
 }

@@ -25,7 +25,7 @@ struct Schedule {
   }
   llvm::SmallVector<Use> usesOf(sched::LaunchOp launch) const;
 
-  const Model &model;
+  const ModuleInfo &moduleInfo;
   mlir::SymbolTable symbols;
 };
 

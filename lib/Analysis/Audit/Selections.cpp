@@ -10,8 +10,8 @@ namespace {
 
 class Selector {
 public:
-  Selector(const Model &model, const Layout &layout)
-      : model(model), layout(layout) {
+  Selector(const ModuleInfo &moduleInfo, const Layout &layout)
+      : moduleInfo(moduleInfo), layout(layout) {
     for (const Bucket &bucket : layout.buckets) {
       ParamOp param = bucket.params.front()->op;
       if (!param.getOptimizer())
@@ -32,7 +32,7 @@ public:
     llvm::SetVector<const Bucket *> whole;
     llvm::SetVector<const ParamInfo *> listed;
     for (auto name : targets.getAsRange<FlatSymbolRefAttr>())
-      if (const ParamInfo *param = model.findParam(name))
+      if (const ParamInfo *param = moduleInfo.findParam(name))
         listed.insert(param);
       else
         whole.insert_range(sharing[name]);
@@ -44,7 +44,7 @@ public:
         continue;
       for (const ParamInfo *other : bucket.params)
         if (!listed.contains(other))
-          return fault(expansion.record, ruleFor(expansion.verb))
+          return fault(expansion.record, diagIdFor(expansion.verb))
                  << "this " << expansion.record.getWritten() << " names "
                  << nameOf(*param) << " and not " << nameOf(*other)
                  << ", but they share " << bucket.name();
@@ -54,7 +54,7 @@ public:
   }
 
 private:
-  const Model &model;
+  const ModuleInfo &moduleInfo;
   const Layout &layout;
   SmallVector<const Bucket *> trained;
   /// The trained buckets of each color and of each optimizer.
@@ -63,9 +63,10 @@ private:
 
 } // namespace
 
-LogicalResult checkSelections(const Model &model, const Layout &layout,
+LogicalResult checkSelections(const ModuleInfo &moduleInfo,
+                              const Layout &layout,
                               MutableArrayRef<Expansion> expansions) {
-  Selector selector(model, layout);
+  Selector selector(moduleInfo, layout);
   return success(llvm::all_of(expansions, [&](Expansion &expansion) {
     return succeeded(selector.select(expansion));
   }));

@@ -23,7 +23,7 @@ static LogicalResult checkSum(const Bucket &bucket, const ParamInfo &param) {
   ColorOp color = colorOf(param);
   FlatSymbolRefAttr sync = color ? color.getSync() : nullptr;
   if (op.getSyncAttr() != sync)
-    return fault(op, Rule::AuditSum)
+    return fault(op, DiagId::AuditSum)
            << bucket.name() << " sums the gradient of " << nameOf(param)
            << " over " << spellGroup(op.getSyncAttr()) << " instead of "
            << spellGroup(sync);
@@ -33,12 +33,12 @@ static LogicalResult checkSum(const Bucket &bucket, const ParamInfo &param) {
   double divisor =
       valueOr(color ? color.getDivisor() : nullptr, static_cast<double>(terms));
   if (stated != divisor)
-    return fault(op, Rule::AuditSum)
+    return fault(op, DiagId::AuditSum)
            << bucket.name() << " divides the gradient of " << nameOf(param)
            << " by " << stated << " instead of " << divisor;
   if (param.cohort->color != bucket.declared().color ||
       param.cohort->holders != bucket.declared().holders)
-    return fault(op, Rule::AuditSum)
+    return fault(op, DiagId::AuditSum)
            << nameOf(param) << " and " << nameOf(*bucket.params.front())
            << " are summed together in " << bucket.name()
            << ", but differ in color or holders";
@@ -53,7 +53,7 @@ static LogicalResult checkUpdate(const Bucket &bucket, const ParamInfo &param) {
   if (ColorOp color = colorOf(param))
     shard = color.getShard() ? color.getShard() : color.getSync();
   if (op.getShardAttr() != shard)
-    return fault(op, Rule::AuditUpdate)
+    return fault(op, DiagId::AuditUpdate)
            << bucket.name() << " updates and publishes " << nameOf(param)
            << " over " << spellGroup(op.getShardAttr()) << " instead of "
            << spellGroup(shard);
@@ -61,7 +61,7 @@ static LogicalResult checkUpdate(const Bucket &bucket, const ParamInfo &param) {
   if (ParamOp(param.op).getOptimizer() == ParamOp(first.op).getOptimizer())
     return success();
   bool isCut = param.cohort->hasLayers() && !first.cohort->hasLayers();
-  return fault(op, isCut ? Rule::AuditMatrix : Rule::AuditUpdate)
+  return fault(op, isCut ? DiagId::AuditMatrix : DiagId::AuditUpdate)
          << bucket.name() << (isCut ? " cuts the matrix " : " updates ")
          << nameOf(param) << " like " << nameOf(first)
          << ", but they differ in optimizer";
@@ -73,13 +73,13 @@ static LogicalResult checkFlatShards(const Bucket &bucket,
   int64_t shards = param.cohort->color->shardSize;
   if (integerOf(param.op->getAttr(attr::kShards)) != shards ||
       param.op->hasAttr(attr::kOwners))
-    return fault(param.op, Rule::AuditUpdate)
+    return fault(param.op, DiagId::AuditUpdate)
            << nameOf(param)
            << " is not divided into one flat shard for each of " << shards
            << " positions";
   if (int64_t size = op.getSizeAttr().getInt();
       size % (shards * kShardAlignment) != 0)
-    return fault(op, Rule::AuditUpdate)
+    return fault(op, DiagId::AuditUpdate)
            << shards << " equal, aligned shards do not cover the " << size
            << " elements of " << bucket.name();
   return success();
@@ -93,7 +93,7 @@ static LogicalResult checkSlices(const Bucket &bucket, const ParamInfo &param) {
     slices = op.getSliceOf();
   if (stated == slices)
     return success();
-  return fault(bucket.op, Rule::AuditMatrix)
+  return fault(bucket.op, DiagId::AuditMatrix)
          << bucket.name() << " gathers " << nameOf(param) << " over "
          << (stated ? spell(stated) : "no group") << ", but it is "
          << (slices ? "a slice over " + spell(slices) : "no slice of a matrix");

@@ -13,7 +13,7 @@ static LogicalResult checkPlaces(const Bucket &bucket) {
   const ParamInfo *previous = nullptr;
   for (auto [param, offset] : llvm::zip(bucket.params, op.getOffsets())) {
     auto slotFault = [&] {
-      return fault(op, Rule::AuditSlot)
+      return fault(op, DiagId::AuditSlot)
              << "the slot of " << nameOf(*param) << " at " << offset << " in "
              << bucket.name();
     };
@@ -37,7 +37,7 @@ static LogicalResult checkTypes(const Bucket &bucket) {
   const ParamInfo &first = *bucket.params.front();
   for (const ParamInfo *param : llvm::drop_begin(bucket.params))
     if (ParamOp(param->op).getStorage() != ParamOp(first.op).getStorage())
-      return fault(bucket.op, Rule::AuditSlot)
+      return fault(bucket.op, DiagId::AuditSlot)
              << nameOf(*param) << " and " << nameOf(first) << " share "
              << bucket.name()
              << ", but differ in type, gradient type, master copy, state type "
@@ -45,19 +45,19 @@ static LogicalResult checkTypes(const Bucket &bucket) {
   return success();
 }
 
-FailureOr<Layout> checkSlots(const Model &model) {
+FailureOr<Layout> checkSlots(const ModuleInfo &moduleInfo) {
   constexpr unsigned kNowhere = -1;
   Layout layout;
-  layout.bucketsByParam.assign(model.params.size(), kNowhere);
-  for (BucketOp op : ModuleOp(model.module).getOps<BucketOp>()) {
+  layout.bucketsByParam.assign(moduleInfo.params.size(), kNowhere);
+  for (BucketOp op : ModuleOp(moduleInfo.module).getOps<BucketOp>()) {
     unsigned index = layout.buckets.size();
     Bucket &bucket = layout.buckets.emplace_back(Bucket{index, op});
     layout.bucketsByName[FlatSymbolRefAttr::get(op.getSymNameAttr())] = index;
     for (auto name : op.getParams().getAsRange<FlatSymbolRefAttr>()) {
-      const ParamInfo *param = model.findParam(name);
+      const ParamInfo *param = moduleInfo.findParam(name);
       unsigned &home = layout.bucketsByParam[param->index];
       if (home != kNowhere)
-        return fault(op, Rule::AuditSlot)
+        return fault(op, DiagId::AuditSlot)
                << spell(name) << " has a slot in "
                << layout.buckets[home].name() << ", and another in "
                << bucket.name();
@@ -67,9 +67,9 @@ FailureOr<Layout> checkSlots(const Model &model) {
     if (failed(checkTypes(bucket)) || failed(checkPlaces(bucket)))
       return failure();
   }
-  for (const ParamInfo &param : model.params)
+  for (const ParamInfo &param : moduleInfo.params)
     if (layout.bucketsByParam[param.index] == kNowhere)
-      return fault(param.op, Rule::AuditSlot)
+      return fault(param.op, DiagId::AuditSlot)
              << nameOf(param) << " has no slot in any bucket";
   return layout;
 }

@@ -20,8 +20,9 @@ using InFlight = llvm::BitVector;
 
 class TravelChecker {
 public:
-  TravelChecker(const Model &model, const Layout &layout)
-      : model(model), layout(layout), everything(2 * layout.buckets.size()) {
+  TravelChecker(const ModuleInfo &moduleInfo, const Layout &layout)
+      : moduleInfo(moduleInfo), layout(layout),
+        everything(2 * layout.buckets.size()) {
     for (const Bucket &bucket : layout.buckets)
       if (bucket.declared().rule)
         everything.set(bitOf(bucket, Buffer::Gradients))
@@ -32,7 +33,7 @@ public:
   LogicalResult run() {
     do {
       hasGrown = false;
-      for (Operation &op : ModuleOp(model.module).getOps())
+      for (Operation &op : ModuleOp(moduleInfo.module).getOps())
         for (Region &region : op.getRegions())
           if (relevant.contains(&op) && failed(sweep(region)))
             return failure();
@@ -55,7 +56,7 @@ private:
   LogicalResult passWork(Operation *op, InFlight &state);
   LogicalResult pass(Operation *op, InFlight &state);
 
-  const Model &model;
+  const ModuleInfo &moduleInfo;
   const Layout &layout;
   InFlight everything;
   /// Ops that touch, send or wait for a buffer, or that hold or call such ops.
@@ -74,10 +75,10 @@ void TravelChecker::findRelevant() {
   SymbolTableCollection symbols;
   DenseMap<Operation *, SmallVector<Operation *>> users;
   SmallVector<Operation *> open, indirectCalls;
-  model.module->walk([&](Operation *op) {
+  moduleInfo.module->walk([&](Operation *op) {
     if (isa<ReadOp, WaitBucketOp>(op) || bucketWorkedOn(op))
       open.push_back(op);
-    if (isDtoptOp(op) || op == model.module)
+    if (isDtoptOp(op) || op == moduleInfo.module)
       return;
     if (auto call = dyn_cast<CallOpInterface>(op)) {
       if (auto name = dyn_cast<SymbolRefAttr>(call.getCallableForCallee()))
@@ -93,7 +94,7 @@ void TravelChecker::findRelevant() {
 
   while (!open.empty()) {
     Operation *op = open.pop_back_val();
-    if (op == model.module || !relevant.insert(op).second)
+    if (op == moduleInfo.module || !relevant.insert(op).second)
       continue;
     open.push_back(op->getParentOp());
     for (Operation *user : users.lookup(op)) {
@@ -159,10 +160,10 @@ LogicalResult TravelChecker::touch(Operation *op, const Bucket &bucket,
     return success();
   bool isGradient = buffer == Buffer::Gradients;
   if (isGradient && isa<UpdateBucketOp>(op) && bucket.declared().hasLayers())
-    return fault(op, Rule::AuditMatrix)
+    return fault(op, DiagId::AuditMatrix)
            << "the matrices of " << bucket.name()
            << " may be orthogonalized before their sums have arrived";
-  return fault(op, Rule::AuditInFlight)
+  return fault(op, DiagId::AuditInFlight)
          << "this " << op->getName().stripDialect() << " touches the "
          << (isGradient ? "gradients" : "parameters") << " of " << bucket.name()
          << " while they may be in flight";
@@ -189,7 +190,7 @@ LogicalResult TravelChecker::pass(Operation *op, InFlight &state) {
   if (bucketWorkedOn(op))
     return passWork(op, state);
   if (auto read = dyn_cast<ReadOp>(op)) {
-    unsigned param = model.findParam(read.getParamAttr())->index;
+    unsigned param = moduleInfo.findParam(read.getParamAttr())->index;
     return touch(op, layout.buckets[layout.bucketsByParam[param]],
                  Buffer::Parameters, state);
   }
@@ -212,8 +213,8 @@ LogicalResult TravelChecker::pass(Operation *op, InFlight &state) {
   return passRegions(op, state);
 }
 
-LogicalResult checkTravel(const Model &model, const Layout &layout) {
-  return TravelChecker(model, layout).run();
+LogicalResult checkTravel(const ModuleInfo &moduleInfo, const Layout &layout) {
+  return TravelChecker(moduleInfo, layout).run();
 }
 
 } // namespace dtopt::audit

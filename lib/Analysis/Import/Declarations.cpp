@@ -17,7 +17,7 @@ std::optional<int64_t> countRanks(ArrayRef<Axis> axes) {
   return count;
 }
 
-Declarations::Declarations(ModuleOp module, const Model *original,
+Declarations::Declarations(ModuleOp module, const ModuleInfo *original,
                            int64_t ranks)
     : module(module), original(original), givenRanks(ranks) {
   if (!original)

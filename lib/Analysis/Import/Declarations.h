@@ -4,7 +4,7 @@
 #ifndef DTOPT_LIB_ANALYSIS_IMPORT_DECLARATIONS_H
 #define DTOPT_LIB_ANALYSIS_IMPORT_DECLARATIONS_H
 
-#include "dtopt/Dialect/Model.h"
+#include "dtopt/Dialect/ModuleInfo.h"
 
 #include <map>
 
@@ -24,7 +24,8 @@ class Declarations {
 public:
   /// `original` is the model of the module that was copied, if it has one.
   /// `ranks` is the job's size as the user gave it, or 0.
-  Declarations(mlir::ModuleOp module, const Model *original, int64_t ranks);
+  Declarations(mlir::ModuleOp module, const ModuleInfo *original,
+               int64_t ranks);
 
   bool hasMesh() const { return !names.empty(); }
   const Mesh &getMesh() const { return mesh; }
@@ -54,7 +55,7 @@ private:
   std::optional<std::vector<int64_t>>
   findAxes(const Instances &instances) const;
 
-  const Model *original;
+  const ModuleInfo *original;
   int64_t givenRanks;
   bool isGuessed = false;
   Mesh mesh;

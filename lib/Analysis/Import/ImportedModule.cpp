@@ -85,10 +85,10 @@ static void declareEntries(ModuleOp module) {
 
 ImportedModule::ImportedModule(VerifierInput input) : input(input) {
   Forms forms = findForms(input.module);
-  if (input.model && !forms.jumps && !forms.buffers && !forms.dialects)
+  if (input.moduleInfo && !forms.jumps && !forms.buffers && !forms.dialects)
     return;
   if (forms.dialects && failed(foreign::checkHloOrder(input.module))) {
-    this->input.model = nullptr;
+    this->input.moduleInfo = nullptr;
     return;
   }
   // A pass has loaded them already.
@@ -105,7 +105,7 @@ ImportedModule::ImportedModule(VerifierInput input) : input(input) {
       originals[own] = original;
 
   // Jumps come after shard's ops, which upstream would delete as pure.
-  foreign::Declarations declarations(*copy, input.model, input.ranks);
+  foreign::Declarations declarations(*copy, input.moduleInfo, input.ranks);
   if (forms.dialects) {
     foreign::importHlo(declarations);
     if (hasForeignCommunication(input.module))
@@ -122,7 +122,7 @@ ImportedModule::ImportedModule(VerifierInput input) : input(input) {
     restoreTensors(*copy);
     foreign::forwardBuffers(*copy);
   }
-  model = Model::build(*copy->getOps<MeshOp>().begin());
+  moduleInfo = ModuleInfo::build(*copy->getOps<MeshOp>().begin());
 }
 
 Observations ImportedModule::translate(Observations seen) const {
@@ -132,8 +132,9 @@ Observations ImportedModule::translate(Observations seen) const {
     return isa<foreign::TransferOp>(op) ? nullptr : originals.lookup(op);
   };
   auto groupOf = [&](const GroupInfo *group) {
-    return group->op ? input.model->findGroup(FlatSymbolRefAttr::get(group->op))
-                     : nullptr;
+    return group->op
+               ? input.moduleInfo->findGroup(FlatSymbolRefAttr::get(group->op))
+               : nullptr;
   };
   Observations own;
   own.faults = seen.faults;

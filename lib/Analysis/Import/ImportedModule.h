@@ -2,7 +2,7 @@
 #define DTOPT_LIB_ANALYSIS_IMPORT_IMPORTEDMODULE_H
 
 #include "dtopt/Analysis/CommunicationVerifier.h"
-#include "dtopt/Dialect/Model.h"
+#include "dtopt/Dialect/ModuleInfo.h"
 
 namespace dtopt {
 
@@ -13,7 +13,9 @@ public:
   explicit ImportedModule(VerifierInput input);
 
   /// Null, after an error, for malformed ops or declarations that disagree.
-  const Model *getModel() const { return copy ? model.get() : input.model; }
+  const ModuleInfo *getModuleInfo() const {
+    return copy ? moduleInfo.get() : input.moduleInfo;
+  }
   /// Whether nobody has stated the size of the model's mesh.
   bool isSizeGuessed() const { return isGuessed; }
   /// The same about the input's ops and groups.
@@ -22,7 +24,7 @@ public:
 private:
   VerifierInput input;
   mlir::OwningOpRef<mlir::ModuleOp> copy;
-  std::unique_ptr<Model> model;
+  std::unique_ptr<ModuleInfo> moduleInfo;
   /// For the copy's ops that communicate, unless they stand for foreign ones.
   llvm::DenseMap<mlir::Operation *, mlir::Operation *> originals;
   bool isGuessed = false;

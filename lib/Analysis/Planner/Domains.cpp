@@ -29,9 +29,9 @@ static int64_t fixedBytesOf(const ParamInfo &param, const Target &target) {
 }
 
 /// About the largest bucket that is summed by an all-to-all.
-static double termBytesOf(const Model &model, const Target &target) {
+static double termBytesOf(const ModuleInfo &moduleInfo, const Target &target) {
   double all = 0, largest = std::ldexp(target.defaultBufferMb, 20);
-  for (const ParamInfo &param : model.params)
+  for (const ParamInfo &param : moduleInfo.params)
     if (target.sumsByAllToAll(param)) {
       double bytes = static_cast<double>(
           roundUp(param.elements,
@@ -43,10 +43,10 @@ static double termBytesOf(const Model &model, const Target &target) {
   return std::min(all, largest);
 }
 
-Domains::Domains(const Model &model, const Target &target) {
+Domains::Domains(const ModuleInfo &moduleInfo, const Target &target) {
   DenseMap<std::pair<const RankSet *, const GroupInfo *>, size_t> found;
   int64_t layers = 0;
-  for (const ParamInfo &param : model.params) {
+  for (const ParamInfo &param : moduleInfo.params) {
     const Cohort &cohort = *param.cohort;
     if (!cohort.hasLayers())
       continue;
@@ -65,7 +65,7 @@ Domains::Domains(const Model &model, const Target &target) {
   for (Domain &domain : all)
     domain.positions = std::min(domain.positions, (layers + 1) * kMaxCut);
   if (!all.empty() && isSearchable())
-    findClasses(model, target);
+    findClasses(moduleInfo, target);
 }
 
 bool Domains::isSearchable() const {
@@ -76,14 +76,14 @@ bool Domains::isSearchable() const {
   return positions <= kMaxPositions;
 }
 
-void Domains::findClasses(const Model &model, const Target &target) {
+void Domains::findClasses(const ModuleInfo &moduleInfo, const Target &target) {
   llvm::MapVector<const RankSet *, double> fixedByHolders;
-  for (const ParamInfo &param : model.params)
+  for (const ParamInfo &param : moduleInfo.params)
     fixedByHolders[param.cohort->holders] +=
         static_cast<double>(fixedBytesOf(param, target));
-  double terms = termBytesOf(model, target);
-  RankSetIndex holders(model.mesh), domains(model.mesh);
-  RankSampler sampler(model.mesh);
+  double terms = termBytesOf(moduleInfo, target);
+  RankSetIndex holders(moduleInfo.mesh), domains(moduleInfo.mesh);
+  RankSampler sampler(moduleInfo.mesh);
   for (auto [ranks, bytes] : fixedByHolders) {
     holders.add(*ranks);
     sampler.add(*ranks);

@@ -22,7 +22,7 @@ using DomainLoads = std::vector<Need>;
 
 class Domains {
 public:
-  Domains(const Model &model, const Target &target);
+  Domains(const ModuleInfo &moduleInfo, const Target &target);
 
   /// Whether a load for each position fits in memory. The rest needs that.
   bool isSearchable() const;
@@ -49,7 +49,7 @@ private:
     }
   };
 
-  void findClasses(const Model &model, const Target &target);
+  void findClasses(const ModuleInfo &moduleInfo, const Target &target);
   static Need needOf(const Class &ranks, llvm::ArrayRef<DomainLoads> loads,
                      std::optional<size_t> except);
 

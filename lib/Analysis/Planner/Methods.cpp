@@ -31,11 +31,11 @@ static std::vector<int64_t> findGramRuns(const Orthogonalization &iteration) {
 Methods::Methods(const CostModel &costs, const PlannerOptions &options,
                  Measure measure)
     : costs(costs), measure(measure), options(options),
-      kindsByParam(costs.model.params.size()) {
-  for (const Cohort &cohort : costs.model.cohorts)
+      kindsByParam(costs.moduleInfo.params.size()) {
+  for (const Cohort &cohort : costs.moduleInfo.cohorts)
     if (cohort.sliceGroup)
       colorsWithSlices.insert(cohort.color);
-  for (const Cohort &cohort : costs.model.cohorts) {
+  for (const Cohort &cohort : costs.moduleInfo.cohorts) {
     if (!cohort.hasLayers())
       continue;
     std::map<std::tuple<MatrixLayout, int64_t, int64_t, bool, bool>,
@@ -71,7 +71,7 @@ SmallVector<int64_t> Methods::findCuts(const Cohort &cohort) const {
     return cuts;
   int64_t near = costs.countNeighbours(cohort, *color.shard, color.shardSize);
   bool takesAny =
-      near == color.shardSize || MeshOp(costs.model.meshOp).getNodesAttr();
+      near == color.shardSize || MeshOp(costs.moduleInfo.meshOp).getNodesAttr();
   for (int64_t cut = 2; cut <= std::min(color.shardSize, kMaxCut); ++cut)
     if (takesAny || near % cut == 0 || cut % near == 0)
       cuts.push_back(cut);
@@ -177,7 +177,7 @@ Kind Methods::describe(const ParamInfo &param, int64_t layers) const {
 
 Assignment Methods::startAssignment() const {
   Assignment assignment(kindsByParam.size());
-  for (const ParamInfo &param : costs.model.params)
+  for (const ParamInfo &param : costs.moduleInfo.params)
     if (const Kind *kind = kindOf(param))
       assignment[param.index] = {kind->methods.front().matrix,
                                  std::vector<int64_t>(param.layers)};

@@ -181,7 +181,7 @@ Outcome Planner::plan() const {
 dtopt::Assignment dtopt::assignByCost(const CostModel &costs,
                                       const PlannerOptions &options) {
   using namespace planner;
-  Domains domains(costs.model, costs.target);
+  Domains domains(costs.moduleInfo, costs.target);
   if (!domains.isSearchable())
     return assignLargestFirst(costs, options);
   double cap = options.memoryCap.value_or(INFINITY);

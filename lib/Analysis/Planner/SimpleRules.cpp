@@ -18,7 +18,7 @@ static Assignment assignInEachColor(
   };
   Assignment assignment = methods.startAssignment();
   llvm::MapVector<const ColorInfo *, Jobs> byColor;
-  for (const ParamInfo &param : methods.costs.model.params) {
+  for (const ParamInfo &param : methods.costs.moduleInfo.params) {
     if (!methods.kindOf(param))
       continue;
     auto [count, weight] = jobsOf(param);

@@ -19,11 +19,11 @@ static Finding blameDifference(Location loc, const std::string &subject,
   bool unrelated = shareSource(mine, mine) && shareSource(theirs, theirs) &&
                    !shareSource(mine, theirs);
   if (!unrelated)
-    return Finding(Rule::Unproven, loc,
+    return Finding(DiagId::Unproven, loc,
                    subject + " is not written alike on the ranks that take "
                              "part, and the verifier cannot relate the two")
         .dependsOn(both);
-  Finding finding(Rule::DivergentControl, loc,
+  Finding finding(DiagId::DivergentControl, loc,
                   subject + " depends on different values on the ranks that "
                             "take part; give both one dtopt.uniform name");
   finding.isRootCause = true;
@@ -42,7 +42,7 @@ static Finding blameGuards(Location loc, const std::string &what,
 }
 
 /// "@muon on @w, ...": the optimizer, and a parameter that `other` leaves out.
-static std::string describeCohorts(const Model &model,
+static std::string describeCohorts(const ModuleInfo &moduleInfo,
                                    DenseI32ArrayAttr indices,
                                    DenseI32ArrayAttr other) {
   const auto *own = llvm::find_if(indices.asArrayRef(), [&](int32_t index) {
@@ -50,15 +50,15 @@ static std::string describeCohorts(const Model &model,
   });
   bool isSubset = own == indices.asArrayRef().end();
   ParamOp param =
-      model.cohorts[isSubset ? indices[0] : *own].params.front()->op;
+      moduleInfo.cohorts[isSubset ? indices[0] : *own].params.front()->op;
   return formatv("{0} @{1} (optimizer {2})",
                  isSubset ? "fewer parameters, with" : "parameters such as",
                  param.getSymName(), spell(param.getOptimizer()));
 }
 
 /// "all_reduce sum", "broadcast with root 2".
-static std::string describeKind(const Model &model, const Message &message,
-                                const Message &other) {
+static std::string describeKind(const ModuleInfo &moduleInfo,
+                                const Message &message, const Message &other) {
   std::string text = message.getName().str();
   if (message.reduction)
     text += " " + stringifyReduction(*message.reduction).str();
@@ -68,12 +68,14 @@ static std::string describeKind(const Model &model, const Message &message,
           message.peer ? message.peer->asInteger() : std::nullopt)
     text += " with root " + std::to_string(*root);
   if (message.cohorts && message.kind == other.kind)
-    text += " on " + describeCohorts(model, message.cohorts, other.cohorts);
+    text +=
+        " on " + describeCohorts(moduleInfo, message.cohorts, other.cohorts);
   return text;
 }
 
-static std::optional<Finding>
-compareCollectives(const Model &model, const Party &a, const Party &b) {
+static std::optional<Finding> compareCollectives(const ModuleInfo &moduleInfo,
+                                                 const Party &a,
+                                                 const Party &b) {
   const Message &mine = a.message, &theirs = b.message;
   Location loc = mine.op->getLoc();
   bool sameKind =
@@ -83,18 +85,18 @@ compareCollectives(const Model &model, const Party &a, const Party &b) {
   if (sameKind && mine.peer == theirs.peer)
     return std::nullopt;
   std::string partner =
-      formatv("{0} runs {1} here{2}", model.describe(b.rank),
-              describeKind(model, theirs, mine), describe(b.iteration));
+      formatv("{0} runs {1} here{2}", moduleInfo.describe(b.rank),
+              describeKind(moduleInfo, theirs, mine), describe(b.iteration));
   if (sameKind && !(mine.peer->asInteger() && theirs.peer->asInteger()))
     return blameDifference(loc, "the root of this " + mine.describe(),
                            {mine.peer}, {theirs.peer})
         .note(theirs.op->getLoc(), partner);
-  return Finding(Rule::CollectiveMismatch, loc,
+  return Finding(DiagId::CollectiveMismatch, loc,
                  formatv("{0} runs {1} in {2}{3}, but it meets {4}",
-                         model.describe(a.rank),
-                         describeKind(model, mine, theirs), mine.group->name(),
-                         describe(a.iteration),
-                         describeKind(model, theirs, mine)))
+                         moduleInfo.describe(a.rank),
+                         describeKind(moduleInfo, mine, theirs),
+                         mine.group->name(), describe(a.iteration),
+                         describeKind(moduleInfo, theirs, mine)))
       .note(theirs.op->getLoc(), partner)
       .note(loc, "collectives meet by order: run the same ones in the same "
                  "order on every member");
@@ -109,26 +111,26 @@ bool isSender(const Party &party) {
 }
 
 /// `b` is the sender if there is one.
-static std::optional<Finding> compareContents(const Model &model,
+static std::optional<Finding> compareContents(const ModuleInfo &moduleInfo,
                                               const Party &a, const Party &b) {
   const Message &mine = a.message, &theirs = b.message;
   bool hasSender = isSender(b);
-  auto mismatch = [&](Rule rule, const auto &expected, const auto &got,
+  auto mismatch = [&](DiagId id, const auto &expected, const auto &got,
                       const std::string &advice) {
     std::string subject = mine.describe() + describe(a.iteration);
     std::string message =
         hasSender
             ? formatv("{0} expects {1} from this {2}, but its {3} sends {4}",
-                      model.describe(a.rank), spell(expected), subject,
+                      moduleInfo.describe(a.rank), spell(expected), subject,
                       mine.isPointToPoint() ? "peer" : "root", spell(got))
                   .str()
             : formatv("{0} brings {1} to this {2}, but it meets {3}",
-                      model.describe(a.rank), spell(expected), subject,
+                      moduleInfo.describe(a.rank), spell(expected), subject,
                       spell(got))
                   .str();
-    return Finding(rule, mine.op->getLoc(), message)
+    return Finding(id, mine.op->getLoc(), message)
         .note(theirs.op->getLoc(),
-              formatv("{0} {1} {2} here{3}", model.describe(b.rank),
+              formatv("{0} {1} {2} here{3}", moduleInfo.describe(b.rank),
                       hasSender ? "sends" : "brings",
                       theirs.type ? spell(theirs.type) : spell(got),
                       describe(b.iteration)))
@@ -143,13 +145,13 @@ static std::optional<Finding> compareContents(const Model &model,
                    conversion);
   };
   if (mine.type && mine.type.getElementType() != theirs.type.getElementType())
-    return mismatch(Rule::DtypeMismatch, mine.type.getElementType(),
+    return mismatch(DiagId::DtypeMismatch, mine.type.getElementType(),
                     theirs.type.getElementType(), adviseOn("cast"));
   // Only dtopt's own dynamic sizes are exchanged, and so must be on both sides.
   if (mine.type && (isa<foreign::TransferOp>(mine.op)
                         ? failed(verifyCompatibleShape(mine.type, theirs.type))
                         : mine.type.getShape() != theirs.type.getShape()))
-    return mismatch(Rule::ShapeMismatch, mine.type, theirs.type,
+    return mismatch(DiagId::ShapeMismatch, mine.type, theirs.type,
                     mine.sizes.empty() && theirs.sizes.empty()
                         ? adviseOn("reshape")
                         : "a dimension must be dynamic on both sides or on "
@@ -157,18 +159,18 @@ static std::optional<Finding> compareContents(const Model &model,
   for (auto [size, other] : llvm::zip(mine.sizes, theirs.sizes))
     if (size && other && size->asInteger() && other->asInteger() &&
         size != other)
-      return mismatch(Rule::ShapeMismatch,
+      return mismatch(DiagId::ShapeMismatch,
                       "a dynamic size of " + Twine(*size->asInteger()),
                       *other->asInteger(), "give both sides the same sizes");
   if (mine.label && theirs.label && mine.label != theirs.label)
-    return mismatch(Rule::LabelMismatch, mine.label, theirs.label,
+    return mismatch(DiagId::LabelMismatch, mine.label, theirs.label,
                     "ops meet by order, not by label: use one order on both "
                     "sides");
   return std::nullopt;
 }
 
-std::optional<Finding> findDisagreement(const Model &model, const Party &a,
-                                        const Party &b) {
+std::optional<Finding> findDisagreement(const ModuleInfo &moduleInfo,
+                                        const Party &a, const Party &b) {
   if (a.guard != b.guard) {
     bool aIsFreer = a.guard->operands.size() < b.guard->operands.size();
     const Party &bound = aIsFreer ? b : a, &other = aIsFreer ? a : b;
@@ -177,8 +179,8 @@ std::optional<Finding> findDisagreement(const Model &model, const Party &a,
                     bound.guard, other.guard)
             .note(other.message.op->getLoc(),
                   formatv("{0} has to meet {1} here",
-                          model.describe(bound.rank),
-                          model.describe(other.rank)));
+                          moduleInfo.describe(bound.rank),
+                          moduleInfo.describe(other.rank)));
     // Alike collectives under unknown conditions are clearly meant to meet.
     finding.canBeTrusted = a.guard->spread == Spread::Unknown &&
                            b.guard->spread == Spread::Unknown &&
@@ -186,10 +188,10 @@ std::optional<Finding> findDisagreement(const Model &model, const Party &a,
     return finding;
   }
   if (!a.message.isPointToPoint())
-    if (std::optional<Finding> finding = compareCollectives(model, a, b))
+    if (std::optional<Finding> finding = compareCollectives(moduleInfo, a, b))
       return finding;
-  return isSender(a) ? compareContents(model, b, a)
-                     : compareContents(model, a, b);
+  return isSender(a) ? compareContents(moduleInfo, b, a)
+                     : compareContents(moduleInfo, a, b);
 }
 
 using Steps = SmallVector<const ReplicaStep *>;
@@ -203,22 +205,23 @@ constexpr Kinship kReplicas{"are replicas", "two replicas",
     kShards{"hold shards of one parameter", "two shards of a parameter",
             ", which has one update"};
 
-static std::optional<Finding> compareReplicas(const Model &model, Rank rank,
-                                              const Steps &mine, Rank other,
-                                              const Steps &theirs,
+static std::optional<Finding> compareReplicas(const ModuleInfo &moduleInfo,
+                                              Rank rank, const Steps &mine,
+                                              Rank other, const Steps &theirs,
                                               bool areWhole, Kinship kin) {
   if (mine.size() < theirs.size())
-    return compareReplicas(model, other, theirs, rank, mine, areWhole, kin);
+    return compareReplicas(moduleInfo, other, theirs, rank, mine, areWhole,
+                           kin);
   for (auto [index, step] : llvm::enumerate(
            ArrayRef(mine).take_front(areWhole ? mine.size() : theirs.size()))) {
     const ReplicaStep *match = index < theirs.size() ? theirs[index] : nullptr;
     Location loc = step->op->getLoc();
     std::string name = step->op->getName().stripDialect().str();
-    std::string replicas = formatv("{0} and {1} {2}", model.describe(rank),
-                                   model.describe(other), kin.relation);
+    std::string replicas = formatv("{0} and {1} {2}", moduleInfo.describe(rank),
+                                   moduleInfo.describe(other), kin.relation);
     if (!match || step->verb != match->verb ||
         step->cohorts != match->cohorts) {
-      Finding finding(Rule::DivergentControl, loc,
+      Finding finding(DiagId::DivergentControl, loc,
                       formatv("{0}, but only the first runs this {1} at this "
                               "point; run the same gradient ops on both",
                               replicas, name));
@@ -247,7 +250,8 @@ static std::optional<Finding> compareReplicas(const Model &model, Rank rank,
         });
     return blameSpread(loc, subject, both)
         .value_or(
-            Finding(mayBeEqual ? Rule::Unproven : Rule::DivergentControl, loc,
+            Finding(mayBeEqual ? DiagId::Unproven : DiagId::DivergentControl,
+                    loc,
                     subject + " is computed differently on " + kin.two.str())
                 .dependsOn(both))
         .note(match->op->getLoc(), replicas + kin.why.str());
@@ -257,11 +261,12 @@ static std::optional<Finding> compareReplicas(const Model &model, Rank rank,
 
 /// The steps and factors of sharded cohorts, each by itself.
 static llvm::MapVector<const Cohort *, Steps>
-findStepsOfShards(const Model &model, const Trace &trace,
+findStepsOfShards(const ModuleInfo &moduleInfo, const Trace &trace,
                   std::deque<ReplicaStep> &kept) {
   llvm::MapVector<const Cohort *, Steps> found;
-  for (const Cohort &cohort : model.cohorts)
-    if (cohort.isSharded && cohort.holders->contains(model.mesh, trace.rank))
+  for (const Cohort &cohort : moduleInfo.cohorts)
+    if (cohort.isSharded &&
+        cohort.holders->contains(moduleInfo.mesh, trace.rank))
       found[&cohort];
   for (const ReplicaStep &step : trace.replicaSteps) {
     if (found.empty() ||
@@ -270,32 +275,34 @@ findStepsOfShards(const Model &model, const Trace &trace,
     kept.push_back(step);
     kept.back().cohorts = nullptr;
     for (int32_t index : step.cohorts.asArrayRef())
-      if (const Cohort &cohort = model.cohorts[index]; cohort.isSharded)
+      if (const Cohort &cohort = moduleInfo.cohorts[index]; cohort.isSharded)
         found[&cohort].push_back(&kept.back());
   }
   return found;
 }
 
-static std::optional<Finding>
-findDivergentShards(const Model &model, ArrayRef<Trace> traces, bool areWhole) {
+static std::optional<Finding> findDivergentShards(const ModuleInfo &moduleInfo,
+                                                  ArrayRef<Trace> traces,
+                                                  bool areWhole) {
   std::deque<ReplicaStep> kept;
   DenseMap<std::pair<const Cohort *, Rank>, std::pair<Rank, Steps>> firsts;
   for (const Trace &trace : traces)
-    for (const auto &[cohort, steps] : findStepsOfShards(model, trace, kept)) {
+    for (const auto &[cohort, steps] :
+         findStepsOfShards(moduleInfo, trace, kept)) {
       auto [first, isNew] = firsts.try_emplace(
           {cohort, cohort->sliceGroup->layout.leader(trace.rank)}, trace.rank,
           steps);
       if (isNew)
         continue;
-      if (std::optional<Finding> finding =
-              compareReplicas(model, first->second.first, first->second.second,
-                              trace.rank, steps, areWhole, kShards))
+      if (std::optional<Finding> finding = compareReplicas(
+              moduleInfo, first->second.first, first->second.second, trace.rank,
+              steps, areWhole, kShards))
         return finding;
     }
   return std::nullopt;
 }
 
-std::optional<Finding> findDivergentReplicas(const Model &model,
+std::optional<Finding> findDivergentReplicas(const ModuleInfo &moduleInfo,
                                              ArrayRef<Trace> traces) {
   bool areWhole = llvm::none_of(
       traces, [](const Trace &trace) { return trace.stop.has_value(); });
@@ -305,7 +312,7 @@ std::optional<Finding> findDivergentReplicas(const Model &model,
     DenseMap<const ColorInfo *, Steps> byColor;
     for (const ReplicaStep &step : trace.replicaSteps)
       byColor[step.color].push_back(&step);
-    for (const ColorInfo &color : model.colors) {
+    for (const ColorInfo &color : moduleInfo.colors) {
       if (!color.sync->layout.contains(trace.rank))
         continue;
       const Steps &steps = byColor[&color];
@@ -313,13 +320,13 @@ std::optional<Finding> findDivergentReplicas(const Model &model,
           {&color, color.sync->layout.leader(trace.rank)}, trace.rank, steps);
       if (isNew)
         continue;
-      if (std::optional<Finding> finding =
-              compareReplicas(model, first->second.first, first->second.second,
-                              trace.rank, steps, areWhole, kReplicas))
+      if (std::optional<Finding> finding = compareReplicas(
+              moduleInfo, first->second.first, first->second.second, trace.rank,
+              steps, areWhole, kReplicas))
         return finding;
     }
   }
-  return findDivergentShards(model, traces, areWhole);
+  return findDivergentShards(moduleInfo, traces, areWhole);
 }
 
 } // namespace dtopt

@@ -18,11 +18,11 @@ struct Party {
 bool isSender(const Party &party);
 
 /// Compares two messages that meet.
-std::optional<Finding> findDisagreement(const Model &model, const Party &a,
-                                        const Party &b);
+std::optional<Finding> findDisagreement(const ModuleInfo &moduleInfo,
+                                        const Party &a, const Party &b);
 
 /// Compares the gradient ops of each color's replicas.
-std::optional<Finding> findDivergentReplicas(const Model &model,
+std::optional<Finding> findDivergentReplicas(const ModuleInfo &moduleInfo,
                                              llvm::ArrayRef<Trace> traces);
 
 } // namespace dtopt

@@ -95,14 +95,14 @@ static Finding weighGuards(Finding finding, const Terms &guards) {
   if (std::optional<Finding> spread =
           blameSpread(finding.loc, "whether this finishes", guards))
     return spread->note(finding.loc, finding.message);
-  finding.rule = Rule::Unproven;
+  finding.id = DiagId::Unproven;
   finding.message =
       "under conditions that the verifier cannot relate, " + finding.message;
   return finding.dependsOn(guards);
 }
 
 std::string Simulation::who(unsigned trace) const {
-  return model.describe(matching.traces[trace].rank);
+  return moduleInfo.describe(matching.traces[trace].rank);
 }
 
 Operation *Simulation::opAt(Meeting::Seat seat) const {
@@ -121,7 +121,7 @@ bool Simulation::finishesIfSendsAreBuffered() {
   if (!needsBuffering) {
     SimulationRules lenient = rules;
     lenient.buffersSends = true;
-    Simulation other(model, matching, lenient);
+    Simulation other(moduleInfo, matching, lenient);
     needsBuffering =
         !other.play() &&
         llvm::none_of(llvm::seq<unsigned>(nextActions.size()),
@@ -138,7 +138,7 @@ void Simulation::explainAbsence(Meeting::Seat seat, unsigned absent) {
   // What a rank does after its trace was cut off is unknown.
   if (matching.traces[absent].stop)
     return;
-  Finding finding(Rule::Deadlock, opAt(seat)->getLoc(),
+  Finding finding(DiagId::Deadlock, opAt(seat)->getLoc(),
                   formatv("{0} waits forever in this {1}: {2} never comes",
                           who(seat.site.trace), what(seat), who(absent)));
   SmallVector<Meeting::Seat> involved = {seat};
@@ -159,7 +159,7 @@ void Simulation::explainAbsence(Meeting::Seat seat, unsigned absent) {
 void Simulation::explainCycle(ArrayRef<Meeting::Seat> cycle,
                               const Terms &guards) {
   Finding finding(
-      Rule::Deadlock, opAt(cycle.front())->getLoc(),
+      DiagId::Deadlock, opAt(cycle.front())->getLoc(),
       formatv("{0} waits forever in this {1}: the waits form a cycle of {2}",
               who(cycle.front().site.trace), what(cycle.front()),
               cycle.size()));

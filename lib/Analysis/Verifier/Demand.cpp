@@ -10,8 +10,9 @@ using namespace mlir;
 
 namespace dtopt {
 
-Demand::Demand(const Model &model, const Reach &reach) : reach(reach) {
-  model.module->walk([&](Operation *op) {
+Demand::Demand(const ModuleInfo &moduleInfo, const Reach &reach)
+    : reach(reach) {
+  moduleInfo.module->walk([&](Operation *op) {
     if (auto communication = dyn_cast<CommunicationOpInterface>(op)) {
       Transfer transfer = communication.getTransfer();
       if (auto peer = dyn_cast_if_present<Value>(transfer.peer))
@@ -22,7 +23,7 @@ Demand::Demand(const Model &model, const Reach &reach) : reach(reach) {
       for (OpFoldResult extent : findDynamicExtents(transfer))
         if (auto size = dyn_cast_if_present<Value>(extent))
           needed.insert(size);
-      const GroupInfo *group = model.findGroup(transfer.group);
+      const GroupInfo *group = moduleInfo.findGroup(transfer.group);
       if (transfer.isPointToPoint())
         positions.push_back({group, std::nullopt});
       else if (auto root = transfer.peer ? getConstantIntValue(transfer.peer)
@@ -32,7 +33,7 @@ Demand::Demand(const Model &model, const Reach &reach) : reach(reach) {
       GradientAction action = acting.getAction();
       needed.insert_range(action.scalars);
       if (action.verb == GradientVerb::Accumulate &&
-          llvm::any_of(model.select(action), [](const Cohort *cohort) {
+          llvm::any_of(moduleInfo.select(action), [](const Cohort *cohort) {
             return cohort->color->isReduced;
           }))
         needed.insert_range(op->getOperands());
@@ -47,15 +48,15 @@ Demand::Demand(const Model &model, const Reach &reach) : reach(reach) {
   for (size_t next = 0; next < needed.size(); ++next) {
     Value value = needed[next];
     if (auto rank = value.getDefiningOp<RankOp>())
-      singleOut(model, rank);
+      singleOut(moduleInfo, rank);
     needSourcesOf(value);
   }
   llvm::erase_if(positions, [](const Position &one) { return !one.group; });
 }
 
 /// A position that is only compared with constants tells just those apart.
-void Demand::singleOut(const Model &model, RankOp rank) {
-  const GroupInfo *group = model.findGroup(rank.getGroupAttr());
+void Demand::singleOut(const ModuleInfo &moduleInfo, RankOp rank) {
+  const GroupInfo *group = moduleInfo.findGroup(rank.getGroupAttr());
   for (OpOperand &use : rank->getUses()) {
     auto compare = dyn_cast<arith::CmpIOp>(use.getOwner());
     bool isEquality =

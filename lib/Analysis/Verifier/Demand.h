@@ -10,7 +10,7 @@ namespace dtopt {
 /// rest of a model's code is never traced.
 class Demand {
 public:
-  Demand(const Model &model, const Reach &reach);
+  Demand(const ModuleInfo &moduleInfo, const Reach &reach);
 
   bool needsResultOf(mlir::Operation *op) const {
     return llvm::any_of(op->getResults(), [&](mlir::Value result) {
@@ -21,7 +21,7 @@ public:
   llvm::ArrayRef<Position> getPositions() const { return positions; }
 
 private:
-  void singleOut(const Model &model, RankOp rank);
+  void singleOut(const ModuleInfo &moduleInfo, RankOp rank);
   void needControlOf(mlir::Operation *op);
   void needExitsOf(mlir::Operation *op);
   void needSourcesOf(mlir::Value value);

@@ -24,7 +24,7 @@ static json::Value describe(Location loc) {
 
 json::Object describeAsJson(const Finding &finding) {
   json::Object fault = finding.evidence ? *finding.evidence : json::Object();
-  fault["rule"] = ruleName(finding.rule);
+  fault["rule"] = nameOfDiagId(finding.id);
   fault["message"] = asUtf8(finding.message);
   fault["location"] = describe(finding.loc);
   return fault;

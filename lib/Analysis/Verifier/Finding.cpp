@@ -14,14 +14,14 @@ std::optional<Finding> blameSpread(Location loc, const std::string &subject,
   if (!culprit)
     return std::nullopt;
   if (culprit->spread == Spread::Unknown)
-    return Finding(Rule::Unproven, loc,
+    return Finding(DiagId::Unproven, loc,
                    subject + " depends on a value that the verifier cannot "
                              "show to be equal on the ranks that take part")
         .note(culprit->origin, "it comes from here; dtopt.uniform on an op "
                                "promises that its results are equal")
         .dependsOn(values);
   Finding finding(
-      Rule::DivergentControl, loc,
+      DiagId::DivergentControl, loc,
       subject +
           " depends on a value that can differ among the ranks that take part");
   finding.note(culprit->origin,

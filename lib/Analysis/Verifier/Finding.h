@@ -14,8 +14,8 @@ namespace dtopt {
 
 /// A fault that is not reported yet, because splitting cases may clear it.
 struct Finding {
-  Finding(Rule rule, mlir::Location loc, std::string message)
-      : rule(rule), loc(loc), message(std::move(message)) {}
+  Finding(DiagId id, mlir::Location loc, std::string message)
+      : id(id), loc(loc), message(std::move(message)) {}
 
   Finding &note(mlir::Location at, std::string text) {
     notes.emplace_back(at, std::move(text));
@@ -26,7 +26,7 @@ struct Finding {
     return *this;
   }
 
-  Rule rule;
+  DiagId id;
   mlir::Location loc;
   std::string message;
   std::vector<std::pair<mlir::Location, std::string>> notes;
@@ -43,10 +43,10 @@ struct Finding {
 };
 
 /// Whether the rule is about two ops that meet and differ.
-inline bool isMismatch(Rule rule) {
-  return llvm::is_contained({Rule::CollectiveMismatch, Rule::DtypeMismatch,
-                             Rule::LabelMismatch, Rule::ShapeMismatch},
-                            rule);
+inline bool isMismatch(DiagId id) {
+  return llvm::is_contained({DiagId::CollectiveMismatch, DiagId::DtypeMismatch,
+                             DiagId::LabelMismatch, DiagId::ShapeMismatch},
+                            id);
 }
 
 /// Keeps the earlier finding, unless only the later one is definite. Tells
@@ -54,9 +54,9 @@ inline bool isMismatch(Rule rule) {
 inline bool keepFirstDefinite(std::optional<Finding> &kept,
                               const std::optional<Finding> &later) {
   if (!kept ||
-      (later && kept->rule == Rule::Unproven && later->rule != Rule::Unproven))
+      (later && kept->id == DiagId::Unproven && later->id != DiagId::Unproven))
     kept = later;
-  return kept && kept->rule != Rule::Unproven;
+  return kept && kept->id != DiagId::Unproven;
 }
 
 /// The finding for `subject`, which had to be equal on several ranks and

@@ -48,7 +48,7 @@ std::vector<Finding> findForeignCommunication(Operation *module) {
   std::vector<Finding> findings;
   auto report = [&](Operation *op, const std::string &name) {
     findings.emplace_back(
-        Rule::Unproven, op->getLoc(),
+        DiagId::Unproven, op->getLoc(),
         name + " communicates, and the verifier cannot match it with its "
                "partners; use dtopt's ops in its place");
   };

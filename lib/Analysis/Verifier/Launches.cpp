@@ -13,8 +13,9 @@ namespace dtopt {
 /// They are known by their group, and for a message by its kind.
 using Direction = std::pair<int64_t, TransferKind>;
 
-static Direction directionOf(const Model &model, const Transfer &transfer) {
-  const GroupInfo *group = model.findGroup(transfer.group);
+static Direction directionOf(const ModuleInfo &moduleInfo,
+                             const Transfer &transfer) {
+  const GroupInfo *group = moduleInfo.findGroup(transfer.group);
   return {group ? int64_t{group->index} : -1,
           transfer.isPointToPoint() ? transfer.kind : TransferKind::Barrier};
 }
@@ -45,8 +46,9 @@ private:
 
 } // namespace
 
-static void assignIn(StartOp batch, const Model &model, const Delays &delays,
-                     int64_t Delay::*measure, Launches &launches) {
+static void assignIn(StartOp batch, const ModuleInfo &moduleInfo,
+                     const Delays &delays, int64_t Delay::*measure,
+                     Launches &launches) {
   // By delay, group, and whether they are collectives.
   std::map<std::tuple<int64_t, int64_t, bool>,
            SmallVector<CommunicationOpInterface>>
@@ -54,7 +56,7 @@ static void assignIn(StartOp batch, const Model &model, const Delays &delays,
   Precedence precedence;
   for (auto op : batch.getBody()->getOps<CommunicationOpInterface>()) {
     Transfer transfer = op.getTransfer();
-    Direction direction = directionOf(model, transfer);
+    Direction direction = directionOf(moduleInfo, transfer);
     ties[{precedence.follow(direction, transfer, delays.lookup(op).*measure),
           direction.first, !transfer.isPointToPoint()}]
         .push_back(op);
@@ -66,11 +68,11 @@ static void assignIn(StartOp batch, const Model &model, const Delays &delays,
       launches[op] = index == 0 || std::get<bool>(key) ? ++launch : launch;
 }
 
-Launches assignLaunches(const Model &model, const Delays &delays,
+Launches assignLaunches(const ModuleInfo &moduleInfo, const Delays &delays,
                         int64_t Delay::*measure) {
   Launches launches;
-  model.module->walk([&](StartOp batch) {
-    assignIn(batch, model, delays, measure, launches);
+  moduleInfo.module->walk([&](StartOp batch) {
+    assignIn(batch, moduleInfo, delays, measure, launches);
   });
   return launches;
 }

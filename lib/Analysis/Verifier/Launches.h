@@ -12,7 +12,7 @@ namespace dtopt {
 /// The ops whose partners come soonest go first, by one measure of their delay.
 /// Ties go by group, so that partners that batch alike agree however they list
 /// their ops.
-Launches assignLaunches(const Model &model, const Delays &delays,
+Launches assignLaunches(const ModuleInfo &moduleInfo, const Delays &delays,
                         int64_t Delay::*measure);
 
 std::vector<Action> splitIntoLaunches(const Action &batch,

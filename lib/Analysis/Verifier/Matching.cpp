@@ -60,7 +60,7 @@ Matching::Matching(ArrayRef<Trace> traces) : traces(traces) {
   }
 }
 
-std::optional<Finding> Matching::tieLoops(const Model &model) {
+std::optional<Finding> Matching::tieLoops(const ModuleInfo &moduleInfo) {
   // A loop is known by the site of its end. `around` gives the innermost loop
   // that an action is in.
   std::vector<Site> ends;
@@ -94,8 +94,8 @@ std::optional<Finding> Matching::tieLoops(const Model &model) {
   for (auto [loop, end] : llvm::enumerate(ends)) {
     Meeting &meeting = meetings[first + partners[loop]];
     if (!meeting.seats.empty() && meeting.seats.back().site.trace == end.trace)
-      return Finding(Rule::Unproven, action(end).op->getLoc(),
-                     "on " + model.describe(traces[end.trace].rank) +
+      return Finding(DiagId::Unproven, action(end).op->getLoc(),
+                     "on " + moduleInfo.describe(traces[end.trace].rank) +
                          ", two loops communicate with one loop of another "
                          "rank, and their lengths are not constants")
           .note(action(meeting.seats.back().site).op->getLoc(),

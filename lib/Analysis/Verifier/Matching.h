@@ -45,7 +45,7 @@ public:
   /// Makes loops that communicate with each other end together, so that what
   /// holds for one round holds for any number. Call it only once all messages
   /// are known to agree. Fails if the loops do not correspond one to one.
-  std::optional<Finding> tieLoops(const Model &model);
+  std::optional<Finding> tieLoops(const ModuleInfo &moduleInfo);
 
   const Action &action(Site site) const {
     return traces[site.trace].actions[site.action];

@@ -11,10 +11,11 @@ namespace {
 /// The groups in which a trace lacks messages so far.
 class Gaps {
 public:
-  void add(const Model &model, const Reach &reach, Operation *skipped) {
+  void add(const ModuleInfo &moduleInfo, const Reach &reach,
+           Operation *skipped) {
     skipped->walk([&](Operation *op) {
       if (auto one = dyn_cast<CommunicationOpInterface>(op))
-        groups.insert(model.findGroup(one.getTransfer().group));
+        groups.insert(moduleInfo.findGroup(one.getTransfer().group));
       else if (Operation *actor = reach.findActing(op))
         hasAll |= !isa<StartOp, WaitOp>(op) && !op->isProperAncestor(actor);
     });
@@ -40,16 +41,17 @@ struct Side {
 } // namespace
 
 /// The fault if the two were to meet.
-static std::optional<Finding> compareIfMet(const Model &model, const Party &a,
-                                           Party b) {
+static std::optional<Finding> compareIfMet(const ModuleInfo &moduleInfo,
+                                           const Party &a, Party b) {
   b.guard = a.guard;
-  std::optional<Finding> finding = findDisagreement(model, a, b);
-  return finding && isMismatch(finding->rule) ? finding : std::nullopt;
+  std::optional<Finding> finding = findDisagreement(moduleInfo, a, b);
+  return finding && isMismatch(finding->id) ? finding : std::nullopt;
 }
 
 /// One of `mine` that suits none of `theirs`, which must be all there are.
-static std::optional<Finding>
-findUnsuited(const Model &model, ArrayRef<Party> mine, ArrayRef<Party> theirs) {
+static std::optional<Finding> findUnsuited(const ModuleInfo &moduleInfo,
+                                           ArrayRef<Party> mine,
+                                           ArrayRef<Party> theirs) {
   auto distinct = [](ArrayRef<Party> parties) {
     DenseSet<std::pair<Operation *, const Term *>> seen;
     SmallVector<const Party *> kept;
@@ -66,14 +68,14 @@ findUnsuited(const Model &model, ArrayRef<Party> mine, ArrayRef<Party> theirs) {
   for (const Party *party : distinct(mine)) {
     size_t tried = 0;
     for (; tried < partners.size() &&
-           compareIfMet(model, *party, *partners[last]);
+           compareIfMet(moduleInfo, *party, *partners[last]);
          ++tried)
       last = (last + 1) % partners.size();
     anySuits |= tried < partners.size();
     if (tried < partners.size() || partners.empty())
       continue;
     std::optional<Finding> finding =
-        compareIfMet(model, *party, *partners[last]);
+        compareIfMet(moduleInfo, *party, *partners[last]);
     if (party->guard->spread <= Spread::PerInstance)
       return finding;
     // An unknown condition may keep it to other ranks than this one.
@@ -82,14 +84,15 @@ findUnsuited(const Model &model, ArrayRef<Party> mine, ArrayRef<Party> theirs) {
   return anySuits ? std::nullopt : doubtful;
 }
 
-std::optional<Finding> findMismatch(const Model &model, const Reach &reach,
+std::optional<Finding> findMismatch(const ModuleInfo &moduleInfo,
+                                    const Reach &reach,
                                     ArrayRef<Trace> traces) {
   llvm::MapVector<Channel, std::deque<Side>> channels;
   std::vector<Gaps> gaps(traces.size());
   for (auto [index, trace] : llvm::enumerate(traces))
     for (const Action &action : trace.actions) {
       if (action.kind == Action::Kind::Gap)
-        gaps[index].add(model, reach, action.op);
+        gaps[index].add(moduleInfo, reach, action.op);
       for (const Message &message : action.messages) {
         std::deque<Side> &sides = channels[channelOf(message, trace.rank)];
         bool sends = message.is(TransferKind::Send);
@@ -113,13 +116,14 @@ std::optional<Finding> findMismatch(const Model &model, const Reach &reach,
              first.parties[paired].guard == other.parties[paired].guard;
            ++paired)
         if (std::optional<Finding> finding = compareIfMet(
-                model, first.parties[paired], other.parties[paired]))
+                moduleInfo, first.parties[paired], other.parties[paired]))
           return finding;
       for (auto [a, b] : {std::pair(&first, &other), std::pair(&other, &first)})
         if (!traces[b->trace].stop &&
             !gaps[b->trace].contains(std::get<0>(channel)))
           if (std::optional<Finding> finding = findUnsuited(
-                  model, ArrayRef(a->parties).drop_front(paired), b->parties))
+                  moduleInfo, ArrayRef(a->parties).drop_front(paired),
+                  b->parties))
             return finding;
     }
   return std::nullopt;

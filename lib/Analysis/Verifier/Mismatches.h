@@ -12,7 +12,8 @@ namespace dtopt {
 /// The traces have a Gap for each op that could not be followed. Messages are
 /// paired by order for as long as that is certain. After that, one is at fault
 /// if nothing that it could meet would suit it.
-std::optional<Finding> findMismatch(const Model &model, const Reach &reach,
+std::optional<Finding> findMismatch(const ModuleInfo &moduleInfo,
+                                    const Reach &reach,
                                     llvm::ArrayRef<Trace> traces);
 
 } // namespace dtopt

@@ -23,14 +23,14 @@ constexpr int kMaxCaseSplits = 1024;
 constexpr int kMaxReductionsInTurn = 16;
 constexpr int64_t kFurtherRelatingOps = kOpBudget / 8;
 
-ProgramVerifier::ProgramVerifier(const Model &model, const Reach &reach,
-                                 const Demand &demand, ArrayRef<Rank> ranks,
-                                 ArrayRef<Entry> entries, Queues queues,
-                                 Observations *observations,
+ProgramVerifier::ProgramVerifier(const ModuleInfo &moduleInfo,
+                                 const Reach &reach, const Demand &demand,
+                                 ArrayRef<Rank> ranks, ArrayRef<Entry> entries,
+                                 Queues queues, Observations *observations,
                                  const Launches *launches)
-    : model(model), terms(model.module->getContext()),
-      context(model, reach, demand, terms, kOpBudget), ranks(ranks),
-      entries(entries), entryRanks(model.mesh), queues(queues),
+    : moduleInfo(moduleInfo), terms(moduleInfo.module->getContext()),
+      context(moduleInfo, reach, demand, terms, kOpBudget), ranks(ranks),
+      entries(entries), entryRanks(moduleInfo.mesh), queues(queues),
       observations(observations), splitsLeft(kMaxCaseSplits),
       relatingOpsLeft(kFurtherRelatingOps) {
   context.launches = launches;
@@ -40,15 +40,16 @@ ProgramVerifier::ProgramVerifier(const Model &model, const Reach &reach,
 
 std::optional<Finding> ProgramVerifier::checkLoops(Matching &matching) {
   size_t untied = matching.meetings.size();
-  if (std::optional<Finding> finding = matching.tieLoops(model))
+  if (std::optional<Finding> finding = matching.tieLoops(moduleInfo))
     return finding;
   if (matching.meetings.size() == untied)
     return std::nullopt;
   std::optional<Finding> finding =
-      Simulation(model, matching, rulesWith(/*hasAssumedWaits=*/true)).run();
+      Simulation(moduleInfo, matching, rulesWith(/*hasAssumedWaits=*/true))
+          .run();
   if (finding) {
     finding->others.clear();
-    finding->rule = Rule::Unproven;
+    finding->id = DiagId::Unproven;
     finding->message = "a round of a loop of unknown length may depend on what "
                        "comes after the loop, and then hangs";
   }
@@ -72,7 +73,7 @@ std::optional<Finding> ProgramVerifier::traceRanks(std::vector<Trace> &traces) {
     if (context.budget < 0 && trace.stop) {
       if (traces.size() > 1)
         trace.stop->note(
-            model.meshOp->getLoc(),
+            moduleInfo.meshOp->getLoc(),
             formatv("it got through {0} of the {1} ranks that sends, "
                     "dtopt.rank and the declarations tell apart; fewer "
                     "of those would help too",
@@ -82,7 +83,7 @@ std::optional<Finding> ProgramVerifier::traceRanks(std::vector<Trace> &traces) {
     overlaps |= llvm::any_of(trace.actions, [](const Action &action) {
       return isa<StartOp>(action.op);
     });
-    if (!trace.stop || trace.stop->rule == Rule::Unproven ||
+    if (!trace.stop || trace.stop->id == DiagId::Unproven ||
         !blamed.insert(trace.stop->loc).second)
       continue;
     if (first)
@@ -101,15 +102,15 @@ std::optional<Finding> ProgramVerifier::check(ArrayRef<Trace> traces) {
     keepFirstDefinite(finding, trace.stop);
   // A fault in what could be traced still counts.
   Matching matching(traces);
-  if (keepFirstDefinite(
-          finding,
-          Simulation(model, matching, rulesWith(false), observations).run()))
+  if (keepFirstDefinite(finding, Simulation(moduleInfo, matching,
+                                            rulesWith(false), observations)
+                                     .run()))
     return finding;
   if (!finding)
     finding = checkLoops(matching);
   // If a case split could clear the finding, the traces may be out of step.
   if (!finding || !findCaseSplit(finding->conditions))
-    keepFirstDefinite(finding, findDivergentReplicas(model, traces));
+    keepFirstDefinite(finding, findDivergentReplicas(moduleInfo, traces));
   return finding;
 }
 
@@ -158,11 +159,11 @@ std::optional<Finding> ProgramVerifier::checkRelatingInstances() {
     }
     retrace(std::move(found));
   }
-  if (isCutShort && finding && finding->rule == Rule::DivergentControl &&
+  if (isCutShort && finding && finding->id == DiagId::DivergentControl &&
       llvm::all_of(finding->conditions, [](const Term *term) {
         return term->spread <= Spread::PerInstance;
       })) {
-    finding->rule = Rule::Unproven;
+    finding->id = DiagId::Unproven;
     finding->note(finding->loc,
                   "it comes through more collectives in turn than the verifier "
                   "relates; reduce it over all who take part");
@@ -203,7 +204,7 @@ static const Term *findUnfoldedCondition(ArrayRef<const Term *> roots) {
 Finding ProgramVerifier::withAssumptions(Finding finding) const {
   // The others were not put through the same cases.
   llvm::erase_if(finding.others, [&](const Finding &other) {
-    return !assumptions.empty() || other.rule == Rule::Unproven ||
+    return !assumptions.empty() || other.id == DiagId::Unproven ||
            findCaseSplit(other.conditions);
   });
   auto placeOf = [&](const Term *term) {
@@ -213,7 +214,7 @@ Finding ProgramVerifier::withAssumptions(Finding finding) const {
     finding.note(placeOf(term), value != term->isOriginNegated
                                     ? "when this is true"
                                     : "when this is false");
-  if (finding.rule == Rule::Unproven || finding.rule == Rule::DivergentControl)
+  if (finding.id == DiagId::Unproven || finding.id == DiagId::DivergentControl)
     return finding;
 
   SmallVector<Assumption> conditions = assumptions;
@@ -231,7 +232,7 @@ Finding ProgramVerifier::withAssumptions(Finding finding) const {
   else
     example = findExample(conditions);
   if (!example) {
-    finding.rule = Rule::Unproven;
+    finding.id = DiagId::Unproven;
     finding.message =
         (assumptions.empty()
              ? "if the conditions around it can hold, "
@@ -254,10 +255,10 @@ std::optional<Finding> ProgramVerifier::prove() {
   if (!condition)
     return withAssumptions(*finding);
   if (--splitsLeft < 0)
-    return Finding(Rule::Unproven, finding->loc,
+    return Finding(DiagId::Unproven, finding->loc,
                    "too many conditions decide whether this op finds its "
                    "partners; put partners under the same conditions");
-  bool isDivergent = finding->isRootCause && finding->rule != Rule::Deadlock;
+  bool isDivergent = finding->isRootCause && finding->id != DiagId::Deadlock;
   std::optional<Finding> inCase;
   for (bool value : {true, false}) {
     assumptions.emplace_back(condition, value);
@@ -269,7 +270,7 @@ std::optional<Finding> ProgramVerifier::prove() {
   }
   // A deadlock is one only in a case that can occur.
   bool explainsIt = inCase && finding->isRootCause &&
-                    (isDivergent || inCase->rule != Rule::Unproven);
+                    (isDivergent || inCase->id != DiagId::Unproven);
   return explainsIt ? withAssumptions(*finding) : inCase;
 }
 
@@ -291,12 +292,12 @@ std::optional<Finding> ProgramVerifier::findHiddenMismatch() {
   context.budget = kUnrollBudget;
   std::vector<Trace> traces;
   (void)traceRanks(traces);
-  return findMismatch(model, context.reach, traces);
+  return findMismatch(moduleInfo, context.reach, traces);
 }
 
 std::optional<Finding> ProgramVerifier::run() {
   std::optional<Finding> finding = prove();
-  if (!finding || finding->rule != Rule::Unproven)
+  if (!finding || finding->id != DiagId::Unproven)
     return finding;
   if (context.budget < 0 && !proveWithoutUnrolling())
     return std::nullopt;

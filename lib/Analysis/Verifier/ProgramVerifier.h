@@ -12,9 +12,10 @@ namespace dtopt {
 
 class ProgramVerifier {
 public:
-  ProgramVerifier(const Model &model, const Reach &reach, const Demand &demand,
-                  llvm::ArrayRef<Rank> ranks, llvm::ArrayRef<Entry> entries,
-                  Queues queues, Observations *observations,
+  ProgramVerifier(const ModuleInfo &moduleInfo, const Reach &reach,
+                  const Demand &demand, llvm::ArrayRef<Rank> ranks,
+                  llvm::ArrayRef<Entry> entries, Queues queues,
+                  Observations *observations,
                   const Launches *launches = nullptr);
 
   /// Gives the first fault, or what keeps it from a proof.
@@ -39,7 +40,7 @@ private:
             .hasLaunches = context.launches != nullptr};
   }
 
-  const Model &model;
+  const ModuleInfo &moduleInfo;
   TermTable terms;
   TraceContext context;
   llvm::ArrayRef<Rank> ranks;

@@ -8,10 +8,10 @@ using namespace mlir;
 
 namespace dtopt {
 
-Reach::Reach(const Model &model) : model(model) {
+Reach::Reach(const ModuleInfo &moduleInfo) : moduleInfo(moduleInfo) {
   SymbolTableCollection symbols;
   SmallVector<Operation *> actors, observers;
-  model.module->walk([&](Operation *op) {
+  moduleInfo.module->walk([&](Operation *op) {
     if (isa<CommunicationOpInterface, GradientOpInterface, StartOp, WaitOp,
             sched::CollectiveOpInterface, foreign::UnprovenOp>(op))
       actors.push_back(op);
@@ -20,7 +20,7 @@ Reach::Reach(const Model &model) : model(model) {
     if (auto name = op->getAttrOfType<FlatSymbolRefAttr>(sched::kBy);
         name && isa<GradientOpInterface>(op))
       callees[op] = lookUp<FunctionOpInterface>(symbols, op, name);
-    if (isDtoptOp(op) || op == model.module)
+    if (isDtoptOp(op) || op == moduleInfo.module)
       return;
     op->getAttrDictionary().walk([&](SymbolRefAttr name) {
       auto function = lookUp<FunctionOpInterface>(symbols, op, name);
@@ -42,7 +42,7 @@ Reach::Reach(const Model &model) : model(model) {
 void Reach::spreadUp(Operation *op, bool acts) {
   for (SmallVector<Operation *> open = {op}; !open.empty();) {
     Operation *next = open.pop_back_val();
-    if (next == model.module || !relevant.insert(next).second)
+    if (next == moduleInfo.module || !relevant.insert(next).second)
       continue;
     if (acts)
       acting[next] = op;
@@ -53,7 +53,7 @@ void Reach::spreadUp(Operation *op, bool acts) {
 
 SmallVector<Operation *> Reach::findUnreached() const {
   SmallVector<Operation *> open;
-  for (const auto &[name, entries] : model.programs)
+  for (const auto &[name, entries] : moduleInfo.programs)
     for (const Entry &entry : entries)
       open.push_back(entry.function);
   DenseSet<Operation *> reached;
@@ -63,7 +63,7 @@ SmallVector<Operation *> Reach::findUnreached() const {
       llvm::append_range(open, named.lookup(function));
 
   llvm::SetVector<Operation *> unreached;
-  for (Operation &op : ModuleOp(model.module).getOps())
+  for (Operation &op : ModuleOp(moduleInfo.module).getOps())
     if (Operation *actor = findActing(&op);
         actor && !reached.contains(&op) && !op.hasAttr(sched::kRoutine))
       unreached.insert(actor);

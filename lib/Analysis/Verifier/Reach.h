@@ -1,14 +1,14 @@
 #ifndef DTOPT_LIB_ANALYSIS_VERIFIER_REACH_H
 #define DTOPT_LIB_ANALYSIS_VERIFIER_REACH_H
 
-#include "dtopt/Dialect/Model.h"
+#include "dtopt/Dialect/ModuleInfo.h"
 
 namespace dtopt {
 
 /// Which ops lead to dtopt's ops, through regions and function references.
 class Reach {
 public:
-  explicit Reach(const Model &model);
+  explicit Reach(const ModuleInfo &moduleInfo);
 
   /// An op that communicates or changes gradients, and that `op` is or leads
   /// to; null if there is none.
@@ -34,7 +34,7 @@ public:
 private:
   void spreadUp(mlir::Operation *op, bool acts);
 
-  const Model &model;
+  const ModuleInfo &moduleInfo;
   llvm::DenseMap<mlir::Operation *, mlir::Operation *> acting;
   llvm::DenseSet<mlir::Operation *> relevant;
   llvm::DenseMap<mlir::Operation *, mlir::FunctionOpInterface> callees;

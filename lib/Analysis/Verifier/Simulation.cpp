@@ -9,9 +9,9 @@ namespace dtopt {
 
 constexpr size_t kExplanationBudget = size_t{1} << 25;
 
-Simulation::Simulation(const Model &model, const Matching &matching,
+Simulation::Simulation(const ModuleInfo &moduleInfo, const Matching &matching,
                        SimulationRules rules, Observations *observations)
-    : model(model), matching(matching), rules(rules),
+    : moduleInfo(moduleInfo), matching(matching), rules(rules),
       observations(observations), batches(matching.actionCount()),
       attendances(matching.meetings.size()),
       nextActions(matching.traces.size()) {
@@ -140,11 +140,11 @@ std::optional<Finding> Simulation::compare(Attendance &attendance,
     return std::nullopt;
   }
   std::optional<Finding> finding =
-      findDisagreement(model, partyAt(attendance.first), partyAt(seat));
+      findDisagreement(moduleInfo, partyAt(attendance.first), partyAt(seat));
   // Ops that disagree in what they carry still meet in order, so the rest
   // holds.
   if (finding && finding->conditions.empty() &&
-      finding->rule != Rule::Unproven) {
+      finding->id != DiagId::Unproven) {
     keep(*finding, {attendance.first, seat});
     finding.reset();
   }

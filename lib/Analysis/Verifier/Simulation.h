@@ -26,7 +26,7 @@ struct SimulationRules {
 class Simulation {
 public:
   /// It adds to `observations` unless that is null.
-  Simulation(const Model &model, const Matching &matching,
+  Simulation(const ModuleInfo &moduleInfo, const Matching &matching,
              SimulationRules rules, Observations *observations = nullptr);
 
   /// Gives the first disagreement, or else the deadlock, if there is one. Its
@@ -96,7 +96,7 @@ private:
   mlir::Operation *opAt(Meeting::Seat seat) const;
   std::string what(Meeting::Seat seat) const;
 
-  const Model &model;
+  const ModuleInfo &moduleInfo;
   const Matching &matching;
   SimulationRules rules;
   Observations *observations;

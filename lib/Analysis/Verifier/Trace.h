@@ -7,7 +7,7 @@
 #define DTOPT_LIB_ANALYSIS_VERIFIER_TRACE_H
 
 #include "Finding.h"
-#include "dtopt/Dialect/Model.h"
+#include "dtopt/Dialect/ModuleInfo.h"
 
 #include <deque>
 #include <variant>

@@ -100,8 +100,8 @@ void Tracer::joinGradients(ArrayRef<GradientState> other, const Term *cause) {
 LogicalResult Tracer::checkDefined(Operation *branch, const Term *choice) {
   if (!choice->isUndefined)
     return success();
-  return stop(Finding(Rule::Unproven, branch->getLoc(),
-                      model.describe(trace.rank) +
+  return stop(Finding(DiagId::Unproven, branch->getLoc(),
+                      moduleInfo.describe(trace.rank) +
                           " branches here on an undefined value")
                   .note(choice->origin,
                         "this overflows, divides by zero or is out of range"));
@@ -148,7 +148,7 @@ Tracer::Results Tracer::runBranch(Operation *op, const Term *condition,
     bool isCertain = llvm::all_of(kept, [](const Action &action) {
       return action.guard->operands.empty();
     });
-    for (const GroupInfo &group : model.groups)
+    for (const GroupInfo &group : moduleInfo.groups)
       if (state.counters.contains(&group)) {
         Counter counter = afterTrue.counters.lookup(&group);
         state.counters[&group] = {
@@ -177,10 +177,10 @@ Tracer::Results Tracer::runBranch(Operation *op, const Term *condition,
     bool waitsAlike = llvm::equal(waitedIn(state), waitedIn(afterTrue)) ||
                       passesOn(*ifTrue) || passesOn(*ifFalse);
     Finding finding =
-        waitsAlike ? Finding(Rule::Unproven, op->getLoc(),
+        waitsAlike ? Finding(DiagId::Unproven, op->getLoc(),
                              "the arms of this branch leave different batches "
                              "in flight, which the verifier cannot follow")
-                   : Finding(Rule::Unwaited, op->getLoc(),
+                   : Finding(DiagId::Unwaited, op->getLoc(),
                              "only one arm of this branch waits for a future");
     return stop(finding.dependsOn(condition));
   }

@@ -20,15 +20,15 @@ std::string Message::describe() const {
 
 FailureOr<const GroupInfo *> Tracer::enterGroup(Operation *op,
                                                 FlatSymbolRefAttr name) {
-  const GroupInfo *group = model.findGroup(name);
+  const GroupInfo *group = moduleInfo.findGroup(name);
   if (!group)
     return stop(
-        {Rule::BadSymbol, op->getLoc(), spell(name) + " names no group"});
+        {DiagId::BadSymbol, op->getLoc(), spell(name) + " names no group"});
   if (!group->layout.contains(trace.rank))
-    return stop(Finding(Rule::NotAMember, op->getLoc(),
+    return stop(Finding(DiagId::NotAMember, op->getLoc(),
                         formatv("{0} runs this {1}, but is not in {2}",
-                                model.describe(trace.rank), foreign::nameOf(op),
-                                group->name()))
+                                moduleInfo.describe(trace.rank),
+                                foreign::nameOf(op), group->name()))
                     .note(group->op->getLoc(),
                           "add the rank to the group, or narrow the entry's "
                           "dtopt.ranks"));
@@ -65,10 +65,10 @@ LogicalResult Tracer::checkShapes(const Message &message,
       (message.is(TransferKind::AllToAll) && !message.type.isDynamicDim(0) &&
        message.type.getDimSize(0) % size != 0))
     return stop(
-        {Rule::ShapeMismatch, loc,
+        {DiagId::ShapeMismatch, loc,
          formatv("this {0} has {1} members at {2}, so it cannot turn "
                  "{3} into {4}: dimension 0 holds one equal part for each",
-                 message.describe(), size, model.describe(trace.rank),
+                 message.describe(), size, moduleInfo.describe(trace.rank),
                  message.type, result)});
   return success();
 }
@@ -83,7 +83,7 @@ LogicalResult Tracer::checkPeer(const Message &message) {
     std::string subject =
         (message.isPointToPoint() ? "the peer of this " : "the root of this ") +
         message.describe();
-    Finding unknown(Rule::Unproven, loc,
+    Finding unknown(DiagId::Unproven, loc,
                     subject +
                         " cannot be worked out from constants and the rank");
     return stop(peer->spread > Spread::PerInstance
@@ -91,7 +91,7 @@ LogicalResult Tracer::checkPeer(const Message &message) {
                     : unknown.dependsOn(peer));
   }
   if (message.tag && (peer->asInteger() < 0 || message.tag->asInteger() < 0))
-    return stop(Finding(Rule::Unproven, loc,
+    return stop(Finding(DiagId::Unproven, loc,
                         formatv("the tag and the peer of this {0} must be "
                                 "numbers that follow from constants and the "
                                 "rank, and no wildcards",
@@ -106,10 +106,10 @@ LogicalResult Tracer::checkPeer(const Message &message) {
       choices.insert_range(llvm::drop_begin(choice->operands));
     if (int64_t position = choice->asInteger().value_or(0);
         position < 0 || position >= size)
-      return stop(Finding(Rule::BadPeer, loc,
+      return stop(Finding(DiagId::BadPeer, loc,
                           formatv("{0} names position {1} in this {2}, whose "
                                   "positions are 0 to {3}",
-                                  model.describe(trace.rank), position,
+                                  moduleInfo.describe(trace.rank), position,
                                   message.describe(), size - 1))
                       .note(message.group->op->getLoc(),
                             "a root or peer is a position in this group, not a "
@@ -216,13 +216,13 @@ Tracer::Results Tracer::runStart(StartOp op) {
 Tracer::Results Tracer::runWait(WaitOp op) {
   const Term *future = termOf(op.getFuture());
   if (future->kind != Term::Kind::Future)
-    return stop(Finding(Rule::Unproven, op.getLoc(),
+    return stop(Finding(DiagId::Unproven, op.getLoc(),
                         "the verifier cannot tell which batch this waits for")
                     .dependsOn(future));
   auto start = static_cast<size_t>(future->numbers[0]);
   if (!isPending(future))
-    return stop(Finding(Rule::Unwaited, op.getLoc(),
-                        model.describe(trace.rank) +
+    return stop(Finding(DiagId::Unwaited, op.getLoc(),
+                        moduleInfo.describe(trace.rank) +
                             " waits for this future a second time")
                     .note(start < trace.actions.size()
                               ? trace.actions[start].op->getLoc()

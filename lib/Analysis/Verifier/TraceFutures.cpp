@@ -57,7 +57,7 @@ Tracer::Results Tracer::runRoundWithFutures(Operation *loop, Terms carried,
     return next;
 
   auto unproven = [&] {
-    return stop({Rule::Unproven, loop->getLoc(),
+    return stop({DiagId::Unproven, loop->getLoc(),
                  "the rounds of this loop, whose length is not a constant, do "
                  "not all find the same futures in flight; pass one on for "
                  "each that a round is given"});
@@ -82,7 +82,7 @@ Tracer::Results Tracer::runRoundWithFutures(Operation *loop, Terms carried,
           return passed->kind == Term::Kind::Future &&
                  passed->numbers[1] == name;
         }))
-      return stop({Rule::Unwaited, trace.actions[start].op->getLoc(),
+      return stop({DiagId::Unwaited, trace.actions[start].op->getLoc(),
                    "a round of the loop ends without waiting for this batch or "
                    "passing its future on"});
   if (state.pending != untouched)

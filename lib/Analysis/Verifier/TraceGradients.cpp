@@ -35,12 +35,12 @@ LogicalResult Tracer::checkHolds(Operation *op, const ParamInfo &param) {
   if (holds(*param.cohort))
     return success();
   ParamOp declaration = param.op;
-  return stop(
-      Finding(Rule::NotAMember, op->getLoc(),
-              formatv("{0} uses @{1}, but does not hold it",
-                      model.describe(trace.rank), declaration.getSymName()))
-          .note(declaration.getLoc(),
-                "its holders are " + spell(declaration.getRanks())));
+  return stop(Finding(DiagId::NotAMember, op->getLoc(),
+                      formatv("{0} uses @{1}, but does not hold it",
+                              moduleInfo.describe(trace.rank),
+                              declaration.getSymName()))
+                  .note(declaration.getLoc(),
+                        "its holders are " + spell(declaration.getRanks())));
 }
 
 LogicalResult Tracer::checkGradients(Operation *op, const Cohort &cohort,
@@ -53,15 +53,15 @@ LogicalResult Tracer::checkGradients(Operation *op, const Cohort &cohort,
   bool needsSynced = needed == Kind::Synced;
   std::string problem =
       formatv("{0} needs {1} gradients, but on {2} that of @{3} {4} {5}", user,
-              needsSynced ? "synced" : "local", model.describe(trace.rank),
+              needsSynced ? "synced" : "local", moduleInfo.describe(trace.rank),
               nameOf(cohort), actual.kind == Kind::Either ? "may be" : "is",
               needsSynced ? "local" : "synced already");
-  Finding finding(Rule::GradientOrder, op->getLoc(), problem);
+  Finding finding(DiagId::GradientOrder, op->getLoc(), problem);
   if (actual.kind == Kind::Either) {
     // A condition that cannot be split may be one that guards this op too.
     if (actual.cause->kind != Term::Kind::Trips &&
         shareSource(actual.cause, guard))
-      finding.rule = Rule::Unproven;
+      finding.id = DiagId::Unproven;
     finding.dependsOn(actual.cause);
   } else if (actual.setBy) {
     finding.note(actual.setBy->getLoc(), "it became so here");
@@ -73,7 +73,7 @@ LogicalResult Tracer::checkGradients(Operation *op, const Cohort &cohort,
 }
 
 Tracer::Results Tracer::runRead(Operation *op, FlatSymbolRefAttr name) {
-  const ParamInfo &param = *model.findParam(name);
+  const ParamInfo &param = *moduleInfo.findParam(name);
   if (failed(checkHolds(op, param)))
     return failure();
   // Replicas agree between two steps of their color. Steps are counted once for
@@ -186,11 +186,11 @@ const RankSet *Tracer::findSoleHolders(Operation *op) const {
   GradientAction action = acting.getAction();
   if (action.verb == GradientVerb::Norm ||
       llvm::any_of(action.getTargetList(), [&](Attribute target) {
-        return model.findParam(cast<FlatSymbolRefAttr>(target));
+        return moduleInfo.findParam(cast<FlatSymbolRefAttr>(target));
       }))
     return nullptr;
   auto holders =
-      llvm::map_to_vector(model.select(action),
+      llvm::map_to_vector(moduleInfo.select(action),
                           [](const Cohort *cohort) { return cohort->holders; });
   return !holders.empty() && llvm::all_equal(holders) ? holders.front()
                                                       : nullptr;
@@ -202,13 +202,13 @@ Tracer::Results Tracer::runGradientOp(GradientOpInterface op) {
   if (!isa<BucketNormOp>(op))
     for (Attribute target : action.getTargetList())
       if (const ParamInfo *param =
-              model.findParam(cast<FlatSymbolRefAttr>(target));
+              moduleInfo.findParam(cast<FlatSymbolRefAttr>(target));
           param && failed(checkHolds(op, *param)))
         return failure();
 
   auto [selected, isNew] = context.selected.try_emplace(op);
   if (isNew)
-    selected->second = model.select(action);
+    selected->second = moduleInfo.select(action);
   spendOnItems(selected->second.size());
   auto held = llvm::filter_to_vector(
       selected->second, [&](const Cohort *cohort) { return holds(*cohort); });
@@ -220,15 +220,16 @@ Tracer::Results Tracer::runGradientOp(GradientOpInterface op) {
 
   FunctionOpInterface routine = context.reach.findCallee(op);
   if (!routine)
-    runToCompletion({.kind = Action::Kind::Start,
-                     .op = op,
-                     .guard = guard,
-                     .messages = {Message{op, action.verb, &model.world()}},
-                     .takesAllQueues = true});
+    runToCompletion(
+        {.kind = Action::Kind::Start,
+         .op = op,
+         .guard = guard,
+         .messages = {Message{op, action.verb, &moduleInfo.world()}},
+         .takesAllQueues = true});
   else if (failed(runRoutine(op, routine, nullptr)))
     return failure();
   return Terms{sharedValue(op->getResult(0), UnitAttr::get(op->getContext()), 0,
-                           advance(&model.world()), Spread::Same)};
+                           advance(&moduleInfo.world()), Spread::Same)};
 }
 
 } // namespace dtopt

@@ -174,7 +174,7 @@ Tracer::Results Tracer::runFor(scf::ForOp loop) {
                        upper = widenBound(loop, bounds[1]),
                        step = widenBound(loop, bounds[2]);
   if (step && !step->isStrictlyPositive())
-    return stop({Rule::Unproven, loop.getLoc(),
+    return stop({DiagId::Unproven, loop.getLoc(),
                  "the step of this loop is not positive, so it may never end"});
   std::optional<uint64_t> rounds;
   if (lower && upper && step) {
@@ -185,7 +185,7 @@ Tracer::Results Tracer::runFor(scf::ForOp loop) {
     unsigned width = cast<IntegerAttr>(bounds[0]->tag).getValue().getBitWidth();
     if (!(loop.getUnsignedCmp() ? last.isIntN(width)
                                 : last.isSignedIntN(width)))
-      return stop({Rule::Unproven, loop.getLoc(),
+      return stop({DiagId::Unproven, loop.getLoc(),
                    "the variable of this loop overflows in its last step, so "
                    "the loop may go on; give it a wider type"});
     rounds = count.getLimitedValue();

@@ -31,7 +31,7 @@ LogicalResult Tracer::runRoutine(Operation *op, FunctionOpInterface routine,
 
 const GroupInfo *Tracer::findEnclosing(sched::GroupKind kind) const {
   if (kind == sched::GroupKind::Mesh || !bucketCohort)
-    return &model.world();
+    return &moduleInfo.world();
   const ColorInfo &color = *bucketCohort->color;
   return kind == sched::GroupKind::CoOwners ? color.sync : color.shard;
 }
@@ -131,7 +131,7 @@ static Action startOf(Message message, const Term *guard,
 
 Tracer::Results Tracer::runCollective(sched::CollectiveOpInterface op) {
   if (!hasAgreedSizes(op))
-    return stop({Rule::Unproven, op->getLoc(),
+    return stop({DiagId::Unproven, op->getLoc(),
                  "the sizes of this collective may differ among its members"});
   SmallVector<Value, 2> groups = {op.getGroup()};
   if (auto sum = dyn_cast<sched::ReduceScatterVOp>(*op);
@@ -150,7 +150,7 @@ Tracer::Results Tracer::runCollective(sched::CollectiveOpInterface op) {
                           : findEnclosing(sched::GroupKind::CoOwners);
       label = describeBatches(loop);
     } else {
-      return stop({Rule::Unproven, op->getLoc(),
+      return stop({DiagId::Unproven, op->getLoc(),
                    "the verifier cannot tell which ranks this group has"});
     }
     for (Value operand : op->getOperands())

@@ -52,7 +52,7 @@ LogicalResult Tracer::spend(Operation *op) {
   if (--context.budget >= 0 &&
       (!computationBudget || --*computationBudget >= 0))
     return success();
-  trace.stop = Finding(Rule::Unproven, op->getLoc(),
+  trace.stop = Finding(DiagId::Unproven, op->getLoc(),
                        "the program runs more ops than the verifier follows, "
                        "which stopped here; is a loop endless?");
   return failure();
@@ -72,8 +72,8 @@ Terms Tracer::lookup(ValueRange range) {
 }
 
 Trace Tracer::run(const Entry *entry) && {
-  spendOnItems(model.cohorts.size() + model.colors.size());
-  Operation *place = model.meshOp;
+  spendOnItems(moduleInfo.cohorts.size() + moduleInfo.colors.size());
+  Operation *place = moduleInfo.meshOp;
   if (entry)
     place = entry->function;
   if (succeeded(spend(place)) && entry)
@@ -84,7 +84,7 @@ Trace Tracer::run(const Entry *entry) && {
 void Tracer::runEntry(const Entry &entry) {
   using Kind = GradientState::Kind;
   FunctionOpInterface function = entry.function;
-  state.gradients.assign(model.cohorts.size(),
+  state.gradients.assign(moduleInfo.cohorts.size(),
                          {entry.takesSyncedGrads ? Kind::Synced : Kind::Local});
   Terms arguments;
   for (unsigned index = 0; index < function.getNumArguments(); ++index)
@@ -93,12 +93,12 @@ void Tracer::runEntry(const Entry &entry) {
       succeeded(runRegion(function.getFunctionBody(), arguments))) {
     if (!state.pending.empty()) {
       Location start = trace.actions[state.pending.begin()->first].op->getLoc();
-      trace.stop = Finding(Rule::Unwaited, start,
-                           model.describe(trace.rank) +
+      trace.stop = Finding(DiagId::Unwaited, start,
+                           moduleInfo.describe(trace.rank) +
                                " returns without waiting for this batch")
                        .note(start, "pass its future to one dtopt.wait");
     }
-    for (const Cohort &cohort : model.cohorts)
+    for (const Cohort &cohort : moduleInfo.cohorts)
       if (entry.leavesSyncedGrads && cohort.rule && holds(cohort) &&
           !trace.stop)
         (void)checkGradients(function, cohort, Kind::Synced, attr::kGradsOut);
@@ -120,7 +120,7 @@ Tracer::Results Tracer::runBlock(Block &block,
                                  ArrayRef<const Term *> arguments) {
   llvm::SaveAndRestore deeper(nesting, nesting + 1);
   if (nesting > kMaxTracedNesting)
-    return stop({Rule::Unproven, block.getParentOp()->getLoc(),
+    return stop({DiagId::Unproven, block.getParentOp()->getLoc(),
                  "calls and regions nest deeper than the verifier follows; is "
                  "a recursion endless?"});
   if (failed(spend(block.getParentOp())))
@@ -131,7 +131,8 @@ Tracer::Results Tracer::runBlock(Block &block,
   const RankSet *others = nullptr;
   int64_t skips = 0;
   for (auto [op, matters, only] : findTracedOps(block)) {
-    if (only && (only == others || !only->contains(model.mesh, trace.rank))) {
+    if (only &&
+        (only == others || !only->contains(moduleInfo.mesh, trace.rank))) {
       others = only;
       context.budget -= ++skips % kSkipsPerOp == 0 ? 1 : 0;
       continue;
@@ -159,7 +160,7 @@ Tracer::Results Tracer::runRegion(Region &region, const Terms &arguments) {
   if (region.empty())
     return Terms();
   if (!region.hasOneBlock())
-    return stop({Rule::Unproven, region.front().back().getLoc(),
+    return stop({DiagId::Unproven, region.front().back().getLoc(),
                  "the verifier cannot turn these jumps into branches and "
                  "loops; use cf's jumps, or scf"});
   return runBlock(region.front(), arguments);
@@ -209,7 +210,7 @@ Tracer::Results Tracer::runForeign(Operation *op) {
     return runRegionsOnce(op);
   if (actor)
     return stop(
-        Finding(Rule::Unproven, actor->getLoc(),
+        Finding(DiagId::Unproven, actor->getLoc(),
                 formatv("this {0} is reached through {1}, and nothing says "
                         "how often each rank runs it",
                         foreign::nameOf(actor), op->getName().getStringRef()))
@@ -249,8 +250,8 @@ Tracer::Results Tracer::runOp(Operation *op) {
       TypeSwitch<Operation *, Results>(op)
           .Case([&](RankOp rank) { return runRank(rank); })
           .Case([&](RescaleOp rescale) -> Results {
-            if (failed(
-                    checkHolds(op, *model.findParam(rescale.getParamAttr()))))
+            if (failed(checkHolds(
+                    op, *moduleInfo.findParam(rescale.getParamAttr()))))
               return failure();
             return Terms();
           })
@@ -264,7 +265,7 @@ Tracer::Results Tracer::runOp(Operation *op) {
           })
           .Case([&](foreign::UnprovenOp unproven) {
             return stop(
-                {Rule::Unproven, op->getLoc(), unproven.getReason().str()});
+                {DiagId::Unproven, op->getLoc(), unproven.getReason().str()});
           })
           .Case([&](StartOp start) { return runStart(start); })
           .Case([&](WaitOp wait) { return runWait(wait); })

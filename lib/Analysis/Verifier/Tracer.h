@@ -31,12 +31,12 @@ struct TracedOp {
 
 /// What the tracers of all ranks share.
 struct TraceContext {
-  TraceContext(const Model &model, const Reach &reach, const Demand &demand,
-               TermTable &terms, int64_t budget)
-      : model(model), reach(reach), demand(demand), terms(terms),
+  TraceContext(const ModuleInfo &moduleInfo, const Reach &reach,
+               const Demand &demand, TermTable &terms, int64_t budget)
+      : moduleInfo(moduleInfo), reach(reach), demand(demand), terms(terms),
         budget(budget) {}
 
-  const Model &model;
+  const ModuleInfo &moduleInfo;
   const Reach &reach;
   const Demand &demand;
   TermTable &terms;
@@ -84,7 +84,7 @@ Offset findExactOffset(mlir::Value value);
 class Tracer {
 public:
   Tracer(TraceContext &context, Rank rank)
-      : context(context), model(context.model), terms(context.terms),
+      : context(context), moduleInfo(context.moduleInfo), terms(context.terms),
         trace{rank}, guard(terms.emptyGuard()) {}
 
   /// `entry` is null for a rank that has none.
@@ -201,7 +201,7 @@ private:
 
   // TraceGradients.cpp
   bool holds(const Cohort &cohort) const {
-    return cohort.holders->contains(model.mesh, trace.rank);
+    return cohort.holders->contains(moduleInfo.mesh, trace.rank);
   }
   llvm::ArrayRef<TracedOp> findTracedOps(mlir::Block &block);
   /// The ranks that a gradient op concerns, if they are one set of holders.
@@ -228,7 +228,7 @@ private:
   const Term *agreedValue(mlir::Operation *op, const GroupInfo *among);
 
   TraceContext &context;
-  const Model &model;
+  const ModuleInfo &moduleInfo;
   TermTable &terms;
   /// The op whose routine is running, and the cohort of its bucket.
   mlir::Operation *bucketOp = nullptr;

@@ -45,7 +45,7 @@ static LogicalResult verifyFloatTypes(gpu::GPUModuleOp device) {
                                         llvm::to_vector(op->getOperandTypes())))
       if (auto real = dyn_cast<FloatType>(getElementTypeOrSelf(type));
           real && real.getWidth() > 64)
-        return error(op, Rule::UnsupportedOnTarget)
+        return error(op, DiagId::UnsupportedOnTarget)
                << "a GPU has no " << spell(real);
     return WalkResult::advance();
   });
@@ -65,7 +65,7 @@ static LogicalResult loadAtSetup(ModuleOp module, StringRef ptx,
                    {builder.text(ptx, kPtxSection), builder.text(names)});
       return success();
     }
-  return error(module, Rule::PassOrder)
+  return error(module, DiagId::PassOrder)
          << "run --dtopt-lower-to-runtime before --dtopt-embed-ptx";
 }
 

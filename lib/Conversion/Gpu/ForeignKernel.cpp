@@ -103,7 +103,7 @@ static LogicalResult takeOneRound(RuntimeBuilder &builder, linalg::LinalgOp op,
   IRRewriter rewriter(op);
   FailureOr<linalg::LinalgLoops> loops = linalg::linalgOpToLoops(rewriter, op);
   if (failed(loops))
-    return error(op, Rule::UnsupportedOnTarget)
+    return error(op, DiagId::UnsupportedOnTarget)
            << "this op cannot be made into loops";
   for (auto [number, round] : llvm::zip(findIndependentLoops(op), rounds)) {
     auto loop = cast<scf::ForOp>((*loops)[number]);
@@ -123,7 +123,7 @@ FailureOr<ForeignKernel> ForeignKernel::build(RuntimeBuilder &builder,
     if (isConstant(input))
       continue;
     if (memref ? !memref.isStrided() : !fitsWord(input.getType()))
-      return error(op, Rule::UnsupportedOnTarget)
+      return error(op, DiagId::UnsupportedOnTarget)
              << "a " << spell(input.getType())
              << " cannot be passed to a GPU kernel; compute it inside the same "
                 "linalg op or loop";
@@ -132,7 +132,7 @@ FailureOr<ForeignKernel> ForeignKernel::build(RuntimeBuilder &builder,
                                            : memref);
   }
   if (!llvm::all_of(op->getResultTypes(), fitsWord))
-    return error(op, Rule::UnsupportedOnTarget)
+    return error(op, DiagId::UnsupportedOnTarget)
            << "only scalars can come back from a GPU kernel; use this op's "
               "result inside the same linalg op or loop";
   if (op->getNumResults() > 0)
@@ -140,7 +140,7 @@ FailureOr<ForeignKernel> ForeignKernel::build(RuntimeBuilder &builder,
 
   if (llvm::sum_of(llvm::map_range(parameters, countWords), size_t{0}) >
       kMaxWords)
-    return error(op, Rule::UnsupportedOnTarget)
+    return error(op, DiagId::UnsupportedOnTarget)
            << "this uses more values than a GPU kernel can take; split it";
 
   ForeignKernel kernel;

@@ -157,7 +157,7 @@ private:
     if (Operation *obstacle = findHostOp(op, isStructured, seen)) {
       if (!isStructured)
         return WalkResult::advance();
-      return error(obstacle, Rule::UnsupportedOnTarget)
+      return error(obstacle, DiagId::UnsupportedOnTarget)
              << "this " << obstacle->getName().getStringRef()
              << " cannot run inside a GPU kernel";
     }
@@ -197,7 +197,7 @@ private:
 
   LogicalResult lowerAllocation(memref::AllocOp op) {
     if (!op.getType().getLayout().isIdentity() || op.getType().getMemorySpace())
-      return error(op, Rule::UnsupportedOnTarget)
+      return error(op, DiagId::UnsupportedOnTarget)
              << "only plain, dense buffers can be allocated on a GPU";
     Value bytes = buildBytes(op.getType(), op.getDynamicSizes());
     Value raw = builder.view(
@@ -215,7 +215,7 @@ private:
   LogicalResult lowerCopy(memref::CopyOp op) {
     auto type = dyn_cast<MemRefType>(op.getSource().getType());
     if (!type || !isa<MemRefType>(op.getTarget().getType()))
-      return error(op, Rule::UnsupportedOnTarget)
+      return error(op, DiagId::UnsupportedOnTarget)
              << "a buffer of unknown rank cannot be copied on a GPU";
     SmallVector<Value> sizes;
     for (int64_t dim = 0; dim < type.getRank(); ++dim)
@@ -256,7 +256,7 @@ private:
           if (op->getNumRegions() > 0 || isa<CallOpInterface>(op) ||
               !touchesBuffers(op))
             return success();
-          return error(op, Rule::UnsupportedOnTarget)
+          return error(op, DiagId::UnsupportedOnTarget)
                  << "there is no GPU code for " << op->getName().getStringRef();
         });
   }

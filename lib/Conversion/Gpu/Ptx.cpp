@@ -124,7 +124,7 @@ static LogicalResult linkLibdevice(llvm::Module &code, Operation *user) {
                                  llvm::Linker::LinkOnlyNeeded) &&
       llvm::none_of(code, needsLibdevice))
     return success();
-  return error(user, Rule::UnsupportedOnTarget)
+  return error(user, DiagId::UnsupportedOnTarget)
          << "on a GPU this needs NVIDIA's libdevice.10.bc, "
          << (path.empty() ? "which was not found"
                           : "and " + path + " is not it")
@@ -164,7 +164,7 @@ static std::unique_ptr<llvm::TargetMachine> createMachine(Operation *device) {
   const llvm::Target *target =
       llvm::TargetRegistry::lookupTarget(triple, problem);
   if (!isReady || !target) {
-    error(device, Rule::UnsupportedOnTarget)
+    error(device, DiagId::UnsupportedOnTarget)
         << "this LLVM was built without the NVPTX back end";
     return nullptr;
   }
@@ -177,7 +177,7 @@ FailureOr<std::string> translateToPtx(Operation *device) {
     if (llvm::is_contained({"builtin", "gpu", "llvm", "nvvm"},
                            op->getName().getDialectNamespace()))
       return WalkResult::advance();
-    return error(op, Rule::UnsupportedOnTarget)
+    return error(op, DiagId::UnsupportedOnTarget)
            << "there is no GPU code for this " << op->getName().getStringRef();
   });
   if (lowered.wasInterrupted())
@@ -196,7 +196,7 @@ FailureOr<std::string> translateToPtx(Operation *device) {
   inlineEverything(*code);
   if (llvm::Error problem = makeOptimizingTransformer(
           /*optLevel=*/2, /*sizeLevel=*/0, machine.get())(code.get()))
-    return error(device, Rule::UnsupportedOnTarget)
+    return error(device, DiagId::UnsupportedOnTarget)
            << llvm::toString(std::move(problem));
 
   SmallString<0> ptx;
@@ -204,7 +204,8 @@ FailureOr<std::string> translateToPtx(Operation *device) {
   llvm::legacy::PassManager emitter;
   if (machine->addPassesToEmitFile(emitter, out, nullptr,
                                    llvm::CodeGenFileType::AssemblyFile))
-    return error(device, Rule::UnsupportedOnTarget) << "LLVM cannot write PTX";
+    return error(device, DiagId::UnsupportedOnTarget)
+           << "LLVM cannot write PTX";
   emitter.run(*code);
   return std::string(ptx);
 }

@@ -238,7 +238,7 @@ private:
                            rectangle.places.lookup(element).pitch};
       for (Operation *op : opsByLevel.back())
         if (!hasFailed && failed(emit(op, soFar))) {
-          error(op, Rule::UnsupportedOnTarget)
+          error(op, DiagId::UnsupportedOnTarget)
               << "this rule's " << op->getName().getStringRef()
               << " cannot be made of XDNN's operations"
               << (isa<arith::SelectOp>(op)

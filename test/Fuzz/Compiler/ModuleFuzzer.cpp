@@ -4,7 +4,7 @@
 #include "Harness.h"
 #include "ModuleMutator.h"
 #include "TextLimits.h"
-#include "dtopt/Dialect/Model.h"
+#include "dtopt/Dialect/ModuleInfo.h"
 #include "mlir/Bytecode/BytecodeWriter.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
@@ -44,17 +44,17 @@ static OwningOpRef<ModuleOp> passThroughBytecode(Trial &trial,
 
 /// Larger ones are valid too, but take seconds each.
 static bool isSmall(ModuleOp module) {
-  FailureOr<std::unique_ptr<Model>> model = buildModel(module);
-  if (failed(model) || !*model)
+  FailureOr<std::unique_ptr<ModuleInfo>> moduleInfo = buildModuleInfo(module);
+  if (failed(moduleInfo) || !*moduleInfo)
     return true;
   int64_t matrices = 0;
-  for (const ParamInfo &param : (*model)->params)
+  for (const ParamInfo &param : (*moduleInfo)->params)
     if (const MatrixLayout &layout = param.matrix; param.layers > 0)
       matrices += param.layers * (layout.split.empty() || layout.splitJoin
                                       ? 1
                                       : layout.whole()[layout.splitDim] /
                                             llvm::sum_of(layout.split));
-  return matrices <= 2048 && (*model)->mesh.worldSize() <= 4096;
+  return matrices <= 2048 && (*moduleInfo)->mesh.worldSize() <= 4096;
 }
 
 static std::string drawOptions(StringRef input, ModuleOp module) {
@@ -84,7 +84,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   count("inputs");
   // Upstream's parsers crash on these, or ask for gigabytes.
   static const llvm::Regex kUpstreamFaults(
-      "^ML\xefR|array<index|from_elements|#[0-9]{7}|"
+      "^ML\xefR|array<index|#[0-9]{7}|"
+      "from_elements[^\n]*([{!]|[0-9]{4}|x[0-9]+x[0-9]+x)|"
       "(dimensions|permutation)[[:space:]]*=[[:space:]]*"
       "([^[:space:][]|$|\\[[^]]*([^][:space:]0-9,]|$))");
   OwningOpRef<ModuleOp> module;

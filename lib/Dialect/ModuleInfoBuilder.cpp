@@ -1,6 +1,6 @@
-// Resolves a module's declarations into a Model.
+// Resolves a module's declarations into a ModuleInfo.
 
-#include "ModelChecks.h"
+#include "ModuleChecks.h"
 #include "Verification.h"
 #include "dtopt/Support/Limits.h"
 
@@ -10,9 +10,9 @@ using namespace mlir;
 
 namespace dtopt {
 
-class ModelBuilder {
+class ModuleInfoBuilder {
 public:
-  explicit ModelBuilder(Model &model) : model(model) {}
+  explicit ModuleInfoBuilder(ModuleInfo &moduleInfo) : moduleInfo(moduleInfo) {}
 
   LogicalResult build();
 
@@ -32,7 +32,7 @@ private:
   LogicalResult add(FunctionOpInterface function);
   template <typename Op>
   LogicalResult addAll() {
-    return success(llvm::all_of(model.module.getOps<Op>(),
+    return success(llvm::all_of(moduleInfo.module.getOps<Op>(),
                                 [&](Op op) { return succeeded(add(op)); }));
   }
 
@@ -42,7 +42,7 @@ private:
       std::tuple<const ColorInfo *, const RankSet *, const RuleInfo *,
                  const GroupInfo *, bool, std::vector<const void *>>;
 
-  Model &model;
+  ModuleInfo &moduleInfo;
   SymbolTableCollection symbols;
   DenseMap<Attribute, const RankSet *> resolved;
   DenseMap<Attribute, const ColorInfo *> colorsByName;
@@ -54,79 +54,80 @@ private:
   int64_t elements = 0, matrices = 0;
 };
 
-FailureOr<int64_t> ModelBuilder::findAxis(Operation *user, StringAttr name) {
-  ArrayAttr names = model.meshOp.getAxisNames();
+FailureOr<int64_t> ModuleInfoBuilder::findAxis(Operation *user,
+                                               StringAttr name) {
+  ArrayAttr names = moduleInfo.meshOp.getAxisNames();
   const auto *found = llvm::find(names, name);
   if (found != names.end())
     return found - names.begin();
-  InFlightDiagnostic diagnostic = error(user, Rule::BadMesh)
+  InFlightDiagnostic diagnostic = error(user, DiagId::BadMesh)
                                   << "the mesh has no axis " << name;
-  diagnostic.attachNote(model.meshOp.getLoc()) << "its axes are " << names;
+  diagnostic.attachNote(moduleInfo.meshOp.getLoc()) << "its axes are " << names;
   return diagnostic;
 }
 
-FailureOr<const RankSet *> ModelBuilder::resolve(Operation *user,
-                                                 RanksAttr ranks) {
+FailureOr<const RankSet *> ModuleInfoBuilder::resolve(Operation *user,
+                                                      RanksAttr ranks) {
   if (!ranks)
     ranks = RanksAttr::get(user->getContext(), {}, {});
   if (const RankSet *known = resolved.lookup(ranks))
     return known;
-  RankSet set = RankSet::all(model.mesh);
+  RankSet set = RankSet::all(moduleInfo.mesh);
   for (auto [name, list] : llvm::zip(ranks.getAxes(), ranks.getCoordinates())) {
     FailureOr<int64_t> axis = findAxis(user, name);
     if (failed(axis))
       return failure();
     if (llvm::count(ranks.getAxes(), name) > 1 || list.empty())
-      return error(user, Rule::BadMesh)
+      return error(user, DiagId::BadMesh)
              << "name axis " << name << " once, with one or more coordinates";
     std::vector<int64_t> &allowed = set.allowed[*axis];
     allowed = list.asArrayRef().vec();
     llvm::sort(allowed);
     allowed.erase(llvm::unique(allowed), allowed.end());
-    int64_t size = model.mesh.axisSize(*axis);
+    int64_t size = moduleInfo.mesh.axisSize(*axis);
     if (allowed.front() < 0 || allowed.back() >= size)
-      return error(user, Rule::BadMesh)
+      return error(user, DiagId::BadMesh)
              << "axis " << name << " has coordinates 0 to " << size - 1
              << ", not "
              << (allowed.front() < 0 ? allowed.front() : allowed.back());
     if (std::ssize(allowed) == size)
       allowed.clear();
   }
-  return resolved[ranks] = &*model.rankSets.insert(std::move(set)).first;
+  return resolved[ranks] = &*moduleInfo.rankSets.insert(std::move(set)).first;
 }
 
-const GroupInfo *ModelBuilder::addGroup(GroupOp op, Group layout) {
-  const GroupInfo &group = model.groups.emplace_back(GroupInfo{
-      static_cast<unsigned>(model.groups.size()), op, std::move(layout)});
+const GroupInfo *ModuleInfoBuilder::addGroup(GroupOp op, Group layout) {
+  const GroupInfo &group = moduleInfo.groups.emplace_back(GroupInfo{
+      static_cast<unsigned>(moduleInfo.groups.size()), op, std::move(layout)});
   if (op)
-    model.groupsByName[op.getSymNameAttr()] = &group;
+    moduleInfo.groupsByName[op.getSymNameAttr()] = &group;
   return &group;
 }
 
-const GroupInfo *ModelBuilder::addGroupOf(const RankSet &ranks) {
+const GroupInfo *ModuleInfoBuilder::addGroupOf(const RankSet &ranks) {
   auto axes = llvm::seq<int64_t>(0, std::ssize(ranks.allowed));
-  return addGroup(
-      nullptr, Group::alongAxes(model.mesh, {axes.begin(), axes.end()}, ranks));
+  return addGroup(nullptr, Group::alongAxes(moduleInfo.mesh,
+                                            {axes.begin(), axes.end()}, ranks));
 }
 
-LogicalResult ModelBuilder::addListed(GroupOp op) {
+LogicalResult ModuleInfoBuilder::addListed(GroupOp op) {
   std::vector<std::vector<Rank>> instances;
   DenseSet<Rank> seen;
   for (auto list : op.getInstancesAttr().getAsRange<DenseI64ArrayAttr>())
     for (Rank rank : instances.emplace_back(list.asArrayRef().vec())) {
-      if (rank < 0 || rank >= model.mesh.worldSize())
-        return error(op, Rule::BadGroup)
-               << "the mesh has ranks 0 to " << model.mesh.worldSize() - 1
+      if (rank < 0 || rank >= moduleInfo.mesh.worldSize())
+        return error(op, DiagId::BadGroup)
+               << "the mesh has ranks 0 to " << moduleInfo.mesh.worldSize() - 1
                << ", not " << rank;
       if (!seen.insert(rank).second)
-        return error(op, Rule::BadGroup)
+        return error(op, DiagId::BadGroup)
                << "rank " << rank << " is listed twice";
     }
   addGroup(op, Group::fromLists(std::move(instances)));
   return success();
 }
 
-LogicalResult ModelBuilder::add(GroupOp op) {
+LogicalResult ModuleInfoBuilder::add(GroupOp op) {
   if (op.getInstancesAttr())
     return addListed(op);
   std::vector<int64_t> axes;
@@ -139,51 +140,51 @@ LogicalResult ModelBuilder::add(GroupOp op) {
   FailureOr<const RankSet *> filter = resolve(op, op.getWhereAttr());
   if (failed(filter))
     return failure();
-  addGroup(op, Group::alongAxes(model.mesh, std::move(axes), **filter));
+  addGroup(op, Group::alongAxes(moduleInfo.mesh, std::move(axes), **filter));
   return success();
 }
 
-LogicalResult ModelBuilder::add(ColorOp op) {
+LogicalResult ModuleInfoBuilder::add(ColorOp op) {
   if (failed(verifyReference<GroupOp>(op, op.getSync(), symbols)) ||
       failed(verifyReference<GroupOp>(op, op.getShard(), symbols)))
     return failure();
-  const GroupInfo *sync = model.findGroup(op.getSync());
+  const GroupInfo *sync = moduleInfo.findGroup(op.getSync());
   const GroupInfo *shard =
-      op.getShard() ? model.findGroup(op.getShard()) : sync;
+      op.getShard() ? moduleInfo.findGroup(op.getShard()) : sync;
   std::optional<int64_t> syncSize = sync->layout.commonSize();
   std::optional<int64_t> shardSize = shard->layout.commonSize();
   if (!syncSize || !shardSize)
-    return error(op, Rule::BadColor)
+    return error(op, DiagId::BadColor)
            << "the instances of " << (syncSize ? shard : sync)->name()
            << " differ in size";
   if (op.getHostStorage() && *shardSize > 1)
-    return error(op, Rule::BadColor)
+    return error(op, DiagId::BadColor)
            << "in the host's storage each replica updates all that it holds; "
               "give the color a shard group of single ranks, such as "
               "dtopt.group @alone axes []";
   double terms = op.getReduced() ? 1 : static_cast<double>(*syncSize);
-  colorsByName[op.getSymNameAttr()] = &model.colors.emplace_back(ColorInfo{
-      static_cast<unsigned>(model.colors.size()), op, sync, shard, *syncSize,
-      *shardSize, valueOr(op.getDivisor(), terms), op.getReduced(),
+  colorsByName[op.getSymNameAttr()] = &moduleInfo.colors.emplace_back(ColorInfo{
+      static_cast<unsigned>(moduleInfo.colors.size()), op, sync, shard,
+      *syncSize, *shardSize, valueOr(op.getDivisor(), terms), op.getReduced(),
       op.getHostStorage(), op.getHostStorage() || op.getHostGradients()});
   return success();
 }
 
-const ColorInfo *ModelBuilder::colorOfHolders(const RankSet *holders) {
+const ColorInfo *ModuleInfoBuilder::colorOfHolders(const RankSet *holders) {
   const ColorInfo *&color = colorsByHolders[holders];
   if (!color) {
     const GroupInfo *group = addGroupOf(*holders);
     int64_t size = group->layout.size(0);
-    color = &model.colors.emplace_back(
-        ColorInfo{static_cast<unsigned>(model.colors.size()), nullptr, group,
-                  group, size, size, static_cast<double>(size)});
+    color = &moduleInfo.colors.emplace_back(
+        ColorInfo{static_cast<unsigned>(moduleInfo.colors.size()), nullptr,
+                  group, group, size, size, static_cast<double>(size)});
   }
   return color;
 }
 
-void ModelBuilder::findSelections() {
+void ModuleInfoBuilder::findSelections() {
   DenseSet<Attribute> seen;
-  model.module.walk([&](Operation *op) {
+  moduleInfo.module.walk([&](Operation *op) {
     ArrayAttr list;
     if (auto bucket = dyn_cast<BucketOp>(op))
       list = bucket.getParams();
@@ -195,31 +196,31 @@ void ModelBuilder::findSelections() {
   });
 }
 
-LogicalResult ModelBuilder::addRules() {
-  for (Operation &op : model.module.getOps()) {
+LogicalResult ModuleInfoBuilder::addRules() {
+  for (Operation &op : moduleInfo.module.getOps()) {
     if (auto native = dyn_cast<UpdateRuleOpInterface>(op)) {
-      OwningOpRef<RuleOp> &built = model.builtRules[formOf(native)];
+      OwningOpRef<RuleOp> &built = moduleInfo.builtRules[formOf(native)];
       if (!built)
         built = buildRule(native);
-      model.rules.emplace_back(native, *built);
+      moduleInfo.rules.emplace_back(native, *built);
     } else if (auto rule = dyn_cast<RuleOp>(op)) {
-      model.rules.emplace_back(rule, rule);
+      moduleInfo.rules.emplace_back(rule, rule);
     } else if (auto optimizer = dyn_cast<OptimizerOp>(op)) {
       if (failed(optimizer.verifySymbolUses(symbols)))
         return failure();
-      model.rules.emplace_back(
+      moduleInfo.rules.emplace_back(
           optimizer, lookUp<RuleOp>(symbols, &op, optimizer.getRuleAttr()));
     } else {
       continue;
     }
-    if (failed(verifyRule(model.rules.back())))
+    if (failed(verifyRule(moduleInfo.rules.back())))
       return failure();
-    rulesByName[SymbolTable::getSymbolName(&op)] = &model.rules.back();
+    rulesByName[SymbolTable::getSymbolName(&op)] = &moduleInfo.rules.back();
   }
   return success();
 }
 
-LogicalResult ModelBuilder::add(ParamOp op) {
+LogicalResult ModuleInfoBuilder::add(ParamOp op) {
   FailureOr<const RankSet *> holders = resolve(op, op.getRanks());
   if (failed(holders) ||
       failed(verifyOptimizerReference(op, op.getOptimizer(), symbols)) ||
@@ -236,10 +237,10 @@ LogicalResult ModelBuilder::add(ParamOp op) {
   const GroupInfo *slices = nullptr;
   bool isSharded = bool(op.getShardedOver());
   if (isSharded)
-    slices = model.findGroup(op.getShardedOver());
+    slices = moduleInfo.findGroup(op.getShardedOver());
   else if (op.getSliceOf() && rule && rule->seesMatrices)
-    slices = model.findGroup(op.getSliceOf());
-  FailureOr<Sharding> sharding = resolveShards(model, op);
+    slices = moduleInfo.findGroup(op.getSliceOf());
+  FailureOr<Sharding> sharding = resolveShards(moduleInfo, op);
   if (failed(sharding))
     return failure();
 
@@ -247,27 +248,27 @@ LogicalResult ModelBuilder::add(ParamOp op) {
       cohortsByKey[{color, *holders, rule, slices, isSharded,
                     selections.lookup(FlatSymbolRefAttr::get(op))}];
   if (!cohort) {
-    cohort = &model.cohorts.emplace_back(
-        Cohort{static_cast<unsigned>(model.cohorts.size()), color, *holders,
-               rule, slices, isSharded});
+    cohort = &moduleInfo.cohorts.emplace_back(
+        Cohort{static_cast<unsigned>(moduleInfo.cohorts.size()), color,
+               *holders, rule, slices, isSharded});
     for (FlatSymbolRefAttr name : {op.getColor(), op.getOptimizer()})
       if (name)
-        model.cohortsByName[name.getAttr()].push_back(cohort);
+        moduleInfo.cohortsByName[name.getAttr()].push_back(cohort);
   }
-  ParamInfo &param = model.params.emplace_back(
-      ParamInfo{static_cast<unsigned>(model.params.size()), op, cohort,
+  ParamInfo &param = moduleInfo.params.emplace_back(
+      ParamInfo{static_cast<unsigned>(moduleInfo.params.size()), op, cohort,
                 *sharding, sharding->shardAt(0).elements()});
   cohort->params.push_back(&param);
-  model.paramsByName[op.getSymNameAttr()] = &param;
-  model.cohortsByName[op.getSymNameAttr()] = {cohort};
+  moduleInfo.paramsByName[op.getSymNameAttr()] = &param;
+  moduleInfo.cohortsByName[op.getSymNameAttr()] = {cohort};
   elements += op.getTensorType().getNumElements();
   if (elements > kMaxElements)
-    return error(op, Rule::TooLarge)
+    return error(op, DiagId::TooLarge)
            << "the parameters have more than 2^48 elements together";
   return layOutMatrices(param, matrices);
 }
 
-LogicalResult ModelBuilder::add(FunctionOpInterface function) {
+LogicalResult ModuleInfoBuilder::add(FunctionOpInterface function) {
   auto ranks = function->getAttrOfType<RanksAttr>(attr::kRanks);
   if (!ranks)
     return success();
@@ -277,51 +278,52 @@ LogicalResult ModelBuilder::add(FunctionOpInterface function) {
   if (llvm::any_of(llvm::concat<const Type>(function.getArgumentTypes(),
                                             function.getResultTypes()),
                    llvm::IsaPred<FutureType>))
-    return error(function, Rule::Unwaited)
+    return error(function, DiagId::Unwaited)
            << "a future cannot pass between an entry and its host; wait for it "
               "in the call that starts it";
   auto text = [&](StringRef name, StringRef fallback) {
     return valueOr(function->getAttr(name), fallback);
   };
-  model.programs[text(attr::kProgram, "main")].push_back(
+  moduleInfo.programs[text(attr::kProgram, "main")].push_back(
       {function, *set, text(attr::kGradsIn, "") == "synced",
        text(attr::kGradsOut, "") == "synced"});
   return success();
 }
 
-LogicalResult ModelBuilder::build() {
-  WalkResult meshes = model.module.walk([&](MeshOp other) -> WalkResult {
-    if (other == model.meshOp)
+LogicalResult ModuleInfoBuilder::build() {
+  WalkResult meshes = moduleInfo.module.walk([&](MeshOp other) -> WalkResult {
+    if (other == moduleInfo.meshOp)
       return WalkResult::advance();
-    return error(other, Rule::BadMesh) << "a module has only one dtopt.mesh";
+    return error(other, DiagId::BadMesh) << "a module has only one dtopt.mesh";
   });
   if (meshes.wasInterrupted())
     return failure();
-  model.mesh = Mesh(model.meshOp.getAxisSizes().vec());
-  addGroupOf(RankSet::all(model.mesh));
+  moduleInfo.mesh = Mesh(moduleInfo.meshOp.getAxisSizes().vec());
+  addGroupOf(RankSet::all(moduleInfo.mesh));
   findSelections();
   if (failed(addAll<GroupOp>()) || failed(addAll<ColorOp>()) ||
       failed(addRules()) || failed(addAll<ParamOp>()) ||
       failed(addAll<FunctionOpInterface>()))
     return failure();
-  for (BucketOp bucket : model.module.getOps<BucketOp>())
+  for (BucketOp bucket : moduleInfo.module.getOps<BucketOp>())
     for (auto name : bucket.getParams().getAsRange<FlatSymbolRefAttr>()) {
       if (failed(verifyReference<ParamOp>(bucket, name, symbols)))
         return failure();
-      model.cohortsByName[bucket.getSymNameAttr()] = {
-          model.findParam(name)->cohort};
+      moduleInfo.cohortsByName[bucket.getSymNameAttr()] = {
+          moduleInfo.findParam(name)->cohort};
     }
-  return verifyMembership(model);
+  return verifyMembership(moduleInfo);
 }
 
-std::unique_ptr<Model> Model::build(MeshOp meshOp) {
-  auto model = std::make_unique<Model>();
-  model->meshOp = meshOp;
-  model->module = meshOp->getParentOfType<ModuleOp>();
-  if (failed(ModelBuilder(*model).build()) ||
-      failed(verifySteppedNames(*model)) || failed(verifyShardUses(*model)))
+std::unique_ptr<ModuleInfo> ModuleInfo::build(MeshOp meshOp) {
+  auto moduleInfo = std::make_unique<ModuleInfo>();
+  moduleInfo->meshOp = meshOp;
+  moduleInfo->module = meshOp->getParentOfType<ModuleOp>();
+  if (failed(ModuleInfoBuilder(*moduleInfo).build()) ||
+      failed(verifySteppedNames(*moduleInfo)) ||
+      failed(verifyShardUses(*moduleInfo)))
     return nullptr;
-  return model;
+  return moduleInfo;
 }
 
 } // namespace dtopt

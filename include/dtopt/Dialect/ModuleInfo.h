@@ -1,7 +1,7 @@
 // A module's declarations, resolved and checked against each other.
 
-#ifndef DTOPT_DIALECT_MODEL_H
-#define DTOPT_DIALECT_MODEL_H
+#ifndef DTOPT_DIALECT_MODULEINFO_H
+#define DTOPT_DIALECT_MODULEINFO_H
 
 #include "dtopt/Dialect/RuleInfo.h"
 #include "dtopt/Support/MatrixLayout.h"
@@ -102,10 +102,10 @@ struct Entry {
   bool takesSyncedGrads, leavesSyncedGrads;
 };
 
-class Model {
+class ModuleInfo {
 public:
   /// Reports the first fault and returns null if the declarations disagree.
-  static std::unique_ptr<Model> build(MeshOp meshOp);
+  static std::unique_ptr<ModuleInfo> build(MeshOp meshOp);
 
   mlir::ModuleOp module;
   MeshOp meshOp;
@@ -134,7 +134,7 @@ public:
   std::string describe(Rank rank) const;
 
 private:
-  friend class ModelBuilder;
+  friend class ModuleInfoBuilder;
 
   /// For the optimizers that are no dtopt.rule yet, by their forms.
   llvm::DenseMap<std::pair<mlir::OperationName, mlir::Attribute>,
@@ -150,8 +150,9 @@ private:
 
 /// The model of `module`, or null if it has no dtopt ops. Fails, with a
 /// diagnostic, if it has some and no mesh.
-mlir::FailureOr<std::unique_ptr<Model>> buildModel(mlir::ModuleOp module);
+mlir::FailureOr<std::unique_ptr<ModuleInfo>>
+buildModuleInfo(mlir::ModuleOp module);
 
 } // namespace dtopt
 
-#endif // DTOPT_DIALECT_MODEL_H
+#endif // DTOPT_DIALECT_MODULEINFO_H

@@ -1,12 +1,12 @@
-#ifndef DTOPT_LIB_DIALECT_MODELCHECKS_H
-#define DTOPT_LIB_DIALECT_MODELCHECKS_H
+#ifndef DTOPT_LIB_DIALECT_MODULECHECKS_H
+#define DTOPT_LIB_DIALECT_MODULECHECKS_H
 
-#include "dtopt/Dialect/Model.h"
+#include "dtopt/Dialect/ModuleInfo.h"
 
 namespace dtopt {
 
 /// Checks that groups, holders and entries fit together on every rank.
-mlir::LogicalResult verifyMembership(const Model &model);
+mlir::LogicalResult verifyMembership(const ModuleInfo &moduleInfo);
 
 /// Checks the nesting and the shapes of all code, dtopt's and foreign.
 mlir::LogicalResult verifyCodeLimits(mlir::ModuleOp module);
@@ -15,13 +15,14 @@ mlir::LogicalResult verifyCodeLimits(mlir::ModuleOp module);
 mlir::LogicalResult verifyRule(const RuleInfo &rule);
 
 /// Stepping a rule does not step the optimizers that are made of it.
-mlir::LogicalResult verifySteppedNames(const Model &model);
+mlir::LogicalResult verifySteppedNames(const ModuleInfo &moduleInfo);
 
 /// The cuts of `sharded_over`, whose group must exist.
-mlir::FailureOr<Sharding> resolveShards(const Model &model, ParamOp op);
+mlir::FailureOr<Sharding> resolveShards(const ModuleInfo &moduleInfo,
+                                        ParamOp op);
 
 /// Checks the ops that read a shard, or add to a gradient.
-mlir::LogicalResult verifyShardUses(const Model &model);
+mlir::LogicalResult verifyShardUses(const ModuleInfo &moduleInfo);
 
 /// Works out the matrices of a parameter whose cohort is known, and checks its
 /// `split` and `slice_of`.
@@ -29,4 +30,4 @@ mlir::LogicalResult layOutMatrices(ParamInfo &param, int64_t &matricesSoFar);
 
 } // namespace dtopt
 
-#endif // DTOPT_LIB_DIALECT_MODELCHECKS_H
+#endif // DTOPT_LIB_DIALECT_MODULECHECKS_H

@@ -1,6 +1,6 @@
 // Questions that a built model answers.
 
-#include "dtopt/Dialect/Model.h"
+#include "dtopt/Dialect/ModuleInfo.h"
 
 #include "dtopt/Dialect/Diagnostics.h"
 #include "dtopt/Dialect/RankSampler.h"
@@ -15,15 +15,16 @@ std::string GroupInfo::name() const {
   return index == 0 ? "the whole mesh" : "the parameter's holders";
 }
 
-const GroupInfo *Model::findGroup(FlatSymbolRefAttr name) const {
+const GroupInfo *ModuleInfo::findGroup(FlatSymbolRefAttr name) const {
   return groupsByName.lookup(name.getAttr());
 }
 
-const ParamInfo *Model::findParam(FlatSymbolRefAttr name) const {
+const ParamInfo *ModuleInfo::findParam(FlatSymbolRefAttr name) const {
   return paramsByName.lookup(name.getAttr());
 }
 
-SmallVector<const Cohort *> Model::select(const GradientAction &action) const {
+SmallVector<const Cohort *>
+ModuleInfo::select(const GradientAction &action) const {
   SmallVector<const Cohort *> selected;
   if (!action.targets)
     llvm::append_range(selected, llvm::make_pointer_range(cohorts));
@@ -42,7 +43,7 @@ SmallVector<const Cohort *> Model::select(const GradientAction &action) const {
   return selected;
 }
 
-std::vector<Rank> Model::sampleRanks(ArrayRef<Position> positions) const {
+std::vector<Rank> ModuleInfo::sampleRanks(ArrayRef<Position> positions) const {
   RankSampler sampler(mesh);
   for (const RankSet &set : rankSets)
     sampler.add(set);
@@ -55,7 +56,7 @@ std::vector<Rank> Model::sampleRanks(ArrayRef<Position> positions) const {
   return sampler.sample();
 }
 
-std::string Model::describe(Rank rank) const {
+std::string ModuleInfo::describe(Rank rank) const {
   std::string text;
   llvm::raw_string_ostream out(text);
   out << "rank " << rank << " (";
@@ -68,23 +69,23 @@ std::string Model::describe(Rank rank) const {
   return text;
 }
 
-FailureOr<std::unique_ptr<Model>> buildModel(ModuleOp module) {
+FailureOr<std::unique_ptr<ModuleInfo>> buildModuleInfo(ModuleOp module) {
   if (auto meshes = module.getOps<MeshOp>(); !meshes.empty()) {
-    std::unique_ptr<Model> model = Model::build(*meshes.begin());
-    if (!model)
+    std::unique_ptr<ModuleInfo> moduleInfo = ModuleInfo::build(*meshes.begin());
+    if (!moduleInfo)
       return failure();
-    return model;
+    return moduleInfo;
   }
   WalkResult search = module.walk<WalkOrder::PreOrder>([](Operation *op) {
     if (!isDtoptOp(op) && !op->hasAttr(attr::kRanks))
       return WalkResult::advance();
-    error(op, Rule::BadMesh)
+    error(op, DiagId::BadMesh)
         << "the module that this pass runs on has no dtopt.mesh of its own";
     return WalkResult::interrupt();
   });
   if (search.wasInterrupted())
     return failure();
-  return std::unique_ptr<Model>();
+  return std::unique_ptr<ModuleInfo>();
 }
 
 } // namespace dtopt

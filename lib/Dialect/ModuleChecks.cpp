@@ -1,4 +1,4 @@
-#include "ModelChecks.h"
+#include "ModuleChecks.h"
 
 #include "dtopt/Dialect/Diagnostics.h"
 #include "dtopt/Support/Limits.h"
@@ -15,22 +15,23 @@ LogicalResult verifyRule(const RuleInfo &info) {
   Operation *rule = info.op;
   StringRef kind = info.kind;
   if (!rule->hasAttrOfType<StringAttr>(SymbolTable::getSymbolAttrName()))
-    return error(rule, Rule::BadSymbol)
+    return error(rule, DiagId::BadSymbol)
            << kind << " is an update rule, and so needs a symbol name";
   llvm::StringSet<> states, settings;
   for (auto [name, shape] : info.states)
     if (!states.insert(name).second)
-      return error(rule, Rule::BadAttribute)
+      return error(rule, DiagId::BadAttribute)
              << kind << " has two state tensors named '" << name << "'";
   for (const Setting &setting : info.settings) {
     if (!settings.insert(setting.name).second)
-      return error(rule, Rule::BadAttribute)
+      return error(rule, DiagId::BadAttribute)
              << kind << " has two settings named '" << setting.name << "'";
     if (std::isnan(setting.value))
-      return error(rule, Rule::BadAttribute) << setting.name << " is no number";
+      return error(rule, DiagId::BadAttribute)
+             << setting.name << " is no number";
     if (!setting.isSigned &&
         (setting.value < 0 || setting.value >= setting.limit))
-      return error(rule, Rule::BadAttribute)
+      return error(rule, DiagId::BadAttribute)
              << setting.name
              << spell(llvm::format(" must lie in [0, %g), and is %g",
                                    setting.limit, setting.value));
@@ -46,7 +47,7 @@ static FailureOr<int64_t> countBlocks(ParamOp op, const MatrixLayout &matrix) {
   for (int64_t length : matrix.split)
     period = std::min(period + std::min(length, kMaxElements), kMaxElements);
   if (period > extent || extent % period != 0)
-    return error(op, Rule::BadSplit)
+    return error(op, DiagId::BadSplit)
            << "the split pattern of @" << op.getSymName() << " covers "
            << period << (matrix.splitDim == 0 ? " rows" : " columns")
            << ", which does not fill " << extent
@@ -70,22 +71,22 @@ static LogicalResult verifyListedShapes(const ParamInfo &param) {
     if (llvm::none_of(listed, [&](Attribute shape) {
           return llvm::equal(integersOf(shape), block.shape);
         }))
-      return error(param.op, Rule::BadRule)
+      return error(param.op, DiagId::BadRule)
              << "its rule is only for matrices of the shapes " << spell(listed)
              << ", and this has [" << block.shape[0] << ", " << block.shape[1]
              << "]; write the rule out for that shape too";
   return success();
 }
 
-LogicalResult verifySteppedNames(const Model &model) {
-  if (ModuleOp(model.module).getOps<OptimizerOp>().empty())
+LogicalResult verifySteppedNames(const ModuleInfo &moduleInfo) {
+  if (ModuleOp(moduleInfo.module).getOps<OptimizerOp>().empty())
     return success();
   DenseMap<StringAttr, StepOp> steps;
-  model.module->walk([&](StepOp op) {
+  moduleInfo.module->walk([&](StepOp op) {
     steps.try_emplace(op.getOptimizerAttr().getAttr(), op);
   });
   SetVector<const RuleInfo *> used;
-  for (const Cohort &cohort : model.cohorts)
+  for (const Cohort &cohort : moduleInfo.cohorts)
     if (cohort.rule)
       used.insert(cohort.rule);
   for (const RuleInfo *rule : used) {
@@ -94,7 +95,7 @@ LogicalResult verifySteppedNames(const Model &model) {
       continue;
     StepOp step = steps.lookup(optimizer.getRuleAttr().getAttr());
     if (step)
-      return error(step, Rule::BadSymbol)
+      return error(step, DiagId::BadSymbol)
              << "this does not step the parameters of @"
              << optimizer.getSymName()
              << ", and nothing else does; step that optimizer by its own name";
@@ -121,7 +122,7 @@ static FailureOr<Sharding> findSlices(const ParamInfo &param) {
   int64_t count = first == &param ? slices->layout.commonSize().value_or(0)
                                   : first->matrix.sliceCount;
   if (count == 0)
-    return error(op, Rule::BadSlice)
+    return error(op, DiagId::BadSlice)
            << "the instances of " << slices->name() << " differ in size";
   layer.whole = {layer.whole.front(),
                  llvm::product_of(ArrayRef(layer.whole).drop_front())};
@@ -140,13 +141,13 @@ LogicalResult layOutMatrices(ParamInfo &param, int64_t &matricesSoFar) {
     return success();
   ArrayRef<int64_t> shape = op.getTensorType().getShape();
   if (shape.size() < 2 && param.cohort->rule->orthogonalization)
-    return error(op, Rule::NotAMatrix)
+    return error(op, DiagId::NotAMatrix)
            << spell(op.getOptimizer()) << " needs a matrix, but @"
            << op.getSymName() << " is a " << spell(op.getType())
            << "; give it an elementwise rule such as dtopt.adamw";
   if (auto adafactor = dyn_cast<AdafactorOp>(param.cohort->rule->op);
       shape.size() < 2 && adafactor && adafactor.getFactored())
-    return error(op, Rule::NotAMatrix)
+    return error(op, DiagId::NotAMatrix)
            << spell(op.getOptimizer()) << " factors matrices, but @"
            << op.getSymName() << " is a " << spell(op.getType())
            << "; give it a dtopt.adafactor with factored = false";
@@ -160,7 +161,7 @@ LogicalResult layOutMatrices(ParamInfo &param, int64_t &matricesSoFar) {
   matrix.splitJoin = op.getSplitJoin();
   if (auto [rows, columns] = matrix.whole();
       std::max(rows, columns) > kMaxMatrixSide || rows * columns > kMaxElements)
-    return error(op, Rule::TooLarge)
+    return error(op, DiagId::TooLarge)
            << "a matrix has at most 2^31 - 1 rows and columns, and 2^48 "
               "elements";
   FailureOr<int64_t> blocks = countBlocks(op, matrix);
@@ -169,14 +170,14 @@ LogicalResult layOutMatrices(ParamInfo &param, int64_t &matricesSoFar) {
   // The blocks of an empty stack are listed too.
   int64_t layers = std::max<int64_t>(param.layers, 1);
   if (layers > (kMaxMatrices - matricesSoFar) / *blocks)
-    return error(op, Rule::TooLarge)
+    return error(op, DiagId::TooLarge)
            << "the module has more than " << kMaxMatrices << " matrices";
   matricesSoFar += layers * *blocks;
   for (auto [side, size] :
        llvm::zip(std::array{Extent::Rows, Extent::Columns}, matrix.whole()))
     if (size * size > kMaxElements / (layers * *blocks) &&
         hasSquare(param.cohort->rule->definition, side))
-      return error(op, Rule::TooLarge)
+      return error(op, DiagId::TooLarge)
              << "its rule's square values would have more than 2^48 elements";
   return verifyListedShapes(param);
 }
