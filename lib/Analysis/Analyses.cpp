@@ -1,3 +1,5 @@
+// Builds the cached analyses, and drops the plan along with the module info.
+
 #include "dtopt/Analysis/Analyses.h"
 
 using namespace mlir;
@@ -16,7 +18,7 @@ PlanAnalysis::PlanAnalysis(ModuleOp, AnalysisManager &analyses)
 
 bool PlanAnalysis::isInvalidated(
     const AnalysisManager::PreservedAnalyses &preserved) {
-  // The plan points into the model.
+  // The plan points into the module info.
   return !preserved.isPreserved<PlanAnalysis>() ||
          !preserved.isPreserved<ModuleInfoAnalysis>();
 }

@@ -1,3 +1,6 @@
+// Groups ranks by load, and compares the plan with the baselines and a lower
+// bound.
+
 #include "BalanceReport.h"
 
 #include "dtopt/Analysis/Loads.h"

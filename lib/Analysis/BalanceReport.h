@@ -1,3 +1,5 @@
+// The part of the plan report that shows how evenly the ranks are loaded.
+
 #ifndef DTOPT_LIB_ANALYSIS_BALANCEREPORT_H
 #define DTOPT_LIB_ANALYSIS_BALANCEREPORT_H
 

@@ -9,9 +9,10 @@ dtopt_compiler_library(DtoptAnalysis
   Audit/Bounds.cpp
   Audit/Cohorts.cpp
   Audit/Coverage.cpp
-  Audit/Deeds.cpp
+  Audit/Effects.cpp
   Audit/Expansions.cpp
   Audit/Fusion.cpp
+  Audit/InFlight.cpp
   Audit/Layouts.cpp
   Audit/Matrices.cpp
   Audit/Partials.cpp
@@ -21,7 +22,6 @@ dtopt_compiler_library(DtoptAnalysis
   Audit/Selections.cpp
   Audit/Sharing.cpp
   Audit/Slots.cpp
-  Audit/Travel.cpp
   BalanceReport.cpp
   CostModel.cpp
   Folding.cpp
@@ -43,12 +43,12 @@ dtopt_compiler_library(DtoptAnalysis
   Loads.cpp
   Plan.cpp
   PlanReport.cpp
+  Planner/Baselines.cpp
   Planner/Domains.cpp
   Planner/Methods.cpp
   Planner/Options.cpp
   Planner/Packing.cpp
   Planner/Planner.cpp
-  Planner/SimpleRules.cpp
   RankSetIndex.cpp
   RuleStages.cpp
   Scratch.cpp

@@ -1,3 +1,6 @@
+// Each target's speeds, and the formulas for GEMMs, collectives and memory
+// passes.
+
 #include "dtopt/Analysis/CostModel.h"
 
 #include "dtopt/Support/Strips.h"
@@ -19,14 +22,14 @@ static const Machine &machineOf(DeviceKind device) {
                                  .memoryBytesPerSecond = 2.8e12,
                                  .node = {350e9, 5e-6},
                                  .network = {45e9, 15e-6},
-                                 .forwards = true,
+                                 .gathersInRing = true,
                                  .processors = 132};
   static constexpr Machine kXpu{.name = "an XPU in f32, 100 Gb/s for each",
                                 .flopsPerSecond = 25e12,
                                 .memoryBytesPerSecond = 400e9,
                                 .node = {50e9, 10e-6},
                                 .network = {11e9, 20e-6},
-                                .forwards = true};
+                                .gathersInRing = true};
   if (device == DeviceKind::Cpu)
     return kCpu;
   return device == DeviceKind::Cuda ? kCuda : kXpu;
@@ -121,7 +124,7 @@ static const GroupInfo &teamOf(const Cohort &cohort) {
 }
 
 /// A stage's aggregates take one all-reduce, which counts as two collectives.
-/// Each member makes every dtopt.matmul, of gathered operands.
+/// Each member computes every dtopt.matmul, on gathered operands.
 Cost CostModel::ofOtherOps(const ParamInfo &param,
                            const MatrixPlan &matrix) const {
   const RuleStages &stages = staged.of(param);
@@ -133,17 +136,16 @@ Cost CostModel::ofOtherOps(const ParamInfo &param,
           return loop.space == RuleShape::weight() && !loop.aggregates.empty();
         }))
       collectives += 2;
-    for (Operation *product :
-         llvm::make_filter_range(stage.products, llvm::IsaPred<MatmulOp>)) {
+    for (Operation *gemm :
+         llvm::make_filter_range(stage.gemms, llvm::IsaPred<MatmulOp>)) {
       for (const MatrixBlock &block : matrix.layout.blocks()) {
-        auto left = RuleShape::of(product->getOperand(0)).sizesFor(block.shape);
-        auto right =
-            RuleShape::of(product->getOperand(1)).sizesFor(block.shape);
+        auto left = RuleShape::of(gemm->getOperand(0)).sizesFor(block.shape);
+        auto right = RuleShape::of(gemm->getOperand(1)).sizesFor(block.shape);
         work += 2 * static_cast<double>(left[0] * left[1]) *
                 static_cast<double>(right[1]);
       }
       for (Value root :
-           llvm::map_range(product->getOperands(), RuleStages::rootOf))
+           llvm::map_range(gemm->getOperands(), RuleStages::rootOf))
         if (stages.spaceOf(root) == RuleShape::weight() &&
             !root.getDefiningOp<MatmulOp>())
           gathered.insert(root);
@@ -193,15 +195,15 @@ Cost CostModel::ofIteration(const ParamInfo &param,
     return cost;
   // Each run takes an all-reduce.
   auto runs = static_cast<double>(matrix.runs.size());
-  double trades = matrix.tradesRows() ? 2 : 0, elements = 0;
+  double allToAlls = matrix.tradesRows() ? 2 : 0, elements = 0;
   for (const MatrixBlock &block : matrix.layout.blocks()) {
     Operand operand = matrix.operandOf(block.shape);
     elements += 2 * runs * std::pow(operand.side(), 2) +
-                trades * static_cast<double>(operand.elements());
+                allToAlls * static_cast<double>(operand.elements());
   }
   return cost +=
          ofTraffic(cohort, teamOf(cohort), members, elements * share * width,
-                   (2 * runs + trades) * each);
+                   (2 * runs + allToAlls) * each);
 }
 
 double CostModel::ofPasses(const ParamInfo &param, double owned) const {
@@ -252,11 +254,11 @@ Cost CostModel::ofBucket(const ParamInfo &param, double elements,
     owned = elements / static_cast<double>(color.shardSize);
     foreign = elements - owned;
   }
-  double published = machine.forwards
-                         ? foreign
-                         : owned * static_cast<double>(color.shardSize - 1);
+  double gathered = machine.gathersInRing
+                        ? foreign
+                        : owned * static_cast<double>(color.shardSize - 1);
   cost += ofTraffic(cohort, *color.shard, color.shardSize,
-                    foreign * summed + published * weight, trips);
+                    foreign * summed + gathered * weight, trips);
   if (color.isReduced)
     return cost;
   if (int64_t coOwners = color.syncSize / color.shardSize; coOwners > 1) {

@@ -1,3 +1,5 @@
+// Folds constants for the verifier, but only where all targets get one result.
+
 #include "Folding.h"
 
 #include "Import/Hlo.h"

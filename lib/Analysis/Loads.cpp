@@ -1,3 +1,6 @@
+// Adds up the buckets' costs and memory for each rank, and enforces the memory
+// cap.
+
 #include "dtopt/Analysis/Loads.h"
 
 #include "Planner/Methods.h"
@@ -68,7 +71,7 @@ static Load loadOf(const CostModel &costs, const Bucket &bucket,
 
 /// What owning one more element adds.
 static Cost costOfOwning(const CostModel &costs, const Bucket &bucket) {
-  // Far from the latency, which would swallow its digits.
+  // Large, so that the difference is not lost in rounding next to the latency.
   constexpr double kMany = 0x1p40;
   Cost cost = costs.ofBucket(firstOf(bucket), kMany, kMany);
   cost += costs.ofBucket(firstOf(bucket), kMany, 0) * -1;
@@ -196,7 +199,7 @@ Load findLowerBound(const CostModel &costs, const Plan &plan) {
               std::max(bound.cost.seconds, cost.seconds)},
              {std::max(bound.memory.total(), static_cast<int64_t>(memory))}};
   };
-  // Fewer sets only give a lower bound.
+  // With fewer sets the bound is weaker, but still holds.
   constexpr size_t kMaxSets = 4096;
   for (const RankSet *ranks :
        llvm::make_first_range(means.getArrayRef().take_front(kMaxSets))) {
@@ -218,7 +221,7 @@ Load findLowerBound(const CostModel &costs, const Plan &plan) {
   return bound;
 }
 
-/// A rank for each load that there is.
+/// One rank for each distinct load.
 static std::vector<Rank> sampleHolders(const ModuleInfo &moduleInfo,
                                        const Plan &plan) {
   SetVector<const RankSet *> holders;
@@ -265,18 +268,18 @@ LogicalResult verifyMemoryCap(const ModuleInfo &moduleInfo) {
                          std::ceil(std::ldexp(bytes, -20) * 1000) / 1000)
         .str();
   };
-  auto spellBytes = [&](int64_t bytes) {
+  auto formatBytes = [&](int64_t bytes) {
     return mebibytes(static_cast<double>(bytes));
   };
   InFlightDiagnostic diagnostic =
       error(moduleInfo.meshOp, DiagId::MemoryCap)
       << "found no plan within " << mebibytes(*cap) << "; in the nearest, "
-      << moduleInfo.describe(fullest) << " needs " << spellBytes(most.total());
-  diagnostic.attachNote() << "that is " << spellBytes(most.parameters)
-                          << " of parameters, " << spellBytes(most.gradients)
-                          << " of gradients, " << spellBytes(most.state)
+      << moduleInfo.describe(fullest) << " needs " << formatBytes(most.total());
+  diagnostic.attachNote() << "that is " << formatBytes(most.parameters)
+                          << " of parameters, " << formatBytes(most.gradients)
+                          << " of gradients, " << formatBytes(most.state)
                           << " of state and "
-                          << spellBytes(most.scratch + most.terms)
+                          << formatBytes(most.scratch + most.terms)
                           << " of scratch";
   diagnostic.attachNote()
       << "raise memory-cap-mb, use partition=cost, divide the state over a "

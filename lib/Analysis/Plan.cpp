@@ -1,3 +1,6 @@
+// Reads buckets and owners from the IR, and refuses those that cannot be
+// lowered.
+
 #include "dtopt/Analysis/Plan.h"
 
 #include "dtopt/Analysis/CostModel.h"

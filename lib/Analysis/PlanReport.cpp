@@ -1,3 +1,5 @@
+// Writes a plan's matrices and buckets as JSON, for the report-plan pass.
+
 #include "dtopt/Analysis/Plan.h"
 
 #include "BalanceReport.h"

@@ -1,3 +1,5 @@
+// Indexes rank sets by mesh coordinate, so that a lookup tests few of them.
+
 #include "dtopt/Analysis/RankSetIndex.h"
 
 namespace dtopt {

@@ -1,3 +1,5 @@
+// Assigns a rule's values to stages, and chooses to recompute or spill each.
+
 #include "dtopt/Analysis/RuleStages.h"
 
 #include "mlir/Transforms/RegionUtils.h"
@@ -7,7 +9,7 @@ using namespace mlir;
 namespace dtopt {
 
 /// Past this many values in all loops, later stages load what earlier ones have
-/// made. To compute it again would take the square of a long rule's length.
+/// made. Recomputing them would be quadratic in a rule's length.
 constexpr size_t kMostRecomputed = 512;
 
 SetVector<Value> inputsOf(Operation *op) {
@@ -21,7 +23,7 @@ static bool isBarrier(Operation *op) {
   return isa_and_present<AggregateOp, MatmulOp, OrthogonalizeOp>(op);
 }
 
-void RuleStages::measure() {
+void RuleStages::assignStages() {
   perStep = {rule.getRate(), rule.getStep()};
   for (Operation &op : rule.getBody().front().without_terminator()) {
     SetVector<Value> inputs = inputsOf(&op);
@@ -56,7 +58,7 @@ const RuleStages &StagedRules::of(const ParamInfo &param) {
 RuleStages::RuleStages(RuleOp rule, bool roundsState)
     : rule(rule), states(rule.getOps<StateOp>()),
       results(rule.getBody().front().back().getOperands()) {
-  measure();
+  assignStages();
   unsigned last = stageOf(newWeight());
   for (auto [index, state] : llvm::enumerate(states)) {
     writingStages.push_back(std::max(stageOf(state), stageOf(newState(index))));
@@ -100,21 +102,21 @@ std::optional<unsigned> RuleStages::findInState(Value value,
   return std::nullopt;
 }
 
-/// Only state of the weight's shape is ever gone.
-bool RuleStages::isAtHand(Value value, unsigned stage) {
+/// Only state of the weight's shape is overwritten before the last stage.
+bool RuleStages::isAvailable(Value value, unsigned stage) {
   Operation *op = value.getDefiningOp();
   if (!op || isBarrier(op) || spaceOf(value) != RuleShape::weight() ||
       findInState(value, stage) || isInScratch(value, stage))
     return true;
-  if (auto known = atHand.find({value, stage}); known != atHand.end())
+  if (auto known = available.find({value, stage}); known != available.end())
     return known->second;
   auto state = dyn_cast<StateOp>(op);
   bool isThere =
       (!state ||
        stage <= writingStages[llvm::find(states, state) - states.begin()]) &&
       llvm::all_of(op->getOperands(),
-                   [&](Value input) { return isAtHand(input, stage); });
-  return atHand[{value, stage}] = isThere;
+                   [&](Value input) { return isAvailable(input, stage); });
+  return available[{value, stage}] = isThere;
 }
 
 void RuleStages::spill(Value value) {
@@ -131,7 +133,7 @@ void RuleStages::addBarrier(Operation *op) {
   }
   if (isa<AggregateOp>(op))
     return;
-  stages[stage].products.push_back(op);
+  stages[stage].gemms.push_back(op);
   for (Value operand : op->getOperands())
     if (Value root = rootOf(operand);
         isa<OrthogonalizeOp>(op) || !root.getDefiningOp<MatmulOp>())
@@ -151,7 +153,7 @@ void RuleStages::need(Value value, unsigned stage) {
     if (barriers.insert(op).second)
       addBarrier(op);
   } else if (stageOf(value) < stage &&
-             (!isAtHand(value, stage) ||
+             (!isAvailable(value, stage) ||
               (needed.size() > kMostRecomputed && isa_and_present<MapOp>(op) &&
                spaceOf(value) == RuleShape::weight()))) {
     spill(value);

@@ -1,3 +1,6 @@
+// Lays out a layer's spills, partial results and GEMM operands in scratch
+// memory.
+
 #include "dtopt/Analysis/Scratch.h"
 
 #include "dtopt/Analysis/Target.h"
@@ -19,7 +22,7 @@ WorkTypes workTypesOf(const Target &target, const ParamInfo &param) {
       cast_if_present<FloatType>(rule->orthogonalization->iterationType);
   if (!operand)
     operand = target.hasTensorCores ? builder.getF16Type() : compute;
-  // Some processors multiply bf16 too.
+  // Some CPUs have bf16 GEMMs too.
   bool isNative = target.hasTensorCores || operand.isF64() ||
                   (target.device == DeviceKind::Cpu && operand.isBF16());
   return {compute, operand, isNative ? operand : builder.getF32Type()};
@@ -58,11 +61,11 @@ ScratchPlan::ScratchPlan(const RuleStages &stages, const BlockClass &blocks,
       addLoop(number, loop, summed);
     if (summed > 0)
       add(nullptr, Role::Result, summed, wide, static_cast<int>(number));
-    for (Operation *product : stage.products)
-      if (auto iteration = dyn_cast<OrthogonalizeOp>(product))
+    for (Operation *gemm : stage.gemms)
+      if (auto iteration = dyn_cast<OrthogonalizeOp>(gemm))
         addIteration(iteration);
       else
-        addProduct(cast<MatmulOp>(product));
+        addGemm(cast<MatmulOp>(gemm));
   }
 }
 
@@ -135,7 +138,7 @@ void ScratchPlan::addIteration(OrthogonalizeOp op) {
         types.storage, square);
 }
 
-void ScratchPlan::addProduct(MatmulOp op) {
+void ScratchPlan::addGemm(MatmulOp op) {
   for (Value operand : op->getOperands())
     if (Value root = RuleStages::rootOf(operand);
         !root.getDefiningOp<MatmulOp>() && isDivided(stages.spaceOf(root))) {

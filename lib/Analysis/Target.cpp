@@ -1,3 +1,5 @@
+// The table of targets, and the wire type that each uses for a transfer.
+
 #include "dtopt/Analysis/Target.h"
 
 #include "dtopt/Dialect/Diagnostics.h"
@@ -28,7 +30,7 @@ static constexpr Target kTargets[] = {
      .kernels = Target::Kernels::Gpu,
      .library = {.reducesI8 = true, .hasBf16 = true, .broadcastsAnyType = true},
      .defaultBufferMb = 256,
-     .overlapsTravel = true,
+     .overlapsCommunication = true,
      .hasTensorCores = true,
      .batchElements = int64_t{1} << 26},
     {.name = "xpu",
@@ -147,7 +149,7 @@ LogicalResult verifyWireTypes(Operation *root) {
     if (!type || (isPlainElement(type.getElementType()) && !type.getEncoding()))
       return WalkResult::advance();
     return error(op, DiagId::UnsupportedOnTarget)
-           << spell(type) << " cannot travel; convert it to a plain tensor of "
+           << spell(type) << " cannot be sent; convert it to a plain tensor of "
            << kPlainElements;
   });
   return failure(result.wasInterrupted());

@@ -1,3 +1,5 @@
+// Cuts a layer's blocks into the strided tiles that each member of a team has.
+
 #include "dtopt/Analysis/Tiling.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -67,7 +69,7 @@ static std::vector<Stretch> findStretches(const MatrixLayout &layout,
   return found;
 }
 
-/// Locally the tiles form the operands of the products, unless they are packed.
+/// Locally the tiles form the operands of the GEMMs, unless they are packed.
 std::vector<std::vector<Tile>> BlockClass::tilesOf(int64_t member) const {
   if (plan->cut > 1)
     return {tilesOfCut(*plan, member)};

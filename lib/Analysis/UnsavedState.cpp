@@ -1,3 +1,5 @@
+// Looks for globals that may be written, and for C's random number generators.
+
 #include "dtopt/Analysis/UnsavedState.h"
 
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"

@@ -1,4 +1,5 @@
-// The model and the plan, for MLIR's analysis manager to keep between passes.
+// The module info and the plan, which MLIR's analysis manager caches between
+// passes.
 
 #ifndef DTOPT_ANALYSIS_ANALYSES_H
 #define DTOPT_ANALYSIS_ANALYSES_H
@@ -23,8 +24,8 @@ private:
   mlir::FailureOr<std::unique_ptr<ModuleInfo>> moduleInfo;
 };
 
-/// A pass preserves it if it preserves the model, the target, and the owners
-/// and forms on the parameters. The module must have a model.
+/// A pass preserves it if it preserves the module info, the target, and the
+/// owners and forms on the parameters. ModuleInfoAnalysis must have succeeded.
 class PlanAnalysis {
 public:
   PlanAnalysis(mlir::ModuleOp module, mlir::AnalysisManager &analyses);

@@ -1,5 +1,5 @@
-// Proves that a module's programs cannot hang. docs/verifier.md gives the model
-// and the argument.
+// Proves that a module's programs cannot hang. docs/verifier.md gives the queue
+// model and the argument.
 
 #ifndef DTOPT_ANALYSIS_COMMUNICATIONVERIFIER_H
 #define DTOPT_ANALYSIS_COMMUNICATIONVERIFIER_H
@@ -16,8 +16,8 @@ namespace dtopt {
 class ModuleInfo;
 struct GroupInfo;
 
-/// A module with its model, or one with no dtopt.mesh, whose communication is
-/// all of other dialects.
+/// A module with its ModuleInfo, or one with no dtopt.mesh, whose communication
+/// is all of other dialects.
 struct VerifierInput {
   VerifierInput(const ModuleInfo &moduleInfo); // NOLINT(*-explicit-constructor)
   VerifierInput(mlir::ModuleOp module, const ModuleInfo *moduleInfo,
@@ -60,7 +60,7 @@ struct Delay {
 };
 using Delays = llvm::DenseMap<mlir::Operation *, Delay>;
 
-/// What the verifier has seen of the ops that meet, as far as it came.
+/// What the verifier has seen of the matched ops, as far as it got.
 struct Observations {
   bool isProved() const { return faults + unproven + launchOrders == 0; }
 
@@ -71,7 +71,7 @@ struct Observations {
   /// For each receive and broadcast, the sends and roots that supply it.
   llvm::MapVector<mlir::Operation *, llvm::SmallSetVector<mlir::Operation *, 1>>
       senders;
-  /// Where dynamic sizes meet that it cannot show to be equal.
+  /// The groups in which it cannot show matched ops' dynamic sizes to be equal.
   llvm::DenseSet<const GroupInfo *> groupsWithOpenSizes;
   /// The positions of each group's senders and their receivers.
   llvm::DenseMap<const GroupInfo *, std::set<std::array<int64_t, 2>>> pairs;

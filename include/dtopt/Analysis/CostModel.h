@@ -24,10 +24,11 @@ struct Machine {
   llvm::StringLiteral name;
   double flopsPerSecond, memoryBytesPerSecond;
   Link node, network;
-  /// Whether members pass on what an owner publishes, as in a ring. If not, the
-  /// owner sends it to each.
-  bool forwards;
-  /// Of a GPU, which makes a symmetric product in strips. Others have 0.
+  /// Whether members pass an owner's updated parameters on to each other. If
+  /// not, the owner sends them to each member.
+  bool gathersInRing;
+  /// The SMs of a GPU, which computes a symmetric GEMM in strips. Others have
+  /// 0.
   int64_t processors;
 };
 
@@ -50,11 +51,12 @@ class CostModel {
 public:
   CostModel(const ModuleInfo &moduleInfo, const Target &target);
 
-  /// One owner's products on one layer, with what it exchanges for those and
-  /// for the rule's aggregates. A round costs this for each place in it.
+  /// One owner's GEMMs on one layer, with what it exchanges for those and for
+  /// the rule's aggregates. A round costs this for each place in it.
   Cost ofIteration(const ParamInfo &param, const MatrixPlan &matrix) const;
   /// All else that a holder does for a bucket of parameters like `param`: the
-  /// sum, the update's passes over memory, publishing and zeroing.
+  /// reduce-scatter, the update's passes over memory, the all-gather and
+  /// zeroing.
   Cost ofBucket(const ParamInfo &param, double elements, double owned) const;
 
   /// The seconds of the update's passes over this many elements.
@@ -72,7 +74,7 @@ public:
   const Machine &machine;
 
 private:
-  /// With what strips make above their products' diagonals.
+  /// Includes what the strips of a symmetric GEMM compute above its diagonal.
   double countWorkDone(const MatrixPlan &matrix) const;
   /// Between a bucket's equal shards and an owner.
   Cost ofAllToAll(const Cohort &cohort, double bytes) const;

@@ -1,4 +1,4 @@
-// What one step takes of each rank, with the buckets of a plan.
+// The time, traffic and memory that one step costs each rank under a plan.
 
 #ifndef DTOPT_ANALYSIS_LOADS_H
 #define DTOPT_ANALYSIS_LOADS_H
@@ -52,7 +52,8 @@ private:
   RankSetIndex holders;
 };
 
-/// No choice of owners or methods gives every rank less of any one figure.
+/// For each figure, a lower bound on its largest value over the ranks, whatever
+/// the owners and methods.
 Load findLowerBound(const CostModel &costs, const Plan &plan);
 
 /// Fails, with a diagnostic, if a rank needs more than the module's cap.

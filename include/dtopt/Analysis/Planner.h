@@ -31,7 +31,8 @@ struct Placement {
 /// By the parameter's index. Those without a matrix rule have no owners.
 using Assignment = std::vector<Placement>;
 
-/// The classic rule: in each color, whole parameters by their elements.
+/// The classic ZeRO-1 partition: in each color, whole parameters by their
+/// elements.
 Assignment assignBySize(const CostModel &costs, const PlannerOptions &options);
 /// In each color, whole layers by their work.
 Assignment assignLargestFirst(const CostModel &costs,

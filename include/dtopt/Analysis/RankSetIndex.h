@@ -1,3 +1,5 @@
+// Looks up which of many rank sets contain a rank.
+
 #ifndef DTOPT_ANALYSIS_RANKSETINDEX_H
 #define DTOPT_ANALYSIS_RANKSETINDEX_H
 

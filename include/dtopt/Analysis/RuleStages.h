@@ -1,11 +1,11 @@
 // Divides a rule into the loops over elements that carry it out.
 //
-// A value's *stage* is the most aggregates and products on a path to it. Each
-// stage has one loop for each shape, and then its products. A later loop
-// computes a value again if what it is made of is still there, and otherwise
-// the value is *spilled* to scratch memory. State of the weight's shape is
-// written as early as it can be. Other state and the weight are written last,
-// and so is all state if storing it loses bits.
+// A value's *stage* is the most aggregates and GEMMs on a path to it. Each
+// stage has one loop for each shape, and then its GEMMs. A later loop computes
+// a value again if what it is made of is still there, and otherwise the value
+// is *spilled* to scratch memory. State of the weight's shape is written as
+// early as it can be. Other state and the weight are written last, and so is
+// all state if storing it loses bits.
 
 #ifndef DTOPT_ANALYSIS_RULESTAGES_H
 #define DTOPT_ANALYSIS_RULESTAGES_H
@@ -31,7 +31,8 @@ public:
   struct Stage {
     /// Larger shapes first, since they read the state of smaller ones.
     llvm::SmallVector<Loop, 1> loops;
-    llvm::SmallVector<mlir::Operation *, 1> products;
+    /// dtopt.matmul and dtopt.orthogonalize.
+    llvm::SmallVector<mlir::Operation *, 1> gemms;
   };
 
   RuleStages(RuleOp rule, bool roundsState);
@@ -42,7 +43,7 @@ public:
   RuleShape spaceOf(mlir::Value value) const {
     return RuleShape::of(value).transposed(isTransposed(value));
   }
-  /// The value whose memory an operand of a product is, up to transposes.
+  /// The value whose memory an operand of a GEMM is, up to transposes.
   static mlir::Value rootOf(mlir::Value operand);
 
   /// The state that holds `value` when `stage` begins, if any.
@@ -61,10 +62,10 @@ public:
   llvm::SetVector<mlir::Value> stepScalars;
 
 private:
-  void measure();
+  void assignStages();
   unsigned stageOf(mlir::Value value) const { return numbers.lookup(value); }
   Loop &loopFor(unsigned stage, RuleShape space);
-  bool isAtHand(mlir::Value value, unsigned stage);
+  bool isAvailable(mlir::Value value, unsigned stage);
   void need(mlir::Value value, unsigned stage);
   void spill(mlir::Value value);
   void addBarrier(mlir::Operation *op);
@@ -76,7 +77,7 @@ private:
   llvm::DenseSet<mlir::Value> transposed, spilled, constant, perStep;
   llvm::DenseSet<mlir::Operation *> barriers;
   llvm::DenseSet<std::pair<mlir::Value, unsigned>> needed;
-  llvm::DenseMap<std::pair<mlir::Value, unsigned>, bool> atHand;
+  llvm::DenseMap<std::pair<mlir::Value, unsigned>, bool> available;
 };
 
 /// Divides each rule when it is first asked for.

@@ -21,7 +21,7 @@ constexpr int64_t kMaxColumnPartials = 64;
 /// The types of a parameter's arithmetic.
 struct WorkTypes {
   mlir::FloatType compute;
-  /// If its rule orthogonalizes: that of the products' operands, and the one in
+  /// If its rule orthogonalizes: that of the GEMMs' operands, and the one in
   /// which they are stored.
   mlir::FloatType operand, storage;
 };
@@ -107,7 +107,7 @@ private:
                    mlir::FloatType type);
   void addLoop(unsigned stage, const RuleStages::Loop &loop, int64_t &summed);
   void addIteration(OrthogonalizeOp op);
-  void addProduct(MatmulOp op);
+  void addGemm(MatmulOp op);
 
   const RuleStages &stages;
   const BlockClass &blocks;
@@ -117,7 +117,7 @@ private:
   llvm::DenseMap<std::tuple<mlir::Value, unsigned, int>, Region> regions;
 };
 
-/// What a layer takes, whose classes of blocks are worked on in turn.
+/// What a layer takes, whose classes of blocks are worked on one after another.
 int64_t countScratchBytes(const RuleStages &stages, const MatrixPlan &plan,
                           const Target &target, WorkTypes types);
 

@@ -10,7 +10,7 @@ namespace dtopt {
 
 struct ParamInfo;
 
-/// The form in which a transfer's elements travel.
+/// The form in which a transfer's elements are sent.
 struct Wire {
   mlir::Type type;
   std::optional<Reduction> reduction;
@@ -37,9 +37,9 @@ struct Target {
   Kernels kernels;
   Library library;
   double defaultBufferMb;
-  /// Whether one bucket can travel while another is updated.
-  bool overlapsTravel;
-  /// Whether it multiplies 16-bit floats, and so iterates in f16 by default.
+  /// Whether one bucket can be in flight while another is updated.
+  bool overlapsCommunication;
+  /// Whether it has GEMMs on 16-bit floats, and so iterates in f16 by default.
   bool hasTensorCores;
   /// Matrices of one form are iterated together up to this many elements.
   int64_t batchElements;
@@ -92,7 +92,7 @@ mlir::FloatType arithmeticTypeFor(mlir::TypeRange types);
 /// Whether the ranks of a node may work in each other's buffers.
 bool sharesMemory(mlir::Operation *module);
 
-/// Checks that the elements of everything that `root` communicates can travel.
+/// Checks that the elements of everything that `root` communicates can be sent.
 mlir::LogicalResult verifyWireTypes(mlir::Operation *root);
 
 } // namespace dtopt

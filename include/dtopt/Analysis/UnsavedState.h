@@ -1,3 +1,5 @@
+// Detects state in a module's own code that a checkpoint would miss.
+
 #ifndef DTOPT_ANALYSIS_UNSAVEDSTATE_H
 #define DTOPT_ANALYSIS_UNSAVEDSTATE_H
 

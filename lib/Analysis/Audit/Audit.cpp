@@ -1,3 +1,5 @@
+// Runs the audit's checks in order, and has the helpers that they share.
+
 #include "dtopt/Analysis/Audit.h"
 
 #include "Checks.h"
@@ -30,7 +32,7 @@ DiagId diagIdFor(GradientVerb verb) {
   case GradientVerb::Zero:
     return DiagId::AuditZero;
   }
-  llvm_unreachable("every verb has a rule");
+  llvm_unreachable("every verb has a diagnostic ID");
 }
 
 std::string Bucket::name() const { return spell(FlatSymbolRefAttr::get(op)); }
@@ -63,7 +65,7 @@ LogicalResult dtopt::auditPlan(const ModuleInfo &moduleInfo) {
     if (failed(checkCoverage(*layout, expansion)))
       return failure();
   return success(succeeded(checkCohorts(*layout, *expansions)) &&
-                 succeeded(checkTravel(moduleInfo, *layout)) &&
+                 succeeded(checkInFlight(moduleInfo, *layout)) &&
                  succeeded(checkFusion(moduleInfo, *layout)) &&
                  succeeded(checkProgress(moduleInfo, *layout, *expansions)) &&
                  succeeded(checkRoutines(moduleInfo, *layout)));

@@ -41,15 +41,15 @@ struct Expansion {
   /// The buckets that the written op names.
   llvm::SmallVector<const Bucket *> named;
   /// Whether ops with effects of their own stand between those of a sync.
-  bool isSpread = false;
+  bool isInterleaved = false;
 };
 
-/// An error that says whose fault it is.
+/// An error, with a note that the compiler or a hand edit has caused it.
 mlir::InFlightDiagnostic fault(mlir::Location loc, DiagId id);
 inline mlir::InFlightDiagnostic fault(mlir::Operation *op, DiagId id) {
   return fault(op->getLoc(), id);
 }
-/// The rule for what becomes of a written op.
+/// The ID for faults in the expansion of such a written op.
 DiagId diagIdFor(GradientVerb verb);
 std::string nameOf(const ParamInfo &param);
 /// How many owners each of its layers has.
@@ -74,8 +74,8 @@ mlir::LogicalResult checkCoverage(const Layout &layout,
                                   const Expansion &expansion);
 mlir::LogicalResult checkCohorts(const Layout &layout,
                                  llvm::ArrayRef<Expansion> expansions);
-mlir::LogicalResult checkTravel(const ModuleInfo &moduleInfo,
-                                const Layout &layout);
+mlir::LogicalResult checkInFlight(const ModuleInfo &moduleInfo,
+                                  const Layout &layout);
 mlir::LogicalResult checkFusion(const ModuleInfo &moduleInfo,
                                 const Layout &layout);
 mlir::LogicalResult checkProgress(const ModuleInfo &moduleInfo,

@@ -8,7 +8,7 @@ using namespace mlir;
 namespace dtopt::audit {
 namespace {
 
-/// Crosses off the buckets that one kind of work is owed to.
+/// Checks that one kind of work is done once on each named bucket.
 class Checklist {
 public:
   /// `done` completes "the bucket is ...".
@@ -72,19 +72,19 @@ static LogicalResult checkStep(const Layout &layout,
                                const Expansion &expansion) {
   ExpansionOp record = expansion.record;
   Checklist updated(expansion, "updated");
-  Checklist published(expansion, "sent to its replicas");
+  Checklist gathered(expansion, "sent to its replicas");
   DenseSet<Attribute> allToAllsMade;
   for (Operation *op : expansion.ops) {
     const Bucket &bucket = layout.find(bucketWorkedOn(op));
     auto update = dyn_cast<UpdateBucketOp>(op);
-    if (failed((update ? updated : published).crossOff(op, bucket)))
+    if (failed((update ? updated : gathered).crossOff(op, bucket)))
       return failure();
     if (!update) {
       if (bucket.allToAll())
         allToAllsMade.insert(bucket.allToAll());
       continue;
     }
-    if (published.has(bucket) || allToAllsMade.contains(bucket.allToAll()))
+    if (gathered.has(bucket) || allToAllsMade.contains(bucket.allToAll()))
       return updated.report(op, bucket)
              << " is updated after it is sent to its replicas";
     Type type = ParamOp(bucket.params.front()->op).getComputeType();
@@ -96,7 +96,7 @@ static LogicalResult checkStep(const Layout &layout,
       return updated.report(op, bucket)
              << " is updated under another condition than the written step";
   }
-  return success(succeeded(updated.finish()) && succeeded(published.finish()));
+  return success(succeeded(updated.finish()) && succeeded(gathered.finish()));
 }
 
 static LogicalResult checkNorm(const Layout &layout,

@@ -51,7 +51,7 @@ static LogicalResult addExpansions(Block &block,
                << "this " << op.getName().stripDialect()
                << " stands for no op that was written here";
       expansions.back().ops.push_back(&op);
-      expansions.back().isSpread |= hasGap;
+      expansions.back().isInterleaved |= hasGap;
     } else if (isa<SyncGradsOp, GradNormOp, ScaleGradsOp, StepOp, ZeroGradsOp>(
                    op)) {
       return error(&op, DiagId::PassOrder)

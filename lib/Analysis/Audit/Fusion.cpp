@@ -1,6 +1,7 @@
 // A fused update takes over its bucket's fused sum, and uses up the gradients.
-// So nothing else may read them from that sum on until they are zeroed. The
-// runtime's ranks meet differently in fused ops, so replicas must fuse alike.
+// So nothing else may read them from that sum on until they are zeroed. Fused
+// ops have other barriers and collectives at run time, so replicas must fuse
+// alike.
 
 #include "Checks.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"

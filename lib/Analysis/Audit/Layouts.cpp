@@ -88,9 +88,9 @@ LogicalResult checkLayouts(const Schedule &schedule) {
   return failure(schedule.moduleInfo.module->walk(check).wasInterrupted());
 }
 
-/// Take a set of elements for the sum of x to the power of each offset. Times
-/// (1 - x)(1 - x^pitch), only the four corners of a tile are left. So tiles
-/// cover a run exactly once if their corners cancel those of the run.
+/// Write a set of elements as a polynomial: the sum of x^offset over them.
+/// Times (1 - x)(1 - x^pitch), only the four corners of a tile are left. So
+/// tiles cover a run exactly once if their corners cancel those of the run.
 LogicalResult checkCover(const Schedule &schedule, Operation *update,
                          const ParamInfo &param,
                          ArrayRef<sched::LaunchOp> launches) {

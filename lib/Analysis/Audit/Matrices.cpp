@@ -49,7 +49,8 @@ static LogicalResult checkCut(const ParamInfo &param, bool colorHasSlices) {
     return fault(param.op, id)
            << nameOf(param) << " is cut among " << cut << " owners, but ";
   };
-  // The written step meets in `shard` only after all slices have been gathered.
+  // The written step communicates in `shard` only after all slices have been
+  // gathered.
   if (colorHasSlices)
     return cutFault(DiagId::AuditHang)
            << "they could wait for each other while slices of its color do";
@@ -114,7 +115,7 @@ static LogicalResult checkSpread(const ParamInfo &param) {
   int64_t spread = spreadOf(param), coOwners = color.syncSize / color.shardSize;
   if (spread == 1)
     return success();
-  // Only then does the written step meet in `sync` between its matrices.
+  // Only then does the written step communicate in `sync` between its matrices.
   if (!param.cohort->maySpread())
     return fault(param.op, DiagId::AuditHang)
            << "the co-owners of " << nameOf(param)

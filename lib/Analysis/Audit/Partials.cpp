@@ -40,8 +40,8 @@ StringRef describe(Content content) {
   return kNames[static_cast<size_t>(content)];
 }
 
-Content turned(Content content, bool turns) {
-  if (turns && (content == Content::Rows || content == Content::Columns))
+Content transposedIf(Content content, bool transposes) {
+  if (transposes && (content == Content::Rows || content == Content::Columns))
     return content == Content::Rows ? Content::Columns : Content::Rows;
   return content;
 }
@@ -111,7 +111,7 @@ private:
              << "co-owners have other layers, and can only gather them";
     return TypeSwitch<Operation *, LogicalResult>(op)
         .Case([&](sched::LaunchOp launch) { return passLaunch(launch); })
-        .Case([&](sched::GemmOp gemm) { return passProduct(gemm); })
+        .Case([&](sched::GemmOp gemm) { return passGemm(gemm); })
         .Case([&](sched::MirrorOp mirror) {
           lower.erase(rootOf(mirror.getMatrices()));
           return success();
@@ -129,7 +129,8 @@ private:
                       sum.getBuffer(), Content::Whole);
         })
         .Case([&](sched::AllGatherOp gather) { return passGather(gather); })
-        .Case([&](sched::AllToAllOp trade) { return passAllToAll(trade); })
+        .Case(
+            [&](sched::AllToAllOp allToAll) { return passAllToAll(allToAll); })
         .Case([&](sched::OrthogonalizeOp iteration) {
           Content needed = !iteration.getTeam()  ? Content::Whole
                            : iteration.getWide() ? Content::Columns
@@ -163,7 +164,7 @@ private:
             ? move(op, op.getInput(), {own, Content::Parted}, op.getOutput(),
                    sent == own ? Content::Gathered : own)
             : move(op, op.getInput(), {Content::Rows, Content::Columns},
-                   op.getOutput(), turned(sent, true));
+                   op.getOutput(), transposedIf(sent, true));
     at(op.getInput()) = Content::Nothing;
     return result;
   }
@@ -182,13 +183,13 @@ private:
            launch.getLength() == run.getCount();
   }
 
-  LogicalResult passProduct(sched::GemmOp gemm) {
+  LogicalResult passGemm(sched::GemmOp gemm) {
     for (Value operand : {gemm.getLeft(), gemm.getRight()})
       if (failed(need(gemm, operand,
                       {Content::Whole, Content::Rows, Content::Columns})))
         return failure();
-    Content left = turned(at(gemm.getLeft()), gemm.getTransposeLeft());
-    Content right = turned(at(gemm.getRight()), gemm.getTransposeRight());
+    Content left = transposedIf(at(gemm.getLeft()), gemm.getTransposeLeft());
+    Content right = transposedIf(at(gemm.getRight()), gemm.getTransposeRight());
     Content result = left == Content::Columns    ? Content::PartialSums
                      : left == Content::Rows     ? left
                      : right == Content::Columns ? right
@@ -197,7 +198,7 @@ private:
                      : left == Content::Rows  ? Content::Whole
                                               : result;
     if (failed(need(gemm, gemm.getRight(),
-                    turned(needed, gemm.getTransposeRight()))) ||
+                    transposedIf(needed, gemm.getTransposeRight()))) ||
         (gemm.getAddend() && failed(need(gemm, gemm.getAddend(), result))))
       return failure();
     at(gemm.getOutput()) = result;
@@ -271,7 +272,8 @@ private:
   const LayerLoop &loop;
   const Content own;
   DenseMap<Value, Content> contents;
-  /// Products that await their mirror, and totals that have a first value.
+  /// Symmetric GEMM results that are not mirrored yet, and totals that have a
+  /// first value.
   DenseSet<Value> lower, started;
 };
 

@@ -1,4 +1,4 @@
-// Follows routines along one path, and lists their deeds. On the way, futures
+// Follows routines along one path, and lists their effects. On the way, futures
 // end once, no buffer is touched in flight, and work in neighbours' memory lies
 // between barriers.
 
@@ -62,8 +62,8 @@ LogicalResult Path::run(Operation *user, StringRef role, ArrayRef<Type> scalars,
       routine.getFunctionType() != type)
     return fault(user, DiagId::AuditRoutine)
            << role << " must name a routine of type " << spell(type);
-  met.clear();
-  if (failed(follow(routine.getBody(), Spread::None)))
+  fenced.clear();
+  if (failed(follow(routine.getBody(), Divergence::None)))
     return failure();
   for (Storage kept : inFlight.lookup(nullptr))
     if (!llvm::is_contained(mayKeep, static_cast<BufferKind>(kept.first)))
@@ -75,8 +75,8 @@ LogicalResult Path::run(Operation *user, StringRef role, ArrayRef<Type> scalars,
   return success();
 }
 
-LogicalResult Path::follow(Region &region, Spread spread) {
-  llvm::SaveAndRestore guarded(control, std::max(control, spread));
+LogicalResult Path::follow(Region &region, Divergence divergence) {
+  llvm::SaveAndRestore guarded(control, std::max(control, divergence));
   llvm::SaveAndRestore deeper(depth, depth + 1);
   for (Operation &op : region.getOps()) {
     if (!region.hasOneBlock() || depth > kMaxDepth || ++passed > kMaxOps ||
@@ -94,7 +94,7 @@ LogicalResult Path::follow(Region &region, Spread spread) {
 }
 
 void Path::evaluate(Operation *op) {
-  Known known{Spread::None};
+  Known known{Divergence::None};
   SmallVector<Attribute> form = {op->getName().getIdentifier(),
                                  op->getAttrDictionary()};
   SmallVector<APInt, 2> given;
@@ -102,7 +102,7 @@ void Path::evaluate(Operation *op) {
     if (isa<sched::BucketType>(operand.getType()))
       continue;
     Known input = values.lookup(operand);
-    known.spread = std::max(known.spread, input.spread);
+    known.divergence = std::max(known.divergence, input.divergence);
     form.push_back(input.form);
     if (input.number &&
         (operand.getType().isIndex() || operand.getType().isInteger(1)))
@@ -114,12 +114,13 @@ void Path::evaluate(Operation *op) {
   if (auto read = dyn_cast<sched::FlagOp>(op)) {
     known.number = flag(read.getFlag());
     if (read.getFlag() == Flag::SharesMemory || read.getFlag() == Flag::OneNode)
-      known.spread = coOwners > 1 ? Spread::ShardInstances : Spread::None;
+      known.divergence =
+          coOwners > 1 ? Divergence::ShardInstances : Divergence::None;
     else if (read.getFlag() != Flag::Begun)
-      known.spread = Spread::Ranks;
+      known.divergence = Divergence::Ranks;
     form.push_back(BoolAttr::get(op->getContext(), flag(read.getFlag())));
   } else if (isa<sched::TakeTurnOp>(op)) {
-    known = {.number = std::exchange(hasTurn, false)};
+    known = {.number = std::exchange(isFirstInCohort, false)};
   } else if (auto position = dyn_cast<sched::PositionOp>(op)) {
     known = {.number = groupOf(position.getGroup()) == GroupKind::CoOwners
                            ? amongCoOwners
@@ -139,7 +140,7 @@ void Path::evaluate(Operation *op) {
                                             : given[0] ^ given[1])
                        .getZExtValue();
   }
-  if (known.spread != Spread::Ranks)
+  if (known.divergence != Divergence::Ranks)
     known.form = ArrayAttr::get(op->getContext(), form);
   if (isCondition && !known.number) {
     if (!known.form || !conditions.contains(known.form))
@@ -159,14 +160,14 @@ LogicalResult Path::touch(Operation *op, Value buffer, bool inNeighbours) {
              << " touches a buffer that is in flight";
   if (async)
     inFlight[async].push_back(storage);
-  if (inNeighbours ? !met.contains(storage) : shared.contains(storage))
+  if (inNeighbours ? !fenced.contains(storage) : shared.contains(storage))
     return fault(op, DiagId::AuditInFlight)
            << "no barrier keeps this " << op->getName().stripDialect()
            << " apart from the neighbours' work in its buffer";
   if (inNeighbours)
     shared.insert(storage);
   else
-    met.erase(storage);
+    fenced.erase(storage);
   return success();
 }
 
@@ -174,7 +175,8 @@ LogicalResult Path::pass(Operation *op) {
   if (auto branch = dyn_cast<scf::IfOp>(op)) {
     Known condition = values.lookup(branch.getCondition());
     if (branch.getNumResults() == 0 && condition.number)
-      return follow(op->getRegion(*condition.number ? 0 : 1), condition.spread);
+      return follow(op->getRegion(*condition.number ? 0 : 1),
+                    condition.divergence);
   } else if (auto call = dyn_cast<func::CallOp>(op)) {
     // Only the bucket and the op's scalars are passed on.
     auto callee = schedule.find<func::FuncOp>(call.getCalleeAttr());
@@ -183,7 +185,7 @@ LogicalResult Path::pass(Operation *op) {
           return isa<BlockArgument>(operand) &&
                  isa<func::FuncOp>(operand.getParentBlock()->getParentOp());
         }))
-      return follow(callee.getBody(), Spread::None);
+      return follow(callee.getBody(), Divergence::None);
   } else if (isa<scf::ForOp, sched::ForEachBatchOp, sched::ForEachCounterOp,
                  sched::ForEachSegmentOp>(op)) {
     if (op->getNumResults() == 0)
@@ -191,7 +193,7 @@ LogicalResult Path::pass(Operation *op) {
   } else if (isa<sched::AsyncOp>(op)) {
     llvm::SaveAndRestore queued(async, op);
     inFlight[op] = {};
-    return follow(op->getRegion(0), Spread::None);
+    return follow(op->getRegion(0), Divergence::None);
   } else if (auto collective = dyn_cast<sched::CollectiveOpInterface>(op)) {
     return passCollective(collective);
   } else if (isa<sched::WaitOp, sched::KeepOp>(op)) {
@@ -215,8 +217,8 @@ LogicalResult Path::pass(Operation *op) {
   } else if (auto set = dyn_cast<sched::SetFlagOp>(op)) {
     Flag which = set.getFlag();
     if (which == Flag::Cleared || which == Flag::Scaled)
-      note(which == Flag::Cleared ? Deed::Zero : Deed::MarkScaled);
-    else if (which != Flag::Begun || control != Spread::None)
+      note(which == Flag::Cleared ? Effect::Zero : Effect::MarkScaled);
+    else if (which != Flag::Begun || control != Divergence::None)
       return fault(op, DiagId::AuditRoutine)
              << "this flag is the runtime's, or must be set on all replicas";
     flag(which) = true;
@@ -232,9 +234,9 @@ LogicalResult Path::pass(Operation *op) {
     bool isAll =
         zero.getBuffer() == rootOf(zero.getBuffer()) ||
         (flag(Flag::SharesMemory) && (flag(Flag::Synced) || flag(Flag::Begun)));
-    note(kindOf(zero.getBuffer()) != BufferKind::Gradients ? Deed::Stray
-         : isAll                                           ? Deed::Zero
-                                                           : Deed::ZeroPart);
+    note(kindOf(zero.getBuffer()) != BufferKind::Gradients ? Effect::Other
+         : isAll                                           ? Effect::Zero
+                                                           : Effect::ZeroPart);
     return touch(op, zero.getBuffer());
   } else if (isa<sched::ZeroOp, sched::GemmOp, sched::MirrorOp,
                  sched::OrthogonalizeOp>(op)) {
@@ -271,23 +273,24 @@ static bool goesOverPieces(scf::ForOp loop) {
 
 LogicalResult Path::passLoop(Operation *loop) {
   auto counted = dyn_cast<scf::ForOp>(loop);
-  Spread spread = Spread::None;
+  Divergence divergence = Divergence::None;
   // A team goes over the same batches, and only it communicates there.
   if (!isa<sched::ForEachBatchOp>(loop))
     for (Value bound : loop->getOperands())
-      spread = std::max(spread, values.lookup(bound).spread);
+      divergence = std::max(divergence, values.lookup(bound).divergence);
   llvm::SaveAndRestore inside(
       batches, isa<sched::ForEachBatchOp, sched::ForEachCounterOp>(loop)
                    ? loop
                    : batches);
   size_t futures = inFlight.size();
-  auto barriers = llvm::count(deeds, Deed::Meet);
+  auto barriers = llvm::count(effects, Effect::Barrier);
   // A second round shows what is done more than once.
   for (int rounds = counted && !goesOverPieces(counted) ? 2 : 1; rounds > 0;
        --rounds)
-    if (failed(follow(loop->getRegion(0), spread)))
+    if (failed(follow(loop->getRegion(0), divergence)))
       return failure();
-  if (inFlight.size() == futures && llvm::count(deeds, Deed::Meet) == barriers)
+  if (inFlight.size() == futures &&
+      llvm::count(effects, Effect::Barrier) == barriers)
     return success();
   return fault(loop, DiagId::AuditInFlight)
          << "this loop may have no round or several, but has a barrier, or "

@@ -10,23 +10,24 @@ using namespace mlir;
 namespace dtopt::audit {
 
 /// Whether it communicates as the written op is defined to: color by color,
-/// with slices gathered before results are published. Buckets come in one order
-/// everywhere. An update that needs no other rank may run ahead of its color.
+/// with slices gathered before the updated parameters are all-gathered. Buckets
+/// come in one order everywhere. An update that needs no other rank may run
+/// ahead of its color.
 static bool keepsWrittenOrder(const Layout &layout,
                               const Expansion &expansion) {
-  using Turn = std::tuple<unsigned, unsigned, unsigned>;
-  Turn lastWorked, lastPublished;
+  using OrderKey = std::tuple<unsigned, unsigned, unsigned>;
+  OrderKey lastWorked, lastGathered;
   unsigned color = 0;
-  std::optional<unsigned> publishingColor;
+  std::optional<unsigned> gatheringColor;
   for (Operation *op : expansion.ops) {
     if (!isa<ReduceBucketOp, UpdateBucketOp, PublishBucketOp>(op))
       continue;
     const Bucket &bucket = layout.find(bucketWorkedOn(op));
     const GroupInfo *slices = bucket.declared().sliceGroup;
     unsigned own = bucket.declared().color->index;
-    Turn turn{own, slices ? slices->index : 0, bucket.index};
-    bool publishes = isa<PublishBucketOp>(op);
-    if (turn < std::exchange(publishes ? lastPublished : lastWorked, turn))
+    OrderKey key{own, slices ? slices->index : 0, bucket.index};
+    bool gathersParams = isa<PublishBucketOp>(op);
+    if (key < std::exchange(gathersParams ? lastGathered : lastWorked, key))
       return false;
     if (isa<UpdateBucketOp>(op) && bucket.declared().hasLayers() && !slices &&
         llvm::all_of(bucket.params, [](const ParamInfo *param) {
@@ -34,10 +35,10 @@ static bool keepsWrittenOrder(const Layout &layout,
         }))
       continue;
     if (own < std::exchange(color, own) ||
-        (!publishes && slices && publishingColor == color))
+        (!gathersParams && slices && gatheringColor == color))
       return false;
-    if (publishes)
-      publishingColor = color;
+    if (gathersParams)
+      gatheringColor = color;
   }
   return true;
 }
@@ -125,7 +126,7 @@ static LogicalResult verifyAgain(const ModuleInfo &moduleInfo,
   for (Diagnostic &note : found->getNotes())
     diagnostic.attachNote(note.getLocation()) << note.str();
   diagnostic.attachNote()
-      << "if --dtopt-verify-comm refuses the input too, mend that instead";
+      << "if --dtopt-verify-comm refuses the input too, fix that instead";
   return diagnostic;
 }
 
@@ -147,9 +148,10 @@ LogicalResult checkProgress(const ModuleInfo &moduleInfo, const Layout &layout,
                               target->launchOrder !=
                                   Target::LaunchOrder::Harmless};
 
-  bool isSpread = llvm::any_of(expansions, std::mem_fn(&Expansion::isSpread));
+  bool isInterleaved =
+      llvm::any_of(expansions, std::mem_fn(&Expansion::isInterleaved));
   OwningOpRef<ModuleOp> condensed =
-      isInOrder && !isSpread ? condense(moduleInfo, layout) : nullptr;
+      isInOrder && !isInterleaved ? condense(moduleInfo, layout) : nullptr;
   if (!condensed)
     return verifyAgain(moduleInfo, options);
   FailureOr<std::unique_ptr<ModuleInfo>> smaller = buildModuleInfo(*condensed);

@@ -45,7 +45,7 @@ SmallVector<Use> Schedule::usesOf(sched::LaunchOp launch) const {
   return uses;
 }
 
-static std::string spellDeeds(ArrayRef<Deed> deeds) {
+static std::string formatEffects(ArrayRef<Effect> effects) {
   static constexpr std::array kNames = {"sum in the node",
                                         "sum across nodes",
                                         "sum among co-owners",
@@ -53,8 +53,8 @@ static std::string spellDeeds(ArrayRef<Deed> deeds) {
                                         "give sums to owners",
                                         "update",
                                         "take parameters from owners",
-                                        "publish across nodes",
-                                        "publish in the node",
+                                        "all-gather across nodes",
+                                        "all-gather in the node",
                                         "zero",
                                         "zero a part",
                                         "multiply",
@@ -63,34 +63,35 @@ static std::string spellDeeds(ArrayRef<Deed> deeds) {
                                         "add squares",
                                         "add up",
                                         "sum over the mesh",
-                                        "meet",
+                                        "barrier",
                                         "something else"};
   return "[" +
-         llvm::join(llvm::map_range(deeds,
-                                    [](Deed deed) -> StringRef {
-                                      return kNames[static_cast<size_t>(deed)];
-                                    }),
-                    ", ") +
+         llvm::join(
+             llvm::map_range(effects,
+                             [](Effect effect) -> StringRef {
+                               return kNames[static_cast<size_t>(effect)];
+                             }),
+             ", ") +
          "]";
 }
 
-/// `rule` is for any difference but one in the sum.
+/// Reports a difference under `id`, or under AuditSum if it is in the sum.
 static LogicalResult expect(Path &path, Operation *op, DiagId id,
-                            ArrayRef<Deed> expected,
-                            ArrayRef<Deed> ignored = {}) {
-  auto deeds = llvm::filter_to_vector(path.deeds, [&](Deed deed) {
-    return !llvm::is_contained(ignored, deed);
+                            ArrayRef<Effect> expected,
+                            ArrayRef<Effect> ignored = {}) {
+  auto effects = llvm::filter_to_vector(path.effects, [&](Effect effect) {
+    return !llvm::is_contained(ignored, effect);
   });
-  if (deeds == expected)
+  if (effects == expected)
     return success();
-  auto [made, needed] = llvm::mismatch(deeds, expected);
-  if ((made != deeds.end() && *made < Deed::Update) ||
-      (needed != expected.end() && *needed < Deed::Update))
+  auto [made, needed] = llvm::mismatch(effects, expected);
+  if ((made != effects.end() && *made < Effect::Update) ||
+      (needed != expected.end() && *needed < Effect::Update))
     id = DiagId::AuditSum;
   InFlightDiagnostic diagnostic =
       fault(op, id) << "the routines of this " << op->getName().stripDialect()
-                    << " do " << spellDeeds(deeds) << " instead of "
-                    << spellDeeds(expected);
+                    << " do " << formatEffects(effects) << " instead of "
+                    << formatEffects(expected);
   for (StringRef joint = ", with ";
        Flag flag : {Flag::SharesMemory, Flag::OneNode, Flag::Begun})
     if (path.flag(flag))
@@ -175,7 +176,7 @@ private:
     return success();
   }
 
-  /// One op, or a step's fused sum if any, its update and its publishing.
+  /// One op, or a step's fused sum if any, its update and its all-gather.
   LogicalResult check(ArrayRef<Operation *> ops) {
     FlatSymbolRefAttr name = bucketWorkedOn(ops.back());
     const Bucket *bucket = name ? &layout.find(name) : nullptr;
@@ -204,7 +205,7 @@ private:
       if (path.choose() && (hasMaster || op->hasAttr(sched::kOnWrite)))
         return success(succeeded(path.run(op, sched::kOnWrite)) &&
                        succeeded(expect(path, op, DiagId::AuditUpdate, {})));
-      path.isRehearsal = true;
+      path.isWarmUp = true;
       return success(
           !op->hasAttr(sched::kOnCreate) ||
           succeeded(path.run(op, sched::kOnCreate, {},
@@ -232,25 +233,25 @@ LogicalResult RoutineChecker::followStep(Path &path, const Bucket &bucket,
                                          Operation *sync,
                                          ArrayRef<Operation *> step) {
   const ColorInfo &color = *bucket.declared().color;
-  SmallVector<Deed> expected, ignored = {Deed::Meet};
-  auto need = [&](bool isNeeded, Deed deed) {
-    expected.append(isNeeded ? 1 : 0, deed);
+  SmallVector<Effect> expected, ignored = {Effect::Barrier};
+  auto need = [&](bool isNeeded, Effect effect) {
+    expected.append(isNeeded ? 1 : 0, effect);
   };
   bool inNode = path.flag(Flag::SharesMemory),
        across = !path.flag(Flag::OneNode);
   if (sync && !color.isReduced) {
-    need(inNode, Deed::SumInNode);
-    need(across, Deed::SumAcrossNodes);
-    need(color.syncSize > color.shardSize, Deed::SumAmongCoOwners);
-    need(color.syncSize > color.shardSize, Deed::GatherAmongCoOwners);
+    need(inNode, Effect::SumInNode);
+    need(across, Effect::SumAcrossNodes);
+    need(color.syncSize > color.shardSize, Effect::SumAmongCoOwners);
+    need(color.syncSize > color.shardSize, Effect::GatherAmongCoOwners);
     need(color.shardSize > 1 && bucket.declared().hasLayers(),
-         Deed::GatherSums);
+         Effect::GatherSums);
   }
   if (bucket.op->hasAttr(sched::kOnFinal) && path.choose()) {
     if (failed(path.run(bucket.op, sched::kOnFinal, {}, BufferKind::Gradients)))
       return failure();
     if (!sync)
-      path.deeds.clear();
+      path.effects.clear();
   }
   path.flag(Flag::Synced) = true;
   if (sync && failed(path.run(sync, sched::kBy, {}, BufferKind::Gradients)))
@@ -260,19 +261,19 @@ LogicalResult RoutineChecker::followStep(Path &path, const Bucket &bucket,
 
   path.waitForKept();
   Operation *update = step.front();
-  int counts = path.hasTurn = path.choose();
+  int counts = path.isFirstInCohort = path.choose();
   path.flag(Flag::Scaled) = path.choose();
   if (failed(path.run(update, sched::kBy,
                       llvm::to_vector(update->getOperandTypes()))) ||
       failed(path.run(step.back(), sched::kBy, {}, BufferKind::Parameters)))
     return failure();
   auto layouts = layoutsOf(bucket);
-  need(!bucket.declared().hasLayers() || !layouts.empty(), Deed::Update);
-  need(bool(bucket.allToAll()), Deed::ShardParams);
-  need(across, Deed::PublishAcrossNodes);
-  need(inNode, Deed::PublishInNode);
+  need(!bucket.declared().hasLayers() || !layouts.empty(), Effect::Update);
+  need(bool(bucket.allToAll()), Effect::ShardParams);
+  need(across, Effect::AllGatherAcrossNodes);
+  need(inNode, Effect::AllGatherInNode);
   if (update->hasAttr(attr::kFused))
-    ignored.append({Deed::Zero, Deed::ZeroPart});
+    ignored.append({Effect::Zero, Effect::ZeroPart});
   if (failed(expect(path, update, DiagId::AuditUpdate, expected, ignored)))
     return failure();
   if (path.counts != counts)
@@ -290,16 +291,16 @@ LogicalResult RoutineChecker::followStep(Path &path, const Bucket &bucket,
 
 LogicalResult RoutineChecker::followOther(Path &path, const Bucket *bucket,
                                           Operation *op, StringRef role) {
-  SmallVector<Deed> expected;
+  SmallVector<Effect> expected;
   SmallVector<Type> scalars;
   DiagId id = DiagId::AuditNorm;
   bool isSynced = path.flag(Flag::Synced) =
       isa<AddSquaresOp>(op) || path.choose();
   path.flag(Flag::Begun) = path.choose();
   if (!bucket) {
-    expected = {Deed::Total};
+    expected = {Effect::Total};
     expected.append(schedule.moduleInfo.mesh.worldSize() > 1 ? 1 : 0,
-                    Deed::SumNorm);
+                    Effect::SumNorm);
   } else if (isa<AddSquaresOp>(op)) {
     // The first co-owner counts, and neither the second nor the last.
     const ColorInfo &color = *bucket->declared().color;
@@ -307,20 +308,20 @@ LogicalResult RoutineChecker::followOther(Path &path, const Bucket *bucket,
     path.amongCoOwners = path.choose()   ? 0
                          : path.choose() ? last
                                          : std::min<int64_t>(1, last);
-    expected.append(path.amongCoOwners == 0 ? 1 : 0, Deed::AddSquares);
+    expected.append(path.amongCoOwners == 0 ? 1 : 0, Effect::AddSquares);
   } else if (isa<ScaleBucketOp>(op)) {
     id = DiagId::AuditScale;
     scalars = {Float64Type::get(op->getContext())};
-    path.hasTurn = path.choose();
-    if (!isSynced || path.hasTurn)
-      expected = {isSynced ? Deed::NoteFactor : Deed::Multiply};
-    expected.append(isSynced ? 1 : 0, Deed::MarkScaled);
+    path.isFirstInCohort = path.choose();
+    if (!isSynced || path.isFirstInCohort)
+      expected = {isSynced ? Effect::NoteFactor : Effect::Multiply};
+    expected.append(isSynced ? 1 : 0, Effect::MarkScaled);
   } else {
     id = DiagId::AuditZero;
     path.flag(Flag::Cleared) = path.choose();
     if (!path.flag(Flag::Cleared) &&
         !bucket->declared().color->hasHostGradients)
-      expected = {Deed::Zero};
+      expected = {Effect::Zero};
   }
   return success(succeeded(path.run(op, role, scalars)) &&
                  succeeded(expect(path, op, id, expected)));

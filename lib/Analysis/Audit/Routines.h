@@ -73,7 +73,7 @@ mlir::LogicalResult checkCover(const Schedule &schedule,
                                llvm::ArrayRef<sched::LaunchOp> launches);
 
 /// What a routine does to its bucket, as far as other routines can tell.
-enum class Deed : uint8_t {
+enum class Effect : uint8_t {
   SumInNode,
   SumAcrossNodes,
   SumAmongCoOwners,
@@ -81,8 +81,8 @@ enum class Deed : uint8_t {
   GatherSums,
   Update,
   ShardParams,
-  PublishAcrossNodes,
-  PublishInNode,
+  AllGatherAcrossNodes,
+  AllGatherInNode,
   Zero,
   ZeroPart,
   Multiply,
@@ -91,12 +91,12 @@ enum class Deed : uint8_t {
   AddSquares,
   Total,
   SumNorm,
-  Meet,
-  Stray,
+  Barrier,
+  Other,
 };
 
-/// One way through some routines that run on a bucket in turn. A loop's body
-/// stands for its rounds.
+/// One way through some routines that run on a bucket one after another. A
+/// loop's body stands for its rounds.
 class Path {
 public:
   /// Runs `follow` for each way in which its choices can turn out. A norm has
@@ -115,20 +115,20 @@ public:
   /// What dtopt.wait_bucket does.
   void waitForKept() { inFlight.erase(nullptr); }
 
-  llvm::SmallVector<Deed> deeds;
+  llvm::SmallVector<Effect> effects;
   /// The launches that wrote the weights of each layout.
   llvm::DenseMap<mlir::Attribute, llvm::SmallVector<sched::LaunchOp, 1>>
       writers;
   /// How often the step was counted before the first weight was written.
   int counts = 0;
-  bool hasTurn = false, isRehearsal = false;
+  bool isFirstInCohort = false, isWarmUp = false;
   std::optional<int64_t> amongCoOwners;
 
 private:
   /// The ranks on which a value may differ.
-  enum class Spread : uint8_t { None, ShardInstances, Ranks };
+  enum class Divergence : uint8_t { None, ShardInstances, Ranks };
   struct Known {
-    Spread spread = Spread::Ranks;
+    Divergence divergence = Divergence::Ranks;
     /// Equal for values that are computed alike, in any routine.
     mlir::Attribute form;
     std::optional<int64_t> number;
@@ -145,7 +145,7 @@ private:
 
   Path(const Schedule &schedule, const Bucket *bucket,
        std::vector<bool> &choices);
-  mlir::LogicalResult follow(mlir::Region &region, Spread spread);
+  mlir::LogicalResult follow(mlir::Region &region, Divergence divergence);
   mlir::LogicalResult pass(mlir::Operation *op);
   mlir::LogicalResult passLoop(mlir::Operation *loop);
   mlir::LogicalResult passBuffer(sched::BufferOp op);
@@ -154,7 +154,7 @@ private:
   mlir::LogicalResult touch(mlir::Operation *op, mlir::Value buffer,
                             bool inNeighbours = false);
   void evaluate(mlir::Operation *op);
-  void note(Deed deed);
+  void note(Effect effect);
   void noteSum(std::optional<sched::GroupKind> group);
 
   const Schedule &schedule;
@@ -166,15 +166,15 @@ private:
   std::array<bool, sched::getMaxEnumValForFlag() + 1> flags = {};
   llvm::DenseMap<mlir::Value, Known> values;
   llvm::DenseMap<mlir::Attribute, bool> conditions;
-  /// That of what decides whether the current op runs.
-  Spread control = Spread::None;
+  /// The divergence of what decides whether the current op runs.
+  Divergence control = Divergence::None;
   /// The innermost loop over batches or counters, and the queue's region.
   mlir::Operation *batches = nullptr, *async = nullptr;
   /// By the op that started them, or null for those that are kept.
   llvm::DenseMap<mlir::Operation *, llvm::SmallVector<Storage, 2>> inFlight;
   /// What no rank has touched on its own since a barrier, and what neighbours
   /// may be working in.
-  llvm::DenseSet<Storage> met, shared;
+  llvm::DenseSet<Storage> fenced, shared;
   /// Where the terms of an exact sum came from.
   std::optional<sched::GroupKind> termsFrom;
 };

@@ -10,7 +10,7 @@ using namespace mlir;
 
 namespace dtopt::audit {
 
-static std::string spellGroup(FlatSymbolRefAttr group) {
+static std::string formatGroup(FlatSymbolRefAttr group) {
   return group ? spell(group) : "all its holders";
 }
 
@@ -25,8 +25,8 @@ static LogicalResult checkSum(const Bucket &bucket, const ParamInfo &param) {
   if (op.getSyncAttr() != sync)
     return fault(op, DiagId::AuditSum)
            << bucket.name() << " sums the gradient of " << nameOf(param)
-           << " over " << spellGroup(op.getSyncAttr()) << " instead of "
-           << spellGroup(sync);
+           << " over " << formatGroup(op.getSyncAttr()) << " instead of "
+           << formatGroup(sync);
   double stated = op.getDivisorAttr().getValueAsDouble();
   int64_t terms =
       color && color.getReduced() ? 1 : param.cohort->color->syncSize;
@@ -45,7 +45,7 @@ static LogicalResult checkSum(const Bucket &bucket, const ParamInfo &param) {
   return success();
 }
 
-/// The instances of the declared `shard` tile those of `sync`, so publishing
+/// The instances of the declared `shard` tile those of `sync`, so an all-gather
 /// over it reaches every replica.
 static LogicalResult checkUpdate(const Bucket &bucket, const ParamInfo &param) {
   BucketOp op = bucket.op;
@@ -54,9 +54,9 @@ static LogicalResult checkUpdate(const Bucket &bucket, const ParamInfo &param) {
     shard = color.getShard() ? color.getShard() : color.getSync();
   if (op.getShardAttr() != shard)
     return fault(op, DiagId::AuditUpdate)
-           << bucket.name() << " updates and publishes " << nameOf(param)
-           << " over " << spellGroup(op.getShardAttr()) << " instead of "
-           << spellGroup(shard);
+           << bucket.name() << " updates and all-gathers " << nameOf(param)
+           << " over " << formatGroup(op.getShardAttr()) << " instead of "
+           << formatGroup(shard);
   const ParamInfo &first = *bucket.params.front();
   if (ParamOp(param.op).getOptimizer() == ParamOp(first.op).getOptimizer())
     return success();

@@ -1,3 +1,5 @@
+// Creates the mesh and group ops, along axes wherever the ranks allow it.
+
 #include "Declarations.h"
 
 #include "dtopt/Support/Limits.h"

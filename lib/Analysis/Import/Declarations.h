@@ -22,7 +22,7 @@ std::optional<int64_t> countRanks(llvm::ArrayRef<Axis> axes);
 
 class Declarations {
 public:
-  /// `original` is the model of the module that was copied, if it has one.
+  /// `original` is the ModuleInfo of the module that was copied, if it has one.
   /// `ranks` is the job's size as the user gave it, or 0.
   Declarations(mlir::ModuleOp module, const ModuleInfo *original,
                int64_t ranks);
@@ -41,7 +41,7 @@ public:
   /// The same group for the same instances, whose ranks must be distinct and on
   /// the mesh.
   mlir::FlatSymbolRefAttr listed(const Instances &instances);
-  /// A group whose ops meet those of no other. Without instances it has all
+  /// A group whose ops match those of no other. Without instances it has all
   /// ranks.
   mlir::FlatSymbolRefAttr communicator(llvm::StringRef name,
                                        const Instances &instances = {});

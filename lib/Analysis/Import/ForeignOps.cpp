@@ -1,3 +1,5 @@
+// Registers the dtforeign dialect, and puts its ops in place of foreign ones.
+
 #include "ForeignOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"

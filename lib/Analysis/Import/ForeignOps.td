@@ -17,9 +17,9 @@ def Foreign_TransferOp : Foreign_Op<"transfer", [
     DeclareOpInterfaceMethods<Dtopt_CommunicationOpInterface>]> {
   let summary = "A send, a receive or a collective";
   let description = [{
-    Collectives that meet must have one `written_as` and one `variant`, so `kind`
+    Matched collectives must have one `written_as` and one `variant`, so `kind`
     says only whether there is a root and whether all get the same result. A
-    message with a `tag` meets those of that tag, and waits in no queue.
+    message with a `tag` matches those of that tag, and waits in no queue.
   }];
   let arguments = (ins StrAttr:$written_as, I64Attr:$kind,
                        FlatSymbolRefAttr:$group, StrAttr:$variant,

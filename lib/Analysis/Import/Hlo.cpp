@@ -29,13 +29,13 @@ Attribute findAttribute(Operation *op, StringRef name) {
   return property ? property : op->getDiscardableAttr(name);
 }
 
-std::string spellAttribute(Operation *op, StringRef name) {
+std::string formatAttribute(Operation *op, StringRef name) {
   Attribute attribute = findAttribute(op, name);
   return attribute ? spell(attribute) : "";
 }
 
 int64_t channelOf(Operation *op) {
-  std::string text = spellAttribute(op, "channel_handle");
+  std::string text = formatAttribute(op, "channel_handle");
   int64_t handle = 0;
   StringRef rest = StringRef(text).split('=').second.ltrim();
   return rest.consumeInteger(10, handle) ? 0 : handle;

@@ -15,7 +15,7 @@ llvm::StringRef hloName(mlir::Operation *op);
 /// From the op's properties or its other attributes; null if it has none.
 mlir::Attribute findAttribute(mlir::Operation *op, llvm::StringRef name);
 /// The same as it is printed; empty if it has none.
-std::string spellAttribute(mlir::Operation *op, llvm::StringRef name);
+std::string formatAttribute(mlir::Operation *op, llvm::StringRef name);
 /// The handle of its channel_handle, or 0.
 int64_t channelOf(mlir::Operation *op);
 /// The rows of a matrix of device numbers, without the -1s that pad them.

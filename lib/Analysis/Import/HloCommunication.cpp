@@ -280,7 +280,7 @@ static bool isDeviceId(Operation *op) {
 /// It is a custom call that only XLA's GPU back end knows.
 static bool isRaggedAllToAll(Operation *op) {
   return hloName(op) == "custom_call" &&
-         spellAttribute(op, "call_target_name") == "\"ragged_all_to_all\"";
+         formatAttribute(op, "call_target_name") == "\"ragged_all_to_all\"";
 }
 
 void HloTransfers::import(const Stage &stage, Operation *op) {

@@ -54,14 +54,14 @@ static bool isUnsignedHlo(Value value) {
 
 static Value buildComparison(Replacer &builder, Operation *op, Value a,
                              Value b) {
-  std::string text = spellAttribute(op, "comparison_direction");
+  std::string text = formatAttribute(op, "comparison_direction");
   std::string direction = StringRef(text).rtrim('>').take_back(2).lower();
   bool isEquality = direction == "eq" || direction == "ne";
   if (isa<FloatType>(a.getType())) {
     auto predicate = arith::symbolizeCmpFPredicate(
         (direction == "ne" ? "u" : "o") + direction);
     bool isTotal =
-        StringRef(spellAttribute(op, "compare_type")).contains("TOTALORDER");
+        StringRef(formatAttribute(op, "compare_type")).contains("TOTALORDER");
     return predicate && !isTotal
                ? arith::CmpFOp::create(builder, *predicate, a, b)
                : Value();

@@ -13,8 +13,8 @@ namespace dtopt::foreign {
 constexpr StringLiteral kCutAs = "cut_as";
 
 std::vector<ValueSharding> readShardings(Operation *op, StringRef name) {
-  std::string all = spellAttribute(op, name),
-              manual = spellAttribute(op, "manual_axes");
+  std::string all = formatAttribute(op, name),
+              manual = formatAttribute(op, "manual_axes");
   std::vector<ValueSharding> values;
   StringRef text = StringRef(all).split("<[").second;
   for (int depth = 0; !text.empty();) {

@@ -44,7 +44,7 @@ static Stage readStage(ModuleOp module) {
     auto name = dyn_cast_if_present<StringAttr>(findAttribute(&op, "sym_name"));
     if (hloName(&op) != "sdy.mesh" || !name)
       continue;
-    std::vector<Axis> axes = readMeshAxes(spellAttribute(&op, "mesh"));
+    std::vector<Axis> axes = readMeshAxes(formatAttribute(&op, "mesh"));
     // For a mesh that has no devices yet, JAX counts one partition.
     if (stage.partitions == 1)
       stage.partitions = countRanks(axes).value_or(1);
@@ -60,7 +60,7 @@ static Stage readStage(ModuleOp module) {
         stage.ops.push_back(op);
       stage.isGlobal |= name == "sdy.manual_computation" ||
                         (name == "custom_call" &&
-                         StringRef(spellAttribute(op, "call_target_name"))
+                         StringRef(formatAttribute(op, "call_target_name"))
                              .starts_with("\"SPMD"));
       return hasProgramInside(op) ? WalkResult::advance() : WalkResult::skip();
     });

@@ -1,3 +1,6 @@
+// Runs the importers on a copy, and maps what the verifier saw back to the
+// input.
+
 #include "ImportedModule.h"
 
 #include "Importers.h"

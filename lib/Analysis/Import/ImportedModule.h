@@ -1,3 +1,5 @@
+// Gives the verifier one form of input, whichever dialects a module uses.
+
 #ifndef DTOPT_LIB_ANALYSIS_IMPORT_IMPORTEDMODULE_H
 #define DTOPT_LIB_ANALYSIS_IMPORT_IMPORTEDMODULE_H
 
@@ -16,7 +18,7 @@ public:
   const ModuleInfo *getModuleInfo() const {
     return copy ? moduleInfo.get() : input.moduleInfo;
   }
-  /// Whether nobody has stated the size of the model's mesh.
+  /// Whether nobody has stated the size of the mesh.
   bool isSizeGuessed() const { return isGuessed; }
   /// The same about the input's ops and groups.
   Observations translate(Observations seen) const;

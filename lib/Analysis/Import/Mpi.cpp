@@ -35,7 +35,7 @@ private:
   Declarations &declarations;
   ArrayRef<Operation *> ops;
   FlatSymbolRefAttr world;
-  /// Whether one comm_split may meet another, and make groups that neither has.
+  /// Whether one comm_split may match another, and make groups neither has.
   bool maySplitsCross = false;
   DenseMap<Value, FlatSymbolRefAttr> groups;
   DenseMap<Attribute, SmallVector<CallOpInterface>> callsOf;

@@ -1,3 +1,6 @@
+// Groups matrices into domains and ranks into classes, so that the planner's
+// work does not grow with the mesh.
+
 #include "Domains.h"
 
 #include "dtopt/Analysis/RankSetIndex.h"

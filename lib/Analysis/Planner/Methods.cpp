@@ -1,3 +1,5 @@
+// Prices each route, cut and form of a layer's iteration, and keeps the best.
+
 #include "Methods.h"
 
 #include "dtopt/Support/Alignment.h"
@@ -64,8 +66,8 @@ Methods::Methods(const CostModel &costs, const PlannerOptions &options,
 SmallVector<int64_t> Methods::findCuts(const Cohort &cohort) const {
   const ColorInfo &color = *cohort.color;
   SmallVector<int64_t> cuts = {1};
-  // Owners of slices must meet before anything else happens in their color.
-  // A dtopt.matmul needs whole operands.
+  // The collectives on slices must come before all others in their color. A
+  // dtopt.matmul needs whole operands.
   if (!options.cutsMatrices || colorsWithSlices.contains(&color) ||
       cohort.rule->multiplies)
     return cuts;
@@ -106,7 +108,7 @@ static double findIdleFactor(const ParamInfo &param, const MatrixPlan &matrix,
          static_cast<double>(own);
 }
 
-/// Memory is never underrated: there may be padding, and full batches.
+/// Memory is never underestimated: there may be padding, and full batches.
 Need Methods::needOf(const ParamInfo &param, const MatrixPlan &matrix,
                      int64_t layers) const {
   int64_t owned = matrix.ownedBy(0).count;

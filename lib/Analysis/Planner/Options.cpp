@@ -1,3 +1,5 @@
+// Stores the planner's options on the module, for later passes to read back.
+
 #include "dtopt/Analysis/Planner.h"
 
 #include <cmath>

@@ -1,3 +1,5 @@
+// Balances jobs greedily, largest first, and then by moves and swaps.
+
 #include "Packing.h"
 
 #include <cmath>
@@ -9,9 +11,9 @@
 namespace dtopt::planner {
 namespace {
 
-/// How many of the lightest bins the heaviest tries to trade with.
+/// How many of the lightest bins the heaviest tries to exchange jobs with.
 constexpr int kPartners = 32;
-/// The search looks at this many trades, and this many more for each job.
+/// The search looks at this many exchanges, and this many more for each job.
 constexpr int64_t kTrials = 100000, kTrialsPerJob = 32;
 /// Smaller gains are rounding.
 constexpr double kLeastGain = 1e-9;
@@ -49,13 +51,14 @@ public:
 private:
   /// A bin's jobs by weight.
   using Contents = std::multimap<double, size_t>;
-  struct Trade {
+  struct Exchange {
     Contents::const_iterator given;
     std::optional<Contents::const_iterator> taken;
     Need heavy, light;
   };
 
-  std::optional<Trade> findTrade(Measure measure, size_t heavy, size_t light);
+  std::optional<Exchange> findExchange(Measure measure, size_t heavy,
+                                       size_t light);
   std::set<std::pair<double, size_t>> sortBins(Measure measure) const;
 
   std::span<const Job> jobs;
@@ -147,25 +150,25 @@ bool Packing::fill(Measure measure) {
 }
 
 /// The move or swap that brings two bins nearest each other, if any helps.
-std::optional<Packing::Trade> Packing::findTrade(Measure measure, size_t heavy,
-                                                 size_t light) {
+std::optional<Packing::Exchange>
+Packing::findExchange(Measure measure, size_t heavy, size_t light) {
   const Need &heavyLoad = bins[heavy].load, &lightLoad = bins[light].load;
   double gap = heavyLoad.level(measure) - lightLoad.level(measure);
   double toBeat = heavyLoad.level(measure) * (1 - kLeastGain);
   double room = std::max({cap, heavyLoad.memory(), lightLoad.memory()});
-  std::optional<Trade> best;
-  auto consider = [&](Trade trade) {
+  std::optional<Exchange> best;
+  auto consider = [&](Exchange exchange) {
     --trials;
-    const Need &given = jobs[trade.given->second].need;
-    Need taken = trade.taken ? jobs[(*trade.taken)->second].need : Need();
-    trade.heavy = without(heavyLoad, given) + taken;
-    trade.light = without(lightLoad, taken) + given;
+    const Need &given = jobs[exchange.given->second].need;
+    Need taken = exchange.taken ? jobs[(*exchange.taken)->second].need : Need();
+    exchange.heavy = without(heavyLoad, given) + taken;
+    exchange.light = without(lightLoad, taken) + given;
     double level =
-        std::max(trade.heavy.level(measure), trade.light.level(measure));
+        std::max(exchange.heavy.level(measure), exchange.light.level(measure));
     if (level < toBeat &&
-        std::max(trade.heavy.memory(), trade.light.memory()) <= room) {
+        std::max(exchange.heavy.memory(), exchange.light.memory()) <= room) {
       toBeat = level;
-      best = trade;
+      best = exchange;
     }
   };
   const Contents &ours = contents[heavy], &theirs = contents[light];
@@ -196,25 +199,25 @@ void Packing::improve(Measure measure) {
   };
   for (trials = kTrials + kTrialsPerJob * std::ssize(jobs); trials > 0;) {
     size_t heavy = order.rbegin()->second, light = heavy;
-    std::optional<Trade> trade;
+    std::optional<Exchange> exchange;
     // Bins of one level mostly hold the same, so one stands for them.
     auto partner = order.begin();
-    for (int tried = 0;
-         !trade && tried < kPartners && partner->first < order.rbegin()->first;
+    for (int tried = 0; !exchange && tried < kPartners &&
+                        partner->first < order.rbegin()->first;
          ++tried) {
       light = partner->second;
-      trade = findTrade(measure, heavy, light);
+      exchange = findExchange(measure, heavy, light);
       partner = order.size() <= kPartners
                     ? std::next(partner)
                     : order.upper_bound({partner->first, bins.size()});
     }
-    if (!trade)
+    if (!exchange)
       break;
-    if (trade->taken)
-      contents[heavy].insert(contents[light].extract(*trade->taken));
-    contents[light].insert(contents[heavy].extract(trade->given));
-    setLoad(heavy, trade->heavy);
-    setLoad(light, trade->light);
+    if (exchange->taken)
+      contents[heavy].insert(contents[light].extract(*exchange->taken));
+    contents[light].insert(contents[heavy].extract(exchange->given));
+    setLoad(heavy, exchange->heavy);
+    setLoad(light, exchange->light);
   }
   for (size_t bin = 0; bin < bins.size(); ++bin) {
     bins[bin].jobs.clear();

@@ -15,7 +15,7 @@ enum class Measure : uint8_t { Time, Memory };
 
 struct Need {
   double seconds = 0, work = 0;
-  /// Bytes. Jobs take turns with the scratch.
+  /// Bytes. Jobs run one at a time, so they reuse the scratch.
   double state = 0, scratch = 0;
 
   double memory() const { return state + scratch; }

@@ -198,7 +198,8 @@ dtopt::Assignment dtopt::assignByCost(const CostModel &costs,
     Methods smallest(costs, options, Measure::Memory);
     consider(Planner(domains, smallest, cap).plan());
   }
-  // A stack's layers cost the same. Sorted, each owner's travel as one run.
+  // A stack's layers cost the same. Once sorted, each owner's layers are
+  // contiguous and are sent together.
   for (Placement &placement : best.assignment)
     llvm::sort(placement.owners);
   return std::move(best.assignment);

@@ -1,3 +1,6 @@
+// Compares two ranks' ops field by field, and words each difference as a
+// finding.
+
 #include "Agreement.h"
 
 #include "Import/ForeignOps.h"
@@ -14,7 +17,7 @@ static Finding blameDifference(Location loc, const std::string &subject,
                                const Terms &mine, const Terms &theirs) {
   Terms both = mine;
   llvm::append_range(both, theirs);
-  if (std::optional<Finding> finding = blameSpread(loc, subject, both))
+  if (std::optional<Finding> finding = blameDivergence(loc, subject, both))
     return *finding;
   bool unrelated = shareSource(mine, mine) && shareSource(theirs, theirs) &&
                    !shareSource(mine, theirs);
@@ -181,9 +184,9 @@ std::optional<Finding> findDisagreement(const ModuleInfo &moduleInfo,
                   formatv("{0} has to meet {1} here",
                           moduleInfo.describe(bound.rank),
                           moduleInfo.describe(other.rank)));
-    // Alike collectives under unknown conditions are clearly meant to meet.
-    finding.canBeTrusted = a.guard->spread == Spread::Unknown &&
-                           b.guard->spread == Spread::Unknown &&
+    // Alike collectives under unknown conditions are clearly meant to match.
+    finding.canBeTrusted = a.guard->divergence == Divergence::Unknown &&
+                           b.guard->divergence == Divergence::Unknown &&
                            a.message.isAlike(b.message);
     return finding;
   }
@@ -196,11 +199,11 @@ std::optional<Finding> findDisagreement(const ModuleInfo &moduleInfo,
 
 using Steps = SmallVector<const ReplicaStep *>;
 
-/// How two ranks that must take the same steps are related.
-struct Kinship {
+/// How a message describes two ranks that must take the same steps.
+struct Wording {
   StringRef relation, two, why;
 };
-constexpr Kinship kReplicas{"are replicas", "two replicas",
+constexpr Wording kReplicas{"are replicas", "two replicas",
                             ", which must stay equal"},
     kShards{"hold shards of one parameter", "two shards of a parameter",
             ", which has one update"};
@@ -208,17 +211,18 @@ constexpr Kinship kReplicas{"are replicas", "two replicas",
 static std::optional<Finding> compareReplicas(const ModuleInfo &moduleInfo,
                                               Rank rank, const Steps &mine,
                                               Rank other, const Steps &theirs,
-                                              bool areWhole, Kinship kin) {
+                                              bool areWhole, Wording wording) {
   if (mine.size() < theirs.size())
     return compareReplicas(moduleInfo, other, theirs, rank, mine, areWhole,
-                           kin);
+                           wording);
   for (auto [index, step] : llvm::enumerate(
            ArrayRef(mine).take_front(areWhole ? mine.size() : theirs.size()))) {
     const ReplicaStep *match = index < theirs.size() ? theirs[index] : nullptr;
     Location loc = step->op->getLoc();
     std::string name = step->op->getName().stripDialect().str();
-    std::string replicas = formatv("{0} and {1} {2}", moduleInfo.describe(rank),
-                                   moduleInfo.describe(other), kin.relation);
+    std::string replicas =
+        formatv("{0} and {1} {2}", moduleInfo.describe(rank),
+                moduleInfo.describe(other), wording.relation);
     if (!match || step->verb != match->verb ||
         step->cohorts != match->cohorts) {
       Finding finding(DiagId::DivergentControl, loc,
@@ -242,19 +246,19 @@ static std::optional<Finding> compareReplicas(const ModuleInfo &moduleInfo,
       subject = "what this " + name + " gives to reduced gradients";
     Terms both = step->scalars;
     llvm::append_range(both, match->scalars);
-    // With the same ingredients, they may be two spellings of one value.
+    // With the same leaves, they may be two forms of one value.
     bool mayBeEqual = llvm::all_of(
         std::array{Term::Kind::Source, Term::Kind::Constant},
         [&](Term::Kind kind) {
           return leaves(step->scalars, kind) == leaves(match->scalars, kind);
         });
-    return blameSpread(loc, subject, both)
+    return blameDivergence(loc, subject, both)
         .value_or(
-            Finding(mayBeEqual ? DiagId::Unproven : DiagId::DivergentControl,
-                    loc,
-                    subject + " is computed differently on " + kin.two.str())
+            Finding(
+                mayBeEqual ? DiagId::Unproven : DiagId::DivergentControl, loc,
+                subject + " is computed differently on " + wording.two.str())
                 .dependsOn(both))
-        .note(match->op->getLoc(), replicas + kin.why.str());
+        .note(match->op->getLoc(), replicas + wording.why.str());
   }
   return std::nullopt;
 }

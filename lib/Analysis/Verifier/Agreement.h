@@ -1,4 +1,4 @@
-// Whether what two ranks do fits together.
+// Checks that matched ops agree, and that replicas run the same gradient ops.
 
 #ifndef DTOPT_LIB_ANALYSIS_VERIFIER_AGREEMENT_H
 #define DTOPT_LIB_ANALYSIS_VERIFIER_AGREEMENT_H
@@ -17,7 +17,7 @@ struct Party {
 
 bool isSender(const Party &party);
 
-/// Compares two messages that meet.
+/// Compares two matched messages.
 std::optional<Finding> findDisagreement(const ModuleInfo &moduleInfo,
                                         const Party &a, const Party &b);
 

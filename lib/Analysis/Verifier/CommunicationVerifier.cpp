@@ -59,8 +59,9 @@ static std::vector<Finding> findLaunchOrderFaults(const ModuleInfo &moduleInfo,
   for (Finding &fault : faults)
     fault.note(fault.loc, "batch these ops as their partners do, or give ranks "
                           "that need different orders a batch each");
-  return blame(std::move(faults), "a device may run a batch's ops in turn, and "
-                                  "no order was found that suits all ranks");
+  return blame(std::move(faults),
+               "a device may run a batch's ops one by one, "
+               "and no order was found that suits all ranks");
 }
 
 static std::vector<Finding> findFaults(const ModuleInfo &moduleInfo,
@@ -183,7 +184,7 @@ bool hasOpsToVerify(VerifierInput input) {
   if (!imported.getModuleInfo())
     return false;
   const ModuleInfo &moduleInfo = *imported.getModuleInfo();
-  // A single rank has nobody to meet, but its gradient ops have an order.
+  // A single rank has no partners, but its gradient ops have an order.
   if (moduleInfo.mesh.worldSize() == 1 &&
       !moduleInfo.module
            ->walk([](GradientOpInterface) { return WalkResult::interrupt(); })

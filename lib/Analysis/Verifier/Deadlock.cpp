@@ -18,7 +18,7 @@ bool Simulation::isStuck(unsigned trace) const {
 
 /// The active, unfinished message that keeps the action at `site` from
 /// finishing. Adds the guards of the actions on the way to `guards`.
-Meeting::Seat Simulation::findBlocker(Site site, Terms &guards) {
+Match::Endpoint Simulation::findBlocker(Site site, Terms &guards) {
   site.action = std::min(site.action, nextActions[site.trace]);
   guards.push_back(matching.action(site).guard);
   if (matching.action(site).kind == Action::Kind::Wait)
@@ -30,53 +30,55 @@ Meeting::Seat Simulation::findBlocker(Site site, Terms &guards) {
     });
   }
   guards.push_back(matching.action(site).guard);
-  ArrayRef<unsigned> meetings = matching.meetingsOf(site);
-  auto isOpen = [&](unsigned meeting) {
-    return attendances[meeting].count < matching.meetings[meeting].expected;
+  ArrayRef<unsigned> matches = matching.matchesOf(site);
+  auto isOpen = [&](unsigned match) {
+    return matchStates[match].count < matching.matches[match].expected;
   };
-  if (const unsigned *open = llvm::find_if(meetings, isOpen);
-      open != meetings.end())
-    return {site, static_cast<unsigned>(open - meetings.begin())};
-  // Its partners are there, and a launch that is tied to it waits.
-  for (unsigned own : meetings)
-    for (unsigned meeting :
-         llvm::make_filter_range(knots[knotOf[own]].meetings, isOpen))
-      for (Meeting::Seat seat : matching.meetings[meeting].seats)
-        if (batch(seat.site).obstacles == 0)
-          return seat;
+  if (const unsigned *open = llvm::find_if(matches, isOpen);
+      open != matches.end())
+    return {site, static_cast<unsigned>(open - matches.begin())};
+  // Its partners have all arrived, so a launch that is tied to it is waiting.
+  for (unsigned own : matches)
+    for (unsigned match :
+         llvm::make_filter_range(tiedSets[tiedSetOf[own]].matches, isOpen))
+      for (Match::Endpoint endpoint : matching.matches[match].endpoints)
+        if (batch(endpoint.site).obstacles == 0)
+          return endpoint;
   llvm_unreachable("an unfinished batch waits for nothing");
 }
 
-const Meeting &Simulation::meetingAt(Meeting::Seat seat) const {
-  return matching.meetings[matching.meetingsOf(seat.site)[seat.message]];
+const Match &Simulation::matchAt(Match::Endpoint endpoint) const {
+  return matching.matches[matching.matchesOf(endpoint.site)[endpoint.message]];
 }
 
-/// The ranks that this message needs, and that have nothing to meet it with.
-SmallVector<unsigned> Simulation::findAbsentTraces(Meeting::Seat seat) const {
-  const Meeting &meeting = meetingAt(seat);
+/// The ranks that this message needs, and that have no matching op.
+SmallVector<unsigned>
+Simulation::findAbsentTraces(Match::Endpoint endpoint) const {
+  const Match &match = matchAt(endpoint);
   SmallVector<unsigned> absent;
-  if (meeting.seats.size() == meeting.expected)
+  if (match.endpoints.size() == match.expected)
     return absent;
-  const Message &message = matching.action(seat.site).messages[seat.message];
+  const Message &message =
+      matching.action(endpoint.site).messages[endpoint.message];
   const Group &group = message.group->layout;
-  Rank rank = matching.traces[seat.site.trace].rank;
-  DenseSet<size_t> seated;
-  for (Meeting::Seat other : meeting.seats)
-    seated.insert(other.site.trace);
+  Rank rank = matching.traces[endpoint.site.trace].rank;
+  DenseSet<size_t> present;
+  for (Match::Endpoint other : match.endpoints)
+    present.insert(other.site.trace);
   for (auto [index, trace] : llvm::enumerate(matching.traces))
     if (message.isPointToPoint()
             ? trace.rank == peerOf(message, rank)
-            : !seated.contains(index) && group.contains(trace.rank) &&
+            : !present.contains(index) && group.contains(trace.rank) &&
                   group.leader(trace.rank) == group.leader(rank))
       absent.push_back(index);
   return absent;
 }
 
 /// A partner that is not active yet. None may be absent.
-Meeting::Seat Simulation::findLatePartner(Meeting::Seat seat) {
-  return *llvm::find_if(meetingAt(seat).seats, [&](Meeting::Seat other) {
-    return batch(other.site).obstacles > 0;
-  });
+Match::Endpoint Simulation::findLatePartner(Match::Endpoint endpoint) {
+  return *llvm::find_if(
+      matchAt(endpoint).endpoints,
+      [&](Match::Endpoint other) { return batch(other.site).obstacles > 0; });
 }
 
 /// The waits form a deadlock only if their guards can all hold at once.
@@ -90,11 +92,11 @@ static Finding weighGuards(Finding finding, const Terms &guards) {
                                  Term::isOlder);
   });
   finding.isRootCause = areNested;
-  if (areNested && strictest->spread <= Spread::PerInstance)
+  if (areNested && strictest->divergence <= Divergence::PerInstance)
     return finding.dependsOn(guards);
-  if (std::optional<Finding> spread =
-          blameSpread(finding.loc, "whether this finishes", guards))
-    return spread->note(finding.loc, finding.message);
+  if (std::optional<Finding> divergence =
+          blameDivergence(finding.loc, "whether this finishes", guards))
+    return divergence->note(finding.loc, finding.message);
   finding.id = DiagId::Unproven;
   finding.message =
       "under conditions that the verifier cannot relate, " + finding.message;
@@ -105,25 +107,27 @@ std::string Simulation::who(unsigned trace) const {
   return moduleInfo.describe(matching.traces[trace].rank);
 }
 
-Operation *Simulation::opAt(Meeting::Seat seat) const {
-  const Action &action = matching.action(seat.site);
-  return action.messages.empty() ? action.op : action.messages[seat.message].op;
+Operation *Simulation::opAt(Match::Endpoint endpoint) const {
+  const Action &action = matching.action(endpoint.site);
+  return action.messages.empty() ? action.op
+                                 : action.messages[endpoint.message].op;
 }
 
-std::string Simulation::what(Meeting::Seat seat) const {
-  const Action &action = matching.action(seat.site);
-  return action.messages.empty() ? "loop"
-                                 : action.messages[seat.message].describe() +
-                                       describe(action.iteration);
+std::string Simulation::what(Match::Endpoint endpoint) const {
+  const Action &action = matching.action(endpoint.site);
+  return action.messages.empty()
+             ? "loop"
+             : action.messages[endpoint.message].describe() +
+                   describe(action.iteration);
 }
 
 bool Simulation::finishesIfSendsAreBuffered() {
   if (!needsBuffering) {
-    SimulationRules lenient = rules;
+    SimulationOptions lenient = options;
     lenient.buffersSends = true;
     Simulation other(moduleInfo, matching, lenient);
     needsBuffering =
-        !other.play() &&
+        !other.simulate() &&
         llvm::none_of(llvm::seq<unsigned>(nextActions.size()),
                       [&](unsigned trace) { return other.isStuck(trace); });
   }
@@ -134,17 +138,19 @@ constexpr StringLiteral kBufferingWarning =
     "this finishes as long as sends are buffered, so it may pass with small "
     "messages and hang with large ones";
 
-void Simulation::explainAbsence(Meeting::Seat seat, unsigned absent) {
+void Simulation::explainAbsence(Match::Endpoint endpoint, unsigned absent) {
   // What a rank does after its trace was cut off is unknown.
   if (matching.traces[absent].stop)
     return;
-  Finding finding(DiagId::Deadlock, opAt(seat)->getLoc(),
+  Finding finding(DiagId::Deadlock, opAt(endpoint)->getLoc(),
                   formatv("{0} waits forever in this {1}: {2} never comes",
-                          who(seat.site.trace), what(seat), who(absent)));
-  SmallVector<Meeting::Seat> involved = {seat};
+                          who(endpoint.site.trace), what(endpoint),
+                          who(absent)));
+  SmallVector<Match::Endpoint> involved = {endpoint};
   if (isStuck(absent)) {
     Terms unrelated;
-    Meeting::Seat other = findBlocker({absent, nextActions[absent]}, unrelated);
+    Match::Endpoint other =
+        findBlocker({absent, nextActions[absent]}, unrelated);
     finding.note(opAt(other)->getLoc(), formatv("{0} waits in this {1} instead",
                                                 who(absent), what(other)));
     involved.push_back(other);
@@ -153,10 +159,10 @@ void Simulation::explainAbsence(Meeting::Seat seat, unsigned absent) {
     finding.note(finding.loc, kBufferingWarning.str());
   finding.note(finding.loc, "give " + who(absent) +
                                 " the matching op, or take this one out");
-  keep(weighGuards(finding, {matching.action(seat.site).guard}), involved);
+  keep(weighGuards(finding, {matching.action(endpoint.site).guard}), involved);
 }
 
-void Simulation::explainCycle(ArrayRef<Meeting::Seat> cycle,
+void Simulation::explainCycle(ArrayRef<Match::Endpoint> cycle,
                               const Terms &guards) {
   Finding finding(
       DiagId::Deadlock, opAt(cycle.front())->getLoc(),
@@ -176,7 +182,7 @@ void Simulation::explainCycle(ArrayRef<Meeting::Seat> cycle,
   bool needsBuffers = finishesIfSendsAreBuffered();
   if (needsBuffers)
     finding.note(finding.loc, kBufferingWarning.str());
-  bool sends = llvm::any_of(cycle, [&](Meeting::Seat wait) {
+  bool sends = llvm::any_of(cycle, [&](Match::Endpoint wait) {
     return !matching.action(wait.site).messages.empty() &&
            partyAt(wait).message.is(TransferKind::Send);
   });
@@ -191,27 +197,29 @@ void Simulation::explainCycle(ArrayRef<Meeting::Seat> cycle,
 /// Follows the waits from `trace` to their root, unless that is known already.
 void Simulation::explainDeadlock(unsigned trace) {
   Terms guards;
-  std::vector<Meeting::Seat> chain;
+  std::vector<Match::Endpoint> chain;
   DenseMap<unsigned, size_t> places;
   llvm::scope_exit account([&] {
-    for (Meeting::Seat seat : chain)
-      explained.insert(seat.site.trace);
+    for (Match::Endpoint endpoint : chain)
+      explained.insert(endpoint.site.trace);
   });
-  Meeting::Seat seat = findBlocker({trace, nextActions[trace]}, guards);
-  while (places.try_emplace(matching.indexOf(seat.site), chain.size()).second) {
-    if (explained.contains(seat.site.trace))
+  Match::Endpoint endpoint = findBlocker({trace, nextActions[trace]}, guards);
+  while (places.try_emplace(matching.indexOf(endpoint.site), chain.size())
+             .second) {
+    if (explained.contains(endpoint.site.trace))
       return;
-    chain.push_back(seat);
-    if (SmallVector<unsigned> absent = findAbsentTraces(seat);
+    chain.push_back(endpoint);
+    if (SmallVector<unsigned> absent = findAbsentTraces(endpoint);
         !absent.empty()) {
       if (explained.insert(absent.front()).second)
-        explainAbsence(seat, absent.front());
+        explainAbsence(endpoint, absent.front());
       return;
     }
-    seat = findBlocker(findLatePartner(seat).site, guards);
+    endpoint = findBlocker(findLatePartner(endpoint).site, guards);
   }
-  explainCycle(ArrayRef(chain).drop_front(places[matching.indexOf(seat.site)]),
-               guards);
+  explainCycle(
+      ArrayRef(chain).drop_front(places[matching.indexOf(endpoint.site)]),
+      guards);
 }
 
 } // namespace dtopt

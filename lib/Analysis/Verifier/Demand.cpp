@@ -1,3 +1,5 @@
+// Walks backwards from conditions, bounds and peers to all that they depend on.
+
 #include "Demand.h"
 
 #include "Extents.h"

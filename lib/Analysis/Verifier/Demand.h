@@ -1,3 +1,6 @@
+// Finds the values that can affect communication, so that only those are
+// traced.
+
 #ifndef DTOPT_LIB_ANALYSIS_VERIFIER_DEMAND_H
 #define DTOPT_LIB_ANALYSIS_VERIFIER_DEMAND_H
 

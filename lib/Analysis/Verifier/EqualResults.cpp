@@ -1,3 +1,6 @@
+// Groups collectives by their kind and operands, to find those with equal
+// results.
+
 #include "EqualResults.h"
 
 #include "Matching.h"

@@ -1,6 +1,6 @@
 // Two instances that are given equal operands, position by position, get equal
-// results. So a flag that is reduced over two groups in turn is equal over
-// both.
+// results. So a flag that is reduced over one group and then another is equal
+// over both.
 
 #ifndef DTOPT_LIB_ANALYSIS_VERIFIER_EQUALRESULTS_H
 #define DTOPT_LIB_ANALYSIS_VERIFIER_EQUALRESULTS_H

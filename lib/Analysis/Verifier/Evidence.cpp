@@ -1,3 +1,5 @@
+// Turns a stopped simulation into the waits and timelines that Python shows.
+
 #include "Evidence.h"
 
 using namespace mlir;
@@ -41,20 +43,20 @@ Evidence::Evidence(Simulation &simulation)
   }
 }
 
-unsigned Evidence::numberOf(Meeting::Seat seat) const {
-  return firstNumbers[matching.indexOf(seat.site)] + seat.message;
+unsigned Evidence::numberOf(Match::Endpoint endpoint) const {
+  return firstNumbers[matching.indexOf(endpoint.site)] + endpoint.message;
 }
 
-json::Value Evidence::nameOf(Meeting::Seat seat) const {
-  return json::Array{matching.traces[seat.site.trace].rank, numberOf(seat)};
+json::Value Evidence::nameOf(Match::Endpoint endpoint) const {
+  return json::Array{matching.traces[endpoint.site.trace].rank,
+                     numberOf(endpoint)};
 }
 
-StringRef Evidence::stateOf(Meeting::Seat seat) {
-  if (simulation.batch(seat.site).obstacles > 0)
+StringRef Evidence::stateOf(Match::Endpoint endpoint) {
+  if (simulation.batch(endpoint.site).obstacles > 0)
     return "unreached";
-  unsigned meeting = matching.meetingsOf(seat.site)[seat.message];
-  return simulation.attendances[meeting].count <
-                 matching.meetings[meeting].expected
+  unsigned match = matching.matchesOf(endpoint.site)[endpoint.message];
+  return simulation.matchStates[match].count < matching.matches[match].expected
              ? "stuck"
              : "finished";
 }
@@ -69,15 +71,15 @@ json::Object Evidence::drawRow(unsigned trace, ArrayRef<unsigned> marks,
             return number + kOpsBefore >= mark && number <= mark + kOpsAfter;
           }))
         continue;
-      Meeting::Seat seat{{trace, static_cast<unsigned>(index)}, at};
+      Match::Endpoint endpoint{{trace, static_cast<unsigned>(index)}, at};
       const Message &message = action.messages[at];
       // The simulation goes on past a disagreement, but a job would not.
-      StringRef state = !isClash || number < marks.front()  ? stateOf(seat)
+      StringRef state = !isClash || number < marks.front()  ? stateOf(endpoint)
                         : llvm::is_contained(marks, number) ? "mismatch"
                                                             : "unreached";
       ops.push_back(json::Object{
           {"number", number},
-          {"label", asUtf8(simulation.what(seat))},
+          {"label", asUtf8(simulation.what(endpoint))},
           {"kind", message.is(TransferKind::Send)   ? "send"
                    : message.is(TransferKind::Recv) ? "recv"
                                                     : "collective"},
@@ -98,13 +100,13 @@ json::Array Evidence::drawTimeline(const Marks &marks, bool isClash) {
   return rows;
 }
 
-json::Object Evidence::ofClash(Meeting::Seat first, Meeting::Seat second) {
+json::Object Evidence::ofClash(Match::Endpoint first, Match::Endpoint second) {
   json::Array members;
-  for (Meeting::Seat seat : simulation.meetingAt(first).seats)
-    members.push_back(nameOf(seat));
+  for (Match::Endpoint endpoint : simulation.matchAt(first).endpoints)
+    members.push_back(nameOf(endpoint));
   Marks marks;
-  for (Meeting::Seat seat : {first, second})
-    marks[seat.site.trace].push_back(numberOf(seat));
+  for (Match::Endpoint endpoint : {first, second})
+    marks[endpoint.site.trace].push_back(numberOf(endpoint));
   return json::Object{{"clash", json::Array{nameOf(first), nameOf(second)}},
                       {"members", std::move(members)},
                       {"timeline", drawTimeline(marks, /*isClash=*/true)}};
@@ -112,41 +114,41 @@ json::Object Evidence::ofClash(Meeting::Seat first, Meeting::Seat second) {
 
 /// "op" waits together with "arrived", for "late" ops and "absent" ranks. The
 /// first of "absent", or else of "late", is followed further.
-json::Object Evidence::describeWait(Meeting::Seat seat,
+json::Object Evidence::describeWait(Match::Endpoint endpoint,
                                     ArrayRef<unsigned> absent) {
   json::Array arrived, late, absentRanks;
-  for (Meeting::Seat other : simulation.meetingAt(seat).seats)
+  for (Match::Endpoint other : simulation.matchAt(endpoint).endpoints)
     (simulation.batch(other.site).obstacles > 0 ? late : arrived)
         .push_back(nameOf(other));
   for (unsigned trace : absent)
     absentRanks.push_back(matching.traces[trace].rank);
-  return json::Object{{"op", nameOf(seat)},
+  return json::Object{{"op", nameOf(endpoint)},
                       {"arrived", std::move(arrived)},
                       {"late", std::move(late)},
                       {"absent", std::move(absentRanks)}};
 }
 
-json::Object Evidence::ofWaits(Meeting::Seat seat) {
+json::Object Evidence::ofWaits(Match::Endpoint endpoint) {
   json::Object evidence;
   json::Array waits;
   Marks marks;
   Terms guards;
   DenseMap<unsigned, size_t> places;
   while (true) {
-    unsigned batch = matching.indexOf(seat.site);
+    unsigned batch = matching.indexOf(endpoint.site);
     if (auto [place, isNew] = places.try_emplace(batch, waits.size()); !isNew) {
       evidence["cycle"] = place->second;
       break;
     }
     if (!listed.insert(batch).second)
       return json::Object{{"follows", true}};
-    marks[seat.site.trace].push_back(numberOf(seat));
-    SmallVector<unsigned> absent = simulation.findAbsentTraces(seat);
-    waits.push_back(describeWait(seat, absent));
+    marks[endpoint.site.trace].push_back(numberOf(endpoint));
+    SmallVector<unsigned> absent = simulation.findAbsentTraces(endpoint);
+    waits.push_back(describeWait(endpoint, absent));
     if (absent.empty()) {
-      Meeting::Seat late = simulation.findLatePartner(seat);
+      Match::Endpoint late = simulation.findLatePartner(endpoint);
       marks[late.site.trace].push_back(numberOf(late));
-      seat = simulation.findBlocker(late.site, guards);
+      endpoint = simulation.findBlocker(late.site, guards);
       continue;
     }
     unsigned next = absent.front();
@@ -157,7 +159,7 @@ json::Object Evidence::ofWaits(Meeting::Seat seat) {
           rest.action == 0 ? 0 : numberOf({{next, rest.action - 1}, 0}));
       break;
     }
-    seat = simulation.findBlocker(rest, guards);
+    endpoint = simulation.findBlocker(rest, guards);
   }
   evidence["waits"] = std::move(waits);
   evidence["buffered"] = simulation.finishesIfSendsAreBuffered();

@@ -10,27 +10,28 @@
 
 namespace dtopt {
 
-/// Reads a simulation that has come to rest.
+/// Reads a simulation that can go no further.
 class Evidence {
 public:
   explicit Evidence(Simulation &simulation);
 
-  /// "clash": the two ops. "members": all that meet there.
-  llvm::json::Object ofClash(Meeting::Seat first, Meeting::Seat second);
-  /// "waits": who waits for whom from `seat` on, up to a rank that has ended or
-  /// to the wait numbered "cycle". "follows" is set instead if they lead to the
-  /// waits of an earlier fault. "buffered": buffered sends would finish.
-  llvm::json::Object ofWaits(Meeting::Seat seat);
+  /// "clash": the two ops. "members": all ops of their match.
+  llvm::json::Object ofClash(Match::Endpoint first, Match::Endpoint second);
+  /// "waits": who waits for whom from `endpoint` on, up to a rank that has
+  /// ended or to the wait numbered "cycle". "follows" is set instead if they
+  /// lead to the waits of an earlier fault. "buffered": buffered sends would
+  /// finish.
+  llvm::json::Object ofWaits(Match::Endpoint endpoint);
 
 private:
   /// For each trace that is to be shown, the ops that must be.
   using Marks = llvm::MapVector<unsigned, llvm::SmallVector<unsigned, 2>>;
 
-  unsigned numberOf(Meeting::Seat seat) const;
-  llvm::json::Value nameOf(Meeting::Seat seat) const;
-  llvm::json::Object describeWait(Meeting::Seat seat,
+  unsigned numberOf(Match::Endpoint endpoint) const;
+  llvm::json::Value nameOf(Match::Endpoint endpoint) const;
+  llvm::json::Object describeWait(Match::Endpoint endpoint,
                                   llvm::ArrayRef<unsigned> absent);
-  llvm::StringRef stateOf(Meeting::Seat seat);
+  llvm::StringRef stateOf(Match::Endpoint endpoint);
   llvm::json::Object drawRow(unsigned trace, llvm::ArrayRef<unsigned> marks,
                              bool isClash);
   llvm::json::Array drawTimeline(const Marks &marks, bool isClash);

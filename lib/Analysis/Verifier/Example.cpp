@@ -1,3 +1,5 @@
+// A bounded backtracking search for values that satisfy a set of conditions.
+
 #include "Example.h"
 
 #include "Folding.h"

@@ -1,3 +1,6 @@
+// Follows a tensor back through ops that keep its shape, to the op that sized
+// it.
+
 #include "Extents.h"
 
 #include "Import/ForeignOps.h"

@@ -1,3 +1,5 @@
+// Finds the values behind a transfer's dynamic sizes, for ranks to be compared.
+
 #ifndef DTOPT_LIB_ANALYSIS_VERIFIER_EXTENTS_H
 #define DTOPT_LIB_ANALYSIS_VERIFIER_EXTENTS_H
 

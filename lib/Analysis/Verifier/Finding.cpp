@@ -1,19 +1,21 @@
+// Words the finding for a value that must be equal across ranks and may not be.
+
 #include "Finding.h"
 
 using namespace mlir;
 
 namespace dtopt {
 
-std::optional<Finding> blameSpread(Location loc, const std::string &subject,
-                                   ArrayRef<const Term *> values) {
+std::optional<Finding> blameDivergence(Location loc, const std::string &subject,
+                                       ArrayRef<const Term *> values) {
   const Term *culprit = nullptr;
   for (const Term *term : subterms(values))
     if (term->kind == Term::Kind::Source &&
-        term->spread > (culprit ? culprit->spread : Spread::Same))
+        term->divergence > (culprit ? culprit->divergence : Divergence::Same))
       culprit = term;
   if (!culprit)
     return std::nullopt;
-  if (culprit->spread == Spread::Unknown)
+  if (culprit->divergence == Divergence::Unknown)
     return Finding(DiagId::Unproven, loc,
                    subject + " depends on a value that the verifier cannot "
                              "show to be equal on the ranks that take part")
@@ -25,14 +27,14 @@ std::optional<Finding> blameSpread(Location loc, const std::string &subject,
       subject +
           " depends on a value that can differ among the ranks that take part");
   finding.note(culprit->origin,
-               culprit->spread == Spread::PerInstance
+               culprit->divergence == Divergence::PerInstance
                    ? "this is equal only within one instance of its group; "
                      "reduce it over the other ranks too"
                    : "it comes from here; agree on it with an all_reduce, or "
                      "promise one value with {dtopt.uniform = \"name\"}");
   // The value of a single instance is no cause of disagreement.
   finding.isRootCause =
-      culprit->spread == Spread::PerRank ||
+      culprit->divergence == Divergence::PerRank ||
       llvm::any_of(leaves(values, Term::Kind::Source), [&](const Term *other) {
         return other != culprit && other->tag == culprit->tag;
       });

@@ -1,3 +1,5 @@
+// What the verifier's checks return in place of a diagnostic.
+
 #ifndef DTOPT_LIB_ANALYSIS_VERIFIER_FINDING_H
 #define DTOPT_LIB_ANALYSIS_VERIFIER_FINDING_H
 
@@ -34,15 +36,15 @@ struct Finding {
   std::vector<Finding> others;
   /// The ops behind it, if it is one of several ranks. See Evidence.h.
   std::shared_ptr<const llvm::json::Object> evidence;
-  /// What the fault might not survive knowing.
+  /// The terms on which a case split might clear the fault.
   Terms conditions;
-  /// It explains any fault that a case split finds better than that fault does.
+  /// If a case split finds another fault, this one is reported as its cause.
   bool isRootCause = false;
   /// It is unproven, and the search for other faults can go on as if it held.
   bool canBeTrusted = false;
 };
 
-/// Whether the rule is about two ops that meet and differ.
+/// Whether the diagnostic is about two matched ops that differ.
 inline bool isMismatch(DiagId id) {
   return llvm::is_contained({DiagId::CollectiveMismatch, DiagId::DtypeMismatch,
                              DiagId::LabelMismatch, DiagId::ShapeMismatch},
@@ -61,9 +63,9 @@ inline bool keepFirstDefinite(std::optional<Finding> &kept,
 
 /// The finding for `subject`, which had to be equal on several ranks and
 /// depends on `values`. Null if nothing shows that those can differ.
-std::optional<Finding> blameSpread(mlir::Location loc,
-                                   const std::string &subject,
-                                   llvm::ArrayRef<const Term *> values);
+std::optional<Finding> blameDivergence(mlir::Location loc,
+                                       const std::string &subject,
+                                       llvm::ArrayRef<const Term *> values);
 
 } // namespace dtopt
 

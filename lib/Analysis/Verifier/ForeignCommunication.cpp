@@ -1,3 +1,5 @@
+// The names of other dialects' ops, and of library functions, that communicate.
+
 #include "ForeignCommunication.h"
 
 #include "dtopt/Analysis/Import.h"

@@ -1,3 +1,5 @@
+// Finds communication that the verifier cannot follow, which voids a proof.
+
 #ifndef DTOPT_LIB_ANALYSIS_VERIFIER_FOREIGNCOMMUNICATION_H
 #define DTOPT_LIB_ANALYSIS_VERIFIER_FOREIGNCOMMUNICATION_H
 

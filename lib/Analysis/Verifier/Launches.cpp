@@ -1,3 +1,5 @@
+// Orders a batch's ops into launches, and keeps the order within each channel.
+
 #include "Launches.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -9,7 +11,7 @@ using namespace mlir;
 
 namespace dtopt {
 
-/// Ops that may be on one channel meet by their order, which therefore stays.
+/// Ops that may be on one channel match by their order, which therefore stays.
 /// They are known by their group, and for a message by its kind.
 using Direction = std::pair<int64_t, TransferKind>;
 
@@ -95,7 +97,7 @@ std::vector<Action> splitIntoLaunches(const Action &batch,
 
 /// NCCL has a round for each distance to a peer. It runs eight rounds at once,
 /// with one send and one receive in each.
-bool mayRunInTurn(const Action &launch, Rank rank) {
+bool mayRunSerially(const Action &launch, Rank rank) {
   constexpr int64_t kRoundsAtOnce = 8;
   if (launch.messages.size() < 2)
     return false;

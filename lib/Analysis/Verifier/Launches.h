@@ -20,7 +20,7 @@ std::vector<Action> splitIntoLaunches(const Action &batch,
 
 /// Whether a launch of `rank` may run its messages one after another, in an
 /// order that depends on the machine.
-bool mayRunInTurn(const Action &launch, Rank rank);
+bool mayRunSerially(const Action &launch, Rank rank);
 
 } // namespace dtopt
 

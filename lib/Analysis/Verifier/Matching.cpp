@@ -1,3 +1,5 @@
+// Pairs the n-th messages on each channel, and the loops that exchange them.
+
 #include "Matching.h"
 
 #include "llvm/ADT/IntEqClasses.h"
@@ -43,18 +45,18 @@ Matching::Matching(ArrayRef<Trace> traces) : traces(traces) {
     for (auto [actionIndex, action] : llvm::enumerate(trace.actions)) {
       Site site{static_cast<unsigned>(traceIndex),
                 static_cast<unsigned>(actionIndex)};
-      auto &own = meetingsByAction.emplace_back();
+      auto &own = matchesByAction.emplace_back();
       for (const Message &message : action.messages) {
         Channel channel = channelOf(message, trace.rank);
         SmallVector<unsigned> &sequence = channels[channel];
-        unsigned turn = used[message.is(TransferKind::Send)][channel]++;
-        if (turn == sequence.size()) {
-          sequence.push_back(meetings.size());
-          meetings.push_back({{}, countExpected(channel)});
+        unsigned ordinal = used[message.is(TransferKind::Send)][channel]++;
+        if (ordinal == sequence.size()) {
+          sequence.push_back(matches.size());
+          matches.push_back({{}, countExpected(channel)});
         }
-        meetings[sequence[turn]].seats.push_back(
+        matches[sequence[ordinal]].endpoints.push_back(
             {site, static_cast<unsigned>(own.size())});
-        own.push_back(sequence[turn]);
+        own.push_back(sequence[ordinal]);
       }
     }
   }
@@ -76,11 +78,11 @@ std::optional<Finding> Matching::tieLoops(const ModuleInfo &moduleInfo) {
     }
 
   llvm::IntEqClasses partners(ends.size());
-  for (const Meeting &meeting : meetings)
-    for (const Meeting::Seat &seat : llvm::drop_begin(meeting.seats)) {
+  for (const Match &match : matches)
+    for (const Match::Endpoint &endpoint : llvm::drop_begin(match.endpoints)) {
       // Equal guards put both messages equally deep in loops.
-      auto mine = around.find(indexOf(meeting.seats.front().site));
-      auto theirs = around.find(indexOf(seat.site));
+      auto mine = around.find(indexOf(match.endpoints.front().site));
+      auto theirs = around.find(indexOf(endpoint.site));
       while (mine != around.end() && theirs != around.end()) {
         partners.join(mine->second, theirs->second);
         mine = around.find(indexOf(ends[mine->second]));
@@ -89,21 +91,22 @@ std::optional<Finding> Matching::tieLoops(const ModuleInfo &moduleInfo) {
     }
   partners.compress();
 
-  size_t first = meetings.size();
-  meetings.resize(first + partners.getNumClasses());
+  size_t first = matches.size();
+  matches.resize(first + partners.getNumClasses());
   for (auto [loop, end] : llvm::enumerate(ends)) {
-    Meeting &meeting = meetings[first + partners[loop]];
-    if (!meeting.seats.empty() && meeting.seats.back().site.trace == end.trace)
+    Match &match = matches[first + partners[loop]];
+    if (!match.endpoints.empty() &&
+        match.endpoints.back().site.trace == end.trace)
       return Finding(DiagId::Unproven, action(end).op->getLoc(),
                      "on " + moduleInfo.describe(traces[end.trace].rank) +
                          ", two loops communicate with one loop of another "
                          "rank, and their lengths are not constants")
-          .note(action(meeting.seats.back().site).op->getLoc(),
+          .note(action(match.endpoints.back().site).op->getLoc(),
                 "the other loop; give all ranks the same loops")
           .dependsOn(action(end).guard);
-    meeting.seats.push_back({end, 0});
-    ++meeting.expected;
-    meetingsByAction[indexOf(end)] = {
+    match.endpoints.push_back({end, 0});
+    ++match.expected;
+    matchesByAction[indexOf(end)] = {
         static_cast<unsigned>(first + partners[loop])};
   }
   return std::nullopt;

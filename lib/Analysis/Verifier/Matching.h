@@ -1,4 +1,5 @@
-// Which messages meet. Without wildcard receives, order alone decides that.
+// Matches sends with receives, and the members' parts of each collective.
+// Without wildcard receives, order alone decides that.
 
 #ifndef DTOPT_LIB_ANALYSIS_VERIFIER_MATCHING_H
 #define DTOPT_LIB_ANALYSIS_VERIFIER_MATCHING_H
@@ -15,13 +16,14 @@ struct Site {
 
 /// A send and its receive, one collective of one instance, or the ends of
 /// loops that communicate with each other.
-struct Meeting {
-  struct Seat {
+struct Match {
+  /// One rank's part in it.
+  struct Endpoint {
     Site site;
     unsigned message;
   };
-  llvm::SmallVector<Seat, 2> seats;
-  /// How many of the traced ranks must come.
+  llvm::SmallVector<Endpoint, 2> endpoints;
+  /// How many of the traced ranks must arrive.
   size_t expected;
 };
 
@@ -54,18 +56,18 @@ public:
   unsigned indexOf(Site site) const {
     return firstActions[site.trace] + site.action;
   }
-  unsigned actionCount() const { return meetingsByAction.size(); }
-  /// The meeting of each of the action's messages.
-  llvm::ArrayRef<unsigned> meetingsOf(Site site) const {
-    return meetingsByAction[indexOf(site)];
+  unsigned actionCount() const { return matchesByAction.size(); }
+  /// The match of each of the action's messages.
+  llvm::ArrayRef<unsigned> matchesOf(Site site) const {
+    return matchesByAction[indexOf(site)];
   }
 
   llvm::ArrayRef<Trace> traces;
-  std::vector<Meeting> meetings;
+  std::vector<Match> matches;
 
 private:
   std::vector<unsigned> firstActions;
-  std::vector<llvm::SmallVector<unsigned, 2>> meetingsByAction;
+  std::vector<llvm::SmallVector<unsigned, 2>> matchesByAction;
 };
 
 /// A group with a sender, a receiver and any tag, or with an instance's leader

@@ -1,3 +1,5 @@
+// Compares the ranks on each channel, although their traces have gaps.
+
 #include "Mismatches.h"
 
 #include "Agreement.h"
@@ -40,9 +42,9 @@ struct Side {
 
 } // namespace
 
-/// The fault if the two were to meet.
-static std::optional<Finding> compareIfMet(const ModuleInfo &moduleInfo,
-                                           const Party &a, Party b) {
+/// The fault if the two were matched.
+static std::optional<Finding> compareIfMatched(const ModuleInfo &moduleInfo,
+                                               const Party &a, Party b) {
   b.guard = a.guard;
   std::optional<Finding> finding = findDisagreement(moduleInfo, a, b);
   return finding && isMismatch(finding->id) ? finding : std::nullopt;
@@ -68,15 +70,15 @@ static std::optional<Finding> findUnsuited(const ModuleInfo &moduleInfo,
   for (const Party *party : distinct(mine)) {
     size_t tried = 0;
     for (; tried < partners.size() &&
-           compareIfMet(moduleInfo, *party, *partners[last]);
+           compareIfMatched(moduleInfo, *party, *partners[last]);
          ++tried)
       last = (last + 1) % partners.size();
     anySuits |= tried < partners.size();
     if (tried < partners.size() || partners.empty())
       continue;
     std::optional<Finding> finding =
-        compareIfMet(moduleInfo, *party, *partners[last]);
-    if (party->guard->spread <= Spread::PerInstance)
+        compareIfMatched(moduleInfo, *party, *partners[last]);
+    if (party->guard->divergence <= Divergence::PerInstance)
       return finding;
     // An unknown condition may keep it to other ranks than this one.
     keepFirstDefinite(doubtful, finding);
@@ -115,7 +117,7 @@ std::optional<Finding> findMismatch(const ModuleInfo &moduleInfo,
       for (; paired < std::min(first.placed, other.placed) &&
              first.parties[paired].guard == other.parties[paired].guard;
            ++paired)
-        if (std::optional<Finding> finding = compareIfMet(
+        if (std::optional<Finding> finding = compareIfMatched(
                 moduleInfo, first.parties[paired], other.parties[paired]))
           return finding;
       for (auto [a, b] : {std::pair(&first, &other), std::pair(&other, &first)})

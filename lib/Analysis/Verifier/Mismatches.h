@@ -11,7 +11,7 @@ namespace dtopt {
 
 /// The traces have a Gap for each op that could not be followed. Messages are
 /// paired by order for as long as that is certain. After that, one is at fault
-/// if nothing that it could meet would suit it.
+/// if it disagrees with every message that it could be matched with.
 std::optional<Finding> findMismatch(const ModuleInfo &moduleInfo,
                                     const Reach &reach,
                                     llvm::ArrayRef<Trace> traces);

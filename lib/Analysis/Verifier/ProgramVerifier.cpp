@@ -1,3 +1,5 @@
+// Drives a proof: traces the ranks, simulates them, and refines on a failure.
+
 #include "ProgramVerifier.h"
 
 #include "Agreement.h"
@@ -19,8 +21,9 @@ constexpr int64_t kOpBudget = 20'000'000, kOpsPerRank = 32;
 /// The part of that which unrolling long loops may take.
 constexpr int64_t kUnrollBudget = kOpBudget / 5;
 constexpr int kMaxCaseSplits = 1024;
-/// Each takes a pass. More get one while a program's further ops last.
-constexpr int kMaxReductionsInTurn = 16;
+/// Each reduction in a chain takes a tracing pass. A longer chain gets more
+/// passes until it has used kFurtherRelatingOps.
+constexpr int kMaxChainedReductions = 16;
 constexpr int64_t kFurtherRelatingOps = kOpBudget / 8;
 
 ProgramVerifier::ProgramVerifier(const ModuleInfo &moduleInfo,
@@ -39,13 +42,13 @@ ProgramVerifier::ProgramVerifier(const ModuleInfo &moduleInfo,
 }
 
 std::optional<Finding> ProgramVerifier::checkLoops(Matching &matching) {
-  size_t untied = matching.meetings.size();
+  size_t untied = matching.matches.size();
   if (std::optional<Finding> finding = matching.tieLoops(moduleInfo))
     return finding;
-  if (matching.meetings.size() == untied)
+  if (matching.matches.size() == untied)
     return std::nullopt;
   std::optional<Finding> finding =
-      Simulation(moduleInfo, matching, rulesWith(/*hasAssumedWaits=*/true))
+      Simulation(moduleInfo, matching, optionsWith(/*hasAssumedWaits=*/true))
           .run();
   if (finding) {
     finding->others.clear();
@@ -103,7 +106,7 @@ std::optional<Finding> ProgramVerifier::check(ArrayRef<Trace> traces) {
   // A fault in what could be traced still counts.
   Matching matching(traces);
   if (keepFirstDefinite(finding, Simulation(moduleInfo, matching,
-                                            rulesWith(false), observations)
+                                            optionsWith(false), observations)
                                      .run()))
     return finding;
   if (!finding)
@@ -116,7 +119,7 @@ std::optional<Finding> ProgramVerifier::check(ArrayRef<Trace> traces) {
 
 /// Which instances get equal results shows only when all ranks are traced, so
 /// they are traced again with that knowledge. A loop's guard may itself depend
-/// on it, so it is first guessed, and then has to bear itself out.
+/// on it, so it is first guessed, and then confirmed.
 std::optional<Finding> ProgramVerifier::checkRelatingInstances() {
   std::vector<Trace> traces;
   std::optional<Finding> ofOneRank;
@@ -136,7 +139,7 @@ std::optional<Finding> ProgramVerifier::checkRelatingInstances() {
                    llvm::none_of(finding->others, isConditional)))
     return finding;
 
-  int passesLeft = kMaxReductionsInTurn;
+  int passesLeft = kMaxChainedReductions;
   auto mayGoOn = [&] { return --passesLeft >= 0 && context.budget >= 0; };
   bool isCutShort = false;
   while (!isCutShort) {
@@ -150,7 +153,7 @@ std::optional<Finding> ProgramVerifier::checkRelatingInstances() {
     if (passesLeft < 0)
       relatingOpsLeft -= before - context.budget;
   }
-  for (passesLeft = kMaxReductionsInTurn;
+  for (passesLeft = kMaxChainedReductions;
        !context.equalResults.empty() && mayGoOn();) {
     EqualResults found = findEqualResults(traces, Guards::Compared);
     if (follows(context.equalResults, found)) {
@@ -161,12 +164,12 @@ std::optional<Finding> ProgramVerifier::checkRelatingInstances() {
   }
   if (isCutShort && finding && finding->id == DiagId::DivergentControl &&
       llvm::all_of(finding->conditions, [](const Term *term) {
-        return term->spread <= Spread::PerInstance;
+        return term->divergence <= Divergence::PerInstance;
       })) {
     finding->id = DiagId::Unproven;
     finding->note(finding->loc,
-                  "it comes through more collectives in turn than the verifier "
-                  "relates; reduce it over all who take part");
+                  "it comes through a longer chain of collectives than the "
+                  "verifier relates; reduce it over all who take part");
   }
   return finding;
 }
@@ -222,7 +225,7 @@ Finding ProgramVerifier::withAssumptions(Finding finding) const {
     for (const Term *literal : guard->operands)
       if (literal = context.inSomeRound.lookup_or(literal, literal);
           guard->kind == Term::Kind::Guard && literal->isBoolean() &&
-          literal->spread <= Spread::PerInstance)
+          literal->divergence <= Divergence::PerInstance)
         conditions.emplace_back(literal, true);
   std::optional<Example> example;
   if (const Term *unfolded = findUnfoldedCondition(finding.conditions))

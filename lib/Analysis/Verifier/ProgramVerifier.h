@@ -34,7 +34,7 @@ private:
   std::optional<Finding> checkUnrollingIfNeeded();
   std::optional<Finding> checkLoops(Matching &matching);
   Finding withAssumptions(Finding finding) const;
-  SimulationRules rulesWith(bool hasAssumedWaits) const {
+  SimulationOptions optionsWith(bool hasAssumedWaits) const {
     return {.queues = queues,
             .hasAssumedWaits = hasAssumedWaits,
             .hasLaunches = context.launches != nullptr};

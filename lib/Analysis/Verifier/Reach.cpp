@@ -1,3 +1,6 @@
+// Marks the callers and enclosing ops of all that communicates or uses
+// parameters.
+
 #include "Reach.h"
 
 #include "Import/ForeignOps.h"
@@ -34,12 +37,12 @@ Reach::Reach(const ModuleInfo &moduleInfo) : moduleInfo(moduleInfo) {
     });
   });
   for (Operation *op : actors)
-    spreadUp(op, /*acts=*/true);
+    propagateUp(op, /*acts=*/true);
   for (Operation *op : observers)
-    spreadUp(op, /*acts=*/false);
+    propagateUp(op, /*acts=*/false);
 }
 
-void Reach::spreadUp(Operation *op, bool acts) {
+void Reach::propagateUp(Operation *op, bool acts) {
   for (SmallVector<Operation *> open = {op}; !open.empty();) {
     Operation *next = open.pop_back_val();
     if (next == moduleInfo.module || !relevant.insert(next).second)

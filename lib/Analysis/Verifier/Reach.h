@@ -1,3 +1,5 @@
+// Tells the tracer which ops and functions it has to enter.
+
 #ifndef DTOPT_LIB_ANALYSIS_VERIFIER_REACH_H
 #define DTOPT_LIB_ANALYSIS_VERIFIER_REACH_H
 
@@ -32,7 +34,7 @@ public:
   }
 
 private:
-  void spreadUp(mlir::Operation *op, bool acts);
+  void propagateUp(mlir::Operation *op, bool acts);
 
   const ModuleInfo &moduleInfo;
   llvm::DenseMap<mlir::Operation *, mlir::Operation *> acting;

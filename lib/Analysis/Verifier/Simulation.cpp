@@ -1,3 +1,5 @@
+// Advances each rank until it blocks, and compares ops as they reach a match.
+
 #include "Simulation.h"
 
 #include "Evidence.h"
@@ -10,31 +12,31 @@ namespace dtopt {
 constexpr size_t kExplanationBudget = size_t{1} << 25;
 
 Simulation::Simulation(const ModuleInfo &moduleInfo, const Matching &matching,
-                       SimulationRules rules, Observations *observations)
-    : moduleInfo(moduleInfo), matching(matching), rules(rules),
+                       SimulationOptions options, Observations *observations)
+    : moduleInfo(moduleInfo), matching(matching), options(options),
       observations(observations), batches(matching.actionCount()),
-      attendances(matching.meetings.size()),
+      matchStates(matching.matches.size()),
       nextActions(matching.traces.size()) {
   for (unsigned trace = 0; trace < matching.traces.size(); ++trace)
     orderQueues(trace);
-  if (rules.hasLaunches)
+  if (options.hasLaunches)
     tieLaunches();
 }
 
 void Simulation::tieLaunches() {
-  knotOf.grow(matching.meetings.size());
+  tiedSetOf.grow(matching.matches.size());
   for (unsigned trace = 0; trace < matching.traces.size(); ++trace)
     for (unsigned index = 0;
          const Action &action : matching.traces[trace].actions) {
-      ArrayRef<unsigned> meetings = matching.meetingsOf({trace, index++});
-      if (mayRunInTurn(action, matching.traces[trace].rank))
-        for (unsigned meeting : meetings)
-          knotOf.join(meetings.front(), meeting);
+      ArrayRef<unsigned> matches = matching.matchesOf({trace, index++});
+      if (mayRunSerially(action, matching.traces[trace].rank))
+        for (unsigned match : matches)
+          tiedSetOf.join(matches.front(), match);
     }
-  knotOf.compress();
-  knots.resize(knotOf.getNumClasses());
-  for (unsigned meeting = 0; meeting < matching.meetings.size(); ++meeting)
-    knots[knotOf[meeting]].meetings.push_back(meeting);
+  tiedSetOf.compress();
+  tiedSets.resize(tiedSetOf.getNumClasses());
+  for (unsigned match = 0; match < matching.matches.size(); ++match)
+    tiedSets[tiedSetOf[match]].matches.push_back(match);
 }
 
 void Simulation::orderQueues(unsigned trace) {
@@ -55,7 +57,7 @@ void Simulation::orderQueues(unsigned trace) {
       ++current.obstacles;
       batch({trace, earlier}).behind.push_back(index);
     };
-    if (action.takesAllQueues || rules.queues == Queues::OnePerRank) {
+    if (action.takesAllQueues || options.queues == Queues::OnePerRank) {
       for (auto [group, earlier] : last)
         queueBehind(earlier);
       last.clear();
@@ -81,7 +83,7 @@ void Simulation::advance(unsigned trace) {
   for (unsigned &next = nextActions[trace]; isStuck(trace); ++next) {
     Site site{trace, next};
     const Action &action = matching.action(site);
-    if (action.isAssumed && !rules.hasAssumedWaits)
+    if (action.isAssumed && !options.hasAssumedWaits)
       continue;
     if (action.kind == Action::Kind::Wait)
       site.action = action.target;
@@ -94,7 +96,7 @@ void Simulation::advance(unsigned trace) {
 
 void Simulation::finish(Site site) {
   batch(site).isFinished = true;
-  if (observations && matching.meetingsOf(site).size() > 1)
+  if (observations && matching.matchesOf(site).size() > 1)
     observeDelays(site);
   for (unsigned later : batch(site).behind) {
     Batch &next = batch({site.trace, later});
@@ -105,25 +107,25 @@ void Simulation::finish(Site site) {
   advance(site.trace);
 }
 
-Party Simulation::partyAt(Meeting::Seat seat) const {
-  const Action &action = matching.action(seat.site);
-  return {matching.traces[seat.site.trace].rank, action.guard,
-          action.messages[seat.message], action.iteration};
+Party Simulation::partyAt(Match::Endpoint endpoint) const {
+  const Action &action = matching.action(endpoint.site);
+  return {matching.traces[endpoint.site.trace].rank, action.guard,
+          action.messages[endpoint.message], action.iteration};
 }
 
-void Simulation::keep(Finding finding, ArrayRef<Meeting::Seat> involved) {
+void Simulation::keep(Finding finding, ArrayRef<Match::Endpoint> involved) {
   bool isNew = true;
-  for (Meeting::Seat seat : involved) {
-    isNew &= !blamedOps.contains(opAt(seat));
-    if (!matching.action(seat.site).messages.empty())
+  for (Match::Endpoint endpoint : involved) {
+    isNew &= !blamedOps.contains(opAt(endpoint));
+    if (!matching.action(endpoint.site).messages.empty())
       isNew &= !blamedChannels.contains(
-          channelOf(partyAt(seat).message, partyAt(seat).rank));
+          channelOf(partyAt(endpoint).message, partyAt(endpoint).rank));
   }
-  for (Meeting::Seat seat : involved) {
-    blamedOps.insert(opAt(seat));
-    if (!matching.action(seat.site).messages.empty())
+  for (Match::Endpoint endpoint : involved) {
+    blamedOps.insert(opAt(endpoint));
+    if (!matching.action(endpoint.site).messages.empty())
       blamedChannels.insert(
-          channelOf(partyAt(seat).message, partyAt(seat).rank));
+          channelOf(partyAt(endpoint).message, partyAt(endpoint).rank));
   }
   if (!isNew)
     return;
@@ -131,33 +133,33 @@ void Simulation::keep(Finding finding, ArrayRef<Meeting::Seat> involved) {
   culprits.emplace_back(involved);
 }
 
-std::optional<Finding> Simulation::compare(Attendance &attendance,
-                                           Meeting::Seat seat) {
-  if (matching.action(seat.site).messages.empty())
+std::optional<Finding> Simulation::compare(MatchState &matchState,
+                                           Match::Endpoint endpoint) {
+  if (matching.action(endpoint.site).messages.empty())
     return std::nullopt;
-  if (attendance.count == 0) {
-    attendance.first = seat;
+  if (matchState.count == 0) {
+    matchState.first = endpoint;
     return std::nullopt;
   }
-  std::optional<Finding> finding =
-      findDisagreement(moduleInfo, partyAt(attendance.first), partyAt(seat));
-  // Ops that disagree in what they carry still meet in order, so the rest
+  std::optional<Finding> finding = findDisagreement(
+      moduleInfo, partyAt(matchState.first), partyAt(endpoint));
+  // Ops that disagree in what they carry still match in order, so the rest
   // holds.
   if (finding && finding->conditions.empty() &&
       finding->id != DiagId::Unproven) {
-    keep(*finding, {attendance.first, seat});
+    keep(*finding, {matchState.first, endpoint});
     finding.reset();
   }
-  // A message without a label meets any, so it cannot be the yardstick.
-  if (!partyAt(attendance.first).message.label)
-    attendance.first = seat;
+  // A message without a label agrees with any, so it cannot be the reference.
+  if (!partyAt(matchState.first).message.label)
+    matchState.first = endpoint;
   return finding;
 }
 
 void Simulation::observeDelays(Site site) {
   auto times =
-      llvm::map_to_vector(matching.meetingsOf(site), [&](unsigned meeting) {
-        return int64_t{attendances[meeting].time};
+      llvm::map_to_vector(matching.matchesOf(site), [&](unsigned match) {
+        return int64_t{matchStates[match].time};
       });
   int64_t first = *llvm::min_element(times);
   for (auto [message, time] :
@@ -170,70 +172,71 @@ void Simulation::observeDelays(Site site) {
 }
 
 void Simulation::observe(unsigned number) {
-  const Meeting &meeting = matching.meetings[number];
-  if (matching.action(meeting.seats.front().site).messages.empty())
+  const Match &match = matching.matches[number];
+  if (matching.action(match.endpoints.front().site).messages.empty())
     return;
-  const Message &first = partyAt(meeting.seats.front()).message;
-  const auto *sender = llvm::find_if(meeting.seats, [&](Meeting::Seat seat) {
-    return isSender(partyAt(seat));
-  });
-  unsigned &time = attendances[number].time;
-  for (Meeting::Seat seat : meeting.seats)
-    time = std::max(time, batch(seat.site).startsAt);
-  for (Meeting::Seat seat : meeting.seats) {
-    const Message &message = partyAt(seat).message;
-    Batch &own = batch(seat.site);
+  const Message &first = partyAt(match.endpoints.front()).message;
+  const auto *sender =
+      llvm::find_if(match.endpoints, [&](Match::Endpoint endpoint) {
+        return isSender(partyAt(endpoint));
+      });
+  unsigned &time = matchStates[number].time;
+  for (Match::Endpoint endpoint : match.endpoints)
+    time = std::max(time, batch(endpoint.site).startsAt);
+  for (Match::Endpoint endpoint : match.endpoints) {
+    const Message &message = partyAt(endpoint).message;
+    Batch &own = batch(endpoint.site);
     own.endsAt = std::max(own.endsAt, time);
     if (message.is(TransferKind::Send))
       observations->pairs[message.group].insert(
-          {message.group->layout.position(partyAt(seat).rank).value_or(0),
+          {message.group->layout.position(partyAt(endpoint).rank).value_or(0),
            message.peer->asInteger().value_or(0)});
     if (message.sizes != first.sizes ||
         llvm::is_contained(message.sizes, nullptr))
       observations->groupsWithOpenSizes.insert(message.group);
-    if (sender != meeting.seats.end() && !message.is(TransferKind::Send))
+    if (sender != match.endpoints.end() && !message.is(TransferKind::Send))
       observations->senders[message.op].insert(opAt(*sender));
   }
 }
 
-void Simulation::noteFull(unsigned meeting) {
-  if (knots.empty())
-    complete(meeting);
-  else if (Knot &knot = knots[knotOf[meeting]];
-           ++knot.full == knot.meetings.size())
-    for (unsigned member : knot.meetings)
+void Simulation::noteFull(unsigned match) {
+  if (tiedSets.empty())
+    complete(match);
+  else if (TiedMatches &tied = tiedSets[tiedSetOf[match]];
+           ++tied.full == tied.matches.size())
+    for (unsigned member : tied.matches)
       complete(member);
 }
 
-void Simulation::complete(unsigned meeting) {
+void Simulation::complete(unsigned match) {
   if (observations)
-    observe(meeting);
-  for (Meeting::Seat seat : matching.meetings[meeting].seats) {
-    const Action &action = matching.action(seat.site);
-    if (rules.buffersSends && !action.messages.empty() &&
-        action.messages[seat.message].is(TransferKind::Send))
+    observe(match);
+  for (Match::Endpoint endpoint : matching.matches[match].endpoints) {
+    const Action &action = matching.action(endpoint.site);
+    if (options.buffersSends && !action.messages.empty() &&
+        action.messages[endpoint.message].is(TransferKind::Send))
       continue;
-    if (--batch(seat.site).openMessages == 0)
-      finish(seat.site);
+    if (--batch(endpoint.site).openMessages == 0)
+      finish(endpoint.site);
   }
 }
 
 std::optional<Finding> Simulation::activate(Site site) {
-  ArrayRef<unsigned> meetings = matching.meetingsOf(site);
-  batch(site).openMessages = meetings.size();
-  if (meetings.empty())
+  ArrayRef<unsigned> matches = matching.matchesOf(site);
+  batch(site).openMessages = matches.size();
+  if (matches.empty())
     finish(site);
-  for (unsigned message = 0; message < meetings.size(); ++message) {
-    const Meeting &meeting = matching.meetings[meetings[message]];
-    Attendance &attendance = attendances[meetings[message]];
-    std::optional<Finding> finding = compare(attendance, {site, message});
+  for (unsigned message = 0; message < matches.size(); ++message) {
+    const Match &match = matching.matches[matches[message]];
+    MatchState &matchState = matchStates[matches[message]];
+    std::optional<Finding> finding = compare(matchState, {site, message});
     if (finding && !finding->canBeTrusted)
       return finding;
-    if (!doubt)
-      doubt = finding;
-    if (++attendance.count == meeting.expected)
-      noteFull(meetings[message]);
-    if (rules.buffersSends && !matching.action(site).messages.empty() &&
+    if (!firstUnproven)
+      firstUnproven = finding;
+    if (++matchState.count == match.expected)
+      noteFull(matches[message]);
+    if (options.buffersSends && !matching.action(site).messages.empty() &&
         partyAt({site, message}).message.is(TransferKind::Send) &&
         --batch(site).openMessages == 0)
       finish(site);
@@ -241,7 +244,7 @@ std::optional<Finding> Simulation::activate(Site site) {
   return std::nullopt;
 }
 
-std::optional<Finding> Simulation::play() {
+std::optional<Finding> Simulation::simulate() {
   for (unsigned trace = 0; trace < nextActions.size(); ++trace)
     advance(trace);
   for (; !newlyActive.empty(); newlyActive.pop_front())
@@ -252,17 +255,17 @@ std::optional<Finding> Simulation::play() {
 
 void Simulation::attachEvidence(size_t clashes) {
   // The ends of loops are no ops to show, and nobody asks about launches.
-  if (rules.hasAssumedWaits || rules.hasLaunches || culprits.empty())
+  if (options.hasAssumedWaits || options.hasLaunches || culprits.empty())
     return;
   Evidence evidence(*this);
-  for (auto [index, seats] : llvm::enumerate(culprits))
+  for (auto [index, endpoints] : llvm::enumerate(culprits))
     faults[index].evidence = std::make_shared<llvm::json::Object>(
-        index >= clashes ? evidence.ofWaits(seats.front())
-                         : evidence.ofClash(seats[0], seats[1]));
+        index >= clashes ? evidence.ofWaits(endpoints.front())
+                         : evidence.ofClash(endpoints[0], endpoints[1]));
 }
 
 std::optional<Finding> Simulation::run() {
-  std::optional<Finding> last = play();
+  std::optional<Finding> last = simulate();
   size_t clashes = faults.size();
   // Each explanation may look at all traces.
   size_t explanationsLeft = 1 + kExplanationBudget / (nextActions.size() + 1);
@@ -277,9 +280,9 @@ std::optional<Finding> Simulation::run() {
   attachEvidence(clashes);
   if (!faults.empty()) {
     faults.front().others.assign(faults.begin() + 1, faults.end());
-    keepFirstDefinite(doubt, faults.front());
+    keepFirstDefinite(firstUnproven, faults.front());
   }
-  return doubt;
+  return firstUnproven;
 }
 
 } // namespace dtopt

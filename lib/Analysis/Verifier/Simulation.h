@@ -1,4 +1,5 @@
-// Plays the traces against each other, by the rules of the queue model.
+// Runs the ranks' traces together under the queue model, to find mismatches and
+// deadlocks.
 
 #ifndef DTOPT_LIB_ANALYSIS_VERIFIER_SIMULATION_H
 #define DTOPT_LIB_ANALYSIS_VERIFIER_SIMULATION_H
@@ -14,7 +15,7 @@ namespace dtopt {
 
 enum class Queues : uint8_t { PerGroup, OnePerRank };
 
-struct SimulationRules {
+struct SimulationOptions {
   Queues queues = Queues::PerGroup;
   bool hasAssumedWaits = false;
   /// A send finishes without its receive.
@@ -27,7 +28,7 @@ class Simulation {
 public:
   /// It adds to `observations` unless that is null.
   Simulation(const ModuleInfo &moduleInfo, const Matching &matching,
-             SimulationRules rules, Observations *observations = nullptr);
+             SimulationOptions options, Observations *observations = nullptr);
 
   /// Gives the first disagreement, or else the deadlock, if there is one. Its
   /// `others` are independent of it.
@@ -46,73 +47,74 @@ private:
     unsigned startsAt = 0, endsAt = 0;
     bool isFinished = false;
   };
-  /// What a meeting's newcomers are compared with.
-  struct Attendance {
+  /// The arrivals at a match so far. Later ones are compared with `first`.
+  struct MatchState {
     size_t count = 0;
-    Meeting::Seat first = {};
-    /// When its last member came; see Batch.
+    Match::Endpoint first = {};
+    /// When its last member arrived; see Batch.
     unsigned time = 0;
   };
 
-  /// Meetings that are sure to end only once all their members have come.
-  struct Knot {
-    llvm::SmallVector<unsigned, 2> meetings;
+  /// Matches that are sure to finish only once the members of all have arrived.
+  struct TiedMatches {
+    llvm::SmallVector<unsigned, 2> matches;
     size_t full = 0;
   };
 
   // Simulation.cpp
   void tieLaunches();
   Batch &batch(Site site) { return batches[matching.indexOf(site)]; }
-  Party partyAt(Meeting::Seat seat) const;
+  Party partyAt(Match::Endpoint endpoint) const;
   void orderQueues(unsigned trace);
   void advance(unsigned trace);
   void removeObstacle(Site site);
   void finish(Site site);
   std::optional<Finding> activate(Site site);
-  std::optional<Finding> compare(Attendance &attendance, Meeting::Seat seat);
+  std::optional<Finding> compare(MatchState &matchState,
+                                 Match::Endpoint endpoint);
 
-  void noteFull(unsigned meeting);
-  void complete(unsigned meeting);
-  void observe(unsigned meeting);
+  void noteFull(unsigned match);
+  void complete(unsigned match);
+  void observe(unsigned match);
   void observeDelays(Site site);
   /// Keeps a fault, unless one that is known may have caused it.
-  void keep(Finding finding, llvm::ArrayRef<Meeting::Seat> involved);
+  void keep(Finding finding, llvm::ArrayRef<Match::Endpoint> involved);
   /// Gives a disagreement after which nothing can be trusted.
-  std::optional<Finding> play();
+  std::optional<Finding> simulate();
   /// The first `clashes` faults are disagreements, and the rest deadlocks.
   void attachEvidence(size_t clashes);
 
   // Deadlock.cpp
   bool isStuck(unsigned trace) const;
-  Meeting::Seat findBlocker(Site site, Terms &guards);
-  const Meeting &meetingAt(Meeting::Seat seat) const;
-  llvm::SmallVector<unsigned> findAbsentTraces(Meeting::Seat seat) const;
-  Meeting::Seat findLatePartner(Meeting::Seat seat);
+  Match::Endpoint findBlocker(Site site, Terms &guards);
+  const Match &matchAt(Match::Endpoint endpoint) const;
+  llvm::SmallVector<unsigned> findAbsentTraces(Match::Endpoint endpoint) const;
+  Match::Endpoint findLatePartner(Match::Endpoint endpoint);
   bool finishesIfSendsAreBuffered();
   void explainDeadlock(unsigned trace);
-  void explainAbsence(Meeting::Seat seat, unsigned absent);
-  void explainCycle(llvm::ArrayRef<Meeting::Seat> cycle, const Terms &guards);
+  void explainAbsence(Match::Endpoint endpoint, unsigned absent);
+  void explainCycle(llvm::ArrayRef<Match::Endpoint> cycle, const Terms &guards);
   std::string who(unsigned trace) const;
-  mlir::Operation *opAt(Meeting::Seat seat) const;
-  std::string what(Meeting::Seat seat) const;
+  mlir::Operation *opAt(Match::Endpoint endpoint) const;
+  std::string what(Match::Endpoint endpoint) const;
 
   const ModuleInfo &moduleInfo;
   const Matching &matching;
-  SimulationRules rules;
+  SimulationOptions options;
   Observations *observations;
   std::vector<Batch> batches;
-  std::vector<Attendance> attendances;
+  std::vector<MatchState> matchStates;
   /// Both are empty without launches.
-  llvm::IntEqClasses knotOf;
-  std::vector<Knot> knots;
+  llvm::IntEqClasses tiedSetOf;
+  std::vector<TiedMatches> tiedSets;
   /// For each trace, the action that it runs next.
   std::vector<unsigned> nextActions;
   std::deque<Site> newlyActive;
-  /// The first unproven meeting that was passed over.
-  std::optional<Finding> doubt;
+  /// The first unproven match that was passed over.
+  std::optional<Finding> firstUnproven;
   std::vector<Finding> faults;
   /// For each fault, the two ops that disagree, or the waits.
-  std::vector<llvm::SmallVector<Meeting::Seat, 2>> culprits;
+  std::vector<llvm::SmallVector<Match::Endpoint, 2>> culprits;
   llvm::DenseSet<mlir::Operation *> blamedOps;
   llvm::DenseSet<Channel> blamedChannels;
   /// The traces whose being stuck is accounted for.

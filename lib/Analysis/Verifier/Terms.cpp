@@ -1,3 +1,6 @@
+// Interns terms, and simplifies booleans, selections and guards as they are
+// made.
+
 #include "Terms.h"
 
 #include "mlir/IR/BuiltinTypes.h"
@@ -34,7 +37,7 @@ const Term *TermTable::make(Term term) {
   if (const Term *known = interned.FindNodeOrInsertPos(profile, place))
     return assumed.lookup_or(known, known);
   for (const Term *operand : term.operands) {
-    term.spread = std::max(term.spread, operand->spread);
+    term.divergence = std::max(term.divergence, operand->divergence);
     term.isFixed &= operand->isFixed;
   }
   weight += 1 + std::ssize(term.operands) / 4;
@@ -157,7 +160,8 @@ Terms leaves(ArrayRef<const Term *> roots, Kind kind) {
 const Term *findCaseSplit(ArrayRef<const Term *> roots) {
   for (const Term *term : subterms(roots))
     if (term->isBoolean() && term->isFixed &&
-        term->spread <= Spread::PerInstance && term->kind != Kind::Constant)
+        term->divergence <= Divergence::PerInstance &&
+        term->kind != Kind::Constant)
       return term;
   return nullptr;
 }

@@ -21,7 +21,7 @@ namespace dtopt {
 
 /// Why two ranks may hold different terms for a value. It only chooses the
 /// verdict when they do.
-enum class Spread : uint8_t {
+enum class Divergence : uint8_t {
   /// Made of constants and of values that are equal on all ranks.
   Same,
   /// Equal within an instance of some group, and free to differ between them.
@@ -73,7 +73,7 @@ struct Term : llvm::FoldingSetNode {
   std::array<int64_t, 3> numbers = {};
   llvm::SmallVector<const Term *, 2> operands;
 
-  Spread spread = Spread::Same;
+  Divergence divergence = Divergence::Same;
   /// Null for what is no value of the program.
   mlir::Type type;
   /// Has one value in a whole call, whichever way branches go. Only such a term
@@ -112,8 +112,8 @@ class TermTable {
 public:
   explicit TermTable(mlir::MLIRContext *context) : context(context) {}
 
-  /// Interns `term`, whose spread and fixedness also follow from its operands.
-  /// Gives a constant instead if one is assumed for it.
+  /// Interns `term`, whose divergence and fixedness also follow from its
+  /// operands. Gives a constant instead if one is assumed for it.
   const Term *make(Term term);
   /// Replaces the assumptions in force.
   void assume(llvm::ArrayRef<Assumption> assumptions);
@@ -128,7 +128,7 @@ public:
   const Term *conjunction(const Term *a, const Term *b);
   const Term *selection(const Term *condition, const Term *a, const Term *b);
 
-  // Arithmetic.cpp. These give one term for all spellings of a value.
+  // Arithmetic.cpp. These give one term for all ways to write a value.
   const Term *integer(mlir::Type type, int64_t value);
   /// `type` must have a widthOf().
   const Term *sum(mlir::Type type, llvm::ArrayRef<Addend> addends,

@@ -31,7 +31,7 @@ struct Message {
   /// If all members get one result: what this one brings, if that is known, and
   /// the instance's own term for the result.
   const Term *operand = nullptr, *result = nullptr;
-  /// A constant, for a message that meets only those with the same.
+  /// A constant, for a message that matches only those with the same tag.
   const Term *tag = nullptr;
   /// What else another dialect's collectives must agree on, in words.
   mlir::StringAttr variant;

@@ -1,3 +1,5 @@
+// Traces both arms of an undecided branch, and merges them if they are alike.
+
 #include "Tracer.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -74,8 +76,8 @@ void Tracer::forgetResults(Operation *branch, const Terms &results,
       return term;
     return terms.make({.kind = Term::Kind::Source,
                        .numbers = {trace.rank, privateValues++,
-                                   static_cast<int64_t>(Spread::Unknown)},
-                       .spread = Spread::Unknown,
+                                   static_cast<int64_t>(Divergence::Unknown)},
+                       .divergence = Divergence::Unknown,
                        .type = term->type,
                        .isFixed = false,
                        .origin = branch->getLoc()});
@@ -152,8 +154,8 @@ Tracer::Results Tracer::runBranch(Operation *op, const Term *condition,
       if (state.counters.contains(&group)) {
         Counter counter = afterTrue.counters.lookup(&group);
         state.counters[&group] = {
-            counter.next, isCertain ? countersBefore.lookup(&group).isBlurred
-                                    : counter.isBlurred};
+            counter.next, isCertain ? countersBefore.lookup(&group).isUncertain
+                                    : counter.isUncertain};
       }
   }
   joinGradients(afterTrue.gradients, condition);
@@ -197,7 +199,7 @@ Tracer::Results Tracer::runBranch(Operation *op, const Term *condition,
       results.push_back(makeFuture(start));
     } else if (merged && a != b && !b->isFixed) {
       // The dropped arm's results are numbered like later ones.
-      results.push_back(privateValue(result, Spread::Unknown));
+      results.push_back(privateValue(result, Divergence::Unknown));
     } else {
       results.push_back(terms.selection(condition, a, b));
     }

@@ -45,7 +45,7 @@ Tracer::Results Tracer::runRank(RankOp op) {
 LogicalResult Tracer::checkShapes(const Message &message,
                                   const Transfer &transfer) {
   Location loc = message.op->getLoc();
-  // Another dialect has its own rules for that, and its own verifier.
+  // Another dialect has its own constraints on shapes, and its own verifier.
   if (isa<foreign::TransferOp>(message.op))
     return success();
   RankedTensorType result =
@@ -76,8 +76,9 @@ LogicalResult Tracer::checkShapes(const Message &message,
 LogicalResult Tracer::checkPeer(const Message &message) {
   Location loc = message.op->getLoc();
   const Term *peer = message.peer;
-  // Members compare a root when they meet, and the runtime checks one that
-  // comes from outside. A peer decides who meets, so it has to be known.
+  // Members compare a root once they are matched, and the runtime checks one
+  // that comes from outside. A peer decides which ops match, so it has to be
+  // known.
   if (!peer->asInteger() &&
       (message.isPointToPoint() || leaves(peer, Term::Kind::Source).empty())) {
     std::string subject =
@@ -86,8 +87,8 @@ LogicalResult Tracer::checkPeer(const Message &message) {
     Finding unknown(DiagId::Unproven, loc,
                     subject +
                         " cannot be worked out from constants and the rank");
-    return stop(peer->spread > Spread::PerInstance
-                    ? blameSpread(loc, subject, peer).value_or(unknown)
+    return stop(peer->divergence > Divergence::PerInstance
+                    ? blameDivergence(loc, subject, peer).value_or(unknown)
                     : unknown.dependsOn(peer));
   }
   if (message.tag && (peer->asInteger() < 0 || message.tag->asInteger() < 0))
@@ -158,15 +159,16 @@ Tracer::Results Tracer::addMessage(CommunicationOpInterface op, Action &batch) {
     if (result != transfer.result || (!message.is(TransferKind::AllReduce) &&
                                       !message.is(TransferKind::Broadcast) &&
                                       !message.is(TransferKind::AllGather))) {
-      results.push_back(privateValue(result, Spread::PerRank));
+      results.push_back(privateValue(result, Divergence::PerRank));
       continue;
     }
     message.operand = termOf(transfer.input);
-    message.result = sharedValue(
-        result, transfer.group, (*group)->layout.leader(trace.rank),
-        advance(*group),
-        message.operand->spread == Spread::Unknown ? Spread::Unknown
-                                                   : Spread::PerInstance);
+    message.result =
+        sharedValue(result, transfer.group, (*group)->layout.leader(trace.rank),
+                    advance(*group),
+                    message.operand->divergence == Divergence::Unknown
+                        ? Divergence::Unknown
+                        : Divergence::PerInstance);
     results.push_back(
         context.equalResults.lookup_or(message.result, message.result));
   }

@@ -80,12 +80,12 @@ Tracer::Results Tracer::runRead(Operation *op, FlatSymbolRefAttr name) {
   // all rounds of a loop, so a value in a loop is not the one before it.
   const ColorInfo *color = param.cohort->color;
   Counter steps = state.counters.lookup(color);
-  steps.isBlurred |= loopDepth > 0;
+  steps.isUncertain |= loopDepth > 0;
   Builder builder(op);
   Attribute tag = builder.getArrayAttr({name, builder.getIndexAttr(loopDepth)});
   return Terms{sharedValue(op->getResult(0), tag,
                            color->sync->layout.leader(trace.rank), steps,
-                           Spread::PerInstance)};
+                           Divergence::PerInstance)};
 }
 
 bool Tracer::hasCuts(const Cohort &cohort) {
@@ -97,12 +97,13 @@ bool Tracer::hasCuts(const Cohort &cohort) {
   return known->second;
 }
 
-/// The order is that of the lowered code: slices are gathered before results
-/// are published.
+/// The order is that of the lowered code: slices are gathered before the
+/// updated parameters are all-gathered.
 void Tracer::runCollectives(Operation *op, GradientVerb verb,
                             ArrayRef<const Cohort *> cohorts) {
   const ColorInfo &color = *cohorts.front()->color;
-  auto meetIn = [&](const GroupInfo *group, ArrayRef<const Cohort *> about) {
+  auto addCollectiveIn = [&](const GroupInfo *group,
+                             ArrayRef<const Cohort *> about) {
     Message message{.op = op,
                     .kind = verb,
                     .group = group,
@@ -116,19 +117,19 @@ void Tracer::runCollectives(Operation *op, GradientVerb verb,
   for (auto rest = cohorts; verb == GradientVerb::Step && !rest.empty();) {
     auto run = takeRun(rest, &Cohort::sliceGroup);
     if (run.front()->sliceGroup)
-      meetIn(run.front()->sliceGroup, run);
+      addCollectiveIn(run.front()->sliceGroup, run);
     if (llvm::any_of(run, std::mem_fn(&Cohort::maySpread)))
-      meetIn(color.sync, run);
+      addCollectiveIn(color.sync, run);
   }
   if (isa<UpdateBucketOp>(op)) {
     // The owners of a cut matrix are some of the instance; all stand for them.
     if (hasCuts(*cohorts.front()))
-      meetIn(color.shard, cohorts);
+      addCollectiveIn(color.shard, cohorts);
     return;
   }
-  meetIn(color.sync, cohorts);
+  addCollectiveIn(color.sync, cohorts);
   if (color.shard != color.sync)
-    meetIn(color.shard, cohorts);
+    addCollectiveIn(color.shard, cohorts);
 }
 
 LogicalResult Tracer::runOnColor(GradientOpInterface op,
@@ -229,7 +230,7 @@ Tracer::Results Tracer::runGradientOp(GradientOpInterface op) {
   else if (failed(runRoutine(op, routine, nullptr)))
     return failure();
   return Terms{sharedValue(op->getResult(0), UnitAttr::get(op->getContext()), 0,
-                           advance(&moduleInfo.world()), Spread::Same)};
+                           advance(&moduleInfo.world()), Divergence::Same)};
 }
 
 } // namespace dtopt

@@ -75,7 +75,7 @@ Tracer::summarizeLoop(Operation *loop, const Terms &initial, Round round,
     return next;
   };
 
-  // A rehearsal shows how the carried values and the gradients change.
+  // A dry run shows how the carried values and the gradients change.
   Terms formals;
   for (auto [index, start] : llvm::enumerate(initial))
     formals.push_back(

@@ -41,7 +41,7 @@ const Term *Tracer::agreedValue(Operation *op, const GroupInfo *among) {
   Attribute tag = builder.getArrayAttr(
       {op->getAttrDictionary(), builder.getIndexAttr(among->index)});
   return sharedValue(op->getResult(0), tag, among->layout.leader(trace.rank),
-                     {}, Spread::PerInstance);
+                     {}, Divergence::PerInstance);
 }
 
 /// Of a buffer, for one layer.
@@ -67,7 +67,7 @@ static decltype(Message::kind) kindOf(Operation *op) {
       .Default([](Operation *) { return TransferKind::Barrier; });
 }
 
-/// Ops of one type that meet must also be about the same thing.
+/// Matched ops of one type must also be on the same buffer.
 static std::string describeBuffer(Value buffer) {
   while (auto slice = buffer.getDefiningOp<sched::SliceOp>())
     buffer = slice.getSource();
@@ -162,7 +162,7 @@ Tracer::Results Tracer::runCollective(sched::CollectiveOpInterface op) {
     message.label = StringAttr::get(op->getContext(), label);
     runToCompletion(startOf(message, guard, bucketCohort));
   }
-  return Terms{privateValue(op->getResult(0), Spread::PerRank)};
+  return Terms{privateValue(op->getResult(0), Divergence::PerRank)};
 }
 
 Tracer::Results Tracer::runScheduled(Operation *op) {
@@ -184,12 +184,12 @@ Tracer::Results Tracer::runScheduled(Operation *op) {
     if (failed(runRegion(op->getRegion(0), {})))
       return failure();
     // One round stands for all only if members end it at the same point.
-    SetVector<const GroupInfo *> met;
+    SetVector<const GroupInfo *> used;
     if (groupOfTeams(loop, bucketCohort))
       for (const Action &action : ArrayRef(trace.actions).drop_front(before))
         for (const Message &message : action.messages)
-          met.insert(message.group);
-    for (const GroupInfo *group : met)
+          used.insert(message.group);
+    for (const GroupInfo *group : used)
       runToCompletion(
           startOf({.op = op,
                    .kind = TransferKind::Barrier,
@@ -201,7 +201,7 @@ Tracer::Results Tracer::runScheduled(Operation *op) {
     return runForeign(op);
   }
   return llvm::map_to_vector<4>(op->getResults(), [&](Value result) {
-    return privateValue(result, Spread::PerRank);
+    return privateValue(result, Divergence::PerRank);
   });
 }
 

@@ -17,19 +17,19 @@ using Kind = Term::Kind;
 
 static bool isBoolean(Value value) { return value.getType().isInteger(1); }
 
-const Term *Tracer::privateValue(Value value, Spread spread) {
-  return terms.make(
-      {.kind = Kind::Source,
-       .numbers = {trace.rank, privateValues++, static_cast<int64_t>(spread)},
-       .spread = spread,
-       .type = value.getType(),
-       .origin = value.getLoc()});
+const Term *Tracer::privateValue(Value value, Divergence divergence) {
+  return terms.make({.kind = Kind::Source,
+                     .numbers = {trace.rank, privateValues++,
+                                 static_cast<int64_t>(divergence)},
+                     .divergence = divergence,
+                     .type = value.getType(),
+                     .origin = value.getLoc()});
 }
 
 const Term *Tracer::undefinedValue(Value value, Location origin) {
   return terms.make({.kind = Kind::Source,
                      .numbers = {trace.rank, privateValues++, -1},
-                     .spread = Spread::Unknown,
+                     .divergence = Divergence::Unknown,
                      .type = value.getType(),
                      .isUndefined = true,
                      .origin = origin});
@@ -37,20 +37,20 @@ const Term *Tracer::undefinedValue(Value value, Location origin) {
 
 Tracer::Counter Tracer::advance(const void *counted) {
   Counter &counter = state.counters[counted];
-  counter.isBlurred |= !guard->operands.empty();
-  return {counter.next++, counter.isBlurred};
+  counter.isUncertain |= !guard->operands.empty();
+  return {counter.next++, counter.isUncertain};
 }
 
 const Term *Tracer::sharedValue(Value value, Attribute tag, int64_t scope,
-                                Counter count, Spread spread) {
+                                Counter count, Divergence divergence) {
   return terms.make(
       {.kind = Kind::Source,
        .tag = ArrayAttr::get(value.getContext(),
                              {tag, TypeAttr::get(value.getType())}),
-       .numbers = {scope, count.next, count.isBlurred},
-       .spread = spread,
+       .numbers = {scope, count.next, count.isUncertain},
+       .divergence = divergence,
        .type = value.getType(),
-       .isFixed = !count.isBlurred,
+       .isFixed = !count.isUncertain,
        .origin = value.getLoc()});
 }
 
@@ -58,8 +58,8 @@ const Term *Tracer::argumentValue(FunctionOpInterface function,
                                   unsigned index) {
   Value argument = function.getArgument(index);
   if (Attribute name = function.getArgAttr(index, attr::kUniform))
-    return sharedValue(argument, name, /*scope=*/-1, {}, Spread::Same);
-  return privateValue(argument, Spread::PerRank);
+    return sharedValue(argument, name, /*scope=*/-1, {}, Divergence::Same);
+  return privateValue(argument, Divergence::PerRank);
 }
 
 Terms Tracer::promisedResults(Operation *op) {
@@ -70,28 +70,29 @@ Terms Tracer::promisedResults(Operation *op) {
   Counter count = advance(name.getAsOpaquePointer());
   return llvm::map_to_vector<4>(op->getResults(), [&](OpResult result) {
     return sharedValue(result, name, result.getResultNumber(), count,
-                       Spread::Same);
+                       Divergence::Same);
   });
 }
 
 Tracer::Results Tracer::runLocal(foreign::LocalOp op) {
   if (!op.getGroupAttr())
-    return Terms{privateValue(op, Spread::PerRank)};
+    return Terms{privateValue(op, Divergence::PerRank)};
   FailureOr<const GroupInfo *> group = enterGroup(op, op.getGroupAttr());
   if (failed(group))
     return failure();
   return Terms{sharedValue(op, OpaqueLoc::get(op.getOperation(), op.getLoc()),
                            (*group)->layout.leader(trace.rank), {},
-                           Spread::PerInstance)};
+                           Divergence::PerInstance)};
 }
 
 Terms Tracer::unknownResults(Operation *op, const Terms &inputs) {
   bool differs = op->getName().getStringRef() == "tensor.empty" ||
                  llvm::any_of(inputs, [](const Term *input) {
-                   return input->spread == Spread::PerRank;
+                   return input->divergence == Divergence::PerRank;
                  });
   return llvm::map_to_vector<4>(op->getResults(), [&](Value result) {
-    return privateValue(result, differs ? Spread::PerRank : Spread::Unknown);
+    return privateValue(result,
+                        differs ? Divergence::PerRank : Divergence::Unknown);
   });
 }
 

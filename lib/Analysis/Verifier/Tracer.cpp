@@ -1,4 +1,4 @@
-// Entries, blocks and calls.
+// Traces entries, blocks and calls, within a budget of ops.
 
 #include "Tracer.h"
 
@@ -62,7 +62,7 @@ LogicalResult Tracer::spend(Operation *op) {
 const Term *Tracer::termOf(Value value) {
   const Term *&term = values[value];
   if (!term)
-    term = privateValue(value, Spread::PerRank);
+    term = privateValue(value, Divergence::PerRank);
   return term;
 }
 
@@ -185,7 +185,7 @@ Tracer::Results Tracer::runRegionsOnce(Operation *op) {
     const Term *perhaps =
         terms.make({.kind = Term::Kind::Source,
                     .numbers = {trace.rank, privateValues++, -2},
-                    .spread = Spread::Unknown,
+                    .divergence = Divergence::Unknown,
                     .origin = op->getLoc()});
     llvm::SaveAndRestore inside(guard, terms.guardWith(guard, perhaps));
     if (failed(runRegion(region, {})))

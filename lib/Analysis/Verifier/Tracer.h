@@ -105,7 +105,7 @@ private:
   struct Counter {
     int64_t next = 0;
     /// It has counted something that may not happen.
-    bool isBlurred = false;
+    bool isUncertain = false;
   };
   /// The Start actions not yet waited for, and the name of the one future that
   /// may wait for each.
@@ -165,11 +165,11 @@ private:
                               llvm::SmallBitVector &replaced);
 
   // TraceValues.cpp
-  const Term *privateValue(mlir::Value value, Spread spread);
+  const Term *privateValue(mlir::Value value, Divergence divergence);
   const Term *undefinedValue(mlir::Value value, mlir::Location origin);
   /// Equal on the ranks that give the same `tag`, `scope` and `count`.
   const Term *sharedValue(mlir::Value value, mlir::Attribute tag, int64_t scope,
-                          Counter count, Spread spread);
+                          Counter count, Divergence divergence);
   Counter advance(const void *counted);
   const Term *argumentValue(mlir::FunctionOpInterface function, unsigned index);
   Terms unknownResults(mlir::Operation *op, const Terms &inputs);

@@ -1,4 +1,5 @@
-// The two rules that other systems use, and that the planner has to beat.
+// The two greedy partitions that other systems use, which the planner has to
+// beat.
 
 #include "Methods.h"
 

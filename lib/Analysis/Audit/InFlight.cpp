@@ -18,9 +18,9 @@ enum class Buffer : uint8_t { Gradients, Parameters };
 /// A bit for each buffer of each bucket.
 using InFlight = llvm::BitVector;
 
-class TravelChecker {
+class InFlightChecker {
 public:
-  TravelChecker(const ModuleInfo &moduleInfo, const Layout &layout)
+  InFlightChecker(const ModuleInfo &moduleInfo, const Layout &layout)
       : moduleInfo(moduleInfo), layout(layout),
         everything(2 * layout.buckets.size()) {
     for (const Bucket &bucket : layout.buckets)
@@ -71,7 +71,7 @@ private:
 
 } // namespace
 
-void TravelChecker::findRelevant() {
+void InFlightChecker::findRelevant() {
   SymbolTableCollection symbols;
   DenseMap<Operation *, SmallVector<Operation *>> users;
   SmallVector<Operation *> open, indirectCalls;
@@ -110,17 +110,17 @@ void TravelChecker::findRelevant() {
   }
 }
 
-void TravelChecker::merge(InFlight &into, const InFlight &more) {
+void InFlightChecker::merge(InFlight &into, const InFlight &more) {
   hasGrown |= more.test(into);
   into |= more;
 }
 
-void TravelChecker::enter(Region &region, const InFlight &state) {
+void InFlightChecker::enter(Region &region, const InFlight &state) {
   if (!region.empty())
     merge(atStart[&region.front()], state);
 }
 
-LogicalResult TravelChecker::sweep(Region &region) {
+LogicalResult InFlightChecker::sweep(Region &region) {
   for (Block &block : region) {
     InFlight state = atStart.lookup(&block);
     state.resize(everything.size());
@@ -137,7 +137,7 @@ LogicalResult TravelChecker::sweep(Region &region) {
 
 /// A branch runs one of its regions. Those of any other op may run any number
 /// of times, in any order.
-LogicalResult TravelChecker::passRegions(Operation *op, InFlight &state) {
+LogicalResult InFlightChecker::passRegions(Operation *op, InFlight &state) {
   bool runsOne = isa<scf::IfOp, scf::IndexSwitchOp, scf::ExecuteRegionOp>(op);
   if (!runsOne)
     for (Region &region : op->getRegions())
@@ -154,8 +154,8 @@ LogicalResult TravelChecker::passRegions(Operation *op, InFlight &state) {
   return success();
 }
 
-LogicalResult TravelChecker::touch(Operation *op, const Bucket &bucket,
-                                   Buffer buffer, const InFlight &state) {
+LogicalResult InFlightChecker::touch(Operation *op, const Bucket &bucket,
+                                     Buffer buffer, const InFlight &state) {
   if (!state.test(bitOf(bucket, buffer)))
     return success();
   bool isGradient = buffer == Buffer::Gradients;
@@ -170,9 +170,9 @@ LogicalResult TravelChecker::touch(Operation *op, const Bucket &bucket,
 }
 
 /// Ops on local gradients are not checked. Gradients are synced from before
-/// they travel until they are zeroed, and the verifier keeps those ops off
+/// they are sent until they are zeroed, and the verifier keeps those ops off
 /// them.
-LogicalResult TravelChecker::passWork(Operation *op, InFlight &state) {
+LogicalResult InFlightChecker::passWork(Operation *op, InFlight &state) {
   const Bucket &bucket = layout.find(bucketWorkedOn(op));
   if ((isa<AddSquaresOp, UpdateBucketOp, ZeroBucketOp>(op) &&
        failed(touch(op, bucket, Buffer::Gradients, state))) ||
@@ -186,7 +186,7 @@ LogicalResult TravelChecker::passWork(Operation *op, InFlight &state) {
   return success();
 }
 
-LogicalResult TravelChecker::pass(Operation *op, InFlight &state) {
+LogicalResult InFlightChecker::pass(Operation *op, InFlight &state) {
   if (bucketWorkedOn(op))
     return passWork(op, state);
   if (auto read = dyn_cast<ReadOp>(op)) {
@@ -213,8 +213,9 @@ LogicalResult TravelChecker::pass(Operation *op, InFlight &state) {
   return passRegions(op, state);
 }
 
-LogicalResult checkTravel(const ModuleInfo &moduleInfo, const Layout &layout) {
-  return TravelChecker(moduleInfo, layout).run();
+LogicalResult checkInFlight(const ModuleInfo &moduleInfo,
+                            const Layout &layout) {
+  return InFlightChecker(moduleInfo, layout).run();
 }
 
 } // namespace dtopt::audit

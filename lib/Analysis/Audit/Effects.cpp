@@ -14,24 +14,24 @@ using sched::Flag;
 using sched::GroupKind;
 
 /// An exchange among one rank does nothing.
-void Path::note(Deed deed) {
-  bool isIdle =
-      deed == Deed::SumInNode || deed == Deed::PublishInNode
-          ? !flag(Flag::SharesMemory)
-      : deed == Deed::SumAcrossNodes || deed == Deed::PublishAcrossNodes
-          ? flag(Flag::OneNode)
-          : deed == Deed::GatherSums && shardSize == 1;
+void Path::note(Effect effect) {
+  bool isIdle = effect == Effect::SumInNode || effect == Effect::AllGatherInNode
+                    ? !flag(Flag::SharesMemory)
+                : effect == Effect::SumAcrossNodes ||
+                        effect == Effect::AllGatherAcrossNodes
+                    ? flag(Flag::OneNode)
+                    : effect == Effect::GatherSums && shardSize == 1;
   if (!isIdle)
-    deeds.push_back(deed);
+    effects.push_back(effect);
 }
 
 void Path::noteSum(std::optional<GroupKind> group) {
   if (group == GroupKind::Shard)
-    note(Deed::SumInNode);
+    note(Effect::SumInNode);
   note(group == GroupKind::Shard || group == GroupKind::AcrossNodes
-           ? Deed::SumAcrossNodes
-       : group == GroupKind::CoOwners ? Deed::SumAmongCoOwners
-                                      : Deed::Stray);
+           ? Effect::SumAcrossNodes
+       : group == GroupKind::CoOwners ? Effect::SumAmongCoOwners
+                                      : Effect::Other);
 }
 
 LogicalResult Path::passBuffer(sched::BufferOp op) {
@@ -83,7 +83,7 @@ LogicalResult Path::passCollective(sched::CollectiveOpInterface op) {
   auto sum = dyn_cast<sched::ReduceScatterVOp>(*op);
   bool staysInShard = group != GroupKind::CoOwners &&
                       group != GroupKind::Mesh && !(sum && sum.getCoOwners());
-  if (control > (staysInShard ? Spread::ShardInstances : Spread::None))
+  if (control > (staysInShard ? Divergence::ShardInstances : Divergence::None))
     return fault(op, DiagId::AuditHang)
            << "whether this " << op->getName().stripDialect()
            << " runs may differ among the members of its group";
@@ -95,7 +95,7 @@ LogicalResult Path::passCollective(sched::CollectiveOpInterface op) {
       return fault(op, DiagId::AuditInFlight)
              << "this barrier starts while a buffer is in flight";
     shared.clear();
-    met.insert_range(buffers);
+    fenced.insert_range(buffers);
   }
   for (Value operand : op->getOperands())
     if (isa<MemRefType>(operand.getType())) {
@@ -105,19 +105,19 @@ LogicalResult Path::passCollective(sched::CollectiveOpInterface op) {
     }
   inFlight[op] = buffers;
 
-  auto publish = dyn_cast<sched::AllGatherVOp>(*op);
+  auto allGather = dyn_cast<sched::AllGatherVOp>(*op);
   bool isEven =
       bucket && (!bucket->declared().hasLayers() || bucket->allToAll());
   auto goes = [&](BufferKind from, BufferKind to) {
     return buffers.front() == storageOf(from) &&
            buffers.back() == storageOf(to);
   };
-  // checkPartials has seen to a team's collectives.
+  // checkPartials has checked a team's collectives.
   if (auto loop = dyn_cast_if_present<sched::ForEachBatchOp>(batches);
       loop && loop.getLayout() && op->getParentOp() == loop)
     return success();
   if (isa<sched::BarrierOp>(*op)) {
-    note(group == GroupKind::Node ? Deed::Meet : Deed::Stray);
+    note(group == GroupKind::Node ? Effect::Barrier : Effect::Other);
   } else if (sum && bucket && exchangesAll(sum, BufferKind::Gradients) &&
              sum.getWire().getIntOrFloatBitWidth() >=
                  sum.getBuffer().getType().getElementTypeBitWidth() &&
@@ -126,32 +126,32 @@ LogicalResult Path::passCollective(sched::CollectiveOpInterface op) {
     noteSum(group);
     if (sum.getCoOwners()) {
       noteSum(groupOf(sum.getCoOwners()));
-      note(Deed::GatherAmongCoOwners);
+      note(Effect::GatherAmongCoOwners);
     }
     if (!isEven)
-      note(Deed::GatherSums);
-  } else if (publish && exchangesAll(publish, BufferKind::Parameters) &&
+      note(Effect::GatherSums);
+  } else if (allGather && exchangesAll(allGather, BufferKind::Parameters) &&
              (group == GroupKind::Shard || group == GroupKind::AcrossNodes)) {
-    note(Deed::PublishAcrossNodes);
+    note(Effect::AllGatherAcrossNodes);
     if (group == GroupKind::Shard)
-      note(Deed::PublishInNode);
+      note(Effect::AllGatherInNode);
   } else if (auto move = dyn_cast<sched::AllToAllVOp>(*op);
              move && bucket && bucket->allToAll() && async &&
              group == GroupKind::Shard) {
-    note(move.getKind() == BufferKind::Gradients ? Deed::GatherSums
-                                                 : Deed::ShardParams);
+    note(move.getKind() == BufferKind::Gradients ? Effect::GatherSums
+                                                 : Effect::ShardParams);
   } else if (isa<sched::AllToAllOp>(*op) && !termsFrom &&
              goes(BufferKind::Gradients, BufferKind::Terms)) {
     termsFrom = group;
   } else if (isa<sched::AllGatherOp>(*op) &&
              goes(BufferKind::Gradients, BufferKind::Gradients)) {
-    note(group == GroupKind::CoOwners ? Deed::GatherAmongCoOwners
-                                      : Deed::Stray);
+    note(group == GroupKind::CoOwners ? Effect::GatherAmongCoOwners
+                                      : Effect::Other);
   } else {
     note(isa<sched::AllReduceOp>(*op) && group == GroupKind::Mesh &&
                  goes(BufferKind::Norm, BufferKind::Norm)
-             ? Deed::SumNorm
-             : Deed::Stray);
+             ? Effect::SumNorm
+             : Effect::Other);
   }
   return success();
 }
@@ -237,9 +237,9 @@ LogicalResult Path::passLaunch(sched::LaunchOp launch) {
   };
   // No step has been counted, so its guard ends the kernel.
   bool isSkipped =
-      isRehearsal && !schedule.find<sched::KernelOp>(launch.getKernelAttr())
-                          .getOps<sched::GuardOp>()
-                          .empty();
+      isWarmUp && !schedule.find<sched::KernelOp>(launch.getKernelAttr())
+                       .getOps<sched::GuardOp>()
+                       .empty();
   auto loop = dyn_cast_if_present<sched::ForEachBatchOp>(batches);
   bool sums = false, counted = false, hasMaster = false, hasWeight = false;
   for (const Use &use : uses) {
@@ -262,11 +262,12 @@ LogicalResult Path::passLaunch(sched::LaunchOp launch) {
       if (isa<sched::SumRowsOp>(use.op))
         noteSum(std::exchange(termsFrom, std::nullopt));
       else if (!isIdle)
-        note(kind == BufferKind::Gradients ? Deed::SumInNode : Deed::Stray);
+        note(kind == BufferKind::Gradients ? Effect::SumInNode : Effect::Other);
     } else if (isa<sched::LoadOp, sched::LookUpOp>(use.op)) {
       continue;
     } else if (isRemote(use)) {
-      note(kind == BufferKind::Parameters ? Deed::PublishInNode : Deed::Stray);
+      note(kind == BufferKind::Parameters ? Effect::AllGatherInNode
+                                          : Effect::Other);
     } else if (kind == BufferKind::Parameters) {
       hasWeight = true;
       bool isUpdate =
@@ -276,15 +277,15 @@ LogicalResult Path::passLaunch(sched::LaunchOp launch) {
       if (isUpdate && loop.getLayout())
         writers[loop.getLayoutAttr()].push_back(launch);
       // The blocks and layouts of a bucket make one update.
-      if (!isUpdate || !loop.getLayout() || deeds.empty() ||
-          deeds.back() != Deed::Update)
-        note(isUpdate ? Deed::Update : Deed::Stray);
+      if (!isUpdate || !loop.getLayout() || effects.empty() ||
+          effects.back() != Effect::Update)
+        note(isUpdate ? Effect::Update : Effect::Other);
     } else if (kind == BufferKind::Gradients && !sums) {
-      note(loop ? Deed::Zero : Deed::Multiply);
+      note(loop ? Effect::Zero : Effect::Multiply);
     } else if (kind == BufferKind::NextFactor) {
-      note(Deed::NoteFactor);
+      note(Effect::NoteFactor);
     } else if (isa<sched::AccumulateOp>(use.op) && kind) {
-      note(kind == BufferKind::Norm ? Deed::Total : Deed::AddSquares);
+      note(kind == BufferKind::Norm ? Effect::Total : Effect::AddSquares);
     }
     if (isa<sched::StoreOp>(use.op)) {
       hasMaster |= kind == BufferKind::Master;
@@ -292,7 +293,7 @@ LogicalResult Path::passLaunch(sched::LaunchOp launch) {
                  use.buffer == batches->getRegion(0).getArgument(0);
     }
   }
-  counts += counted ? (llvm::is_contained(deeds, Deed::Update) ? 2 : 1) : 0;
+  counts += counted ? (llvm::is_contained(effects, Effect::Update) ? 2 : 1) : 0;
   if (hasWeight &&
       hasMaster != ParamOp(bucket->params.front()->op).hasMasterCopy())
     return fault(launch, DiagId::AuditUpdate)
