@@ -21,7 +21,7 @@ class Location:
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """`rule` is a name such as "deadlock". Syntax errors and notes have none."""
+    """`rule` is its ID, such as "deadlock". Syntax errors and notes have none."""
 
     severity: Severity
     rule: str | None
@@ -31,8 +31,8 @@ class Diagnostic:
 
     def __str__(self) -> str:
         place = f"{self.location}: " if self.location else ""
-        rule = f"[{self.rule}] " if self.rule else ""
-        head = f"{place}{self.severity}: {rule}{self.message}"
+        prefix = f"[{self.rule}] " if self.rule else ""
+        head = f"{place}{self.severity}: {prefix}{self.message}"
         return "\n".join([head, *map(str, self.notes)])
 
 

@@ -44,7 +44,7 @@ class InputError(Error):
 
 @contextmanager
 def reading(path: StrPath) -> Iterator[None]:
-    """Says which file the system had trouble with, or had no memory for."""
+    """Turns an OSError or a MemoryError into an InputError that names the file."""
     try:
         yield
     except OSError as problem:

@@ -1,4 +1,4 @@
-"""Spells names and numbers as IR. Whatever a name holds, it stays a name."""
+"""Formats names and numbers as IR, escaping whatever a name holds."""
 
 import math
 import numbers

@@ -1,6 +1,6 @@
 """Checks pipeline schedules, Flight Recorder dumps and modules.
 
-Each input becomes a module, the verifier judges that, and its faults are worded in
+Each input becomes a module, the verifier checks that, and its faults are reported in
 the input's own terms.
 """
 
@@ -17,7 +17,7 @@ from .stablehlo import XLA_TEXT
 
 __all__ = ["Result", "check", "kind_of"]
 
-_TELLING_BYTES = 2**24
+_SNIFF_BYTES = 2**24
 
 
 def kind_of(path: StrPath) -> Kind:
@@ -33,7 +33,7 @@ def kind_of(path: StrPath) -> Kind:
     # A pipe can be read only once.
     if suffix in (".csv", ".tsv") or not os.path.isfile(path):
         return "schedule"
-    data = read_start(path, _TELLING_BYTES)
+    data = read_start(path, _SNIFF_BYTES)
     if looks_like_dump(data):
         raise InputError("this is one rank's dump; name the folder with all", path)
     if suffix == ".json":

@@ -1,4 +1,4 @@
-"""Words faults in terms of PyTorch's calls, for traces and dumps."""
+"""Explains faults in terms of PyTorch's calls, for traces and dumps."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from dtopt.diagnostics import Diagnostic
 
 from .ir import ELEMENT_TYPES
-from .program import Op, Program, Seat, Site
-from .result import Timeline, note, spell_ranks
+from .program import Op, OpRef, Program, Site
+from .result import Timeline, format_ranks, note
 from .timeline import draw
-from .verifier import Blockage, Fault, Window
+from .verifier import BlockedOp, Fault, Window
 
 BUFFERING = (
     "this finishes only while sends are buffered, so it may pass with small tensors "
@@ -25,7 +25,7 @@ def title_group(name: str, description: str, ranks: tuple[int, ...]) -> str:
     if description == "default_pg":
         return "the default group"
     purpose = "" if description in ("", "undefined") else f"{description}, "
-    return f"group {name[:8]} ({purpose}{spell_ranks(ranks)})"
+    return f"group {name[:8]} ({purpose}{format_ranks(ranks)})"
 
 
 def _library_call(kind: str, site: Site) -> str:
@@ -60,7 +60,7 @@ def _in_full(op: Op) -> str:
 
 
 def _verb(ranks: list[int], verb: str) -> str:
-    return f"{spell_ranks(ranks)} {verb}{'s' if len(ranks) == 1 else ''}"
+    return f"{format_ranks(ranks)} {verb}{'s' if len(ranks) == 1 else ''}"
 
 
 def _note_at(op: Op, message: str) -> Diagnostic:
@@ -76,7 +76,7 @@ def _note_at(op: Op, message: str) -> Diagnostic:
 
 
 def _difference(mine: Op, theirs: Op) -> tuple[str, str, str]:
-    """The rule, and what each of the two has."""
+    """The diagnostic ID, and what each of the two has."""
     if mine.kind not in ("send", "recv") and _action(mine) != _action(theirs):
         return "collective-mismatch", _action(mine), _action(theirs)
     if mine.dtype != theirs.dtype:
@@ -88,7 +88,7 @@ def _difference(mine: Op, theirs: Op) -> tuple[str, str, str]:
 
 
 @dataclass
-class Narrator:
+class CallExplainer:
     """`ending` says how a rank's ops end, as in "rank 1 has ended"."""
 
     program: Program
@@ -99,12 +99,12 @@ class Narrator:
             return self._explain_clash(fault)
         if fault.waits:
             return self._explain_waits(fault)
-        return Diagnostic("error", fault.rule, fault.message, fault.location)
+        return Diagnostic("error", fault.diag_id, fault.message, fault.location)
 
     def draw(self, faults: list[Fault]) -> Timeline:
-        return draw(faults, self._retell)
+        return draw(faults, self._relabel)
 
-    def _retell(self, window: Window) -> tuple[Window, dict[int, int]]:
+    def _relabel(self, window: Window) -> tuple[Window, dict[int, int]]:
         ops = self.program.ops(window.rank)
         shown = {
             number: replace(
@@ -114,51 +114,53 @@ class Narrator:
             )
             for number, op in window.ops.items()
         }
-        retold = replace(window, name=f"rank {window.rank}", ops=shown)
-        return retold, {number: number for number in shown}
+        relabelled = replace(window, name=f"rank {window.rank}", ops=shown)
+        return relabelled, {number: number for number in shown}
 
-    def _variants(self, seats: list[Seat]) -> list[list[Seat]]:
-        """Seats that do the same at the same place go together, the fewest first."""
+    def _variants(self, refs: list[OpRef]) -> list[list[OpRef]]:
+        """Groups the ops that are equal and on the same line, smallest group first."""
         variants = defaultdict(list)
-        for seat in seats:
-            op = self.program[seat]
-            variants[_in_full(op), op.site.api and op.site].append(seat)
+        for ref in refs:
+            op = self.program[ref]
+            variants[_in_full(op), op.site.api and op.site].append(ref)
         return sorted(variants.values(), key=len)
 
-    def _sends(self, seat: Seat) -> bool:
-        op = self.program[seat]
-        is_root = op.kind in ("broadcast", "scatter") and op.peer == seat.rank
+    def _sends(self, ref: OpRef) -> bool:
+        op = self.program[ref]
+        is_root = op.kind in ("broadcast", "scatter") and op.peer == ref.rank
         return is_root or op.kind == "send"
 
     def _explain_clash(self, fault: Fault) -> Diagnostic:
         alike = defaultdict(list)
-        for seat in fault.members:
-            alike[_in_full(self.program[seat])].append(seat.rank)
+        for ref in fault.members:
+            alike[_in_full(self.program[ref])].append(ref.rank)
 
-        def allies(seat: Seat) -> list[int]:
-            return alike[_in_full(self.program[seat])]
+        def agreeing_ranks(ref: OpRef) -> list[int]:
+            return alike[_in_full(self.program[ref])]
 
         # The blame goes to the receiver, or else to the minority.
-        one, other = sorted(fault.clash, key=lambda s: (self._sends(s), len(allies(s))))
+        one, other = sorted(
+            fault.clash, key=lambda s: (self._sends(s), len(agreeing_ranks(s)))
+        )
         mine, theirs = self.program[one], self.program[other]
-        rule, own, others = _difference(mine, theirs)
-        ranks, partners = allies(one), allies(other)
+        diag_id, own, others = _difference(mine, theirs)
+        ranks, partners = agreeing_ranks(one), agreeing_ranks(other)
         apis = [_library_call(op.kind, op.site) for op in (mine, theirs)]
-        advice = "calls meet by their order in the group, and must agree"
-        # What a library sends is its own affair: the fault is to call it alone.
+        advice = "calls are matched by their order in the group, and must agree"
+        # Name the library call, not its tensors: the fault is that only some call it.
         is_apart = mine.site.location != theirs.site.location
         if apis[0] != apis[1] and is_apart and mine.kind not in ("send", "recv"):
             if not apis[0]:
                 mine, theirs, ranks, partners = theirs, mine, partners, ranks
                 apis.reverse()
-            rule = "collective-mismatch"
+            diag_id = "collective-mismatch"
             message = (
                 f"{_verb(ranks, 'call')} {apis[0]}, which communicates in "
                 f"{mine.group.title}, where {_verb(partners, 'call')} "
                 f"{apis[1] or _action(theirs)}"
             )
             advice = _ALL_MUST_CALL.format(apis[0])
-        elif rule == "collective-mismatch":
+        elif diag_id == "collective-mismatch":
             message = (
                 f"{_verb(ranks, 'call')} {own} in {mine.group.title}, "
                 f"where {_verb(partners, 'call')} {others}"
@@ -174,18 +176,18 @@ class Narrator:
                 f"{mine.group.title}, but {_verb(partners, 'bring')} {others}"
             )
         notes: list[Diagnostic] = []
-        for seats in self._variants(fault.members)[:_SHOWN_VARIANTS]:
-            op = self.program[seats[0]]
-            callers = _verb([seat.rank for seat in seats], "call")
+        for refs in self._variants(fault.members)[:_SHOWN_VARIANTS]:
+            op = self.program[refs[0]]
+            callers = _verb([ref.rank for ref in refs], "call")
             notes.append(_note_at(op, f"{callers} {_in_full(op)}"))
         notes.append(note(advice))
-        return Diagnostic("error", rule, message, mine.site.location, tuple(notes))
+        return Diagnostic("error", diag_id, message, mine.site.location, tuple(notes))
 
-    def _describe_wait(self, wait: Blockage) -> Iterator[Diagnostic]:
-        awaited = spell_ranks([*wait.absent, *(seat.rank for seat in wait.late)])
-        for seats in self._variants(wait.arrived)[:_SHOWN_VARIANTS]:
-            op = self.program[seats[0]]
-            waiting = _verb([seat.rank for seat in seats], "wait")
+    def _describe_wait(self, wait: BlockedOp) -> Iterator[Diagnostic]:
+        awaited = format_ranks([*wait.absent, *(ref.rank for ref in wait.late)])
+        for refs in self._variants(wait.arrived)[:_SHOWN_VARIANTS]:
+            op = self.program[refs[0]]
+            waiting = _verb([ref.rank for ref in refs], "wait")
             where = f"{_in_full(op)} in {op.group.title}"
             yield _note_at(op, f"{waiting} for {awaited}: {where}")
         if not wait.absent:
@@ -204,13 +206,13 @@ class Narrator:
         waits = fault.waits[::-1] if fault.cycle is None else fault.waits[fault.cycle :]
         first = waits[0]
         op = self.program[first.op]
-        waiting = _verb([seat.rank for seat in first.arrived], "wait")
+        waiting = _verb([ref.rank for ref in first.arrived], "wait")
         call = title_call(op.kind, op.site)
         message = f"{waiting} forever in this {call} in {op.group.title}: "
         if fault.cycle is None:
             message += _verb(first.absent, "never come")
         else:
-            ranks = spell_ranks(wait.op.rank for wait in waits)
+            ranks = format_ranks(wait.op.rank for wait in waits)
             message += f"the waits of {ranks} form a cycle"
         notes: list[Diagnostic] = []
         if fault.cycle is None:
@@ -234,4 +236,6 @@ class Narrator:
                     else "make these calls in one order on all ranks"
                 )
             )
-        return Diagnostic("error", fault.rule, message, op.site.location, tuple(notes))
+        return Diagnostic(
+            "error", fault.diag_id, message, op.site.location, tuple(notes)
+        )

@@ -56,8 +56,8 @@ def _types(op: Op) -> tuple[str, str]:
     return whole, f"{whole} -> {part}" if op.kind == "reduce_scatter" else whole
 
 
-class _Spelling(NamedTuple):
-    """What alike ops share. An op's own label continues `label`."""
+class _Template(NamedTuple):
+    """The text that equal ops share. An op's own label continues `label`."""
 
     declaration: str
     head: str
@@ -72,7 +72,7 @@ class _Writer:
         self.groups: dict[Group, tuple[str, dict[int, int]]] = {}
         self.names: Counter[str] = Counter()
         self.quote = functools.cache(syntax.quote)
-        self.spellings: dict[tuple[object, ...], _Spelling] = {}
+        self.templates: dict[tuple[object, ...], _Template] = {}
         self.inputs: dict[str, str] = {}
         # The inputs that the function being written has so far.
         self.declared: set[str] = {""}
@@ -87,7 +87,7 @@ class _Writer:
             self.groups[group] = symbol, positions
         return self.groups[group]
 
-    def spell(self, op: Op) -> _Spelling:
+    def make_template(self, op: Op) -> _Template:
         symbol, positions = self.enter(op.group)
         form = _FORMS.get(op.kind, _OTHER_FORM)
         tensor, types = _types(op)
@@ -99,7 +99,7 @@ class _Writer:
             reduction="mean" if is_mean else _REDUCTIONS.get(op.reduction or "", "sum"),
         )
         kind = None if op.kind in ("send", "recv") else op.kind
-        return _Spelling(
+        return _Template(
             f"  {name} = tensor.empty() : {tensor}" if "{input}" in form else "",
             f"dtopt.{head} in {symbol}",
             " ".join(filter(None, [kind, op.reduction, op.dtype])),
@@ -113,10 +113,10 @@ class _Writer:
 
     def op(self, op: Op) -> str:
         key = (op.kind, op.group, op.peer, op.dtype, op.shape, op.reduction)
-        spelling = self.spellings.get(key)
-        if spelling is None:
-            spelling = self.spellings[key] = self.spell(op)
-        declaration, head, label, tail = spelling
+        template = self.templates.get(key)
+        if template is None:
+            template = self.templates[key] = self.make_template(op)
+        declaration, head, label, tail = template
         if declaration not in self.declared:
             self.declared.add(declaration)
             self.lines.append(declaration)

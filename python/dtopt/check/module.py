@@ -53,13 +53,16 @@ class _Copies:
     def locate(self, place: Location | None) -> Location | None:
         return place and replace(place, file=self.originals.get(place.file, place.file))
 
-    def _reword(self, said: Diagnostic) -> Diagnostic:
-        message = said.message
+    def _reword(self, diagnostic: Diagnostic) -> Diagnostic:
+        message = diagnostic.message
         for copy, path in self.originals.items():
             message = message.replace(copy, path if len(self.originals) > 1 else "it")
-        notes = tuple(map(self._reword, said.notes))
+        notes = tuple(map(self._reword, diagnostic.notes))
         return replace(
-            said, message=message, location=self.locate(said.location), notes=notes
+            diagnostic,
+            message=message,
+            location=self.locate(diagnostic.location),
+            notes=notes,
         )
 
     def run(self, *arguments: str) -> tuple[bytes, list[Diagnostic]]:
@@ -71,10 +74,10 @@ class _Copies:
         return outcome.output, diagnostics
 
 
-def _judge(
+def _verify(
     result: Result, copies: _Copies, size: str, options: Mapping[str, Any]
 ) -> None:
-    pipeline = f"--pipeline={driver.spell_options(options)}"
+    pipeline = f"--pipeline={driver.format_options(options)}"
     try:
         _, result.diagnostics = copies.run("--check=communication", pipeline, size)
         if not json.loads(copies.run("--emit=scope", "-o=-", size)[0]):
@@ -85,23 +88,23 @@ def _judge(
                 "an entry is a public function with dtopt.ranks"
             )
             place = Location(result.input, 0, 0)
-            result.lack = Diagnostic("error", None, message, place)
+            result.nothing_to_check = Diagnostic("error", None, message, place)
         return
     except CompileError as refusal:
         result.diagnostics = refusal.diagnostics
     first = result.faults[0]
     if first.rule in (None, "unsupported-version"):
-        rule = f"[{first.rule}] " if first.rule else ""
+        prefix = f"[{first.rule}] " if first.rule else ""
         at = first.location or Location(result.input, 0, 0)
-        raise InputError(rule + first.message, at.file, at.line, at.column)
+        raise InputError(prefix + first.message, at.file, at.line, at.column)
     try:
         faults = read_faults(copies.run("--emit=verdict", "-o=-", size)[0])
     except CompileError:
         # Its declarations are at fault, so nothing ran.
         return
-    # It knows no options, so it also finds what they have allowed.
+    # --emit=verdict takes no options, so it also lists the faults that they allow.
     refused = {fault.rule for fault in result.faults}
-    result.timeline = draw([fault for fault in faults if fault.rule in refused])
+    result.timeline = draw([fault for fault in faults if fault.diag_id in refused])
     for row in result.timeline.rows:
         for op in row.ops:
             op.location = copies.locate(op.location)
@@ -124,5 +127,5 @@ def check_modules(
         progress.task(f"verifying {paths[0]}"),
         tempfile.TemporaryDirectory(prefix="dtopt-") as folder,
     ):
-        _judge(result, _Copies(modules, folder), f"--ranks={ranks or 0}", options)
+        _verify(result, _Copies(modules, folder), f"--ranks={ranks or 0}", options)
     return result

@@ -1,4 +1,4 @@
-"""What each rank communicates, in straight lines. Every reader gives one of these."""
+"""Each rank's communication as straight-line code, which every input becomes."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -24,7 +24,7 @@ class Site(NamedTuple):
         return Location(self.file, self.line, self.column)
 
 
-class Seat(NamedTuple):
+class OpRef(NamedTuple):
     """One of a rank's ops, numbered from 0 in the order in which they start."""
 
     rank: int
@@ -91,5 +91,5 @@ class Program:
                     ops += step.ops
         return self._ops[rank]
 
-    def __getitem__(self, seat: Seat) -> Op:
-        return self.ops(seat.rank)[seat.number]
+    def __getitem__(self, ref: OpRef) -> Op:
+        return self.ops(ref.rank)[ref.number]

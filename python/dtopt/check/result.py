@@ -61,10 +61,10 @@ class Result:
     diagnostics: list[Diagnostic] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     timeline: Timeline = field(default_factory=Timeline)
-    # Errors that kept the check from its end, and are no faults of communication.
-    obstacles: list[Diagnostic] = field(default_factory=list)
-    # Why there was nothing to check, if so. Faults and obstacles say more than it.
-    lack: Diagnostic | None = None
+    # Errors that cut the check short, and are not communication faults.
+    run_errors: list[Diagnostic] = field(default_factory=list)
+    # Why there was nothing to check, if so. Shown only without faults or run errors.
+    nothing_to_check: Diagnostic | None = None
 
     @property
     def faults(self) -> list[Diagnostic]:
@@ -74,21 +74,21 @@ class Result:
     def verdict(self) -> Verdict:
         if self.faults:
             return "fault"
-        return "incomplete" if self.obstacles or self.lack else "fine"
+        return "incomplete" if self.run_errors or self.nothing_to_check else "fine"
 
     @property
-    def _hindrances(self) -> list[Diagnostic]:
-        if self.lack and not self.faults and not self.obstacles:
-            return [self.lack]
-        return self.obstacles
+    def _why_incomplete(self) -> list[Diagnostic]:
+        if self.nothing_to_check and not self.faults and not self.run_errors:
+            return [self.nothing_to_check]
+        return self.run_errors
 
     @property
     def summary(self) -> str:
         if self.faults:
             return f"{counted(len(self.faults), 'fault')} in {self.scope}"
-        if self.lack:
+        if self.nothing_to_check:
             return f"incomplete, with nothing to check in {self.scope}"
-        if self.obstacles:
+        if self.run_errors:
             return f"incomplete, with no fault so far in {self.scope}"
         return f"no fault in {self.scope}"
 
@@ -100,7 +100,7 @@ class Result:
             "input": self.input,
             "summary": self.summary,
             "remarks": list(self.remarks),
-            "diagnostics": list(map(_as_json, self.diagnostics + self._hindrances)),
+            "diagnostics": list(map(_as_json, self.diagnostics + self._why_incomplete)),
             "timeline": list(map(asdict, self.timeline.rows)),
             "cycle": [
                 {"kind": kind, "from": source._asdict(), "to": target._asdict()}
@@ -109,7 +109,7 @@ class Result:
         }
 
     def __str__(self) -> str:
-        lines = list(map(_as_text, self.diagnostics[:_PRINTED] + self._hindrances))
+        lines = list(map(_as_text, self.diagnostics[:_PRINTED] + self._why_incomplete))
         if (rest := len(self.diagnostics) - _PRINTED) > 0:
             lines.append(f"... and {rest:,} more, which --json lists")
         lines += [f"note: {printable(remark)}" for remark in self.remarks]
@@ -117,22 +117,22 @@ class Result:
 
 
 def _as_json(diagnostic: Diagnostic) -> dict[str, Any]:
-    def said(one: Diagnostic) -> dict[str, Any]:
+    def body(one: Diagnostic) -> dict[str, Any]:
         place = one.location and asdict(one.location)
         return {"message": one.message, "location": place}
 
     head = {"severity": diagnostic.severity, "rule": diagnostic.rule}
-    return head | said(diagnostic) | {"notes": list(map(said, diagnostic.notes))}
+    return head | body(diagnostic) | {"notes": list(map(body, diagnostic.notes))}
 
 
 def _as_text(diagnostic: Diagnostic) -> str:
-    place = f"{spell_location(diagnostic.location)}: " if diagnostic.location else ""
-    rule = f"[{diagnostic.rule}] " if diagnostic.rule else ""
-    head = printable(f"{place}{diagnostic.severity}: {rule}{diagnostic.message}")
+    place = f"{format_location(diagnostic.location)}: " if diagnostic.location else ""
+    prefix = f"[{diagnostic.rule}] " if diagnostic.rule else ""
+    head = printable(f"{place}{diagnostic.severity}: {prefix}{diagnostic.message}")
     return "\n".join([head, *map(_as_text, diagnostic.notes)])
 
 
-def spell_location(location: Location) -> str:
+def format_location(location: Location) -> str:
     parts = [location.file, location.line, location.column]
     return ":".join(str(part) for part in parts if part)
 
@@ -141,7 +141,7 @@ def note(message: str, location: Location | None = None) -> Diagnostic:
     return Diagnostic("note", None, message, location)
 
 
-def spell_ranks(ranks: Iterable[int]) -> str:
+def format_ranks(ranks: Iterable[int]) -> str:
     """Such as "rank 3" or "ranks 0-2, 7". A long list is cut short."""
     ordered = sorted(set(ranks))
     runs: list[list[int]] = []

@@ -11,22 +11,22 @@ from dtopt.compiler import driver
 from dtopt.diagnostics import CompileError, Location
 
 from .ir import write_ir
-from .program import Program, Seat
+from .program import OpRef, Program
 from .result import ShownOp
 
 
 @dataclass
-class Blockage:
+class BlockedOp:
     """`op` waits, with the rest of `arrived`, for `late` ops and `absent` ranks."""
 
-    op: Seat
-    arrived: list[Seat]
-    late: list[Seat]
+    op: OpRef
+    arrived: list[OpRef]
+    late: list[OpRef]
     absent: list[int]
 
     @property
     def awaited(self) -> int:
-        """The rank that the next blockage is on, if there is one."""
+        """The rank that the next blocked op is on, if there is one."""
         return self.absent[0] if self.absent else self.late[0].rank
 
 
@@ -44,23 +44,23 @@ class Window:
 class Fault:
     """Either `clash` has two ops that disagree, among `members`, or `waits` has a path.
 
-    The path ends at a rank that has ended, or goes on at its place `cycle`.
+    The path ends at a rank that has ended, or loops back to `waits[cycle]`.
     """
 
-    rule: str
+    diag_id: str
     message: str
     location: Location | None
-    clash: list[Seat]
-    members: list[Seat]
-    waits: list[Blockage]
+    clash: list[OpRef]
+    members: list[OpRef]
+    waits: list[BlockedOp]
     cycle: int | None
     # Whether everything would finish if sends were buffered.
     buffered: bool
     windows: list[Window]
 
 
-def _seats(pairs: list[list[int]]) -> list[Seat]:
-    return [Seat(*pair) for pair in pairs]
+def _refs(pairs: list[list[int]]) -> list[OpRef]:
+    return [OpRef(*pair) for pair in pairs]
 
 
 def _location(place: dict[str, Any] | None) -> Location | None:
@@ -79,10 +79,10 @@ def _window(row: dict[str, Any]) -> Window:
 
 def _fault(record: dict[str, Any]) -> Fault:
     waits = [
-        Blockage(
-            Seat(*wait["op"]),
-            _seats(wait["arrived"]),
-            _seats(wait["late"]),
+        BlockedOp(
+            OpRef(*wait["op"]),
+            _refs(wait["arrived"]),
+            _refs(wait["late"]),
             wait["absent"],
         )
         for wait in record.get("waits", [])
@@ -91,8 +91,8 @@ def _fault(record: dict[str, Any]) -> Fault:
         record["rule"],
         record["message"],
         _location(record["location"]),
-        _seats(record.get("clash", [])),
-        _seats(record.get("members", [])),
+        _refs(record.get("clash", [])),
+        _refs(record.get("members", [])),
         waits,
         record.get("cycle"),
         record.get("buffered", False),
@@ -114,6 +114,6 @@ def find_faults(module: str) -> list[Fault]:
     return read_faults(outcome.output)
 
 
-def judge(program: Program) -> list[Fault]:
+def verify(program: Program) -> list[Fault]:
     """Faults name ops by number, so the verifier is spared parsing their locations."""
     return find_faults(write_ir(program, is_located=False))

@@ -102,7 +102,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = _make_parser().parse_args(argv)
         if isinstance(sys.stdout, io.TextIOWrapper):
-            # A name that the locale cannot spell must not end the command.
+            # A name that the locale cannot encode must not end the command.
             sys.stdout.reconfigure(errors="backslashreplace")
         progress.shown.set(not args.quiet)
         status = _run(args)

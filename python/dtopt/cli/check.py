@@ -47,11 +47,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=["cpu", "cuda", "xpu", "xpu-legacy"],
         help="what a module is verified for (default: the module's, or else cpu)",
     )
-    for rule in ["unproven", "launch-order"]:
+    for diag_id in ["unproven", "launch-order"]:
         parser.add_argument(
-            f"--allow-{rule}",
+            f"--allow-{diag_id}",
             action="store_true",
-            help=f"for a module, make {rule} a warning",
+            help=f"for a module, make {diag_id} a warning",
         )
 
 

@@ -142,7 +142,7 @@ def _value(text: str) -> object:
             return text
 
 
-def _spare_model(model: str, output: str) -> None:
+def _refuse_overwriting_model(model: str, output: str) -> None:
     """`write_output` would refuse it too, but only after transformers has loaded."""
     with suppress(OSError):
         if os.path.isfile(model) and os.path.samefile(model, os.path.realpath(output)):
@@ -152,7 +152,7 @@ def _spare_model(model: str, output: str) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.output and args.output != "-":
-        _spare_model(args.model, args.output)
+        _refuse_overwriting_model(args.model, args.output)
     with progress.task("building the step") as task:
         step = import_model(
             args.model,
@@ -175,8 +175,8 @@ def run(args: argparse.Namespace) -> int:
             warnings = step.module.verify()
         except CompileError as refusal:
             first = refusal.diagnostics[0]
-            rule = f"[{first.rule}] " if first.rule else ""
-            raise InputError(printable(rule + first.message), args.model) from None
+            prefix = f"[{first.rule}] " if first.rule else ""
+            raise InputError(printable(prefix + first.message), args.model) from None
     for warning in warnings:
         print(warning, file=sys.stderr)
     if args.output and args.output != "-":

@@ -5,29 +5,29 @@ import secrets
 import shutil
 import stat
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from dtopt.inputs import InputError, StrPath, read_start
 
 # Each kind of output always begins alike, for at least this many bytes.
-_TELLING_BYTES = 10
+_SIGNATURE_BYTES = 10
 
 
-def _replace(target: Path, data: bytes) -> None:
-    draft = target.with_name(f".dtopt-writing-{secrets.token_hex(8)}")
+def _write_atomically(target: Path, data: bytes) -> None:
+    temporary = target.with_name(f".dtopt-writing-{secrets.token_hex(8)}")
     try:
-        with draft.open("xb") as file:
+        with temporary.open("xb") as file:
             if target.exists():
-                shutil.copymode(target, draft)
+                shutil.copymode(target, temporary)
             file.write(data)
             file.flush()
             # Some file systems tell only now that they are full.
             os.fsync(file.fileno())
-        draft.replace(target)
+        temporary.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def _is_among(file: os.stat_result, paths: Iterable[StrPath]) -> bool:
@@ -38,19 +38,14 @@ def _is_among(file: os.stat_result, paths: Iterable[StrPath]) -> bool:
     return False
 
 
-def _files_in(folder: StrPath) -> Iterator[Path]:
-    for parent, _, names in os.walk(folder):
-        yield from (Path(parent, name) for name in names)
-
-
 def _protect(inputs: list[StrPath], target: Path, data: bytes, name: StrPath) -> None:
     """In a folder that is an input, only an earlier output may be replaced."""
     present = target.stat()
     if _is_among(present, inputs):
         raise InputError("this is the input; choose another name for the output", name)
     for folder in filter(os.path.isdir, inputs):
-        is_output = read_start(target, _TELLING_BYTES) == data[:_TELLING_BYTES]
-        if not is_output and _is_among(present, _files_in(folder)):
+        is_output = read_start(target, _SIGNATURE_BYTES) == data[:_SIGNATURE_BYTES]
+        if not is_output and _is_among(present, Path(folder).rglob("*")):
             message = f"this is a file of the input, {os.fspath(folder)}"
             raise InputError(f"{message}; choose another name for the output", name)
 
@@ -78,6 +73,6 @@ def write_output(path: StrPath, text: str, inputs: list[StrPath]) -> None:
         target = Path(os.path.realpath(path))
         if target.exists():
             _protect(inputs, target, data, path)
-        _replace(target, data)
+        _write_atomically(target, data)
     except OSError as problem:
         raise InputError(f"cannot write it: {problem.strerror}", path) from None

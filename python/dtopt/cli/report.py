@@ -46,8 +46,8 @@ def _is_json(path: Path) -> bool:
         return True
     if path.is_dir():
         return False
-    with path.open("rb") as file:
-        return re.match(rb"(\xef\xbb\xbf)?\s*\{(?!-#)", file.read(256)) is not None
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return re.match(r"\s*\{(?!-#)", file.read(256)) is not None
 
 
 def _pipeline_options(text: str) -> dict[str, Any]:
@@ -88,7 +88,7 @@ def _plan_or_check(
             result.diagnostics = refusal.diagnostics
         return result.to_json()
     # With no parameters there is no plan to speak of.
-    if not plan["buckets"] and (result := check(path, **options)).lack:
+    if not plan["buckets"] and (result := check(path, **options)).nothing_to_check:
         return result.to_json()
     for warning in caught:
         print(warning.message, file=sys.stderr)

@@ -9,14 +9,14 @@ from typing import NoReturn
 from dtopt import paths
 
 
-def _become(name: str) -> NoReturn:
+def _exec_tool(name: str) -> NoReturn:
     # Python ignores these, and the tool would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     os.execv(paths.tool(name), [name, *sys.argv[1:]])
 
 
-compile_ = partial(_become, "dtopt-compile")
-lsp_server = partial(_become, "dtopt-lsp-server")
-opt = partial(_become, "dtopt-opt")
-run = partial(_become, "dtopt-run")
+compile_ = partial(_exec_tool, "dtopt-compile")
+lsp_server = partial(_exec_tool, "dtopt-lsp-server")
+opt = partial(_exec_tool, "dtopt-opt")
+run = partial(_exec_tool, "dtopt-run")

@@ -28,7 +28,7 @@ _INDEX = "index.json"
 _STALE_SECONDS = 900
 _DEFAULT_LIMIT_MB = 1024
 # A job may be about to load an entry, or on NFS still be paging its library in.
-_SPARED_SECONDS = 7 * 24 * 3600
+_EVICTION_AGE_SECONDS = 7 * 24 * 3600
 
 
 def directory() -> Path:
@@ -63,7 +63,7 @@ def _hashes(entry: Path) -> dict[str, str]:
     }
 
 
-def _is_whole(entry: Path, key: str) -> bool:
+def _is_intact(entry: Path, key: str) -> bool:
     try:
         private_files.require(entry, stat.S_IFDIR)
         for file in entry.iterdir():
@@ -108,7 +108,7 @@ def _evict(root: Path, limit: int, trash: Path) -> None:
     for _, size, entry in sorted(entries):
         limit -= size
         with contextlib.suppress(OSError):
-            if limit < 0 and _age(entry) > _SPARED_SECONDS:
+            if limit < 0 and _age(entry) > _EVICTION_AGE_SECONDS:
                 entry.rename(trash / entry.name)
 
 
@@ -116,10 +116,10 @@ def _fetch_from(root: Path, key: str, fill: Callable[[Path], None]) -> Path:
     entry, limit = root / key, _limit_bytes()
     with contextlib.suppress(OSError):
         os.utime(entry, follow_symlinks=False)
-    if _is_whole(entry, key):
+    if _is_intact(entry, key):
         return entry
     with _locked(root / f"{key}.lock"):
-        if _is_whole(entry, key):
+        if _is_intact(entry, key):
             return entry
         _sweep(root)
         with tempfile.TemporaryDirectory(
@@ -133,12 +133,12 @@ def _fetch_from(root: Path, key: str, fill: Callable[[Path], None]) -> Path:
             # Whatever the umask let them be, nobody else can reach them in `scratch`.
             for file in fresh.iterdir():
                 file.chmod(file.stat().st_mode & private_files.FOLDER_MODE)
-            if os.path.lexists(entry) and not _is_whole(entry, key):
+            if os.path.lexists(entry) and not _is_intact(entry, key):
                 entry.rename(Path(scratch, "damaged"))
             try:
                 fresh.rename(entry)
             except OSError:
-                if not _is_whole(entry, key):
+                if not _is_intact(entry, key):
                     raise
             _evict(root, limit, Path(scratch))
     return entry

@@ -28,7 +28,7 @@ class Outcome:
     messages: bytes
 
 
-def spell_options(options: Mapping[str, Option]) -> str:
+def format_options(options: Mapping[str, Option]) -> str:
     """Keywords as options of the pipeline, in an order that does not vary."""
     words = []
     for name, value in sorted(options.items()):
@@ -60,8 +60,8 @@ def run_tool(name: str, arguments: Sequence[str], source: bytes) -> Outcome:
     except OSError as problem:
         raise Error(f"cannot start {tool}: {problem.strerror}") from problem
     if done.returncode not in (0, 1):
-        said = done.stderr.decode(errors="replace")
-        raise Error(f"{tool} ended with status {done.returncode}:\n{said}")
+        stderr = done.stderr.decode(errors="replace")
+        raise Error(f"{tool} ended with status {done.returncode}:\n{stderr}")
     return Outcome(done.returncode == 0, done.stdout, done.stderr)
 
 

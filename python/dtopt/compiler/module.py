@@ -94,8 +94,8 @@ class Module:
         flags = ["--mlir-print-debuginfo", "--mlir-print-local-scope"]
         outcome = driver.run_tool("dtopt-opt", flags, self._source())
         if not outcome.succeeded:
-            said = outcome.messages.decode(errors="replace").strip()
-            raise Error(said.replace(driver.INPUT_NAME, self.name))
+            stderr = outcome.messages.decode(errors="replace").strip()
+            raise Error(stderr.replace(driver.INPUT_NAME, self.name))
         return outcome.output.decode()
 
     def verify(
@@ -106,7 +106,7 @@ class Module:
         **options: Option,
     ) -> list[Diagnostic]:
         """Proves that the programs cannot hang, and returns the warnings."""
-        pipeline = driver.spell_options(
+        pipeline = driver.format_options(
             {
                 "target": target,
                 "allow_unproven": allow_unproven,
@@ -118,7 +118,7 @@ class Module:
 
     def plan(self, **options: Option) -> dict[str, Any]:
         """The plan report, with no code generated. Keywords are pipeline options."""
-        pipeline = driver.spell_options(options)
+        pipeline = driver.format_options(options)
         outcome = self._run("--emit=plan", "-o=-", f"--pipeline={pipeline}")
         _warn(self._read(outcome))
         return dict(json.loads(outcome.output))
@@ -126,7 +126,7 @@ class Module:
     def compile(self, *, processor: Option = None, **options: Option) -> Compiled:
         """Compiles, or finds the result in the cache. Keywords are pipeline options."""
         target = str(options.get("target") or "cpu")
-        pipeline = driver.spell_options({**options, "target": target})
+        pipeline = driver.format_options({**options, "target": target})
         arguments = [f"--pipeline={pipeline} plan=-", f"--processor={processor or ''}"]
         context = json.dumps([driver.identity(), arguments]).encode()
         key = hashlib.sha256(context + self._source()).hexdigest()

@@ -111,7 +111,7 @@ def _parse_heads(override: Override) -> int:
     return heads
 
 
-def _lineage(path: str) -> Iterator[str]:
+def _ancestors(path: str) -> Iterator[str]:
     while path:
         yield path
         path = path.rpartition(".")[0]
@@ -149,12 +149,12 @@ class _Finder:
     def layers(self) -> Iterator[Attention]:
         queries = {p: self._matrices(p, f"{_QUERY}|{fusion.QKV}") for p in self.members}
         known = {path for path in queries if queries[path]}
-        around = {outer for path in known for outer in _lineage(path)}
+        around = {outer for path in known for outer in _ancestors(path)}
         for path, own in queries.items():
             if own:
                 if self.heads.get(own[0].tensor.name) != 0:
                     yield from self._layer(path, own)
-            elif path not in around and known.isdisjoint(_lineage(path)):
+            elif path not in around and known.isdisjoint(_ancestors(path)):
                 for suspect in self._matrices(
                     path, ".*" if _BLOCK.search(path) else _KEY
                 ):
@@ -248,9 +248,9 @@ class _Finder:
         if not decision.shape or decision.extent("output") != whole.outputs:
             raise _refuse(path, f"{name} does not have {whole.outputs} outputs")
         parts = self.tp if decision.sliced == "output" else 1
-        # A pattern that occurs once is dealt out run by run, and any other in order.
-        dealt = whole.lengths if whole.repeats == 1 else (whole.repeats,)
-        if any(count % parts for count in (whole.heads, *dealt)):
+        # A pattern that occurs once is divided run by run, and any other in order.
+        divided = whole.lengths if whole.repeats == 1 else (whole.repeats,)
+        if any(count % parts for count in (whole.heads, *divided)):
             raise _refuse(path, f"tp = {parts} cuts through the heads of {name}")
         if whole.blocks > _MAX_BLOCKS:
             raise _refuse(path, f"{name} needs more than {_MAX_BLOCKS:,} factors")
@@ -268,7 +268,7 @@ def _count_heads(
     given: int | None,
     config: dict[str, Any],
 ) -> tuple[int, float]:
-    """Of the queries, and their power. Scaling a shared key would hit other heads."""
+    """The query heads, and their power. Scaling a shared key would hit other heads."""
     heads, advice = given or _number(config, *fusion.HEADS), "give --heads PATTERN=N"
     if not heads:
         raise _refuse(path, f"no config says how many heads it has; {advice}")
@@ -288,7 +288,7 @@ def _count_heads(
 
 
 def _latent(path: str, given: int | None, config: dict[str, Any]) -> list[Layout]:
-    """All heads share the rotary part of the key, so that of the query takes it all."""
+    """Heads share the key's rotary part, so the query's takes the whole factor."""
     heads = given or _number(config, *fusion.HEADS)
     own, rotary, value = (_number(config, key) for key in _LATENT_SIZES)
     if not (heads and own and rotary and value):

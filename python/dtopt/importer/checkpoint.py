@@ -47,7 +47,7 @@ def read_index(index: Config) -> Model:
             message = f"{file!r} is not a file in the index's folder"
             raise InputError(message, path, *index.places["weight_map", name])
     shards = {file: path.parent / file for file in sorted(set(files.values()))}
-    # One file may be spelled in several ways.
+    # Several paths may name one file.
     paths = list(dict.fromkeys(shards.values()))
     headers = dict(zip(paths, _read_headers(paths, path), strict=True))
     tensors = []
@@ -58,7 +58,7 @@ def read_index(index: Config) -> Model:
             raise InputError(f"{name!r} is not in {file}", path, *place)
         location = Location(os.fspath(path), *place)
         tensors.append(replace(stored, location=location))
-    model = _sort_out(path, tensors, [*headers.values()], [path, *paths])
+    model = _build_model(path, tensors, [*headers.values()], [path, *paths])
     names = {name for header in headers.values() for name in header.tensors}
     for name in sorted(names - files.keys()):
         model.notes.append(f"{name} is stored, but not in the index; it is left out.")
@@ -68,18 +68,20 @@ def read_index(index: Config) -> Model:
 def read_files(paths: list[Path], source: Path) -> Model:
     """One file, or all those of a folder that has no index."""
     headers = _read_headers(paths, source)
-    homes: dict[str, Path] = {}
+    file_of: dict[str, Path] = {}
     for path, header in zip(paths, headers, strict=True):
         for name in header.tensors:
-            if homes.setdefault(name, path) != path:
-                message = f"{name!r} is in {homes[name].name} too; name the file to use"
+            if file_of.setdefault(name, path) != path:
+                message = (
+                    f"{name!r} is in {file_of[name].name} too; name the file to use"
+                )
                 raise InputError(message, path)
     tensors = [tensor for header in headers for tensor in header.tensors.values()]
     shard = _SHARD.fullmatch(paths[0].name)
     if shard and int(shard[2]) > len(paths):
         message = f"this is {len(paths)} of the model's {int(shard[2])} files"
         raise InputError(f"{message}; give its index or its config.json", source)
-    return _sort_out(source, tensors, headers, paths)
+    return _build_model(source, tensors, headers, paths)
 
 
 def _read_headers(paths: list[Path], source: Path) -> list[Header]:
@@ -98,7 +100,7 @@ def _read_headers(paths: list[Path], source: Path) -> list[Header]:
     return headers
 
 
-def _sort_out(
+def _build_model(
     source: Path, tensors: list[Tensor], headers: list[Header], files: list[Path]
 ) -> Model:
     model = Model(os.fspath(source), sorted(tensors, key=_forward_order), files=files)

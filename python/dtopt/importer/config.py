@@ -77,7 +77,7 @@ class Config:
     def check(self) -> None:
         """Refuses, before anything is built, what would take all memory or time.
 
-        It also respells sizes and types as transformers wants them.
+        It also normalizes sizes and types to what transformers expects.
         """
         for at, section in sections(self.values):
             for name, value in section.items():

@@ -47,7 +47,7 @@ def decide_updates(
     model: Model, tensors: Sequence[Tensor], options: Options
 ) -> dict[str, Decision]:
     """All that needs no mesh: role, rule and layout. `param_groups` calls this too."""
-    by_name = _sort(tensors, model, options)
+    by_name = _assign_roles(tensors, model, options)
     _override_rules(by_name, tensors, options)
     _choose_variants(by_name, options)
     _find_layouts(by_name, model, options)
@@ -124,7 +124,7 @@ def _retie(tensors: list[Tensor], model: Model, options: Options) -> list[Tensor
     return tensors
 
 
-def _sort(
+def _assign_roles(
     tensors: Sequence[Tensor], model: Model, options: Options
 ) -> dict[str, Decision]:
     # Roles are told by shapes in which a linear weight is [out, in].
@@ -134,13 +134,13 @@ def _sort(
         else t
         for t in tensors
     )
-    told = {t.name: o.action for o, t in options.each(tensors, "expert", "dense")}
+    overridden = {t.name: o.action for o, t in options.each(tensors, "expert", "dense")}
     by_name, is_for_matrices = {}, options.orthogonalizes(options.name)
     for tensor in tensors:
         role, rule = roles[tensor.name], options.name
         is_expert = belongs_to_experts(tensor) and role is not Role.ROUTER
-        if tensor.name in told:
-            is_expert = told[tensor.name] == "expert"
+        if tensor.name in overridden:
+            is_expert = overridden[tensor.name] == "expert"
             if role.suits_muon or (is_expert and len(tensor.shape) == 3):
                 role = Role.EXPERT if is_expert else Role.MATRIX
         if is_for_matrices and not role.suits_muon:

@@ -80,7 +80,7 @@ def find_input_major(decisions: Sequence[Decision], as_a_rule: bool) -> None:
 
 
 def find_splits(decisions: Sequence[Decision], model: Model, wanted: set[str]) -> None:
-    """Of the tensors with these names."""
+    """Only for the tensors whose names are in `wanted`."""
     neighbours, unknown = _Neighbours(decisions), []
     by_name = {_name(decision): decision for decision in decisions}
     adapters = find_adapters(decision.tensor.name for decision in decisions)

@@ -9,7 +9,7 @@ from dtopt.inputs import MAX_RANKS, InputError
 
 # Ranks that differ along these axes see different data.
 DATA_AXES = ("dp_replicate", "dp_shard", "dp", "fsdp", "cp", "ep")
-# With fsdp in the mesh, parameters are sharded over these together.
+# With fsdp in the mesh (ZeRO-3), parameters are sharded over these together.
 FSDP_AXES = ("fsdp", "cp", "ep")
 AXES = ("pp", *DATA_AXES, "tp")
 

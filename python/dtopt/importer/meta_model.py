@@ -138,28 +138,28 @@ def _notes(config: Config, parts: list[_Part]) -> Iterator[str]:
 
 def _explain(config: Config, problem: Exception) -> InputError:
     """Points at the first key that the message names, or else at an unlikely size."""
-    said = " ".join(str(problem).split()) or type(problem).__name__
+    reason = " ".join(str(problem).split()) or type(problem).__name__
     if type(problem).__name__ == "OfflineModeIsEnabled":
-        said = "it refers to a model on the Hub, and dtopt fetches nothing"
+        reason = "it refers to a model on the Hub, and dtopt fetches nothing"
     elif isinstance(problem, KeyError):
-        said = f"{said} is unknown or missing"
+        reason = f"{reason} is unknown or missing"
     given = [
         ((*at, name), value)
         for at, section in sections(config.values)
         for name, value in section.items()
     ]
-    words = re.findall(r"['`](\w+)['`]|(\w+_\w+)", said)
+    words = re.findall(r"['`](\w+)['`]|(\w+_\w+)", reason)
     for word in map("".join, words):
         keys = [(k, v) for k, v in given if word in (k[-1], v)]
         # Towers have keys of the same name.
-        keys = [(k, v) for k, v in keys if repr(v) in said] or keys
+        keys = [(k, v) for k, v in keys if repr(v) in reason] or keys
         if len(keys) == 1:
-            return config.error(keys[0][0], f"is refused by transformers: {said}")
-    message = f"transformers cannot build this model: {said}"
+            return config.error(keys[0][0], f"is refused by transformers: {reason}")
+    message = f"transformers cannot build this model: {reason}"
     if isinstance(problem, (RuntimeError, ZeroDivisionError)):
         for key, value in given:
             is_shown = is_size(key[-1]) and type(value) is int and value < 1
-            if is_shown and str(value) in (re.findall(r"-\d+", said) or ["0"]):
+            if is_shown and str(value) in (re.findall(r"-\d+", reason) or ["0"]):
                 return config.error(key, f"is {value}, and {message}")
     if isinstance(problem, (TypeError, AttributeError)):
         nulls = [".".join(k) for k, v in given if v is None and is_size(k[-1])]

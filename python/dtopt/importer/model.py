@@ -52,7 +52,7 @@ class Model:
     input_major: bool = False
     """Whether matrices are [in, out] as a rule, as Paddle's are."""
     left_out: dict[str, str] = field(default_factory=dict)
-    """Why each of `tensors` that is no parameter is none, by name."""
+    """By name, why each of `tensors` that is not a parameter is left out."""
     guessed_tie: str | None = None
     """The embedding whose head was not stored, and is taken to be tied to it."""
     files: list[Path] = field(default_factory=list)

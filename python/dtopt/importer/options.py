@@ -166,13 +166,13 @@ class Options:
         """Those that all of the rule's parameters have."""
         rule = self.rule_named(name)
         settings = rule.settings if isinstance(rule, Rule) else {}
-        spelled = {key.lower(): key for key in settings} | {
+        canonical = {key.lower(): key for key in settings} | {
             key: key for key in settings
         }
         attributes: dict[str, object] = {"cautious": True} if self.cautious else {}
         for typed, given in self.rules.items():
             if self.find_name(typed) == name:
-                attributes |= {spelled.get(key, key): given[key] for key in given}
+                attributes |= {canonical.get(key, key): given[key] for key in given}
         return attributes
 
     def each(

@@ -139,15 +139,15 @@ def _is_embedding(parameter: Parameter) -> bool:
     return names_embedding(name) or "patch_embed" in name
 
 
-def _is_router(name: str, mixtures: set[str]) -> bool:
+def _is_router(name: str, moe_blocks: set[str]) -> bool:
     """A `gate` beside experts routes. Elsewhere it is half of a gated MLP."""
     if re.search(r"(?:^|\.)(router|shared_expert_gate)(\.|$)", name):
         return True
     found = re.fullmatch(r"(.*\.|)gate(\.wg)?(\.weight|_weight)?", name)
-    return bool(found and found[1] in mixtures)
+    return bool(found and found[1] in moe_blocks)
 
 
-def _mixture_of(name: str) -> str:
+def _moe_block_of(name: str) -> str:
     """The path of the block that holds an expert's tensor, with its last dot."""
     found = _EXPERTS.search(name)
     path = name[: found.start()] if found else name.rpartition(".")[0]
@@ -167,15 +167,17 @@ def classify(parameters: Iterable[Parameter]) -> dict[str, Role]:
         if p.name not in adapters:
             name, *aliases = map(plain, p.names)
             bare.setdefault(name, replace(p, name=name, aliases=tuple(aliases)))
-    mixtures = {_mixture_of(plain(p.name)) for p in parameters if belongs_to_experts(p)}
-    of_bare = {name: _role_of(p, mixtures) for name, p in bare.items()}
+    moe_blocks = {
+        _moe_block_of(plain(p.name)) for p in parameters if belongs_to_experts(p)
+    }
+    of_bare = {name: _role_of(p, moe_blocks) for name, p in bare.items()}
     _find_head_by_shape(list(bare.values()), of_bare)
     tied = {alias: of_bare[p.name] for p in bare.values() for alias in p.aliases}
     of_layers = tied | of_bare
     roles = {}
     for p in parameters:
         if p.name in adapters:
-            role = _role_of_adapter(p, adapters[p.name], of_layers, mixtures)
+            role = _role_of_adapter(p, adapters[p.name], of_layers, moe_blocks)
         else:
             role = of_bare[plain(p.name)]
         is_head = role is Role.MATRIX and _is_in_saved_head(p.name)
@@ -183,11 +185,11 @@ def classify(parameters: Iterable[Parameter]) -> dict[str, Role]:
     return roles
 
 
-def _role_of(parameter: Parameter, mixtures: set[str]) -> Role:
+def _role_of(parameter: Parameter, moe_blocks: set[str]) -> Role:
     name = parameter.name
     if _is_embedding(parameter):
         return Role.EMBEDDING
-    if len(parameter.shape) == 2 and _is_router(name, mixtures):
+    if len(parameter.shape) == 2 and _is_router(name, moe_blocks):
         return Role.ROUTER
     if not _is_matrix(parameter):
         return Role.OTHER
@@ -197,7 +199,7 @@ def _role_of(parameter: Parameter, mixtures: set[str]) -> Role:
 
 
 def _role_of_adapter(
-    parameter: Parameter, adapter: Adapter, roles: dict[str, Role], mixtures: set[str]
+    parameter: Parameter, adapter: Adapter, roles: dict[str, Role], moe_blocks: set[str]
 ) -> Role:
     """The adapted weight may be missing, as in an adapter's file, or packed."""
     if is_norm_or_bias(parameter):
@@ -205,7 +207,7 @@ def _role_of_adapter(
     if "embedding" in adapter.part:
         return Role.EMBEDDING
     name = adapter.weights[0]
-    role = _role_of(replace(parameter, name=name, aliases=()), mixtures)
+    role = _role_of(replace(parameter, name=name, aliases=()), moe_blocks)
     is_at_an_end = roles.get(name) in (Role.EMBEDDING, Role.HEAD)
     return roles[name] if is_at_an_end and role is not Role.HEAD else role
 

@@ -46,7 +46,7 @@ class Header:
 
 
 def starts_like_safetensors(head: bytes) -> bool:
-    """No text in UTF-8 or UTF-16 has the zeros of a header's length."""
+    """No text has the four zero bytes of a header's length."""
     return head[4:9] == b"\0\0\0\0{"
 
 

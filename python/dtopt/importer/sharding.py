@@ -1,4 +1,4 @@
-"""Shards parameters fully, as FSDP2 does, and finds the most that it unshards."""
+"""Shards parameters fully, as FSDP2 does, and finds the largest unsharded layer."""
 
 import json
 import math

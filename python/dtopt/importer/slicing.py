@@ -113,7 +113,7 @@ def _slice_split(decision: Decision, extent: int, parts: int) -> None:
 
 def spread_experts(decisions: Sequence[Decision], parts: int) -> None:
     """A rank along ep holds a run of each layer's experts."""
-    mixtures: dict[str, list[tuple[int, Decision]]] = defaultdict(list)
+    moe_blocks: dict[str, list[tuple[int, Decision]]] = defaultdict(list)
     experts = [decision for decision in decisions if decision.is_expert]
     if not experts:
         raise InputError(f"ep = {parts}, but the model has no experts; see --expert")
@@ -123,12 +123,12 @@ def spread_experts(decisions: Sequence[Decision], parts: int) -> None:
         if not found and not belongs_to_experts(tensor) and len(tensor.shape) != 3:
             found = re.match(r".*\D(\d{1,9})\.", tensor.name)
         if found:
-            mixtures[tensor.name[: found.start(1)]].append((int(found[1]), decision))
+            moe_blocks[tensor.name[: found.start(1)]].append((int(found[1]), decision))
             continue
         count = tensor.shape[0] if tensor.shape else 1
         _check_divides(tensor, count, parts)
         _resize(decision, 0, count // parts)
-    for members in mixtures.values():
+    for members in moe_blocks.values():
         numbers = sorted({number for number, _ in members})
         _check_divides(members[0][1].tensor, len(numbers), parts)
         places = {number: place for place, number in enumerate(numbers)}

@@ -1,4 +1,4 @@
-"""Deals a model's layers out to the stages of a pipeline."""
+"""Assigns a model's layers to the stages of a pipeline."""
 
 import re
 from collections import Counter
@@ -66,8 +66,8 @@ def count_layers(layers: int, stages: int, given: Sequence[int] | None) -> list[
 def assign_stages(
     decisions: Sequence[Decision], layers: Sequence[Layer], counts: Sequence[int]
 ) -> None:
-    in_turn = (stage for stage, count in enumerate(counts) for _ in range(count))
-    stage_of: dict[Layer | None, int] = dict(zip(layers, in_turn, strict=True))
+    layer_stages = (stage for stage, count in enumerate(counts) for _ in range(count))
+    stage_of: dict[Layer | None, int] = dict(zip(layers, layer_stages, strict=True))
     last, current = len(counts) - 1, 0
     for decision in decisions:
         name = decision.tensor.name

@@ -1,4 +1,4 @@
-"""An imported step, and the account of what was decided."""
+"""An imported step, and the summary of what was decided."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping

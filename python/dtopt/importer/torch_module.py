@@ -12,6 +12,7 @@ from dtopt.importer.config import TORCH_TYPES
 from dtopt.importer.live import bare_layers, read_layers
 from dtopt.importer.model import FROZEN_TYPES, PACKING_TYPES, Model
 from dtopt.inputs import InputError
+from dtopt.support.callers import caller
 
 
 @runtime_checkable
@@ -46,13 +47,6 @@ def _locate(name: str, layers: dict[str, Any]) -> Location | None:
     return None
 
 
-def _caller() -> Location | None:
-    frame = inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").startswith("dtopt."):
-        frame = frame.f_back
-    return Location(frame.f_code.co_filename, frame.f_lineno, 1) if frame else None
-
-
 def _own_parameters(path: str, layer: Any) -> Iterator[tuple[str, Any]]:  # noqa: ANN401
     for name, parameter in layer.named_parameters(
         path, recurse=False, remove_duplicate=False
@@ -74,7 +68,7 @@ def read_parameters(module: TorchModule) -> tuple[Model, dict[str, Any]]:
 def read_module(module: TorchModule, place: Location | None = None) -> Model:
     """`place` is for all parameters, instead of the lines that create them."""
     model, parameters = read_parameters(module)
-    layers, caller = _layers(module), _caller()
+    layers, call_site = _layers(module), caller()[0]
     for index, tensor in enumerate(model.tensors):
         name, parameter = tensor.name, parameters[tensor.name]
         stored = str(parameter.dtype).removeprefix("torch.")
@@ -84,7 +78,7 @@ def read_module(module: TorchModule, place: Location | None = None) -> Model:
         model.tensors[index] = replace(
             tensor,
             dtype=dtype,
-            location=place or _locate(name, layers) or caller,
+            location=place or _locate(name, layers) or call_site,
             trainable=parameter.requires_grad,
             is_packed=dtype in PACKING_TYPES,
         )

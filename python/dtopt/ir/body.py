@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from dtopt.ir.origins import Line, Origins
-from dtopt.ir.values import Type, Value, spell_list, spell_types
+from dtopt.ir.values import Type, Value, format_list, format_types
 
 
 @dataclass
@@ -50,13 +50,13 @@ class Body:
             self.open.pop()
 
 
-def naming(results: Sequence[Value]) -> str:
-    return f"{spell_list(results)} = " if results else ""
+def result_prefix(results: Sequence[Value]) -> str:
+    return f"{format_list(results)} = " if results else ""
 
 
 def arrow(values: Sequence[Value]) -> str:
-    return f" -> ({spell_types(values)})" if values else ""
+    return f" -> ({format_types(values)})" if values else ""
 
 
 def typed_operands(values: Sequence[Value]) -> str:
-    return f" {spell_list(values)} : {spell_types(values)}" if values else ""
+    return f" {format_list(values)} : {format_types(values)}" if values else ""

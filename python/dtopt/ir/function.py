@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Literal, get_args
 
 from dtopt import syntax
-from dtopt.ir.body import Body, Region, arrow, naming, typed_operands
+from dtopt.ir.body import Body, Region, arrow, result_prefix, typed_operands
 from dtopt.ir.origins import Line, Origins
 from dtopt.ir.values import (
     FutureType,
@@ -14,9 +14,9 @@ from dtopt.ir.values import (
     TensorType,
     Type,
     Value,
+    format_list,
+    format_types,
     refer,
-    spell_list,
-    spell_types,
 )
 
 Reduction = Literal["sum", "mean", "prod", "min", "max"]
@@ -29,7 +29,7 @@ def _of(targets: Targets) -> str:
     if targets is None:
         return ""
     listed = [targets] if isinstance(targets, Reference) else targets
-    return f" of [{spell_list(map(refer, listed))}]"
+    return f" of [{format_list(map(refer, listed))}]"
 
 
 def _position(position: Position) -> str:
@@ -66,8 +66,8 @@ class Function:
     def argument(self, type: Type, *, uniform: str | None = None) -> Value:
         """The next argument. `uniform` names one that is equal on all ranks."""
         [value] = self._body.values([type])
-        promise = syntax.attributes({"dtopt.uniform": uniform})
-        self._arguments.append(f"{value}: {type}{promise}")
+        attributes = syntax.attributes({"dtopt.uniform": uniform})
+        self._arguments.append(f"{value}: {type}{attributes}")
         return value
 
     def returns(self, *values: Value) -> None:
@@ -77,7 +77,7 @@ class Function:
     def raw(self, text: str, *types: Type) -> tuple[Value, ...]:
         """Any op as it is written, with results of these types."""
         results = self._body.values(types)
-        self._body.append(f"{naming(results)}{text}")
+        self._body.append(f"{result_prefix(results)}{text}")
         return results
 
     def op(self, text: str, type: Type) -> Value:
@@ -92,7 +92,7 @@ class Function:
         number = syntax.attribute(float(value))
         if not number.endswith("f64"):
             return self.op(f"arith.constant {number} : {type}", type)
-        # Infinities and NaN are spelled by their bits, which differ by type.
+        # Infinities and NaN are written as their bits, which differ by type.
         wide = self.op(f"arith.constant {number}", "f64")
         if type == "f64":
             return wide
@@ -101,8 +101,8 @@ class Function:
     def call(self, callee: "Function", *arguments: Value) -> tuple[Value, ...]:
         """The callee must have its results by now."""
         return self.raw(
-            f"func.call {syntax.symbol(callee.name)}({spell_list(arguments)})"
-            f" : ({spell_types(arguments)}) -> ({spell_types(callee.results)})",
+            f"func.call {syntax.symbol(callee.name)}({format_list(arguments)})"
+            f" : ({format_types(arguments)}) -> ({format_types(callee.results)})",
             *(value.type for value in callee.results),
         )
 
@@ -114,9 +114,8 @@ class Function:
             yield region
         self._if_end = self._body.append("}", head)
         region.results = self._body.values([value.type for value in region.yielded])
-        head.text += (
-            f"{naming(region.results)}scf.if {condition}{arrow(region.results)} {{"
-        )
+        prefix = result_prefix(region.results)
+        head.text += f"{prefix}scf.if {condition}{arrow(region.results)} {{"
 
     @contextmanager
     def else_(self) -> Iterator[None]:
@@ -146,8 +145,10 @@ class Function:
         head = f"scf.for {index} = {first} to {last} step {stride}"
         if carried:
             pairs = (f"{a} = {b}" for a, b in zip(inner, carried, strict=True))
-            head += f" iter_args({spell_list(pairs)}){arrow(carried)}"
-        line = self._body.append(f"{naming(region.results)}{head} {{", ends_op=False)
+            head += f" iter_args({format_list(pairs)}){arrow(carried)}"
+        line = self._body.append(
+            f"{result_prefix(region.results)}{head} {{", ends_op=False
+        )
         with self._body.inside(region):
             yield region
         self._body.append("}", line)
@@ -166,7 +167,7 @@ class Function:
         attributes = syntax.attributes(self._attributes)
         head = (
             f"func.func {'' if attributes else 'private '}{syntax.symbol(self.name)}"
-            f"({spell_list(self._arguments)}){arrow(self.results)}"
+            f"({format_list(self._arguments)}){arrow(self.results)}"
             f"{' attributes' if attributes else ''}{attributes} {{"
         )
         return [
@@ -288,7 +289,7 @@ class Function:
         label: str | None = None,
     ) -> Value:
         """Without `sizes`, the dynamic sizes are the sender's."""
-        given = f" sizes [{spell_list(sizes)}]" if sizes else ""
+        given = f" sizes [{format_list(sizes)}]" if sizes else ""
         head = f"dtopt.recv from {_position(peer)} in {refer(group)}{given}"
         return self._received(self.op(f"{head}{_labelled(label)} : {type}", type))
 

@@ -1,4 +1,4 @@
-"""The things that a Builder hands out. Each prints as its spelling in IR."""
+"""The things that a Builder hands out. Each prints as IR."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -29,10 +29,10 @@ class FutureType(syntax.Spelled):
     values: tuple["Type", ...]
 
     def __str__(self) -> str:
-        return f"!dtopt.future<{spell_list(self.values)}>"
+        return f"!dtopt.future<{format_list(self.values)}>"
 
 
-# A string is a type as IR spells it, such as "f32" or "index".
+# A string is a type as written in IR, such as "f32" or "index".
 Type = str | TensorType | FutureType
 
 
@@ -73,7 +73,7 @@ class Ranks(syntax.Spelled):
             f"{syntax.keyword(axis)} = {syntax.attribute(places)}"
             for axis, places in self.coordinates
         )
-        return f"#dtopt.ranks<{spell_list(axes)}>"
+        return f"#dtopt.ranks<{format_list(axes)}>"
 
 
 # Wherever a symbol is expected, its name will do.
@@ -88,9 +88,9 @@ def refer_if_given(target: Reference | None) -> Symbol | None:
     return None if target is None else refer(target)
 
 
-def spell_list(items: Iterable[object]) -> str:
+def format_list(items: Iterable[object]) -> str:
     return ", ".join(map(str, items))
 
 
-def spell_types(values: Iterable[Value]) -> str:
-    return spell_list(value.type for value in values)
+def format_types(values: Iterable[Value]) -> str:
+    return format_list(value.type for value in values)

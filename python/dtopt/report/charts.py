@@ -54,15 +54,15 @@ class Chart:
     label: str
     noun: str
     """What an item is called."""
-    spell: Callable[[float], str]
+    format: Callable[[float], str]
     columns: Sequence[Column]
     ends: tuple[str, str]
     """The labels below its left and its right end."""
-    rival: Sequence[Column] = ()
+    baseline: Sequence[Column] = ()
     bound: float | None = None
 
     def draw(self) -> Element:
-        peak = max(column.most for column in [*self.columns, *self.rival])
+        peak = max(column.most for column in [*self.columns, *self.baseline])
         top = max(peak, self.bound or 0) * _HEADROOM or 1
         width = len(self.columns)
 
@@ -71,7 +71,10 @@ class Chart:
 
         marks = [tag("path.grid", d=f"M0 {y(peak * f):.2f}H{width}") for f in (0.5, 1)]
         marks += [self._bar(x, y) for x in range(width)]
-        for kind, columns in ("path.plan", self.columns), ("path.classic", self.rival):
+        for kind, columns in (
+            ("path.plan", self.columns),
+            ("path.classic", self.baseline),
+        ):
             if columns:
                 steps = "".join(f"V{y(column.most):.2f}h1" for column in columns)
                 marks.append(tag(kind, d=f"M0 {y(columns[0].most):.2f}{steps}"))
@@ -80,20 +83,21 @@ class Chart:
         ticks = [
             tag(
                 "span",
-                self.spell(value) if value else "0",
+                self.format(value) if value else "0",
                 style=f"top:{y(value):.1f}%",
             )
             for value in dict.fromkeys((peak, peak / 2, 0))
         ]
         least = min(column.least for column in self.columns)
         most = max(column.most for column in self.columns)
+        span = f"from {self.format(least)} to {self.format(most)}"
         plot = tag(
             "svg",
             *marks,
             viewBox=f"0 0 {width} {_HEIGHT:g}",
             preserveAspectRatio="none",
             role="img",
-            aria_label=f"{self.label}: from {self.spell(least)} to {self.spell(most)}",
+            aria_label=f"{self.label}: {span}",
         )
         ends = tag("div.ends", *(tag("span", end) for end in self.ends))
         return tag("div.chart", tag("div.ticks", *ticks), plot, ends)
@@ -103,10 +107,10 @@ class Chart:
         items = f"{self.noun} {column.first:,}"
         if column.last > column.first:
             items = f"{self.noun}s {column.first:,} to {column.last:,}"
-        values = dict.fromkeys(map(self.spell, (column.least, column.most)))
+        values = dict.fromkeys(map(self.format, (column.least, column.most)))
         tip = f"{items}: {' to '.join(values)}"
-        if self.rival:
-            tip += f"; classic rule {self.spell(self.rival[x].most)}"
+        if self.baseline:
+            tip += f"; classic rule {self.format(self.baseline[x].most)}"
         gap = 0.05 if len(self.columns) <= MAX_COLUMNS // 4 else 0.0
         bars = [
             tag(

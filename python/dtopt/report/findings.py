@@ -106,7 +106,7 @@ class Findings:
         if edge.kind == "behind":
             return f"{other.name} cannot start {first} until {second} has finished."
         link = {
-            "mismatch": f"meets {second} on {other.name}, and they disagree",
+            "mismatch": f"is matched with {second} on {other.name}, and they disagree",
             "absent": f"has no partner on {other.name}, which is stuck in {second}",
         }.get(edge.kind, f"waits for {second} on {other.name}")
         return f"{first} on {one.name} {link}."

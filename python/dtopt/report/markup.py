@@ -117,12 +117,12 @@ def page(
         tag("h1", tag("span", folder and folder + "/"), file),
         tag("ul.facts", *(tag("li", fact) for fact in facts)),
     )
-    spelled = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+    encoded = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
     content = tag(
         "body",
         header,
         tag("main", *body),
-        _verbatim("script", spelled, type="application/json", id="data"),
+        _verbatim("script", encoded, type="application/json", id="data"),
         _verbatim("script", script),
     )
     root = tag("html", head, content, lang="en")

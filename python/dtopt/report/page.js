@@ -22,7 +22,7 @@ function table(heads, rows, firstFigure) {
   return box;
 }
 
-function watch(id, show) {
+function onInput(id, show) {
   const input = document.getElementById(id);
   if (!input) return;
   input.parentElement.hidden = false;
@@ -42,7 +42,7 @@ function searchable(id, heads, firstFigure, list) {
   result.append(view, tag("div", "pager", status, previous, next));
   let found = [];
   let first = 0;
-  const turn = (to) => {
+  const showPage = (to) => {
     if (to < 0 || (to > 0 && to >= found.length)) return;
     first = to;
     const shown = found.slice(first, first + PAGE_ROWS);
@@ -54,12 +54,12 @@ function searchable(id, heads, firstFigure, list) {
     previous.ariaDisabled = first === 0;
     next.ariaDisabled = first + PAGE_ROWS >= found.length;
   };
-  previous.addEventListener("click", () => turn(first - PAGE_ROWS));
-  next.addEventListener("click", () => turn(first + PAGE_ROWS));
-  watch(id, (query) => {
+  previous.addEventListener("click", () => showPage(first - PAGE_ROWS));
+  next.addEventListener("click", () => showPage(first + PAGE_ROWS));
+  onInput(id, (query) => {
     const words = query.split(/\s+/);
     found = items.filter((item) => words.every((word) => item.text.includes(word)));
-    turn(0);
+    showPage(0);
   });
 }
 
@@ -85,7 +85,7 @@ searchable("tensor", ["Tensor", "Optimizer", "Bucket", ...placeHeads, "Owners"],
   ),
 );
 
-watch("rank", (text) => {
+onInput("rank", (text) => {
   const result = document.getElementById("rank-result");
   const rank = Number(text);
   if (!text) return result.replaceChildren();
@@ -95,7 +95,7 @@ watch("rank", (text) => {
     const place = (rank - first) / Math.max(stride, 1);
     return Number.isInteger(place) && place >= 0 && place < length;
   };
-  const rows = Object.entries(data.rules).map(([title, loads]) => [
+  const rows = Object.entries(data.partitions).map(([title, loads]) => [
     title,
     ...loads.find(([runs]) => runs.some(holds))[1],
   ]);

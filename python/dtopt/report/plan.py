@@ -215,8 +215,8 @@ class Plan:
         }
 
     @property
-    def has_rivals(self) -> bool:
-        """Whether the simple rules have anything to deal out."""
+    def has_baselines(self) -> bool:
+        """Whether there are owners to choose, so that the baseline partitions apply."""
         return not self.ownerless or any(bucket.shards > 1 for bucket in self.buckets)
 
     @cached_property

@@ -42,18 +42,18 @@ def _panel(plan: Plan, balance: Balance, measure: units.Measure) -> Element:
             Chart(
                 f"{measure.title} of each rank",
                 noun,
-                measure.spell,
+                measure.format,
                 columns(balance.plan),
                 ends,
-                columns(balance.classic) if plan.has_rivals else (),
+                columns(balance.classic) if plan.has_baselines else (),
                 measure.of(balance.lower_bound),
             ).draw(),
         )
         for view, noun, columns, ends in views
     ]
-    ratio = summary.spell_distance(balance, measure)
+    ratio = summary.format_distance(balance, measure)
     aside = f"{ratio}\N{MULTIPLICATION SIGN} the bound" if ratio else "the bound is 0"
-    if plan.has_rivals:
+    if plan.has_baselines:
         aside += f"; classic {measure.show(balance.classic)}"
     return tag(
         "figure",
@@ -71,7 +71,7 @@ def _balance(plan: Plan, balance: Balance) -> Element:
     is_binned = plan.ranks > charts.MAX_COLUMNS
     keys = [
         ("plan", "This plan"),
-        *([("classic", "Classic rule")] if plan.has_rivals else []),
+        *([("classic", "Classic rule")] if plan.has_baselines else []),
         ("bound", "Lower bound for the worst rank"),
     ]
     if is_binned:
@@ -86,8 +86,8 @@ def _balance(plan: Plan, balance: Balance) -> Element:
     ]
     order = tag("div.switch", *switch, role="radiogroup", aria_label="Order of ranks")
     machine = f" on {plan.cost_model.machine}" if plan.cost_model else ""
-    rivals = (
-        "The classic rule deals whole matrices out by element count, and largest "
+    baselines = (
+        "The classic rule assigns whole matrices by element count, and largest "
         "first by work. "
     )
     return section(
@@ -98,7 +98,7 @@ def _balance(plan: Plan, balance: Balance) -> Element:
         markup.table("The worst rank's figures", summary.comparison(plan, balance)),
         tag(
             "p.note",
-            rivals if plan.has_rivals else None,
+            baselines if plan.has_baselines else None,
             "No plan's worst rank can be below the lower bound. Times "
             f"are the cost model's predictions{machine}, not measurements.",
         ),
@@ -182,7 +182,7 @@ def _owners(plan: Plan, matrices: list[Matrix]) -> Element:
         kinds[starred(matrix.param), tuple(matrix.shape)].append(matrix)
     rows = [
         [
-            *shards.spell_kind(members),
+            *shards.format_kind(members),
             f"{plan.count_matrices(members):,}",
             f"{plan.count_matrices(m for m in members if len(m.owners) > 1):,}",
             f"{len({owner for m in members for owner in m.owners}):,}",
@@ -216,7 +216,7 @@ def _tensors(plan: Plan) -> Element:
     )
 
 
-def _spell_shards(slot: Slot) -> list[str]:
+def _format_shards(slot: Slot) -> list[str]:
     if not slot.shape or not slot.shard_shape:
         return []
     return [units.shape(slot.shape), f"{slot.shards:,}", units.shape(slot.shard_shape)]
@@ -228,7 +228,7 @@ def _data(plan: Plan) -> dict[str, object]:
     for matrix in plan.matrices:
         owners[matrix.param].update(matrix.owners)
 
-    def spell_owners(name: str) -> str:
+    def format_owners(name: str) -> str:
         if name in plan.ownerless:
             return "every holder"
         places = sorted(owners.get(name, ()))
@@ -249,27 +249,27 @@ def _data(plan: Plan) -> dict[str, object]:
                     printable(s.param),
                     s.offset,
                     s.elements,
-                    spell_owners(s.param),
-                    *_spell_shards(s),
+                    format_owners(s.param),
+                    *_format_shards(s),
                 ]
                 for s in b.slots
             ],
         }
         for b in plan.buckets
     ]
-    rules = {}
+    partitions = {}
     if balance := plan.balance:
-        rivals = {"Classic rule": balance.classic} if plan.has_rivals else {}
-        for title, rule in {"This plan": balance.plan, **rivals}.items():
-            rules[title] = [
+        baselines = {"Classic rule": balance.classic} if plan.has_baselines else {}
+        for title, partition in {"This plan": balance.plan, **baselines}.items():
+            partitions[title] = [
                 [load.ranks, [m.show(load) for m in units.MEASURES]]
-                for load in rule.loads
+                for load in partition.loads
             ]
     measures = [measure.title for measure in units.MEASURES]
     return {
         "ranks": plan.ranks,
         "measures": measures,
-        "rules": rules,
+        "partitions": partitions,
         "sharded": bool(plan.sharded),
         "buckets": buckets,
     }

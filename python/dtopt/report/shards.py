@@ -27,7 +27,7 @@ _ROUTES = {
 }
 
 
-def _spell_route(matrix: Matrix) -> str:
+def _format_route(matrix: Matrix) -> str:
     if matrix.route in _ROUTES:
         return _ROUTES[matrix.route]
     if matrix.route not in (None, "none"):
@@ -37,7 +37,7 @@ def _spell_route(matrix: Matrix) -> str:
     return "Gathered for products" if matrix.slices == "gathered" else "In parts"
 
 
-def spell_kind(members: Sequence[Matrix]) -> list[str]:
+def format_kind(members: Sequence[Matrix]) -> list[str]:
     """The name and the shape of matrices that differ only in their layer."""
     first = members[0]
     is_alone = all(matrix.param == first.param for matrix in members)
@@ -50,10 +50,10 @@ def routes(plan: Plan, *, by_tensor: bool) -> list[list[str]]:
     for m in plan.matrices:
         if m.team > 1 or m.spread > 1 or m.param in plan.ownerless:
             kind = (starred(m.param), *m.shape) if by_tensor else ()
-            kinds[_spell_route(m), m.team, m.spread, kind].append(m)
+            kinds[_format_route(m), m.team, m.spread, kind].append(m)
     return [
         [
-            *(spell_kind(members) if by_tensor else ()),
+            *(format_kind(members) if by_tensor else ()),
             str(route),
             f"{team:,}",
             f"{spread:,}",

@@ -43,7 +43,7 @@ def facts(plan: Plan) -> list[str]:
     ]
 
 
-def spell_distance(balance: Balance, measure: units.Measure) -> str | None:
+def format_distance(balance: Balance, measure: units.Measure) -> str | None:
     """Nothing, for a figure above a bound of 0."""
     if measure.of(balance.plan) and not measure.of(balance.lower_bound):
         return None
@@ -53,19 +53,19 @@ def spell_distance(balance: Balance, measure: units.Measure) -> str | None:
 def comparison(plan: Plan, balance: Balance) -> Table:
     columns = {
         "This plan": balance.plan,
-        "Classic rule": balance.classic if plan.has_rivals else None,
-        "Largest first": balance.largest_first if plan.has_rivals else None,
+        "Classic rule": balance.classic if plan.has_baselines else None,
+        "Largest first": balance.largest_first if plan.has_baselines else None,
         "Lower bound": balance.lower_bound,
     }
     given = {title: figures for title, figures in columns.items() if figures}
     rows = [
-        [m.title, *map(m.show, given.values()), spell_distance(balance, m) or "-"]
+        [m.title, *map(m.show, given.values()), format_distance(balance, m) or "-"]
         for m in units.MEASURES
     ]
     return Table(["Worst rank", *given, "Plan / bound"], rows)
 
 
-def _spell_ranks(load: Load) -> str:
+def _format_ranks(load: Load) -> str:
     words = []
     for first, count, stride in load.ranks[:2]:
         last = first + (count - 1) * stride
@@ -79,7 +79,7 @@ def _spell_ranks(load: Load) -> str:
 def loads(balance: Balance) -> Table:
     """Ranks with equal figures share a row. The slowest come first."""
     rows = [
-        [_spell_ranks(load), f"{load.rank_count:,}"]
+        [_format_ranks(load), f"{load.rank_count:,}"]
         + [measure.show(load) for measure in units.MEASURES]
         for load in sorted(balance.plan.loads, key=lambda load: -load.seconds)
     ]
@@ -164,8 +164,8 @@ def plan_text(plan: Plan, name: str, fit: Fit | None) -> str:
 def plan_figures(plan: Plan, fit: Fit | None) -> dict[str, object]:
     """The worst rank, the state and the fit, for a program to read."""
     worst = {
-        rule: {m.key: getattr(figures, m.key) for m in units.MEASURES}
-        for rule, figures in (vars(plan.balance) if plan.balance else {}).items()
+        name: {m.key: getattr(figures, m.key) for m in units.MEASURES}
+        for name, figures in (vars(plan.balance) if plan.balance else {}).items()
         if figures
     }
     return {
@@ -188,8 +188,8 @@ def _line(note: Note, label: str) -> str:
 def findings_text(findings: Findings, name: str) -> str:
     lines = []
     for finding in findings.diagnostics[:_TERMINAL_ROWS]:
-        rule = f"[{finding.rule}] " if finding.rule else ""
-        lines.append(_line(finding, f"{finding.severity}: {rule}"))
+        prefix = f"[{finding.rule}] " if finding.rule else ""
+        lines.append(_line(finding, f"{finding.severity}: {prefix}"))
         lines += [_line(note, "note: ") for note in finding.notes]
     if (more := len(findings.diagnostics) - _TERMINAL_ROWS) > 0:
         lines.append(f"... and {more:,} more, which the page lists")

@@ -16,8 +16,8 @@ STATES = {
     "unreached": "Never reached",
 }
 
-# In pixels. The letter is that of the style sheet's monospace font.
-_LETTER, _PADDING, _GUTTER, _BOX, _PITCH, _MARGIN = 7.3, 9, 22, 30, 92, 34
+# In pixels. The character width is that of the style sheet's monospace font.
+_CHAR_WIDTH, _PADDING, _GUTTER, _BOX, _PITCH, _MARGIN = 7.3, 9, 22, 30, 92, 34
 _LONGEST_LABEL = 32
 
 # An arrow's path, which keeps clear of the boxes, and the place of its number.
@@ -64,12 +64,12 @@ class _Layout:
         self.halt = max(halts)
         self.shifts = [self.halt - halt for halt in halts]
         self._lanes = {row.rank: lane for lane, row in enumerate(rows)}
-        letters: Counter[int] = Counter()
+        chars: Counter[int] = Counter()
         columns = 0
         for shift, cells in zip(self.shifts, self.cells, strict=True):
-            letters |= Counter({shift + i: len(c.text) for i, c in enumerate(cells)})
+            chars |= Counter({shift + i: len(c.text) for i, c in enumerate(cells)})
             columns = max(columns, shift + len(cells))
-        self.widths = [letters[i] * _LETTER + 2 * _PADDING for i in range(columns)]
+        self.widths = [chars[i] * _CHAR_WIDTH + 2 * _PADDING for i in range(columns)]
         pitches = (width + _GUTTER for width in self.widths)
         self.lefts = list(itertools.accumulate(pitches, initial=float(_GUTTER)))
         self.height = 2 * _MARGIN + (len(rows) - 1) * _PITCH + _BOX
@@ -115,8 +115,8 @@ def _along(layout: _Layout, lane: int, column: int, to_column: int) -> _Route:
         forward = to_column > column
         x1, x2 = layout.x(column, forward), layout.x(to_column, not forward)
         return f"M{x1:.1f} {_middle(lane)}H{x2:.1f}", (x1 + x2) / 2, edge + out * 6
-    x1, x2, turn = layout.x(column, 0.12), layout.x(to_column, 0.88), edge + out * 16
-    return f"M{x1:.1f} {edge}V{turn}H{x2:.1f}V{edge}", (x1 + x2) / 2, turn
+    x1, x2, bend = layout.x(column, 0.12), layout.x(to_column, 0.88), edge + out * 16
+    return f"M{x1:.1f} {edge}V{bend}H{x2:.1f}V{edge}", (x1 + x2) / 2, bend
 
 
 def _route(layout: _Layout, edge: Edge) -> _Route:
@@ -130,8 +130,8 @@ def _route(layout: _Layout, edge: Edge) -> _Route:
     x1, x2 = layout.x(column, share), layout.x(to_column, share)
     if abs(to_lane - lane) == 1:
         y1, y2 = _middle(lane) + down * _BOX / 2, _middle(to_lane) - down * _BOX / 2
-        turn = (y1 + y2) / 2
-        path = f"M{x1:.1f} {y1}C{x1:.1f} {turn} {x2:.1f} {turn} {x2:.1f} {y2}"
+        bend = (y1 + y2) / 2
+        path = f"M{x1:.1f} {y1}C{x1:.1f} {bend} {x2:.1f} {bend} {x2:.1f} {y2}"
         # The curve's point at a quarter of its way.
         return path, x1 + (x2 - x1) * 0.156, y1 + (y2 - y1) * 0.297
     # Past other lanes: around the outside, then along a gutter that is free.
@@ -140,8 +140,8 @@ def _route(layout: _Layout, edge: Edge) -> _Route:
     side = layout.x(to_column, not on_left)
     gutter = side + (_GUTTER - 5) * (-1 if on_left else 1)
     y1 = _middle(lane) + out * _BOX / 2
-    turn = y1 + out * 29
-    path = f"M{x1:.1f} {y1}V{turn}H{gutter:.1f}V{_middle(to_lane)}H{side:.1f}"
+    bend = y1 + out * 29
+    path = f"M{x1:.1f} {y1}V{bend}H{gutter:.1f}V{_middle(to_lane)}H{side:.1f}"
     return path, gutter, _middle(to_lane) - down * _PITCH / 2
 
 

@@ -35,13 +35,13 @@ def duration(seconds: float) -> str:
 class Measure:
     key: str
     title: str
-    spell: Callable[[float], str]
+    format: Callable[[float], str]
 
     def of(self, figures: Figures) -> float:
         return float(getattr(figures, self.key))
 
     def show(self, figures: Figures) -> str:
-        return self.spell(self.of(figures))
+        return self.format(self.of(figures))
 
 
 WORK = Measure("work", "Matrix work", work)

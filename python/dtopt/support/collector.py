@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def without_collector() -> Iterator[None]:
-    """Each search for cycles would walk them all, which can double the time."""
+    """Each collection would walk all the new objects, which can double the time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dtopt.check.calls import Narrator
+from dtopt.check.calls import CallExplainer
 from dtopt.check.ir import write_ir
 from dtopt.check.program import Site
-from dtopt.check.result import Result, note, spell_ranks
-from dtopt.check.verifier import Fault, judge
+from dtopt.check.result import Result, format_ranks, note
+from dtopt.check.verifier import Fault, verify
 from dtopt.diagnostics import Diagnostic
 from dtopt.inputs import InputError, StrPath, read_bytes
 from dtopt.support import progress
@@ -29,13 +29,13 @@ __all__ = ["trace"]
 _MAX_RANKS = 512
 
 
-class _Judge:
+class _Analysis:
     def __init__(self, request: Request, records: list[RankRecord]) -> None:
         self.records = records
         self.script = request.command[request.command[0] == "-m"]
         self.shorten = functools.cache(self._shorten)
         self.findings = Findings(request, records, self.shorten)
-        self.uses_cuda = any("cuda" in record.habits for record in records)
+        self.uses_cuda = any("cuda" in record.features for record in records)
 
     def _name(self, file: str) -> str:
         if file == os.path.abspath(self.script):
@@ -50,7 +50,7 @@ class _Judge:
         return group.backend == "gloo" or (group.may_be_gloo and not self.uses_cuda)
 
     def _is_certain(self, fault: Fault, translation: Translation) -> bool:
-        """A rank that was cut off might still have come, unless it was stuck."""
+        """A rank that was ended early might yet have made the call, unless stuck."""
         for wait in fault.waits:
             record = self.records[wait.awaited]
             how = record.ending and record.ending.how
@@ -78,8 +78,8 @@ class _Judge:
             op = translation.program[wait.op]
             if op.group not in translation.connections:
                 continue
-            missing = spell_ranks([*wait.absent, *(seat.rank for seat in wait.late)])
-            waiting = spell_ranks(seat.rank for seat in wait.arrived)
+            missing = format_ranks([*wait.absent, *(ref.rank for ref in wait.late)])
+            waiting = format_ranks(ref.rank for ref in wait.arrived)
             message = (
                 f"on {waiting} this batch is the first call in "
                 f"{translation.connections[op.group].title}, so NCCL needs all members "
@@ -89,36 +89,38 @@ class _Judge:
                 "let all members call a barrier in the group first, or give "
                 "init_process_group a device_id"
             )
-            return Diagnostic("error", fault.rule, message, op.site.location, (advice,))
+            return Diagnostic(
+                "error", fault.diag_id, message, op.site.location, (advice,)
+            )
         return None
 
     def _explain(self, fault: Fault, translation: Translation) -> Diagnostic:
         program = translation.program
-        diagnostic = Narrator(program, self._describe_end).explain(fault)
-        if fault.rule == "launch-order":
+        diagnostic = CallExplainer(program, self._describe_end).explain(fault)
+        if fault.diag_id == "launch-order":
             opening = "if NCCL runs one call at a time on a GPU, "
             return replace(
                 diagnostic, severity="warning", message=opening + diagnostic.message
             )
         diagnostic = self._explain_first_batch(fault, translation) or diagnostic
-        # A rank that never comes has made all its calls.
+        # An absent rank has made all its calls.
         absent = [(wait.awaited, math.inf) for wait in fault.waits if wait.absent]
-        seats = fault.clash + [wait.op for wait in fault.waits]
-        calls = [(seat.rank, translation.numbers[program[seat]]) for seat in seats]
+        refs = fault.clash + [wait.op for wait in fault.waits]
+        calls = [(ref.rank, translation.numbers[program[ref]]) for ref in refs]
         for rank, number in [*calls, *absent]:
             record = self.records[rank]
             # Values that ended a stall came after the hang.
             if record.made_up and number >= record.made_up[0] and not record.stall:
-                doubt = note(
+                caveat = note(
                     f"rank {rank} got made-up values here, which could have steered "
                     "it into this fault",
                     self.findings.locate(record.made_up[1]),
                 )
-                return replace(diagnostic, notes=(*diagnostic.notes, doubt))
+                return replace(diagnostic, notes=(*diagnostic.notes, caveat))
         return diagnostic
 
     def _verify(self, translation: Translation) -> list[Fault]:
-        faults = judge(translation.program)
+        faults = verify(translation.program)
         return [fault for fault in faults if self._is_certain(fault, translation)]
 
     def _warn_about_nccl(self) -> list[Diagnostic]:
@@ -134,7 +136,7 @@ class _Judge:
                 message=opening + one.message,
             )
             for one in (
-                self._explain(f, translation) for f in faults if f.rule == "deadlock"
+                self._explain(f, translation) for f in faults if f.diag_id == "deadlock"
             )
         ][:1]
 
@@ -144,7 +146,7 @@ class _Judge:
         faults = self._verify(translation)
         on_gloo = {call.kind for call in calls if self.is_gloo(call.group)}
         if on_gloo:
-            faults = [fault for fault in faults if fault.rule != "launch-order"]
+            faults = [fault for fault in faults if fault.diag_id != "launch-order"]
         scope = f"{counted(len(calls), 'call')} of {counted(len(self.records), 'rank')}"
         result = Result(
             "trace", self.script, scope, lambda: write_ir(translation.program)
@@ -156,36 +158,39 @@ class _Judge:
         result.diagnostics += [
             one for one in found if once[one.rule, one.location] is one
         ]
-        if not any(fault.rule == "deadlock" for fault in faults):
+        if not any(fault.diag_id == "deadlock" for fault in faults):
             result.diagnostics += self.findings.find_stall()
         result.diagnostics += find_misplaced(self.records, self.is_gloo, self.shorten)
         result.diagnostics += find_swaps(self.records, self.shorten)
         if "send" in on_gloo and not result.faults:
             result.diagnostics += self._warn_about_nccl()
-        result.timeline = Narrator(translation.program, self._describe_end).draw(faults)
-        result.obstacles = self.findings.find_obstacles()
-        if not result.faults and not result.obstacles:
-            result.obstacles += self.findings.find_outsiders()
-        result.lack = self.findings.find_lack()
+        result.timeline = CallExplainer(translation.program, self._describe_end).draw(
+            faults
+        )
+        result.run_errors = self.findings.find_run_errors()
+        if not result.faults and not result.run_errors:
+            result.run_errors += self.findings.find_uninitialized_ranks()
+        result.nothing_to_check = self.findings.explain_nothing_to_check()
         result.remarks += self.findings.make_remarks()
         return result
 
 
 def _check_seeds(request: Request, result: Result) -> Result:
-    """A script that starts its own ranks ran once for each, under each one's seed.
+    """Traces again with one hash seed, for a script that spawns its own ranks.
 
-    In the real job they get what one parent has put in order, so look with one seed.
+    The first trace ran its parent's code once for each rank, under that rank's seed.
+    The real job runs it once, so all workers get the same order from it.
     """
     request = request._replace(shares_hash_seed=True)
-    second = _Judge(request, running.run(request)).conclude()
+    second = _Analysis(request, running.run(request)).conclude()
     if second.verdict != "fine":
         return result
-    doubt = note(
+    caveat = note(
         "this comes only with a hash seed for each rank: it is a fault if spawned "
         "workers go through a set of strings, and none if their parent does"
     )
     second.diagnostics += [
-        replace(one, severity="warning", notes=(*one.notes, doubt))
+        replace(one, severity="warning", notes=(*one.notes, caveat))
         for one in result.faults
     ]
     return second
@@ -206,7 +211,7 @@ def trace(
     if not 0 < ranks <= _MAX_RANKS:
         raise InputError(f"each rank is a process, so 1 to {_MAX_RANKS} can be traced")
     if nodes < 1 or ranks % nodes:
-        raise InputError(f"{ranks} ranks cannot be dealt out evenly to {nodes} nodes")
+        raise InputError(f"{ranks} ranks cannot be divided evenly among {nodes} nodes")
     if not is_module:
         read_bytes(name)
     command = [*(["-m"] if is_module else []), name, *arguments]
@@ -217,11 +222,11 @@ def trace(
     tracebacks = (r.ending.traceback for r in records if r.ending and not r.made_up)
     sys.stderr.write(next(filter(None, tracebacks), ""))
     with progress.task("verifying"):
-        result = _Judge(request, records).conclude()
-    spawns = any("spawns" in record.habits for record in records)
+        result = _Analysis(request, records).conclude()
+    spawns = any("spawns" in record.features for record in records)
     if result.faults and spawns and not request.shares_hash_seed:
         return _check_seeds(request, result)
-    has_run = not result.faults and not result.obstacles
+    has_run = not result.faults and not result.run_errors
     if has_run and not any(record.groups for record in records):
         raise InputError("the script never calls init_process_group", name)
     return result

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import nn
 
 
-class _Total(torch.autograd.Function):
+class _AllReduce(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, own: torch.Tensor, group: object) -> torch.Tensor:
         context.group = group
@@ -20,14 +20,14 @@ class _Total(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
-        return _Total.apply(gradient, context.group), None
+        return _AllReduce.apply(gradient, context.group), None
 
 
 def _forward(layer: nn.SyncBatchNorm, given: torch.Tensor) -> torch.Tensor:
     x = given.float().transpose(1, -1)
     rows = x.flatten(0, -2)
     sums = torch.stack([rows, rows.square(), torch.ones_like(rows)]).sum(1)
-    total, squares, count = _Total.apply(sums, layer.process_group)
+    total, squares, count = _AllReduce.apply(sums, layer.process_group)
     mean = total / count
     variance = (squares / count - mean.square()).clamp(min=0)
     if layer.track_running_stats:

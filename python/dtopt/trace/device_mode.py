@@ -18,12 +18,12 @@ from torch.utils import _device
 
 from .places import CURRENT, GPU_TYPE, Place, Places, join, mark, marked, storage_of
 
-Caller = Literal["script", "torch", "sharding", "relay"]
+Caller = Literal["script", "torch", "sharding", "forwarding"]
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _SHARDING = re.compile(r"distributed/(?!distributed_c10d|_functional_coll|nn/|c10d_)")
-_QUESTIONS = {"device", "is_cuda", "is_cpu", "get_device"}
+_DEVICE_QUERIES = {"device", "is_cuda", "is_cpu", "get_device"}
 _COPIERS = {"tensor", "as_tensor", "asarray"}
 
 
@@ -34,12 +34,14 @@ def classify(file: str) -> Caller:
         return "torch" if file.startswith(_OURS) else "script"
     name = file.removeprefix(_TORCH)
     if name in ("overrides.py", "utils/_device.py"):
-        return "relay"
+        return "forwarding"
     return "sharding" if _SHARDING.match(name) else "torch"
 
 
 def _find_caller(frame: FrameType) -> Caller:
-    while (caller := classify(frame.f_code.co_filename)) == "relay" and frame.f_back:
+    while (
+        caller := classify(frame.f_code.co_filename)
+    ) == "forwarding" and frame.f_back:
         if frame.f_code.co_name == "__init__":
             return "torch"
         frame = frame.f_back
@@ -101,19 +103,21 @@ class OnCpu(TorchFunctionMode):
             return self.places.stand_in(None)
         return torch.device(*args, **kwargs)
 
-    def _tell(self, question: str, tensor: Any, caller: Caller, truth: Any) -> object:
+    def _answer_query(
+        self, query: str, tensor: Any, caller: Caller, actual: Any
+    ) -> object:
         place = self.places.of(tensor)
         if place == "cpu" and caller == "sharding":
             mark(storage_of(tensor), place := None)
         if tensor.is_meta:
-            return truth
+            return actual
         if place is None and caller == "script":
             place = self.backward
         if caller != "script" or not isinstance(place, int):
-            return self.places.stand_in(place) if question == "device" else truth
-        if question == "device":
+            return self.places.stand_in(place) if query == "device" else actual
+        if query == "device":
             return torch.device("cuda", place)
-        return place if question == "get_device" else question == "is_cuda"
+        return place if query == "get_device" else query == "is_cuda"
 
     def _redirect(self, device: object, caller: Caller) -> tuple[object, Place]:
         """The device to use, and the one that is meant."""
@@ -129,7 +133,7 @@ class OnCpu(TorchFunctionMode):
         return self.places.resolve(place)
 
     def _put(self, result: Any, source: object, place: Place) -> object:
-        """Going to another device makes a copy, which here takes one of its own."""
+        """A move to another device copies; on the CPU it would not, so this clones."""
         if not isinstance(result, torch.Tensor):
             return result
         storage = storage_of(result)
@@ -174,7 +178,7 @@ class OnCpu(TorchFunctionMode):
         return self._put(tensor.type(kind, *rest[1:], **kwargs), tensor, place)
 
     def _parse_to(self, args: Any, kwargs: Any) -> object:
-        """Module.to passes on what this gives, for the script."""
+        """Parses the script's arguments to Module.to, and keeps the device it means."""
         named = kwargs.get("device", args[0] if args else None)
         if isinstance(named, torch.Tensor):
             place = self.places.of(named)
@@ -190,7 +194,7 @@ class OnCpu(TorchFunctionMode):
     def _compute(
         self, function: Any, name: str, caller: Caller, args: Any, kwargs: Any
     ) -> object:
-        """Results lie where the op's tensors do."""
+        """Runs the op, and gives its results the device of its inputs."""
         copies = name in _COPIERS and args and isinstance(args[0], torch.Tensor)
         # torch.normal also has a form that takes only numbers.
         draws = name == "normal" and not tensors_in([*args, *kwargs.values()])
@@ -230,8 +234,8 @@ class OnCpu(TorchFunctionMode):
             return self._make_device(caller, args, kwargs)
         if name == "_parse_to":
             return self._parse_to(args, kwargs)
-        if name in _QUESTIONS and args and isinstance(args[0], torch.Tensor):
-            return self._tell(name, args[0], caller, function(*args, **kwargs))
+        if name in _DEVICE_QUERIES and args and isinstance(args[0], torch.Tensor):
+            return self._answer_query(name, args[0], caller, function(*args, **kwargs))
         if name in ("pin_memory", "record_stream"):
             self.places.on_use()
             return args[0]

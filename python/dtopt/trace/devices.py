@@ -17,7 +17,7 @@ from typing import Any, ClassVar
 import torch
 from torch.distributed import distributed_c10d as c10d
 
-from . import arrivals, batch_norm, wrappers
+from . import batch_norm, external_tensors, wrappers
 from .device_mode import LegacyType, OnCpu, classify, show, tensors_in
 from .patching import edit_arguments, replace
 from .places import Places, is_cuda, join, mark, storage_of
@@ -34,7 +34,7 @@ _PROPERTIES = SimpleNamespace(
 _LEGACY_TYPES = "Half BFloat16 Float Double Byte Char Short Int Long Bool"
 
 
-class _Idle(contextlib.nullcontext["_Idle"]):
+class _NoOpStream(contextlib.nullcontext["_NoOpStream"]):
     """A stream, an event, or a context that selects one. The CPU runs in order."""
 
     cuda_stream = stream_id = priority = 0
@@ -44,7 +44,7 @@ class _Idle(contextlib.nullcontext["_Idle"]):
         super().__init__(self)
         self.time = time.monotonic()
 
-    def record(self, *_: object, **__: object) -> "_Idle":
+    def record(self, *_: object, **__: object) -> "_NoOpStream":
         self.time = time.monotonic()
         return self
 
@@ -53,11 +53,11 @@ class _Idle(contextlib.nullcontext["_Idle"]):
     def query(self) -> bool:
         return True
 
-    def elapsed_time(self, end: "_Idle") -> float:
+    def elapsed_time(self, end: "_NoOpStream") -> float:
         return max((end.time - self.time) * 1000, 1e-3)
 
 
-class _Selecting:
+class _DeviceGuard:
     """Stands in for torch.cuda.device."""
 
     places: ClassVar[Places]
@@ -76,11 +76,11 @@ class _Selecting:
 class _GpuGenerator(torch._C.Generator):
     @property
     def device(self) -> torch.device:
-        return super().device if _is_torch_asking() else _Idle.device
+        return super().device if _is_torch_asking() else _NoOpStream.device
 
 
 class _CpuGenerators(type):
-    """The class of a stand-in for torch.Generator, which no mode sees."""
+    """The class of a stand-in for torch.Generator, which no TorchFunctionMode sees."""
 
     def __call__(cls, device: object = "cpu") -> Any:
         return _GpuGenerator() if is_cuda(device) else torch._C.Generator(device)
@@ -94,7 +94,7 @@ def _is_torch_asking() -> bool:
     return classify(sys._getframe(2).f_code.co_filename) != "script"
 
 
-def _answer(owner: Any, name: str, answer: Callable[..., object]) -> None:
+def _override_for_script(owner: Any, name: str, answer: Callable[..., object]) -> None:
     original = getattr(owner, name, None)
     if original is None:
         return
@@ -130,7 +130,7 @@ def _pretend_to_have_gpus(places: Places) -> None:
         "empty_cache set_rng_state set_rng_state_all reset_peak_memory_stats "
         "reset_max_memory_allocated set_per_process_memory_fraction ipc_collect "
         "reset_accumulated_memory_stats _record_memory_history _dump_snapshot",
-        _Idle(): "current_stream default_stream stream",
+        _NoOpStream(): "current_stream default_stream stream",
         _PROPERTIES.name: "get_device_name memory_summary",
         (_PROPERTIES.major, _PROPERTIES.minor): "get_device_capability",
         (_MEMORY, _MEMORY): "mem_get_info",
@@ -150,7 +150,7 @@ def _pretend_to_have_gpus(places: Places) -> None:
         "get_rng_state": lambda *_, **__: torch.get_rng_state(),
         "get_rng_state_all": lambda: [torch.get_rng_state()] * places.count(),
         "is_initialized": lambda: places.is_initialized,
-        "device_index": _Selecting,
+        "device_index": _DeviceGuard,
     }
     for ending in ("", "_index", "_idx"):
         functions[f"set_device{ending}"] = places.select
@@ -160,20 +160,20 @@ def _pretend_to_have_gpus(places: Places) -> None:
     owners += [getattr(accelerator, part, None) for part in ("memory", "random")]
     for owner in owners:
         for name, function in functions.items():
-            _answer(owner, name, function)
+            _override_for_script(owner, name, function)
     for name in ("range_push", "range_pop", "mark", "range"):
-        _answer(torch.cuda.nvtx, name, _always(_Idle()))
+        _override_for_script(torch.cuda.nvtx, name, _always(_NoOpStream()))
     find_module = torch.get_device_module
 
     def find_module_of_gpus(device: object = None) -> object:
         return torch.cuda if device is None or is_cuda(device) else find_module(device)
 
-    _answer(torch, "get_device_module", find_module_of_gpus)
-    _answer(torch._C, "_get_accelerator", _always(torch.device("cuda")))
-    _Selecting.places = places
-    torch.cuda.device = _Selecting
-    torch.cuda.Stream = torch.cuda.Event = _Idle
-    torch.Stream = torch.Event = _Idle
+    _override_for_script(torch, "get_device_module", find_module_of_gpus)
+    _override_for_script(torch._C, "_get_accelerator", _always(torch.device("cuda")))
+    _DeviceGuard.places = places
+    torch.cuda.device = _DeviceGuard
+    torch.cuda.Stream = torch.cuda.Event = _NoOpStream
+    torch.Stream = torch.Event = _NoOpStream
     # It would start CUDA.
     torch._C._cuda_clearCublasWorkspaces = _always(None)
 
@@ -199,7 +199,9 @@ def _place_what_no_mode_sees(mode: OnCpu) -> None:
             mark(storage_of(tensor), places.resolve(mode.default))
 
     edit_arguments(torch, "set_default_tensor_type", choose_default)
-    _answer(torch, "get_default_device", lambda: show(places, get_default_device()))
+    _override_for_script(
+        torch, "get_default_device", lambda: show(places, get_default_device())
+    )
     torch.Tensor.__init__ = construct
     torch.Generator = _CpuGenerators("Generator", (), {"__module__": "torch"})
 
@@ -245,7 +247,7 @@ def install(places: Places) -> None:
     _suggest_nccl()
     _place_what_no_mode_sees(mode)
     batch_norm.install()
-    arrivals.install(places)
+    external_tensors.install(places)
     wrappers.install(places)
     edit_arguments(torch.random, "fork_rng", lambda given: given.update(devices=[]))
     edit_arguments(torch.amp.GradScaler, "__init__", move_scaler)

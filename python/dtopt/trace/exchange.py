@@ -19,14 +19,14 @@ _COMBINE: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
 }
 
 
-class Offer(NamedTuple):
+class PendingCall(NamedTuple):
     """A rank's call, the bytes of its inputs, and the size of each output."""
 
     rank: int
     number: int
     call: Call
     inputs: list[bytes]
-    room: list[int]
+    output_sizes: list[int]
 
 
 def to_bytes(tensor: torch.Tensor) -> bytes:
@@ -53,31 +53,31 @@ def _reduce(call: Call, inputs: list[bytes]) -> bytes:
     return to_bytes(total.to(dtype))
 
 
-def _route(offers: list[Offer]) -> list[list[bytes]]:
-    call, size = offers[0].call, len(offers)
+def _route(members: list[PendingCall]) -> list[list[bytes]]:
+    call, size = members[0].call, len(members)
     if call.kind == "barrier":
         return [[]] * size
     if call.kind in ("broadcast", "scatter"):
-        [given] = (offer.inputs for offer in offers if offer.rank == call.peer)
+        [given] = (pending.inputs for pending in members if pending.rank == call.peer)
         return [[piece] for piece in (given * size if len(given) == 1 else given)]
     if call.kind in ("all_to_all", "reduce_scatter"):
-        columns = [[offer.inputs[at] for offer in offers] for at in range(size)]
+        columns = [[pending.inputs[at] for pending in members] for at in range(size)]
         is_reduced = call.kind == "reduce_scatter"
         return [[_reduce(call, column)] if is_reduced else column for column in columns]
-    pieces = [offer.inputs[0] for offer in offers]
+    pieces = [pending.inputs[0] for pending in members]
     if call.kind in ("all_reduce", "reduce"):
         pieces = [_reduce(call, pieces)]
-    return [pieces if call.peer in (None, offer.rank) else [] for offer in offers]
+    return [pieces if call.peer in (None, pending.rank) else [] for pending in members]
 
 
-def exchange(offers: list[Offer]) -> list[list[bytes]] | None:
-    """`offers` are in the group's order. None if they do not fit together."""
-    calls = [offer.call for offer in offers]
+def exchange(members: list[PendingCall]) -> list[list[bytes]] | None:
+    """The calls are in the group's order. None if they disagree."""
+    calls = [pending.call for pending in members]
     if len({(one.kind, one.dtype, one.peer, one.reduction) for one in calls}) > 1:
         return None
     try:
-        routed = _route(offers)
+        routed = _route(members)
     except (ValueError, RuntimeError):
         return None
     sizes = [list(map(len, pieces)) for pieces in routed]
-    return routed if sizes == [offer.room for offer in offers] else None
+    return routed if sizes == [pending.output_sizes for pending in members] else None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from dtopt.check.program import Site
-from dtopt.check.result import note, spell_location, spell_ranks
+from dtopt.check.result import format_location, format_ranks, note
 from dtopt.diagnostics import Diagnostic, Location, Severity
 
 from .record import Call, Ending, ProcessGroup, RankRecord, Request
@@ -41,34 +41,34 @@ class Findings:
                 endings[self.locate(ending.site), ending.message].append(rank)
         return endings
 
-    def find_obstacles(self) -> list[Diagnostic]:
+    def find_run_errors(self) -> list[Diagnostic]:
         """Why the script did not run to its end, unless it hangs."""
         waits = [
-            note(f"{spell_ranks(ranks)} still waited here", place)
+            note(f"{format_ranks(ranks)} still waited here", place)
             for (place, _), ranks in self._endings("waiting").items()
         ][:_SHOWN]
-        said = [
-            (place, f"{spell_ranks(ranks)} {message}")
+        errors = [
+            (place, f"{format_ranks(ranks)} {message}")
             for (place, message), ranks in self._endings("failed").items()
         ] + [
             (
                 place,
-                f"{spell_ranks(ranks)} still ran here after {self.request.timeout:g} s;"
-                " if that is no endless loop, run fewer steps or raise --timeout",
+                f"{format_ranks(ranks)} still ran here after {self.request.timeout:g} "
+                "s; if that is no endless loop, run fewer steps or raise --timeout",
             )
             for (place, _), ranks in self._endings("running").items()
         ]
-        said = said[:_SHOWN]
-        needs_gpu = any(re.search("CUDA|NVIDIA|GPU", message) for _, message in said)
+        errors = errors[:_SHOWN]
+        needs_gpu = any(re.search("CUDA|NVIDIA|GPU", message) for _, message in errors)
         if needs_gpu and self.request.pretends_cuda:
             waits.append(note("with --no-cuda, the script may find a path for CPUs"))
-        if waits and not said:
-            said = [
+        if waits and not errors:
+            errors = [
                 (None, f"the script had not ended after {self.request.timeout:g} s")
             ]
         return [
             Diagnostic("error", None, message, place, tuple(waits if at == 0 else []))
-            for at, (place, message) in enumerate(said)
+            for at, (place, message) in enumerate(errors)
         ]
 
     def _silent_ranks(self) -> list[int]:
@@ -76,22 +76,22 @@ class Findings:
 
     def _describe_exits(self, ranks: set[int]) -> tuple[Diagnostic, ...]:
         return tuple(
-            note(f"{spell_ranks(ranks.intersection(there))} exited here", place)
+            note(f"{format_ranks(ranks.intersection(there))} exited here", place)
             for (place, _), there in self._endings("finished").items()
             if place and not ranks.isdisjoint(there)
         )[:_SHOWN]
 
     def _only_saves(self) -> bool:
-        """Whether the run shows that a job's saving waits for nobody.
+        """Whether every rank saved and finished, which shows that saving cannot hang.
 
-        A GPU for each rank tells that no library took its rank for the whole job.
+        A GPU for each rank shows that no library ran as a single-process job.
         """
         gpus = {record.saved_from for record in self.records if record.groups} - {None}
         is_whole = all(record.ending == Ending("finished") for record in self.records)
         return is_whole and len(gpus) == len(self.records) > 1
 
-    def find_lack(self) -> Diagnostic | None:
-        """Why there is nothing to check, if no rank has called on another."""
+    def explain_nothing_to_check(self) -> Diagnostic | None:
+        """Why there is nothing to check, if no rank has communicated with another."""
         silent = self._silent_ranks()
         if len(silent) < len(self.records) or self._only_saves():
             return None
@@ -104,12 +104,12 @@ class Findings:
         )
         return Diagnostic("error", None, message, None, self._describe_exits({*silent}))
 
-    def find_outsiders(self) -> Iterator[Diagnostic]:
+    def find_uninitialized_ranks(self) -> Iterator[Diagnostic]:
         """Whether the others would wait for them depends on launcher and back end."""
         ranks = {rank for rank, record in enumerate(self.records) if not record.groups}
         if 0 < len(ranks) < len(self.records):
             message = (
-                f"{spell_ranks(ranks)} ended without calling init_process_group, in "
+                f"{format_ranks(ranks)} ended without calling init_process_group, in "
                 "which the others may wait forever"
             )
             yield Diagnostic("error", None, message, None, self._describe_exits(ranks))
@@ -124,7 +124,7 @@ class Findings:
         for (place, what), ranks in sorted(stalls.items(), key=lambda s: not s[0][1]):
             wait = f"wait for {what}" if what else "call"
             notes.append(
-                note(f"{spell_ranks(ranks)} cannot get past this {wait}", place)
+                note(f"{format_ranks(ranks)} cannot get past this {wait}", place)
             )
         if notes:
             message = f"{notes[0].message}, and no other rank can go on"
@@ -143,8 +143,8 @@ class Findings:
                 is_shared = bool({*group.ranks} & {*theirs.ranks})
                 message = (
                     f"rank {rank} makes group {group.name[:8]} of "
-                    f"{spell_ranks(group.ranks)}, but rank {other} makes it of "
-                    f"{spell_ranks(theirs.ranks)}"
+                    f"{format_ranks(group.ranks)}, but rank {other} makes it of "
+                    f"{format_ranks(theirs.ranks)}"
                 )
                 notes = (
                     note(f"rank {other} makes it here", self.locate(place)),
@@ -166,7 +166,7 @@ class Findings:
         )
         silent = self._silent_ranks()
         if 0 < len(silent) < len(self.records):
-            yield f"Nothing of {spell_ranks(silent)} involved another rank."
+            yield f"Nothing of {format_ranks(silent)} involved another rank."
         elif silent and self._only_saves():
             yield "The ranks joined, saved and ended without communicating."
         made_up = defaultdict(list)
@@ -175,15 +175,15 @@ class Findings:
                 made_up[self.shorten(record.made_up[1]).location].append(rank)
         for place, ranks in list(made_up.items())[:_SHOWN]:
             yield (
-                f"From {spell_location(place)} on, {spell_ranks(ranks)} ran on made-up "
-                "values, which could have steered the path."
+                f"From {format_location(place)} on, {format_ranks(ranks)} ran on "
+                "made-up values, which could have steered the path."
             )
         if not made_up and len(silent) < len(self.records):
             yield "The ranks exchanged real values; no made-up values steered them."
-        habits = {habit for record in self.records for habit in record.habits}
-        if "cuda" in habits:
+        features = {feature for record in self.records for feature in record.features}
+        if "cuda" in features:
             yield "CUDA tensors were on the CPU, and the GPUs' properties were made up."
-        if "threads" in habits:
+        if "threads" in features:
             yield "Several threads communicated; only their order here was checked."
         if any(record.senders for record in self.records):
             yield "A receive from any rank was checked with the sender that came first."

@@ -1,10 +1,11 @@
-"""A rank's connection to the hub, and the handles of its calls."""
+"""A rank's connection to the router, and the handles of its calls."""
 
 import itertools
 import os
 import sys
 import threading
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,17 +23,16 @@ from dtopt.check.program import Site
 from .exchange import from_bytes, to_bytes
 from .record import Call, Delivery, Reply, Waited
 
-# A rank that asks for so long whether a call has finished is waiting for it.
+# A rank that polls a call for this long counts as waiting for it.
 _POLL_SECONDS = 1.0
 _KEPT_RESULTS = 32
 
 
-def frames_from(frame: FrameType | None) -> Iterator[Frame]:
-    while frame:
+def frames_from(innermost: FrameType) -> Iterator[Frame]:
+    for frame, line in traceback.walk_stack(innermost):
         code = frame.f_code
         name = getattr(code, "co_qualname", code.co_name)
-        yield code.co_filename, frame.f_lineno or 0, name
-        frame = frame.f_back
+        yield code.co_filename, line or 0, name
 
 
 def here() -> Site:
@@ -81,7 +81,7 @@ class Link:
         self.on_made_up: Callable[[], None] | None = on_made_up
         self.lock = threading.RLock()
         self.process = os.getpid()
-        self.habits: set[str] = set()
+        self.features: set[str] = set()
         self.numbers = itertools.count()
         self.batches = itertools.count()
         # The open batch, and its calls so far.
@@ -115,11 +115,11 @@ class Link:
         if number in self.senders:
             self.senders[number] = delivery.sender
 
-    def show_habit(self, habit: str) -> None:
+    def note_feature(self, feature: str) -> None:
         # A data loader's worker may touch a device, but has no link.
-        if habit not in self.habits and os.getpid() == self.process:
-            self.habits.add(habit)
-            self.tell("habit", habit)
+        if feature not in self.features and os.getpid() == self.process:
+            self.features.add(feature)
+            self.tell("feature", feature)
 
     def begin_batch(self) -> None:
         self.batch = next(self.batches), []
@@ -135,13 +135,15 @@ class Link:
         self, call: Call, inputs: list[torch.Tensor], outputs: list[torch.Tensor]
     ) -> int:
         if threading.current_thread() is not threading.main_thread():
-            self.show_habit("threads")
+            self.note_feature("threads")
         with _unobserved():
             data = list(map(to_bytes, inputs))
-            room = [tensor.numel() * tensor.element_size() for tensor in outputs]
+            output_sizes = [
+                tensor.numel() * tensor.element_size() for tensor in outputs
+            ]
         has_input = any(tensor is inputs[0] for tensor in outputs[: len(inputs)])
         with self.lock:
-            self.tell("post", call, data, room)
+            self.tell("post", call, data, output_sizes)
             number = next(self.numbers)
             self.outputs[number] = _Outputs(outputs, has_input)
         if call.kind == "recv" and call.peer is None:

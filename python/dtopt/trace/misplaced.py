@@ -1,11 +1,11 @@
-"""Finds calls on NCCL whose tensors lie where it cannot take them."""
+"""Finds NCCL calls whose tensors are on the CPU, or on a missing or shared GPU."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from dtopt.check.calls import title_call, title_group
 from dtopt.check.program import Site
-from dtopt.check.result import note, spell_ranks
+from dtopt.check.result import format_ranks, note
 from dtopt.diagnostics import Diagnostic
 from dtopt.support.text import counted
 
@@ -29,8 +29,8 @@ def _find_cpu_tensors(calls: list[tuple[int, Call]]) -> Iterator[Diagnostic]:
         call = next(iter(callers.values()))
         message = (
             f"this {title_call(call.kind, call.site)} gets a CPU tensor on "
-            f"{spell_ranks(callers)}, but {_title(call.group)} is on NCCL, which takes "
-            "only CUDA tensors"
+            f"{format_ranks(callers)}, but {_title(call.group)} is on NCCL, which "
+            "takes only CUDA tensors"
         )
         advice = note("move it to the rank's GPU, or use a group on gloo for this call")
         yield Diagnostic(
@@ -40,11 +40,11 @@ def _find_cpu_tensors(calls: list[tuple[int, Call]]) -> Iterator[Diagnostic]:
 
 def _find_absent_gpu(calls: list[tuple[int, Call]]) -> Iterator[Diagnostic]:
     for rank, call in calls:
-        if isinstance(gpu := call.device, Gpu) and gpu.beyond:
+        if isinstance(gpu := call.device, Gpu) and gpu.count_if_absent:
             message = (
                 f"rank {rank} uses {gpu.name} for this "
                 f"{title_call(call.kind, call.site)}, but has only "
-                f"{counted(gpu.beyond, 'GPU')}; CUDA fails with "
+                f"{counted(gpu.count_if_absent, 'GPU')}; CUDA fails with "
                 '"invalid device ordinal"'
             )
             advice = note(
@@ -63,7 +63,7 @@ def _find_shared_gpu(calls: list[tuple[int, Call]]) -> Iterator[Diagnostic]:
     peers = defaultdict(set)
     gpus = defaultdict(set)
     for rank, call in calls:
-        if isinstance(call.device, Gpu) and not call.device.beyond:
+        if isinstance(call.device, Gpu) and not call.device.count_if_absent:
             users[call.group, call.device].setdefault(rank, call)
             peers[call.group, call.device, rank].add(call.is_pairwise and (call.peer,))
             gpus[rank].add(call.device)
@@ -82,7 +82,7 @@ def _find_shared_gpu(calls: list[tuple[int, Call]]) -> Iterator[Diagnostic]:
             continue
         call = callers[ranks[-1]]
         message = (
-            f"{spell_ranks(ranks)} use the same GPU, {gpu.name}, in {_title(group)}; "
+            f"{format_ranks(ranks)} use the same GPU, {gpu.name}, in {_title(group)}; "
             "NCCL needs one for each rank, and hangs or fails with "
             '"Duplicate GPU detected"'
         )
@@ -91,7 +91,7 @@ def _find_shared_gpu(calls: list[tuple[int, Call]]) -> Iterator[Diagnostic]:
             sites[callers[rank].site, callers[rank].kind].append(rank)
         notes = [
             note(
-                f"{title_call(kind, site)} runs on {gpu.name} on {spell_ranks(there)}",
+                f"{title_call(kind, site)} runs on {gpu.name} on {format_ranks(there)}",
                 site.location,
             )
             for (site, kind), there in list(sites.items())[:_SHOWN]

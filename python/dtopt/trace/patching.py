@@ -23,7 +23,7 @@ def replace(owner: Any, name: str, new: object) -> None:
             setattr(module, name, new)
 
 
-class _Watch:
+class _ImportHook:
     def __init__(self, name: str, edit: Callable[[ModuleType], None]) -> None:
         self.name = name
         self.edit = edit
@@ -48,7 +48,7 @@ def on_import(name: str, edit: Callable[[ModuleType], None]) -> None:
     if name in sys.modules:
         edit(sys.modules[name])
     else:
-        sys.meta_path.insert(0, _Watch(name, edit))
+        sys.meta_path.insert(0, _ImportHook(name, edit))
 
 
 def edit_arguments(

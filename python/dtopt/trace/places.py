@@ -51,7 +51,7 @@ def marked(storage: object) -> Place:
 
 
 def join(places: list[Place]) -> Place:
-    """Where the result of an op lies. A GPU's tensors may meet the CPU's scalars."""
+    """The device of an op's result. An op may mix GPU tensors and CPU scalars."""
     for place in places:
         if isinstance(place, int):
             return place
@@ -70,9 +70,9 @@ class Places:
         self.request = request
         self.machine = rank // request.ranks_per_node
         self.on_use = on_use
-        # With --no-cuda, no device is judged.
+        # With --no-cuda, no device is checked.
         self.is_tracking = request.pretends_cuda
-        # Where the tensors lie that C++ makes for the call that now runs.
+        # The device of the tensors that C++ makes for the current call.
         self.assumed: Place = None
         self._stand_ins: dict[Place, torch.device] = {}
         self._meanings: dict[int, Place] = {}
@@ -92,7 +92,7 @@ class Places:
         return self._visible is not None
 
     def _find_visible(self) -> list[str]:
-        """The script starts with none named, which stands for all."""
+        """CUDA_VISIBLE_DEVICES is empty at first, which here means all GPUs."""
         if self._visible is not None:
             return self._visible
         return os.environ.get("CUDA_VISIBLE_DEVICES", "").replace(",", " ").split()
@@ -175,7 +175,7 @@ class Places:
         return Gpu(self.machine, f"cuda:{name}", size if is_absent else None)
 
     def find_device(self, tensors: list[torch.Tensor]) -> Device:
-        """Where a call's tensors lie. One on the CPU is enough to spoil it."""
+        """The device of a call's tensors: the CPU if any of them is there."""
         places = list(map(self.of, tensors))
         if self.assumed is not None or not places:
             return self.identify(self.assumed)

@@ -85,8 +85,8 @@ def _ending_of(problem: BaseException) -> Ending:
             return Ending("finished", _site_of(problem))
         return Ending("failed", _site_of(problem), f"called exit({problem.code!r})")
     # Without addresses, the ranks that fail alike say the same.
-    said = re.sub(r" at 0x\w+>", ">", str(problem).strip().partition("\n")[0])
-    message = f"raised {type(problem).__name__}{': ' if said else ''}{said}"
+    summary = re.sub(r" at 0x\w+>", ">", str(problem).strip().partition("\n")[0])
+    message = f"raised {type(problem).__name__}{': ' if summary else ''}{summary}"
     own = problem.__traceback__
     while own and own.tb_frame.f_globals["__name__"] in (__name__, "runpy"):
         own = own.tb_next
@@ -96,7 +96,7 @@ def _ending_of(problem: BaseException) -> Ending:
 
 class _Rank:
     def __init__(self, connection: Connection) -> None:
-        self.link = Link(connection, self.contain)
+        self.link = Link(connection, self.block_side_effects)
 
     def end(self, ending: Ending) -> NoReturn:
         for stream in (sys.stdout, sys.stderr):
@@ -107,14 +107,14 @@ class _Rank:
         _exit(0)
 
     def exit_at_once(self, status: int) -> NoReturn:
-        """Stands in for os._exit, which would leave no word of where it was called."""
+        """Stands in for os._exit, which would not report where it was called."""
         if os.getpid() != self.link.process:
             _exit(status)
         if status:
             self.end(Ending("failed", here(), f"exited with {status}"))
         self.end(Ending("finished", here()))
 
-    def contain(self) -> None:
+    def block_side_effects(self) -> None:
         """What follows from made-up values must not be shown, or replace a file."""
 
         def stop(*_: object, **__: object) -> NoReturn:
@@ -148,7 +148,7 @@ def _note_saves(link: Link, places: Places) -> None:
 def _begin_worker(link: Link, places: Places) -> None:
     if places.request.nodes > 1:
         raise ValueError("a script that starts its own ranks is traced without --nodes")
-    link.show_habit("spawns")
+    link.note_feature("spawns")
     places.restart()
 
 
@@ -157,7 +157,7 @@ def run(request: Request, rank: int, connection: Connection) -> NoReturn:
     link, ending = process.link, Ending("finished")
     try:
         _set_environment(rank, request)
-        places = Places(request, rank, lambda: link.show_habit("cuda"))
+        places = Places(request, rank, lambda: link.note_feature("cuda"))
         groups = Groups(link, rank, request.ranks, places)
         groups.install()
         _library = kernels.install(link, groups)
@@ -165,7 +165,7 @@ def run(request: Request, rank: int, connection: Connection) -> NoReturn:
         if request.pretends_cuda:
             devices.install(places)
             _note_saves(link, places)
-        # Those so far are the nursery's.
+        # The handlers so far are the fork server's.
         atexit._clear()
         os._exit = process.exit_at_once
         _run_script(request.command)

@@ -1,4 +1,4 @@
-"""What a traced run leaves behind. Ranks are global unless said otherwise."""
+"""The records of a traced run. Ranks are global unless said otherwise."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -12,7 +12,7 @@ class Gpu(NamedTuple):
     machine: int
     name: str
     # If the rank has no such GPU, how many it has.
-    beyond: int | None = None
+    count_if_absent: int | None = None
 
 
 # None if it is not known.
@@ -81,7 +81,7 @@ class Call(NamedTuple):
     parts: tuple[Shape, Shape] | None = None
     device: Device = None
     is_batched: bool = False
-    # The key that the loop around it is at.
+    # The current key of the loop around it, as in `for key in metrics`.
     key: str | None = None
 
     @property
@@ -90,7 +90,7 @@ class Call(NamedTuple):
         return self.kind in ("send", "recv") and not self.is_batched
 
     @property
-    def terms(self) -> tuple[object, ...]:
+    def signature(self) -> tuple[object, ...]:
         """What the members of a collective must agree on."""
         shape = None if self.parts else self.shape or (1,)
         return self.kind, self.dtype, shape, self.peer, self.reduction
@@ -126,7 +126,7 @@ class RankRecord:
     groups: list[tuple[ProcessGroup, Site]] = field(default_factory=list)
     # Each init_process_group that was given a device, as if it were a call.
     bindings: list[Call] = field(default_factory=list)
-    # The sender that each receive from anyone met.
+    # The sender that matched each receive from any rank.
     senders: dict[int, int] = field(default_factory=dict)
     ending: Ending | None = None
     stall: Stall | None = None
@@ -135,7 +135,7 @@ class RankRecord:
     # Its current GPU when it last called torch.save.
     saved_from: Device = None
     # What it has done that bears on the result: "cuda", "threads" or "spawns".
-    habits: set[str] = field(default_factory=set)
+    features: set[str] = field(default_factory=set)
 
     @property
     def real_calls(self) -> list[Call]:

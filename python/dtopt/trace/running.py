@@ -1,4 +1,4 @@
-"""Starts the conductor, and makes sure that it and its ranks end."""
+"""Starts the supervisor, and makes sure that it and its ranks end."""
 
 import importlib.util
 import os
@@ -47,7 +47,7 @@ def command_to_call(module: str, folder: Path, *arguments: int) -> list[str]:
     return [sys.executable, *map(str, words)]
 
 
-def start_conductor(folder: Path) -> "subprocess.Popen[bytes]":
+def start_supervisor(folder: Path) -> "subprocess.Popen[bytes]":
     # Fixed seeds make a trace repeatable.
     seed = {} if has_own_seed() else {"PYTHONHASHSEED": "1"}
     return subprocess.Popen(
@@ -66,19 +66,21 @@ def run(request: Request) -> list[RankRecord]:
     with tempfile.TemporaryDirectory(prefix="dtopt-trace-") as name:
         folder = Path(name)
         (folder / "request").write_bytes(pickle.dumps(request))
-        conductor = start_conductor(folder)
+        supervisor = start_supervisor(folder)
         deadline = time.monotonic() + request.timeout + _GRACE_SECONDS
         try:
             with progress.task("starting the ranks") as task:
-                while not _has_ended(conductor.pid) and time.monotonic() < deadline:
+                while not _has_ended(supervisor.pid) and time.monotonic() < deadline:
                     time.sleep(0.05)
                     with suppress(FileNotFoundError):
-                        if said := (folder / "progress").read_text():
-                            task.set_description_str(f"tracing, {said}", refresh=False)
+                        if status := (folder / "progress").read_text():
+                            task.set_description_str(
+                                f"tracing, {status}", refresh=False
+                            )
         finally:
             with suppress(ProcessLookupError):
-                os.killpg(conductor.pid, signal.SIGKILL)
-            conductor.communicate()
+                os.killpg(supervisor.pid, signal.SIGKILL)
+            supervisor.communicate()
         if not (folder / "record").exists():
             raise InputError("the tracer ended without a record", request.command[0])
         records: list[RankRecord] = pickle.loads((folder / "record").read_bytes())

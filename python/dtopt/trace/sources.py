@@ -72,8 +72,8 @@ class Sources:
                 if parts & derived or "rank" in ast.unparse(node.test).lower():
                     yield node
 
-    def are_roles(self, one: Site, other: Site) -> bool:
-        """Whether a test of the rank chooses between the two, as when taking turns."""
+    def branches_on_rank(self, one: Site, other: Site) -> bool:
+        """Whether a test of the rank chooses between the two lines."""
         for (file, a), (same, b) in zip(lines_of(one), lines_of(other), strict=False):
             first, second = sorted([a, b])
             for test in self._tests_of_rank(file) if file == same else ():

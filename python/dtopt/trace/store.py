@@ -1,4 +1,4 @@
-"""A key-value store that lives in the hub, so that it knows who waits for a key."""
+"""A key-value store kept in the router, so that it knows who waits for a key."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -11,7 +11,7 @@ def _as_bytes(value: str | bytes) -> bytes:
 
 
 class Keys:
-    """The hub's side."""
+    """The router's side."""
 
     def __init__(self) -> None:
         self.values: dict[str, bytes] = {}

@@ -1,4 +1,4 @@
-"""Turns the ranks' records into a program, by the rules of each group's back end.
+"""Turns the ranks' records into a program, with the semantics of each back end.
 
 NCCL has one queue for a group. Gloo has one for its collectives, and its sends and
 receives wait only for those with the same sender, receiver and tag. NCCL connects a
@@ -27,7 +27,7 @@ class Translation:
         self.groups: dict[object, Group] = {}
         # Those that carry the parts of uneven collectives.
         self.part_groups: set[Group] = set()
-        # Those that stand for NCCL's connecting of a group.
+        # Those that stand for the lazy creation of a group's NCCL communicator.
         self.connections: dict[Group, Group] = {}
         # The number of the call that each op comes from.
         self.numbers: dict[Op, int] = {}
@@ -75,7 +75,7 @@ class Translation:
         return Op("barrier", group, self.shorten(call.site))
 
     def _needs_connecting(self, call: Call) -> bool:
-        """Whether, as its group's first, it waits for more than its partners."""
+        """Whether, as its group's first call, it waits for all members."""
         group = call.group
         is_lazy = group.may_be_nccl and not group.is_eager and not self.is_gloo(group)
         is_on_gloo = call.device == "cpu" and group.may_be_gloo

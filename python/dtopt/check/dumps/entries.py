@@ -1,4 +1,4 @@
-"""One rank's dump, boiled down to what the check needs."""
+"""One rank's dump, reduced to what the check needs."""
 
 import json
 import operator
@@ -75,11 +75,11 @@ def _in_order(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
     if len(by_record) < len(entries):
         raise ValueError("two have the same record_id")
     if any(type(record) is not int for record in by_record):
-        raise ValueError("a record_id is no count")
+        raise ValueError("a record_id is not an integer")
     return [by_record[record] for record in sorted(by_record)]
 
 
-class _Known(NamedTuple):
+class _CallInfo(NamedTuple):
     """What entries of the same call have in common."""
 
     group: str
@@ -91,13 +91,13 @@ class _Known(NamedTuple):
 class _Reader:
     def __init__(self, dump: Dump) -> None:
         self.dump = dump
-        self.calls: dict[tuple[Any, ...], _Known] = {}
+        self.calls: dict[tuple[Any, ...], _CallInfo] = {}
         self.sites: dict[tuple[object, ...], Site | None] = {}
-        # What the launches since the last change of these numbers have in common.
+        # The group and sequence numbers that the launches from `run_start` on share.
         self.run: tuple[object, ...] = ()
         self.run_start = 0
 
-    def _learn(self, entry: dict[str, Any]) -> _Known:
+    def _read_call_info(self, entry: dict[str, Any]) -> _CallInfo:
         library, call = read_call(entry)
         names = entry["process_group"]
         if not isinstance(names, list | tuple) or len(names) != 2:
@@ -109,7 +109,7 @@ class _Reader:
         if library == "gloo":
             self.dump.gloo_groups.add(group)
         totals = read_totals(entry) if call.kind == "all_to_all" else None
-        return _Known(group, (call,), library == "gloo", totals)
+        return _CallInfo(group, (call,), library == "gloo", totals)
 
     def _site(self, frames: list[dict[str, Any]]) -> Site | None:
         key = tuple(map(_PLACE, frames))
@@ -142,14 +142,14 @@ class _Reader:
         )
         known = self.calls.get(key)
         if known is None:
-            known = self.calls[key] = self._learn(entry)
+            known = self.calls[key] = self._read_call_info(entry)
         group, calls, is_gloo, totals = known
         kind = calls[0].kind
         # Before version 2, one number counted collectives and transfers.
         sequence = entry["seq_id" if "seq_id" in entry else "collective_seq_id"]
         record = get("record_id", index)
         if type(sequence) is not int or (record | sequence) >> 64:
-            raise ValueError("its record_id or its sequence number is no count")
+            raise ValueError("its record_id or sequence number is not a 64-bit count")
         frames = get("frames")
         launch = Launch(
             record,

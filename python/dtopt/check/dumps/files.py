@@ -16,7 +16,7 @@ _NUMBER = re.compile(r"[0-9]+")
 _RANK = re.compile(r"(?<!local_)rank[ _=-]?([0-9]+)", re.IGNORECASE)
 _JSON_KEYS = re.compile(rb'"(entries|pg_config|pg_status|comm_lib_version)"\s*:')
 _REASONS: dict[type[Exception], str] = {
-    MemoryError: "it asks for too much room",
+    MemoryError: "it asks for too much memory",
     RecursionError: "it nests too deeply",
 }
 

@@ -1,8 +1,8 @@
 """Pairs gloo's sends with its receives.
 
-These meet by tags, which a dump lacks, and do not queue. One that both sides have
-started can still be listed as unfinished, until the script waits for it. So they are
-counted, and paired so that as many as possible agree.
+These are matched by tags, which a dump lacks, and do not queue. One that both sides
+have started can still be listed as unfinished, until the script waits for it. So they
+are counted, and paired so that as many as possible agree.
 """
 
 from collections import defaultdict, deque
@@ -35,12 +35,12 @@ def pair_off(
     free_sends, free_recvs = _finished_first(sends), _finished_first(recvs)
     for by_tensor in True, False:
         for by_sender in True, False:
-            offers: dict[object, deque[int]] = defaultdict(deque)
+            sends_by_key: dict[object, deque[int]] = defaultdict(deque)
             for at, send in free_sends.items():
-                offers[_key(send, by_sender, by_tensor)].append(at)
+                sends_by_key[_key(send, by_sender, by_tensor)].append(at)
             for at, recv in list(free_recvs.items()):
-                offered = offers[_key(recv, by_sender, by_tensor)]
-                if offered and by_sender == (recv.sender is not None):
-                    pairs.append((free_sends.pop(offered.popleft()), recv))
+                candidates = sends_by_key[_key(recv, by_sender, by_tensor)]
+                if candidates and by_sender == (recv.sender is not None):
+                    pairs.append((free_sends.pop(candidates.popleft()), recv))
                     del free_recvs[at]
     return pairs, list(free_sends.values()), list(free_recvs.values())

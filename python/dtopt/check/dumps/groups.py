@@ -1,6 +1,6 @@
 """Works out who is in each group.
 
-NCCL's dumps list the members. Gloo's do not, so they are told by who has used it.
+NCCL's dumps list the members. Gloo's do not, so they are inferred from its users.
 """
 
 from bisect import bisect_right
@@ -12,7 +12,7 @@ from dtopt.inputs import MAX_RANKS, InputError
 
 from ..calls import title_group
 from ..program import Group
-from ..result import spell_ranks
+from ..result import format_ranks
 from .entries import Dump
 
 _MAX_MISSING = 2**20
@@ -61,7 +61,7 @@ def _find_world(dumps: Mapping[int, Dump], ranks: int | None) -> int:
         raise InputError(message, path)
     world = ranks or highest + 1
     if world - len(dumps) > _MAX_MISSING or world > MAX_RANKS:
-        cause = f"--ranks is {world}" if ranks else f"this dump tells of rank {highest}"
+        cause = f"--ranks is {world}" if ranks else f"this dump mentions rank {highest}"
         message = f"{cause}, but at most {_MAX_MISSING:,} ranks may lack a dump"
         raise InputError(message, None if ranks else path)
     return world
@@ -83,7 +83,7 @@ class Groups:
                 if members and rank not in members:
                     raise InputError(
                         f"by its name this is the dump of rank {rank}, but its group "
-                        f"{name} has {spell_ranks(members)}",
+                        f"{name} has {format_ranks(members)}",
                         dump.path,
                     )
                 if is_default := not members and _is_default(name, dump):
@@ -112,9 +112,9 @@ class Groups:
         for name, used in users.items():
             if self._lacks_members(name, used):
                 others = self.dumps.keys() - set(used)
-                told = {rank: memberships(rank).includes(name) for rank in others}
-                sure[name] = {rank for rank in others if told[rank]}
-                unsure[name] = {rank for rank in others if told[rank] is None}
+                is_member = {rank: memberships(rank).includes(name) for rank in others}
+                sure[name] = {rank for rank in others if is_member[rank]}
+                unsure[name] = {rank for rank in others if is_member[rank] is None}
         # A lone call that has ended either timed out, or had a group of one. It is
         # taken for the first only if those who could be its partners hang too.
         ended = [n for n in unsure if self.dumps[users[n][0]].launches[-1].has_ended]
@@ -130,12 +130,12 @@ class Groups:
                 sure[name] = ranks
                 self.remarks.append(
                     f"The dumps do not list the members of group {name}. It was taken "
-                    f"to include {spell_ranks(ranks)}, since those that use it wait."
+                    f"to include {format_ranks(ranks)}, since those that use it wait."
                 )
         return {n: tuple(sorted({*users[n], *sure.get(n, ())})) for n in users}
 
     def _lacks_members(self, name: str, users: list[int]) -> bool:
-        """Whether all its users stand in its first call, which needs someone else."""
+        """Whether all its users are stuck in its first call, so another must exist."""
         if self.missing:
             return False
         for rank in users:

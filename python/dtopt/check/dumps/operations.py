@@ -1,6 +1,6 @@
 """What an entry of a dump says of its call: the kind, the peer and the tensors.
 
-An entry that is not as it should be raises a ValueError, or one of its like.
+An entry that is not as it should be raises a ValueError, TypeError or the like.
 """
 
 import math
@@ -65,7 +65,7 @@ def _shape(sizes: list[Any]) -> Shape:
         raise ValueError("its sizes are not those of a tensor")
     if math.prod(max(size, 1) for size in sizes) > _MAX_ELEMENTS:
         raise ValueError(f"a tensor has more than {_MAX_ELEMENTS:,} elements")
-    # A scalar may meet a vector of one, so that must not count as a difference.
+    # A scalar may match a vector of one, so that must not count as a difference.
     return tuple(sizes) or (1,)
 
 

@@ -42,14 +42,14 @@ def find_uneven_totals(
     dumps: Mapping[int, Dump], groups: Groups
 ) -> Iterator[Diagnostic]:
     """The first of each group, among those that all members have recorded."""
-    meetings: dict[Group, dict[int, dict[int, Launch]]] = defaultdict(dict)
+    collectives: dict[Group, dict[int, dict[int, Launch]]] = defaultdict(dict)
     for rank, dump in dumps.items():
         for launch in dump.launches:
             # Where members are not listed, an unknown one could make up the difference.
             if launch.totals and launch.sequence and launch.group in dump.members:
-                numbered = meetings[groups.by_use[rank, launch.group]]
+                numbered = collectives[groups.by_use[rank, launch.group]]
                 numbered.setdefault(launch.sequence, {})[rank] = launch
-    for group, numbered in meetings.items():
+    for group, numbered in collectives.items():
         for _, members in sorted(numbered.items()):
             totals = [launch.totals for launch in members.values() if launch.totals]
             surplus = sum(sent - expected for sent, expected in totals)

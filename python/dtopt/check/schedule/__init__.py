@@ -1,4 +1,4 @@
-"""Checks and mends the schedules of torch.distributed.pipelining."""
+"""Checks and fixes the schedules of torch.distributed.pipelining."""
 
 from dtopt.diagnostics import Diagnostic, Location
 from dtopt.inputs import reading
@@ -9,10 +9,10 @@ from dtopt.support.text import counted
 from ..ir import write_ir
 from ..result import Result
 from ..timeline import draw
-from ..verifier import judge
+from ..verifier import verify
 from .cells import Action, Schedule, read_schedule, write_csv
 from .placement import add_reductions, add_sharding, place_transfers
-from .rows import RULE, Rows
+from .rows import DIAG_ID, Rows
 from .transfers import Transfers
 from .waits import (
     find_wait_faults,
@@ -23,12 +23,12 @@ from .waits import (
 )
 
 
-def _judge(schedule: Schedule, rows: list[list[Action]], result: Result) -> None:
+def _verify(schedule: Schedule, rows: list[list[Action]], result: Result) -> None:
     transfers = Transfers(schedule, rows)
-    faults = judge(transfers.program)
+    faults = verify(transfers.program)
     result.write_ir = lambda: write_ir(transfers.program)
     result.diagnostics += map(transfers.explain, faults)
-    result.timeline = draw(faults, transfers.retell)
+    result.timeline = draw(faults, transfers.relabel)
 
 
 def _check(schedule: Schedule, torch: str | None) -> Result:
@@ -47,9 +47,9 @@ def _check(schedule: Schedule, torch: str | None) -> Result:
     )
     if schedule.communicates:
         result.diagnostics += rows.find_transfer_faults()
-        _judge(schedule, schedule.rows, result)
+        _verify(schedule, schedule.rows, result)
     elif not result.faults and len(schedule.rows) > 1:
-        _judge(schedule, place_transfers(schedule), result)
+        _verify(schedule, place_transfers(schedule), result)
         result.remarks.append(
             "The file has compute cells only. Each receive was placed where its send "
             "is, as PyTorch does unless defer_pp_recv is set."
@@ -62,7 +62,7 @@ def _check(schedule: Schedule, torch: str | None) -> Result:
             "--fix adds them for a later one."
         )
     if len(schedule.rows) == 1:
-        result.lack = Diagnostic(
+        result.nothing_to_check = Diagnostic(
             "error",
             None,
             "all stages are on one rank, so nothing is sent; give each rank a row",
@@ -95,7 +95,7 @@ def fix_schedule(path: str, torch: str | None = None) -> tuple[Result, str | Non
 
     There is none if the compute order is itself at fault, or nothing is sent.
     """
-    with reading(path), progress.task(f"mending {path}"):
+    with reading(path), progress.task(f"fixing {path}"):
         schedule = read_schedule(path)
         result = _check(schedule, torch)
         if result.verdict == "incomplete":
@@ -105,13 +105,13 @@ def fix_schedule(path: str, torch: str | None = None) -> tuple[Result, str | Non
         finish = with_waits if writes_waits(schedule, torch) else without_waits
         # If at most the waits are wrong, the transfers stay where they are.
         is_ordered = schedule.communicates and all(
-            f.rule == RULE for f in result.faults
+            f.rule == DIAG_ID for f in result.faults
         )
         if is_ordered and not any(Rows(schedule).find_transfer_faults()):
             return result, write_csv([finish(add_reductions(r)) for r in schedule.rows])
         rows = place_transfers(schedule)
         transfers = Transfers(schedule, rows)
-        if faults := judge(transfers.program):
+        if faults := verify(transfers.program):
             if schedule.communicates:
                 result.diagnostics += map(transfers.explain, faults)
             return result, None

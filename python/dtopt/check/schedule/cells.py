@@ -107,11 +107,11 @@ def group_cells(row: list[Action]) -> list[list[Action]]:
 
 
 def write_csv(rows: list[list[Action]]) -> str:
-    def spell(cell: list[Action]) -> str:
+    def format_cell(cell: list[Action]) -> str:
         text = ";".join(map(str, cell))
         return f"({text})OVERLAP_F_B" if cell[0].part else text
 
-    return "".join(",".join(map(spell, group_cells(row))) + "\n" for row in rows)
+    return "".join(",".join(map(format_cell, group_cells(row))) + "\n" for row in rows)
 
 
 def _read_action(text: str, column: int, part: int = 0) -> Action | None:
@@ -161,13 +161,13 @@ def _read_plain(path: str) -> str:
     if max(sum(map(text.count, _SEPARATORS)), text.count(" ")) > _MAX_CELLS:
         message = f"it has more than {_MAX_CELLS:,} cells or blanks"
         raise InputError(message, path)
-    # So does matching a long run of blanks.
+    # Matching a long run of blanks would take quadratic time too.
     return _BLANKS.sub(" ", text).upper()
 
 
 def _split(text: str) -> Iterator[list[str]]:
     """The cells of each line."""
-    # A semicolon inside an OVERLAP_F_B parts no cells.
+    # A semicolon inside an OVERLAP_F_B does not separate cells.
     text = _PARENTHESES.sub(lambda m: re.sub(r"\s*[;,\t]\s*", "+", m[0]), text)
     # No cell has a separator of its own, so quotes protect nothing.
     text = text.translate(str.maketrans(";\t|", ",,,", '"'))

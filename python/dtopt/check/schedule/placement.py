@@ -69,10 +69,10 @@ class _Placement:
 
         A rank that cannot is passed over until something is sent to it.
         """
-        turns = [(0, rank) for rank in range(len(self.cells))]
+        queue = [(0, rank) for rank in range(len(self.cells))]
         waiting: set[int] = set()
-        while turns:
-            round_, rank = heapq.heappop(turns)
+        while queue:
+            round_, rank = heapq.heappop(queue)
             cells, at = self.cells[rank], self.placed[rank]
             if at == len(cells) or self._awaited(cells[at]) is not None:
                 waiting.add(rank)
@@ -80,9 +80,9 @@ class _Placement:
             for peer in self._place(rank, cells[at]):
                 if peer in waiting:
                     waiting.remove(peer)
-                    heapq.heappush(turns, (round_ + (peer < rank), peer))
+                    heapq.heappush(queue, (round_ + (peer < rank), peer))
             self.placed[rank] += 1
-            heapq.heappush(turns, (round_ + 1, rank))
+            heapq.heappush(queue, (round_ + 1, rank))
 
     def append_stuck_cells(self) -> None:
         """Adds just the transfers that ranks wait for, which show the cycle."""

@@ -13,7 +13,7 @@ from dtopt.support.text import counted
 from ..result import note
 from .cells import COMPUTE, TRANSFERS, Action, Schedule
 
-RULE = "bad-schedule"
+DIAG_ID = "bad-schedule"
 
 _Actions = dict[int | None, Action]
 
@@ -40,7 +40,9 @@ class Rows:
         self.trains = any(kinds["B"] for kinds in self.table)
 
     def _fault(self, action: Action, message: str, *notes: Diagnostic) -> Diagnostic:
-        return Diagnostic("error", RULE, message, self.schedule.locate(action), notes)
+        return Diagnostic(
+            "error", DIAG_ID, message, self.schedule.locate(action), notes
+        )
 
     def _require(
         self, stage: int, kind: str, other: int, needed: str, earlier: bool = True
@@ -90,7 +92,7 @@ class Rows:
                 return
 
     def find_compute_faults(self) -> Iterator[Diagnostic]:
-        """No order of the communication mends these."""
+        """No order of the communication fixes these."""
         yield from self._repeated(of_compute=True)
         for stage in range(len(self.table)):
             yield from self._compute_faults(stage)
@@ -126,7 +128,7 @@ class Rows:
                 if stage in last and last[stage].column > action.column:
                     message = f"{action} misses the gradients of {last[stage]}"
                     place = self.schedule.locate(action)
-                    yield Diagnostic("warning", RULE, message, place)
+                    yield Diagnostic("warning", DIAG_ID, message, place)
 
     def find_missing_reductions(self) -> Iterator[Diagnostic]:
         """One warning for all, as a job with scale_grads=False may do without."""
@@ -138,10 +140,10 @@ class Rows:
                 "gradients by the number of microbatches; --fix adds it to "
                 f"{counted(len(lacking), 'stage')}"
             )
-            yield Diagnostic("warning", RULE, message, self.schedule.locate(action))
+            yield Diagnostic("warning", DIAG_ID, message, self.schedule.locate(action))
 
     def find_sharded_compute(self) -> Iterator[Diagnostic]:
-        """Only FSDP minds, so these are warnings."""
+        """They matter only under FSDP, so these are warnings."""
         sharded = {stage for stage, kinds in enumerate(self.table) if kinds["UNSHARD"]}
         for row in self.schedule.rows if sharded else []:
             for action in row:
@@ -153,4 +155,4 @@ class Rows:
                     sharded.discard(action.stage)
                     message = f"{action} runs while its stage is sharded, which FSDP "
                     place = self.schedule.locate(action)
-                    yield Diagnostic("warning", RULE, message + "refuses", place)
+                    yield Diagnostic("warning", DIAG_ID, message + "refuses", place)

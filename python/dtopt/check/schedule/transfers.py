@@ -12,9 +12,9 @@ from dtopt.diagnostics import Diagnostic
 from dtopt.support.text import counted
 
 from ..calls import BUFFERING
-from ..program import Group, Op, Program, Seat, Site, Step
+from ..program import Group, Op, OpRef, Program, Site, Step
 from ..result import ShownOp, note
-from ..verifier import Blockage, Fault, Window
+from ..verifier import BlockedOp, Fault, Window
 from .cells import TRANSFERS, Action, Schedule
 
 _SHOWN_WAITS = 8
@@ -60,17 +60,17 @@ class Transfers:
         self.places.append(places)
         return steps
 
-    def _action(self, seat: Seat) -> Action:
-        return self.rows[seat.rank][self.places[seat.rank][seat.number]]
+    def _action(self, ref: OpRef) -> Action:
+        return self.rows[ref.rank][self.places[ref.rank][ref.number]]
 
-    def _cell(self, seat: Seat) -> Action:
+    def _cell(self, ref: OpRef) -> Action:
         """What the user wrote: a placed transfer stands for its compute cell."""
-        action = self._action(seat)
+        action = self._action(ref)
         if not self.is_placed:
             return action
         return next(
             cell
-            for cell in self.schedule.rows[seat.rank]
+            for cell in self.schedule.rows[ref.rank]
             if (cell.stage, cell.microbatch) == (action.stage, action.microbatch)
             and cell.column == action.column
         )
@@ -80,12 +80,12 @@ class Transfers:
             return self._explain_swap(*sorted(fault.clash, key=self._is_send))
         if fault.waits:
             return self._explain_waits(fault)
-        return Diagnostic("error", fault.rule, fault.message, fault.location)
+        return Diagnostic("error", fault.diag_id, fault.message, fault.location)
 
-    def _is_send(self, seat: Seat) -> bool:
-        return self.program[seat].kind == "send"
+    def _is_send(self, ref: OpRef) -> bool:
+        return self.program[ref].kind == "send"
 
-    def _explain_swap(self, receiver: Seat, sender: Seat) -> Diagnostic:
+    def _explain_swap(self, receiver: OpRef, sender: OpRef) -> Diagnostic:
         recv, send = self._action(receiver), self._action(sender)
         meant = self.program[receiver].label
         is_swap = any(op.label == meant for op in self.program.ops(sender.rank))
@@ -97,12 +97,12 @@ class Transfers:
             message += ": the two get swapped"
         notes = (
             note(f"rank {sender.rank} has {send} here", self.schedule.locate(send)),
-            note("transfers between two ranks meet by order, not by name"),
+            note("transfers between two ranks are matched by order, not by name"),
         )
         place = self.schedule.locate(recv)
         return Diagnostic("error", "label-mismatch", message, place, notes)
 
-    def _describe(self, wait: Blockage, blocker: Seat | None) -> Diagnostic:
+    def _describe(self, wait: BlockedOp, blocker: OpRef | None) -> Diagnostic:
         cell = self._cell(wait.op)
         text = f"rank {wait.op.rank} waits in {cell} for rank {wait.awaited}, which "
         if wait.absent:
@@ -134,7 +134,7 @@ class Transfers:
         place = self.schedule.locate(cells[0])
         return Diagnostic("error", "deadlock", message, place, tuple(notes))
 
-    def retell(self, window: Window) -> tuple[Window, dict[int, int]]:
+    def relabel(self, window: Window) -> tuple[Window, dict[int, int]]:
         """Names the transfers by their cells, and adds the cells around them."""
         row, places = self.rows[window.rank], self.places[window.rank]
         shown = {places[number]: op for number, op in window.ops.items()}
@@ -149,5 +149,5 @@ class Transfers:
             at: replace(op, label=str(row[at]), location=self.schedule.locate(row[at]))
             for at, op in shown.items()
         }
-        retold = Window(window.rank, f"rank {window.rank}", len(row), ops)
-        return retold, {number: places[number] for number in window.ops}
+        relabelled = Window(window.rank, f"rank {window.rank}", len(row), ops)
+        return relabelled, {number: places[number] for number in window.ops}

@@ -11,7 +11,7 @@ from dtopt.diagnostics import Diagnostic
 from dtopt.inputs import InputError
 
 from .cells import WAITS, Action, Schedule, group_cells
-from .rows import RULE
+from .rows import DIAG_ID
 
 _FIRST_RELEASE = (2, 15)
 _WAIT_FOR = {awaited: wait for wait, awaited in WAITS.items()}
@@ -33,7 +33,7 @@ def needs_waits(schedule: Schedule, torch: str | None) -> bool:
 
 
 def writes_waits(schedule: Schedule, torch: str | None) -> bool:
-    """A mended file is for the PyTorch that is installed, which will load it."""
+    """A fixed file is for the PyTorch that is installed, which will load it."""
     if torch is not None:
         return _release_has_waits(torch)
     try:
@@ -83,7 +83,7 @@ def find_wait_faults(schedule: Schedule, is_needed: bool) -> Iterator[Diagnostic
             )
         )
         if fault := next(faults, None):
-            yield Diagnostic("error", RULE, fault[1], schedule.locate(fault[0]))
+            yield Diagnostic("error", DIAG_ID, fault[1], schedule.locate(fault[0]))
 
 
 def without_waits(row: list[Action]) -> list[Action]:
@@ -99,19 +99,19 @@ def with_waits(row: list[Action]) -> list[Action]:
     wrong = {action for action, _ in _unpaired(row)}
     # Sends that have started, by the wait that they lack.
     lacking: dict[_Key, Action] = {}
-    mended: list[Action] = []
+    fixed: list[Action] = []
     for cell in group_cells(row):
         if cell[0].kind not in WAITS or cell[0] not in wrong:
-            mended += cell
+            fixed += cell
         for action in cell:
             if action.kind in ("B", "I"):
                 key = (action.stage, "WAIT_SEND_F", action.microbatch)
                 if key in lacking:
-                    mended.append(lacking.pop(key))
+                    fixed.append(lacking.pop(key))
             elif action.kind in _WAIT_FOR and action in wrong:
                 wait = _wait_for(action)
                 if action.kind == "REDUCE_GRAD":
-                    mended.append(wait)
+                    fixed.append(wait)
                 else:
                     lacking[wait[:3]] = wait
-    return mended + list(lacking.values())
+    return fixed + list(lacking.values())

@@ -1,6 +1,6 @@
-"""Forks ranks, and tells the conductor of their starts and ends.
+"""Forks ranks, and reports their process IDs and exit codes to the supervisor.
 
-A process's hash seed is fixed when Python starts, so there is a nursery for each seed.
+A process's hash seed is fixed when Python starts, so each seed has a fork server.
 """
 
 import faulthandler
@@ -25,14 +25,16 @@ _MAX_SEEDS = 8
 _FEW_RANKS = 2
 
 
-class Lines(NamedTuple):
-    """The conductor's ends of its connections."""
+class Connections(NamedTuple):
+    """The supervisor's ends of its connections."""
 
     ranks: list[Connection]
-    nurseries: list[Connection]
+    fork_servers: list[Connection]
 
 
-def _bear(folder: Path, news: Connection, ranks: dict[int, Connection]) -> NoReturn:
+def _fork_ranks(
+    folder: Path, reports: Connection, ranks: dict[int, Connection]
+) -> NoReturn:
     import torch
 
     from . import rank as rank_process
@@ -41,7 +43,7 @@ def _bear(folder: Path, news: Connection, ranks: dict[int, Connection]) -> NoRet
     torch.set_num_threads(1)
     if len(ranks) > _FEW_RANKS:
         importlib.import_module("torch._dynamo")
-    # A rank's collector would visit, and so copy, all that it has inherited.
+    # A rank's garbage collector would touch, and so copy, every inherited page.
     gc.freeze()
     children = {}
     for rank in list(ranks):
@@ -49,7 +51,7 @@ def _bear(folder: Path, news: Connection, ranks: dict[int, Connection]) -> NoRet
         process = os.fork()
         if process == 0:
             try:
-                _close([news, *ranks.values()])
+                _close([reports, *ranks.values()])
                 stack = os.open(folder / f"stack{rank}", os.O_CREAT | os.O_WRONLY)
                 faulthandler.register(signal.SIGUSR2, stack, all_threads=False)
                 # PyTorch renews its pool on the first use after a fork, and aborts
@@ -60,11 +62,11 @@ def _bear(folder: Path, news: Connection, ranks: dict[int, Connection]) -> NoRet
                 os._exit(1)
         own.close()
         children[process] = rank
-    news.send({rank: process for process, rank in children.items()})
+    reports.send({rank: process for process, rank in children.items()})
     while children:
         process, status = os.wait()
         if process in children:
-            news.send((children.pop(process), os.waitstatus_to_exitcode(status)))
+            reports.send((children.pop(process), os.waitstatus_to_exitcode(status)))
     os._exit(0)
 
 
@@ -74,44 +76,44 @@ def _close(connections: Iterable[Connection]) -> None:
 
 
 def main(folder: Path) -> NoReturn:
-    """Further arguments are the descriptor for news, and each rank with its own."""
-    news, *pairs = map(int, sys.argv[3:])
-    for descriptor in [news, *pairs[1::2]]:
+    """Further arguments: the descriptor for reports, then each rank and its own."""
+    reports, *pairs = map(int, sys.argv[3:])
+    for descriptor in [reports, *pairs[1::2]]:
         os.set_inheritable(descriptor, False)
     ranks: dict[int, Connection] = {
         r: Connection(d) for r, d in zip(pairs[::2], pairs[1::2], strict=True)
     }
-    _bear(folder, Connection(news), ranks)
+    _fork_ranks(folder, Connection(reports), ranks)
 
 
-def start(folder: Path, request: Request) -> Lines:
-    """The first nursery is a fork of this process, and shares its import of PyTorch."""
+def start(folder: Path, request: Request) -> Connections:
+    """The first server is a fork of this process, and shares its import of PyTorch."""
     world = request.ranks
     seeds = 1 if request.shares_hash_seed else min(world, _MAX_SEEDS)
     ours: dict[int, Connection] = {}
-    nurseries = []
+    fork_servers = []
     for first in reversed(range(seeds)):
         if first == 0:
             importlib.import_module("dtopt.trace.rank")
         theirs = {}
         for rank in range(first, world, seeds):
             ours[rank], theirs[rank] = Pipe()
-        listener, news = Pipe(duplex=False)
-        nurseries.append(listener)
+        listener, reports = Pipe(duplex=False)
+        fork_servers.append(listener)
         if first:
             pairs = [n for rank, own in theirs.items() for n in (rank, own.fileno())]
             subprocess.Popen(
-                command_to_call(__name__, folder, news.fileno(), *pairs),
+                command_to_call(__name__, folder, reports.fileno(), *pairs),
                 stdin=subprocess.DEVNULL,
                 env={**os.environ, "PYTHONHASHSEED": str(first + 1)},
-                pass_fds=[news.fileno(), *pairs[1::2]],
+                pass_fds=[reports.fileno(), *pairs[1::2]],
             )
         elif os.fork() == 0:
             try:
-                _close([*ours.values(), *nurseries])
+                _close([*ours.values(), *fork_servers])
                 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-                _bear(folder, news, theirs)
+                _fork_ranks(folder, reports, theirs)
             finally:
                 os._exit(1)
-        _close([news, *theirs.values()])
-    return Lines([ours[rank] for rank in range(world)], nurseries)
+        _close([reports, *theirs.values()])
+    return Connections([ours[rank] for rank in range(world)], fork_servers)

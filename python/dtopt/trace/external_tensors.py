@@ -1,4 +1,4 @@
-"""Gives their places to tensors that no op makes: from files, buffers and workers."""
+"""Tracks the device of tensors that no op makes: from files, buffers and workers."""
 
 import functools
 from collections.abc import Callable

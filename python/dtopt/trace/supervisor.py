@@ -1,4 +1,4 @@
-"""Serves as the ranks' hub until none can go on, and notes how each has ended."""
+"""Runs the router for the ranks until none can go on, and records how each ended."""
 
 import os
 import re
@@ -17,9 +17,9 @@ import torch
 
 from dtopt.check.frames import find_site
 
-from .hub import Hub, Member
-from .nursery import Lines
+from .fork_server import Connections
 from .record import Ending, RankRecord, Reply, Request
+from .router import RankState, Router
 
 # Made-up values serve only to see which calls come next.
 _MADE_UP_SECONDS = 5.0
@@ -34,28 +34,30 @@ def _answer(connection: Connection, reply: Reply) -> None:
         connection.send(reply)
 
 
-class _Conductor:
-    def __init__(self, request: Request, folder: Path, lines: Lines) -> None:
+class _Supervisor:
+    def __init__(
+        self, request: Request, folder: Path, connections: Connections
+    ) -> None:
         self.request = request
         self.folder = folder
-        self.connections = lines.ranks
-        self.members = [Member(partial(_answer, one)) for one in lines.ranks]
-        self.hub = Hub(self.members)
+        self.connections = connections.ranks
+        self.states = [RankState(partial(_answer, one)) for one in connections.ranks]
+        self.router = Router(self.states)
         self.selector = selectors.DefaultSelector()
-        for rank, connection in enumerate(lines.ranks):
+        for rank, connection in enumerate(connections.ranks):
             self.selector.register(connection, selectors.EVENT_READ, rank)
         self.processes: dict[int, int] = {}
-        for nursery in lines.nurseries:
-            self.processes |= nursery.recv()
-            self.selector.register(nursery, selectors.EVENT_READ, nursery)
+        for fork_server in connections.fork_servers:
+            self.processes |= fork_server.recv()
+            self.selector.register(fork_server, selectors.EVENT_READ, fork_server)
 
     def signal(self, rank: int, number: int) -> None:
         with suppress(ProcessLookupError):
             os.kill(self.processes[rank], number)
 
     def end(self, rank: int, ending: Ending) -> None:
-        self.members[rank].record.ending = ending
-        self.members[rank].block = None
+        self.states[rank].record.ending = ending
+        self.states[rank].blocked = None
         with suppress(KeyError):
             self.selector.unregister(self.connections[rank])
 
@@ -68,7 +70,7 @@ class _Conductor:
                 self.selector.unregister(self.connections[rank])
             return False
         verb, *arguments = message
-        record = self.members[rank].record
+        record = self.states[rank].record
         if verb == "end":
             self.end(rank, *arguments)
         elif verb == "group":
@@ -79,23 +81,23 @@ class _Conductor:
                 record.bindings += arguments
         elif verb == "save":
             [record.saved_from] = arguments
-        elif verb == "habit":
-            record.habits.update(arguments)
+        elif verb == "feature":
+            record.features.update(arguments)
         else:
-            hub = self.hub
-            handlers = {"post": hub.post, "wait": hub.wait, "poll": hub.poll}
-            handle: Any = handlers.get(verb, hub.ask_store)
+            router = self.router
+            handlers = {"post": router.post, "wait": router.wait, "poll": router.poll}
+            handle: Any = handlers.get(verb, router.ask_store)
             handle(rank, *arguments)
         return True
 
-    def reap(self, nursery: Connection) -> None:
-        """Notes the end of a rank, if that came without a word."""
+    def reap(self, fork_server: Connection) -> None:
+        """Records the end of a rank that exited without reporting it."""
         try:
-            rank, code = nursery.recv()
+            rank, code = fork_server.recv()
         except EOFError:
-            self.selector.unregister(nursery)
+            self.selector.unregister(fork_server)
             return
-        record, connection = self.members[rank].record, self.connections[rank]
+        record, connection = self.states[rank].record, self.connections[rank]
         while not record.ending and connection.poll() and self.serve(rank):
             pass
         cause = f"was ended by signal {-code}" if code < 0 else f"exited with {code}"
@@ -104,22 +106,22 @@ class _Conductor:
 
     def can_go_on(self) -> bool:
         """When no rank runs, it tries to get them going with made-up values."""
-        if any(one.record.ending is None and not one.block for one in self.members):
+        if any(one.record.ending is None and not one.blocked for one in self.states):
             return True
-        records = [member.record for member in self.members]
+        records = [state.record for state in self.states]
         # A launcher would end the job here.
         if any(
             r.ending and r.ending.how == "failed" and not r.made_up for r in records
         ):
             return False
-        self.hub.note_stall()
-        return self.hub.make_up_values()
+        self.router.note_stall()
+        return self.router.make_up_values()
 
     def report_progress(self) -> None:
-        calls = sum(member.calls for member in self.members)
+        calls = sum(state.calls for state in self.states)
         (self.folder / "progress").write_text(f"{calls:,} calls so far")
 
-    def conduct(self) -> None:
+    def supervise(self) -> None:
         self.selector.register(sys.stdin, selectors.EVENT_READ, None)
         deadline = time.monotonic() + self.request.timeout
         tick = 0.0
@@ -134,25 +136,25 @@ class _Conductor:
                     os.killpg(os.getpid(), signal.SIGKILL)
                 if isinstance(key.data, Connection):
                     self.reap(key.data)
-                elif self.members[key.data].record.ending is None:
+                elif self.states[key.data].record.ending is None:
                     self.serve(key.data)
-            live = [member for member in self.members if member.record.ending is None]
-            if all(member.record.made_up for member in live):
+            live = [state for state in self.states if state.record.ending is None]
+            if all(state.record.made_up for state in live):
                 deadline = min(deadline, now + _MADE_UP_SECONDS)
-            for rank, member in enumerate(self.members):
-                made_up = member.record.made_up
-                is_spent = made_up and member.calls > made_up[0] + _MADE_UP_CALLS
-                if is_spent and member.record.ending is None:
+            for rank, state in enumerate(self.states):
+                made_up = state.record.made_up
+                is_spent = made_up and state.calls > made_up[0] + _MADE_UP_CALLS
+                if is_spent and state.record.ending is None:
                     self.signal(rank, signal.SIGKILL)
                     self.end(rank, Ending("running"))
 
-    def note_the_rest(self) -> None:
+    def locate_unfinished(self) -> None:
         """Finds out where the ranks are that have not ended."""
         running = []
-        for rank, member in enumerate(self.members):
-            if member.record.ending is None and member.block:
-                member.record.ending = Ending("waiting", member.block.site)
-            elif member.record.ending is None:
+        for rank, state in enumerate(self.states):
+            if state.record.ending is None and state.blocked:
+                state.record.ending = Ending("waiting", state.blocked.site)
+            elif state.record.ending is None:
                 running.append(rank)
                 self.signal(rank, signal.SIGUSR2)
         time.sleep(2 * _TICK_SECONDS if running else 0)
@@ -160,12 +162,14 @@ class _Conductor:
             with suppress(OSError):
                 stack = (self.folder / f"stack{rank}").read_text(errors="replace")
                 frames = [(f, int(n), name) for f, n, name in _FRAME.findall(stack)]
-                self.members[rank].record.ending = Ending("running", find_site(frames))
+                self.states[rank].record.ending = Ending("running", find_site(frames))
 
 
-def conduct(request: Request, folder: Path, lines: Lines) -> list[RankRecord]:
+def supervise(
+    request: Request, folder: Path, connections: Connections
+) -> list[RankRecord]:
     torch.set_num_threads(1)
-    conductor = _Conductor(request, folder, lines)
-    conductor.conduct()
-    conductor.note_the_rest()
-    return [member.record for member in conductor.members]
+    supervisor = _Supervisor(request, folder, connections)
+    supervisor.supervise()
+    supervisor.locate_unfinished()
+    return [state.record for state in supervisor.states]

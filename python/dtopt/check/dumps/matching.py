@@ -1,8 +1,8 @@
-"""Lines the ranks' launches up, and writes those that matter as a program.
+"""Matches the ranks' launches, and writes those that matter as a program.
 
 Dumps begin and end at different points, so collectives are matched by their sequence
-numbers. A meeting that is known to have happened is *past*: it cannot be part of a
-hang, and only its members' agreement is in question. The program has past meetings
+numbers. A match that is known to have happened is *past*: it cannot be part of a
+hang, and only its members' agreement is in question. The program has past matches
 first, all in one order, and then each rank's open launches in its own order.
 """
 
@@ -21,8 +21,8 @@ from .gloo import Transfer, pair_off
 from .groups import Groups
 from .operations import Call
 
-# How many past meetings a channel keeps: of its last, and of its first whose members
-# did not write the very same. The verifier reports one fault for each channel.
+# How many past matches a channel keeps: that many of the last, and of the first
+# whose members' calls differ. The verifier reports one fault for each channel.
 _CONTEXT = 4
 # The compiler's limit.
 _MAX_ELEMENTS = 2**48
@@ -40,7 +40,7 @@ def _select(numbers: Sequence[int], differs: Callable[[int], bool]) -> list[int]
 
 
 @dataclass
-class _Meeting:
+class _Match:
     group: Group
     members: _Members
 
@@ -50,10 +50,10 @@ class _Meeting:
 
 
 @dataclass
-class Meetings:
+class Matching:
     dumps: Mapping[int, Dump]
     groups: Groups
-    past: list[_Meeting] = field(default_factory=list)
+    past: list[_Match] = field(default_factory=list)
     # For each rank and record, the launch and those of its calls that are open.
     open: dict[int, dict[int, tuple[Launch, list[int]]]] = field(default_factory=dict)
     # Ranks whose dumps end before a call that their partners have finished.
@@ -102,7 +102,7 @@ class Meetings:
             self._match_transfers(channel, sends[channel], recvs[channel])
         for (group, receiver), sides in posted.items():
             self._match_on_gloo(group, receiver, *sides)
-        self.past.sort(key=lambda meeting: meeting.time)
+        self.past.sort(key=lambda match: match.time)
 
     def _peer(self, rank: int, launch: Launch, call: Call) -> int:
         members = self.groups.by_use[rank, launch.group].ranks
@@ -156,7 +156,7 @@ class Meetings:
 
         for number in _select(past, differs):
             members = {r: (one, one.calls) for r, one in members_of(number).items()}
-            self.past.append(_Meeting(group, members))
+            self.past.append(_Match(group, members))
         for number in numbers[len(past) :]:
             for rank, launch in members_of(number).items():
                 self._leave_open(rank, launch)
@@ -211,7 +211,7 @@ class Meetings:
             is_known = is_whole(receiver) and is_whole(one.sender)
             return is_known or not one.launch.has_ended
 
-        def naming(sender: int, recv: Transfer) -> Launch:
+        def with_sender(sender: int, recv: Transfer) -> Launch:
             if recv.sender is not None:
                 return recv.launch
             call = recv.launch.calls[0]._replace(peer=group.ranks.index(sender))
@@ -219,21 +219,21 @@ class Meetings:
 
         self.has_unmatched_transfers |= not all(map(counts, sends + recvs))
         pairs, sends, recvs = pair_off(filter(counts, sends), filter(counts, recvs))
-        met = []
+        matched = []
         for (sender, send), recv in pairs:
             if sender is not None and sender != receiver:
-                sides = {sender: send, receiver: naming(sender, recv)}
-                met.append({rank: (one, one.calls) for rank, one in sides.items()})
+                sides = {sender: send, receiver: with_sender(sender, recv)}
+                matched.append({rank: (one, one.calls) for rank, one in sides.items()})
                 if not send.has_ended and not recv.launch.has_ended:
                     self.unwaited |= {sender, receiver}
-        self._add_past_transfers(group, met)
+        self._add_past_transfers(group, matched)
         # Nobody has a send left for a receive from anyone, so any rank can be blamed.
         suspects = group.ranks if takes_any else [receiver]
         suspect = min(suspects, key=lambda r: (r in self.dumps, r == receiver))
         left = [(rank, receiver, send) for rank, send in sends if rank is not None]
         for recv in recvs:
             sender = suspect if recv.sender is None else recv.sender
-            left.append((receiver, sender, naming(sender, recv)))
+            left.append((receiver, sender, with_sender(sender, recv)))
         for rank, peer, launch in left:
             if launch.has_ended:
                 self.early.add(peer)
@@ -246,7 +246,7 @@ class Meetings:
 
         self.has_partners |= bool(pairs)
         selected = _select(range(len(pairs)), differs)
-        self.past += [_Meeting(group, pairs[at]) for at in selected]
+        self.past += [_Match(group, pairs[at]) for at in selected]
 
     def _narrow(self, group: Group, ranks: tuple[int, ...]) -> Group:
         if ranks == group.ranks:
@@ -280,10 +280,10 @@ class Meetings:
     def write_program(self, awaits_missing: bool) -> Program:
         """Unless `awaits_missing`, ranks without a dump are taken to do their part."""
         steps: dict[int, list[Step]] = {rank: [] for rank in self.dumps}
-        for meeting in self.past:
-            ranks = tuple(r for r in meeting.group.ranks if r in meeting.members)
-            group = self._narrow(meeting.group, ranks)
-            for rank, (launch, calls) in meeting.members.items():
+        for match in self.past:
+            ranks = tuple(r for r in match.group.ranks if r in match.members)
+            group = self._narrow(match.group, ranks)
+            for rank, (launch, calls) in match.members.items():
                 steps[rank] += self._ops(rank, launch, calls, group)
         absent = set() if awaits_missing else self.groups.missing
         present = {
