@@ -39,12 +39,11 @@ template <typename... Ours, typename Status, typename... Theirs>
 constexpr bool kAgree<int(Ours...), Status(Theirs...)> =
     isPassedAlike<int, Status>() && (isPassedAlike<Ours, Theirs>() && ...);
 
-#define CHECK_CONSTANT(name, original, value)                                  \
-  static_assert((name) == (original));
+#define CHECK_CONSTANT(name, value) static_assert(cuda::name == ::name);
 DTOPT_CUDA_CONSTANTS(CHECK_CONSTANT)
 
-#define CHECK_FUNCTION(name, symbol, ...)                                      \
-  static_assert(kAgree<int(__VA_ARGS__), decltype(symbol)>);
+#define CHECK_FUNCTION(name, ...)                                              \
+  static_assert(kAgree<int(__VA_ARGS__), decltype(::name)>);
 DTOPT_DRIVER_FUNCTIONS(CHECK_FUNCTION)
 DTOPT_BLAS_FUNCTIONS(CHECK_FUNCTION)
 DTOPT_NCCL_FUNCTIONS(CHECK_FUNCTION)

@@ -18,18 +18,20 @@ dtopt_error allocate(void *self, size_t bytes, void **memory) {
 }
 
 void release(void *, void *memory, size_t) {
-  guarded([&] { driver().free(addressOf(memory)); });
+  guarded([&] { driver().cuMemFree_v2(addressOf(memory)); });
 }
 
 dtopt_error zero(void *self, void *memory, size_t bytes) {
   return guarded([&] {
-    driver().fill(addressOf(memory), 0, bytes, gpu(self).getStream());
+    driver().cuMemsetD8Async(addressOf(memory), 0, bytes,
+                             gpu(self).getStream());
   });
 }
 
 dtopt_error copy(void *self, void *to, const void *from, size_t bytes) {
   return guarded([&] {
-    driver().copy(addressOf(to), addressOf(from), bytes, gpu(self).getStream());
+    driver().cuMemcpyDtoDAsync_v2(addressOf(to), addressOf(from), bytes,
+                                  gpu(self).getStream());
   });
 }
 
@@ -40,7 +42,8 @@ dtopt_error copyToHost(void *self, void *host, const void *memory,
                             "or an integer result");
     // The copy itself would wait without watching for faults.
     gpu(self).synchronize();
-    driver().copyToHost(host, addressOf(memory), bytes, gpu(self).getStream());
+    driver().cuMemcpyDtoHAsync_v2(host, addressOf(memory), bytes,
+                                  gpu(self).getStream());
     gpu(self).synchronize();
   });
 }
@@ -77,13 +80,13 @@ dtopt_error prepareToMultiply(void *self) {
 
 // NVTX gives the depth of a range, and a negative number when no tool listens.
 void beginRange(void *, const char *name) {
-  if (nvtx().push)
-    nvtx().push(name);
+  if (nvtx().nvtxRangePushA)
+    nvtx().nvtxRangePushA(name);
 }
 
 void endRange(void *) {
-  if (nvtx().pop)
-    nvtx().pop();
+  if (nvtx().nvtxRangePop)
+    nvtx().nvtxRangePop();
 }
 
 dtopt_error stamp(void *self, void **stamp) {

@@ -7,22 +7,23 @@ namespace dtopt::runtime::cuda {
 void Gpu::open(int64_t chosen) {
   const Driver &api = driver();
   int count = 0, major = 0;
-  if (int status = api.init.unchecked(0); status == 0)
-    api.countDevices(&count);
-  else if (status != kNoDevice)
-    fail("cuInit failed: ", api.init.describe(status));
+  if (int status = api.cuInit.unchecked(0); status == 0)
+    api.cuDeviceGetCount(&count);
+  else if (status != CUDA_ERROR_NO_DEVICE)
+    fail("cuInit failed: ", api.cuInit.describe(status));
   if (count == 0)
     fail("the NVIDIA driver finds no GPU; check nvidia-smi and "
          "CUDA_VISIBLE_DEVICES");
   if (chosen < 0 || chosen >= count)
     fail("[wrong-device] this rank uses GPU ", chosen, ", but it sees only ",
          count, "; check the mesh's ranks_per_node and devices");
-  api.getDevice(&device, static_cast<int>(chosen));
-  api.getAttribute(&major, kCapabilityMajor, device);
+  api.cuDeviceGet(&device, static_cast<int>(chosen));
+  api.cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                           device);
   if (major < 8)
     fail("GPU ", chosen, " has compute capability ", major,
          ".x, and dtopt needs 8.0 or later");
-  api.retainContext(&context, device);
+  api.cuDevicePrimaryCtxRetain(&context, device);
   ordinal = chosen;
 }
 
@@ -34,7 +35,7 @@ void Gpu::select(int64_t chosen) {
          "; create another");
   makeCurrent();
   if (!stream) {
-    driver().createStream(&ownStream, kNonBlockingStream, 0);
+    driver().cuStreamCreateWithPriority(&ownStream, CU_STREAM_NON_BLOCKING, 0);
     stream = ownStream;
   }
 }
@@ -42,7 +43,7 @@ void Gpu::select(int64_t chosen) {
 void Gpu::makeCurrent() const {
   if (!context)
     fail("no GPU has been selected");
-  driver().setContext(context);
+  driver().cuCtxSetCurrent(context);
 }
 
 Gpu::~Gpu() {
@@ -53,20 +54,20 @@ Gpu::~Gpu() {
     products.destroy();
     for (const auto &[image, module] : modules)
       if (module)
-        driver().unloadModule(module);
+        driver().cuModuleUnload(module);
     if (lastStamp)
-      driver().destroyEvent(lastStamp);
+      driver().cuEventDestroy_v2(lastStamp);
     queues.destroy();
     if (ownStream)
-      driver().destroyStream(ownStream);
+      driver().cuStreamDestroy_v2(ownStream);
   });
-  guarded([&] { driver().releaseContext(device); });
+  guarded([&] { driver().cuDevicePrimaryCtxRelease_v2(device); });
 }
 
 bool Gpu::isCapturing() const {
-  int status = kNotCapturing;
-  driver().getCaptureStatus(stream, &status);
-  return status != kNotCapturing;
+  int status = CU_STREAM_CAPTURE_STATUS_NONE;
+  driver().cuStreamIsCapturing(stream, &status);
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 void Gpu::refuseCapture(const char *what) const {
@@ -77,13 +78,14 @@ void Gpu::refuseCapture(const char *what) const {
 void *Gpu::allocate(size_t bytes) const {
   refuseCapture("needs new memory; make the call once before the capture");
   Address memory = 0;
-  if (int status = driver().allocate.unchecked(&memory, bytes); status != 0)
+  if (int status = driver().cuMemAlloc_v2.unchecked(&memory, bytes);
+      status != 0)
     fail("cuMemAlloc failed for ", bytes, " bytes on GPU ", ordinal, ": ",
-         driver().allocate.describe(status));
+         driver().cuMemAlloc_v2.describe(status));
   try {
-    driver().fill(memory, 0, bytes, stream);
+    driver().cuMemsetD8Async(memory, 0, bytes, stream);
   } catch (...) {
-    guarded([&] { driver().free(memory); });
+    guarded([&] { driver().cuMemFree_v2(memory); });
     throw;
   }
   return reinterpret_cast<void *>(memory); // NOLINT(*-no-int-to-ptr)
@@ -96,15 +98,15 @@ void Gpu::upload(void *memory, const void *host, size_t bytes) {
   if (isCapturing()) {
     // Each replay reads them again.
     source = capturedUploads.emplace_back(source, source + bytes).data();
-    driver().copyFromHost(addressOf(memory), source, bytes, stream);
+    driver().cuMemcpyHtoDAsync_v2(addressOf(memory), source, bytes, stream);
   } else if (bytes <= kMostInPieces) {
     for (size_t done = 0; done < bytes; done += kPiece)
-      driver().copyFromHost(addressOf(memory) + done, source + done,
-                            std::min(kPiece, bytes - done), stream);
+      driver().cuMemcpyHtoDAsync_v2(addressOf(memory) + done, source + done,
+                                    std::min(kPiece, bytes - done), stream);
   } else {
     // The copy itself would wait without watching for faults.
     synchronize();
-    driver().copyFromHost(addressOf(memory), source, bytes, stream);
+    driver().cuMemcpyHtoDAsync_v2(addressOf(memory), source, bytes, stream);
     synchronize();
   }
 }
@@ -114,7 +116,7 @@ void Gpu::await(const Checked<int(Handle)> &query, Handle awaited) const {
   spinUntil(
       [&] {
         int status = watchdogs.empty() ? 0 : query.unchecked(awaited);
-        if (status != 0 && status != kNotReady)
+        if (status != 0 && status != CUDA_ERROR_NOT_READY)
           fail(query.symbol, " failed: ", query.describe(status));
         std::this_thread::yield();
         return status == 0;
@@ -130,12 +132,13 @@ void Gpu::await(const Checked<int(Handle)> &query, Handle awaited) const {
 
 void Gpu::synchronize() const {
   refuseCapture("makes the host wait for the device");
-  await(driver().queryStream, stream);
-  driver().awaitStream(stream);
+  await(driver().cuStreamQuery, stream);
+  driver().cuStreamSynchronize(stream);
 }
 
 void Gpu::prepareToMultiply() {
-  driver().getAttribute(&processors, kProcessorCount, device);
+  driver().cuDeviceGetAttribute(
+      &processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
   products.prepare([&](size_t bytes) { return allocate(bytes); });
 }
 
@@ -144,10 +147,10 @@ void Gpu::loadKernels(const char *image, const char *const *names, size_t count,
   // Later jobs of the same module share it.
   Handle &module = modules[image];
   if (!module)
-    driver().loadModule(&module, image);
+    driver().cuModuleLoadData(&module, image);
   // All at once, since loading one later could wait for a receive.
   for (size_t index = 0; index < count; ++index)
-    driver().getFunction(&kernels[index], module, names[index]);
+    driver().cuModuleGetFunction(&kernels[index], module, names[index]);
 }
 
 void Gpu::launch(const dtopt_launch &launch) {
@@ -155,28 +158,28 @@ void Gpu::launch(const dtopt_launch &launch) {
   auto *words = static_cast<int64_t *>(const_cast<void *>(launch.words));
   for (void *&parameter : parameters)
     parameter = words++;
-  driver().launch(launch.kernel, launch.grid[0], launch.grid[1], launch.grid[2],
-                  DTOPT_BLOCK_THREADS, 1, 1, 0, getStream(), parameters.data(),
-                  nullptr);
+  driver().cuLaunchKernel(launch.kernel, launch.grid[0], launch.grid[1],
+                          launch.grid[2], DTOPT_BLOCK_THREADS, 1, 1, 0,
+                          getStream(), parameters.data(), nullptr);
 }
 
 Handle Gpu::stamp() const {
   Handle event = nullptr;
   if (isCapturing())
     return event;
-  driver().createEvent(&event, kTimedEvent);
-  driver().record(event, stream);
+  driver().cuEventCreate(&event, CU_EVENT_DEFAULT);
+  driver().cuEventRecord(event, stream);
   return event;
 }
 
 /// Each is measured from the one before, as the driver's times have 24 bits.
 double Gpu::redeem(Handle stamp) {
-  await(driver().queryEvent, stamp);
-  driver().awaitEvent(stamp);
+  await(driver().cuEventQuery, stamp);
+  driver().cuEventSynchronize(stamp);
   if (Handle before = std::exchange(lastStamp, stamp)) {
     float milliseconds = 0;
-    driver().getMilliseconds(&milliseconds, before, stamp);
-    driver().destroyEvent(before);
+    driver().cuEventElapsedTime(&milliseconds, before, stamp);
+    driver().cuEventDestroy_v2(before);
     lastSeconds += milliseconds / 1e3;
   }
   return lastSeconds;

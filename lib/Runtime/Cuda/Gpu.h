@@ -34,12 +34,12 @@ public:
   /// context as it was, and nobody is left to hear of faults.
   template <typename Body>
   void cleanUp(const Body &body) const {
-    if (guarded([&] { driver().pushContext(context); }))
+    if (guarded([&] { driver().cuCtxPushCurrent_v2(context); }))
       return;
     guarded(body);
     guarded([] {
       Handle popped = nullptr;
-      driver().popContext(&popped);
+      driver().cuCtxPopCurrent_v2(&popped);
     });
   }
 

@@ -6,18 +6,18 @@
 namespace dtopt::runtime::cuda {
 
 static int ncclTypeOf(dtopt_dtype type) {
-  constexpr int kTypes[] = {kNcclF16, kNcclBf16, kNcclF32, kNcclF64,
-                            kNcclU8,  kNcclI8,   kNcclI32, kNcclI64};
+  constexpr int kTypes[] = {ncclFloat16, ncclBfloat16, ncclFloat32, ncclFloat64,
+                            ncclUint8,   ncclInt8,     ncclInt32,   ncclInt64};
   return kTypes[type];
 }
 
 static int ncclOpOf(const dtopt_transfer &transfer) {
   if (transfer.reduction == DTOPT_MEAN || transfer.type == DTOPT_I1)
     fail("NCCL has no exact mean, and no reduction of i1");
-  return transfer.reduction == DTOPT_SUM    ? kNcclSum
-         : transfer.reduction == DTOPT_PROD ? kNcclProd
-         : transfer.reduction == DTOPT_MIN  ? kNcclMin
-                                            : kNcclMax;
+  return transfer.reduction == DTOPT_SUM    ? ncclSum
+         : transfer.reduction == DTOPT_PROD ? ncclProd
+         : transfer.reduction == DTOPT_MIN  ? ncclMin
+                                            : ncclMax;
 }
 
 Lane::Lane(Gpu &gpu, Watchdog &watchdog, const dtopt_rendezvous &rendezvous,
@@ -26,7 +26,7 @@ Lane::Lane(Gpu &gpu, Watchdog &watchdog, const dtopt_rendezvous &rendezvous,
       size(static_cast<int>(ranks.size())), gpu(gpu), watchdog(watchdog),
       communicator(watchdog.join(
           shareId<NcclId>(rendezvous, ranks,
-                          [](NcclId *made) { nccl().makeId(made); }),
+                          [](NcclId *made) { nccl().ncclGetUniqueId(made); }),
           position, size)) {
   try {
     token = gpu.allocate(1);
@@ -41,7 +41,7 @@ Lane::Lane(Gpu &gpu, Watchdog &watchdog, const dtopt_rendezvous &rendezvous,
 void Lane::release() {
   watchdog.leave(communicator);
   if (token && !gpu.hasStuckWork)
-    guarded([&] { driver().free(addressOf(token)); });
+    guarded([&] { driver().cuMemFree_v2(addressOf(token)); });
 }
 
 void Lane::post(const dtopt_transfer &transfer) const {
@@ -52,31 +52,32 @@ void Lane::post(const dtopt_transfer &transfer) const {
   void *output = transfer.output;
   int64_t count = transfer.count;
   if (transfer.kind == DTOPT_SEND) {
-    api.send(input, count, type, peer, communicator, stream);
+    api.ncclSend(input, count, type, peer, communicator, stream);
   } else if (transfer.kind == DTOPT_RECV) {
-    api.receive(output, count, type, peer, communicator, stream);
+    api.ncclRecv(output, count, type, peer, communicator, stream);
   } else if (count == 0) {
     // NCCL would skip it, but its members must still meet.
-    api.allReduce(token, token, 1, kNcclU8, kNcclMax, communicator, stream);
+    api.ncclAllReduce(token, token, 1, ncclUint8, ncclMax, communicator,
+                      stream);
   } else if (transfer.kind == DTOPT_ALL_REDUCE) {
-    api.allReduce(input, output, count, type, ncclOpOf(transfer), communicator,
-                  stream);
-  } else if (transfer.kind == DTOPT_REDUCE) {
-    api.reduce(input, output, count, type, ncclOpOf(transfer), peer,
-               communicator, stream);
-  } else if (transfer.kind == DTOPT_REDUCE_SCATTER) {
-    api.reduceScatter(input, output, count, type, ncclOpOf(transfer),
+    api.ncclAllReduce(input, output, count, type, ncclOpOf(transfer),
                       communicator, stream);
+  } else if (transfer.kind == DTOPT_REDUCE) {
+    api.ncclReduce(input, output, count, type, ncclOpOf(transfer), peer,
+                   communicator, stream);
+  } else if (transfer.kind == DTOPT_REDUCE_SCATTER) {
+    api.ncclReduceScatter(input, output, count, type, ncclOpOf(transfer),
+                          communicator, stream);
   } else if (transfer.kind == DTOPT_BROADCAST) {
-    api.broadcast(input, output, count, type, peer, communicator, stream);
+    api.ncclBroadcast(input, output, count, type, peer, communicator, stream);
   } else if (transfer.kind == DTOPT_ALL_GATHER) {
-    api.allGather(input, output, count, type, communicator, stream);
+    api.ncclAllGather(input, output, count, type, communicator, stream);
   } else {
     for (int other = 0; other < size; ++other) {
-      api.send(elementAt(input, transfer.type, other * count), count, type,
-               other, communicator, stream);
-      api.receive(elementAt(output, transfer.type, other * count), count, type,
-                  other, communicator, stream);
+      api.ncclSend(elementAt(input, transfer.type, other * count), count, type,
+                   other, communicator, stream);
+      api.ncclRecv(elementAt(output, transfer.type, other * count), count, type,
+                   other, communicator, stream);
     }
   }
 }
@@ -89,37 +90,37 @@ void Lane::reduceToOwners(const dtopt_exchange &exchange) const {
   int type = ncclTypeOf(exchange.type);
   if (hasEqualShards(exchange, size)) {
     const dtopt_segment &own = exchange.segments[position];
-    nccl().reduceScatter(exchange.buffer, startOf(exchange, own), own.count,
-                         type, kNcclSum, communicator, gpu.getStream());
+    nccl().ncclReduceScatter(exchange.buffer, startOf(exchange, own), own.count,
+                             type, ncclSum, communicator, gpu.getStream());
     return;
   }
   for (const dtopt_segment &segment : segmentsOf(exchange))
-    nccl().reduce(startOf(exchange, segment), startOf(exchange, segment),
-                  segment.count, type, kNcclSum,
-                  static_cast<int>(segment.owner), communicator,
-                  gpu.getStream());
+    nccl().ncclReduce(startOf(exchange, segment), startOf(exchange, segment),
+                      segment.count, type, ncclSum,
+                      static_cast<int>(segment.owner), communicator,
+                      gpu.getStream());
 }
 
 void Lane::publishFromOwners(const dtopt_exchange &exchange) const {
   int type = ncclTypeOf(exchange.type);
   if (hasEqualShards(exchange, size)) {
     const dtopt_segment &own = exchange.segments[position];
-    nccl().allGather(startOf(exchange, own), exchange.buffer, own.count, type,
-                     communicator, gpu.getStream());
+    nccl().ncclAllGather(startOf(exchange, own), exchange.buffer, own.count,
+                         type, communicator, gpu.getStream());
     return;
   }
   for (const dtopt_segment &segment : segmentsOf(exchange))
-    nccl().broadcast(startOf(exchange, segment), startOf(exchange, segment),
-                     segment.count, type, static_cast<int>(segment.owner),
-                     communicator, gpu.getStream());
+    nccl().ncclBroadcast(startOf(exchange, segment), startOf(exchange, segment),
+                         segment.count, type, static_cast<int>(segment.owner),
+                         communicator, gpu.getStream());
 }
 
 void Lane::sumSegments(const dtopt_exchange &exchange, int64_t owner) const {
   for (const dtopt_segment &segment : segmentsOf(exchange))
     if (segment.owner == owner)
-      nccl().allReduce(startOf(exchange, segment), startOf(exchange, segment),
-                       segment.count, ncclTypeOf(exchange.type), kNcclSum,
-                       communicator, gpu.getStream());
+      nccl().ncclAllReduce(
+          startOf(exchange, segment), startOf(exchange, segment), segment.count,
+          ncclTypeOf(exchange.type), ncclSum, communicator, gpu.getStream());
 }
 
 } // namespace dtopt::runtime::cuda

@@ -71,20 +71,20 @@ std::string withStatus(const char *text, int status) {
 std::string describeForDriver(int status) {
   const char *text = nullptr;
   return withStatus(
-      driver().describe.unchecked(status, &text) == 0 ? text : nullptr, status);
+      driver().cuGetErrorString.unchecked(status, &text) == 0 ? text : nullptr,
+      status);
 }
 
 /// The status says only "unhandled system error", and the last warning why.
 std::string describeForNccl(int status) {
-  const char *warning = nccl().lastError(nullptr);
-  return withStatus(nccl().describe(status), status) +
+  const char *warning = nccl().ncclGetLastError(nullptr);
+  return withStatus(nccl().ncclGetErrorString(status), status) +
          (warning && *warning != '\0' ? std::string(": ") + warning : "");
 }
 
 } // namespace
 
-#define DTOPT_BIND(name, symbol, ...)                                          \
-  library.bind(table.name, #symbol, describe);
+#define DTOPT_BIND(name, ...) library.bind(table.name, #name, describe);
 
 const Driver &driver() {
   static const Driver loaded = [] {
@@ -105,9 +105,10 @@ const Blas &blas() {
                     {"libcublas.so.13", "libcublas.so.12", "libcublas.so.11"});
     library.require("cuBLAS, which matrix products need");
     Blas table{};
-    library.bind(table.describe, "cublasLtGetStatusString");
-    auto *describe =
-        +[](int status) { return withStatus(blas().describe(status), status); };
+    library.bind(table.cublasLtGetStatusString, "cublasLtGetStatusString");
+    auto *describe = +[](int status) {
+      return withStatus(blas().cublasLtGetStatusString(status), status);
+    };
     DTOPT_BLAS_FUNCTIONS(DTOPT_BIND)
     return table;
   }();
@@ -119,17 +120,17 @@ const Nccl &nccl() {
     Library library("DTOPT_NCCL", {"libnccl.so.2"});
     library.require("NCCL");
     Nccl table{};
-    library.bind(table.describe, "ncclGetErrorString");
-    library.bind(table.lastError, "ncclGetLastError");
+    library.bind(table.ncclGetErrorString, "ncclGetErrorString");
+    library.bind(table.ncclGetLastError, "ncclGetLastError");
     auto *describe = describeForNccl;
     DTOPT_NCCL_FUNCTIONS(DTOPT_BIND)
-#define DTOPT_ALLOW_PROGRESS(name, ...) table.name.harmless = kNcclInProgress;
+#define DTOPT_ALLOW_PROGRESS(name, ...) table.name.harmless = ncclInProgress;
     DTOPT_NCCL_FUNCTIONS(DTOPT_ALLOW_PROGRESS)
 #undef DTOPT_ALLOW_PROGRESS
     int version = 0;
-    if (int status = table.getVersion.unchecked(&version); status != 0)
+    if (int status = table.ncclGetVersion.unchecked(&version); status != 0)
       fail("ncclGetVersion failed: ",
-           withStatus(table.describe(status), status));
+           withStatus(table.ncclGetErrorString(status), status));
     if (version < kOldestNccl)
       fail("this NCCL has version code ", version, "; dtopt needs 2.14 (",
            kOldestNccl, ") or later");
@@ -143,9 +144,9 @@ const Nvtx &nvtx() {
     Library library("DTOPT_NVTX",
                     {"libnvtx3interop.so.1", "libnvToolsExt.so.1"});
     Nvtx table{};
-    library.find(table.push, "nvtxRangePushA");
-    library.find(table.pop, "nvtxRangePop");
-    return table.push && table.pop ? table : Nvtx{};
+    library.find(table.nvtxRangePushA, "nvtxRangePushA");
+    library.find(table.nvtxRangePop, "nvtxRangePop");
+    return table.nvtxRangePushA && table.nvtxRangePop ? table : Nvtx{};
   }();
   return loaded;
 }

@@ -30,26 +30,25 @@ struct Checked<int(Parameters...)> {
   int harmless = 0;
 };
 
-#define DTOPT_DECLARE_FUNCTION(name, symbol, ...)                              \
-  Checked<int(__VA_ARGS__)> name;
+#define DTOPT_DECLARE_FUNCTION(name, ...) Checked<int(__VA_ARGS__)> name;
 struct Driver {
   DTOPT_DRIVER_FUNCTIONS(DTOPT_DECLARE_FUNCTION)
 };
 struct Blas {
   DTOPT_BLAS_FUNCTIONS(DTOPT_DECLARE_FUNCTION)
-  const char *(*describe)(int status);
+  const char *(*cublasLtGetStatusString)(int status);
 };
 struct Nccl {
   DTOPT_NCCL_FUNCTIONS(DTOPT_DECLARE_FUNCTION)
-  const char *(*describe)(int status);
-  const char *(*lastError)(Handle);
+  const char *(*ncclGetErrorString)(int status);
+  const char *(*ncclGetLastError)(Handle);
 };
 #undef DTOPT_DECLARE_FUNCTION
 
 /// Both are null if there is no NVTX library.
 struct Nvtx {
-  int (*push)(const char *name);
-  int (*pop)();
+  int (*nvtxRangePushA)(const char *name);
+  int (*nvtxRangePop)();
 };
 
 // These fail, and say what to install, if the library is missing or too old.

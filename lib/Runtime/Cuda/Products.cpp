@@ -16,7 +16,7 @@ static void set(const Setter &setter, Handle of, int attribute, Value value) {
 
 void Products::prepare(const std::function<void *(size_t)> &allocate) {
   if (!handle)
-    blas().create(&handle);
+    blas().cublasLtCreate(&handle);
   if (!workspace)
     workspace = allocate(kWorkspaceBytes);
 }
@@ -25,16 +25,16 @@ void Products::destroy() {
   for (const auto &[problem, made] : known) {
     for (Handle layout : made.layouts)
       if (layout)
-        blas().destroyLayout(layout);
+        blas().cublasLtMatrixLayoutDestroy(layout);
     if (made.product)
-      blas().destroyProduct(made.product);
+      blas().cublasLtMatmulDescDestroy(made.product);
     if (made.preference)
-      blas().destroyPreference(made.preference);
+      blas().cublasLtMatmulPreferenceDestroy(made.preference);
   }
   if (handle)
-    blas().destroy(handle);
+    blas().cublasLtDestroy(handle);
   if (workspace)
-    driver().free(addressOf(workspace));
+    driver().cuMemFree_v2(addressOf(workspace));
 }
 
 const Products::Descriptors &Products::describe(const Problem &problem) {
@@ -42,31 +42,42 @@ const Products::Descriptors &Products::describe(const Problem &problem) {
   Descriptors &made = entry->second;
   if (!isNew)
     return made;
-  constexpr int kTypes[] = {kBlasF16, kBlasBf16, kBlasF32, kBlasF64};
-  constexpr int kAlignments[] = {kAlignmentOfA, kAlignmentOfB, kAlignmentOfC,
-                                 kAlignmentOfD};
+  constexpr int kTypes[] = {CUDA_R_16F, CUDA_R_16BF, CUDA_R_32F, CUDA_R_64F};
+  constexpr int kAlignments[] = {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
+                                 CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+                                 CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
+                                 CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES};
   const Blas &api = blas();
   bool isWide = problem.type == DTOPT_F64;
-  api.createProduct(&made.product, isWide ? kSumInF64 : kSumInF32,
-                    isWide ? kBlasF64 : kBlasF32);
-  set(api.setInProduct, made.product, kOperationOnA, problem.operationA);
-  set(api.setInProduct, made.product, kOperationOnB, problem.operationB);
-  api.createPreference(&made.preference);
-  set(api.prefer, made.preference, kMostWorkspace, kWorkspaceBytes);
+  api.cublasLtMatmulDescCreate(&made.product,
+                               isWide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+                               isWide ? CUDA_R_64F : CUDA_R_32F);
+  set(api.cublasLtMatmulDescSetAttribute, made.product,
+      CUBLASLT_MATMUL_DESC_TRANSA, problem.operationA);
+  set(api.cublasLtMatmulDescSetAttribute, made.product,
+      CUBLASLT_MATMUL_DESC_TRANSB, problem.operationB);
+  api.cublasLtMatmulPreferenceCreate(&made.preference);
+  set(api.cublasLtMatmulPreferenceSetAttribute, made.preference,
+      CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
   // The others would round partial sums to the result's type.
-  set(api.prefer, made.preference, kAllowedReductions, uint32_t{kWideSums});
+  set(api.cublasLtMatmulPreferenceSetAttribute, made.preference,
+      CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+      uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   for (size_t index = 0; const Layout &layout : problem.layouts) {
     Handle &described = made.layouts[index];
-    api.createLayout(&described, kTypes[problem.type], layout.rows,
-                     layout.columns, layout.leading);
-    set(api.setInLayout, described, kBatchCount, problem.batch);
-    set(api.setInLayout, described, kBatchStride, layout.stride);
-    set(api.prefer, made.preference, kAlignments[index++], layout.alignment);
+    api.cublasLtMatrixLayoutCreate(&described, kTypes[problem.type],
+                                   layout.rows, layout.columns, layout.leading);
+    set(api.cublasLtMatrixLayoutSetAttribute, described,
+        CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, problem.batch);
+    set(api.cublasLtMatrixLayoutSetAttribute, described,
+        CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, layout.stride);
+    set(api.cublasLtMatmulPreferenceSetAttribute, made.preference,
+        kAlignments[index++], layout.alignment);
   }
   auto [a, b, c, d] = made.layouts;
   int found = 0;
-  api.chooseKernel(handle, made.product, a, b, c, d, made.preference, 1,
-                   &made.chosen, &found);
+  api.cublasLtMatmulAlgoGetHeuristic(handle, made.product, a, b, c, d,
+                                     made.preference, 1, &made.chosen, &found);
   if (found == 0)
     fail("cuBLASLt has no kernel for a product of ", problem.layouts[3].columns,
          " by ", problem.layouts[3].rows, " ", nameOf(problem.type));
@@ -98,8 +109,8 @@ void Products::multiplyStrip(const dtopt_product &product, int64_t top,
   const Descriptors &made = describe(
       {product.type,
        static_cast<int32_t>(product.batch),
-       turnsRight ? kTransposed : kAsStored,
-       turnsLeft ? kTransposed : kAsStored,
+       turnsRight ? CUBLAS_OP_T : CUBLAS_OP_N,
+       turnsLeft ? CUBLAS_OP_T : CUBLAS_OP_N,
        {layoutOf(a, columns, inner, turnsRight, turnsRight ? inner : pitch,
                  inner * pitch),
         layoutOf(b, inner, rows, turnsLeft, turnsLeft ? product.rows : inner,
@@ -114,10 +125,10 @@ void Products::multiplyStrip(const dtopt_product &product, int64_t top,
     return product.type == DTOPT_F64 ? static_cast<const void *>(&wide[index])
                                      : &narrow[index];
   };
-  blas().multiply(handle, made.product, scalar(0), a, made.layouts[0], b,
-                  made.layouts[1], scalar(1), c, made.layouts[2], d,
-                  made.layouts[3], &made.chosen.algorithm, workspace,
-                  kWorkspaceBytes, stream);
+  blas().cublasLtMatmul(handle, made.product, scalar(0), a, made.layouts[0], b,
+                        made.layouts[1], scalar(1), c, made.layouts[2], d,
+                        made.layouts[3], &made.chosen.algorithm, workspace,
+                        kWorkspaceBytes, stream);
 }
 
 /// The module mirrors the strips of a symmetric result.

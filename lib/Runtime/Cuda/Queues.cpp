@@ -7,11 +7,11 @@ namespace dtopt::runtime::cuda {
 Handle Queues::recordOn(Handle stream) {
   if (unusedEvents.empty()) {
     Handle made = nullptr;
-    driver().createEvent(&made, kUntimedEvent);
+    driver().cuEventCreate(&made, CU_EVENT_DISABLE_TIMING);
     unusedEvents.push_back(allEvents.emplace_back(made));
   }
   Handle event = unusedEvents.back();
-  driver().record(event, stream);
+  driver().cuEventRecord(event, stream);
   unusedEvents.pop_back();
   return event;
 }
@@ -21,8 +21,9 @@ void Queues::fork(Handle from, int64_t number) {
   if (!stream) {
     // Otherwise a long update would keep the other ranks waiting.
     int lowest = 0, highest = 0;
-    driver().getPriorities(&lowest, &highest);
-    driver().createStream(&stream, kNonBlockingStream, highest);
+    driver().cuCtxGetStreamPriorityRange(&lowest, &highest);
+    driver().cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING,
+                                        highest);
   }
   join(stream, recordOn(from));
   open = stream;
@@ -32,15 +33,15 @@ Handle Queues::leave() { return recordOn(std::exchange(open, nullptr)); }
 
 /// An event can be used again as soon as the wait for it has been issued.
 void Queues::join(Handle stream, Handle event) {
-  driver().waitInStream(stream, unusedEvents.emplace_back(event), 0);
+  driver().cuStreamWaitEvent(stream, unusedEvents.emplace_back(event), 0);
 }
 
 void Queues::destroy() {
   for (Handle event : allEvents)
-    driver().destroyEvent(event);
+    driver().cuEventDestroy_v2(event);
   for (auto [number, stream] : streams)
     if (stream)
-      driver().destroyStream(stream);
+      driver().cuStreamDestroy_v2(stream);
 }
 
 } // namespace dtopt::runtime::cuda

@@ -24,13 +24,13 @@ Watchdog::~Watchdog() {
     unusedEvents.push_back(work.event);
   gpu.cleanUp([&] {
     for (Handle event : unusedEvents)
-      driver().destroyEvent(event);
+      driver().cuEventDestroy_v2(event);
   });
 }
 
 static int statusOf(Handle comm) {
   int status = 0;
-  nccl().getLateStatus(comm, &status);
+  nccl().ncclCommGetAsyncError(comm, &status);
   return status;
 }
 
@@ -39,12 +39,12 @@ void Watchdog::awaitCalls(std::span<const Comm *const> used) const {
     expectHealthy();
     for (; !used.empty(); used = used.subspan(1)) {
       int status = statusOf(*used.front());
-      if (status == kNcclInProgress) {
+      if (status == ncclInProgress) {
         std::this_thread::yield();
         return false;
       }
       if (status != 0)
-        fail("NCCL failed: ", nccl().getLateStatus.describe(status));
+        fail("NCCL failed: ", nccl().ncclCommGetAsyncError.describe(status));
     }
     return true;
   });
@@ -57,7 +57,7 @@ Watchdog::Comm &Watchdog::join(const NcclId &id, int position, int size) {
   expectHealthy();
   Handle handle = nullptr;
   NcclConfig config;
-  nccl().join(&handle, size, id, position, &config);
+  nccl().ncclCommInitRankConfig(&handle, size, id, position, &config);
   std::unique_lock lock(state);
   Comm &comm = comms.emplace_back(handle);
   lock.unlock();
@@ -79,9 +79,9 @@ void Watchdog::leave(Comm &comm) {
       return;
     // Unlike the destruction, this waits for partners without blocking.
     dtopt_watch_name(watch, "the end of an NCCL communicator");
-    nccl().finalize(comm);
+    nccl().ncclCommFinalize(comm);
     awaitCalls(std::array<const Comm *, 1>{&comm});
-    nccl().destroy(comm.exchange(nullptr));
+    nccl().ncclCommDestroy(comm.exchange(nullptr));
   });
   if (error)
     abort(error);
@@ -95,25 +95,25 @@ void Watchdog::issue(std::span<const Comm *const> used,
                      const std::function<void()> &post) {
   std::scoped_lock inNccl(calls);
   expectHealthy();
-  nccl().openGroup();
+  nccl().ncclGroupStart();
   try {
     post();
   } catch (...) {
     // An open group would swallow the thread's later calls.
-    guarded([] { nccl().closeGroup(); });
+    guarded([] { nccl().ncclGroupEnd(); });
     throw;
   }
-  nccl().closeGroup();
+  nccl().ncclGroupEnd();
   awaitCalls(used);
 }
 
 void Watchdog::retire() {
   std::erase_if(expected, [&](const Expected &work) {
-    int status = driver().queryEvent.unchecked(work.event);
-    if (status == kNotReady)
+    int status = driver().cuEventQuery.unchecked(work.event);
+    if (status == CUDA_ERROR_NOT_READY)
       return false;
     if (status != 0)
-      fail("cuEventQuery failed: ", driver().queryEvent.describe(status));
+      fail("cuEventQuery failed: ", driver().cuEventQuery.describe(status));
     unusedEvents.push_back(work.event);
     sinceProgress = {};
     return true;
@@ -132,8 +132,8 @@ void Watchdog::expect(Handle stream) {
     unusedEvents.pop_back();
   }
   if (!event)
-    driver().createEvent(&event, kUntimedEvent);
-  driver().record(event, stream);
+    driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+  driver().cuEventRecord(event, stream);
   std::scoped_lock lock(state);
   if (expected.empty())
     sinceProgress = {};
@@ -148,8 +148,9 @@ std::string Watchdog::findLateFault() {
   std::scoped_lock lock(state);
   for (Handle comm : comms)
     if (int status = comm ? statusOf(comm) : 0;
-        status != 0 && status != kNcclInProgress)
-      return "NCCL failed in flight: " + nccl().getLateStatus.describe(status);
+        status != 0 && status != ncclInProgress)
+      return "NCCL failed in flight: " +
+             nccl().ncclCommGetAsyncError.describe(status);
   return "";
 }
 
@@ -183,8 +184,8 @@ void Watchdog::keepWatch() {
   if (dtopt_error error = guarded([&] {
         gpu.makeCurrent();
         // Otherwise its questions would spoil another thread's capture.
-        int mode = kRelaxedCapture;
-        driver().exchangeCaptureMode(&mode);
+        int mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+        driver().cuThreadExchangeStreamCaptureMode(&mode);
       })) {
     std::scoped_lock lock(state);
     failure = error;
@@ -224,8 +225,8 @@ void Watchdog::abort(const std::string &reason) {
   for (Comm &comm : comms)
     if (Handle handle = comm.exchange(nullptr))
       workers.emplace_back().start([handle, context = gpu.getContext()] {
-        driver().setContext(context);
-        nccl().abort(handle);
+        driver().cuCtxSetCurrent(context);
+        nccl().ncclCommAbort(handle);
       });
   lock.unlock();
   auto deadline = std::chrono::steady_clock::now() + kForAborts;
