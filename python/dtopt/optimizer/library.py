@@ -7,6 +7,28 @@ from dtopt.ir.rule import COLUMNS, LIKE_MUON, NUMBER, ROWS, WHOLE, Extents, Rule
 
 from .specs import ParamSpec, Shape, Shapes
 
+NS_COEFFICIENTS: dict[str, list[tuple[float, float, float]]] = {
+    "simple": [(3.4445, -4.7750, 2.0315)],
+    "quintic": [
+        (4.0848, -6.8946, 2.9270),
+        (3.9505, -6.3029, 2.6377),
+        (3.7418, -5.5913, 2.3037),
+        (2.8769, -3.1427, 1.2046),
+        (2.8366, -3.0525, 1.2012),
+    ],
+    "polar_express": [
+        (8.2051, -22.9019, 16.4607),
+        (4.0664, -2.8612, 0.5184),
+        (3.9096, -2.8234, 0.5250),
+        (3.2856, -2.4153, 0.4853),
+        (2.2779, -1.6198, 0.3985),
+        (1.8726, -1.2307, 0.3585),
+        (1.8564, -1.2132, 0.3568),
+        (1.8750, -1.2500, 0.3750),
+    ],
+}
+"""The Newton-Schulz tables that dtopt.muon knows by name."""
+
 
 def reads_step(rule: str | Rule) -> bool:
     counting = ("adamw", "lamb", "adafactor")

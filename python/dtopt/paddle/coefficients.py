@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from reference import COEFFICIENTS
+from dtopt.optimizer.library import NS_COEFFICIENTS
 
-_TABLES = COEFFICIENTS | {
+_TABLES = NS_COEFFICIENTS | {
     "aol": [
         (4.0098, -7.0585, 2.4635),
         (3.4585, -5.5479, 2.5959),
         (2.7573, -3.2939, 1.4254),
         (2.7215, -3.0494, 1.3169),
     ],
-    "deepseekv4": COEFFICIENTS["simple"] * 8 + [(2.0, -1.5, 0.5)] * 2,
+    "deepseekv4": NS_COEFFICIENTS["simple"] * 8 + [(2.0, -1.5, 0.5)] * 2,
 }
 _MOST_STEPS = 1000
 

@@ -6,9 +6,9 @@ from contextvars import ContextVar
 from typing import Any
 
 import torch
-from reference import COEFFICIENTS
 
 from dtopt import syntax
+from dtopt.optimizer.library import NS_COEFFICIENTS
 
 # While a rule is traced: gives the present value of one of the group's floats.
 freezer: ContextVar[Callable[[torch.Tensor], float] | None] = ContextVar(
@@ -30,14 +30,14 @@ def _constant(value: Any) -> Any:
 
 def _triples(coefficients: str | Sequence[Any]) -> Sequence[Sequence[float]]:
     if isinstance(coefficients, str):
-        triples: list[Any] = COEFFICIENTS.get(coefficients, [])
+        triples: list[Any] = NS_COEFFICIENTS.get(coefficients, [])
     else:
         triples = _constant(coefficients)
         triples = [triples] if triples and isinstance(triples[0], float) else triples
     if not triples or any(len(triple) != 3 for triple in triples):
         raise ValueError(
-            f"coefficients are {', '.join(map(repr, COEFFICIENTS))}, (a, b, c) or a "
-            f"list of such triples, not {coefficients!r}"
+            f"coefficients are {', '.join(map(repr, NS_COEFFICIENTS))}, (a, b, c) or "
+            f"a list of such triples, not {coefficients!r}"
         )
     return triples
 
