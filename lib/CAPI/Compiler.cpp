@@ -1,3 +1,5 @@
+// Wraps the pipeline and its options for C hosts.
+
 #include "dtopt-c/Compiler.h"
 
 #include "dtopt/Pipelines/Registration.h"

@@ -1,3 +1,5 @@
+// Wraps the dialect's attribute and type for C hosts.
+
 #include "dtopt-c/Dialect.h"
 
 #include "dtopt/Dialect/Dialect.h"

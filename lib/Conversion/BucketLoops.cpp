@@ -1,5 +1,6 @@
-// A written op becomes a few ops for each bucket. With thousands of buckets,
-// upstream's passes and LLVM would take minutes over that straight code.
+// Rolls long runs of bucket ops into loops. A gradient op becomes a few ops for
+// each bucket, and with thousands of buckets, upstream's passes and LLVM would
+// take minutes over that straight-line code.
 
 #include "Lowering.h"
 

@@ -1,4 +1,4 @@
-// What a routine learns of its bucket, it reads from the runtime's structs.
+// Lowers a routine's queries of its bucket to loads from the runtime's structs.
 
 #include "RoutinePatterns.h"
 
@@ -18,7 +18,7 @@ static_assert(static_cast<int>(BufferKind::RateFactor) == DTOPT_RATE_FACTOR &&
               static_cast<int>(Flag::OneNode) == DTOPT_ONE_NODE &&
               static_cast<int>(Team::Slices) == DTOPT_TEAM_OF_SLICES);
 
-class BucketRules : public RoutineValues {
+class BucketLowerer : public RoutineValues {
 public:
   using RoutineValues::RoutineValues;
 
@@ -207,13 +207,13 @@ private:
 std::unique_ptr<dtopt::RoutineValues>
 dtopt::addBucketPatterns(RewritePatternSet &patterns,
                          const TypeConverter &types, Lowering &lowering) {
-  auto rules = std::make_unique<sched::BucketRules>(lowering);
+  auto lowerer = std::make_unique<sched::BucketLowerer>(lowering);
   addPatterns<sched::BufferOp, sched::ScratchOp, sched::SliceOp, sched::GroupOp,
               sched::PositionOp, sched::PartsOp, sched::RoundsOp,
               sched::SpreadOp, sched::CountOp, sched::SegmentsOp,
               sched::NeighboursOp, sched::QueryOp, sched::FlagOp,
               sched::SetFlagOp, sched::TakeTurnOp, sched::ForEachBatchOp,
               sched::ForEachCounterOp, sched::ForEachSegmentOp>(patterns, types,
-                                                                *rules);
-  return rules;
+                                                                *lowerer);
+  return lowerer;
 }

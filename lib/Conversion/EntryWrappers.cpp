@@ -30,7 +30,7 @@ std::string findCallObstacle(const Entry &entry) {
   for (Type type : llvm::concat<const Type>(function.getArgumentTypes(),
                                             function.getResultTypes()))
     if (!crossesToHost(type))
-      return "its entry takes or returns a " + spell(type) +
+      return "its entry takes or returns a " + printToString(type) +
              ", and only scalars and static tensors can be passed, of index, " +
              kPlainElements.str();
   return "";

@@ -1,5 +1,6 @@
-// LLVM has no 8-bit floats. Upstream converts them by calls into a library of
-// MLIR's, which a GPU cannot make, and truncates to f8E8M0FNU without rounding.
+// Emulates 8-bit floats, which LLVM lacks. Upstream converts them by calls into
+// a library of MLIR's, which a GPU cannot make, and truncates to f8E8M0FNU
+// without rounding.
 
 #include "RuntimeBuilder.h"
 
@@ -204,7 +205,7 @@ LogicalResult expand(RuntimeBuilder &builder, Operation *op) {
        getElementTypeOrSelf(from).getIntOrFloatBitWidth() > 64))
     return error(op, DiagId::UnsupportedOnTarget)
            << "there is no code for " << op->getName().getStringRef()
-           << " from " << spell(from) << " to " << spell(to);
+           << " from " << printToString(from) << " to " << printToString(to);
   builder.setInsertionPoint(op);
   builder.setLoc(op->getLoc());
   auto compute = [&](ValueRange operands) {

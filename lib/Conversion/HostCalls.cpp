@@ -73,7 +73,7 @@ LogicalResult declareHostFunctions(RuntimeBuilder &builder,
 
 namespace {
 
-class HostRules : public RoutineValues {
+class HostLowerer : public RoutineValues {
 public:
   using RoutineValues::RoutineValues;
 
@@ -101,10 +101,11 @@ public:
 };
 
 /// Calls of other routines are left to upstream's pattern.
-class HostCallPattern : public RuntimePattern<HostRules, func::CallOp> {
+class HostCallPattern : public RuntimePattern<HostLowerer, func::CallOp> {
 public:
-  HostCallPattern(const TypeConverter &types, HostRules &rules)
-      : RuntimePattern(types, rules, /*benefit=*/2), builder(rules.builder) {}
+  HostCallPattern(const TypeConverter &types, HostLowerer &lowerer)
+      : RuntimePattern(types, lowerer, /*benefit=*/2),
+        builder(lowerer.builder) {}
 
   LogicalResult
   matchAndRewrite(func::CallOp op, func::CallOp::Adaptor in,
@@ -123,10 +124,10 @@ private:
 std::unique_ptr<RoutineValues> addHostPatterns(RewritePatternSet &patterns,
                                                const TypeConverter &types,
                                                Lowering &lowering) {
-  auto rules = std::make_unique<HostRules>(lowering);
-  addPatterns<memref::CastOp>(patterns, types, *rules);
-  patterns.add<HostCallPattern>(types, *rules);
-  return rules;
+  auto lowerer = std::make_unique<HostLowerer>(lowering);
+  addPatterns<memref::CastOp>(patterns, types, *lowerer);
+  patterns.add<HostCallPattern>(types, *lowerer);
+  return lowerer;
 }
 
 } // namespace dtopt

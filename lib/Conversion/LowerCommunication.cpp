@@ -1,3 +1,5 @@
+// Lowers a program's sends, receives and collectives to the runtime's batches.
+
 #include "Lowering.h"
 
 #include "dtopt/Transforms/Legalization.h"

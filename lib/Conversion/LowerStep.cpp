@@ -15,7 +15,7 @@ using namespace mlir;
 namespace dtopt {
 namespace {
 
-struct StepRules {
+struct StepLowerer {
   const ModuleInfo &moduleInfo;
   const Plan &plan;
   RuntimeBuilder &builder;
@@ -223,16 +223,19 @@ struct StepRules {
 
 LogicalResult lowerStep(Lowering &lowering) {
   ModuleOp module = lowering.moduleInfo.module;
-  StepRules rules{lowering.moduleInfo,        lowering.plan,
-                  lowering.builder,           lowering.bucketsInLoops,
-                  StepRules::ScalarTensors(), StepRules::Runners()};
+  StepLowerer lowerer{lowering.moduleInfo,
+                      lowering.plan,
+                      lowering.builder,
+                      lowering.bucketsInLoops,
+                      StepLowerer::ScalarTensors(),
+                      StepLowerer::Runners()};
   TypeConverter types;
   types.addConversion([](Type type) { return type; });
   RewritePatternSet patterns(module.getContext());
   addPatterns<SelectDeviceOp, RankOp, ReadOp, StepCountOp, AccumulateOp,
               RescaleOp, ReduceBucketOp, PublishBucketOp, ZeroBucketOp,
               ScaleBucketOp, UpdateBucketOp, ExpansionOp, WaitBucketOp,
-              AddSquaresOp, BucketNormOp>(patterns, types, rules);
+              AddSquaresOp, BucketNormOp>(patterns, types, lowerer);
   ConversionTarget target(*module.getContext());
   target.addIllegalDialect<DtoptDialect, sched::DtschedDialect>();
   target.markUnknownOpDynamicallyLegal([](Operation *) { return true; });

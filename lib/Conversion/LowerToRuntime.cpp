@@ -1,3 +1,6 @@
+// The dtopt-lower-to-runtime pass: checks that a module can be lowered, runs
+// each part of the lowering, and adds the setup function.
+
 #include "Gpu/GpuModule.h"
 #include "Kernels/Kernel.h"
 
@@ -47,16 +50,16 @@ static LogicalResult verifyLowerable(const ModuleInfo &moduleInfo,
            << "run --dtopt-expand-orthogonalize first, or use --dtopt-pipeline";
   if (isa<sched::MirrorOp>(op) && plan.target->kernels != Target::Kernels::Gpu)
     return error(op, DiagId::UnsupportedOnTarget)
-           << "only a GPU makes products in strips and mirrors them";
+           << "only a GPU computes symmetric GEMMs in strips and mirrors them";
   if (!isLegalized(plan, op))
     return error(op, DiagId::PassOrder)
-           << "this cannot travel as it stands on " << plan.target->name
-           << "; run --dtopt-legalize-for-target first";
+           << "this op's type or reduction is not supported on "
+           << plan.target->name << "; run --dtopt-legalize-for-target first";
   if (auto communication = dyn_cast<CommunicationOpInterface>(op)) {
     Transfer transfer = communication.getTransfer();
     if (!moduleInfo.findGroup(transfer.group))
       return error(op, DiagId::BadSymbol)
-             << spell(transfer.group) << " names no group";
+             << printToString(transfer.group) << " names no group";
     if (hasMemRefs(op))
       return error(op, DiagId::BadType)
              << "a host's op must be lowered before it is bufferized";

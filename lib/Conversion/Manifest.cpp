@@ -34,7 +34,7 @@ public:
     MeshOp mesh = moduleInfo.meshOp;
     addDigestOfCode();
     dtopt_span rules = addRules(), layouts = addLayouts(), tables = addTables();
-    bool multiplies =
+    bool hasGemm =
         moduleInfo.module
             ->walk([](sched::GemmOp) { return WalkResult::interrupt(); })
             .wasInterrupted();
@@ -51,7 +51,7 @@ public:
         .entries = addEntries(),
         .layouts = layouts,
         .tables = tables,
-        .multiplies = multiplies,
+        .multiplies = hasGemm,
         .norm_parts =
             target.kernels == Target::Kernels::Gpu ? sched::kMaxPartials : 1,
         .rules = rules,
@@ -161,7 +161,7 @@ static Collective describeCollective(const Plan &plan,
     return {kind, DTOPT_I8, DTOPT_SUM, 0};
   RankedTensorType type = transfer.getType();
   auto [written, wire] = *wires;
-  // An element may travel as several bytes.
+  // An element may be sent as several bytes.
   int64_t parts =
       llvm::divideCeilSigned(bytesOf(written.type), bytesOf(wire.type));
   return {kind, dtypeWord(wire.type),
@@ -210,7 +210,7 @@ dtopt_span ManifestWriter::addGroups() {
 }
 
 /// Empty unless the parameter has several blocks with state of their own.
-static std::string spellBlocks(const ParamInfo &param) {
+static std::string formatBlocks(const ParamInfo &param) {
   const RuleInfo *rule = param.cohort->rule;
   const MatrixLayout &matrix = param.matrix;
   if (!rule || rule->countDividedStates() == std::ssize(rule->states) ||
@@ -367,7 +367,7 @@ dtopt_span ManifestWriter::addParams() {
                         ? lowering.numbers.at(layout.getAttr())
                         : int64_t{DTOPT_NONE},
           .owners = add(slot.owners),
-          .blocks = addText(spellBlocks(*slot.param)),
+          .blocks = addText(formatBlocks(*slot.param)),
           .numbering = numberElements(*slot.param, factors),
           .slice_group =
               op.getSliceOf()

@@ -8,29 +8,29 @@
 
 namespace dtopt {
 
-/// Replaces an op with what `Rules::lower` builds for it and its converted
+/// Replaces an op with what `Lowerer::lower` builds for it and its converted
 /// operands. That gives the op's result, if it has one.
-template <typename Rules, typename Op>
+template <typename Lowerer, typename Op>
 class RuntimePattern : public mlir::OpConversionPattern<Op> {
 public:
-  RuntimePattern(const mlir::TypeConverter &types, Rules &rules,
+  RuntimePattern(const mlir::TypeConverter &types, Lowerer &lowerer,
                  mlir::PatternBenefit benefit = 1)
-      : mlir::OpConversionPattern<Op>(types, rules.builder.getContext(),
+      : mlir::OpConversionPattern<Op>(types, lowerer.builder.getContext(),
                                       benefit),
-        rules(rules) {}
+        lowerer(lowerer) {}
 
   mlir::LogicalResult
   matchAndRewrite(Op op, typename Op::Adaptor adaptor,
                   mlir::ConversionPatternRewriter &rewriter) const override {
-    RuntimeBuilder &builder = rules.builder;
+    RuntimeBuilder &builder = lowerer.builder;
     builder.setListener(rewriter.getListener());
     builder.setInsertionPoint(op);
     builder.setLoc(op.getLoc());
     mlir::Value result;
     if constexpr (Op::template hasTrait<mlir::OpTrait::OneRegion>())
-      result = rules.lower(op, adaptor, rewriter);
+      result = lowerer.lower(op, adaptor, rewriter);
     else
-      result = rules.lower(op, adaptor);
+      result = lowerer.lower(op, adaptor);
     builder.setListener(nullptr);
     if (op->getNumResults() == 0)
       rewriter.eraseOp(op);
@@ -40,13 +40,13 @@ public:
   }
 
 private:
-  Rules &rules;
+  Lowerer &lowerer;
 };
 
-template <typename... Ops, typename Rules>
+template <typename... Ops, typename Lowerer>
 void addPatterns(mlir::RewritePatternSet &patterns,
-                 const mlir::TypeConverter &types, Rules &rules) {
-  patterns.add<RuntimePattern<Rules, Ops>...>(types, rules);
+                 const mlir::TypeConverter &types, Lowerer &lowerer) {
+  patterns.add<RuntimePattern<Lowerer, Ops>...>(types, lowerer);
 }
 
 } // namespace dtopt

@@ -1,3 +1,5 @@
+// Emits runtime calls, and converts between raw pointers, memrefs and tensors.
+
 #include "RuntimeBuilder.h"
 
 #include "dtopt/Dialect/Ops.h"

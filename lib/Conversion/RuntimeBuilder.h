@@ -1,3 +1,5 @@
+// The IR builder that every part of the lowering uses.
+
 #ifndef DTOPT_LIB_CONVERSION_RUNTIMEBUILDER_H
 #define DTOPT_LIB_CONVERSION_RUNTIMEBUILDER_H
 
@@ -48,7 +50,7 @@ public:
   /// The address of a copy of `bytes` and a zero byte, in the module's data.
   mlir::Value text(llvm::StringRef bytes, llvm::StringRef section = "");
 
-  /// The text "file:line:column" of the present location, for a message at run
+  /// The text "file:line:column" of the current location, for a message at run
   /// time.
   mlir::Value place();
 

@@ -1,3 +1,5 @@
+// Rewrites a strided memref.copy as a linalg.copy, which later becomes loops.
+
 #include "dtopt/Conversion/StridedCopies.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"

@@ -1,4 +1,4 @@
-// Each collective, product and launch of a routine is one call of the runtime.
+// Each collective, GEMM and launch of a routine is one call of the runtime.
 
 #include "Kernels/Kernel.h"
 #include "RoutinePatterns.h"
@@ -11,7 +11,7 @@ using namespace mlir;
 namespace dtopt::sched {
 namespace {
 
-class WorkRules : public RoutineValues {
+class WorkLowerer : public RoutineValues {
 public:
   using RoutineValues::RoutineValues;
 
@@ -228,11 +228,11 @@ private:
 std::unique_ptr<dtopt::RoutineValues>
 dtopt::addWorkPatterns(RewritePatternSet &patterns, const TypeConverter &types,
                        Lowering &lowering) {
-  auto rules = std::make_unique<sched::WorkRules>(lowering);
+  auto lowerer = std::make_unique<sched::WorkLowerer>(lowering);
   addPatterns<sched::ReduceScatterVOp, sched::AllGatherVOp, sched::AllToAllVOp,
               sched::AllReduceOp, sched::AllGatherOp, sched::AllToAllOp,
               sched::BarrierOp, sched::AsyncOp, sched::WaitOp, sched::KeepOp,
               sched::ZeroOp, sched::GemmOp, sched::MirrorOp, sched::LaunchOp>(
-      patterns, types, *rules);
-  return rules;
+      patterns, types, *lowerer);
+  return lowerer;
 }

@@ -1,3 +1,5 @@
+// Registers, parses and prints the dialect's attributes and its future type.
+
 #include "Syntax.h"
 #include "dtopt/Dialect/Dialect.h"
 #include "mlir/IR/Builders.h"

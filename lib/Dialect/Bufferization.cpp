@@ -128,7 +128,7 @@ private:
   }
 };
 
-/// The results in a batch are names for those of its wait, which owns them.
+/// The results in a batch only stand for those of its wait, which owns them.
 struct YieldOwnsNothing
     : BufferDeallocationOpInterface::ExternalModel<YieldOwnsNothing, YieldOp> {
   static FailureOr<Operation *> process(Operation *op, DeallocationState &,

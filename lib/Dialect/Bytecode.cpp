@@ -1,3 +1,5 @@
+// Reads and writes ops' attributes in bytecode, for each language version.
+
 #include "Bytecode.h"
 
 #include "dtopt/Dialect/Diagnostics.h"
@@ -8,7 +10,7 @@ using namespace mlir;
 namespace dtopt {
 namespace {
 
-/// That of the first release.
+/// The language version of the first release.
 constexpr uint64_t kFirstVersion = 2;
 
 struct Version : DialectVersion {

@@ -1,3 +1,6 @@
+// Records the language version in bytecode, so that stored modules stay
+// readable.
+
 #ifndef DTOPT_LIB_DIALECT_BYTECODE_H
 #define DTOPT_LIB_DIALECT_BYTECODE_H
 

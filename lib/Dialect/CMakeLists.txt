@@ -10,9 +10,9 @@ dtopt_compiler_library(DtoptDialect
   DialectAttributes.cpp
   Iterations.cpp
   Membership.cpp
+  ModuleChecks.cpp
   ModuleInfo.cpp
   ModuleInfoBuilder.cpp
-  ModuleChecks.cpp
   Ops.cpp
   RankSampler.cpp
   Real.cpp

@@ -1,3 +1,6 @@
+// Verifies each send, receive, collective and batch on its own. Whether ranks
+// agree is the communication verifier's job.
+
 #include "Verification.h"
 
 using namespace mlir;
@@ -16,7 +19,7 @@ static LogicalResult verifyRows(Operation *op, const Transfer &transfer) {
   if (input.getElementType() != result.getElementType() ||
       input.getShape().drop_front() != result.getShape().drop_front())
     return error(op, DiagId::BadType)
-           << spell(input) << " and " << spell(result)
+           << printToString(input) << " and " << printToString(result)
            << " may differ only in dimension 0";
   return success();
 }
@@ -31,11 +34,11 @@ LogicalResult verifyTransfer(CommunicationOpInterface op) {
       given > 0 && given != transfer.getType().getNumDynamicDims())
     return error(op, DiagId::BadType)
            << "expected one size for each dynamic dimension of "
-           << spell(transfer.getType());
+           << printToString(transfer.getType());
   if (transfer.reduction == Reduction::Mean &&
       !isa<FloatType>(transfer.getType().getElementType()))
     return error(op, DiagId::BadType)
-           << "mean needs floats, not " << spell(transfer.getType());
+           << "mean needs floats, not " << printToString(transfer.getType());
 
   switch (transfer.kind) {
   case TransferKind::AllGather:
@@ -81,7 +84,8 @@ LogicalResult StartOp::verifyRegions() {
            << "a batch yields only the results of its own ops";
   if (!isListedBy(getFuture().getType(), yield->getOperandTypes()))
     return error(*this, DiagId::BadType)
-           << "the batch does not yield what " << spell(getType()) << " lists";
+           << "the batch does not yield what " << printToString(getType())
+           << " lists";
   return success();
 }
 
@@ -94,15 +98,16 @@ LogicalResult YieldOp::verify() {
   for (Type type : getOperandTypes())
     if (!asTensor(type))
       return error(*this, DiagId::BadType)
-             << "values must be a ranked tensor or memref, not " << spell(type);
+             << "values must be a ranked tensor or memref, not "
+             << printToString(type);
   return success();
 }
 
 LogicalResult WaitOp::verify() {
   if (!isListedBy(getFuture().getType(), getResultTypes()))
     return error(*this, DiagId::BadType)
-           << "the results are not what " << spell(getFuture().getType())
-           << " lists";
+           << "the results are not what "
+           << printToString(getFuture().getType()) << " lists";
   return success();
 }
 

@@ -94,7 +94,7 @@ LogicalResult MeshOp::verify() {
       (std::ssize(nodes) != world || std::ranges::max(nodes) >= world))
     return error(*this, DiagId::BadAttribute)
            << "nodes must be a list of each rank's node, from 0 to "
-           << world - 1 << ", not " << spell(getNodesAttr());
+           << world - 1 << ", not " << printToString(getNodesAttr());
   if (getNodesAttr() && getRanksPerNodeAttr())
     return error(*this, DiagId::BadMesh)
            << "give either nodes or ranks_per_node, not both";
@@ -187,11 +187,11 @@ ParamStorage ParamOp::getStorage() {
     storage.state = cast<FloatType>(type.getValue());
   // A bf16 is the upper half of an f32.
   if (hasMasterCopy())
-    storage.master = storage.roundsAtRandom() && storage.element.isBF16()
+    storage.master = storage.roundsStochastically() && storage.element.isBF16()
                          ? Type(IntegerType::get(getContext(), 16))
                          : getComputeType();
   storage.isRescaled = getRescale() > 0;
-  storage.gaps = storage.roundsAtRandom() && getSliceOf() ? 1 : 0;
+  storage.gaps = storage.roundsStochastically() && getSliceOf() ? 1 : 0;
   if (storage.needsPlaces() && getShardedOver()) {
     std::vector<int64_t> dims = getShardDims();
     std::erase(dims, 0);
@@ -208,7 +208,7 @@ static LogicalResult verifyRescale(ParamOp op) {
     return error(op, DiagId::BadAttribute) << "rescale_dim needs rescale";
   if (count > 0 && (dim >= std::ssize(shape) || shape[dim] % count != 0))
     return error(op, DiagId::BadAttribute)
-           << "dimension " << dim << " of a " << spell(op.getType())
+           << "dimension " << dim << " of a " << printToString(op.getType())
            << " does not divide into the " << count << " blocks of rescale";
   return success();
 }
@@ -228,8 +228,8 @@ static LogicalResult verifyShardDims(ParamOp op) {
   if (dims.empty() || std::ssize(dims) > kMaxDimensions ||
       std::ranges::max(dims) >= op.getTensorType().getRank())
     return error(op, DiagId::BadShard)
-           << "shard_dims must list the dimensions of " << spell(op.getType())
-           << " to cut, as in shard_dims = [0]";
+           << "shard_dims must list the dimensions of "
+           << printToString(op.getType()) << " to cut, as in shard_dims = [0]";
   if (op.getShardCountsAttr() && op.getShardCounts().size() != dims.size())
     return error(op, DiagId::BadShard)
            << "shard_counts needs an entry for each of shard_dims";
@@ -248,10 +248,11 @@ LogicalResult ParamOp::verify() {
       !isPlainElement(type.getElementType()))
     return error(*this, DiagId::BadType)
            << "a parameter is a plain tensor with a static shape, not "
-           << spell(getType()) << "; its elements may be " << kPlainElements;
+           << printToString(getType()) << "; its elements may be "
+           << kPlainElements;
   if (getOptimizer() && !isStorageFloat(type.getElementType()))
     return error(*this, DiagId::BadType)
-           << "a parameter of " << spell(type.getElementType())
+           << "a parameter of " << printToString(type.getElementType())
            << " cannot be trained; make it f16, bf16, f32 or f64, or freeze it "
               "by leaving out its optimizer";
   if (failed(verifyShapeLimits(*this, type)))
@@ -265,7 +266,8 @@ LogicalResult ParamOp::verify() {
                                        state.getValue() != getComputeType())
     return error(*this, DiagId::BadType)
            << "state_type is bf16 or the compute type, "
-           << spell(getComputeType()) << ", not " << spell(state);
+           << printToString(getComputeType()) << ", not "
+           << printToString(state);
   return success(succeeded(verifyRescale(*this)) &&
                  succeeded(verifyShardDims(*this)));
 }

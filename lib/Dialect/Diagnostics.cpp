@@ -1,3 +1,5 @@
+// The name of each diagnostic ID, as users see it in brackets.
+
 #include "dtopt/Dialect/Diagnostics.h"
 
 using namespace mlir;
@@ -103,7 +105,7 @@ StringRef nameOfDiagId(DiagId id) {
   case DiagId::WrongDevice:
     return "wrong-device";
   }
-  llvm_unreachable("every rule has a name");
+  llvm_unreachable("every diagnostic ID has a name");
 }
 
 InFlightDiagnostic error(Location loc, DiagId id) {

@@ -1,3 +1,5 @@
+// Initializes the dialect, with its inliner and its type alias.
+
 #include "dtopt/Dialect/Dialect.h"
 
 #include "Bytecode.h"

@@ -84,7 +84,7 @@ static LogicalResult verifySlices(const ModuleInfo &moduleInfo,
       continue;
     Rank leader = slices.layout.leader(rank), replica = sync.leader(rank);
     if (slices.layout.position(replica) != slices.layout.position(rank))
-      return error(param, rule)
+      return error(param, id)
              << moduleInfo.describe(replica) << " and "
              << moduleInfo.describe(rank) << " are replicas of @"
              << param.getSymName() << ", but hold different " << parts
@@ -92,7 +92,7 @@ static LogicalResult verifySlices(const ModuleInfo &moduleInfo,
              << slices.name();
     if (sync.leader(slices.layout.leader(replica)) != sync.leader(leader) ||
         shard.position(rank) != shard.position(leader))
-      return error(param, rule)
+      return error(param, id)
              << moduleInfo.describe(leader) << " and "
              << moduleInfo.describe(rank) << " hold " << parts << " of @"
              << param.getSymName() << ", so they need matching places in "
@@ -100,7 +100,7 @@ static LogicalResult verifySlices(const ModuleInfo &moduleInfo,
              << "; list that group's instances in matching order";
     // Co-owners that divide the work go by their places too.
     if (cohort.isSharded && sync.position(rank) != sync.position(leader))
-      return error(param, rule)
+      return error(param, id)
              << moduleInfo.describe(leader) << " and "
              << moduleInfo.describe(rank) << " hold shards of @"
              << param.getSymName() << ", so they need matching places in "
@@ -110,8 +110,9 @@ static LogicalResult verifySlices(const ModuleInfo &moduleInfo,
   return success();
 }
 
-/// The index of the first entry that shares a rank with an earlier one, or
-/// that of none. It marks each rank once, however many entries there are.
+/// The index of the first entry that shares a rank with an earlier one, or the
+/// number of entries if there is none. It marks each rank once, however many
+/// entries there are.
 static size_t findFirstOverlap(const ModuleInfo &moduleInfo,
                                ArrayRef<Entry> entries) {
   llvm::BitVector isTaken(moduleInfo.mesh.worldSize());

@@ -1,3 +1,5 @@
+// Checks update rules, and how each parameter divides into matrices.
+
 #include "ModuleChecks.h"
 
 #include "dtopt/Dialect/Diagnostics.h"
@@ -28,13 +30,13 @@ LogicalResult verifyRule(const RuleInfo &info) {
              << kind << " has two settings named '" << setting.name << "'";
     if (std::isnan(setting.value))
       return error(rule, DiagId::BadAttribute)
-             << setting.name << " is no number";
+             << setting.name << " must be a number, not NaN";
     if (!setting.isSigned &&
         (setting.value < 0 || setting.value >= setting.limit))
       return error(rule, DiagId::BadAttribute)
              << setting.name
-             << spell(llvm::format(" must lie in [0, %g), and is %g",
-                                   setting.limit, setting.value));
+             << printToString(llvm::format(" must lie in [0, %g), and is %g",
+                                           setting.limit, setting.value));
   }
   return success();
 }
@@ -72,8 +74,9 @@ static LogicalResult verifyListedShapes(const ParamInfo &param) {
           return llvm::equal(integersOf(shape), block.shape);
         }))
       return error(param.op, DiagId::BadRule)
-             << "its rule is only for matrices of the shapes " << spell(listed)
-             << ", and this has [" << block.shape[0] << ", " << block.shape[1]
+             << "its rule is only for matrices of the shapes "
+             << printToString(listed) << ", and this has [" << block.shape[0]
+             << ", " << block.shape[1]
              << "]; write the rule out for that shape too";
   return success();
 }
@@ -142,14 +145,14 @@ LogicalResult layOutMatrices(ParamInfo &param, int64_t &matricesSoFar) {
   ArrayRef<int64_t> shape = op.getTensorType().getShape();
   if (shape.size() < 2 && param.cohort->rule->orthogonalization)
     return error(op, DiagId::NotAMatrix)
-           << spell(op.getOptimizer()) << " needs a matrix, but @"
-           << op.getSymName() << " is a " << spell(op.getType())
+           << printToString(op.getOptimizer()) << " needs a matrix, but @"
+           << op.getSymName() << " is a " << printToString(op.getType())
            << "; give it an elementwise rule such as dtopt.adamw";
   if (auto adafactor = dyn_cast<AdafactorOp>(param.cohort->rule->op);
       shape.size() < 2 && adafactor && adafactor.getFactored())
     return error(op, DiagId::NotAMatrix)
-           << spell(op.getOptimizer()) << " factors matrices, but @"
-           << op.getSymName() << " is a " << spell(op.getType())
+           << printToString(op.getOptimizer()) << " factors matrices, but @"
+           << op.getSymName() << " is a " << printToString(op.getType())
            << "; give it a dtopt.adafactor with factored = false";
   FailureOr<Sharding> slices = findSlices(param);
   if (failed(slices))

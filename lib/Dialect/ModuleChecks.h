@@ -1,3 +1,5 @@
+// The checks that need more than one op, which run as a ModuleInfo is built.
+
 #ifndef DTOPT_LIB_DIALECT_MODULECHECKS_H
 #define DTOPT_LIB_DIALECT_MODULECHECKS_H
 
@@ -11,7 +13,7 @@ mlir::LogicalResult verifyMembership(const ModuleInfo &moduleInfo);
 /// Checks the nesting and the shapes of all code, dtopt's and foreign.
 mlir::LogicalResult verifyCodeLimits(mlir::ModuleOp module);
 
-/// Checks what the passes take for granted of a rule, which may be a host's.
+/// Checks what the passes assume of an update rule, which may be a host's.
 mlir::LogicalResult verifyRule(const RuleInfo &rule);
 
 /// Stepping a rule does not step the optimizers that are made of it.

@@ -1,4 +1,4 @@
-// Questions that a built model answers.
+// Queries on a module's resolved declarations.
 
 #include "dtopt/Dialect/ModuleInfo.h"
 
@@ -11,7 +11,7 @@ namespace dtopt {
 
 std::string GroupInfo::name() const {
   if (GroupOp declared = op)
-    return spell(FlatSymbolRefAttr::get(declared));
+    return printToString(FlatSymbolRefAttr::get(declared));
   return index == 0 ? "the whole mesh" : "the parameter's holders";
 }
 
@@ -34,7 +34,7 @@ ModuleInfo::select(const GradientAction &action) const {
         cohortsByName.lookup(cast<FlatSymbolRefAttr>(target).getAttr()));
   llvm::erase_if(selected, [](const Cohort *cohort) { return !cohort->rule; });
   auto order = [](const Cohort *cohort) {
-    return std::pair(cohort->turn(), cohort->index);
+    return std::pair(cohort->commOrder(), cohort->index);
   };
   llvm::sort(selected, [&](const Cohort *a, const Cohort *b) {
     return order(a) < order(b);

@@ -1,3 +1,5 @@
+// Partitions each mesh axis into classes of interchangeable coordinates.
+
 #include "dtopt/Dialect/RankSampler.h"
 
 #include "llvm/ADT/STLExtras.h"

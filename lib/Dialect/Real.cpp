@@ -1,3 +1,5 @@
+// Builds arith ops for scalars, and a rule's own ops for its tensors.
+
 #include "dtopt/Dialect/Real.h"
 
 #include "dtopt/Dialect/Ops.h"

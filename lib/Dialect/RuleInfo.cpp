@@ -1,3 +1,6 @@
+// Summarizes a dtopt.rule, and builds one from a built-in or a host's
+// optimizer.
+
 #include "dtopt/Dialect/RuleInfo.h"
 
 #include "dtopt/Dialect/Real.h"
@@ -26,7 +29,7 @@ RuleInfo::RuleInfo(Operation *declaration, RuleOp rule)
     } else if (auto iteration = dyn_cast<OrthogonalizeOp>(inner)) {
       orthogonalization = iteration.getIteration();
     }
-    multiplies |= isa<MatmulOp>(inner);
+    hasGemm |= isa<MatmulOp>(inner);
     seesMatrices |=
         isa<ExtentOp, AggregateOp, TransposeOp, MatmulOp, OrthogonalizeOp>(
             inner);

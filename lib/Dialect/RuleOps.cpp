@@ -30,7 +30,8 @@ LogicalResult RuleOp::verify() {
                    ArrayRef{weight, weight, number, number}))
     return error(*this, DiagId::BadRule)
            << "a rule takes the weight and its gradient, each a "
-           << spell(weight) << ", and the rate and the step count, each an f64";
+           << printToString(weight)
+           << ", and the rate and the step count, each an f64";
   if (Block &body = getBody().front();
       body.empty() || !isa<ApplyOp>(body.back()))
     return error(*this, DiagId::BadRule) << "a rule ends with dtopt.apply";
@@ -96,7 +97,7 @@ LogicalResult OptimizerOp::verify() {
     if (!numberOf(setting.getValue()))
       return error(*this, DiagId::BadAttribute)
              << setting.getName().strref() << " must be a number, not "
-             << spell(setting.getValue());
+             << printToString(setting.getValue());
   return verifyDeclaration(*this);
 }
 
@@ -110,8 +111,8 @@ LogicalResult OptimizerOp::verifySymbolUses(SymbolTableCollection &symbols) {
   for (NamedAttribute setting : getSettings())
     if (StringRef name = setting.getName(); !llvm::is_contained(known, name))
       return error(*this, DiagId::UnknownAttribute)
-             << spell(getRuleAttr()) << " has no setting '" << name << "'"
-             << suggestName(name, known);
+             << printToString(getRuleAttr()) << " has no setting '" << name
+             << "'" << suggestName(name, known);
   return success();
 }
 
@@ -127,8 +128,8 @@ static LogicalResult verifyFits(Operation *op, Value value, Type place,
   if (wanted.joinedWith(RuleShape::of(value)) == wanted)
     return success();
   return error(op, DiagId::BadRule)
-         << role << " is a " << spell(place) << ", and a "
-         << spell(value.getType()) << " does not broadcast to that";
+         << role << " is a " << printToString(place) << ", and a "
+         << printToString(value.getType()) << " does not broadcast to that";
 }
 
 LogicalResult StateOp::verify() {
@@ -234,8 +235,9 @@ LogicalResult MatmulOp::inferReturnTypes(MLIRContext *context,
   RuleShape right = RuleShape::of(adaptor.getRight());
   if (left.width != right.height && loc)
     error(*loc, DiagId::BadRule)
-        << "a " << spell(adaptor.getLeft().getType())
-        << " cannot be multiplied by a " << spell(adaptor.getRight().getType())
+        << "a " << printToString(adaptor.getLeft().getType())
+        << " cannot be multiplied by a "
+        << printToString(adaptor.getRight().getType())
         << "; is a dtopt.transpose missing?";
   types.push_back(RuleShape{left.height, right.width}.type(context));
   return success(left.width == right.height);
@@ -248,7 +250,7 @@ LogicalResult OrthogonalizeOp::verify() {
   return error(*this, DiagId::Unplaceable)
          << "the planner chooses an iteration for the weight's shape, so this "
             "needs a tensor of its rows and columns, not a "
-         << spell(getType());
+         << printToString(getType());
 }
 
 LogicalResult StepCountOp::verifySymbolUses(SymbolTableCollection &symbols) {
@@ -257,7 +259,7 @@ LogicalResult StepCountOp::verifySymbolUses(SymbolTableCollection &symbols) {
   if (lookUp<ParamOp>(symbols, *this, getParamAttr()).getOptimizer())
     return success();
   return error(*this, DiagId::BadSymbol)
-         << spell(getParamAttr())
+         << printToString(getParamAttr())
          << " is frozen and takes no steps; name a trained parameter";
 }
 

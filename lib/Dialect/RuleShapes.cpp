@@ -1,3 +1,5 @@
+// Broadcasts a rule's shapes, and works out which values are stored transposed.
+
 #include "dtopt/Dialect/RuleShapes.h"
 
 #include "dtopt/Dialect/Ops.h"

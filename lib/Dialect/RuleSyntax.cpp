@@ -1,4 +1,4 @@
-// How rules and their maps are written.
+// Parsers and printers for rules, their tensor type and their maps.
 
 #include "Syntax.h"
 #include "dtopt/Dialect/Ops.h"

@@ -57,21 +57,22 @@ static LogicalResult verifyUse(Operation *op, const ParamInfo &param,
   auto name = FlatSymbolRefAttr::get(param.op);
   if (isa<AccumulateOp>(op) && param.cohort->color->hasHostGradients)
     return error(op, DiagId::BadColor)
-           << "the gradient of " << spell(name)
+           << "the gradient of " << printToString(name)
            << " is in the host's storage, which only the host writes";
   if (!param.cohort->isSharded)
     return success();
   if (!param.sharding.isEven())
     return error(op, DiagId::BadShard)
-           << "the shards of " << spell(name)
+           << "the shards of " << printToString(name)
            << " differ in shape, so no one type fits them; let the host read "
               "them and write their gradients";
   Box shard = param.sharding.shardAt(0);
   if (type.getShape() == ArrayRef(shard.shape))
     return success();
   return error(op, DiagId::BadType)
-         << "a rank's shard of " << spell(name) << " is a "
-         << spell(type.clone(shard.shape)) << ", not a " << spell(type);
+         << "a rank's shard of " << printToString(name) << " is a "
+         << printToString(type.clone(shard.shape)) << ", not a "
+         << printToString(type);
 }
 
 LogicalResult verifyShardUses(const ModuleInfo &moduleInfo) {

@@ -1,3 +1,6 @@
+// Checks the ops on parameters and gradients against the symbols that they
+// name.
+
 #include "Verification.h"
 #include "mlir/IR/TypeUtilities.h"
 
@@ -15,8 +18,9 @@ LogicalResult ReadOp::verifySymbolUses(SymbolTableCollection &symbols) {
     wanted = wanted.clone(asTensor(getType()).getShape());
   if (wanted != asTensor(getType()))
     return error(*this, DiagId::BadType)
-           << spell(getParamAttr()) << " is a " << spell(param.getType())
-           << ", not a " << spell(getType());
+           << printToString(getParamAttr()) << " is a "
+           << printToString(param.getType()) << ", not a "
+           << printToString(getType());
   return success();
 }
 
@@ -26,15 +30,16 @@ LogicalResult RescaleOp::verifySymbolUses(SymbolTableCollection &symbols) {
   auto param = lookUp<ParamOp>(symbols, *this, getParamAttr());
   if (!param.getStorage().isRescaled)
     return error(*this, DiagId::BadSymbol)
-           << spell(getParamAttr())
+           << printToString(getParamAttr())
            << " needs an optimizer, and the number of its factors, as in "
               "{rescale = 12}";
   auto type =
       RankedTensorType::get(param.getRescale(), Float64Type::get(getContext()));
   if (asTensor(getFactors().getType()) != type)
     return error(*this, DiagId::BadType)
-           << "the factors of " << spell(getParamAttr()) << " are a "
-           << spell(type) << ", not a " << spell(getFactors().getType());
+           << "the factors of " << printToString(getParamAttr()) << " are a "
+           << printToString(type) << ", not a "
+           << printToString(getFactors().getType());
   return success();
 }
 
@@ -45,9 +50,10 @@ static LogicalResult verifyGradientType(AccumulateOp op, ParamOp param) {
       isStorageFloat(type.getElementType()))
     return success();
   return error(op, DiagId::BadType)
-         << "a gradient of " << spell(op.getParamAttr())
-         << " needs float elements and the shape of " << spell(param.getType())
-         << ", not " << spell(op.getGradient().getType());
+         << "a gradient of " << printToString(op.getParamAttr())
+         << " needs float elements and the shape of "
+         << printToString(param.getType()) << ", not "
+         << printToString(op.getGradient().getType());
 }
 
 static LogicalResult verifyTarget(Operation *op, Attribute target,
@@ -68,7 +74,7 @@ static LogicalResult verifyTarget(Operation *op, Attribute target,
   }
   if (auto param = dyn_cast<ParamOp>(found); param && !param.getOptimizer())
     return error(op, DiagId::BadSymbol)
-           << spell(target)
+           << printToString(target)
            << " is frozen and has no gradient; give it an optimizer";
   return success();
 }

@@ -1,3 +1,5 @@
+// Parsers and printers for meshes, groups, peers, futures and bucket slots.
+
 #include "Syntax.h"
 
 #include "dtopt/Dialect/Diagnostics.h"
@@ -133,7 +135,7 @@ ParseResult parseAwaitedTypes(OpAsmParser &parser, Type &future,
   auto type = dyn_cast<FutureType>(future);
   if (!type)
     return error(loc, DiagId::BadType)
-           << "expected a !dtopt.future, not " << spell(future);
+           << "expected a !dtopt.future, not " << printToString(future);
   if (succeeded(parser.parseOptionalArrow()))
     return parser.parseTypeList(values);
   llvm::append_range(values, type.getValueTypes());

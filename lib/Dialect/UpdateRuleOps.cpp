@@ -1,5 +1,5 @@
-// The library's state, settings and arithmetic. Each rule's scalars are the
-// rate, the step count and its settings.
+// The built-in optimizers' state, settings and arithmetic. Each rule's scalars
+// are the learning rate, the step count and its settings.
 
 #include "dtopt/Dialect/Ops.h"
 #include "dtopt/Dialect/Real.h"
@@ -207,7 +207,7 @@ Value LionOp::buildDirection(ImplicitLocOpBuilder &builder, ValueRange scalars,
   auto [lr, t, beta1, beta2] = first<4>(builder, scalars);
   Real g{builder, gradient}, mixed = blend(state[0], g, beta1);
   state[0] = blend(state[0], g, beta2);
-  // A NaN stays one, so that it does not freeze the weight unseen.
+  // A NaN propagates, so that it does not silently freeze the weight.
   return where(mixed, Predicate::ONE,
                mixed.constant(1).apply<math::CopySignOp>(mixed), mixed);
 }

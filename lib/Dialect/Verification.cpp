@@ -1,3 +1,5 @@
+// Checks attributes, shapes and symbol references, and words their errors.
+
 #include "Verification.h"
 
 #include "dtopt/Support/Limits.h"
@@ -44,7 +46,7 @@ AttributeChecker &AttributeChecker::check(StringRef name, const Twine &expected,
   Attribute value = op->getAttr(name);
   if (valid && value && !isValid(value)) {
     error(op, id) << name << " must be " << expected << ", not "
-                  << spell(value);
+                  << printToString(value);
     valid = false;
   }
   return *this;
@@ -57,7 +59,7 @@ AttributeChecker &AttributeChecker::check(StringRef name, ValueRange values,
   for (Type type : values.getTypes())
     if (valid && !isValid(type)) {
       error(op, id) << name << " must be " << expected << ", not "
-                    << spell(type);
+                    << printToString(type);
       valid = false;
     }
   return *this;
@@ -133,10 +135,10 @@ LogicalResult verifyShapeLimits(Operation *op, ShapedType type) {
     if (llvm::MulOverflow(count, std::max<int64_t>(extent, 1), count) ||
         count > kMaxElements)
       return error(op, DiagId::TooLarge)
-             << spell(type) << " has more than 2^48 elements";
+             << printToString(type) << " has more than 2^48 elements";
   if (isa<VectorType>(type) && count > kMaxVectorElements)
     return error(op, DiagId::TooLarge)
-           << spell(type) << " has more than " << kMaxVectorElements
+           << printToString(type) << " has more than " << kMaxVectorElements
            << " elements; use a tensor";
   return success();
 }
@@ -144,7 +146,8 @@ LogicalResult verifyShapeLimits(Operation *op, ShapedType type) {
 LogicalResult reportBadReference(Operation *user, Attribute name,
                                  Operation *found, StringRef expected) {
   InFlightDiagnostic diagnostic = error(user, DiagId::BadSymbol)
-                                  << spell(name) << " names no " << expected;
+                                  << printToString(name) << " names no "
+                                  << expected;
   if (found)
     diagnostic.attachNote(found->getLoc())
         << "it is this " << found->getName().getStringRef();

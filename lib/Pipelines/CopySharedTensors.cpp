@@ -1,3 +1,6 @@
+// The dtopt-copy-shared-tensors pass: keeps bufferization from overwriting a
+// tensor that aliases another.
+
 #include "dtopt/Pipelines/Passes.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -46,8 +49,8 @@ static void passCopy(OpOperand &operand) {
       /*memory_space=*/builder.getI64IntegerAttr(0)));
 }
 
-static void separateRounds(MutableArrayRef<OpOperand> passed,
-                           ValueRange carried) {
+static void separateIterations(MutableArrayRef<OpOperand> passed,
+                               ValueRange carried) {
   for (auto [index, operand] : llvm::enumerate(passed))
     if (index >= carried.size() || !isUpdateOf(operand.get(), carried[index]))
       passCopy(operand);
@@ -59,13 +62,14 @@ struct CopySharedTensors : impl::CopySharedTensorsPassBase<CopySharedTensors> {
   void runOnOperation() override {
     getOperation().walk([](Operation *op) {
       if (auto loop = dyn_cast<scf::ForOp>(op)) {
-        separateRounds(loop.getBody()->back().getOpOperands(),
-                       loop.getRegionIterArgs());
+        separateIterations(loop.getBody()->back().getOpOperands(),
+                           loop.getRegionIterArgs());
       } else if (auto repeat = dyn_cast<scf::WhileOp>(op)) {
-        separateRounds(repeat.getConditionOp()->getOpOperands().drop_front(),
-                       repeat.getBeforeArguments());
-        separateRounds(repeat.getYieldOp()->getOpOperands(),
-                       repeat.getAfterArguments());
+        separateIterations(
+            repeat.getConditionOp()->getOpOperands().drop_front(),
+            repeat.getBeforeArguments());
+        separateIterations(repeat.getYieldOp()->getOpOperands(),
+                           repeat.getAfterArguments());
       } else if (isa<func::ReturnOp>(op)) {
         // One result may keep its buffer.
         bool isFirst = true;

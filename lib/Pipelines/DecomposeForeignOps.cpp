@@ -1,3 +1,6 @@
+// The dtopt-decompose-foreign-ops pass: rewrites or refuses the ops that
+// upstream MLIR lowers wrongly or not at all.
+
 #include "dtopt/Dialect/Diagnostics.h"
 #include "dtopt/Pipelines/Passes.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"

@@ -1,3 +1,5 @@
+// The dtopt-erase-signs pass: makes integer types signless, as arith needs.
+
 #include "dtopt/Dialect/Ops.h"
 #include "dtopt/Pipelines/Passes.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"

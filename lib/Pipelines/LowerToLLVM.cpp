@@ -1,3 +1,5 @@
+// The order of the passes that take a lowered module to the LLVM dialect.
+
 #include "dtopt/Conversion/Passes.h"
 #include "dtopt/Pipelines/Passes.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"

@@ -1,3 +1,5 @@
+// The order of the passes that take an input module to runtime calls.
+
 #include "dtopt/Conversion/Passes.h"
 #include "dtopt/Dialect/Ops.h"
 #include "dtopt/Pipelines/Passes.h"
@@ -22,7 +24,7 @@ void buildPipeline(OpPassManager &passes, const PipelineOptions &options) {
       {options.target, options.allowUnproven, options.allowLaunchOrder}));
   passes.addPass(createCheckSizesPass({options.target}));
   if (options.until == Stage::Verified) {
-    // It is what finds a wrong device.
+    // This pass is the one that reports [wrong-device].
     passes.addPass(createPlaceDevicesPass({options.target}));
     return;
   }

@@ -1,3 +1,6 @@
+// The dtopt-prepare-for-llvm pass: gives symbols safe names and a reproducible
+// order.
+
 #include "dtopt/Conversion/Passes.h"
 #include "dtopt/Conversion/StridedCopies.h"
 #include "dtopt/Pipelines/Passes.h"

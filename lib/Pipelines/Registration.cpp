@@ -1,3 +1,6 @@
+// Registers dtopt's dialects beside upstream's, and its passes once per
+// process.
+
 #include "dtopt/Pipelines/Registration.h"
 
 #include "dtopt/Conversion/Passes.h"

@@ -1,4 +1,4 @@
-// What the lowering takes for granted of a schedule's ops.
+// Verifies what the lowering assumes of a schedule's ops.
 
 #include "dtopt/Schedule/Ops.h"
 
@@ -185,7 +185,8 @@ LogicalResult GemmOp::verify() {
     return emitOpError("rounds to f16, bf16, f32 or f64");
   if ((getSymmetric() && output.getDimSize(2) != output.getDimSize(3)) ||
       (getLower() && !getSymmetric()))
-    return emitOpError("must be square to be symmetric, and that to be lower");
+    return emitOpError(
+        "must be square to be symmetric, and symmetric to be lower");
   if (llvm::count(getOperands(), getOutput()) > 1)
     return emitOpError("cannot overwrite an operand");
   return success();

@@ -38,12 +38,12 @@ private:
   void combineExtremes(mlir::Operation *op, int64_t count);
   void buildLoop(unsigned stage, const RuleStages::Loop &loop);
 
-  // LayerProducts.cpp
+  // LayerGemms.cpp
   enum class Direction : uint8_t { Join, Part };
   void copySlices(Direction direction, mlir::Value slices, mlir::Value whole,
                   mlir::Value over);
   mlir::Value wholeOperand(mlir::Value operand);
-  mlir::Value multiply(MatmulOp op);
+  mlir::Value buildGemm(MatmulOp op);
   void normalize(dtopt::OrthogonalizeOp op, mlir::Value into);
   bool hasPadding() const;
   mlir::Value iterate(dtopt::OrthogonalizeOp op);

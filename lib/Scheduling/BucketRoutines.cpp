@@ -13,7 +13,7 @@ namespace dtopt::sched {
 std::string BucketClass::name(const Twine &what) const {
   StringRef kind = like.cohort->rule->kind;
   kind.consume_front("dtopt.");
-  return (kind + "." + what + "." + spell(like.paramType)).str();
+  return (kind + "." + what + "." + printToString(like.paramType)).str();
 }
 
 func::FuncOp Routines::get(const Twine &name, StringRef range,
@@ -93,14 +93,15 @@ func::FuncOp Routines::syncEarly() {
   });
 }
 
-func::FuncOp Routines::publish(Fusion fusion) {
+func::FuncOp Routines::gatherParams(Fusion fusion) {
   if (buckets.like.shardSize == 1)
     return get("publish", "", {}, {}, [](RoutineBuilder &) {});
   if (fusion != Fusion::None)
     return get("publish_unless_fused", "", fusion == Fusion::Sum, {},
                [&](RoutineBuilder &builder) {
-                 builder.when(builder.negate(isFused(builder, fusion)),
-                              [&] { builder.call(publish(Fusion::None)); });
+                 builder.when(builder.negate(isFused(builder, fusion)), [&] {
+                   builder.call(gatherParams(Fusion::None));
+                 });
                });
   return get("publish", "publish bucket", {}, {}, [&](RoutineBuilder &builder) {
     KeepOp::create(builder,
@@ -146,9 +147,9 @@ func::FuncOp Routines::scale() {
       kernel.storeUniform(after, builder.buffer(BufferKind::NextFactor, wide));
       kernel.launch();
     };
-    auto multiply = [&] {
+    auto scaleInPlace = [&] {
       bool isHosted = buckets.hasHostGradients();
-      KernelBuilder kernel(builder, "scale." + spell(like.gradientType),
+      KernelBuilder kernel(builder, "scale." + printToString(like.gradientType),
                            isHosted ? Domain::Flat : Domain::Dense);
       Access access = isHosted ? Access::HostGradient : Access::Whole;
       Type type = arithmeticTypeFor({like.gradientType, like.computeType});
@@ -170,7 +171,7 @@ func::FuncOp Routines::scale() {
           builder.when(TakeTurnOp::create(builder, builder.bucket()), note);
           builder.set(Flag::Scaled);
         },
-        multiply);
+        scaleInPlace);
   };
   return get("scale", "scale bucket", {}, MemRefType::get({}, wide), build);
 }
@@ -179,7 +180,8 @@ func::FuncOp Routines::addSquares(int64_t owners) {
   Type type = buckets.like.gradientType;
   auto build = [&](RoutineBuilder &builder) {
     auto add = [&] {
-      KernelBuilder kernel(builder, "square_sum." + spell(type), Domain::Flat);
+      KernelBuilder kernel(builder, "square_sum." + printToString(type),
+                           Domain::Flat);
       Value factor = buildFactor(kernel);
       Value gradient = kernel.load(builder.buffer(BufferKind::Gradients, type),
                                    buckets.gradientAccess(), type);
@@ -223,8 +225,8 @@ func::FuncOp Routines::reloadMaster() {
   if (!like.storage.master)
     return nullptr;
   return get("reload", "", {}, {}, [&](RoutineBuilder &builder) {
-    KernelBuilder kernel(builder, "load_master." + spell(like.paramType),
-                         Domain::Flat);
+    KernelBuilder kernel(
+        builder, "load_master." + printToString(like.paramType), Domain::Flat);
     // The lower half of the parameter's own value is zero.
     Value master =
         like.storage.hasHalfMaster()
@@ -240,8 +242,9 @@ func::FuncOp Routines::reloadMaster() {
   });
 }
 
-/// No step has been counted, so the rule's kernels do nothing.
-func::FuncOp Routines::rehearse(ArrayRef<const Layout *> layouts) {
+/// Runs a step's collectives once, so that the library connects at startup. No
+/// step has been counted, so the rule's kernels do nothing.
+func::FuncOp Routines::warmUp(ArrayRef<const Layout *> layouts) {
   if (!buckets.plan.target->connectsLazily())
     return nullptr;
   auto shared = llvm::filter_to_vector(layouts, [](const Layout *layout) {
@@ -252,7 +255,7 @@ func::FuncOp Routines::rehearse(ArrayRef<const Layout *> layouts) {
       builder.call(sum());
     for (const Layout *layout : shared)
       builder.call(updateLayers(*layout));
-    builder.call(publish(Fusion::None));
+    builder.call(gatherParams(Fusion::None));
   };
   return get("rehearse", "", variantOf(shared), {}, build);
 }

@@ -1,3 +1,5 @@
+// Creates the dtsched ops of routines and kernels, and merges equal kernels.
+
 #include "Builders.h"
 
 using namespace mlir;

@@ -4,13 +4,13 @@ dtopt_compiler_library(DtoptScheduling
   ExpandExactSums.cpp
   ExpandOrthogonalize.cpp
   ExpandRules.cpp
-  KeptValues.cpp
+  LayerGemms.cpp
   LayerMemory.cpp
-  LayerProducts.cpp
   LayerRoutine.cpp
   RuleEvaluator.cpp
   ScheduleStep.cpp
   ShardMatrices.cpp
   ShareMemory.cpp
+  StorageFormats.cpp
   UpdateRoutines.cpp
   LINK DtoptTransforms)

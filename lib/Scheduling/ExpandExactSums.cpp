@@ -1,3 +1,5 @@
+// Rewrites a 16-bit reduce-scatter so that it rounds only once.
+//
 // Each rank gathers all terms of one slice by an all-to-all, which moves the
 // bytes of a reduce-scatter, and adds them in f32. dtopt/Support/ExactSum.h has
 // the room that this takes.
@@ -43,7 +45,8 @@ public:
     Value start = builder.index(0);
     Value terms = builder.slice(room, start, builder.times(each, members));
     builder.run<AllToAllOp>(all, terms, group);
-    KernelBuilder kernel(builder, "add_terms." + spell(type), Domain::Dense);
+    KernelBuilder kernel(builder, "add_terms." + printToString(type),
+                         Domain::Dense);
     Value term = kernel.element(terms, Access::Whole);
     kernel.store(SumRowsOp::create(kernel, arithmeticTypeFor(type), term,
                                    kernel.pass(builder.index(members))),

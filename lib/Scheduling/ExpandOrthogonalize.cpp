@@ -1,3 +1,5 @@
+// Expands Newton-Schulz into GEMMs.
+//
 // A step is X = PX, where P = aI + Z, Z = bG + cG² and G = XXᵀ. The next Gram
 // matrix is then PGP, so a run of steps can stay among square matrices and
 // apply the product Q of its Ps to X just once. All these are polynomials in
@@ -17,7 +19,7 @@ namespace dtopt {
 namespace sched {
 namespace {
 
-/// A GPU makes smaller symmetric products whole.
+/// A GPU computes smaller symmetric GEMMs in full.
 constexpr int64_t kLeastSideForStrips = 256;
 
 class Iteration {
@@ -45,14 +47,14 @@ public:
     for (const Step &step : steps) {
       makePolynomial(step);
       if (&step != &steps.back()) {
-        multiplyByStep(spare, gram, step.a, /*fromLeft=*/false);
-        multiplyByStep(gram, spare, step.a, /*fromLeft=*/true);
+        applyStep(spare, gram, step.a, /*fromLeft=*/false);
+        applyStep(gram, spare, step.a, /*fromLeft=*/true);
       }
       if (&step == &steps.front()) {
         addToDiagonal(polynomial, step.a);
         std::swap(product, polynomial);
       } else {
-        multiplyByStep(spare, product, step.a, /*fromLeft=*/op.getWide());
+        applyStep(spare, product, step.a, /*fromLeft=*/op.getWide());
         std::swap(product, spare);
       }
     }
@@ -63,8 +65,8 @@ public:
 
 private:
   /// output = left · right + beta · addend
-  GemmOp multiply(Value left, Value right, Value addend, double beta,
-                  Value output, std::optional<Symmetry> symmetry) {
+  GemmOp buildGemm(Value left, Value right, Value addend, double beta,
+                   Value output, std::optional<Symmetry> symmetry) {
     GemmOp gemm = builder.gemm(left, right, output);
     if (addend) {
       gemm.getAddendMutable().assign(addend);
@@ -81,9 +83,9 @@ private:
     return gemm;
   }
 
-  /// A tall X is never transposed: its products are.
+  /// A tall X is never transposed: its GEMMs are.
   void makeGram() {
-    GemmOp gemm = multiply(x, x, {}, 0, gram, Symmetry::Operands);
+    GemmOp gemm = buildGemm(x, x, {}, 0, gram, Symmetry::Operands);
     gemm.setTransposeLeft(!op.getWide());
     gemm.setTransposeRight(op.getWide());
     if (op.getTeam())
@@ -92,16 +94,16 @@ private:
 
   void makePolynomial(Step step) {
     GemmOp gemm =
-        multiply(gram, gram, gram, step.b, polynomial, Symmetry::Operands);
+        buildGemm(gram, gram, gram, step.b, polynomial, Symmetry::Operands);
     gemm.setTransposeLeft(true);
     gemm.setAlpha(APFloat(step.c));
   }
 
-  /// Multiplies by P without making it, as its diagonal would swallow digits.
+  /// Multiplies by P without making it, as its diagonal would cost precision.
   /// Rounded matrices no longer commute, so the side matters to the error.
-  void multiplyByStep(Value result, Value square, double a, bool fromLeft) {
-    multiply(fromLeft ? polynomial : square, fromLeft ? square : polynomial,
-             square, a, result, Symmetry::Result);
+  void applyStep(Value result, Value square, double a, bool fromLeft) {
+    buildGemm(fromLeft ? polynomial : square, fromLeft ? square : polynomial,
+              square, a, result, Symmetry::Result);
   }
 
   void addToDiagonal(Value matrices, double value) {
@@ -124,8 +126,8 @@ private:
   /// X = (aI + square) X
   void apply(Value square, double a) {
     bool isWide = op.getWide();
-    multiply(isWide ? square : x, isWide ? x : square, a == 0 ? Value() : x, a,
-             otherX, std::nullopt);
+    buildGemm(isWide ? square : x, isWide ? x : square, a == 0 ? Value() : x, a,
+              otherX, std::nullopt);
     std::swap(x, otherX);
   }
 

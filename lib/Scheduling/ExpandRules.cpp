@@ -1,3 +1,6 @@
+// The dtopt-expand-rules pass: turns every optimizer into a dtopt.rule, so that
+// scheduling sees one form.
+
 #include "dtopt/Dialect/RuleInfo.h"
 #include "dtopt/Scheduling/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"

@@ -1,3 +1,5 @@
+// Turns a scratch plan's regions into memrefs in a routine.
+
 #include "LayerMemory.h"
 
 using namespace mlir;
@@ -64,10 +66,10 @@ Place LayerMemory::spill(Value value, Access access) {
                                                         : access};
 }
 
-Place LayerMemory::product(Operation *op, Access access) {
+Place LayerMemory::gemmResult(Operation *op, Access access) {
   bool isDivided =
       isa<dtopt::OrthogonalizeOp>(op) && blocks.plan->teamSize() > 1;
-  return {products.at(op), isDivided ? Access::Local : access};
+  return {gemmResults.at(op), isDivided ? Access::Local : access};
 }
 
 Place LayerMemory::smallState(unsigned index, Access access) {

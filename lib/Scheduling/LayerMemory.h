@@ -1,3 +1,5 @@
+// The buffers of a matrix rule's intermediate values and small state.
+
 #ifndef DTOPT_LIB_SCHEDULING_LAYERMEMORY_H
 #define DTOPT_LIB_SCHEDULING_LAYERMEMORY_H
 
@@ -29,9 +31,9 @@ public:
   /// The results of an aggregate, or the squared norm for an iteration.
   mlir::Value totals(mlir::Operation *op);
   Place spill(mlir::Value value, Access access);
-  Place product(mlir::Operation *op, Access access);
-  void noteProduct(mlir::Operation *op, mlir::Value buffer) {
-    products[op] = buffer;
+  Place gemmResult(mlir::Operation *op, Access access);
+  void setGemmResult(mlir::Operation *op, mlir::Value buffer) {
+    gemmResults[op] = buffer;
   }
   Place smallState(unsigned index, Access access);
   mlir::Value extent(Extent which);
@@ -39,7 +41,8 @@ public:
   mlir::Value perBatch(int64_t elements);
   /// The same for each round.
   mlir::Value perRound(int64_t elements);
-  /// The batch's rounds, which are its layers unless ranks take turns.
+  /// The batch's rounds, which are its layers unless ranks divide the
+  /// iterations among them.
   mlir::Value rounds() const { return roundParts; }
 
   const ScratchPlan plan;
@@ -55,7 +58,7 @@ private:
   /// The views come before this op.
   mlir::Operation *layers;
   std::map<const void *, mlir::Value> views;
-  llvm::DenseMap<mlir::Operation *, mlir::Value> products;
+  llvm::DenseMap<mlir::Operation *, mlir::Value> gemmResults;
   std::array<mlir::Value, 2> extents;
 };
 

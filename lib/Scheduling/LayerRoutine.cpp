@@ -24,11 +24,11 @@ void BatchUpdate::build() {
       buildLoop(number, loop);
     if (Value sums = memory.sumsOf(number); sums && members > 1)
       builder.run<AllReduceOp>(sums, team);
-    for (Operation *product : stage.products)
-      memory.noteProduct(
-          product, isa<MatmulOp>(product)
-                       ? multiply(cast<MatmulOp>(product))
-                       : orthogonalize(cast<dtopt::OrthogonalizeOp>(product)));
+    for (Operation *op : stage.products)
+      memory.setGemmResult(
+          op, isa<MatmulOp>(op)
+                  ? buildGemm(cast<MatmulOp>(op))
+                  : orthogonalize(cast<dtopt::OrthogonalizeOp>(op)));
   }
 }
 

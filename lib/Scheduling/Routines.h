@@ -1,4 +1,4 @@
-// The routines of the buckets that are alike.
+// Builds the routines that a class of similar buckets shares.
 
 #ifndef DTOPT_LIB_SCHEDULING_ROUTINES_H
 #define DTOPT_LIB_SCHEDULING_ROUTINES_H
@@ -18,8 +18,8 @@ enum CounterField : uint8_t { Count, Runs, FirstScalar };
 enum class Fusion : uint8_t {
   None,
   /// With the all-gather and the zeroing.
-  Publish,
-  /// With the sum too.
+  AllGather,
+  /// With the reduce-scatter too.
   Sum
 };
 
@@ -71,12 +71,12 @@ public:
   // BucketRoutines.cpp
   mlir::func::FuncOp sync(Fusion fusion);
   mlir::func::FuncOp syncEarly();
-  mlir::func::FuncOp publish(Fusion fusion);
+  mlir::func::FuncOp gatherParams(Fusion fusion);
   mlir::func::FuncOp zero();
   mlir::func::FuncOp scale();
   mlir::func::FuncOp addSquares(int64_t owners);
   mlir::func::FuncOp reloadMaster();
-  mlir::func::FuncOp rehearse(llvm::ArrayRef<const Layout *> layouts);
+  mlir::func::FuncOp warmUp(llvm::ArrayRef<const Layout *> layouts);
 
   // UpdateRoutines.cpp
   mlir::func::FuncOp update(llvm::ArrayRef<const Layout *> layouts,

@@ -1,3 +1,5 @@
+// Emits the loads, arithmetic and stores of an update for one element.
+
 #include "RuleEvaluator.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -41,8 +43,8 @@ Value RuleEvaluator::buffer(BufferKind kind, Type element,
   return found;
 }
 
-/// The master copy, but the parameter where the host has written it since. A
-/// target that cannot compare leaves that to dtopt_job_param_written.
+/// Loads the master copy, or the parameter where the host has written it since.
+/// A target that cannot compare leaves that to dtopt_job_param_written.
 Value RuleEvaluator::loadWeight() {
   auto narrow = cast<FloatType>(buckets.like.paramType);
   Value params = buffer(BufferKind::Parameters, narrow);
@@ -68,7 +70,7 @@ Value RuleEvaluator::loadWeight() {
                                  convert(kernel, shown, type));
 }
 
-Value RuleEvaluator::roundAtRandom(Value value, unsigned draw) {
+Value RuleEvaluator::roundStochastically(Value value, unsigned draw) {
   if (!rounding)
     rounding.emplace(kernel, kernel.loadUniform(counter, CounterField::Count),
                      buckets.like.storage);
@@ -88,8 +90,8 @@ void RuleEvaluator::storeWeight(Value weight) {
     Halves halves = splitMaster(kernel, weight);
     weight = halves.upper;
     master = halves.lower;
-  } else if (storage.roundsAtRandom() && storage.element.isBF16()) {
-    weight = roundAtRandom(weight, 0);
+  } else if (storage.roundsStochastically() && storage.element.isBF16()) {
+    weight = roundStochastically(weight, 0);
   }
   if (storage.master)
     kernel.store(master, buffer(BufferKind::Master, storage.master),
@@ -97,7 +99,7 @@ void RuleEvaluator::storeWeight(Value weight) {
   Value params = buffer(BufferKind::Parameters, storage.element);
   weight = convert(kernel, weight, storage.element);
   kernel.store(weight, params, buckets.paramAccess());
-  if (fused.publishes)
+  if (fused.gathersParams)
     kernel.store(weight, params, buckets.paramAccess(),
                  NeighboursOp::create(kernel.routine, kernel.routine.bucket()));
 }
@@ -240,7 +242,7 @@ Value RuleEvaluator::evaluate(Value value, bool isTransposed) {
 
   Operation *op = value.getDefiningOp();
   if (isa<MatmulOp, dtopt::OrthogonalizeOp>(op))
-    return load(memory->product(op, access));
+    return load(memory->gemmResult(op, access));
   if (auto aggregate = dyn_cast<AggregateOp>(op))
     return evaluateAggregate(aggregate, access);
   if (auto state = dyn_cast<StateOp>(op))
@@ -289,7 +291,7 @@ void RuleEvaluator::buildLoop(const RuleStages::Loop &loop,
                       stages.isTransposed(StateOp(stages.states[index])));
     Place place = placeOfState(index, Access::Whole);
     if (elementTypeOf(place.buffer).isBF16())
-      value = roundAtRandom(value, index + 1);
+      value = roundStochastically(value, index + 1);
     stores.emplace_back(value, place);
   }
   for (Value value : loop.spilled)

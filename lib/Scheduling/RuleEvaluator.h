@@ -1,8 +1,10 @@
+// Translates an update rule into kernel bodies.
+
 #ifndef DTOPT_LIB_SCHEDULING_RULEEVALUATOR_H
 #define DTOPT_LIB_SCHEDULING_RULEEVALUATOR_H
 
-#include "KeptValues.h"
 #include "LayerMemory.h"
+#include "StorageFormats.h"
 
 namespace dtopt::sched {
 
@@ -12,7 +14,7 @@ class RuleEvaluator {
 public:
   /// What a fused update does besides.
   struct Fused {
-    bool takesGradients, clearsGradients, publishes;
+    bool takesGradients, clearsGradients, gathersParams;
   };
 
   /// `memory` is null for flat shards.
@@ -42,7 +44,7 @@ private:
   mlir::Value loadGradient();
   Place placeOfState(unsigned index, Access access);
   /// To bf16. The weight has draw 0, and the states the next ones.
-  mlir::Value roundAtRandom(mlir::Value value, unsigned draw);
+  mlir::Value roundStochastically(mlir::Value value, unsigned draw);
   void storeWeight(mlir::Value weight);
   /// Once in a kernel, so that it is one argument.
   mlir::Value buffer(BufferKind kind, mlir::Type element,
@@ -56,7 +58,7 @@ private:
   LayerMemory *memory;
   unsigned stage;
   Fused fused = {};
-  std::optional<RandomRounding> rounding;
+  std::optional<StochasticRounding> rounding;
   llvm::DenseMap<std::pair<mlir::Value, unsigned>, mlir::Value> known;
   std::map<std::pair<BufferKind, std::optional<int64_t>>, mlir::Value> buffers;
 };

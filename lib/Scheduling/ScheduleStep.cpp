@@ -187,7 +187,7 @@ LogicalResult Scheduler::addBucket(const Bucket &bucket) {
   name(bucket.op, sched::kOnFinal, routines->syncEarly());
   name(bucket.op, sched::kOnReturn, routines->zero());
   name(bucket.op, sched::kOnWrite, routines->reloadMaster());
-  name(bucket.op, sched::kOnCreate, routines->rehearse(own));
+  name(bucket.op, sched::kOnCreate, routines->warmUp(own));
   bucket.op->setDiscardableAttr(
       sched::kCounterSize,
       builder.getI64IntegerAttr(sched::CounterField::FirstScalar +
@@ -195,7 +195,8 @@ LogicalResult Scheduler::addBucket(const Bucket &bucket) {
   return success();
 }
 
-/// An update takes on the marked sum before it, and the publishing after it.
+/// A fused update absorbs the marked reduce-scatter before it, and the
+/// all-gather after it.
 DenseMap<Operation *, Fusion> Scheduler::findFusions(Block &block) const {
   DenseMap<Operation *, Fusion> fusions;
   DenseMap<Attribute, Operation *> latest;
@@ -215,7 +216,7 @@ DenseMap<Operation *, Fusion> Scheduler::findFusions(Block &block) const {
         bucket.cohort->hasLayers() ||
         plan.target->kernels != Target::Kernels::Vector)
       continue;
-    fusions[update] = Fusion::Publish;
+    fusions[update] = Fusion::AllGather;
     if (isa_and_present<ReduceBucketOp>(before) &&
         before->hasAttr(attr::kFused) && !bucket.cohort->color->isReduced &&
         bucket.syncSize == bucket.shardSize)
@@ -249,7 +250,7 @@ void Scheduler::scheduleBlock(Block &block) {
     else
       name(&op, sched::kBy,
            isa<ReduceBucketOp>(op)    ? routines->sync(fusion)
-           : isa<PublishBucketOp>(op) ? routines->publish(fusion)
+           : isa<PublishBucketOp>(op) ? routines->gatherParams(fusion)
            : isa<ZeroBucketOp>(op)    ? routines->zero()
                                       : routines->scale());
   }

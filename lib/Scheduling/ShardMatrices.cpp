@@ -1,6 +1,6 @@
 // A bucket's matrices have few owners, but its equal shards use every link. So
-// it is summed and gathered as a flat one is, and an all-to-all lies between
-// its shards and its owners.
+// it is reduce-scattered and all-gathered as a flat bucket is, and an
+// all-to-all moves the data between its shards and its owners.
 
 #include "Rewriting.h"
 

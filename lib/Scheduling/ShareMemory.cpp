@@ -17,9 +17,9 @@ namespace dtopt {
 namespace sched {
 namespace {
 
-/// Builds `body` for each run that this rank exchanges for its node.
-void forEachCarried(RoutineBuilder &builder, Value buffer,
-                    function_ref<void(Value run, Value count)> body) {
+/// Builds `body` for each segment that this rank exchanges for its node.
+void forEachNodeSegment(RoutineBuilder &builder, Value buffer,
+                        function_ref<void(Value run, Value count)> body) {
   builder.fill(ForEachSegmentOp::create(
                    builder, builder.segments(GroupKind::AcrossNodes)),
                [&](ValueRange segment) {
@@ -32,9 +32,9 @@ void workInNode(RoutineBuilder &builder, Value buffer, StringRef name,
                 function_ref<void(KernelBuilder &, Value run)> body) {
   Value node = builder.group(GroupKind::Node);
   builder.run<BarrierOp>(node);
-  forEachCarried(builder, buffer, [&](Value run, Value count) {
-    KernelBuilder kernel(builder, name + "." + spell(elementTypeOf(run)),
-                         Domain::Dense);
+  forEachNodeSegment(builder, buffer, [&](Value run, Value count) {
+    KernelBuilder kernel(
+        builder, name + "." + printToString(elementTypeOf(run)), Domain::Dense);
     body(kernel, run);
     kernel.launchFor(count);
   });
@@ -76,7 +76,7 @@ struct SumInNodeFirst : RoutinePattern<ReduceScatterVOp> {
   }
 };
 
-struct PublishInNodeLast : RoutinePattern<KeepOp> {
+struct GatherInNodeLast : RoutinePattern<KeepOp> {
   using RoutinePattern::RoutinePattern;
 
   LogicalResult matchAndRewrite(KeepOp keep,
@@ -118,7 +118,7 @@ struct ZeroWhatIsLeft : RoutinePattern<ZeroOp> {
     builder.when(
         arith::AndIOp::create(builder, isSummed,
                               builder.flag(Flag::SharesMemory)),
-        [&] { forEachCarried(builder, op.getBuffer(), zero); },
+        [&] { forEachNodeSegment(builder, op.getBuffer(), zero); },
         [&] { zero(op.getBuffer()); });
     rewriter.eraseOp(op);
     return success();
@@ -129,7 +129,7 @@ struct ShareMemory : impl::ShareMemoryPassBase<ShareMemory> {
   void runOnOperation() override {
     markAnalysesPreserved<ModuleInfoAnalysis, PlanAnalysis>();
     if (sharesMemory(getOperation()))
-      rewriteRoutines<SumInNodeFirst, PublishInNodeLast, ZeroWhatIsLeft>(
+      rewriteRoutines<SumInNodeFirst, GatherInNodeLast, ZeroWhatIsLeft>(
           getOperation());
   }
 };

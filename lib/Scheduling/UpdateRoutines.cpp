@@ -12,7 +12,7 @@ using namespace mlir;
 
 namespace dtopt::sched {
 
-/// A whole power needs no math library.
+/// An integer power needs no math library.
 static void cloneScalarOp(KernelBuilder &kernel, Operation *op, Value step,
                           IRMapping &known) {
   auto power = dyn_cast<math::PowFOp>(op);
@@ -106,13 +106,13 @@ func::FuncOp Routines::updateLayers(const Layout &layout) {
              });
 }
 
-/// Parameters that sit out still lose their gradients.
+/// Parameters that skip the step still have their gradients zeroed.
 void Routines::launchFused(RoutineBuilder &builder, Fusion fusion, Value first,
                            Value count) const {
   RuleEvaluator::Fused fused{
       .takesGradients = fusion == Fusion::Sum && buckets.sharesMemory,
       .clearsGradients = !buckets.like.cohort->color->isReduced,
-      .publishes = buckets.sharesMemory};
+      .gathersParams = buckets.sharesMemory};
   forEachShard(builder, false, first, count, [&](Value parts, Value counter) {
     KernelBuilder kernel(builder, buckets.name("fused_kernel"), Domain::Flat);
     RuleEvaluator(kernel, buckets, counter).buildOnlyLoop(fused);
@@ -133,13 +133,13 @@ void Routines::launchFused(RoutineBuilder &builder, Fusion fusion, Value first,
 
 func::FuncOp Routines::updateInNode(Fusion fusion) {
   auto build = [&](RoutineBuilder &builder) {
-    auto meet = [&] {
+    auto barrier = [&] {
       if (buckets.sharesMemory)
         builder.run<BarrierOp>(builder.group(GroupKind::Node));
     };
-    meet();
+    barrier();
     launchFused(builder, fusion, {}, {});
-    meet();
+    barrier();
     // Without a sum, nobody has taken the parts that others own.
     if (!buckets.like.cohort->color->isReduced)
       builder.set(Flag::Cleared);

@@ -1,3 +1,5 @@
+// Maps a layer's slices and split pattern to rows, columns and blocks.
+
 #include "dtopt/Support/MatrixLayout.h"
 
 #include <algorithm>

@@ -1,3 +1,6 @@
+// The feasibility, operand shapes, FLOPs and batch size of a way to run
+// Newton-Schulz.
+
 #include "dtopt/Support/MatrixPlan.h"
 
 #include "dtopt/Support/Alignment.h"
@@ -43,14 +46,14 @@ Operand MatrixPlan::operandOf(MatrixShape block) const {
     block[side] = layout.local[side];
     return {block, side == 1};
   }
-  if (tradesRows())
+  if (reshardsToColumns())
     return {{roundUp(block[0], cut), shareOf(block[1], cut)}, true};
   return {{shareOf(block[0], cut), block[1]}, cut == 1 && block[0] <= block[1]};
 }
 
 double MatrixPlan::work(const std::function<double(int64_t)> &made) const {
-  // A run makes XXᵀ, and a full product with X. Its first step makes one
-  // symmetric square product, and each later one four.
+  // A run computes XXᵀ, and a full GEMM with X. Its first step takes one
+  // symmetric square GEMM, and each later step four.
   double squareProducts = 0, total = 0;
   for (int64_t steps : runs)
     squareProducts += static_cast<double>(4 * steps - 3);

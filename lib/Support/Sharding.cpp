@@ -1,3 +1,5 @@
+// Index arithmetic between a shard and its whole tensor.
+
 #include "dtopt/Support/Sharding.h"
 
 #include "dtopt/Support/Alignment.h"

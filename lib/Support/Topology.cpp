@@ -1,3 +1,5 @@
+// Converts between ranks, mesh coordinates and positions in a group.
+
 #include "dtopt/Support/Topology.h"
 
 #include <algorithm>

@@ -1,3 +1,5 @@
+// Prints a library's setup function, sizes and entry signatures as C.
+
 #include "dtopt/Target/Header.h"
 
 #include "dtopt/Dialect/Diagnostics.h"
@@ -25,10 +27,10 @@ static std::string inComment(StringRef text) {
 
 static void describeValue(const Target &target, const Twine &name, Type type,
                           StringAttr uniform, raw_ostream &out) {
-  out << " *   " << name << ": " << inComment(spell(type)) << ", in "
+  out << " *   " << name << ": " << inComment(printToString(type)) << ", in "
       << (target.isPassedOnDevice(type) ? "device" : "host") << " memory";
   if (uniform)
-    out << ", uniform as " << inComment(spell(uniform));
+    out << ", uniform as " << inComment(printToString(uniform));
   out << "\n";
 }
 
@@ -36,8 +38,10 @@ static void describeEntry(const Target &target, StringRef program, Entry entry,
                           raw_ostream &out) {
   FunctionOpInterface function = entry.function;
   out << " *\n * Program "
-      << inComment(spell(StringAttr::get(function.getContext(), program)))
-      << " on " << inComment(spell(function->getAttr(attr::kRanks))) << "\n";
+      << inComment(
+             printToString(StringAttr::get(function.getContext(), program)))
+      << " on " << inComment(printToString(function->getAttr(attr::kRanks)))
+      << "\n";
   for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
     describeValue(target, "arguments[" + Twine(index) + "]", type,
                   function.getArgAttrOfType<StringAttr>(index, attr::kUniform),

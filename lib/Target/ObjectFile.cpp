@@ -1,3 +1,5 @@
+// Translates a module to LLVM IR, optimizes it, and generates the host's code.
+
 #include "dtopt/Target/ObjectFile.h"
 
 #include "dtopt/Conversion/Passes.h"

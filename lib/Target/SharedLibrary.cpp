@@ -1,3 +1,5 @@
+// Links a module's object code into a shared library, with no C compiler.
+
 #include "dtopt/Target/SharedLibrary.h"
 
 #include "dtopt/Dialect/Diagnostics.h"

@@ -1,3 +1,5 @@
+// The dtopt-audit pass, which runs the checks of Analysis/Audit.
+
 #include "dtopt/Analysis/Audit.h"
 #include "dtopt/Transforms/PassOrder.h"
 #include "dtopt/Transforms/Passes.h"

@@ -1,3 +1,5 @@
+// If-conversion for steps: updates get a predicate, and other values a select.
+
 #include "BranchFlattener.h"
 
 #include "dtopt/Dialect/Ops.h"

@@ -1,3 +1,6 @@
+// Fills buckets in the order in which gradients become ready, and chooses those
+// that share an all-to-all.
+
 #include "BucketLayout.h"
 
 #include "dtopt/Support/Alignment.h"
@@ -12,7 +15,7 @@ namespace {
 
 /// The parameters in the order in which their gradients become ready.
 SmallVector<const ParamInfo *> findReadyOrder(const ModuleInfo &moduleInfo) {
-  // Going backwards meets each gradient's last accumulate first.
+  // Going backwards finds each gradient's last accumulate first.
   SmallVector<Operation *> open;
   auto pushContents = [&](Operation *function) {
     function->walk([&](Operation *op) {
@@ -40,7 +43,7 @@ SmallVector<const ParamInfo *> findReadyOrder(const ModuleInfo &moduleInfo) {
   return llvm::to_vector(llvm::reverse(latestFirst));
 }
 
-struct Filling {
+struct PendingBucket {
   SmallVector<const ParamInfo *> params;
   int64_t elements = 0;
   /// When its last gradient is ready.
@@ -49,12 +52,12 @@ struct Filling {
   bool sharesAllToAllWithNext = false;
 };
 
-std::vector<Filling> fillBuckets(const ModuleInfo &moduleInfo,
-                                 double limitBytes) {
+std::vector<PendingBucket> fillBuckets(const ModuleInfo &moduleInfo,
+                                       double limitBytes) {
   using Kind =
       std::tuple<const Cohort *, decltype(ParamStorage().key()), const void *>;
   std::map<Kind, size_t> open;
-  std::vector<Filling> buckets;
+  std::vector<PendingBucket> buckets;
   for (auto [time, param] : llvm::enumerate(findReadyOrder(moduleInfo))) {
     ParamOp op = param->op;
     Kind kind{param->cohort, op.getStorage().key(),
@@ -66,17 +69,17 @@ std::vector<Filling> fillBuckets(const ModuleInfo &moduleInfo,
       return limitBytes == 0 ||
              static_cast<double>(elements * elementBytes) > limitBytes;
     };
-    // The host's storage does not travel, and its layers fill rounds together.
+    // The host's storage is never sent, and its layers fill rounds together.
     if (isFirst || (!param->cohort->color->isHosted && isFull())) {
       current->second = buckets.size();
       buckets.emplace_back();
     }
-    Filling &bucket = buckets[current->second];
+    PendingBucket &bucket = buckets[current->second];
     bucket.params.push_back(param);
     bucket.elements += roundUp(param->elements, kSlotAlignment);
     bucket.readyAt = time;
   }
-  llvm::sort(buckets, [](const Filling &a, const Filling &b) {
+  llvm::sort(buckets, [](const PendingBucket &a, const PendingBucket &b) {
     return a.readyAt < b.readyAt;
   });
   return buckets;
@@ -87,8 +90,8 @@ int64_t firstOwner(const ParamInfo *param) {
   return owners && !owners.empty() ? owners[0] : 0;
 }
 
-/// What the owners have of some buckets.
-struct Shares {
+/// How many elements of some buckets each owner has.
+struct OwnerLoads {
   void add(const ParamInfo &param) {
     int64_t cut = integerOf(param.op->getAttr(attr::kCut)).value_or(1);
     if (auto owners = param.op->getAttrOfType<DenseI64ArrayAttr>(attr::kOwners))
@@ -107,27 +110,27 @@ struct Shares {
 /// An all-to-all lasts as long as its busiest owner needs, so each serves
 /// enough buckets to keep all owners busy. One for all could not overlap the
 /// updates.
-void shareAllToAlls(std::vector<Filling> &buckets, const Target &target) {
-  llvm::MapVector<const Cohort *, SmallVector<Filling *>> byCohort;
-  for (Filling &bucket : buckets)
+void shareAllToAlls(std::vector<PendingBucket> &buckets, const Target &target) {
+  llvm::MapVector<const Cohort *, SmallVector<PendingBucket *>> byCohort;
+  for (PendingBucket &bucket : buckets)
     if (target.shardsMatrices(*bucket.params.front()))
       byCohort[bucket.params.front()->cohort].push_back(&bucket);
   int64_t next = 0;
   for (auto &[cohort, own] : byCohort) {
     int64_t first = next;
-    Shares shares;
-    for (Filling *bucket : own) {
+    OwnerLoads loads;
+    for (PendingBucket *bucket : own) {
       bucket->allToAll = next;
       for (const ParamInfo *param : bucket->params)
-        shares.add(*param);
-      if (shares.areEven(cohort->color->shardSize)) {
+        loads.add(*param);
+      if (loads.areEven(cohort->color->shardSize)) {
         ++next;
-        shares = {};
+        loads = {};
       }
     }
     // What is left over joins the last that is even.
     next = std::max(next, first + 1);
-    for (Filling *bucket : own)
+    for (PendingBucket *bucket : own)
       bucket->allToAll = std::min(bucket->allToAll.value_or(0), next - 1);
     for (auto [bucket, after] : llvm::zip(own, llvm::drop_begin(own)))
       bucket->sharesAllToAllWithNext = bucket->allToAll == after->allToAll;
@@ -138,21 +141,21 @@ FlatSymbolRefAttr nameOf(const GroupInfo *group) {
   return group && group->op ? FlatSymbolRefAttr::get(group->op) : nullptr;
 }
 
-BucketOp declare(OpBuilder &builder, Filling &filling, size_t number) {
-  // A bucket travels at once, so inside it the owner is the better order.
-  llvm::stable_sort(filling.params, [](const ParamInfo *a, const ParamInfo *b) {
+BucketOp declare(OpBuilder &builder, PendingBucket &pending, size_t number) {
+  // A bucket is sent as a whole, so its slots can be sorted by owner.
+  llvm::stable_sort(pending.params, [](const ParamInfo *a, const ParamInfo *b) {
     return firstOwner(a) < firstOwner(b);
   });
   SmallVector<Attribute> names;
   SmallVector<int64_t> offsets;
   int64_t size = 0;
-  for (const ParamInfo *param : filling.params) {
+  for (const ParamInfo *param : pending.params) {
     names.push_back(FlatSymbolRefAttr::get(param->op));
     offsets.push_back(size);
     size += roundUp(param->elements, kSlotAlignment);
   }
-  const ParamInfo *first = filling.params.front();
-  if (filling.allToAll || (first->cohort->rule && !first->cohort->hasLayers()))
+  const ParamInfo *first = pending.params.front();
+  if (pending.allToAll || (first->cohort->rule && !first->cohort->hasLayers()))
     size = roundUp(size, first->cohort->color->shardSize * kShardAlignment);
 
   const ColorInfo &color = *first->cohort->color;
@@ -164,7 +167,7 @@ BucketOp declare(OpBuilder &builder, Filling &filling, size_t number) {
       builder.getI64IntegerAttr(first->cohort->index), nameOf(color.sync),
       nameOf(color.shard), nameOf(first->cohort->sliceGroup),
       builder.getF64FloatAttr(color.divisor),
-      filling.allToAll ? builder.getI64IntegerAttr(*filling.allToAll)
+      pending.allToAll ? builder.getI64IntegerAttr(*pending.allToAll)
                        : nullptr);
   copyDevice(first->op, op);
   return op;
@@ -185,13 +188,13 @@ std::vector<DeclaredBucket> declareBuckets(const ModuleInfo &moduleInfo,
     builder.setInsertionPointAfter(moduleInfo.params.back().op);
   SymbolTable symbols(moduleInfo.module);
   std::vector<DeclaredBucket> buckets;
-  std::vector<Filling> fillings = fillBuckets(moduleInfo, limitBytes);
-  shareAllToAlls(fillings, target);
-  for (Filling &filling : fillings) {
-    StringAttr name = symbols.insert(declare(builder, filling, buckets.size()));
+  std::vector<PendingBucket> filled = fillBuckets(moduleInfo, limitBytes);
+  shareAllToAlls(filled, target);
+  for (PendingBucket &pending : filled) {
+    StringAttr name = symbols.insert(declare(builder, pending, buckets.size()));
     buckets.push_back(
-        {FlatSymbolRefAttr::get(name), filling.params.front()->cohort,
-         std::move(filling.params), filling.sharesAllToAllWithNext});
+        {FlatSymbolRefAttr::get(name), pending.params.front()->cohort,
+         std::move(pending.params), pending.sharesAllToAllWithNext});
   }
   return buckets;
 }

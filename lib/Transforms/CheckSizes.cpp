@@ -1,3 +1,5 @@
+// The dtopt-check-sizes pass: ranks compare dynamic sizes before a transfer.
+
 #include "dtopt/Analysis/CommunicationVerifier.h"
 #include "dtopt/Analysis/Target.h"
 #include "dtopt/Dialect/Bufferization.h"
@@ -24,16 +26,16 @@ public:
 
   void build(ArrayRef<CommunicationOpInterface> ops) {
     SmallVector<SmallVector<Value>> sizes;
-    SmallVector<Value> offers;
+    SmallVector<Value> inputs;
     for (CommunicationOpInterface op : ops) {
       builder.setLoc(op.getLoc());
       sizes.push_back(buildOwnSizes(op.getTransfer()));
-      offers.push_back(buildOffer(op.getTransfer(), sizes.back()));
+      inputs.push_back(packSizes(op.getTransfer(), sizes.back()));
     }
-    SmallVector<Value> answers = exchange(ops, offers);
-    for (auto [op, own, answer] : llvm::zip(ops, sizes, answers))
-      if (answer)
-        compare(op, own, answer);
+    SmallVector<Value> results = exchange(ops, inputs);
+    for (auto [op, own, result] : llvm::zip(ops, sizes, results))
+      if (result)
+        compare(op, own, result);
   }
 
 private:
@@ -47,7 +49,7 @@ private:
 
   /// A collective takes the maximum of the sizes and of their negatives, which
   /// tells every member whether any two differ.
-  Value buildOffer(const Transfer &transfer, ValueRange sizes) {
+  Value packSizes(const Transfer &transfer, ValueRange sizes) {
     if (transfer.kind == TransferKind::Recv)
       return {};
     SmallVector<Value> numbers;
@@ -66,19 +68,19 @@ private:
   }
 
   /// Gives what comes back, or null for a send.
-  Value buildTransfer(const Transfer &transfer, Value offer) {
+  Value buildTransfer(const Transfer &transfer, Value input) {
     StringAttr label = builder.getStringAttr("dtopt.sizes");
     auto peer = dyn_cast_if_present<Value>(transfer.peer);
     auto position = cast_if_present<IntegerAttr>(
         dyn_cast_if_present<Attribute>(transfer.peer));
     if (transfer.kind == TransferKind::Send) {
-      SendOp::create(builder, offer, peer, position, transfer.group, label);
+      SendOp::create(builder, input, peer, position, transfer.group, label);
       return {};
     }
-    if (offer)
+    if (input)
       return AllReduceOp::create(
-          builder, offer.getType(),
-          ReductionAttr::get(builder.getContext(), Reduction::Max), offer,
+          builder, input.getType(),
+          ReductionAttr::get(builder.getContext(), Reduction::Max), input,
           transfer.group, label);
     auto count = static_cast<int64_t>(transfer.getType().getNumDynamicDims());
     return RecvOp::create(builder,
@@ -87,39 +89,39 @@ private:
   }
 
   SmallVector<Value> exchange(ArrayRef<CommunicationOpInterface> ops,
-                              ArrayRef<Value> offers) {
+                              ArrayRef<Value> inputs) {
     auto start = StartOp::create(
         builder, FutureType::get(builder.getContext(), {}), StringAttr());
     builder.createBlock(&start.getBatch());
-    SmallVector<Value> answers;
-    for (auto [op, offer] : llvm::zip(ops, offers)) {
+    SmallVector<Value> results;
+    for (auto [op, input] : llvm::zip(ops, inputs)) {
       builder.setLoc(op->getLoc());
-      answers.push_back(
-          buildTransfer(CommunicationOpInterface(op).getTransfer(), offer));
+      results.push_back(
+          buildTransfer(CommunicationOpInterface(op).getTransfer(), input));
     }
     auto yielded = llvm::filter_to_vector(
-        answers, [](Value answer) { return answer != nullptr; });
+        results, [](Value result) { return result != nullptr; });
     YieldOp::create(builder, yielded);
     auto types = llvm::to_vector(ValueRange(yielded).getTypes());
     start.getFuture().setType(FutureType::get(builder.getContext(), types));
     builder.setInsertionPointAfter(start);
     auto wait = WaitOp::create(builder, types, start.getFuture(), StringAttr());
     unsigned next = 0;
-    for (Value &answer : answers)
-      if (answer)
-        answer = wait.getResult(next++);
-    return answers;
+    for (Value &result : results)
+      if (result)
+        result = wait.getResult(next++);
+    return results;
   }
 
-  void compare(CommunicationOpInterface op, ValueRange own, Value answer) {
+  void compare(CommunicationOpInterface op, ValueRange own, Value result) {
     builder.setLoc(op.getLoc());
     auto count =
         static_cast<int64_t>(op.getTransfer().getType().getNumDynamicDims());
     SmallVector<Value> sizes;
     for (int64_t index :
-         llvm::seq(cast<ShapedType>(answer.getType()).getDimSize(0))) {
+         llvm::seq(cast<ShapedType>(result.getType()).getDimSize(0))) {
       Value number = tensor::ExtractOp::create(
-          builder, answer,
+          builder, result,
           arith::ConstantIndexOp::create(builder, index).getResult());
       sizes.push_back(
           arith::IndexCastOp::create(builder, builder.getIndexType(),
@@ -134,7 +136,7 @@ private:
   ImplicitLocOpBuilder builder;
 };
 
-/// Such an op is only verified.
+/// A host's bufferized op is verified, but cannot be rewritten.
 bool isHostsOnBuffers(Operation *op) {
   return !isDtoptOp(op) && hasMemRefs(op);
 }

@@ -1,3 +1,6 @@
+// The dtopt-fuse-grad-buffers pass: declares buckets, and rewrites the gradient
+// ops to act on them.
+
 #include "GradientExpansion.h"
 #include "dtopt/Analysis/Loads.h"
 #include "dtopt/Dialect/Diagnostics.h"
@@ -33,7 +36,7 @@ struct FuseGradBuffers
     if (!std::isfinite(megabytes) || megabytes < 0)
       return error(moduleInfo.meshOp, DiagId::BadOption)
              << "comm-buffer-mb is a number of MiB, 0 or more, not '"
-             << spell(commBufferMb.getValue()) << "'";
+             << printToString(commBufferMb.getValue()) << "'";
     return decideOnce(
         moduleInfo, attr::kCommBufferMb,
         Builder(module).getF64FloatAttr(megabytes), [&]() -> LogicalResult {

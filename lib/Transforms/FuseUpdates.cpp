@@ -1,3 +1,6 @@
+// The dtopt-fuse-updates pass: finds the updates that are their gradients' last
+// readers, and so can be fused with the collectives around them.
+
 #include "dtopt/Analysis/Target.h"
 #include "dtopt/Transforms/PassOrder.h"
 #include "dtopt/Transforms/Passes.h"
@@ -31,21 +34,21 @@ public:
   void run() {
     DenseSet<Operation *> entries = findPlainEntries();
     // A function may serve any program, on any rank.
-    Verdicts everywhere(cohorts.size());
+    Decisions everywhere(cohorts.size());
     for (Operation &op : ModuleOp(moduleInfo.module).getOps())
       if (!entries.contains(&op))
-        judge(&op, nullptr, everywhere);
+        decide(&op, nullptr, everywhere);
     for (const auto &[name, ofProgram] : moduleInfo.programs) {
-      Verdicts verdicts = everywhere;
+      Decisions decisions = everywhere;
       for (const Entry &entry : ofProgram) {
         if (!entries.contains(entry.function))
           continue;
         Unread unread(cohorts.size(), !entry.leavesSyncedGrads);
         scan(FunctionOpInterface(entry.function).getFunctionBody(), unread);
-        judge(entry.function, entry.ranks, verdicts);
+        decide(entry.function, entry.ranks, decisions);
       }
       for (const Entry &entry : ofProgram)
-        mark(entry.function, verdicts);
+        mark(entry.function, decisions);
     }
   }
 
@@ -54,16 +57,16 @@ private:
   /// reads them.
   using Unread = llvm::BitVector;
   /// Replicas may run different ops, so all of a program's must be alike.
-  struct Verdict {
+  struct Decision {
     bool fusesUpdates = true, defersSums = true;
   };
-  using Verdicts = std::vector<Verdict>;
+  using Decisions = std::vector<Decision>;
 
   unsigned numberOf(FlatSymbolRefAttr bucket) const {
     return numbers.at(bucket.getAttr());
   }
 
-  /// Those that only the host calls.
+  /// The entries that only the host calls.
   DenseSet<Operation *> findPlainEntries() const {
     DenseSet<Attribute> called;
     moduleInfo.module->walk([&](Operation *op) {
@@ -138,7 +141,7 @@ private:
   }
 
   /// Null `ranks` stands for all.
-  void judge(Operation *function, const RankSet *ranks, Verdicts &verdicts) {
+  void decide(Operation *function, const RankSet *ranks, Decisions &decisions) {
     auto counts = [&](Operation *op, unsigned bucket) {
       return !candidates.contains(op) &&
              (!ranks ||
@@ -147,15 +150,15 @@ private:
     function->walk([&](Operation *op) {
       if (auto update = dyn_cast<UpdateBucketOp>(op)) {
         unsigned bucket = numberOf(update.getBucketAttr());
-        verdicts[bucket].fusesUpdates &= !counts(op, bucket);
+        decisions[bucket].fusesUpdates &= !counts(op, bucket);
       } else if (auto reduce = dyn_cast<ReduceBucketOp>(op)) {
         unsigned bucket = numberOf(reduce.getBucketAttr());
-        verdicts[bucket].defersSums &= !counts(op, bucket);
+        decisions[bucket].defersSums &= !counts(op, bucket);
       }
     });
   }
 
-  void mark(Operation *function, const Verdicts &verdicts) {
+  void mark(Operation *function, const Decisions &decisions) {
     function->walk([&](GradientOpInterface op) {
       if (!candidates.contains(op))
         return;
@@ -163,11 +166,11 @@ private:
           numberOf(cast<FlatSymbolRefAttr>(op.getAction().targets));
       const Cohort &cohort = *cohorts[bucket];
       bool isSum = isa<ReduceBucketOp>(op);
-      // Co-owners would have to meet in the middle of the loop.
-      bool canDefer = verdicts[bucket].defersSums &&
+      // Co-owners would have to all-reduce in the middle of the loop.
+      bool canDefer = decisions[bucket].defersSums &&
                       cohort.color->syncSize == cohort.color->shardSize;
       if (!cohort.hasLayers() && !sliced.contains(cohort.color) &&
-          verdicts[bucket].fusesUpdates && (!isSum || canDefer))
+          decisions[bucket].fusesUpdates && (!isSum || canDefer))
         op->setAttr(attr::kFused, UnitAttr::get(op->getContext()));
     });
   }
@@ -175,8 +178,8 @@ private:
   const ModuleInfo &moduleInfo;
   DenseMap<StringAttr, unsigned> numbers;
   std::vector<const Cohort *> cohorts;
-  /// A fused update meets its shard group early, while a member may still wait
-  /// for slices.
+  /// Colors with sliced matrices. A fused update would communicate in its shard
+  /// group early, while a member may still wait for slices.
   DenseSet<const ColorInfo *> sliced;
   /// Updates that read their gradients last, and sums that only those read.
   DenseSet<Operation *> candidates;

@@ -1,3 +1,6 @@
+// Orders each bucket's reduce-scatter, update and all-gather, and places the
+// waits between them.
+
 #include "GradientExpansion.h"
 
 #include "dtopt/Dialect/Diagnostics.h"
@@ -59,7 +62,8 @@ private:
     for (const Cohort *cohort : moduleInfo.select(action))
       llvm::append_range(selected, bucketsByCohort[cohort]);
     llvm::sort(selected, [](Bucket a, Bucket b) {
-      return std::pair(a->cohort->turn(), a) < std::pair(b->cohort->turn(), b);
+      return std::pair(a->cohort->commOrder(), a) <
+             std::pair(b->cohort->commOrder(), b);
     });
     return selected;
   }
@@ -95,21 +99,21 @@ private:
            });
   }
 
-  /// Where publishing blocks, owners finish all of a color's work before anyone
-  /// waits for a result, and that of the next colors if they need nobody for
-  /// it.
+  /// Where an all-gather blocks, owners finish all of a color's updates before
+  /// anyone waits for a result, and the next colors' too if those need no other
+  /// rank.
   LogicalResult expandStep(StepOp step, ArrayRef<Bucket> buckets) {
-    SmallVector<Bucket> unpublished;
+    SmallVector<Bucket> ungathered;
     // Those whose all-to-all still lacks the update of a bucket.
     DenseSet<const Cohort *> incomplete;
-    auto publish = [&] {
+    auto gatherParams = [&] {
       // A forward pass first reads those whose gradients come last.
       if (overlapsParams)
-        llvm::sort(unpublished, [](Bucket a, Bucket b) {
-          return std::pair(a->cohort->turn(), b) <
-                 std::pair(b->cohort->turn(), a);
+        llvm::sort(ungathered, [](Bucket a, Bucket b) {
+          return std::pair(a->cohort->commOrder(), b) <
+                 std::pair(b->cohort->commOrder(), a);
         });
-      for (Bucket bucket : std::exchange(unpublished, {}))
+      for (Bucket bucket : std::exchange(ungathered, {}))
         emit<PublishBucketOp>(step, bucket->name);
     };
     while (!buckets.empty()) {
@@ -117,32 +121,32 @@ private:
         return bucket->cohort->color == buckets.front()->cohort->color;
       });
       if (target.overlapsTravel || !llvm::all_of(ofColor, iteratesAlone))
-        publish();
-      // All slices are gathered before anything is published.
-      bool publishesEarly = target.overlapsTravel && !overlapsParams &&
-                            !ofColor.back()->cohort->sliceGroup;
+        gatherParams();
+      // All slices are gathered before any updated parameters are.
+      bool gathersEarly = target.overlapsTravel && !overlapsParams &&
+                          !ofColor.back()->cohort->sliceGroup;
       for (Bucket bucket : ofColor) {
         Type type = ParamOp(bucket->params.front()->op).getComputeType();
         auto rate = llvm::find_if(
             step.getRates(), [&](Value lr) { return lr.getType() == type; });
         if (rate == step.getRates().end())
           return error(step, DiagId::PassOrder)
-                 << "this step has no " << spell(type)
+                 << "this step has no " << printToString(type)
                  << " learning rate; run --dtopt-insert-lr-casts before "
                     "--dtopt-fuse-grad-buffers";
         waitFor(step, bucket->name, Buffers::Both);
         emit<UpdateBucketOp>(step, bucket->name, *rate, Value());
-        unpublished.push_back(bucket);
+        ungathered.push_back(bucket);
         if (bucket->sharesAllToAllWithNext)
           incomplete.insert(bucket->cohort);
         else
           incomplete.erase(bucket->cohort);
-        if (publishesEarly && incomplete.empty())
-          publish();
+        if (gathersEarly && incomplete.empty())
+          gatherParams();
       }
       buckets = buckets.drop_front(ofColor.size());
     }
-    publish();
+    gatherParams();
     return success();
   }
 
@@ -157,8 +161,8 @@ private:
         norm, norm->getResult(0).getType(), builder.getArrayAttr(names)));
   }
 
-  /// A sync or a scale needs no wait: local gradients never travel, and scaling
-  /// synced ones only changes their factor.
+  /// A sync or a scale needs no wait: local gradients are never in flight, and
+  /// scaling synced ones only changes their factor.
   LogicalResult rewrite(GradientOpInterface op) {
     builder.setInsertionPoint(op);
     GradientAction action = op.getAction();

@@ -9,7 +9,7 @@
 namespace dtopt {
 
 /// Replaces each gradient op but `accumulate` with a record of it and its ops
-/// on `buckets`, and adds a wait wherever a buffer could be travelling.
+/// on `buckets`, and adds a wait wherever a buffer could be in flight.
 mlir::LogicalResult expandGradientOps(const ModuleInfo &moduleInfo,
                                       const Target &target,
                                       llvm::ArrayRef<DeclaredBucket> buckets,

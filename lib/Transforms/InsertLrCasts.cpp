@@ -1,3 +1,6 @@
+// The dtopt-insert-lr-casts pass: casts each step's learning rate to its
+// compute type, and warns of one that has lost precision.
+
 #include "LearningRate.h"
 #include "RateSources.h"
 #include "dtopt/Dialect/Diagnostics.h"
@@ -50,8 +53,8 @@ static void warnOfNarrowRates(const ModuleInfo &moduleInfo,
       continue;
     InFlightDiagnostic diagnostic =
         warning(step.getLoc(), DiagId::LrPrecision)
-        << "the learning rate of " << spell(step.getOptimizerAttr())
-        << " comes from a value of type " << spell(narrow.getType())
+        << "the learning rate of " << printToString(step.getOptimizerAttr())
+        << " comes from a value of type " << printToString(narrow.getType())
         << ", and no later cast restores its digits";
     diagnostic.attachNote(narrow.getLoc())
         << "make this f32 or f64, whatever the parameters' type";

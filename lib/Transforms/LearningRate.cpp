@@ -1,3 +1,5 @@
+// Threads a wide copy of a learning rate through selects, branches and calls.
+
 #include "LearningRate.h"
 
 #include "dtopt/Dialect/Ops.h"
@@ -62,7 +64,7 @@ static Value appendResult(Operation *op, Type type) {
 }
 
 /// Whether `merge` is passed on by a select, a branch, a jump or a call that
-/// can pass on a wide twin too.
+/// can also pass on a twin: a wider copy of the same value.
 bool RateCaster::canWiden(Value merge) {
   if (auto argument = dyn_cast<BlockArgument>(merge)) {
     Block *block = argument.getOwner();

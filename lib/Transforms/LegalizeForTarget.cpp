@@ -1,3 +1,6 @@
+// The dtopt-legalize-for-target pass: records the type and the reduction that
+// each transfer uses on the wire.
+
 #include "dtopt/Transforms/Legalization.h"
 #include "dtopt/Transforms/PassOrder.h"
 #include "dtopt/Transforms/Passes.h"
@@ -33,9 +36,9 @@ std::optional<std::pair<Wire, Wire>> findWires(const Plan &plan,
   };
   if (auto reduce = dyn_cast<ReduceBucketOp>(op))
     return findGradientWires(plan, plan.bucket(reduce.getBucketAttr()));
-  if (auto publish = dyn_cast<PublishBucketOp>(op))
+  if (auto gather = dyn_cast<PublishBucketOp>(op))
     return both(TransferKind::Broadcast,
-                {plan.bucket(publish.getBucketAttr()).paramType});
+                {plan.bucket(gather.getBucketAttr()).paramType});
   if (auto communication = dyn_cast<CommunicationOpInterface>(op))
     if (Transfer transfer = communication.getTransfer(); transfer.getType())
       return both(transfer.kind,
@@ -44,7 +47,7 @@ std::optional<std::pair<Wire, Wire>> findWires(const Plan &plan,
   return std::nullopt;
 }
 
-/// Each is null where the written form travels.
+/// Each is null where the op's own type or reduction can go on the wire.
 static std::array<std::pair<StringRef, Attribute>, 2>
 wireAttributes(const Plan &plan, Operation *op) {
   auto [written, wire] = findWires(plan, op).value_or(std::pair<Wire, Wire>());

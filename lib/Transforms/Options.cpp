@@ -1,3 +1,5 @@
+// Parses enum and size options, and reports a bad value as [bad-option].
+
 #include "dtopt/Transforms/Options.h"
 
 #include "dtopt/Dialect/Diagnostics.h"
@@ -9,10 +11,11 @@ using namespace mlir;
 
 namespace dtopt {
 
-/// What a parser has found wrong. MLIR gives it no way to tell its caller.
-static std::string &optionComplaint() {
-  thread_local std::string complaint;
-  return complaint;
+/// The error that an option's parser has found. MLIR gives it no way to tell
+/// its caller.
+static std::string &optionError() {
+  thread_local std::string message;
+  return message;
 }
 
 /// Like LLVM's parsers, it gives true for an error.
@@ -28,9 +31,9 @@ static bool parseEnum(const llvm::cl::Option &option, ArrayRef<Info> values,
     if (!value.Name.empty())
       names.push_back(value.Name);
   }
-  optionComplaint() = ("there is no " + option.ArgStr + " '" + text +
-                       "'; choose one of " + llvm::join(names, ", "))
-                          .str();
+  optionError() = ("there is no " + option.ArgStr + " '" + text +
+                   "'; choose one of " + llvm::join(names, ", "))
+                      .str();
   return true;
 }
 
@@ -45,12 +48,12 @@ raw_ostream &operator<<(raw_ostream &out, const Mebibytes &size) {
 
 LogicalResult parseOptions(Pass &pass, StringRef text,
                            OptionErrorHandler onError) {
-  optionComplaint().clear();
+  optionError().clear();
   return pass.Pass::initializeOptions(text, [&](const Twine &message) {
-    if (optionComplaint().empty())
+    if (optionError().empty())
       return onError(message);
     return onError("[" + nameOfDiagId(DiagId::BadOption) + "] " +
-                   optionComplaint());
+                   optionError());
   });
 }
 
@@ -62,7 +65,7 @@ bool parser<dtopt::Mebibytes>::parse(Option &option, StringRef, StringRef text,
                                      dtopt::Mebibytes &size) {
   if (text.empty() || !text.getAsDouble(size.amount.emplace()))
     return false;
-  dtopt::optionComplaint() =
+  dtopt::optionError() =
       (option.ArgStr + " is a number of MiB, not '" + text + "'").str();
   return true;
 }

@@ -1,3 +1,6 @@
+// The dtopt-order-transfers pass: records the launch order and the send/receive
+// pairs that the verifier has found.
+
 #include "dtopt/Analysis/CommunicationVerifier.h"
 #include "dtopt/Transforms/PassOrder.h"
 #include "dtopt/Transforms/Passes.h"

@@ -1,3 +1,5 @@
+// The dtopt-overlap-syncs pass: hoists reduce-scatters into the backward pass.
+
 #include "dtopt/Analysis/Target.h"
 #include "dtopt/Transforms/PassOrder.h"
 #include "dtopt/Transforms/Passes.h"

@@ -1,3 +1,6 @@
+// The dtopt-partition-params pass: runs the planner, and records its choices on
+// the parameters.
+
 #include "dtopt/Analysis/Planner.h"
 #include "dtopt/Dialect/Diagnostics.h"
 #include "dtopt/Transforms/PassOrder.h"
@@ -83,7 +86,7 @@ struct PartitionParams
     double megabytes = *memoryCapMb.amount;
     if (megabytes <= 0 || !std::isfinite(std::ldexp(megabytes, 20)))
       return refuse() << "memory-cap-mb is a number of MiB, more than 0, not '"
-                      << spell(memoryCapMb.getValue()) << "'";
+                      << printToString(memoryCapMb.getValue()) << "'";
     options.memoryCap = std::ldexp(megabytes, 20);
     return options;
   }

@@ -1,3 +1,6 @@
+// Reports [pass-order] when a pass runs too early, too late, or again with
+// another option.
+
 #include "dtopt/Transforms/PassOrder.h"
 
 #include "dtopt/Analysis/Target.h"

@@ -1,3 +1,6 @@
+// The dtopt-place-devices pass: checks each rank's device, and marks ops with
+// it.
+
 #include "dtopt/Analysis/Target.h"
 #include "dtopt/Dialect/Diagnostics.h"
 #include "dtopt/Transforms/PassOrder.h"

@@ -1,3 +1,6 @@
+// The dtopt-predicate-steps pass: removes the branch around a step, so that
+// skipping one needs no synchronization with the GPU.
+
 #include "BranchFlattener.h"
 #include "dtopt/Analysis/CommunicationVerifier.h"
 #include "dtopt/Analysis/Target.h"
@@ -34,7 +37,7 @@ bool mayBeOnDevice(Value condition) {
   return false;
 }
 
-/// Takes out those that nothing calls any more, and gives them. Left in, they
+/// Removes and returns the functions that nothing calls any more. Left in, they
 /// would be communication that no entry reaches.
 SmallVector<OwningOpRef<Operation *>>
 removeUnused(ModuleOp module, SmallVector<Operation *> functions) {
@@ -83,7 +86,7 @@ void predicateSteps(const ModuleInfo &moduleInfo) {
   for (scf::IfOp branch : branches)
     flatten(branch, symbols, inlined);
   auto removed = removeUnused(module, llvm::to_vector(inlined));
-  // Now parameters are published on every path. That hangs if one replica's
+  // Now parameters are all-gathered on every path. That hangs if one replica's
   // branch stayed, or if the branches excluded each other.
   if (observeCommunication(moduleInfo).isProved())
     return;

@@ -1,3 +1,6 @@
+// The backward data-flow search behind [lr-precision], through control flow,
+// memory and messages.
+
 #include "RateSources.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -12,8 +15,8 @@ static bool isBuffer(Value value) {
   return isa<BaseMemRefType, LLVM::LLVMPointerType>(value.getType());
 }
 
-/// Whether the numbers of `input` go on to `output`. Those of a model's op,
-/// which makes few from many, only inform a rate.
+/// Whether the numbers of `input` go on to `output`. Those of a model's op that
+/// reduces many values to a few only influence a rate.
 static bool carriesOver(Operation *op, Value input, Value output) {
   auto from = dyn_cast<ShapedType>(input.getType());
   auto to = dyn_cast<ShapedType>(output.getType());
@@ -32,7 +35,7 @@ static bool carriesOver(Operation *op, Value input, Value output) {
 /// argument of its regions.
 void RateSources::addInputs(Operation *op, Value output) {
   auto structured = dyn_cast<linalg::LinalgOp>(op);
-  // It is a model's op.
+  // A reduction belongs to the model, not to the learning-rate schedule.
   if (structured && structured.getNumReductionLoops() > 0)
     return;
   // Where the types show that values correspond by place, only that one counts.
@@ -53,7 +56,7 @@ void RateSources::addInputs(Operation *op, Value output) {
     add(op->getOperands(),
         op->getNumRegions() > 0 ? op->getResults() : ValueRange());
   }
-  // A foreign loop passes what it yields to its next round too.
+  // A foreign loop passes what it yields to its next iteration too.
   for (Region &region : op->getRegions())
     for (Block &block : region)
       if (!block.empty() && (!structured || output.getParentBlock() != &block))

@@ -1,3 +1,6 @@
+// The dtopt-reconcile-wire-types pass: receives in the sender's type, then
+// casts.
+
 #include "dtopt/Analysis/CommunicationVerifier.h"
 #include "dtopt/Dialect/Diagnostics.h"
 #include "dtopt/Transforms/PassOrder.h"
@@ -104,8 +107,8 @@ static void repair(Operation *receiver, Operation *sender,
   Location loc = receiver->getLoc();
   Value result = receiver->getResult(0);
   emitRemark(loc)
-          .append("this now receives ", spell(type), " and casts it to ",
-                  spell(result.getType()))
+          .append("this now receives ", printToString(type),
+                  " and casts it to ", printToString(result.getType()))
           .attachNote(sender->getLoc())
       << "that is what is sent here";
   auto batch = dyn_cast<StartOp>(receiver->getParentOp());

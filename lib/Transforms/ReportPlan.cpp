@@ -1,3 +1,5 @@
+// The dtopt-report-plan pass, which writes the plan report to a file.
+
 #include "dtopt/Analysis/Plan.h"
 #include "dtopt/Dialect/Diagnostics.h"
 #include "dtopt/Support/OutputFile.h"

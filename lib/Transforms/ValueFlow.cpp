@@ -1,3 +1,5 @@
+// Finds a value's incoming operands across selects, jumps, regions and calls.
+
 #include "ValueFlow.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"

@@ -1,3 +1,5 @@
+// One step of backward data flow, for the analyses of learning rates.
+
 #ifndef DTOPT_LIB_TRANSFORMS_VALUEFLOW_H
 #define DTOPT_LIB_TRANSFORMS_VALUEFLOW_H
 

@@ -1,3 +1,5 @@
+// The dtopt-verify-comm pass, which runs the verifier with the target's limits.
+
 #include "dtopt/Analysis/CommunicationVerifier.h"
 #include "dtopt/Analysis/Target.h"
 #include "dtopt/Transforms/PassOrder.h"

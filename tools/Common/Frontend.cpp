@@ -1,3 +1,5 @@
+// Parses and verifies a tool's input, and prints diagnostics as text or JSON.
+
 #include "Frontend.h"
 
 #include "JsonDiagnostics.h"
@@ -31,7 +33,7 @@ Frontend::Frontend(StringRef tool, DiagnosticFormat format)
     : tool(tool), format(format),
       context(allDialects(), MLIRContext::Threading::DISABLED),
       handler(sources, &context) {
-  exitWhenMemoryRunsOut(spellComplaint(kOutOfMemory));
+  exitWhenMemoryRunsOut(formatError(kOutOfMemory));
   context.allowUnregisteredDialects();
   context.printOpOnDiagnostic(false);
   context.getDiagEngine().registerHandler([tool,
@@ -47,11 +49,11 @@ Frontend::Frontend(StringRef tool, DiagnosticFormat format)
   });
 }
 
-InFlightDiagnostic Frontend::complain() {
+InFlightDiagnostic Frontend::reportError() {
   return emitError(NameLoc::get(StringAttr::get(&context, kToolItself)));
 }
 
-std::string Frontend::spellComplaint(StringRef message) {
+std::string Frontend::formatError(StringRef message) {
   if (format == DiagnosticFormat::Text)
     return (tool + ": error: " + message + "\n").str();
   Diagnostic diagnostic(UnknownLoc::get(&context), DiagnosticSeverity::Error);
@@ -66,18 +68,18 @@ OwningOpRef<ModuleOp> Frontend::parse(StringRef path) {
   std::string problem;
   std::unique_ptr<llvm::MemoryBuffer> file = openInputFile(path, &problem);
   if (!file) {
-    complain() << problem;
+    reportError() << problem;
     return nullptr;
   }
   inputs.add(path);
   llvm::MemoryBufferRef contents = *file;
   sources.AddNewSourceBuffer(std::move(file), {});
-  if (std::optional<Excess> excess = findExcess(contents)) {
-    auto [line, column] = sources.getLineAndColumn(excess->place);
+  if (std::optional<LimitViolation> violation = findLimitViolation(contents)) {
+    auto [line, column] = sources.getLineAndColumn(violation->place);
     error(FileLineColLoc::get(&context, contents.getBufferIdentifier(), line,
                               column),
           DiagId::TooLarge)
-        << excess->message;
+        << violation->message;
     return nullptr;
   }
   llvm::PrettyStackTraceFormat doing("parsing %s", path.str().c_str());
@@ -115,9 +117,9 @@ LogicalResult Frontend::load(StringRef path) {
   if (failed(loadAny(path.str())))
     return failure();
   if (!moduleInfo)
-    complain() << (path == "-" ? "the input" : path)
-               << " has no dtopt.mesh; give the module as it was before the "
-                  "lowering";
+    reportError() << (path == "-" ? "the input" : path)
+                  << " has no dtopt.mesh; give the module as it was before the "
+                     "lowering";
   return success(moduleInfo != nullptr);
 }
 
@@ -127,15 +129,15 @@ LogicalResult Frontend::runPipeline(StringRef text, Stage until,
   FailureOr<PipelineOptions> options =
       parsePipelineOptions(text.trim(), [&](const Twine &problem) {
         std::string message = StringRef(problem.str()).trim().str();
-        // A rule's name must stay in front.
-        complain() << (message.starts_with('[') ? "" : "--pipeline: ")
-                   << message;
+        // A diagnostic ID must stay in front.
+        reportError() << (message.starts_with('[') ? "" : "--pipeline: ")
+                      << message;
         return failure();
       });
   if (failed(options))
     return failure();
   if (auto problem = inputs.findOverwrite({{"plan=", options->planPath}}))
-    return complain() << *problem;
+    return reportError() << *problem;
   options->until = until;
   PassManager passes(&context);
   if (hasModuleInfo || until != Stage::Verified)

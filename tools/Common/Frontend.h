@@ -1,5 +1,5 @@
-// What dtopt-compile and dtopt-run share: the way from a file to a lowered
-// module.
+// What dtopt-compile and dtopt-run share: loading a file, and running the
+// pipeline on it.
 
 #ifndef DTOPT_TOOLS_COMMON_FRONTEND_H
 #define DTOPT_TOOLS_COMMON_FRONTEND_H
@@ -20,7 +20,7 @@ public:
                     DiagnosticFormat format = DiagnosticFormat::Text);
 
   /// An error that concerns no place in the module.
-  mlir::InFlightDiagnostic complain();
+  mlir::InFlightDiagnostic reportError();
 
   mlir::LogicalResult load(llvm::StringRef path);
   /// To verify it, a module needs no mesh. Several are a pipeline's stages.
@@ -40,8 +40,8 @@ public:
 private:
   /// Null after an error.
   mlir::OwningOpRef<mlir::ModuleOp> parse(llvm::StringRef path);
-  /// The line that complain() would write.
-  std::string spellComplaint(llvm::StringRef message);
+  /// The line that reportError() would write.
+  std::string formatError(llvm::StringRef message);
 
   llvm::StringRef tool;
   DiagnosticFormat format;

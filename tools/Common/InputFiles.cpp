@@ -1,3 +1,5 @@
+// Compares a tool's outputs with its inputs by file identity, not by name.
+
 #include "InputFiles.h"
 
 #include "mlir/Pass/PassManager.h"

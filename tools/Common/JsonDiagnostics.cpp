@@ -1,3 +1,5 @@
+// Splits an MLIR diagnostic into its ID, message, location and notes.
+
 #include "JsonDiagnostics.h"
 
 #include "mlir/IR/BuiltinAttributes.h"
@@ -39,14 +41,14 @@ static json::Value describe(Location location) {
 
 static json::Object describe(DiagnosticSeverity severity, StringRef message,
                              Location location) {
-  json::Value rule = nullptr;
+  json::Value id = nullptr;
   if (auto [name, rest] = message.split("] ");
       !rest.empty() && name.consume_front("[") && !name.contains(' ')) {
-    rule = text(name);
+    id = text(name);
     message = rest;
   }
   return json::Object{{"severity", nameOf(severity)},
-                      {"rule", std::move(rule)},
+                      {"rule", std::move(id)},
                       {"message", text(message)},
                       {"location", describe(location)}};
 }

@@ -1,3 +1,5 @@
+// The machine-readable diagnostics of --diagnostics=json.
+
 #ifndef DTOPT_TOOLS_COMMON_JSONDIAGNOSTICS_H
 #define DTOPT_TOOLS_COMMON_JSONDIAGNOSTICS_H
 

@@ -1,4 +1,4 @@
-// Ends a tool with a message when an allocation fails.
+// The handler for failed allocations, which must not allocate itself.
 
 #include "OutOfMemory.h"
 

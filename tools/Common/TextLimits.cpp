@@ -51,7 +51,7 @@ static void followBrackets(StringRef token, llvm::SmallVector<char> &open) {
     }
 }
 
-std::optional<Excess> findExcess(llvm::MemoryBufferRef file) {
+std::optional<LimitViolation> findLimitViolation(llvm::MemoryBufferRef file) {
   struct Alias {
     int64_t depth = 0, bytes = 0;
   };
@@ -63,9 +63,9 @@ std::optional<Excess> findExcess(llvm::MemoryBufferRef file) {
   while (!rest.empty()) {
     StringRef token = firstToken(rest);
     rest = rest.drop_front(token.size());
-    auto excess = [&](std::string message) {
-      return Excess{llvm::SMLoc::getFromPointer(token.data()),
-                    std::move(message)};
+    auto violation = [&](std::string message) {
+      return LimitViolation{llvm::SMLoc::getFromPointer(token.data()),
+                            std::move(message)};
     };
     followBrackets(token, open);
     Alias used;
@@ -80,13 +80,13 @@ std::optional<Excess> findExcess(llvm::MemoryBufferRef file) {
     }
     int64_t depth = std::ssize(open) + used.depth;
     if (depth > kMaxNesting)
-      return excess(
+      return violation(
           llvm::formatv("brackets nest more than {0} deep", kMaxNesting));
     if (defined) {
       defined->depth = std::max(defined->depth, depth);
       defined->bytes += used.bytes + std::ssize(token);
       if (defined->bytes > kMaxAliasGrowth + std::ssize(file.getBuffer()))
-        return excess(
+        return violation(
             "this alias stands for 16 MiB more text than the file has");
     }
     if (StringRef(",:={@").contains(token[0]))
@@ -95,8 +95,8 @@ std::optional<Excess> findExcess(llvm::MemoryBufferRef file) {
              token == "floordiv" || token == "ceildiv")
       ++operators;
     if (operators > kMaxOperators)
-      return excess(llvm::formatv("this expression has more than {0} operators",
-                                  kMaxOperators));
+      return violation(llvm::formatv(
+          "this expression has more than {0} operators", kMaxOperators));
   }
   return std::nullopt;
 }

@@ -10,13 +10,13 @@
 
 namespace dtopt {
 
-struct Excess {
+struct LimitViolation {
   llvm::SMLoc place;
   std::string message;
 };
 
 /// The first place that is past a limit. Bytecode has none.
-std::optional<Excess> findExcess(llvm::MemoryBufferRef file);
+std::optional<LimitViolation> findLimitViolation(llvm::MemoryBufferRef file);
 
 } // namespace dtopt
 

@@ -22,7 +22,7 @@ namespace cl = llvm::cl;
 namespace dtopt {
 namespace {
 
-enum class Product : uint8_t { Library, Ptx, Plan, Verdict, Scope };
+enum class OutputKind : uint8_t { Library, Ptx, Plan, Verdict, Scope };
 enum class Check : uint8_t { None, Syntax, Communication };
 
 struct Options {
@@ -39,17 +39,17 @@ struct Options {
       "processor", cl::cat(category), cl::value_desc("name"),
       cl::desc("The processor of the job's machines, such as x86-64-v3. By "
                "default this machine's for target=cpu, else the most general")};
-  cl::opt<Product> product{
+  cl::opt<OutputKind> emit{
       "emit", cl::cat(category), cl::desc("What to write"),
       cl::values(
-          clEnumValN(Product::Library, "library",
+          clEnumValN(OutputKind::Library, "library",
                      "library and header (default)"),
-          clEnumValN(Product::Ptx, "ptx", "the kernels of target=cuda"),
-          clEnumValN(Product::Plan, "plan",
+          clEnumValN(OutputKind::Ptx, "ptx", "the kernels of target=cuda"),
+          clEnumValN(OutputKind::Plan, "plan",
                      "the plan report, with no lowering"),
-          clEnumValN(Product::Verdict, "verdict",
+          clEnumValN(OutputKind::Verdict, "verdict",
                      "the verifier's faults, for dtopt check (internal)"),
-          clEnumValN(Product::Scope, "scope",
+          clEnumValN(OutputKind::Scope, "scope",
                      "whether there is anything to verify (internal)"))};
   cl::opt<Check> check{
       "check", cl::cat(category), cl::desc("Write nothing, and only check"),
@@ -58,7 +58,7 @@ struct Options {
                             "also all that the verifier proves"))};
   cl::opt<unsigned> ranks{
       "ranks", cl::cat(category),
-      cl::desc("For --check, the job's size if the module has no dtopt.mesh "
+      cl::desc("For --check, the world size if the module has no dtopt.mesh "
                "and does not state it")};
   cl::opt<DiagnosticFormat> diagnostics{
       "diagnostics", cl::cat(category), cl::desc("The form of diagnostics"),
@@ -75,8 +75,9 @@ LogicalResult write(Frontend &frontend, StringRef path, StringRef bytes) {
       writeFile(path, [&](raw_ostream &out) { out << bytes; });
   if (!problem)
     return success();
-  frontend.complain() << "cannot write " << path << ": "
-                      << llvm::errorToErrorCode(std::move(problem)).message();
+  frontend.reportError()
+      << "cannot write " << path << ": "
+      << llvm::errorToErrorCode(std::move(problem)).message();
   return failure();
 }
 
@@ -105,20 +106,20 @@ bool mayReplaceHeader(StringRef path) {
 
 LogicalResult checkPaths(Frontend &frontend, const Options &options,
                          StringRef headerPath) {
-  bool isLibrary = options.product == Product::Library;
+  bool isLibrary = options.emit == OutputKind::Library;
   std::vector<Output> outputs = {{"-o", options.output}};
   if (isLibrary)
     outputs.push_back({"the header", headerPath.str()});
   if (options.output.empty())
-    frontend.complain() << "name the file to write with -o";
+    frontend.reportError() << "name the file to write with -o";
   else if (auto problem = frontend.inputs.findOverwrite(outputs))
-    frontend.complain() << *problem;
+    frontend.reportError() << *problem;
   else if (isLibrary && llvm::sys::path::extension(options.output) != ".so")
-    frontend.complain() << "the library's name must end in .so";
+    frontend.reportError() << "the library's name must end in .so";
   else if (isLibrary && !mayReplaceHeader(headerPath))
-    frontend.complain() << headerPath
-                        << " exists and was not written by dtopt-compile; "
-                           "move it, or choose another name";
+    frontend.reportError() << headerPath
+                           << " exists and was not written by dtopt-compile; "
+                              "move it, or choose another name";
   else
     return success();
   return failure();
@@ -130,7 +131,7 @@ LogicalResult loadToVerify(Frontend &frontend, const Options &options) {
     return failure();
   if (!frontend.findModuleInfo() &&
       !hasForeignCommunication(frontend.getModule()))
-    return frontend.complain()
+    return frontend.reportError()
            << (options.inputs.front() == "-" ? "the input"
                                              : options.inputs.front())
            << " has no dtopt.mesh, nor another dialect's collectives or "
@@ -140,7 +141,7 @@ LogicalResult loadToVerify(Frontend &frontend, const Options &options) {
 
 LogicalResult check(Frontend &frontend, const Options &options) {
   if (!options.output.empty())
-    return frontend.complain() << "--check writes nothing; leave out -o";
+    return frontend.reportError() << "--check writes nothing; leave out -o";
   if (options.check == Check::Syntax)
     return frontend.load(options.inputs.front());
   if (failed(loadToVerify(frontend, options)))
@@ -154,7 +155,7 @@ LogicalResult writeFindings(Frontend &frontend, const Options &options) {
     return failure();
   VerifierInput input(frontend.getModule(), frontend.findModuleInfo(),
                       options.ranks);
-  if (options.product == Product::Verdict)
+  if (options.emit == OutputKind::Verdict)
     return write(frontend, options.output, describeFaults(input));
   return write(frontend, options.output,
                hasOpsToVerify(input) ? "true\n" : "false\n");
@@ -183,12 +184,12 @@ void printHost() {
 LogicalResult compile(const Options &options) {
   Frontend frontend("dtopt-compile", options.diagnostics);
   if (options.inputs.empty())
-    return frontend.complain() << "name a module, or - for standard input";
-  if (options.check == Check::None && (options.product == Product::Verdict ||
-                                       options.product == Product::Scope))
+    return frontend.reportError() << "name a module, or - for standard input";
+  if (options.check == Check::None && (options.emit == OutputKind::Verdict ||
+                                       options.emit == OutputKind::Scope))
     return writeFindings(frontend, options);
   if (options.inputs.size() > 1 && options.check != Check::Communication)
-    return frontend.complain()
+    return frontend.reportError()
            << "name one module; only --check=communication takes several";
   if (options.check != Check::None)
     return check(frontend, options);
@@ -197,12 +198,12 @@ LogicalResult compile(const Options &options) {
   if (failed(frontend.load(options.inputs.front())) ||
       failed(checkPaths(frontend, options, headerPath)))
     return failure();
-  if (options.product == Product::Plan)
+  if (options.emit == OutputKind::Plan)
     return writePlan(frontend, options);
   OwningOpRef<ModuleOp> input = frontend.getModule().clone();
   if (failed(frontend.runPipeline(options.pipeline)))
     return failure();
-  if (options.product == Product::Library)
+  if (options.emit == OutputKind::Library)
     return writeLibrary(frontend, options, **buildModuleInfo(*input),
                         headerPath);
   std::string ptx;

@@ -22,14 +22,15 @@ static std::string asError(StringRef message) {
 }
 
 static LogicalResult checkLimits(llvm::MemoryBufferRef file) {
-  std::optional<dtopt::Excess> excess = dtopt::findExcess(file);
-  if (!excess)
+  std::optional<dtopt::LimitViolation> violation =
+      dtopt::findLimitViolation(file);
+  if (!violation)
     return success();
   llvm::SourceMgr sources;
   sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(file, false), {});
-  sources.PrintMessage(excess->place, llvm::SourceMgr::DK_Error,
+  sources.PrintMessage(violation->place, llvm::SourceMgr::DK_Error,
                        "[" + dtopt::nameOfDiagId(dtopt::DiagId::TooLarge) +
-                           "] " + excess->message);
+                           "] " + violation->message);
   return failure();
 }
 

@@ -1,3 +1,5 @@
+// Declares the lowering passes, and the symbols that they generate.
+
 #ifndef DTOPT_CONVERSION_PASSES_H
 #define DTOPT_CONVERSION_PASSES_H
 

@@ -1,3 +1,5 @@
+// Removes strided copies, for both the CPU and the GPU lowering.
+
 #ifndef DTOPT_CONVERSION_STRIDEDCOPIES_H
 #define DTOPT_CONVERSION_STRIDEDCOPIES_H
 

@@ -1,3 +1,5 @@
+// The dtopt dialect's attributes, enums and types.
+
 #ifndef DTOPT_ATTRIBUTES_TD
 #define DTOPT_ATTRIBUTES_TD
 
@@ -42,8 +44,8 @@ def Dtopt_DeviceKind : I32Enum<"DeviceKind", "kind of device", [
 def Dtopt_DeviceAttr : EnumAttr<Dtopt_Dialect, Dtopt_DeviceKind, "own_device"> {
   let summary = "The rank's own device of this kind (internal)";
   let description = [{
-    The mesh's `devices` says which that is. There is no way to name another
-    rank's device.
+    The mesh's `devices` gives its ordinal. There is no way to name another rank's
+    device.
   }];
   let assemblyFormat = "`<` $value `>`";
 }
@@ -74,7 +76,7 @@ def Dtopt_Extent : I32Enum<"Extent", "extent of a rule's tensor", [
 
 def Dtopt_RuleTensorType : TypeDef<Dtopt_Dialect, "RuleTensor"> {
   let mnemonic = "tensor";
-  let summary = "A tensor in a rule";
+  let summary = "A tensor inside an update rule";
   let description = [{
     `rows` and `columns` are the extents of the whole matrix that the rule is
     applied to. The elements have the parameter's compute type. A single number

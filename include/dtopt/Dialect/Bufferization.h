@@ -1,4 +1,4 @@
-// dtopt's ops on memrefs: the way there, and the way back.
+// Converts dtopt's ops from tensors to memrefs, and back.
 
 #ifndef DTOPT_DIALECT_BUFFERIZATION_H
 #define DTOPT_DIALECT_BUFFERIZATION_H
@@ -10,7 +10,7 @@ namespace dtopt {
 /// Lets upstream's bufferization and deallocation work on dtopt's ops.
 void attachBufferizationModels(mlir::MLIRContext *context);
 
-/// Among its operands or results.
+/// Whether any operand or result is a memref.
 bool hasMemRefs(mlir::Operation *op);
 /// Whether `op` is dtopt's own, and has a memref where it could have a tensor.
 bool isBufferized(mlir::Operation *op);

@@ -74,7 +74,7 @@ def Dtopt_BroadcastOp
 }
 
 def Dtopt_AllGatherOp : Dtopt_CommunicationOp<"all_gather", "AllGather"> {
-  let summary = "Joins the members' tensors along dimension 0";
+  let summary = "Concatenates the members' tensors along dimension 0";
   let description = [{
     ```mlir
     %all = dtopt.all_gather %x in @g : tensor<8xf32> -> tensor<32xf32>
@@ -166,7 +166,7 @@ def Dtopt_RecvOp
 
 def Dtopt_ExpectSizeOp
     : Dtopt_Op<"expect_size", [MemoryEffects<Dtopt_Communicates>]> {
-  let summary = "Ends the call with an error unless two sizes are equal (internal)";
+  let summary = "Fails the call at run time unless two sizes are equal (internal)";
   let arguments = (ins Index:$own, Index:$other);
   let assemblyFormat = "$own `,` $other attr-dict";
 }
@@ -198,7 +198,7 @@ def Dtopt_StartOp : Dtopt_Op<"start", [
 }
 
 def Dtopt_YieldOp : Dtopt_Op<"yield", [Pure, Terminator]> {
-  let summary = "Names the results of a batch, or of a map for one element";
+  let summary = "Yields the results of a batch, or of a map for one element";
   let arguments = (ins Variadic<AnyType>:$values);
   let builders = [OpBuilder<(ins), [{ /* yields nothing */ }]>];
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";

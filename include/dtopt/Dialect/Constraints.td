@@ -1,8 +1,8 @@
 // The types and attributes that users write, and what each must satisfy.
 //
-// An error of ODS's own starts with the op's name, and dtopt's must start with
-// a rule. So Dtopt_Constrained generates a verifier from these constraints that
-// runs before that of ODS.
+// ODS's own errors start with the op's name, but dtopt's must start with a
+// diagnostic ID. So Dtopt_Constrained generates a verifier from these
+// constraints, which runs before that of ODS.
 
 #ifndef DTOPT_CONSTRAINTS_TD
 #define DTOPT_CONSTRAINTS_TD
@@ -13,7 +13,7 @@ include "mlir/IR/OpBase.td"
 class Dtopt_Constraint<code test, string what, string diagName> {
   code condition = test;
   string expected = what;
-  string rule = diagName;
+  string diagId = diagName;
 }
 
 class Dtopt_Type<code test, string what>
@@ -95,7 +95,7 @@ class Dtopt_Integers<int low, string what, string diagName = "BadAttribute">
                  diagName>;
 
 // The call of AttributeChecker for one attribute, operand or result. `values`
-// gives those of the last two.
+// is the expression for an operand's or result's values.
 class Dtopt_Check<string name, Constraint written, code values> {
   defvar inner = !if(!isa<Variadic>(written),
                      !cast<Constraint>(!cast<Variadic>(written).baseType), written);
@@ -103,11 +103,12 @@ class Dtopt_Check<string name, Constraint written, code values> {
   code call = !if(!isa<Dtopt_Constraint>(inner),
       "\n    .check(\"" # name # "\", " # !if(!isa<Attr>(inner), "", values # ", ")
       # "R\"~(" # own.expected # ")~\", [](auto value) { return "
-      # !subst("$_self", "value", own.condition) # "; }, DiagId::" # own.rule # ")",
+      # !subst("$_self", "value", own.condition) # "; }, DiagId::" # own.diagId # ")",
       "");
 }
 
-// Those for an op's `arguments` or `results`. `getter` counts no attributes.
+// The calls for an op's `arguments` or `results`. The indices of `getter` skip
+// attributes.
 class Dtopt_Checks<dag items, string getter> {
   defvar attributes = !filter(i, !range(!size(items)),
                               !initialized(!getdagarg<Attr>(items, i)));

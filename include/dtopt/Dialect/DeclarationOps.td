@@ -1,7 +1,7 @@
 // The mesh, groups, colors and parameters. Included by Ops.td.
 
 def Dtopt_MeshOp : Dtopt_Op<"mesh", [Dtopt_UsesSymbols]> {
-  let summary = "The grid of ranks";
+  let summary = "The device mesh: a grid of ranks with named axes";
   let description = [{
     Ranks are numbered row-major, last axis fastest. Each run of `ranks_per_node`
     ranks shares a node. That defaults to the smaller of 8 and the number of
@@ -28,7 +28,7 @@ def Dtopt_MeshOp : Dtopt_Op<"mesh", [Dtopt_UsesSymbols]> {
   let useCustomPropertiesEncoding = 1;
   let extraClassDeclaration = [{
     int64_t getWorldSize();
-    /// The ranks of the largest node.
+    /// The number of ranks on the largest node.
     int64_t getNodeSize();
     int64_t getNodeOf(int64_t rank);
     /// The device ordinals of the first ranks, which the others repeat.
@@ -37,11 +37,13 @@ def Dtopt_MeshOp : Dtopt_Op<"mesh", [Dtopt_UsesSymbols]> {
 }
 
 def Dtopt_GroupOp : Dtopt_DeclarationOp<"group", [Dtopt_UsesSymbols]> {
-  let summary = "Disjoint sets of ranks that communicate";
+  let summary = "Process groups: disjoint sets of ranks that communicate";
   let description = [{
-    With `axes` there is one instance for each setting of the other axes, and a
-    member's position is row-major over the axes as listed. `where` keeps only
-    some ranks; positions close up. With `ranks` the instances are listed.
+    Each set is an *instance*, and a member's *position* is its rank within the
+    instance. With `axes` there is one instance for each setting of the other
+    axes, and positions are row-major over the axes as listed. `where` keeps only
+    some ranks, and numbers those without gaps. With `ranks` the instances are
+    listed.
 
     ```mlir
     dtopt.group @data axes [dp, ep]
@@ -65,10 +67,10 @@ def Dtopt_GroupOp : Dtopt_DeclarationOp<"group", [Dtopt_UsesSymbols]> {
 def Dtopt_ColorOp : Dtopt_DeclarationOp<"color"> {
   let summary = "How a set of parameters is replicated and sharded";
   let description = [{
-    Members of one `sync` instance hold replicas; different instances hold
-    different tensors. Gradients are summed over the instance and divided by
-    `divisor`, which defaults to its size. Optimizer state and work are divided
-    over `shard`, which defaults to `sync`.
+    Members of one `sync` instance hold data-parallel replicas; different
+    instances hold different tensors. Gradients are summed over the instance and
+    divided by `divisor`, which defaults to its size. Optimizer state and the
+    update are sharded over `shard`, as in ZeRO-1. `shard` defaults to `sync`.
 
     With `reduced = true` the gradients arrive reduced, as under DDP: the host
     promises that replicas write equal ones, and `sync_grads` takes them as they are.
@@ -100,23 +102,24 @@ def Dtopt_ColorOp : Dtopt_DeclarationOp<"color"> {
 }
 
 def Dtopt_ParamOp : Dtopt_DeclarationOp<"param", [Dtopt_UsesSymbols]> {
-  let summary = "A parameter";
+  let summary = "A model parameter, and how it is trained and distributed";
   let description = [{
-    Each holder has a tensor of this shape, unless it is `sharded_over` a group.
+    A *holder* is a rank that has the parameter. Each holder has a tensor of this
+    shape, unless the parameter is `sharded_over` a group.
 
     | Attribute | Meaning |
     |---|---|
-    | `optimizer` | Its update rule. Without one it is frozen: no gradient, state or traffic. |
+    | `optimizer` | Its update rule. Without one it is frozen: no gradient, state or communication. |
     | `color` | Its replicas. Without one, all its holders are replicas. |
     | `ranks` | Its holders; all ranks by default. |
     | `grad_type` | f32 by default, f64 for an f64 parameter. |
-    | `master` | Whether an f16 or bf16 parameter keeps an f32 copy at its owner. |
-    | `state_type`, `rounding_seed` | `bf16` [takes less memory](../memory.md), and rounds by the seed. The compute type by default. |
-    | `stack` | `false` says that a 3D tensor is no stack of matrices, but dimension 0 by the rest, as a 1D convolution's filter is. |
-    | `split`, `split_dim` | A rule that sees matrices cuts each along rows (0) or columns (1) by this pattern, repeated to fill it, and treats each block as a matrix. |
-    | `split_join` | Blocks at one place in the pattern are joined into one matrix. |
-    | `slice_of`, `slice_dim` | The tensors of this group's members, in position order along this matrix dimension, are one matrix, which its rule treats whole before `split`. |
-    | `sharded_over`, `shard_dims`, `shard_counts` | Each member of this group holds one [shard](../sharding.md). The tensor is cut along each of `shard_dims` in turn, into as many parts as `shard_counts` says: by default the sizes of the group's axes. |
+    | `master` | Whether an f16 or bf16 parameter keeps an f32 master copy at its owner. |
+    | `state_type`, `rounding_seed` | The type of its optimizer state; the compute type by default. `bf16` [takes less memory](../memory.md), and is rounded stochastically with this seed. |
+    | `stack` | `false` treats a 3D tensor as one matrix, dimension 0 by the rest, instead of a stack of matrices. A 1D convolution's filter needs that. |
+    | `split`, `split_dim` | A rule that works on matrices splits each along rows (0) or columns (1) by this pattern, repeated to fill it, and treats each block as a matrix. |
+    | `split_join` | Blocks at the same position in the pattern are joined into one matrix. |
+    | `slice_of`, `slice_dim` | Tensor parallelism: the tensors of this group's members, concatenated in position order along this matrix dimension, are one matrix. Its rule sees that whole matrix, before `split`. |
+    | `sharded_over`, `shard_dims`, `shard_counts` | Each member of this group holds one [shard](../sharding.md), as under ZeRO-3/FSDP. The tensor is cut along each of `shard_dims` in order, into as many parts as `shard_counts` says: by default the sizes of the group's axes. |
     | `rescale`, `rescale_dim` | `dtopt.rescale` takes this many factors, for equal blocks along that dimension of the tensor. |
     | `device` | The device ordinal on which a framework has already put it. |
 
@@ -128,12 +131,12 @@ def Dtopt_ParamOp : Dtopt_DeclarationOp<"param", [Dtopt_UsesSymbols]> {
     ```
 
     - The shape is static, and the elements are f16, bf16, f32 or f64. A frozen
-      parameter may have [any type that travels](../language.md#element-types).
+      parameter may have [any type that can be sent](../language.md#element-types).
     - The holders are whole instances of the color's `sync`, and of `slice_of` or
       `sharded_over`. A parameter has at most one of those two.
     - Muon needs two or more dimensions, and `split` must fill its dimension.
-    - The members of an instance of either have one `shard` position, so no two
-      are replicas.
+    - The members of a `slice_of` or `sharded_over` instance have the same `shard`
+      position, so no two are replicas.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, TypeAttr:$type,
                        Dtopt_Reference:$optimizer, Dtopt_Reference:$color,
@@ -164,7 +167,7 @@ def Dtopt_ParamOp : Dtopt_DeclarationOp<"param", [Dtopt_UsesSymbols]> {
     /// The type of all arithmetic: f32, or f64 for f64.
     ::mlir::FloatType getComputeType();
     bool hasMasterCopy();
-    /// Whether dimension 0 counts matrices.
+    /// Whether it is a stack of matrices along dimension 0.
     bool isStack();
     ParamStorage getStorage();
   }];

@@ -1,5 +1,5 @@
-// Every diagnostic starts with the name of a rule. docs/diagnostics.md explains
-// them.
+// The IDs that start every diagnostic, such as [deadlock]. docs/diagnostics.md
+// explains them.
 
 #ifndef DTOPT_DIALECT_DIAGNOSTICS_H
 #define DTOPT_DIALECT_DIAGNOSTICS_H
@@ -73,7 +73,7 @@ inline mlir::InFlightDiagnostic error(mlir::Operation *op, DiagId id) {
 /// A type or attribute as it is written, without the quotes that a diagnostic
 /// would add.
 template <typename T>
-std::string spell(const T &printable) {
+std::string printToString(const T &printable) {
   std::string text;
   llvm::raw_string_ostream(text) << printable;
   return text;

@@ -1,4 +1,4 @@
-// The dialect, its attributes and its type.
+// The dialect, its attributes and its types.
 
 #ifndef DTOPT_DIALECT_DIALECT_H
 #define DTOPT_DIALECT_DIALECT_H

@@ -1,3 +1,5 @@
+// The dtopt dialect, the base class of its ops, and their memory effects.
+
 #ifndef DTOPT_DIALECT_TD
 #define DTOPT_DIALECT_TD
 
@@ -11,8 +13,8 @@ def Dtopt_Dialect : Dialect {
   let description = [{
     A module says what a training step means, as if every rank kept whole
     parameters and whole optimizer state. The compiler decides who owns what,
-    what travels, and in which buffers. [The language guide](../language.md)
-    explains how the ops fit together.
+    which collectives run, and in which buffers.
+    [The language guide](../language.md) explains how the ops fit together.
 
     Ops marked *internal* are made by passes. Their form may change in any
     release.
@@ -40,7 +42,7 @@ class Dtopt_Op<string mnemonic, list<Trait> own = []>
                       Dtopt_Constrained<arguments, results>];
 }
 
-// No value stands for these, so an effect on one orders all ops that have it.
+// State that has no SSA value. An effect on one orders all ops that have it.
 def Dtopt_Queues : Resource<"::dtopt::QueueResource">;
 def Dtopt_Parameters : Resource<"::dtopt::ParameterResource">;
 def Dtopt_Gradients : Resource<"::dtopt::GradientResource">;

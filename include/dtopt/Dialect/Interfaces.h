@@ -1,3 +1,6 @@
+// The descriptions of transfers, gradient actions and update rules that the op
+// interfaces return.
+
 #ifndef DTOPT_DIALECT_INTERFACES_H
 #define DTOPT_DIALECT_INTERFACES_H
 
@@ -52,7 +55,7 @@ struct Transfer {
   bool isPointToPoint() const {
     return kind == TransferKind::Send || kind == TransferKind::Recv;
   }
-  /// The type that partners must agree on.
+  /// The type that all participating ranks must agree on.
   mlir::RankedTensorType getType() const {
     mlir::Value value = input ? input : result;
     return value ? asTensor(value.getType()) : nullptr;
@@ -65,7 +68,7 @@ enum class GradientVerb : uint8_t {
   Norm,
   Scale,
   Step,
-  Publish,
+  GatherParams,
   Zero
 };
 
@@ -84,7 +87,7 @@ struct GradientAction {
   }
 };
 
-/// A number of an update rule that needs no new compilation to change.
+/// A hyperparameter of an update rule, which can change without recompiling.
 struct Setting {
   llvm::StringRef name;
   /// Its value until a host changes it.
@@ -104,7 +107,7 @@ struct Orthogonalization {
   Scale scale;
   double extraScale;
   bool inputMajor;
-  /// The type of the products' operands, or null for the target's choice.
+  /// The type of the GEMMs' operands, or null for the target's choice.
   mlir::Type iterationType;
 };
 

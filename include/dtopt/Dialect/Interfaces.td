@@ -1,3 +1,6 @@
+// The interfaces through which passes see communication ops, gradient ops and
+// update rules, including a host's own.
+
 #ifndef DTOPT_INTERFACES_TD
 #define DTOPT_INTERFACES_TD
 
@@ -11,7 +14,7 @@ def Dtopt_CommunicationOpInterface : OpInterface<"CommunicationOpInterface"> {
     it. Such an op needs memory effects, and no result but the transfer's.
   }];
   let methods = [
-    InterfaceMethod<"Says what travels.", "::dtopt::Transfer", "getTransfer">
+    InterfaceMethod<"Describes the transfer.", "::dtopt::Transfer", "getTransfer">
   ];
 }
 
@@ -19,7 +22,7 @@ def Dtopt_GradientOpInterface : OpInterface<"GradientOpInterface"> {
   let cppNamespace = "::dtopt";
   let description = [{ An op that acts on a set of gradients. }];
   let methods = [
-    InterfaceMethod<"Says what is done, and to which gradients.",
+    InterfaceMethod<"Describes the action, and the gradients it applies to.",
                     "::dtopt::GradientAction", "getAction">
   ];
 }
@@ -49,7 +52,7 @@ def Dtopt_UpdateRuleOpInterface : OpInterface<"UpdateRuleOpInterface"> {
     InterfaceMethod<[{
         Builds what all elements share, as floats. Elements get them rounded to
         the compute type. `step` is an f64 that counts from 1, and `settings` has
-        the present value of each of `getSettings` as an f64.
+        the current value of each of `getSettings` as an f64.
       }],
       "::llvm::SmallVector<::mlir::Value>", "buildScalars",
       (ins "::mlir::ImplicitLocOpBuilder &":$builder, "::mlir::Value":$lr,

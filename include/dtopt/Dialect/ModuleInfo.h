@@ -34,8 +34,8 @@ struct Position {
 struct ColorInfo {
   /// Declared colors come first, in order. Steps communicate in this order.
   unsigned index;
-  /// Null for the color that parameters without one share with others that have
-  /// their holders.
+  /// Null for an implicit color, which the uncolored parameters with the same
+  /// holders share.
   ColorOp op;
   const GroupInfo *sync, *shard;
   int64_t syncSize, shardSize;
@@ -90,8 +90,8 @@ struct Cohort {
     return rule && rule->orthogonalization && (isSharded || color->isHosted) &&
            color->syncSize > color->shardSize;
   }
-  /// Cohorts communicate by color, and within a color by slice group.
-  std::pair<unsigned, unsigned> turn() const {
+  /// Cohorts communicate in this order: by color, and then by slice group.
+  std::pair<unsigned, unsigned> commOrder() const {
     return {color->index, sliceGroup ? sliceGroup->index : 0};
   }
 };
@@ -122,12 +122,12 @@ public:
   const GroupInfo *findGroup(mlir::FlatSymbolRefAttr name) const;
   const ParamInfo *findParam(mlir::FlatSymbolRefAttr name) const;
 
-  /// The trained cohorts that GradientAction::targets names, by turn.
+  /// The trained cohorts that GradientAction::targets names, in commOrder().
   llvm::SmallVector<const Cohort *> select(const GradientAction &action) const;
 
-  /// Ranks that stand for all. Coordinates on an axis are interchangeable
-  /// unless a declaration or one of `positions` tells them apart. Two of each
-  /// kind are kept, so that ranks can still disagree.
+  /// Representative ranks. Coordinates on an axis are interchangeable unless a
+  /// declaration or one of `positions` tells them apart. Two of each kind are
+  /// kept, so that ranks can still disagree.
   std::vector<Rank> sampleRanks(llvm::ArrayRef<Position> positions = {}) const;
 
   /// "rank 5 (pp = 1, dp = 1)".
@@ -136,7 +136,7 @@ public:
 private:
   friend class ModuleInfoBuilder;
 
-  /// For the optimizers that are no dtopt.rule yet, by their forms.
+  /// For the optimizers that are not a dtopt.rule yet, keyed by formOf().
   llvm::DenseMap<std::pair<mlir::OperationName, mlir::Attribute>,
                  mlir::OwningOpRef<RuleOp>>
       builtRules;
@@ -148,7 +148,7 @@ private:
       cohortsByName;
 };
 
-/// The model of `module`, or null if it has no dtopt ops. Fails, with a
+/// Resolves `module`, or gives null if it has no dtopt ops. Fails, with a
 /// diagnostic, if it has some and no mesh.
 mlir::FailureOr<std::unique_ptr<ModuleInfo>>
 buildModuleInfo(mlir::ModuleOp module);

@@ -1,3 +1,6 @@
+// The dtopt dialect's ops, with their traits and helpers for types and
+// attributes.
+
 #ifndef DTOPT_DIALECT_OPS_H
 #define DTOPT_DIALECT_OPS_H
 
@@ -83,7 +86,7 @@ inline bool isStorageFloat(mlir::Type type) {
 
 inline bool isFloat8(mlir::Type type) { return type.isFloat(8); }
 
-/// Whether elements of this type can travel, and make up a frozen parameter.
+/// Whether elements of this type can be sent, and make up a frozen parameter.
 inline bool isPlainElement(mlir::Type type) {
   return isStorageFloat(type) || isFloat8(type) || type.isSignlessInteger(1) ||
          (!type.isSignedInteger() &&
@@ -110,7 +113,7 @@ inline int64_t bytesOf(mlir::Type element) {
                    llvm::divideCeil(element.getIntOrFloatBitWidth(), 8)));
 }
 
-/// How a parameter is kept. Those of one bucket agree in all of it.
+/// How a parameter is stored. Those of one bucket agree in all of it.
 struct ParamStorage {
   mlir::Type element;
   mlir::FloatType gradient;
@@ -119,15 +122,15 @@ struct ParamStorage {
   /// Null without a master copy. An i16 is the lower half of an f32.
   mlir::Type master;
   bool isRescaled = false;
-  /// If places matter: how many strides part an element's place on a rank from
-  /// that in the whole tensor, and whether `rescale` goes by the latter.
+  /// With needsPlaces(): how many strides map an element's local index to its
+  /// index in the whole tensor, and whether `rescale` uses the latter.
   int64_t gaps = 0;
   bool rescalesWhole = false;
 
-  bool roundsAtRandom() const { return state.isBF16(); }
+  bool roundsStochastically() const { return state.isBF16(); }
   bool hasHalfMaster() const { return master && master.isInteger(); }
-  /// Whether an element's update depends on its place in the parameter.
-  bool needsPlaces() const { return roundsAtRandom() || isRescaled; }
+  /// Whether an element's update depends on its index in the parameter.
+  bool needsPlaces() const { return roundsStochastically() || isRescaled; }
   auto key() const {
     return std::tuple(element.getAsOpaquePointer(),
                       gradient.getAsOpaquePointer(), state.getAsOpaquePointer(),

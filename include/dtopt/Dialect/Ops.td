@@ -1,3 +1,5 @@
+// The TableGen root for the dtopt dialect's ops.
+
 #ifndef DTOPT_OPS_TD
 #define DTOPT_OPS_TD
 

@@ -1,5 +1,5 @@
-// What passes write their decisions in. Included by Ops.td. An op on a bucket
-// does nothing on a rank that does not hold it.
+// Buckets and the ops on them, in which passes record the plan. An op on a
+// bucket does nothing on a rank that does not hold it. Included by Ops.td.
 
 def Dtopt_SelectDeviceOp
     : Dtopt_Op<"select_device", [MemoryEffects<Dtopt_Communicates>]> {
@@ -19,17 +19,18 @@ def Dtopt_BucketOp : Dtopt_DeclarationOp<"bucket"> {
         {sync = @dp, shard = @node, divisor = 8.0}
     ```
 
-    Gradients are summed over `sync` and divided by `divisor`, the work is divided
-    over `shard`, and matrices are gathered over `slice_of`. Without `sync` or
-    `shard`, that group is all holders of parameters that have no color.
+    Gradients are summed over `sync` and divided by `divisor`, the update is
+    sharded over `shard`, and matrices are gathered over `slice_of`. Without
+    `sync` or `shard`, that group is all holders of parameters that have no color.
 
     - The parameters agree in color, holders, optimizer and types.
     - Offsets are aligned, and the slots are disjoint, in order and in bounds.
     - For an elementwise rule, or with `all_to_all`, the size divides into equal
       aligned shards.
-    - Buckets of one `cohort` get the same ops, so they can share a step count.
-    - With `all_to_all`, matrices are summed and gathered in equal shards. Buckets
-      with the same number there share the all-to-alls between those and the owners.
+    - Buckets of one `cohort` get the same ops, so they can share a step counter.
+    - With `all_to_all`, matrices are reduce-scattered and all-gathered in equal
+      shards, and an all-to-all moves them between those shards and their owners.
+      Buckets with the same number share that all-to-all.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, I64Attr:$size,
                        FlatSymbolRefArrayAttr:$params,
@@ -46,11 +47,11 @@ def Dtopt_BucketOp : Dtopt_DeclarationOp<"bucket"> {
 
 def Dtopt_ExpansionOp : Dtopt_Op<"expansion", [
     AttrSizedOperandSegments, MemoryEffects<Dtopt_ChangesGradients>]> {
-  let summary = "Records the written op that the next bucket ops stand for (internal)";
+  let summary = "Records the gradient op that the following bucket ops replace (internal)";
   let description = [{
-    It does nothing. [The audit](../audit.md) holds the bucket ops that follow it
-    to the op's name, targets and operands, and to the condition of a step whose
-    branch has been flattened.
+    It does nothing at run time. [The audit](../audit.md) checks the bucket ops
+    that follow it against the original op's name, targets and operands, and
+    against the condition of a step whose branch has been flattened.
 
     ```mlir
     dtopt.expansion "step" of [@adam] if %finite with %lr : f32
@@ -67,11 +68,12 @@ def Dtopt_ExpansionOp : Dtopt_Op<"expansion", [
 
 def Dtopt_WaitBucketOp : Dtopt_Op<"wait_bucket", [Dtopt_UsesSymbols,
     MemoryEffects<Dtopt_ChangesGradients # Dtopt_ChangesParameters>]> {
-  let summary = "Puts later work after the travel of a bucket's buffers (internal)";
+  let summary = "Orders later work after a bucket's pending communication (internal)";
   let description = [{
-    Gradients travel from `reduce_bucket` on, and parameters from `publish_bucket`
-    on, until this op names them or the entry returns. It does nothing for a
-    buffer that is not travelling. The runtime refuses to touch one that is.
+    Gradients are in flight from `reduce_bucket` on, and parameters from
+    `publish_bucket` on, until this op names them or the entry returns. It does
+    nothing for a buffer that is not in flight. The runtime refuses to touch one
+    that is.
 
     ```mlir
     dtopt.wait_bucket @bucket0 gradients parameters
@@ -86,10 +88,10 @@ def Dtopt_WaitBucketOp : Dtopt_Op<"wait_bucket", [Dtopt_UsesSymbols,
 
 def Dtopt_AddSquaresOp : Dtopt_Op<"add_squares", [
     Dtopt_UsesSymbols, MemoryEffects<Dtopt_ChangesGradients>]> {
-  let summary = "Counts a bucket's gradients for the next norm (internal)";
+  let summary = "Adds a bucket's squared gradients to the next norm (internal)";
   let description = [{
-    Each part of a bucket has one owner in each `shard` instance. The first
-    `owners` of those in a `sync` instance count it.
+    Each part of a bucket has one owner in each `shard` instance. Within a `sync`
+    instance, only the first `owners` of those add it.
   }];
   let arguments = (ins FlatSymbolRefAttr:$bucket, I64Attr:$owners);
   let assemblyFormat = "$bucket `owners` $owners attr-dict";
@@ -104,16 +106,17 @@ class Dtopt_BucketOpBase<string mnemonic, string verb, list<MemoryEffect> effect
 
 def Dtopt_ReduceBucketOp : Dtopt_BucketOpBase<"reduce_bucket", "Sync",
     Dtopt_ChangesGradients # Dtopt_Communicates> {
-  let summary = "Sums a bucket's gradients at their owners (internal)";
+  let summary = "Reduce-scatters a bucket's gradients to their owners (internal)";
   let description = [{
-    It sums in place over `shard`, then among the owners of each part in the
-    `sync` instance. The divisor becomes the bucket's pending factor.
+    It reduce-scatters in place over `shard`, then all-reduces each part among its
+    owners in the `sync` instance. The division is deferred: 1/`divisor` becomes
+    the bucket's pending factor.
   }];
 }
 
 def Dtopt_ScaleBucketOp
     : Dtopt_BucketOpBase<"scale_bucket", "Scale", Dtopt_ChangesGradients> {
-  let summary = "Multiplies a bucket's gradients (internal)";
+  let summary = "Scales a bucket's gradients (internal)";
   let description = [{
     For synced gradients it changes only the pending factor, which the norm and
     the update apply as they read.
@@ -137,14 +140,14 @@ def Dtopt_UpdateBucketOp : Dtopt_BucketOpBase<"update_bucket", "Step",
   }];
 }
 
-def Dtopt_PublishBucketOp : Dtopt_BucketOpBase<"publish_bucket", "Publish",
+def Dtopt_PublishBucketOp : Dtopt_BucketOpBase<"publish_bucket", "GatherParams",
     Dtopt_ChangesParameters # Dtopt_Communicates> {
-  let summary = "Sends updated parameters from their owners over `shard` (internal)";
+  let summary = "All-gathers a bucket's updated parameters over `shard` (internal)";
 }
 
 def Dtopt_ZeroBucketOp
     : Dtopt_BucketOpBase<"zero_bucket", "Zero", [MemWrite<Dtopt_Gradients>]> {
-  let summary = "Makes a bucket's gradients zero and local (internal)";
+  let summary = "Zeroes a bucket's gradients, which are then local again (internal)";
 }
 
 def Dtopt_BucketNormOp : Dtopt_GradientOp<"bucket_norm",
@@ -152,8 +155,8 @@ def Dtopt_BucketNormOp : Dtopt_GradientOp<"bucket_norm",
     [MemRead<Dtopt_Gradients>] # Dtopt_Communicates> {
   let summary = "The L2 norm of buckets' gradients over the mesh (internal)";
   let description = [{
-    It sums over the mesh what `add_squares` has counted since the last norm.
-    `buckets` names those, for the verifier.
+    It all-reduces over the mesh what `add_squares` has added since the last norm.
+    `buckets` names those buckets, for the verifier.
   }];
   let arguments = (ins FlatSymbolRefArrayAttr:$buckets);
   let results = (outs AnyFloat:$norm);

@@ -1,3 +1,5 @@
+// Picks representative ranks, so that checks do not grow with the mesh.
+
 #ifndef DTOPT_DIALECT_RANKSAMPLER_H
 #define DTOPT_DIALECT_RANKSAMPLER_H
 
@@ -6,7 +8,7 @@
 
 namespace dtopt {
 
-/// Finds a few ranks that stand for all. Coordinates on an axis are of one kind
+/// Finds a few ranks that represent all. Coordinates on an axis are of one kind
 /// until something that is added tells them apart.
 class RankSampler {
 public:
@@ -18,8 +20,9 @@ public:
   /// Tells these positions of an added group apart from all others.
   void singleOut(const Group &group, int64_t first, int64_t count);
 
-  /// Rising. They have the two lowest coordinates of each kind, so that ranks
-  /// can still disagree, and only one on an axis that nothing concerns.
+  /// In ascending order. They have the two lowest coordinates of each kind, so
+  /// that ranks can still disagree, and only one on an axis that nothing
+  /// concerns.
   std::vector<Rank> sample() const;
 
 private:

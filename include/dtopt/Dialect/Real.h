@@ -1,3 +1,5 @@
+// Operator overloads for writing an update rule's arithmetic in C++.
+
 #ifndef DTOPT_DIALECT_REAL_H
 #define DTOPT_DIALECT_REAL_H
 

@@ -21,7 +21,7 @@ struct RuleInfo {
   /// How many states have the weight's shape.
   int64_t countDividedStates() const;
 
-  /// What parameters name.
+  /// The op that parameters name as their optimizer.
   mlir::Operation *op;
   /// Until --dtopt-expand-rules, one that was built is not in the module.
   RuleOp definition;
@@ -31,7 +31,7 @@ struct RuleInfo {
   /// Whether an element's update depends on its place in a matrix.
   bool seesMatrices = false;
   /// Whether it has a dtopt.matmul.
-  bool multiplies = false;
+  bool hasGemm = false;
   std::optional<Orthogonalization> orthogonalization;
 };
 

@@ -3,7 +3,7 @@
 def Dtopt_RuleValue : AnyTypeOf<[Dtopt_RuleTensorType, F64]>;
 
 def Dtopt_RuleOp : Dtopt_DeclarationOp<"rule", [IsolatedFromAbove]> {
-  let summary = "An optimizer, as the mathematics for one whole tensor";
+  let summary = "An update rule: an optimizer's math for one whole tensor";
   let description = [{
     The arguments are the weight, its synced gradient, the learning rate, and the
     parameter's step count from 1. Numbers are `f64`, and take the ops of `arith`
@@ -20,8 +20,9 @@ def Dtopt_RuleOp : Dtopt_DeclarationOp<"rule", [IsolatedFromAbove]> {
     }
     ```
 
-    Checkpoints know it by `kind`, which is its symbol by default. A rule with
-    `shapes = [[rows, columns], ...]` refuses all other matrices.
+    Checkpoints identify the rule by `kind`, which is its symbol by default. A
+    rule with `shapes = [[rows, columns], ...]` refuses matrices of any other
+    shape.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, OptionalAttr<StrAttr>:$kind,
                        Dtopt_Optional<"a list of [rows, columns]", "::mlir::ArrayAttr",
@@ -38,7 +39,7 @@ def Dtopt_RuleOp : Dtopt_DeclarationOp<"rule", [IsolatedFromAbove]> {
 }
 
 def Dtopt_OptimizerOp : Dtopt_DeclarationOp<"optimizer", [Dtopt_UsesSymbols]> {
-  let summary = "A rule with other settings";
+  let summary = "An instance of a rule, with its own settings";
   let description = [{
     Optimizers of one rule share its kernels.
 
@@ -58,7 +59,7 @@ class Dtopt_InferredOp<string mnemonic, list<Trait> traits = []>
     : Dtopt_InRuleOp<mnemonic, traits # [Pure, InferTypeOpAdaptor]>;
 
 def Dtopt_SettingOp : Dtopt_InRuleOp<"setting"> {
-  let summary = "A number that a host can change between steps";
+  let summary = "A hyperparameter that a host can change between steps";
   let description = [{
     It starts as the given value. Unless it is `signed`, it is never negative, and
     stays below any limit.
@@ -76,7 +77,7 @@ def Dtopt_SettingOp : Dtopt_InRuleOp<"setting"> {
 }
 
 def Dtopt_StateOp : Dtopt_InRuleOp<"state"> {
-  let summary = "What the last step left";
+  let summary = "Optimizer state, as the previous step left it";
   let description = [{
     In the parameter's first step it is zero, or else the value after `from`.
 
@@ -101,7 +102,7 @@ def Dtopt_ExtentOp : Dtopt_InRuleOp<"extent", [Pure]> {
 }
 
 def Dtopt_MapOp : Dtopt_InRuleOp<"map", [Pure]> {
-  let summary = "Computes with each element";
+  let summary = "An elementwise computation";
   let description = [{
     Numbers and extents of 1 are broadcast. The region has ops of `arith` and
     `math`, and may use the numbers around it. Its `f64` stands for the compute
@@ -128,7 +129,7 @@ def Dtopt_MapOp : Dtopt_InRuleOp<"map", [Pure]> {
 def Dtopt_AggregateOp : Dtopt_InferredOp<"aggregate"> {
   let summary = "Reduces a tensor to a number, or to one for each row or column";
   let description = [{
-    It is the `sum`, `mean`, `min`, `max` or L2 `norm`, worked out in f64.
+    It is the `sum`, `mean`, `min`, `max` or L2 `norm`, computed in f64.
 
     ```mlir
     %length = dtopt.aggregate norm %x : !dtopt.tensor<rows, columns>
@@ -163,8 +164,8 @@ def Dtopt_OrthogonalizeOp
     : Dtopt_InRuleOp<"orthogonalize", [Pure, SameOperandsAndResultType]> {
   let summary = "The Newton-Schulz iteration";
   let description = [{
-    It gives the X of `dtopt.muon`, with the attributes of that op.
-    The planner chooses the form of the iteration.
+    It computes the X of `dtopt.muon`, and its attributes mean the same as there.
+    The planner chooses the plain or the Gram form of the iteration.
   }];
   let arguments = (ins Dtopt_RuleTensorType:$input,
                        Dtopt_Number<"1.0e-7">:$eps,
@@ -178,7 +179,7 @@ def Dtopt_OrthogonalizeOp
 }
 
 def Dtopt_ApplyOp : Dtopt_InRuleOp<"apply", [Terminator]> {
-  let summary = "Gives the new weight, and then each state in the order of its op";
+  let summary = "Ends a rule with the new weight, then each new state in declaration order";
   let arguments = (ins Variadic<Dtopt_RuleValue>:$values);
   let assemblyFormat = "$values attr-dict `:` type($values)";
   let hasVerifier = 1;
@@ -189,7 +190,7 @@ def Dtopt_StepCountOp : Dtopt_Op<"step_count", [
   let summary = "How many steps a parameter has taken";
   let description = [{
     Skipped steps do not count. Replicas agree on it, and checkpoints keep it, so
-    a rate that is computed from it goes on after a resume.
+    a learning-rate schedule that is computed from it continues after a resume.
 
     ```mlir
     %t = dtopt.step_count @w

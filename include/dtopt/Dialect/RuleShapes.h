@@ -12,7 +12,7 @@ struct RuleShape {
   Extent height = Extent::One, width = Extent::One;
 
   static RuleShape weight() { return {Extent::Rows, Extent::Columns}; }
-  /// That of a number, unless `type` is a !dtopt.tensor.
+  /// A scalar's shape, unless `type` is a !dtopt.tensor.
   static RuleShape of(mlir::Type type);
   static RuleShape of(mlir::Value value) { return of(value.getType()); }
   mlir::Type type(mlir::MLIRContext *context) const;

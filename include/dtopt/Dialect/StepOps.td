@@ -20,7 +20,7 @@ def Dtopt_Targets : OptionalAttr<ArrayAttr> {
 
 def Dtopt_ReadOp : Dtopt_Op<"read", [
     Dtopt_UsesSymbols, Dtopt_Effects<[MemRead<Dtopt_Parameters>]>]> {
-  let summary = "A parameter's value now";
+  let summary = "A parameter's current value";
   let description = [{
     A later step does not change the result.
 
@@ -50,18 +50,18 @@ def Dtopt_AccumulateOp : Dtopt_GradientOp<"accumulate",
 
 def Dtopt_RescaleOp : Dtopt_Op<"rescale", [
     Dtopt_UsesSymbols, Dtopt_Effects<[MemWrite<Dtopt_Gradients>]>]> {
-  let summary = "Has the coming step multiply a parameter's new value, block by block";
+  let summary = "Makes the next step scale a parameter's new value, block by block";
   let description = [{
     The factors apply to the master copy too, in the rule's last loop, so they cost
     no communication. They replace any earlier ones, and become 1 again when the
-    parameter's gradient is zeroed. [QK-clip](../library.md#qk-clip) is made of this.
+    parameter's gradient is zeroed. [QK-clip](../library.md#qk-clip) is built on this.
 
     ```mlir
     dtopt.rescale @query by %factors : tensor<12xf64>
     ```
 
     - There are as many factors as the parameter's `rescale` says.
-    - Replicas give the same ones.
+    - Replicas give the same factors.
   }];
   let arguments = (ins FlatSymbolRefAttr:$param, Dtopt_Tensor:$factors);
   let assemblyFormat = "$param `by` $factors attr-dict `:` type($factors)";
@@ -70,7 +70,7 @@ def Dtopt_RescaleOp : Dtopt_Op<"rescale", [
 def Dtopt_SyncGradsOp : Dtopt_GradientOp<"sync_grads",
     "GradientVerb::Sync, getTargetsAttr()",
     Dtopt_ChangesGradients # Dtopt_Communicates> {
-  let summary = "Turns local gradients into their color's sum over its divisor";
+  let summary = "Sums gradients over their replicas, and divides by the color's divisor";
   let description = [{
     ```mlir
     dtopt.sync_grads
@@ -101,10 +101,10 @@ def Dtopt_GradNormOp : Dtopt_GradientOp<"grad_norm",
 def Dtopt_ScaleGradsOp : Dtopt_GradientOp<"scale_grads",
     "GradientVerb::Scale, getTargetsAttr(), getOperation()->getOperands()",
     Dtopt_ChangesGradients> {
-  let summary = "Multiplies this rank's gradients";
+  let summary = "Scales this rank's gradients";
   let description = [{
     Before the sync the factor may differ by rank. After it, replicas must use
-    one factor, which is applied in the compute type.
+    the same factor, which is applied in the compute type.
 
     ```mlir
     dtopt.scale_grads %clip of [@dense] : f32
@@ -135,7 +135,7 @@ def Dtopt_StepOp : Dtopt_GradientOp<"step",
 
 def Dtopt_ZeroGradsOp : Dtopt_GradientOp<"zero_grads",
     "GradientVerb::Zero, getTargetsAttr()", [MemWrite<Dtopt_Gradients>]> {
-  let summary = "Makes gradients zero, and local again";
+  let summary = "Zeroes gradients, which are then local again";
   let arguments = (ins Dtopt_Targets:$targets);
   let assemblyFormat = "(`of` $targets^)? attr-dict";
 }

@@ -1,4 +1,4 @@
-// The library of optimizers. Included by Ops.td.
+// The built-in optimizers. Included by Ops.td.
 
 class Dtopt_UpdateRuleOp<string mnemonic, list<string> overrides = []>
     : Dtopt_DeclarationOp<mnemonic, [
@@ -18,7 +18,7 @@ class Dtopt_UpdateRuleOp<string mnemonic, list<string> overrides = []>
   }];
 }
 
-// What every rule of the library has; see docs/library.md.
+// The options that every built-in optimizer has; see docs/library.md.
 defvar Dtopt_RuleOptions = (ins Dtopt_Flag<"false">:$cautious,
                                 Dtopt_Flag<"false">:$hyperball);
 
@@ -63,7 +63,7 @@ def Dtopt_AdamWOp : Dtopt_UpdateRuleOp<"adamw"> {
 }
 
 def Dtopt_LionOp : Dtopt_UpdateRuleOp<"lion"> {
-  let summary = "The sign of the momentum";
+  let summary = "Lion: steps by the sign of the momentum";
   let description = [{
     ```text
     w = w·(1 − lr·weight_decay) − lr·sign(β₁m + (1−β₁)g)
@@ -79,7 +79,7 @@ def Dtopt_LionOp : Dtopt_UpdateRuleOp<"lion"> {
 }
 
 def Dtopt_LambOp : Dtopt_UpdateRuleOp<"lamb"> {
-  let summary = "Adam, with each matrix's step in proportion to its norm";
+  let summary = "LAMB: Adam, with each matrix's step scaled by a trust ratio";
   let description = [{
     ```text
     m = β₁m + (1−β₁)g
@@ -97,7 +97,7 @@ def Dtopt_LambOp : Dtopt_UpdateRuleOp<"lamb"> {
 }
 
 def Dtopt_AdafactorOp : Dtopt_UpdateRuleOp<"adafactor", ["getStateShape"]> {
-  let summary = "A second moment that is kept only for rows and columns";
+  let summary = "Adafactor: a second moment that is factored into rows and columns";
   let description = [{
     ```text
     β = 1 − t^beta2_decay
@@ -133,7 +133,7 @@ defvar Dtopt_MuonArguments = !con((ins
     Dtopt_FloatTypeAttr:$iteration_type), Dtopt_RuleOptions);
 
 def Dtopt_MuonOp : Dtopt_UpdateRuleOp<"muon", ["getOrthogonalization"]> {
-  let summary = "Momentum, orthogonalized by Newton-Schulz iteration";
+  let summary = "Muon: momentum, orthogonalized by Newton-Schulz iteration";
   let description = [{
     ```text
     m = μm + (1−μ)g
@@ -153,14 +153,14 @@ def Dtopt_MuonOp : Dtopt_UpdateRuleOp<"muon", ["getOrthogonalization"]> {
     | `scale` | s is √max(1, R/C) for `"aspect"`, √(R/C) for `"spectral"`, and 0.2·√max(R, C) for `"match_adamw"`. |
     | `input_major` | Swaps R and C in s, for weights stored as [in, out]. |
     | `coefficients` | `"simple"` (the default), `"quintic"`, `"polar_express"`, or a list of `[a, b, c]`. The last triple repeats. |
-    | `iteration_type` | The type of the products' operands; sums are f32 or wider. The compute type by default. |
+    | `iteration_type` | The type of the GEMMs' operands; they accumulate in f32 or wider. The compute type by default. |
   }];
   let arguments = Dtopt_MuonArguments;
   let useCustomPropertiesEncoding = 1;
 }
 
 def Dtopt_NorMuonOp : Dtopt_UpdateRuleOp<"normuon", ["getStateShape"]> {
-  let summary = "Muon, with the same size of update for each output";
+  let summary = "NorMuon: Muon, with the update normalized for each output neuron";
   let description = [{
     With the X and s of `dtopt.muon`, whose attributes it has:
 

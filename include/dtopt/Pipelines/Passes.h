@@ -1,3 +1,5 @@
+// Declares dtopt-pipeline, dtopt-lower-to-llvm and their helper passes.
+
 #ifndef DTOPT_PIPELINES_PASSES_H
 #define DTOPT_PIPELINES_PASSES_H
 

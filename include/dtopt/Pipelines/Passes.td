@@ -1,3 +1,5 @@
+// The whole pipeline as one pass, and the helper passes of dtopt-lower-to-llvm.
+
 #ifndef DTOPT_PIPELINES_PASSES_TD
 #define DTOPT_PIPELINES_PASSES_TD
 
@@ -6,9 +8,10 @@ include "dtopt/Transforms/Options.td"
 def PipelinePass : Pass<"dtopt-pipeline", "::mlir::ModuleOp"> {
   let summary = "Run everything from the input language to runtime calls";
   let description = [{
-    It casts learning rates, verifies, checks sizes, partitions, places, fuses, predicates,
-    legalizes, audits, writes the plan if asked, and lowers. A module that is
-    lowered already is left alone. One that an earlier pass has made for another
+    It casts learning rates, verifies the communication, checks sizes, chooses
+    owners and devices, forms buckets, predicates steps, legalizes, schedules,
+    audits, writes the plan report if asked, and lowers. A module that is already
+    lowered is left alone. One that an earlier pass has prepared for another
     target is refused.
   }];
   let options = [
@@ -30,11 +33,11 @@ def PipelinePass : Pass<"dtopt-pipeline", "::mlir::ModuleOp"> {
 
 def DecomposeForeignOpsPass
     : Pass<"dtopt-decompose-foreign-ops", "::mlir::ModuleOp"> {
-  let summary = "Rewrite ops that upstream cannot lower (internal)";
+  let summary = "Rewrite ops that upstream MLIR cannot lower (internal)";
   let description = [{
     Part of `--dtopt-lower-to-llvm`. It expands `linalg.softmax`, `pack` and
     `unpack`, `tensor.gather`, `scatter`, `reshape` and `bitcast`, and
-    `math.clampf`, `isinf` and `isnormal`. A large constant of one value becomes
+    `math.clampf`, `isinf` and `isnormal`. A large splat constant becomes
     a `linalg.fill`, and an `scf.index_switch` gets a selector that fits 32 bits.
   }];
   let dependentDialects = [
@@ -53,7 +56,7 @@ def EraseSignsPass : Pass<"dtopt-erase-signs", "::mlir::ModuleOp"> {
 
 def CopySharedTensorsPass
     : Pass<"dtopt-copy-shared-tensors", "::mlir::ModuleOp"> {
-  let summary = "Give what loops and functions pass on its own buffer (internal)";
+  let summary = "Copy loop-carried and returned tensors that may alias (internal)";
   let description = [{
     Part of `--dtopt-lower-to-llvm`. Upstream's bufferization assumes that the
     tensors which a loop yields or a function returns share no memory with each
@@ -68,7 +71,7 @@ def PrepareForLLVMPass : Pass<"dtopt-prepare-for-llvm", "::mlir::ModuleOp"> {
   let description = [{
     Part of `--dtopt-lower-to-llvm`. It turns strided copies into loops, which
     would otherwise call an MLIR library, and renames the user's functions so
-    that none can stand in for a C library function.
+    that none collides with a C library function.
   }];
   let dependentDialects = ["::mlir::linalg::LinalgDialect"];
 }

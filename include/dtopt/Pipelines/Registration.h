@@ -1,3 +1,5 @@
+// What a tool or a host calls to make dtopt's dialects and passes available.
+
 #ifndef DTOPT_PIPELINES_REGISTRATION_H
 #define DTOPT_PIPELINES_REGISTRATION_H
 

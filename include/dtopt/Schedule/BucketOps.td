@@ -1,4 +1,5 @@
-// What a routine can learn of its bucket. Included by Ops.td.
+// A routine's access to its bucket's buffers, groups and flags, and its loops.
+// Included by Ops.td.
 
 def Sched_LayoutOp : Sched_Op<"layout", [Symbol]> {
   let summary = "How the layers of some parameters are divided and batched";
@@ -7,12 +8,13 @@ def Sched_LayoutOp : Sched_Op<"layout", [Symbol]> {
     positions own `share` of them each, and the last one the rest. Up to `at_once`
     layers form a batch, and each takes `scratch` bytes.
 
-    The members of a team, and `spread` co-owners, may take turns at iterating. A
-    *round* is as many layers as give each of them one.
+    The members of a team, and `spread` co-owners, may divide the layers'
+    Newton-Schulz iterations among them. A *round* is as many layers as give each
+    of them one.
 
-    Each owner keeps `small` elements for a layer's states that do not have the
-    weight's shape. `state_offsets` has each one's place among them, or -1, and
-    `state_shapes` its shape in a checkpoint.
+    Each owner keeps `small` elements for those of a layer's states that do not
+    have the weight's shape. For each state, `state_offsets` has its offset among
+    those elements, or -1, and `state_shapes` has its shape in a checkpoint.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name,
                        ConfinedAttr<I64Attr, [IntNonNegative]>:$elements,
@@ -34,12 +36,12 @@ def Sched_BufferOp : Sched_Op<"buffer", [MemoryEffects<[MemRead]>]> {
   let description = [{
     | Buffer | Holds |
     |---|---|
-    | `parameters`, `gradients` | All of the bucket |
+    | `parameters`, `gradients` | The whole bucket |
     | `master`, `state` with an index, `small_state` | What this rank owns |
     | `settings`, `rate_factor` | In `for_each_counter`: the settings of the counter's parameters, and what their rate is multiplied by |
     | `factor` | What synced gradients are multiplied by: 1, or if they are `scaled`, `next_factor` |
     | `rescale` | The factors that `dtopt.rescale` has given its parameters |
-    | `terms` | Room for the terms of an exact sum |
+    | `terms` | The receive buffer of an [exact sum](passes.md#-dtopt-expand-exact-sums) |
     | `norm_parts`, `norm` | The partial sums of the next norm's squares, and their total |
   }];
   let arguments = (ins Sched_Bucket:$bucket, Sched_BufferKind:$kind,
@@ -70,11 +72,11 @@ def Sched_SliceOp : Sched_Op<"slice", [Pure]> {
 }
 
 def Sched_GroupOp : Sched_Op<"group", [Pure]> {
-  let summary = "A group of the bucket";
+  let summary = "One of the bucket's process groups";
   let description = [{
     `node` is the members of `shard` that share memory with this rank, and
-    `across_nodes` has one of each node. Without shared memory they are this rank
-    alone, and `shard`.
+    `across_nodes` has one member from each node. Without shared memory, `node` is
+    this rank alone and `across_nodes` is `shard`.
   }];
   let arguments = (ins Sched_Bucket:$bucket, Sched_GroupKind:$kind);
   let results = (outs Sched_Group:$group);
@@ -96,7 +98,7 @@ def Sched_PartsOp : Sched_Op<"parts", [MemoryEffects<[MemRead]>]> {
 }
 
 def Sched_RoundsOp : Sched_Op<"rounds", [Pure]> {
-  let summary = "A part for each round of a batch, which has only scratch memory";
+  let summary = "One part for each round of a batch, backed only by scratch memory";
   let arguments = (ins Sched_Parts:$parts);
   let results = (outs Sched_Parts:$rounds);
   let assemblyFormat = "$parts attr-dict";
@@ -119,11 +121,12 @@ def Sched_CountOp : Sched_Op<"count", [Pure]> {
 }
 
 def Sched_SegmentsOp : Sched_Op<"segments", [SameVariadicOperandSize]> {
-  let summary = "The runs of the bucket that the members of a group own";
+  let summary = "The ranges of the bucket that the members of a group own";
   let description = [{
-    The group is `shard` or `across_nodes`. For a bucket with `all_to_all` the runs are
-    its equal shards, whoever owns the layers. With `within`, it gives up to `count`
-    elements of each run from its `first` on, and that lasts until the next such op.
+    The group is `shard` or `across_nodes`. For a bucket with `all_to_all` the
+    ranges are its equal shards, whoever owns the layers. With `within`, it gives
+    up to `count` elements of each range from its `first` on, and the result is
+    valid until the next such op.
   }];
   let arguments = (ins Sched_Bucket:$bucket, Sched_GroupKind:$kind,
                        Optional<Index>:$first, Optional<Index>:$count);
@@ -141,8 +144,9 @@ def Sched_NeighboursOp : Sched_Op<"neighbours", [Pure]> {
 def Sched_QueryOp : Sched_Op<"query", [Pure]> {
   let summary = "A number that all replicas of the bucket agree on";
   let description = [{
-    `size` counts its elements. `piece_bytes` is the communicator's. `divisor` is
-    an `f64`, and the others are indices.
+    `size` is the bucket's number of elements, and `piece_bytes` the size of the
+    pieces in which the communicator wants a bucket sent. Both are indices.
+    `divisor` is an `f64`.
   }];
   let arguments = (ins Sched_Bucket:$bucket, Sched_Property:$what);
   let results = (outs AnyTypeOf<[Index, F64]>:$value);
@@ -151,16 +155,16 @@ def Sched_QueryOp : Sched_Op<"query", [Pure]> {
 }
 
 def Sched_FlagOp : Sched_Op<"flag", [MemoryEffects<[MemRead]>]> {
-  let summary = "A fact that chooses among a routine's variants";
+  let summary = "A run-time flag that chooses among a routine's variants";
   let description = [{
     | Flag | Set |
     |---|---|
-    | `shares_memory`, `one_node` | For good, if `node` has other members, and if it has all of `shard` |
+    | `shares_memory`, `one_node` | For the whole job: the first if `node` has other members, the second if it has all of `shard` |
     | `synced` | From a sync on |
-    | `begun` | By a routine that has started the sum ahead of the sync |
-    | `scaled`, `cleared` | By a routine that has noted a factor, or zeroed the gradients on its way |
+    | `begun` | By a routine that has started the reduce-scatter ahead of the sync |
+    | `scaled`, `cleared` | By a routine that has recorded a factor, or that has already zeroed the gradients |
 
-    The last four end when the gradients are zeroed.
+    The last four are reset when the gradients are zeroed.
   }];
   let arguments = (ins Sched_Bucket:$bucket, Sched_Flag:$flag);
   let results = (outs I1:$value);
@@ -174,7 +178,7 @@ def Sched_SetFlagOp : Sched_Op<"set_flag", [MemoryEffects<[MemWrite]>]> {
 }
 
 def Sched_TakeTurnOp : Sched_Op<"take_turn"> {
-  let summary = "Whether this is the first bucket of its cohort to come this far";
+  let summary = "Whether this bucket is the first of its cohort to reach this op";
   let description = [{
     A cohort's buckets share their factor and step counters, so only one changes those.
   }];
@@ -191,16 +195,16 @@ class Sched_RegionOp<string mnemonic, list<Trait> traits = []>
 
 def Sched_ForEachBatchOp : Sched_RegionOp<"for_each_batch", [
     SameVariadicOperandSize, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
-  let summary = "Goes over what this rank updates";
+  let summary = "Loops over the batches of parts that this rank updates";
   let description = [{
-    A batch is parts that share a step counter. The region gets them, that
-    counter, and their team. With a layout, the parts are layers of it.
-    Batches that sit out this step are left out, unless the op is `idle` and goes
-    over only those. `within` keeps a range of the bucket's elements.
+    A batch is a set of parts that share a step counter. The region's arguments
+    are the parts, that counter, and their team. With a layout, the parts are
+    layers of it. Batches that skip this step are left out; with `idle`, the op
+    visits only those. `within` limits it to a range of the bucket's elements.
 
-    Batches go by their first owner, then by their counter, then by their place in
-    the bucket. So teams that overlap come to them in one order. Only the team and
-    the batch's `spread` may communicate in the region.
+    Batches are ordered by their first owner, then by their counter, then by their
+    offset in the bucket, so overlapping teams reach them in the same order. Only
+    the team and the batch's `spread` may communicate in the region.
   }];
   let arguments = (ins Sched_Bucket:$bucket, OptionalAttr<FlatSymbolRefAttr>:$layout,
                        UnitAttr:$idle, Optional<Index>:$first, Optional<Index>:$count);
@@ -218,17 +222,18 @@ def Sched_ForEachBatchOp : Sched_RegionOp<"for_each_batch", [
 }
 
 def Sched_ForEachCounterOp : Sched_RegionOp<"for_each_counter"> {
-  let summary = "Goes over the cohort's step counters that do not sit out";
+  let summary = "Loops over the cohort's step counters, except those that skip this step";
   let description = [{
-    A counter is some `f64`s in program memory, of which the first is the count.
-    Its parameters have taken the same steps, and have the same settings and rate.
+    A step counter is an array of `f64` in program memory: the step count,
+    followed by the step's scalars. Its parameters have taken the same steps, and
+    have the same settings and learning rate.
   }];
   let arguments = (ins Sched_Bucket:$bucket);
   let assemblyFormat = "$bucket attr-dict-with-keyword $region";
 }
 
 def Sched_ForEachSegmentOp : Sched_RegionOp<"for_each_segment"> {
-  let summary = "Gives each segment's first element, its count, and its owner";
+  let summary = "Loops over segments, with each one's offset, element count and owner";
   let arguments = (ins Sched_Segments:$segments);
   let assemblyFormat = "$segments attr-dict-with-keyword $region";
 }

@@ -1,4 +1,4 @@
-// Communication between buffers. Included by Ops.td.
+// Collectives on buffers, and their futures. Included by Ops.td.
 
 class Sched_CollectiveOp<string mnemonic>
     : Sched_Op<mnemonic, [Sched_CollectiveOpInterface]> {
@@ -6,12 +6,12 @@ class Sched_CollectiveOp<string mnemonic>
 }
 
 def Sched_ReduceScatterVOp : Sched_CollectiveOp<"reduce_scatter_v"> {
-  let summary = "Sums each segment at its owner, in place";
+  let summary = "Reduce-scatters in place: each segment is summed at its owner";
   let description = [{
     With `then`, each owner goes on to all-reduce its segments in that group. The
-    rest of the buffer may hold anything afterwards. The sums are made in the type
-    `wire`. `sizes` has those of the two groups, and `even` says that each member
-    owns one equal segment.
+    rest of the buffer is undefined afterwards. The sums are computed in the type
+    `wire`. `sizes` has the sizes of the two groups, and `even` says that each
+    member owns one equal segment.
   }];
   let arguments = (ins Sched_Buffer:$buffer, Sched_Segments:$segments,
                        Sched_Group:$group, Optional<Sched_Group>:$co_owners,
@@ -24,7 +24,7 @@ def Sched_ReduceScatterVOp : Sched_CollectiveOp<"reduce_scatter_v"> {
 }
 
 def Sched_AllGatherVOp : Sched_CollectiveOp<"all_gather_v"> {
-  let summary = "Gives every member each segment from its owner, in place";
+  let summary = "All-gathers in place: every member gets each segment from its owner";
   let description = [{
     The bits are sent as whole elements of the type `wire`. `even` says that each
     member owns one equal segment.
@@ -35,12 +35,13 @@ def Sched_AllGatherVOp : Sched_CollectiveOp<"all_gather_v"> {
 }
 
 def Sched_AllToAllVOp : Sched_CollectiveOp<"all_to_all_v"> {
-  let summary = "Moves elements between equal segments and their owners, in place";
+  let summary = "An in-place all-to-all between equal shards and the layers' owners";
   let description = [{
     Gradients go to the owners of their layers, and parameters come from them. One
-    exchange serves all buckets with the same `all_to_all`. For gradients the last of
-    them to come here makes it, and the others' `dtopt.wait_bucket` waits for that too.
-    For parameters the first makes it, so all must have been updated.
+    all-to-all serves all buckets with the same `all_to_all` number. For
+    gradients, the last of those buckets to reach this op starts it, and the
+    others' `dtopt.wait_bucket` waits for it too. For parameters the first one
+    starts it, so all must have been updated.
   }];
   let arguments = (ins Sched_Buffer:$buffer, Sched_Bucket:$bucket, Sched_Group:$group);
   let assemblyFormat = "$buffer `of` $bucket `in` $group attr-dict `:` type($buffer)";
@@ -51,7 +52,7 @@ def Sched_AllToAllVOp : Sched_CollectiveOp<"all_to_all_v"> {
 }
 
 def Sched_AllReduceOp : Sched_CollectiveOp<"all_reduce"> {
-  let summary = "Sums a buffer in place";
+  let summary = "Sums a buffer over a group, in place";
   let arguments = (ins Sched_Buffer:$buffer, Sched_Group:$group);
   let assemblyFormat = "$buffer `in` $group attr-dict `:` type($buffer)";
 }
@@ -64,7 +65,7 @@ class Sched_TwoBufferOp<string mnemonic> : Sched_CollectiveOp<mnemonic> {
 }
 
 def Sched_AllGatherOp : Sched_TwoBufferOp<"all_gather"> {
-  let summary = "Puts all members' inputs one after another";
+  let summary = "Concatenates all members' inputs";
 }
 
 def Sched_AllToAllOp : Sched_TwoBufferOp<"all_to_all"> {
@@ -72,26 +73,26 @@ def Sched_AllToAllOp : Sched_TwoBufferOp<"all_to_all"> {
 }
 
 def Sched_BarrierOp : Sched_CollectiveOp<"barrier"> {
-  let summary = "Ends when all members have started it and see each other's writes";
+  let summary = "Finishes when all members have reached it and see each other's writes";
   let arguments = (ins Sched_Group:$group);
   let assemblyFormat = "`in` $group attr-dict";
 }
 
 def Sched_AsyncOp : Sched_RegionOp<"async"> {
-  let summary = "Runs its region on the device's queue for communication";
-  let description = [{ Without such a queue, the region runs at once. }];
+  let summary = "Runs its region on the device's communication stream";
+  let description = [{ On a device without one, the region runs at once. }];
   let results = (outs Sched_Future:$future);
   let assemblyFormat = "attr-dict-with-keyword $region";
 }
 
 def Sched_WaitOp : Sched_Op<"wait"> {
-  let summary = "Puts the device's later work after a future's end";
+  let summary = "Orders the device's later work after a future";
   let arguments = (ins Sched_Future:$future);
   let assemblyFormat = "$future attr-dict";
 }
 
 def Sched_KeepOp : Sched_Op<"keep"> {
-  let summary = "Leaves a future with a buffer, for `dtopt.wait_bucket`";
+  let summary = "Attaches a future to a bucket's buffer, for a later `dtopt.wait_bucket`";
   let arguments = (ins Sched_Future:$future, Sched_Bucket:$bucket,
                        Sched_BufferKind:$kind);
   let assemblyFormat = "$future `with` $bucket $kind attr-dict";

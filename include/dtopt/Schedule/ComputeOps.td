@@ -1,19 +1,20 @@
-// Work on the device. Included by Ops.td.
+// GEMMs, kernel launches and other work on the device. Included by Ops.td.
 
 def Sched_ZeroOp : Sched_Op<"zero"> {
   let summary = "Zeroes a buffer";
-  let description = [{ `summed` marks a bucket's gradients that its syncs sum. }];
+  let description = [{ `summed` marks a gradient buffer that is reduce-scattered. }];
   let arguments = (ins Sched_Buffer:$buffer, UnitAttr:$summed);
   let assemblyFormat = "$buffer (`summed` $summed^)? attr-dict `:` type($buffer)";
 }
 
 def Sched_GemmOp : Sched_Op<"gemm"> {
-  let summary = "output = alpha · left · right + beta · addend, for each matrix";
+  let summary = "A batched GEMM: output = alpha · left · right + beta · addend";
   let description = [{
     Buffers have the dimensions layer, block, row and column. Results are rounded
-    to `precision`. They are `symmetric` by their `operands`, each the other's
-    transpose, or as a `result` of commuting. With `lower`, the device may leave out
-    what `dtsched.mirror` then fills in.
+    to `precision`. `symmetric` says why the output is symmetric: `operands` if
+    each is the other's transpose, or `result` if they commute. With `lower`, the
+    device may skip the part above the diagonal that `dtsched.mirror` then fills
+    in.
   }];
   let arguments = (ins Sched_Matrices:$left, Sched_Matrices:$right,
                        Optional<Sched_Matrices>:$addend, Sched_Matrices:$output,
@@ -31,7 +32,7 @@ def Sched_GemmOp : Sched_Op<"gemm"> {
 }
 
 def Sched_MirrorOp : Sched_Op<"mirror"> {
-  let summary = "Launches the kernel that completes a `lower` product, if need be";
+  let summary = "Fills in what a `lower` GEMM has skipped above the diagonal, if anything";
   let arguments = (ins Sched_Matrices:$matrices);
   let assemblyFormat = "$matrices attr-dict `:` type($matrices)";
 }
@@ -39,9 +40,10 @@ def Sched_MirrorOp : Sched_Op<"mirror"> {
 def Sched_OrthogonalizeOp : Sched_Op<"orthogonalize", [AttrSizedOperandSegments]> {
   let summary = "The Newton-Schulz iteration, before it is expanded";
   let description = [{
-    It gives whichever of `input` and `spare` ends up with the results. `runs` says
-    how many steps each Gram matrix serves. With a team, each member has some of
-    the matrices' long side. The Gram matrix is XXᵀ if they are `wide`, and else XᵀX.
+    Its result is whichever of `input` and `spare` ends up with the orthogonalized
+    matrices. `runs` says how many steps are taken from each Gram matrix. With a
+    team, each member has a part of the matrices' long side. The Gram matrix is
+    XXᵀ if they are `wide`, and otherwise XᵀX.
   }];
   let arguments = (ins Sched_Matrices:$input, Sched_Matrices:$spare,
                        Variadic<Sched_Matrices>:$squares, Sched_Parts:$parts,
@@ -62,7 +64,8 @@ def Sched_TilesOp : Sched_Op<"tiles", [Symbol]> {
     `table` has the dimensions member, block and tile. A tile is eight numbers:
     its rows and columns; its offset in the part; its offset and pitch among the
     layer's `local` elements; its first row and column in the block; and its pitch in
-    the part. Blocks with fewer tiles end with empty ones.
+    the part. A pitch is a row stride. Blocks with fewer tiles are padded with
+    empty ones.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name,
                        ConfinedAttr<I64Attr, [IntPositive]>:$members,
@@ -84,12 +87,13 @@ def Sched_LaunchOp : Sched_Op<"launch", [
   let description = [{
     | The kernel | Runs for |
     |---|---|
-    | `once` | Nothing in particular, on one thread |
+    | `once` | One thread, once |
     | `flat` | Each element of the parts |
     | `tiled` | Each element of a member's tiles in each part. `shape` is that of a part's whole blocks: their number, rows and columns. |
     | `dense` | Each element of `shape`, for each part if there are any; or of one row of `length` |
 
-    `grid` has the GPU blocks that share a matrix, along its columns and its rows.
+    `grid` has the number of GPU thread blocks for a matrix, along its columns and
+    its rows.
   }];
   let arguments = (ins FlatSymbolRefAttr:$kernel, Variadic<AnyType>:$arguments,
                        Optional<Sched_Parts>:$parts,

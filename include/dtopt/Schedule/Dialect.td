@@ -13,11 +13,11 @@ include "mlir/Interfaces/SideEffectInterfaces.td"
 def Dtsched_Dialect : Dialect {
   let name = "dtsched";
   let cppNamespace = "::dtopt::sched";
-  let summary = "What a rank does for an op on a bucket";
+  let summary = "The collectives, GEMMs and kernels that implement each bucket op";
   let description = [{
-    A *routine* is a `func.func` that takes a bucket. In it each collective, matrix
-    product and kernel launch is an op. [The schedule](../schedule.md) explains how
-    they fit together. Passes make this dialect, and it may change in any release.
+    A *routine* is a `func.func` that takes a bucket. In it each collective, GEMM
+    and kernel launch is an op. [The schedule](../schedule.md) explains how they fit
+    together. Only passes create these ops, and they may change in any release.
   }];
   let useDefaultTypePrinterParser = 1;
 }
@@ -32,7 +32,7 @@ class Sched_Enum<string name, string summary, list<string> cases>
   let cppNamespace = "::dtopt::sched";
 }
 
-// dtopt-c/Module.h numbers these four alike.
+// dtopt-c/Module.h gives these four enums the same numbers.
 def Sched_BufferKind : Sched_Enum<"BufferKind", "buffer of a bucket",
     ["parameters", "gradients", "master", "state", "small_state", "settings",
      "factor", "next_factor", "rescale", "terms", "norm_parts", "norm",
@@ -70,14 +70,14 @@ class Sched_Type<string name, string keyword, string text>
 }
 
 def Sched_Bucket : Sched_Type<"Bucket", "bucket", "A bucket that this rank holds">;
-def Sched_Group : Sched_Type<"Group", "group", "Some ranks, this one among them">;
+def Sched_Group : Sched_Type<"Group", "group", "A process group that includes this rank">;
 def Sched_Future : Sched_Type<"Future", "future", "Communication in flight">;
 def Sched_Parts : Sched_Type<"Parts", "parts",
-    "Runs of a bucket that this rank owns, with the places of their state">;
+    "Ranges of a bucket that this rank owns, with the offsets of their state">;
 def Sched_Segments : Sched_Type<"Segments", "segments",
-    "Runs of a bucket, each with its owner's position in a group">;
+    "Ranges of a bucket, each with its owner's position in a group">;
 def Sched_Neighbours : Sched_Type<"Neighbours", "neighbours",
-    "The ranks whose parameters and gradients this one has mapped">;
+    "The ranks whose parameters and gradients this rank maps as shared memory">;
 
 def Sched_Element : Sched_Type<"Element", "element",
                                "The element of a buffer that a kernel is at"> {
@@ -87,9 +87,9 @@ def Sched_Element : Sched_Type<"Element", "element",
 
     | Access | The element |
     |---|---|
-    | `bucket`, `state` | Its place in the part, after the part's offset of that kind |
-    | `host_param`, `host_gradient` | Its place in the part, after the address that the host has given for that |
-    | `local` | Its place in the tile, among what this rank has of the batch |
+    | `bucket`, `state` | Its index in the part, after the part's offset of that kind |
+    | `host_param`, `host_gradient` | Its index in the part, after the address that the host has given for that |
+    | `local` | Its index in the tile, among what this rank has of the batch |
     | `whole` | (m·H + i)·W + j |
     | `row`, `column`, `matrix` | m·H + i, m·W + j, and m |
     | `kept_whole`, ... | The same with b for m, after the part's offset in the small state |

@@ -1,3 +1,6 @@
+// The interface through which the verifier and the audit see a routine's
+// collectives.
+
 #ifndef DTOPT_SCHEDULE_INTERFACES_TD
 #define DTOPT_SCHEDULE_INTERFACES_TD
 

@@ -1,12 +1,12 @@
 // Kernels, and what they do to elements. Included by Ops.td.
 
 def Sched_KernelOp : Sched_RegionOp<"kernel", [Symbol, IsolatedFromAbove]> {
-  let summary = "What a launch does for one element";
+  let summary = "A kernel, written as the work on one element";
   let description = [{
-    The body has loads, ops of `arith` and `math` on single numbers, and then
-    stores and accumulations. It takes an element for each buffer that the launch
-    gives. A target decides how the work is spread, and computes what does not
-    depend on the column only once for a row, a matrix or the launch.
+    The body has loads, scalar ops of `arith` and `math`, and then stores and
+    accumulations. It takes an element for each buffer that the launch gives. The
+    target decides how the work is parallelized, and hoists what does not depend
+    on the column to the row, the matrix or the launch.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, Sched_Domain:$domain);
   let assemblyFormat = "$sym_name $domain attr-dict-with-keyword $region";
@@ -20,7 +20,7 @@ class Sched_HasElementType<string value> : TypesMatchWith<
     "::llvm::cast<ElementType>($_self).getElementType()">;
 
 def Sched_GuardOp : Sched_InKernelOp<"guard"> {
-  let summary = "Ends the kernel unless a condition holds, which is uniform";
+  let summary = "Ends the kernel unless a uniform condition holds";
   let arguments = (ins I1:$condition);
   let assemblyFormat = "$condition attr-dict";
 }
@@ -34,7 +34,7 @@ def Sched_LoadOp : Sched_InKernelOp<"load", [
 }
 
 def Sched_StoreOp : Sched_InKernelOp<"store", [Sched_HasElementType<"value">]> {
-  let summary = "Writes an element, or else that of each neighbour";
+  let summary = "Writes an element, or with `of`, the same element of each neighbour";
   let arguments = (ins AnyType:$value, Sched_Element:$element,
                        OptionalAttr<I64Attr>:$index,
                        Optional<Sched_Neighbours>:$neighbours);
@@ -45,18 +45,18 @@ def Sched_StoreOp : Sched_InKernelOp<"store", [Sched_HasElementType<"value">]> {
 }
 
 def Sched_PlaceOp : Sched_InKernelOp<"place", [MemoryEffects<[MemRead]>]> {
-  let summary = "The element's place in its parameter, in row-major order";
+  let summary = "The element's row-major index in its parameter";
   let results = (outs I64:$place);
   let assemblyFormat = "attr-dict";
 }
 
 def Sched_FactOp : Sched_InKernelOp<"fact", [MemoryEffects<[MemRead]>]> {
-  let summary = "A number of the parameter that the element belongs to";
+  let summary = "A constant of the parameter that the element belongs to";
   let description = [{
-    | Fact | For the element at place p |
+    | Fact | For the element at index p |
     |---|---|
-    | `origin`, `run`, `gap`, `inner_run`, `inner_gap` | origin + p + p/run·gap + p/inner_run·inner_gap is its place in the tensor of all slices or shards |
-    | `key` | A hash of the name and the seed |
+    | `origin`, `run`, `gap`, `inner_run`, `inner_gap` | origin + p + p/run·gap + p/inner_run·inner_gap is its index in the tensor of all slices or shards |
+    | `key` | A hash of the parameter's name and rounding seed |
     | `first_factor`, `factor_stride`, `factor_count` | Its factor is at first + p/stride mod count in the buffer `rescale` |
   }];
   let arguments = (ins Sched_Fact:$fact);
@@ -73,7 +73,7 @@ def Sched_LookUpOp : Sched_InKernelOp<"look_up", [
 }
 
 def Sched_TakeOp : Sched_InKernelOp<"take"> {
-  let summary = "Adds an element and those of the neighbours, and zeroes theirs";
+  let summary = "Sums an element over this rank and its neighbours, and zeroes theirs";
   let arguments = (ins Sched_Element:$element, Sched_Neighbours:$neighbours);
   let results = (outs AnyTypeOf<[F32, F64]>:$sum);
   let assemblyFormat = [{
@@ -82,20 +82,20 @@ def Sched_TakeOp : Sched_InKernelOp<"take"> {
 }
 
 def Sched_SumRowsOp : Sched_InKernelOp<"sum_rows", [MemoryEffects<[MemRead]>]> {
-  let summary = "Adds an element and those below it, in this many rows";
+  let summary = "Sums an element and those below it, over this many rows";
   let arguments = (ins Sched_Element:$element, Index:$rows);
   let results = (outs AnyTypeOf<[F32, F64]>:$sum);
   let assemblyFormat = "$element `,` $rows attr-dict `:` type($element) `to` type($sum)";
 }
 
 def Sched_AccumulateOp : Sched_InKernelOp<"accumulate"> {
-  let summary = "Combines a value, times any factor, into an `f64`";
+  let summary = "Reduces a value, times an optional factor, into an `f64`";
   let description = [{
-    Each block of a grid has its own result, so the order never varies. With
-    `matrix` access a matrix has one for each block; a flat kernel combines with
-    what is there, and the others replace it. With `column` access it has a row of
-    results for each row of the grid. With `row` access the grid has one column.
-    Those two combine with what is there.
+    Each thread block has its own partial result, so the order of the reduction is
+    deterministic. With `matrix` access, a matrix has one result for each block: a
+    flat kernel combines with what is there, and the others replace it. With
+    `column` access it has a row of results for each row of the grid. With `row`
+    access the grid has one column. Both of those combine with what is there.
   }];
   let arguments = (ins Sched_Combiner:$combiner, AnyFloat:$value,
                        Sched_Element:$element, Optional<F64>:$factor);

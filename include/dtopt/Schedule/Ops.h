@@ -40,10 +40,10 @@ constexpr llvm::StringLiteral kOnFinal = "dtsched.on_final";
 constexpr llvm::StringLiteral kOnReturn = "dtsched.on_return";
 /// The host has written a parameter.
 constexpr llvm::StringLiteral kOnWrite = "dtsched.on_write";
-/// The job is being made, and all buffers are zero.
+/// The job is being created, and all buffers are zero.
 constexpr llvm::StringLiteral kOnCreate = "dtsched.on_create";
 
-/// The partial sums of a matrix, or of the norm, on a GPU.
+/// The most partial sums of a matrix, or of the norm, on a GPU.
 constexpr int64_t kMaxPartials = 1024;
 /// What every dimension of a grid can hold. Kernels loop over the rest.
 constexpr int64_t kMaxGridSide = 65535;

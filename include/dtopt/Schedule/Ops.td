@@ -1,3 +1,5 @@
+// The TableGen root for the dtsched dialect's ops.
+
 #ifndef DTOPT_SCHEDULE_OPS_TD
 #define DTOPT_SCHEDULE_OPS_TD
 

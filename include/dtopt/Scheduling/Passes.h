@@ -1,3 +1,5 @@
+// Declares the scheduling passes, and the order in which they run.
+
 #ifndef DTOPT_SCHEDULING_PASSES_H
 #define DTOPT_SCHEDULING_PASSES_H
 
@@ -9,8 +11,8 @@ namespace dtopt {
 #define GEN_PASS_REGISTRATION
 #include "dtopt/Scheduling/Passes.h.inc"
 
-/// Adds the passes that take a planned module to a scheduled one. Each leaves
-/// alone what it has done already.
+/// Adds the passes that take a planned module to a scheduled one. Each is
+/// idempotent.
 void populateScheduling(mlir::OpPassManager &passes);
 
 } // namespace dtopt

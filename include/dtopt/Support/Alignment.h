@@ -1,3 +1,6 @@
+// The alignment of buffers, bucket slots and shards, on which the compiler and
+// the runtime must agree.
+
 #ifndef DTOPT_SUPPORT_ALIGNMENT_H
 #define DTOPT_SUPPORT_ALIGNMENT_H
 

@@ -1,5 +1,6 @@
-// A ring rounds a 16-bit sum at every rank. So each rank gathers all terms of
-// one slice by an all-to-all, which moves the same bytes, and adds them in f32.
+// The buffer layout of an exact sum. A ring reduction rounds a 16-bit sum at
+// every rank. So each rank instead gathers all terms of one slice by an
+// all-to-all, which moves the same bytes, and adds them in f32.
 
 #ifndef DTOPT_SUPPORT_EXACTSUM_H
 #define DTOPT_SUPPORT_EXACTSUM_H
@@ -14,7 +15,7 @@ struct ExactSumLayout {
       : slice(share(size, shards)), piece(share(slice, coOwners)),
         reach((shards - 1) * slice + coOwners * piece) {}
 
-  /// What a member of the shard group adds up, and a co-owner of that.
+  /// What each member of the shard group sums, and each co-owner's part of it.
   int64_t slice, piece;
   /// With the padding. Both the gradients and the terms need this much room.
   int64_t reach;

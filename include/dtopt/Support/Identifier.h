@@ -1,3 +1,5 @@
+// Makes users' names safe as symbols in generated code.
+
 #ifndef DTOPT_SUPPORT_IDENTIFIER_H
 #define DTOPT_SUPPORT_IDENTIFIER_H
 

@@ -18,14 +18,14 @@ constexpr int64_t kMaxElements = int64_t{1} << 48;
 constexpr int64_t kMaxVectorElements = int64_t{1} << 15;
 /// BLAS counts rows and columns in 32 bits.
 constexpr int64_t kMaxMatrixSide = INT32_MAX;
-/// That rules treat on their own, in one module.
+/// The matrices that update rules treat separately, in one module.
 constexpr int64_t kMaxMatrices = int64_t{1} << 22;
-/// The cut dimensions after the first, if kernels need an element's place.
+/// The cut dimensions after the first, if kernels need an element's index.
 constexpr int64_t kMaxGaps = 2;
 constexpr int64_t kMaxRuleOps = 2000;
 /// Regions and calls inside each other, and brackets in a module's text.
 constexpr int64_t kMaxNesting = 1000;
-/// Of the ranks that each color and each set of holders tells apart, added up.
+/// The coordinates of the ranks that the membership checks sample, added up.
 constexpr int64_t kMaxCheckedCoordinates = int64_t{1} << 26;
 /// The buckets that each gradient op acts on, added up.
 constexpr int64_t kMaxBucketUses = int64_t{1} << 23;

@@ -1,4 +1,4 @@
-// How a parameter falls into the matrices that its rule sees.
+// How a parameter is divided into the matrices that its rule sees.
 
 #ifndef DTOPT_SUPPORT_MATRIXLAYOUT_H
 #define DTOPT_SUPPORT_MATRIXLAYOUT_H
@@ -23,8 +23,8 @@ struct MatrixBlock {
 
 /// One layer of a parameter: all of it, or one entry of a stack.
 struct MatrixLayout {
-  /// The layer with all slices joined, and the cuts that part them. Dimension 0
-  /// has the rows, and the others together the columns.
+  /// The layer with all slices joined, and the cuts that separate them.
+  /// Dimension 0 has the rows, and the others together the columns.
   Sharding slices = {{0, 0}, {}};
   /// The largest slice, and their number.
   MatrixShape local = {0, 0};

@@ -1,4 +1,5 @@
-// How a parameter's layers are divided and iterated, and what that takes.
+// How ranks divide a parameter's layers and their Newton-Schulz iterations, and
+// what that costs.
 
 #ifndef DTOPT_SUPPORT_MATRIXPLAN_H
 #define DTOPT_SUPPORT_MATRIXPLAN_H
@@ -9,11 +10,11 @@ namespace dtopt {
 
 /// The most layers that are worked on together.
 constexpr int64_t kMaxBatch = 256;
-/// Layers that travel are batched up to at least this many elements for each
-/// rank, so that small ones share their collectives.
+/// Layers that are sent between ranks are batched up to at least this many
+/// elements for each rank, so that small ones share their collectives.
 constexpr int64_t kExchangeElements = int64_t{1} << 23;
-/// The most steps that one Gram matrix serves. Rounding gives it negative
-/// eigenvalues, which each step multiplies.
+/// The most Newton-Schulz steps that are taken from one Gram matrix. Rounding
+/// gives it negative eigenvalues, which each step multiplies.
 constexpr int64_t kMaxGramRun = 3;
 
 /// What one rank iterates of a block: all of it, or a part of its long side.
@@ -61,21 +62,23 @@ struct MatrixPlan {
   bool isGram() const;
   int64_t teamSize() const { return cut * layout.sliceCount; }
   bool sharesGram() const { return cut > 1 || route == Route::SharedGram; }
-  /// Whether a member's tiles only follow each other in its scratch memory.
+  /// Whether a member's tiles are packed back to back in its scratch memory.
   bool isPacked() const { return layout.sliceCount > 1 && !sharesGram(); }
-  /// Whether the owners trade their rows for columns, which are the long side.
-  bool tradesRows() const {
+  /// Whether an all-to-all gives the owners columns in place of their rows, as
+  /// the columns are the long side.
+  bool reshardsToColumns() const {
     return cut > 1 && !runs.empty() && layout.local[0] < layout.local[1];
   }
   int64_t layersInRound() const {
     return spread * (route == Route::ToOwner ? layout.sliceCount : 1);
   }
   LayerRange ownedBy(int64_t member) const;
-  /// Those that a team shares are padded with zeros to one shape.
+  /// Operands that a team shares are padded with zeros to one shape.
   Operand operandOf(MatrixShape block) const;
 
   /// Floating-point operations of one rank on one layer, in a full round.
-  /// A symmetric product of a given side makes the share `made` of its result.
+  /// `made` gives the fraction of its result that a symmetric GEMM of a given
+  /// side computes.
   double work(const std::function<double(int64_t)> &made) const;
   /// How many of `layers` such layers are worked on together, in whole rounds.
   int64_t layersAtOnce(int64_t layers, int64_t batchElements) const;

@@ -1,3 +1,5 @@
+// Writes the compiler's output files, so that none is left half written.
+
 #ifndef DTOPT_SUPPORT_OUTPUTFILE_H
 #define DTOPT_SUPPORT_OUTPUTFILE_H
 
@@ -7,8 +9,8 @@
 
 namespace dtopt {
 
-/// Replaces a regular file whole or not at all. A pipe, device or link is
-/// written through, since renaming over it would destroy it.
+/// Replaces a regular file atomically. A pipe, device or link is written
+/// through, since renaming over it would destroy it.
 inline llvm::Error
 writeFile(llvm::StringRef path,
           llvm::function_ref<void(llvm::raw_ostream &)> write) {
@@ -19,7 +21,7 @@ writeFile(llvm::StringRef path,
       type == fs::file_type::status_error)
     return llvm::writeToOutput(path, [&](llvm::raw_ostream &out) {
       write(out);
-      // Left to itself, it would put a cut file in place and then abort.
+      // Otherwise LLVM would put a truncated file in place and then abort.
       out.flush();
       auto &file = static_cast<llvm::raw_fd_ostream &>(out);
       std::error_code problem = file.error();

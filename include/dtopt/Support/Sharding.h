@@ -45,7 +45,7 @@ struct Sharding {
   bool cutsDimension(int64_t dim) const;
   /// Whether all shards have one shape.
   bool isEven() const;
-  /// The positions that no cut of `dim` parts from this one, in order.
+  /// The positions that no cut of `dim` separates from this one, in order.
   std::vector<int64_t> peersAlong(int64_t dim, int64_t position) const;
 
   auto operator<=>(const Sharding &) const = default;

@@ -1,6 +1,5 @@
-// cuBLAS has no product of 16-bit floats that makes one triangle. So a GPU
-// makes a symmetric result in strips that end at the diagonal, and mirrors
-// them.
+// cuBLAS has no 16-bit GEMM that computes only one triangle. So a GPU computes
+// a symmetric result in strips that end at the diagonal, and mirrors them.
 
 #ifndef DTOPT_SUPPORT_STRIPS_H
 #define DTOPT_SUPPORT_STRIPS_H
@@ -9,8 +8,8 @@
 
 namespace dtopt {
 
-/// The rows of a strip: as few as leave the shortest one tiles for nearly all
-/// multiprocessors.
+/// The rows of a strip: as few as still let the shortest strip occupy nearly
+/// all multiprocessors.
 constexpr int64_t chooseStripRows(int64_t batch, int64_t side,
                                   int64_t processors) {
   // A multiprocessor makes a tile of 128 by 256 results at a time.

@@ -35,7 +35,7 @@ private:
 
 /// The ranks whose coordinate on every axis is an allowed one.
 struct RankSet {
-  /// For each axis, its allowed coordinates in order. None allows them all.
+  /// For each axis, its allowed coordinates in order. An empty list allows all.
   std::vector<std::vector<int64_t>> allowed;
 
   static RankSet all(const Mesh &mesh);

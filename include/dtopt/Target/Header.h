@@ -1,3 +1,5 @@
+// The C header that accompanies a compiled library.
+
 #ifndef DTOPT_TARGET_HEADER_H
 #define DTOPT_TARGET_HEADER_H
 

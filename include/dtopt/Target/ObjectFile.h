@@ -1,5 +1,6 @@
-// Each of these consumes a module that dtopt-lower-to-runtime has produced.
-// They add what dtopt::registerAllDialects has to its context.
+// Emits object code or PTX. Each function consumes a module that
+// dtopt-lower-to-runtime has produced, and adds the dialects of
+// dtopt::registerAllDialects to its context.
 
 #ifndef DTOPT_TARGET_OBJECTFILE_H
 #define DTOPT_TARGET_OBJECTFILE_H

@@ -1,4 +1,4 @@
-// The way from a module to a library that libdtopt_runtime can run. Faults are
+// Compiles a module to a library that libdtopt_runtime can run. Faults are
 // reported as diagnostics.
 
 #ifndef DTOPT_TARGET_SHAREDLIBRARY_H
@@ -19,8 +19,8 @@ mlir::FailureOr<std::string> emitSharedLibrary(mlir::ModuleOp module,
 /// for the CPU, and else the most general.
 std::string defaultProcessor(mlir::ModuleOp module);
 
-/// Runs the whole pipeline on a copy of `input`, and replaces the file at
-/// `path` with the library, whole or not at all.
+/// Runs the whole pipeline on a copy of `input`, and atomically replaces the
+/// file at `path` with the library.
 mlir::LogicalResult compileToLibrary(mlir::ModuleOp input, llvm::StringRef path,
                                      PipelineOptions options = {},
                                      llvm::StringRef processor = "");

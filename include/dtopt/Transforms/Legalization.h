@@ -7,13 +7,14 @@
 
 namespace dtopt {
 
-/// The form in which `op`'s elements are written, and that in which they must
-/// travel. Nothing, for an op that moves no elements.
+/// The type and reduction that `op` states, and those that the target must use
+/// on the wire. Nothing, for an op that moves no elements.
 std::optional<std::pair<Wire, Wire>> findWires(const Plan &plan,
                                                mlir::Operation *op);
-/// The same for a bucket's gradients, whose sum the host may start as well.
+/// The same for a bucket's gradients, whose reduce-scatter the host may start
+/// as well.
 std::pair<Wire, Wire> findGradientWires(const Plan &plan, const Bucket &bucket);
-/// Whether `op` states the form in which its elements must travel.
+/// Whether `op` has the wire attributes that the target needs.
 bool isLegalized(const Plan &plan, mlir::Operation *op);
 
 } // namespace dtopt

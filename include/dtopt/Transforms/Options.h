@@ -1,5 +1,5 @@
 // The types of the passes' options. LLVM prints a bad value's error straight to
-// standard error. These send it to the caller, with its rule.
+// standard error. These send it to the caller, with its diagnostic ID.
 
 #ifndef DTOPT_TRANSFORMS_OPTIONS_H
 #define DTOPT_TRANSFORMS_OPTIONS_H

@@ -34,7 +34,7 @@ def Dtopt_NewtonSchulzOption : Dtopt_EnumOption<"newtonSchulz", "newton-schulz",
   ["Plain", "plain", "on the matrix"],
   ["Gram", "gram", "on its Gram matrix"]]>;
 def Dtopt_CutMatricesOption : Option<"cutMatrices", "cut-matrices", "bool",
-    "true", "Let several ranks iterate one matrix between them, where it pays">;
+    "true", "Let several ranks share one matrix's Newton-Schulz iteration, where it pays">;
 def Dtopt_MemoryCapOption : Option<"memoryCapMb", "memory-cap-mb",
     "::dtopt::Mebibytes", "", "The most MiB that the plan may take on a rank">;
 def Dtopt_CommBufferOption : Option<"commBufferMb", "comm-buffer-mb",
@@ -42,14 +42,14 @@ def Dtopt_CommBufferOption : Option<"commBufferMb", "comm-buffer-mb",
     "MiB of gradients in a bucket; 0 turns fusion off. The default is the "
     "target's: 64 on cpu, 256 on the others">;
 def Dtopt_OverlapParamsOption : Option<"overlapParams", "overlap-params", "bool",
-    "false", "Publish a step's buckets in the order in which a forward pass reads "
-    "them, for a host that awaits its parameters one by one">;
+    "false", "All-gather updated parameters in the order in which a forward pass "
+    "reads them, for a host that waits for them one by one">;
 def Dtopt_SharedMemoryOption : Option<"sharedMemory", "shared-memory", "bool",
-    "true", "Let the CPU ranks of a node work in each other's buckets">;
+    "true", "Let the CPU ranks of a node access each other's buckets in shared memory">;
 def Dtopt_AllowUnprovenOption : Option<"allowUnproven", "allow-unproven", "bool",
     "false", "Make [unproven] a warning">;
 def Dtopt_RanksOption : Option<"ranks", "ranks", "unsigned", "0",
-    "The job's size, for other dialects' communication in a module that does "
+    "The world size, for other dialects' communication in a module that does "
     "not state it">;
 def Dtopt_AllowLaunchOrderOption : Option<"allowLaunchOrder",
     "allow-launch-order", "bool", "false",

@@ -10,16 +10,16 @@
 
 namespace dtopt {
 
-/// Runs `body` on the module's model, unless the module has no dtopt ops. Fails
-/// if the module is lowered already. Without `analyses`, it builds the model
-/// anew.
+/// Runs `body` on the module's ModuleInfo, unless the module has no dtopt ops.
+/// Fails if the module is lowered already. Without `analyses`, it builds a new
+/// ModuleInfo.
 mlir::LogicalResult runOnModuleInfo(
     mlir::ModuleOp module, llvm::StringRef pass,
     llvm::function_ref<mlir::LogicalResult(const ModuleInfo &)> body,
     std::optional<mlir::AnalysisManager> analyses = std::nullopt);
 
 /// A pass that does that with `run`. `Generated` is its base from Passes.td.
-/// The next pass gets the same model if this one marks ModuleInfoAnalysis
+/// The next pass gets the same ModuleInfo if this one marks ModuleInfoAnalysis
 /// preserved.
 template <typename Generated>
 class ModuleInfoPass : public Generated {
@@ -76,8 +76,8 @@ mlir::LogicalResult decideOnce(const ModuleInfo &moduleInfo,
 const Target *chooseTarget(mlir::ModuleOp module, TargetKind option,
                            mlir::Location loc);
 
-/// Until devices are placed, the planner's record says whose costs it was told
-/// to use. A null `target` takes that out.
+/// Records which target's costs the planner used, until devices are placed. A
+/// null `target` removes the record.
 void recordPlannedTarget(mlir::ModuleOp module, const Target *target);
 
 } // namespace dtopt

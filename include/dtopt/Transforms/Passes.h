@@ -1,3 +1,5 @@
+// Declares the passes that verify and plan a module.
+
 #ifndef DTOPT_TRANSFORMS_PASSES_H
 #define DTOPT_TRANSFORMS_PASSES_H
 

@@ -1,3 +1,5 @@
+// The passes that verify a module, and plan its owners, devices and buckets.
+
 #ifndef DTOPT_TRANSFORMS_PASSES_TD
 #define DTOPT_TRANSFORMS_PASSES_TD
 
@@ -6,10 +8,10 @@ include "dtopt/Transforms/Options.td"
 def VerifyCommPass : Pass<"dtopt-verify-comm", "::mlir::ModuleOp"> {
   let summary = "Prove that the programs cannot hang";
   let description = [{
-    Checks that ops which meet agree, that every batch finishes, and that the
-    gradient ops come in a valid order. What it can neither prove nor refute is
-    `unproven`. It changes nothing, and may run at any point before the
-    lowering. See [the verifier](../verifier.md), which also judges
+    Checks that matched collectives and send/receive pairs agree, that every batch
+    finishes, and that the gradient ops come in a valid order. What it can neither
+    prove nor refute is `unproven`. It changes nothing, and may run at any point
+    before the lowering. See [the verifier](../verifier.md), which also checks
     [other compilers' IR](../other-ir.md).
   }];
   let options = [Dtopt_ModuleTargetOption, Dtopt_AllowUnprovenOption,
@@ -22,10 +24,10 @@ def ReconcileWireTypesPass
   let description = [{
     It repairs a `dtype-mismatch` at a receive or a broadcast, and says so in a
     remark. It casts only between floats or between integers, and only where
-    shapes and labels agree and the op always gets one type. In a batch, the
-    future must go straight to its waits. The rest is left for the verifier, as
-    may be a broadcast whose root is no literal, and the second of two arms that
-    communicate alike.
+    shapes and labels agree and the op always receives the same type. In a batch,
+    the future must go straight to its waits. Other mismatches are left for the
+    verifier to report. So may be a broadcast whose root is not a literal, and the
+    second of two branches that communicate alike.
 
     A cast can hide a real mistake, so the pipeline runs this pass only with
     `reconcile-wire-types=true`.
@@ -37,9 +39,10 @@ def ReconcileWireTypesPass
 def CheckSizesPass : Pass<"dtopt-check-sizes", "::mlir::ModuleOp"> {
   let summary = "Check at run time the dynamic sizes that are not proved equal";
   let description = [{
-    In a group where any such sizes meet, each transfer of a dynamic shape gets
-    an exchange of its sizes before its batch. The result is verified again. See
-    [dynamic shapes](../verifier.md#dynamic-shapes).
+    If a group has a matched transfer with such sizes, the ranks exchange and
+    compare the sizes of each dynamically shaped transfer in that group, before
+    its batch. The result is verified again. See [dynamic
+    shapes](../verifier.md#dynamic-shapes).
   }];
   let options = [Dtopt_ModuleTargetOption];
   let dependentDialects = ["::mlir::arith::ArithDialect",
@@ -49,25 +52,26 @@ def CheckSizesPass : Pass<"dtopt-check-sizes", "::mlir::ModuleOp"> {
 def InsertLrCastsPass : Pass<"dtopt-insert-lr-casts", "::mlir::ModuleOp"> {
   let summary = "Give every update its learning rate in its compute type";
   let description = [{
-    A rate that the program narrows is taken from the wider value, also through
-    selects, branches, jumps and calls. A rate that enters the program in fewer
-    than 32 bits, or has fewer anywhere else on its way, gets the `lr-precision`
-    warning. That way may lead through loops, memory, messages and foreign ops.
+    If the program narrows a learning rate, the update takes the wider value
+    instead, also through selects, branches, jumps and calls. A rate that enters
+    the program in fewer than 32 bits, or has fewer anywhere else on its way, gets
+    the `lr-precision` warning. That check follows it through loops, memory,
+    messages and other dialects' ops.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect",
                            "::mlir::tensor::TensorDialect"];
 }
 
 def PartitionParamsPass : Pass<"dtopt-partition-params", "::mlir::ModuleOp"> {
-  let summary = "Decide which rank owns each parameter's state and work";
+  let summary = "Decide which rank owns each parameter's optimizer state and update";
   let description = [{
-    Each color is divided over its own `shard` group. Parameters of elementwise
-    rules are marked for equal flat shards. Muon's get owners, and the form of
-    their iteration:
+    Each color is partitioned over its own `shard` group. Parameters of
+    elementwise rules get equal flat shards, as in ZeRO-1. Those of matrix rules,
+    such as Muon, get owners, and the form of their Newton-Schulz iteration:
 
     - `size` gives each parameter whole, most elements first, to the position
       with the fewest so far, with ties in declaration order and to the lowest
-      position. This is the rule of PyTorch's ZeroRedundancyOptimizer and of
+      position. This is the policy of PyTorch's ZeroRedundancyOptimizer and of
       Paddle's Muon sharding.
     - `cost` asks [the planner](../planner.md).
   }];
@@ -87,12 +91,13 @@ def PlaceDevicesPass : Pass<"dtopt-place-devices", "::mlir::ModuleOp"> {
 }
 
 def OrderTransfersPass : Pass<"dtopt-order-transfers", "::mlir::ModuleOp"> {
-  let summary = "Order each batch for a device's one queue";
+  let summary = "Order each batch's transfers for a device's single queue";
   let description = [{
     On a device target, it numbers the launches of each `dtopt.start` with
-    `dtopt.launch`, in the order that the verifier has proved, and notes in
-    `dtopt.one_queue` whether there is one. For `cuda`, `dtopt.pairs` lists each
-    group's senders and receivers, which are connected ahead.
+    `dtopt.launch`, in the order that the verifier has proved safe, and records in
+    `dtopt.one_queue` whether there is such an order. For `cuda`, `dtopt.pairs`
+    lists each group's senders and receivers, so that they can be connected at
+    startup.
 
     It runs after `--dtopt-check-sizes` and `--dtopt-place-devices`. If it is
     left out, the lowering does its work, more slowly.
@@ -104,11 +109,11 @@ def FuseGradBuffersPass : Pass<"dtopt-fuse-grad-buffers", "::mlir::ModuleOp"> {
   let description = [{
     Parameters share a bucket if they agree in color, holders, optimizer, types
     and device, and no `of` list tells them apart. Buckets fill in the order in
-    which gradients become ready: that of their last `dtopt.accumulate`, after
-    those that only the host writes, which come in reverse order of declaration.
-    A bucket is closed before it would pass the limit, and a larger tensor gets
-    one to itself. The gradient ops become ops on buckets, with a wait before
-    each that could find a buffer travelling.
+    which gradients become ready. Those that only the host writes come first, in
+    reverse order of declaration, and the others in the order of their last
+    `dtopt.accumulate`. A bucket is closed before it would pass the limit, and a
+    larger tensor gets one to itself. The gradient ops become ops on buckets, with
+    a wait before each that could find a buffer in flight.
 
     On `cuda`, consecutive buckets of matrices get one `all_to_all` number until
     their owners have about equal shares.
@@ -122,67 +127,71 @@ def PredicateStepsPass : Pass<"dtopt-predicate-steps", "::mlir::ModuleOp"> {
   let summary = "Let the GPU decide whether a step is skipped";
   let description = [{
     On `cuda`, it flattens each `scf.if` whose condition comes from a float or a
-    tensor, and that holds only scalar arithmetic, `scale_grads`, `step`, calls
-    of such functions and a final `zero_grads`. The updates take the condition instead, so the host
-    need not wait for it. Unchanged parameters are then published too. The
-    result is verified again, and if it cannot be proved, all branches stay.
+    tensor, and that holds only scalar arithmetic, `scale_grads`, `step`, calls of
+    such functions and a final `zero_grads`. The updates take the condition as a
+    predicate, so the host need not synchronize with the GPU. A skipped step then
+    still all-gathers its unchanged parameters. The result is verified again, and
+    if it cannot be proved, all branches stay.
 
-    It runs after fusion, and does nothing on other targets.
+    It runs after `--dtopt-fuse-grad-buffers`, and does nothing on other targets.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect"];
 }
 
 def OverlapSyncsPass : Pass<"dtopt-overlap-syncs", "::mlir::ModuleOp"> {
-  let summary = "Start each bucket's sum as soon as its last gradient is final";
+  let summary = "Start each bucket's reduce-scatter as soon as its last gradient is final";
   let description = [{
-    It moves the sums of a `sync_grads` up their block, each to just after the
-    last `accumulate` to its bucket, even one in a loop or a call. They pass no
-    communication, no other gradient op and not each other, so all queues keep
-    their order. The waits stay with the first ops that need the sums.
+    It overlaps communication with the backward pass: each `reduce_bucket` of a
+    `sync_grads` moves up its block, to just after the last `accumulate` to its
+    bucket, even one in a loop or a call. They cross no communication, no other
+    gradient op and not each other, so all queues keep their order. The waits stay
+    with the first ops that need the results.
 
-    It runs after fusion, and does nothing on targets that cannot compute while
-    a bucket travels: all but `cuda`.
+    It runs after `--dtopt-fuse-grad-buffers`, and only on `cuda`: the other
+    targets cannot compute while a bucket is in flight.
   }];
 }
 
 def FuseUpdatesPass : Pass<"dtopt-fuse-updates", "::mlir::ModuleOp"> {
-  let summary = "Sum, update, publish and zero a bucket in one loop";
+  let summary = "Reduce-scatter, update, all-gather and zero a bucket in one loop";
   let description = [{
     On `cpu`, it marks an elementwise update `dtopt.fused` if nothing reads its
-    gradients afterwards: the update then also publishes and zeroes. It marks
-    the sum too if nothing else reads that, and the update then does it as well.
-    A bucket's ops are marked throughout a program or not at all, and only in
-    entries. [The schedule](../schedule.md#rewrites) carries this out in shared
-    memory, or else on pieces that fit the cache.
+    gradients afterwards: the update then also all-gathers the parameters and
+    zeroes the gradients. If nothing else reads the reduced gradients, it marks
+    the `reduce_bucket` too, and the update does that as well. A bucket's ops are
+    marked throughout a program or not at all, and only in entries. [The
+    schedule](../schedule.md#rewrites) carries this out in shared memory, or else
+    on pieces that fit the cache.
 
-    It runs after fusion, and does nothing on other targets.
+    It runs after `--dtopt-fuse-grad-buffers`, and does nothing on other targets.
   }];
   let options = [Dtopt_SharedMemoryOption];
 }
 
 def LegalizeForTargetPass
     : Pass<"dtopt-legalize-for-target", "::mlir::ModuleOp"> {
-  let summary = "Choose forms that the target's library has for what travels";
+  let summary = "Choose types and reductions that the target's collectives support";
   let description = [{
-    Where the target lacks a type or a reduction, it gives the op a
-    `dtopt.wire_type` and a `dtopt.wire_reduction` that have the same result.
-    [Targets](../targets.md#legalization) lists them. It runs after fusion.
+    Where the target's communication library lacks a type or a reduction, it gives
+    the op a `dtopt.wire_type` and a `dtopt.wire_reduction` that have the same
+    result. [Targets](../targets.md#legalization) lists them. It runs after
+    `--dtopt-fuse-grad-buffers`.
   }];
 }
 
 def AuditPass : Pass<"dtopt-audit", "::mlir::ModuleOp"> {
-  let summary = "Prove that the fused step does what was written";
+  let summary = "Prove that the planned step does what the input says";
   let description = [{
-    Holds owners, buckets and the ops on them to the module's declarations, with
-    no help from the passes that wrote them. It runs after fusion and changes
-    nothing. See [the audit](../audit.md).
+    Checks owners, buckets and the ops on them against the module's declarations,
+    independently of the passes that wrote them. It runs after
+    `--dtopt-fuse-grad-buffers` and changes nothing. See [the audit](../audit.md).
   }];
 }
 
 def ReportPlanPass : Pass<"dtopt-report-plan", "::mlir::ModuleOp"> {
   let summary = "Write owners, buckets and memory as JSON";
   let description = [{
-    It runs after fusion. See [the plan report](../plan.md).
+    It runs after `--dtopt-fuse-grad-buffers`. See [the plan report](../plan.md).
   }];
   let options = [Option<"path", "path", "std::string", [{"-"}],
                         "The file to write; standard output by default">];

@@ -1,3 +1,6 @@
+// The dtopt-embed-ptx pass: compiles the gpu.module, and has the module's setup
+// load the PTX.
+
 #include "GpuModule.h"
 #include "Ptx.h"
 
@@ -46,7 +49,7 @@ static LogicalResult verifyFloatTypes(gpu::GPUModuleOp device) {
       if (auto real = dyn_cast<FloatType>(getElementTypeOrSelf(type));
           real && real.getWidth() > 64)
         return error(op, DiagId::UnsupportedOnTarget)
-               << "a GPU has no " << spell(real);
+               << "a GPU has no " << printToString(real);
     return WalkResult::advance();
   });
   return failure(result.wasInterrupted());

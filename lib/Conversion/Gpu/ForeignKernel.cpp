@@ -1,3 +1,5 @@
+// Outlines an op into a kernel, and packs its inputs into 64-bit arguments.
+
 #include "ForeignKernel.h"
 
 #include "Inputs.h"
@@ -54,7 +56,7 @@ static Value fromWord(RuntimeBuilder &builder, Value word, Type type) {
   return builder.createOrFold<arith::BitcastOp>(type, word);
 }
 
-/// The loops whose rounds write different elements of every result.
+/// The loops whose iterations write different elements of every result.
 static SmallVector<unsigned> findIndependentLoops(linalg::LinalgOp op) {
   SmallVector<unsigned> loops;
   op.getParallelDims(loops);
@@ -88,16 +90,17 @@ static Value buildProduct(RuntimeBuilder &builder, ValueRange extents) {
   return product;
 }
 
-/// Makes loops of `op`, and leaves of each independent one the round that
+/// Makes loops of `op`, and leaves of each independent one the iteration that
 /// thread number `position` stands for.
-static LogicalResult takeOneRound(RuntimeBuilder &builder, linalg::LinalgOp op,
-                                  Value position, ValueRange extents) {
+static LogicalResult takeOneIteration(RuntimeBuilder &builder,
+                                      linalg::LinalgOp op, Value position,
+                                      ValueRange extents) {
   builder.setInsertionPoint(op);
-  SmallVector<std::pair<Value, Value>> rounds(extents.size());
+  SmallVector<std::pair<Value, Value>> bounds(extents.size());
   Value one = arith::ConstantIndexOp::create(builder, 1);
-  for (auto [round, extent] : llvm::reverse(llvm::zip(rounds, extents))) {
-    round.first = arith::RemUIOp::create(builder, position, extent);
-    round.second = arith::AddIOp::create(builder, round.first, one);
+  for (auto [bound, extent] : llvm::reverse(llvm::zip(bounds, extents))) {
+    bound.first = arith::RemUIOp::create(builder, position, extent);
+    bound.second = arith::AddIOp::create(builder, bound.first, one);
     position = arith::DivUIOp::create(builder, position, extent);
   }
   IRRewriter rewriter(op);
@@ -105,10 +108,10 @@ static LogicalResult takeOneRound(RuntimeBuilder &builder, linalg::LinalgOp op,
   if (failed(loops))
     return error(op, DiagId::UnsupportedOnTarget)
            << "this op cannot be made into loops";
-  for (auto [number, round] : llvm::zip(findIndependentLoops(op), rounds)) {
+  for (auto [number, bound] : llvm::zip(findIndependentLoops(op), bounds)) {
     auto loop = cast<scf::ForOp>((*loops)[number]);
-    loop.setLowerBound(round.first);
-    loop.setUpperBound(round.second);
+    loop.setLowerBound(bound.first);
+    loop.setUpperBound(bound.second);
   }
   op.erase();
   return success();
@@ -124,7 +127,7 @@ FailureOr<ForeignKernel> ForeignKernel::build(RuntimeBuilder &builder,
       continue;
     if (memref ? !memref.isStrided() : !fitsWord(input.getType()))
       return error(op, DiagId::UnsupportedOnTarget)
-             << "a " << spell(input.getType())
+             << "a " << printToString(input.getType())
              << " cannot be passed to a GPU kernel; compute it inside the same "
                 "linalg op or loop";
     parameters.push_back(!memref           ? builder.getI64Type()
@@ -172,8 +175,9 @@ FailureOr<ForeignKernel> ForeignKernel::build(RuntimeBuilder &builder,
     builder.storeField(*parameter, result.getResultNumber() * kWordBytes,
                        toWord(builder, result));
   if (auto structured = dyn_cast<linalg::LinalgOp>(copy);
-      structured && failed(takeOneRound(builder, structured,
-                                        threads.getInductionVar(), extents)))
+      structured &&
+      failed(takeOneIteration(builder, structured, threads.getInductionVar(),
+                              extents)))
     return failure();
   return kernel;
 }

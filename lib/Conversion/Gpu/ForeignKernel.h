@@ -1,3 +1,5 @@
+// GPU kernels for the ops of other dialects in a user's program.
+
 #ifndef DTOPT_LIB_CONVERSION_GPU_FOREIGNKERNEL_H
 #define DTOPT_LIB_CONVERSION_GPU_FOREIGNKERNEL_H
 

@@ -1,3 +1,5 @@
+// Creates the gpu.module and its kernels, with their launch bounds.
+
 #include "GpuModule.h"
 
 #include "dtopt-c/Backend.h"

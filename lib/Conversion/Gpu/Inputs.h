@@ -1,3 +1,5 @@
+// Finds the values that an op needs if it moves into a kernel.
+
 #ifndef DTOPT_LIB_CONVERSION_GPU_INPUTS_H
 #define DTOPT_LIB_CONVERSION_GPU_INPUTS_H
 

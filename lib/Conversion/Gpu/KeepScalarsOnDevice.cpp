@@ -1,3 +1,6 @@
+// The dtopt-keep-scalars-on-device pass: recomputes scalars inside kernels, so
+// that the host need not synchronize to read them.
+
 #include "Inputs.h"
 #include "RuntimeBuilder.h"
 

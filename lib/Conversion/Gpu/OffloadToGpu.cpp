@@ -1,3 +1,6 @@
+// The dtopt-offload-to-gpu pass: moves a program's buffers to device memory,
+// and the ops on them into kernels.
+
 #include "ForeignKernel.h"
 
 #include "dtopt/Conversion/Passes.h"

@@ -1,3 +1,5 @@
+// Drives LLVM's NVPTX back end, and links libdevice only if a kernel needs it.
+
 #include "Ptx.h"
 
 #include "dtopt/Dialect/Diagnostics.h"

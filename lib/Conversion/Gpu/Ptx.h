@@ -1,3 +1,5 @@
+// The translation of GPU kernels to PTX.
+
 #ifndef DTOPT_LIB_CONVERSION_GPU_PTX_H
 #define DTOPT_LIB_CONVERSION_GPU_PTX_H
 

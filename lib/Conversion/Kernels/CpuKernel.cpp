@@ -1,4 +1,4 @@
-// A kernel for one processor.
+// Lowers a kernel to vector loops for one CPU thread.
 
 #include "VectorKernel.h"
 
@@ -16,7 +16,7 @@ private:
   /// LLVM splits this into as many registers as the processor needs.
   int64_t vectorWidth() override { return 16; }
 
-  /// Only a store past the cache needs more than an element's.
+  /// Only a non-temporal store needs more than an element's alignment.
   int64_t alignmentOf(Value element) override {
     bool isShared = llvm::any_of(element.getUsers(), [](Operation *user) {
       auto store = dyn_cast<sched::StoreOp>(user);

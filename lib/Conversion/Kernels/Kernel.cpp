@@ -1,3 +1,6 @@
+// Builds a kernel's outer loops and addresses, and hoists each op as far out as
+// it can go.
+
 #include "Kernel.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -61,7 +64,7 @@ Kernel::Values Kernel::loop(Value begin, Value end, Value step,
                             const Values &carried,
                             function_ref<Values(Value, Values)> body) {
   auto op = scf::ForOp::create(builder, begin, end, step, carried);
-  // A loop in steps of one has few rounds, or holds the vector loop.
+  // A loop in steps of one has few iterations, or holds the vector loop.
   if (isOneInteger(step))
     keepAsWritten(op);
   OpBuilder::InsertionGuard guard(builder);

@@ -1,3 +1,5 @@
+// The part of lowering a kernel that all targets share.
+
 #ifndef DTOPT_LIB_CONVERSION_KERNELS_KERNEL_H
 #define DTOPT_LIB_CONVERSION_KERNELS_KERNEL_H
 

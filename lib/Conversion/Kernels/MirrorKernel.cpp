@@ -1,4 +1,4 @@
-// Copies what lies below the strips of a symmetric product to its place above
+// Copies what lies below the strips of a symmetric GEMM to its place above
 // them. A tile passes through shared memory, so that reads and writes both go
 // along rows.
 
@@ -22,7 +22,7 @@ int64_t buildMirrorKernel(Lowering &lowering, Type element) {
   Type word = b.getI64Type();
   int64_t number = lowering.gpuKernelCount++;
   gpu::GPUFuncOp function =
-      beginGpuKernel(b, number, "mirror." + spell(element),
+      beginGpuKernel(b, number, "mirror." + printToString(element),
                      {b.pointerType(), word, word, word});
   auto argument = [&](unsigned position) -> Value {
     return arith::IndexCastOp::create(b, b.getIndexType(),

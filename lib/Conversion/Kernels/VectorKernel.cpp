@@ -1,3 +1,5 @@
+// Builds a row's vector loop, and the scalar loop for its remainder.
+
 #include "VectorKernel.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -140,7 +142,7 @@ Kernel::Values VectorKernel::emitElement(const Addresses &row, Value column,
           Value value = get(op.getValue()), element = op.getElement();
           if (!op.getNeighbours())
             return store(value, element, at[element]);
-          // Past the cache, so that the old values need not be read.
+          // Non-temporal, so that the old values need not be read.
           forEachNeighbour(op.getNeighbours(), at[element], {},
                            [&](Value theirs, const Values &) {
                              store(value, element, theirs,

@@ -1,3 +1,5 @@
+// The vectorized inner loop that CPU and GPU kernels share.
+
 #ifndef DTOPT_LIB_CONVERSION_KERNELS_VECTORKERNEL_H
 #define DTOPT_LIB_CONVERSION_KERNELS_VECTORKERNEL_H
 

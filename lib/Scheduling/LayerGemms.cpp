@@ -1,5 +1,5 @@
-// A rule's products on a batch of layers, and the routes by which a team brings
-// their operands together.
+// A rule's GEMMs and Newton-Schulz iterations on a batch of layers, and the
+// collectives by which a team assembles their operands.
 
 #include "BatchUpdate.h"
 
@@ -28,7 +28,7 @@ void BatchUpdate::copySlices(Direction direction, Value slices, Value whole,
   });
 }
 
-/// Each member repeats the product, since all keep the state that it feeds.
+/// Each member repeats the GEMM, since all keep the state that it feeds.
 Value BatchUpdate::wholeOperand(Value operand) {
   Value root = RuleStages::rootOf(operand);
   if (root.getDefiningOp<MatmulOp>())
@@ -43,18 +43,18 @@ Value BatchUpdate::wholeOperand(Value operand) {
   return whole ? whole : own;
 }
 
-Value BatchUpdate::multiply(MatmulOp op) {
+Value BatchUpdate::buildGemm(MatmulOp op) {
   Value left = op.getLeft(), right = op.getRight();
   // The transposed product is that of the transposes, the other way round.
-  bool turns = stages.isTransposed(op);
-  if (turns)
+  bool isTransposed = stages.isTransposed(op);
+  if (isTransposed)
     std::swap(left, right);
   Value first = wholeOperand(left), second = wholeOperand(right);
   Value result = memory.view(op, Role::Result);
   GemmOp gemm = builder.gemm(first, second, result);
   gemm->setLoc(op.getLoc());
-  gemm.setTransposeLeft(stages.isTransposed(left) != turns);
-  gemm.setTransposeRight(stages.isTransposed(right) != turns);
+  gemm.setTransposeLeft(stages.isTransposed(left) != isTransposed);
+  gemm.setTransposeRight(stages.isTransposed(right) != isTransposed);
   return result;
 }
 
@@ -73,7 +73,7 @@ void BatchUpdate::normalize(dtopt::OrthogonalizeOp op, Value into) {
     ZeroOp::create(builder, into);
   const WorkTypes &types = buckets.like.types;
   FloatType type = arithmeticTypeFor({types.compute, types.operand});
-  KernelBuilder kernel(builder, "normalize." + spell(types.operand),
+  KernelBuilder kernel(builder, "normalize." + printToString(types.operand),
                        Domain::Tiled);
   Type wide = kernel.getF64Type();
   // Its inverse stays finite, so that a zero matrix stays zero.
@@ -95,7 +95,7 @@ void BatchUpdate::normalize(dtopt::OrthogonalizeOp op, Value into) {
   launchTiled(kernel, parts, member);
 }
 
-/// On what the operands' first place holds.
+/// Orthogonalizes what the Operands region holds.
 Value BatchUpdate::iterate(dtopt::OrthogonalizeOp op) {
   Value operands = memory.view(op, Role::Operands);
   Value spare = memory.view(op, Role::Spare);
@@ -124,13 +124,14 @@ Value BatchUpdate::iterateAtOwners(dtopt::OrthogonalizeOp op, Value own) {
   return own;
 }
 
-/// The owners of rows iterate columns, and trade the results back.
+/// An all-to-all gives the owners of rows columns to iterate, and another
+/// brings the results back.
 Value BatchUpdate::iterateCut(dtopt::OrthogonalizeOp op) {
   Value operands = memory.view(op, Role::Operands);
   Value spare = memory.view(op, Role::Spare);
   normalize(op, spare);
   builder.run<AllToAllOp>(spare, operands, team);
-  // Each run moves the operands to the other place.
+  // Each run moves the operands to the other buffer.
   Value other = plan.runs.size() % 2 == 0 ? spare : operands;
   builder.run<AllToAllOp>(iterate(op), other, team);
   return other;
@@ -149,7 +150,7 @@ void BatchUpdate::takeShare(Value all, Value share, Value coOwners) {
 }
 
 Value BatchUpdate::orthogonalize(dtopt::OrthogonalizeOp op) {
-  if (plan.tradesRows())
+  if (plan.reshardsToColumns())
     return iterateCut(op);
   bool hasOwners = plan.route == Route::ToOwner;
   Value all = memory.view(op, Role::Normalized);

@@ -1,8 +1,8 @@
-// The arithmetic between a rule's values and the bits that are kept of them.
-// docs/memory.md describes it.
+// Converts between a rule's values and the bits that are stored: split master
+// weights, stochastic rounding and rescale factors. See docs/memory.md.
 
-#ifndef DTOPT_LIB_SCHEDULING_KEPTVALUES_H
-#define DTOPT_LIB_SCHEDULING_KEPTVALUES_H
+#ifndef DTOPT_LIB_SCHEDULING_STORAGEFORMATS_H
+#define DTOPT_LIB_SCHEDULING_STORAGEFORMATS_H
 
 #include "Builders.h"
 #include "dtopt/Dialect/Ops.h"
@@ -17,13 +17,13 @@ struct Halves {
 Halves splitMaster(KernelBuilder &kernel, mlir::Value master);
 mlir::Value joinMaster(KernelBuilder &kernel, Halves halves);
 
-/// Rounds an element's values to bf16, up with the chance that keeps the mean.
-/// The bits depend on the step count, the parameter's key, the element's place
+/// Rounds an element's values to bf16, up or down at random, without bias.
+/// The bits depend on the step count, the parameter's key, the element's index
 /// in the whole tensor, and the draw.
-class RandomRounding {
+class StochasticRounding {
 public:
-  RandomRounding(KernelBuilder &kernel, mlir::Value stepCount,
-                 const ParamStorage &storage);
+  StochasticRounding(KernelBuilder &kernel, mlir::Value stepCount,
+                     const ParamStorage &storage);
 
   /// Each of an element's values has its own `draw`.
   mlir::Value round(mlir::Value value, unsigned draw);
@@ -41,4 +41,4 @@ mlir::Value lookUpFactor(KernelBuilder &kernel, mlir::Value factors,
 
 } // namespace dtopt::sched
 
-#endif // DTOPT_LIB_SCHEDULING_KEPTVALUES_H
+#endif // DTOPT_LIB_SCHEDULING_STORAGEFORMATS_H

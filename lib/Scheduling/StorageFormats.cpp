@@ -1,4 +1,7 @@
-#include "KeptValues.h"
+// The integer arithmetic with which kernels split an f32, hash an element's
+// index and round to bf16.
+
+#include "StorageFormats.h"
 
 #include "dtopt/Support/Limits.h"
 
@@ -70,7 +73,7 @@ static Value scramble(KernelBuilder &kernel, Value bits) {
   return bits;
 }
 
-/// The element's place in the tensor of all slices or shards.
+/// The element's index in the tensor of all slices or shards.
 static Value findWholePlace(KernelBuilder &kernel, int64_t gaps) {
   static constexpr std::array<std::pair<Fact, Fact>, kMaxGaps> kStrides = {
       {{Fact::Run, Fact::Gap}, {Fact::InnerRun, Fact::InnerGap}}};
@@ -87,8 +90,8 @@ static Value findWholePlace(KernelBuilder &kernel, int64_t gaps) {
   return place;
 }
 
-RandomRounding::RandomRounding(KernelBuilder &kernel, Value stepCount,
-                               const ParamStorage &storage)
+StochasticRounding::StochasticRounding(KernelBuilder &kernel, Value stepCount,
+                                       const ParamStorage &storage)
     : kernel(kernel) {
   auto narrow = [&](Value wide) -> Value {
     return arith::TruncIOp::create(kernel, kernel.getI32Type(), wide);
@@ -100,7 +103,7 @@ RandomRounding::RandomRounding(KernelBuilder &kernel, Value stepCount,
                               narrow(FactOp::create(kernel, Fact::Key)));
 }
 
-Value RandomRounding::round(Value value, unsigned draw) {
+Value StochasticRounding::round(Value value, unsigned draw) {
   Value &hash = hashes[draw / 2];
   if (!hash) {
     Value salt = scramble(kernel, with<arith::AddIOp>(kernel, step, draw / 2));
