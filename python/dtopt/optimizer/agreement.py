@@ -1,6 +1,6 @@
 """Joins what each rank holds into one description, which replicas must agree on.
 
-Ranks exchange digests. A description itself travels once, from one rank that has it.
+Ranks exchange digests. A description itself is sent once, by one rank that has it.
 """
 
 import dataclasses
@@ -19,7 +19,7 @@ Replicas = Sequence[int]
 
 
 class PlansDifferError(Error):
-    """Ranks that were taken for replicas have different groups."""
+    """Ranks that should be replicas have different parameter groups."""
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Declaration:
 
 
 @dataclass(frozen=True)
-class _Claim:
+class _Summary:
     replicas: Replicas
     digest: str
     color: str | None
@@ -57,9 +57,9 @@ def agree(
     host: Host, groups: Sequence[LocalGroup]
 ) -> tuple[list[Declaration], list[int]]:
     """The job's declarations, the same on all ranks, and which one each group is."""
-    claims: list[list[_Claim]] = host.all_gather(
+    summaries: list[list[_Summary]] = host.all_gather(
         [
-            _Claim(
+            _Summary(
                 _compact(g.replicas),
                 digest_of(g.spec),
                 g.spec.color,
@@ -69,23 +69,25 @@ def agree(
             for g in groups
         ]
     )
-    specs = _share_specs(host, groups, claims)
-    for rank, own in enumerate(claims):
+    specs = _share_specs(host, groups, summaries)
+    for rank, own in enumerate(summaries):
         _check_colors(rank, own)
-    _check_partners(claims, specs, attrgetter("replicas"), "sync over")
-    _check_partners(claims, specs, attrgetter("shards"), "are sharded over")
+    _check_partners(summaries, specs, attrgetter("replicas"), "sync over")
+    _check_partners(summaries, specs, attrgetter("shards"), "are sharded over")
 
     declarations: dict[tuple[str, int], Declaration] = {}
-    for rank, own in enumerate(claims):
-        for claim in own:
-            key = claim.digest, len(claim.replicas)
-            declaration = declarations.setdefault(key, Declaration(specs[claim.digest]))
-            if claim.replicas[0] == rank:
-                declaration.instances.append(claim.replicas)
-            if rank in claim.shards[:1]:
-                declaration.teams.append(claim.shards)
+    for rank, own in enumerate(summaries):
+        for summary in own:
+            key = summary.digest, len(summary.replicas)
+            declaration = declarations.setdefault(
+                key, Declaration(specs[summary.digest])
+            )
+            if summary.replicas[0] == rank:
+                declaration.instances.append(summary.replicas)
+            if rank in summary.shards[:1]:
+                declaration.teams.append(summary.shards)
     numbers = {key: number for number, key in enumerate(declarations)}
-    own_numbers = [numbers[c.digest, len(c.replicas)] for c in claims[host.rank]]
+    own_numbers = [numbers[c.digest, len(c.replicas)] for c in summaries[host.rank]]
     return list(declarations.values()), own_numbers
 
 
@@ -98,56 +100,63 @@ def _compact(ranks: tuple[int, ...]) -> Replicas:
 
 
 def _share_specs(
-    host: Host, groups: Sequence[LocalGroup], claims: list[list[_Claim]]
+    host: Host, groups: Sequence[LocalGroup], summaries: list[list[_Summary]]
 ) -> dict[str, GroupSpec]:
     own = {digest_of(group.spec): group.spec for group in groups}
-    holders = Counter(claim.digest for theirs in claims for claim in theirs)
-    specs = {key: spec for key, spec in own.items() if holders[key] == len(claims)}
-    for rank, theirs in enumerate(claims):
+    holders = Counter(summary.digest for theirs in summaries for summary in theirs)
+    specs = {key: spec for key, spec in own.items() if holders[key] == len(summaries)}
+    for rank, theirs in enumerate(summaries):
         if missing := [c.digest for c in theirs if c.digest not in specs]:
             sent = {key: own[key] for key in missing} if rank == host.rank else None
             specs.update(host.broadcast(sent, rank))
     return specs
 
 
-def _check_colors(rank: int, claims: list[_Claim]) -> None:
+def _check_colors(rank: int, summaries: list[_Summary]) -> None:
     groups: dict[str, Replicas] = {}
-    for claim in claims:
-        if claim.color is None:
+    for summary in summaries:
+        if summary.color is None:
             continue
-        if (first := groups.setdefault(claim.color, claim.replicas)) != claim.replicas:
+        first = groups.setdefault(summary.color, summary.replicas)
+        if first != summary.replicas:
             raise Error(
-                f"color {claim.color!r} has two groups on rank {rank}: ranks "
-                f"{_spell(first)} and {_spell(claim.replicas)}; give each its own color"
+                f"color {summary.color!r} has two groups on rank {rank}: ranks "
+                f"{_format_ranks(first)} and {_format_ranks(summary.replicas)}; give "
+                "each its own color"
             )
 
 
 def _check_partners(
-    claims: list[list[_Claim]],
+    summaries: list[list[_Summary]],
     specs: dict[str, GroupSpec],
-    partners_of: Callable[[_Claim], Replicas],
+    partners_of: Callable[[_Summary], Replicas],
     relation: str,
 ) -> None:
-    """The k-th group that each of one set of partners has must be the same."""
+    """Ranks that sync or shard together must list the same groups in one order."""
     seen = set()
-    for first, own in enumerate(claims):
+    for first, own in enumerate(summaries):
         for partners in dict.fromkeys(map(partners_of, own)):
             if partners in seen:
                 continue
             seen.add(partners)
-            expected = [claim for claim in own if partners_of(claim) == partners]
-            what = f"the number of groups that {relation} ranks {_spell(partners)}"
+            expected = [summary for summary in own if partners_of(summary) == partners]
+            what = (
+                f"the number of groups that {relation} ranks {_format_ranks(partners)}"
+            )
             for rank in partners:
-                found = [c for c in claims[rank] if partners_of(c) == partners]
-                for difference in _between_claims(expected, found, specs, what):
+                found = [c for c in summaries[rank] if partners_of(c) == partners]
+                for difference in _between_summaries(expected, found, specs, what):
                     raise _disagreement(first, rank, difference)
 
 
 Difference = tuple[str, object, object]
 
 
-def _between_claims(
-    ours: list[_Claim], theirs: list[_Claim], specs: dict[str, GroupSpec], count: str
+def _between_summaries(
+    ours: list[_Summary],
+    theirs: list[_Summary],
+    specs: dict[str, GroupSpec],
+    count: str,
 ) -> Iterator[Difference]:
     for a, b in zip(ours, theirs, strict=False):
         if a == b:
@@ -201,6 +210,6 @@ def _disagreement(first: int, second: int, difference: Difference) -> Error:
     )
 
 
-def _spell(ranks: Replicas) -> str:
+def _format_ranks(ranks: Replicas) -> str:
     shown = [*ranks[:3], "...", ranks[-1]] if len(ranks) > 8 else ranks
     return f"[{', '.join(map(str, shown))}]"

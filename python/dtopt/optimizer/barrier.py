@@ -15,57 +15,62 @@ _MOST_NAMED = 8
 
 
 class Barrier:
-    """Ranks wait for each other in a store, where a timeout spoils no process group.
+    """A barrier in the store, so that a timeout leaves the process groups usable.
 
-    `add` adds to a key's number and gives the sum. `appears` waits for a key.
+    `add` increments a key and gives its new value. `wait_for_key` says whether a key
+    was set within some seconds.
     """
 
     def __init__(
         self,
         world_size: int,
         add: Callable[[str, int], int],
-        appears: Callable[[str, float], bool],
+        wait_for_key: Callable[[str, float], bool],
     ) -> None:
-        self._size, self._add, self._appears = world_size, add, appears
+        self._size, self._add, self._wait_for_key = world_size, add, wait_for_key
         self._passed: Counter[str] = Counter()
 
-    def wait(self, method: str, rank: int, patience: float) -> None:
-        """`method` is the optimizer's that all ranks must be in."""
+    def wait(self, method: str, rank: int, timeout: float) -> None:
+        """`method` names the optimizer's method that all ranks must be in."""
         size = self._size
         key = f"{method}/{self._passed[method]}"
-        limit = max(patience, _LEAST_SECONDS_FOR_STORE)
+        limit = max(timeout, _LEAST_SECONDS_FOR_STORE)
 
         def add(name: str, number: int) -> int:
             return ask_store(partial(self._add, name, number), limit)
 
-        def fills(seconds: float) -> bool:
-            wait = partial(self._appears, f"{key}/full", seconds)
+        def completes(seconds: float) -> bool:
+            wait = partial(self._wait_for_key, f"{key}/full", seconds)
             return ask_store(wait, max(limit, seconds + _LEAST_SECONDS_FOR_STORE))
 
         add(f"{key}/{rank}", 1)
         if add(key, 1) == size:
             add(f"{key}/full", 1)
-        rule = f"all {size} ranks must " + (
+        requirement = f"all {size} ranks must " + (
             "compile the step anew together, as a parameter or group has changed; "
             "those where none has must call recompile()"
             if method == "recompile"
             else f"call {method}() together, as the state is sharded"
         )
-        quiet = min(_SECONDS_BEFORE_WARNING, patience / 2)
-        if not fills(quiet):
-            warnings.warn(f"waiting for other ranks: {rule}", stacklevel=4)
-            if not fills(patience - quiet):
-                came = add(key, -1) + 1
-                # Another rank may have left the count just as the last one came.
-                if came < size and not fills(min(quiet, 1)):
+        until_warning = min(_SECONDS_BEFORE_WARNING, timeout / 2)
+        if not completes(until_warning):
+            warnings.warn(f"waiting for other ranks: {requirement}", stacklevel=4)
+            if not completes(timeout - until_warning):
+                arrived = add(key, -1) + 1
+                # Another rank may have given up just as the last one arrived.
+                if arrived < size and not completes(min(until_warning, 1)):
                     missing = ask_store(partial(self._name_missing, key), limit)
+                    problem = (
+                        f"{missing} did not arrive within {timeout:g} s"
+                        if missing
+                        else f"the ranks arrived more than {timeout:g} s apart"
+                    )
                     raise Error(
-                        f"only {came} came within {patience:g} s, and never "
-                        f"{missing}: {rule}"
+                        f"{problem}: {requirement}. If a rank is only slow, raise "
+                        "optimizer.patience"
                     )
         self._passed[method] += 1
 
     def _name_missing(self, key: str) -> str:
         missing = (r for r in range(self._size) if not self._add(f"{key}/{r}", 0))
-        first = [f"rank {rank}" for rank in islice(missing, _MOST_NAMED)]
-        return ", ".join(first) or "all at once"
+        return ", ".join(f"rank {rank}" for rank in islice(missing, _MOST_NAMED))

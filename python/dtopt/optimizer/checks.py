@@ -41,15 +41,16 @@ def complete_group(
     for key in group.keys() - own:
         # Trainers give one to each group.
         if key in known and (key, group[key]) != ("weight_decay", 0):
-            raise ValueError(f"a group with rule {name_of(group)!r} has no {key!r}")
+            raise ValueError(
+                f"a group with rule {rule_name_of(group)!r} has no {key!r}"
+            )
         if key not in known and (meant := near_miss(key, known)):
             raise ValueError(f"a group has the key {key!r}; did you mean {meant!r}?")
     for key, value in of_rule.items():
         group.setdefault(key, given.get(key, value))
 
 
-def name_of(group: Mapping[str, Any]) -> str:
-    """Of its rule."""
+def rule_name_of(group: Mapping[str, Any]) -> str:
     return str(getattr(group["rule"], "name", group["rule"]))
 
 
@@ -88,7 +89,7 @@ def check_steps(name: str, steps: float) -> None:
 def check_state(
     name: str, shape: Iterable[int], shapes: Shapes, tensors: Mapping[str, Any]
 ) -> None:
-    """`shapes` are the rule's. One that has never been stepped may have no state."""
+    """`shapes` are the rule's. A parameter that was never stepped may have no state."""
     for key, value in tensors.items():
         if key not in (*shapes, "master"):
             raise Error(
@@ -109,10 +110,10 @@ def check_state(
 def check_settings(
     rule: object, values: Mapping[str, SupportsFloat]
 ) -> dict[str, float]:
-    """Gives them as floats. Only the library's rules say what range they take."""
+    """Gives the settings as floats. Only the library's rules have known ranges."""
     settings = {key: float(value) for key, value in values.items()}
     for key, value in settings.items():
-        # Nearly all lie here, and there may be thousands in each step.
+        # The fast path: there may be thousands of settings in each step.
         if 0 <= value < 1 and key != "beta2_decay":
             continue
         if key != "lr" and (not isinstance(rule, str) or key == "beta2_decay"):
@@ -131,12 +132,12 @@ def check_settings(
 
 def instances_of(kind: type) -> list[Any]:
     """The objects of this class that exist, or have yet to be collected."""
-    kinds = tuple(family(kind))
+    kinds = tuple(with_subclasses(kind))
     return [one for one in gc.get_referrers(*kinds) if type(one) in kinds]
 
 
-def family(kind: type) -> Iterator[type]:
+def with_subclasses(kind: type) -> Iterator[type]:
     yield kind
     children: list[type] = kind.__subclasses__()
     for child in children:
-        yield from family(child)
+        yield from with_subclasses(child)

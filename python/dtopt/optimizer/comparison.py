@@ -1,11 +1,11 @@
-"""What the ranks compare before they change anything."""
+"""The desync checks that run before a step, clip, save or load changes anything."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from dtopt.diagnostics import Error
 
-from .claims import Claims, refuse_difference, survey
+from .desync import Fingerprints, find_desyncs, refuse_difference
 from .framework import Framework, Tensor
 from .replicas import Replicated
 from .state import State
@@ -43,11 +43,11 @@ class LocalChanges(NamedTuple):
     """What a script has done to gradients that are still each rank's own."""
 
     in_place: Sequence[str]
-    """The names of those that autograd has seen changed."""
-    claims: Claims
-    """Of the others, which are harmless if replicas agree."""
+    """The names of the gradients that autograd has seen changed in place."""
+    fingerprints: Fingerprints
+    """Of the other changed gradients, which are harmless if replicas agree."""
     find_unequal: Callable[[], str | None]
-    """All ranks call it if they do not. It names one that is not harmless."""
+    """All ranks call it if those differ. It names a gradient whose change matters."""
 
 
 def changed_gradient(framework: Framework, name: str) -> str:
@@ -60,16 +60,16 @@ def changed_gradient(framework: Framework, name: str) -> str:
     )
 
 
-def _claim_numbers(step: Step, numbers: Mapping[str, float]) -> Claims:
+def _fingerprint_numbers(step: Step, numbers: Mapping[str, float]) -> Fingerprints:
     return {range(step.host.world_size): dict(numbers)}
 
 
-def _claim_states(step: Step, states: Mapping[Tensor, State]) -> Claims:
+def _fingerprint_states(step: Step, states: Mapping[Tensor, State]) -> Fingerprints:
     def digest(state: State) -> int:
         tensors = [value for key, value in sorted(state.items()) if key != "step"]
         return hash((state.get("step", 0), *step.framework.checksums(tensors)))
 
-    return step.engine.claim(
+    return step.engine.fingerprint_params(
         (number, digest(states[param]))
         for number, param in enumerate(step.slots if states else ())
         if param in states and (states[param] or not step.shards.is_fresh)
@@ -77,16 +77,16 @@ def _claim_states(step: Step, states: Mapping[Tensor, State]) -> Claims:
 
 
 def before_clipping(step: Step, max_norm: float) -> None:
-    claims = _claim_numbers(step, {"max_norm": max_norm})
-    if survey(step.host, "clip_grad_norm_", {"settings": claims}):
-        refuse_difference(step.host, claims, _SETTINGS)
+    fingerprints = _fingerprint_numbers(step, {"max_norm": max_norm})
+    if find_desyncs(step.host, "clip_grad_norm_", {"settings": fingerprints}):
+        refuse_difference(step.host, fingerprints, _SETTINGS)
 
 
-def before_settling(step: Step, call: str, loaded: Mapping[Tensor, State]) -> bool:
+def before_flush(step: Step, call: str, loaded: Mapping[Tensor, State]) -> bool:
     """It says whether any rank has loaded state that the step has room for."""
-    states = _claim_states(step, loaded)
+    states = _fingerprint_states(step, loaded)
     is_pending = any(param in step.slots for param in loaded)
-    found = survey(step.host, call, {"state": states, "pending": is_pending})
+    found = find_desyncs(step.host, call, {"state": states, "pending": is_pending})
     if "state" in found:
         refuse_difference(step.host, states, _STATE)
     return "pending" in found
@@ -94,7 +94,7 @@ def before_settling(step: Step, call: str, loaded: Mapping[Tensor, State]) -> bo
 
 def before_saving(step: Step) -> None:
     """Each rank is about to write its part of what the buckets hold."""
-    if survey(step.host, "save", {"weights": step.claim_weights({})}):
+    if find_desyncs(step.host, "save", {"weights": step.fingerprint_weights({})}):
         step.replicas.refuse_unequal(step.own_weights, WEIGHTS)
 
 
@@ -109,38 +109,40 @@ def before_step(
     flags: Mapping[str, bool],
     reads_tensors: bool,
 ) -> set[str]:
-    """Refuses on all ranks, or evens out `buffers` and gives the flags that any has.
+    """Raises on all ranks, or broadcasts `buffers` and gives the flags set on any.
 
-    Without `reads_tensors`, alike on all ranks, it leaves the device's tensors alone.
+    `reads_tensors` is the same on all ranks. Without it, no device tensor is read.
     """
     host = step.host
     if changes.in_place and not problem:
         problem = changed_gradient(step.framework, changes.in_place[0])
-    claims = {}
+    fingerprints = {}
     if host.world_size > 1:
-        claims = {
-            "settings": step.engine.claim_settings(),
-            "numbers": _claim_numbers(step, numbers),
-            "changes": changes.claims,
-            "state": _claim_states(step, loaded),
+        fingerprints = {
+            "settings": step.engine.fingerprint_settings(),
+            "numbers": _fingerprint_numbers(step, numbers),
+            "changes": changes.fingerprints,
+            "state": _fingerprint_states(step, loaded),
         }
     if host.world_size > 1 and reads_tensors:
-        claims |= {
-            "buffers": step.replicas.claim_values(buffers),
-            "spread": step.replicas.claim_values(step.spread_gradients),
-            "weights": step.claim_weights(step.weights.checksums),
-            "gradients": step.replicas.claim_values(step.reduced_gradients),
+        fingerprints |= {
+            "buffers": step.replicas.fingerprint_values(buffers),
+            "spread": step.replicas.fingerprint_values(step.spread_gradients),
+            "weights": step.fingerprint_weights(step.weights.checksums),
+            "gradients": step.replicas.fingerprint_values(step.reduced_gradients),
         }
-    found = survey(host, "step", {**claims, **flags, "problem": problem is not None})
+    found = find_desyncs(
+        host, "step", {**fingerprints, **flags, "problem": problem is not None}
+    )
     if "problem" in found:
         raise Error(next(filter(None, host.all_gather(problem))))
     for topic in "settings", "numbers":
         if topic in found:
-            refuse_difference(host, claims[topic], _SETTINGS)
+            refuse_difference(host, fingerprints[topic], _SETTINGS)
     if "changes" in found and (name := changes.find_unequal()):
         raise Error(changed_gradient(step.framework, name))
     if "state" in found:
-        refuse_difference(host, claims["state"], _STATE)
+        refuse_difference(host, fingerprints["state"], _STATE)
     if "weights" in found:
         step.replicas.refuse_unequal(step.own_weights, WEIGHTS)
     if "gradients" in found:

@@ -11,7 +11,7 @@ from dtopt.compiler.driver import Option
 from dtopt.runtime.job import Job, LiveParam
 
 from .agreement import agree, digest_of, expect_same
-from .claims import Claims
+from .desync import Fingerprints
 from .machines import find_nodes
 from .programs import Programs
 from .specs import Host, LocalGroup, together
@@ -62,7 +62,7 @@ class Engine:
         tunings = {name: n for n in self._numbers for name in programs.symbols[n]}
         names = list(tunings)
         self.replicas = [g.replicas for g in groups for _ in g.spec.params]
-        """Of each parameter."""
+        """The replicas of each parameter."""
         self.shards_state = any(not d.spec.hosted for d in declarations)
         """Whether any rank's replicas may keep only parts of their state."""
         if connect:
@@ -84,11 +84,15 @@ class Engine:
         self.job.scale_rates(self._factors)
         self._unused: list[int] | None = None
         self._settings: dict[int, Mapping[str, float]] = defaultdict(dict)
-        self._claims: Claims = defaultdict(dict)
-        self._claimed = [
+        self._fingerprints: Fingerprints = defaultdict(dict)
+        self._fingerprints_by_group = [
             (
                 f" of the group of {group.spec.params[0].name!r}",
-                [self._claims[some] for some in (group.replicas, group.shards) if some],
+                [
+                    self._fingerprints[some]
+                    for some in (group.replicas, group.shards)
+                    if some
+                ],
             )
             for group in groups
         ]
@@ -123,21 +127,21 @@ class Engine:
         for index, key, value in changes:
             if key == "lr":
                 self._rates[numbers[index]] = value
-            where, claimed = self._claimed[index]
-            for claims in claimed:
-                claims[key + where] = value
+            where, of_group = self._fingerprints_by_group[index]
+            for fingerprints in of_group:
+                fingerprints[key + where] = value
         self._host.write_numbers(self._factors, self._rates)
 
-    def claim(self, values: Iterable[tuple[int, float]]) -> Claims:
-        """Sorts values, each with its parameter's number, by their replicas."""
-        claims: Claims = defaultdict(dict)
+    def fingerprint_params(self, values: Iterable[tuple[int, float]]) -> Fingerprints:
+        """Groups (parameter number, value) pairs by the parameters' replicas."""
+        fingerprints: Fingerprints = defaultdict(dict)
         for index, value in values:
-            claims[self.replicas[index]][self.params[index].name] = value
-        return claims
+            fingerprints[self.replicas[index]][self.params[index].name] = value
+        return fingerprints
 
-    def claim_settings(self) -> Claims:
-        """What `configure` has taken."""
-        return self._claims
+    def fingerprint_settings(self) -> Fingerprints:
+        """Of the settings that `configure` was last given."""
+        return self._fingerprints
 
     def measure(self, max_norm: float, scale: object = None) -> Buffer:
         """Syncs the gradients, divides them by `scale`, and clips them to `max_norm`.
@@ -156,7 +160,7 @@ class Engine:
         return unused == self._unused
 
     def mark_unused(self, unused: list[int] | None) -> None:
-        """For the next step. None, on all ranks, stands for those last marked."""
+        """For the next step. None, given on all ranks, repeats the last list."""
         if unused is None:
             self.job.repeat_unused()
         else:
@@ -183,7 +187,7 @@ class Engine:
     def learn_order(self, order: Sequence[str]) -> None:
         """Takes the order in which this rank's gradients have become final."""
         times = {name: (time << 20) // len(order) for time, name in enumerate(order)}
-        # Ranks that hold the same names need only one of them to speak.
+        # Of the ranks that hold the same parameters, only one sends its order.
         holdings = self._host.all_gather(digest_of([p.name for p in self.params]))
         merged: dict[str, int] = {}
         for source in sorted(map(holdings.index, set(holdings))):

@@ -1,6 +1,6 @@
 """What the life cycle needs of a framework's tensors, layers and devices.
 
-Beyond this it uses only what PyTorch and Paddle spell alike: a tensor's `shape`,
+Beyond this it uses only what PyTorch and Paddle name alike: a tensor's `shape`,
 `dtype`, `data_ptr`, `element_size`, `is_contiguous`, `is_floating_point`, `detach`,
 `clone`, `contiguous`, `reshape` and `zero_`, and a layer's `parameters`, `_parameters`
 and `_buffers`. Tensors hash by identity.
@@ -23,7 +23,7 @@ Layer = Any
 
 
 class Framework(Protocol):
-    """Each framework's `framework` module fills it."""
+    """Each framework's `framework` module implements it."""
 
     TENSOR: Any
     """Its class of tensors."""
@@ -61,24 +61,24 @@ class Framework(Protocol):
         """
 
     def write_all(self, targets: Sequence[Tensor], values: Sequence[Tensor], /) -> None:
-        """The same for plain tensors of one form, in few launches."""
+        """`write` for plain tensors of matching metadata, in few kernel launches."""
 
     def move(self, param: Tensor, target: Tensor, /) -> Tensor:
         """Points the parameter at the target's memory, and gives its old memory."""
 
     def find_aliased(self, params: Collection[Tensor], /) -> Container[Tensor]:
-        """Those that a move would part from another tensor."""
+        """The parameters that another tensor views, which `move` would untie."""
 
-    def with_writes(self, master: Tensor, value: Tensor, /) -> Tensor:
-        """The master, but `value` where it does not round to that.
+    def merge_writes(self, master: Tensor, value: Tensor, /) -> Tensor:
+        """The master copy, with `value` wherever the master does not round to it.
 
-        It is the master itself if nothing has been written.
+        That is `master` itself if the script has not written the parameter.
         """
 
     def checksums(self, tensors: Sequence[Tensor], /) -> list[int]:
-        """Of their bits, for ranks to compare. They are not for storing."""
+        """Checksums of the tensors' bits, for ranks to compare, and not to store."""
 
-    def form_of(self, tensor: Tensor, /) -> object:
+    def metadata_of(self, tensor: Tensor, /) -> object:
         """Its type, shape, device and sharding."""
 
     def span_of(self, tensor: Tensor, /) -> tuple[int, int]:
@@ -100,11 +100,11 @@ class Framework(Protocol):
     def unsaved_buffers(self, layer: Layer, /) -> Container[str]: ...
 
     def find_wrapped(self, params: Collection[Tensor], /) -> Container[Tensor]:
-        """Those that are in a data-parallel wrapper."""
+        """The parameters that are in a data-parallel wrapper."""
 
 
 class Stream(Protocol):
-    """Where a job works."""
+    """The device stream on which a job runs."""
 
     target: str
 
@@ -112,10 +112,10 @@ class Stream(Protocol):
         """The `device`, `stream`, `allocate` and `multiply` of a job."""
 
     def entered(self) -> AbstractContextManager[None]:
-        """For work on the buckets."""
+        """Makes it the current stream, for work on the buckets."""
 
-    def note_state(self) -> None:
-        """The optimizer's state is whole once the job's work so far is done."""
+    def record_state_ready(self) -> None:
+        """Marks the point in the stream at which the state is consistent."""
 
     def to_host(self, buffer: Buffer, /) -> NDArray[Any]:
         """Any thread may call this."""

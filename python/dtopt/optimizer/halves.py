@@ -17,7 +17,7 @@ def widen(bf16: Array) -> Array:
 
 
 def join_master(value: Array, lower: Array) -> Array:
-    """As the kernels do it."""
+    """The f32 master copy from its two halves, as the kernels join them."""
     wide = widen(value)
     is_ordinary = np.isfinite(wide) & (wide != 0)
     return (wide.view(np.int32) + np.where(is_ordinary, lower, 0)).view(np.float32)

@@ -1,4 +1,4 @@
-"""Tells the job where the tensors lie that stay the framework's."""
+"""Gives the job the addresses of tensors that stay in the framework's storage."""
 
 from collections.abc import Mapping, Sequence
 
@@ -15,15 +15,15 @@ class HostedTensors:
         self._framework, self._job = framework, job
         self.slots = [slot for slot in slots if slot.is_hosted]
         self.gradient_slots = [slot for slot in slots if slot.has_host_gradient]
-        """Those, and the ones of which only the gradient stays the framework's."""
+        """`slots`, and those of which only the gradient stays in that storage."""
         self._params = [slot.param for slot in self.slots]
         self._copies: dict[Slot, Tensor] = {}
         self.gradients: Mapping[Slot, Tensor] = {}
         """This rank's elements of each, row-major, from their sync to the step."""
         self.is_written = False
-        """Whether state has been given to any, outside a step."""
+        """Whether any of their state has been loaded or assigned outside a step."""
 
-    def lend(self) -> None:
+    def bind_storage(self) -> None:
         """Before each call, save or load: a framework may move either at any time."""
         if not self.gradient_slots:
             return
@@ -40,7 +40,7 @@ class HostedTensors:
         gradients = {s.live.name: g.data_ptr() for s, g in self.gradients.items()}
         self._job.set_storage(data, gradients or None)
 
-    def deliver(self) -> None:
+    def copy_out(self) -> None:
         """For when the job has written the parameters."""
         framework = self._framework
         while self._copies:

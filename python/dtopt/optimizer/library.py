@@ -1,4 +1,4 @@
-"""What a rule keeps for a parameter, which must be known before it is compiled."""
+"""Facts about update rules, such as their state, that are needed before compiling."""
 
 import math
 from collections.abc import Mapping

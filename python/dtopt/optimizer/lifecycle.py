@@ -26,7 +26,7 @@ from .step import Description, Step
 
 Host = TypeVar("Host", bound=StepHost)
 
-_living: "weakref.WeakSet[Lifecycle]" = weakref.WeakSet()
+_lifecycles: "weakref.WeakSet[Lifecycle]" = weakref.WeakSet()
 
 
 class Scaling(NamedTuple):
@@ -42,7 +42,7 @@ class Adapter(Protocol[Host]):
     """One optimizer's groups, wrappers and gradients, as its framework has them."""
 
     def connect(self) -> Host:
-        """All ranks call this, for a new step. It calls `Lifecycle.follow` first."""
+        """All ranks call this, for a new step. It first calls `track_params`."""
 
     def describe(self, host: Host, kept: Collection[Tensor], /) -> Description:
         """All ranks call this. Frozen parameters are left out, but for those `kept`."""
@@ -50,13 +50,13 @@ class Adapter(Protocol[Host]):
     def marked_replicas(
         self, model: Layer, name: str, tensor: Tensor, /
     ) -> Ranks | None:
-        """Those of an untrained tensor, if the script has said who they are."""
+        """The replicas of an untrained tensor, if the script has marked them."""
 
     def attach(self, step: Step, /) -> None:
-        """Leads the gradients into a new step."""
+        """Connects the parameters' gradients to a new step."""
 
     def detach(self, step: Step, /) -> None:
-        """Leads them out again, or raises and changes nothing."""
+        """Disconnects them again, or raises and changes nothing."""
 
     def is_outdated(self, step: Step, /) -> bool: ...
 
@@ -66,26 +66,26 @@ class Adapter(Protocol[Host]):
     def from_notes(
         self, step: Step, notes: Mapping[str, str], path: Path, /
     ) -> Callable[[], None]:
-        """Checks them, and gives a function that takes them."""
+        """Checks the saved options, and gives a function that applies them."""
 
 
 class Lifecycle:
     """All ranks call its methods together, unless one says otherwise.
 
     It holds its adapter weakly, so that dropping the optimizer frees the state at once.
-    `patience` is how many seconds a rank waits for the others to come.
+    `timeout` is how many seconds a rank waits for the others at a barrier.
     """
 
     def __init__(
         self,
         framework: Framework,
         adapter: Adapter[Host],
-        spelling: model_notes.NoteFormat,
+        note_format: model_notes.NoteFormat,
         given: Layer | None,
         qk_clip: QKClip | None = None,
     ) -> None:
         self.qk_clip = qk_clip
-        self._framework, self._spelling, self._given = framework, spelling, given
+        self._framework, self._note_format, self._given = framework, note_format, given
         self._adapter: Adapter[Any] = weakref.proxy(adapter)
         self.step: Step | None = None
         self.names: Mapping[Tensor, str] = {}
@@ -94,15 +94,15 @@ class Lifecycle:
         """Whole states that no step has taken yet, and those of frozen parameters."""
         self.initial = InitialBroadcast(framework)
         self.started: set[Tensor] = set()
-        """Replicas have got these from their first rank, or it is too late for that."""
+        """Parameters that have had their initial broadcast, or are past it."""
         self._was_bound = False
         self._buffers: list[model.Untrained] = []
-        self._outsiders = model.Outsiders(framework, ())
+        self._unmanaged = model.UnmanagedParams(framework, ())
         self.skips = Skips()
         self.grad_norm: Tensor | None = None
-        _living.add(self)
+        _lifecycles.add(self)
 
-    def follow(self, names: Mapping[Tensor, str]) -> None:
+    def track_params(self, names: Mapping[Tensor, str]) -> None:
         """A rank may do this alone. It takes the optimizer's parameters."""
         if not names:
             raise ValueError("the optimizer got no parameters")
@@ -114,16 +114,16 @@ class Lifecycle:
         self.started.intersection_update(names)
         self.pending = {p: whole for p, whole in self.pending.items() if p in names}
 
-    def bound(self, patience: float | None) -> Step:
+    def bound(self, timeout: float | None) -> Step:
         step = self.step
-        if not step or self._adapter.is_outdated(step) or step.weights.have_other_form:
-            return self.rebind(patience)
+        if not step or self._adapter.is_outdated(step) or step.weights.metadata_changed:
+            return self.rebind(timeout)
         return step
 
     @without_collector()
-    def rebind(self, patience: float | None, also: Iterable[Tensor] = ()) -> Step:
+    def rebind(self, timeout: float | None, also: Iterable[Tensor] = ()) -> Step:
         """The new step has room for the state of `also` too."""
-        self._wait_for_all("recompile", patience)
+        self._wait_for_all("recompile", timeout)
         self.unbind()
         host = self._adapter.connect()
         try:
@@ -147,7 +147,7 @@ class Lifecycle:
         return step
 
     def _check(self, host: StepHost, described: Description) -> list[model.Untrained]:
-        """It gives the untrained tensors that the step is to look after."""
+        """Checks the description, and gives the untrained tensors with replicas."""
         for group in described.groups:
             checks.check_matrices(group.spec)
         named = [(self.names[p], self._framework.local_of(p)) for p in described.params]
@@ -175,7 +175,7 @@ class Lifecycle:
 
     def _start_replicas(self, step: Step, shared: list[model.Untrained]) -> None:
         framework = self._framework
-        self._outsiders = model.Outsiders(framework, shared)
+        self._unmanaged = model.UnmanagedParams(framework, shared)
         if framework.BROADCASTS_BUFFERS:
             self._buffers = [i for i in shared if i.is_buffer and i.is_saved]
         else:
@@ -197,7 +197,7 @@ class Lifecycle:
         self.started.update(step.slots)
         self._was_bound = True
 
-    def take(self, states: Mapping[Tensor, State]) -> None:
+    def load_states(self, states: Mapping[Tensor, State]) -> None:
         """A rank may do this alone.
 
         Sharded state waits for the next step, as another rank may be reading the old.
@@ -212,8 +212,8 @@ class Lifecycle:
         slots = step.hosted.slots if step and self.pending else ()
         if taken := [s.param for s in slots if s.param in self.pending]:
             assert step
-            # State that was given for a new form waits for a step of that form.
-            if self._adapter.is_outdated(step) or step.weights.have_other_form:
+            # State for a changed model waits until the step is compiled anew.
+            if self._adapter.is_outdated(step) or step.weights.metadata_changed:
                 return
             with step.on_stream():
                 state.scatter(step, ((p, self.pending.pop(p)) for p in taken))
@@ -233,29 +233,28 @@ class Lifecycle:
         self.unbind(keeps_state=False)
         self.names, self.pending = {}, {}
 
-    def _wait_for_all(self, call: str, patience: float | None) -> None:
+    def _wait_for_all(self, call: str, timeout: float | None) -> None:
         if self.step and (barrier := (host := self.step.host).barrier):
-            barrier.wait(call, host.rank, patience or host.time_limit or 0)
+            barrier.wait(call, host.rank, timeout or host.time_limit or 0)
 
-    def enter(self, call: str, patience: float | None) -> Step:
-        """For the start of a call. A rank that is left alone in it gets an error."""
-        self._wait_for_all(call, patience)
-        return self.bound(patience)
+    def enter(self, call: str, timeout: float | None) -> Step:
+        """Starts a collective call. A rank that makes it alone gets an error."""
+        self._wait_for_all(call, timeout)
+        return self.bound(timeout)
 
-    def note_begun(self) -> None:
-        """From now on a wrapper finds the parameters as training has left them."""
+    def mark_training_started(self) -> None:
+        """From now on, a later wrapper does not undo the initial broadcast."""
         self.initial.forget()
         if self.step:
-            self.step.weights.homes.clear()
+            self.step.weights.original_storage.clear()
 
     @property
     def buffers(self) -> list[Replicated]:
-        """The model's, which get their first replica's values in each step."""
+        """The model's buffers that are broadcast in each step."""
         return model.replicated(self._buffers)
 
-    def _is_taken(self, param: Tensor) -> bool:
-        """Whether another optimizer has this parameter."""
-        return any(param in other.names for other in _living if other is not self)
+    def _is_in_other_optimizer(self, param: Tensor) -> bool:
+        return any(param in other.names for other in _lifecycles if other is not self)
 
     def run(
         self,
@@ -271,16 +270,16 @@ class Lifecycle:
         reads_tensors: bool = True,
         overlaps_params: bool = False,
     ) -> Tensor | None:
-        """Steps once the buckets hold the gradients, and gives any norm that decides.
+        """Steps, once the buckets hold the gradients. Gives their norm, if measured.
 
-        All ranks first raise what is wrong on any. `clip` is the framework's own way
-        to clip in the buckets, in place of `max_norm`, and gives the norm before.
-        Without `reads_tensors`, the caller compares replicas and evens out `buffers`.
-        With `overlaps_params`, it awaits the parameters.
+        If that is not finite, the step was skipped. A problem on any rank is raised on
+        all. `clip` is the framework's own clipping, in place of `max_norm`, and gives
+        the norm before it. Without `reads_tensors`, the caller compares replicas and
+        broadcasts `buffers`. With `overlaps_params`, it waits for the all-gather.
         """
-        self.note_begun()
+        self.mark_training_started()
         step.engine.configure(dict(enumerate(settings)))
-        overlap = step.weights.collect_for_step(only_owned=not reads_tensors)
+        overlap = step.weights.copy_in_for_step(only_owned=not reads_tensors)
         scale = scaling and scaling.scale
         found = comparison.before_step(
             step,
@@ -292,7 +291,9 @@ class Lifecycle:
                 "the use of a GradScaler": scaling is not None,
                 "the GradScaler's scale": scale or 1.0,
             },
-            problem=problem or overlap or self._outsiders.find_unsynced(self._is_taken),
+            problem=problem
+            or overlap
+            or self._unmanaged.find_unsynced(self._is_in_other_optimizer),
             flags={
                 "unused": bool(unused),
                 "others unused": not step.engine.are_marked(unused),
@@ -316,7 +317,7 @@ class Lifecycle:
             job = step.engine.job
             job.overlap_params(overlaps_params and step.weights.are_in_buckets)
             step.engine.step(divisor)
-            step.weights.deliver()
+            step.weights.copy_out()
         if not was_measured:
             self.grad_norm = unclipped if clip else norm
         if self.qk_clip and not is_skipped(norm):
@@ -325,7 +326,7 @@ class Lifecycle:
 
     @contextlib.contextmanager
     def changing(self, step: Step) -> Iterator[None]:
-        """For ranks that have compared. The step gets the pending state."""
+        """Locks the state, and loads what is pending. A desync check comes first."""
         with step.shards.changing():
             try:
                 if taken := [p for p in self.pending if p in step.slots]:
@@ -334,37 +335,39 @@ class Lifecycle:
                     del self.pending[param]
                 yield
             finally:
-                step.host.stream.note_state()
+                step.host.stream.record_state_ready()
 
-    def whole_state(self, forms: Mapping[Tensor, state.Form]) -> dict[Tensor, State]:
+    def whole_state(
+        self, specs: Mapping[Tensor, state.StateSpec]
+    ) -> dict[Tensor, State]:
         """A rank may call this alone. It gives copies on the CPU."""
         framework = self._framework
-        spared = {*self.pending, *(self.names.keys() - forms.keys())}
-        fetched = state.fetch(self.step, spared) if self.step else {}
+        skipped = {*self.pending, *(self.names.keys() - specs.keys())}
+        fetched = state.fetch(self.step, skipped) if self.step else {}
         return {
             param: state.complete(
-                framework, param, form, known or {}, copies=param not in fetched
+                framework, param, spec, known or {}, copies=param not in fetched
             )
-            for param, form in forms.items()
+            for param, spec in specs.items()
             if (known := fetched.get(param) or self.pending.get(param))
             or framework.requires_grad(param)
         }
 
-    def settle(
-        self, call: str, patience: float | None, frozen: Iterable[Tensor] = ()
+    def flush_state(
+        self, call: str, timeout: float | None, frozen: Iterable[Tensor] = ()
     ) -> Step:
-        """The step then has all state, and room for `frozen`."""
-        step = self.bound(patience)
+        """Moves all pending state into the step, and makes room for `frozen`."""
+        step = self.bound(timeout)
         wanted = [*frozen, *(param for param, whole in self.pending.items() if whole)]
         if any(step.host.all_gather(any(p not in step.slots for p in wanted))):
-            step = self.rebind(patience, wanted)
+            step = self.rebind(timeout, wanted)
         with step.on_stream():
-            if comparison.before_settling(step, call, self.pending):
+            if comparison.before_flush(step, call, self.pending):
                 with self.changing(step):
                     pass
         return step
 
-    def _find_noted(self, step: Step) -> list[model.Untrained] | None:
+    def _find_model_tensors(self, step: Step) -> list[model.Untrained] | None:
         """The model's tensors that no optimizer saves. None without a model."""
 
         def find() -> list[model.Untrained]:
@@ -373,43 +376,47 @@ class Lifecycle:
                 item
                 for item in self._find_untrained(step.host, step.described)
                 if item.is_saved and (tensor := item.tensor) is not None
-                if tensor in self.names or not self._is_taken(tensor)
+                if tensor in self.names or not self._is_in_other_optimizer(tensor)
                 if not trained.contains(tensor)
             ]
 
-        items = model_notes.name_apart(self._spelling, step, together(step.host, find))
+        items = model_notes.disambiguate_names(
+            self._note_format, step, together(step.host, find)
+        )
         return items if self.models else None
 
-    def save(self, path: Path, patience: float | None) -> None:
-        self.enter("save", patience)
-        step = self.settle("save", patience)
+    def save(self, path: Path, timeout: float | None) -> None:
+        self.enter("save", timeout)
+        step = self.flush_state("save", timeout)
         notes = self._adapter.to_notes(step)
         with step.on_stream():
-            notes |= model_notes.to_notes(self._spelling, step, self._find_noted(step))
-            with step.weights.shown():
+            notes |= model_notes.to_notes(
+                self._note_format, step, self._find_model_tensors(step)
+            )
+            with step.weights.synced_to_params():
                 comparison.before_saving(step)
                 step.engine.job.save(path, notes)
 
-    def load(self, path: Path, patience: float | None) -> None:
-        framework, spelling = self._framework, self._spelling
-        notes = together(self.enter("load", patience).host, lambda: read_notes(path))
+    def load(self, path: Path, timeout: float | None) -> None:
+        framework, note_format = self._framework, self._note_format
+        notes = together(self.enter("load", timeout).host, lambda: read_notes(path))
         # Some may have been trained before they were frozen.
-        saved = [p for p, n in self.names.items() if spelling.trained + n in notes]
-        step = self.settle("load", patience, saved)
-        items = self._find_noted(step)
-        sums = model_notes.sum_sharded(spelling, step, items)
+        saved = [p for p, n in self.names.items() if note_format.trained + n in notes]
+        step = self.flush_state("load", timeout, saved)
+        items = self._find_model_tensors(step)
+        sums = model_notes.checksum_sharded(note_format, step, items)
 
         def read() -> tuple[Callable[[], None], dict[Tensor, Tensor]]:
             take = self._adapter.from_notes(step, notes, path)
             return take, dict(
-                model_notes.from_notes(spelling, step, items, sums, notes, path)
+                model_notes.from_notes(note_format, step, items, sums, notes, path)
             )
 
         take_options, values = together(step.host, read)
         with step.on_stream(), self.changing(step):
-            step.weights.collect()
+            step.weights.copy_in()
             step.engine.job.load(path)
-            step.weights.deliver()
+            step.weights.copy_out()
             for tensor, value in values.items():
                 framework.write(tensor, value)
             framework.bump_versions(list(values))

@@ -20,7 +20,7 @@ def share_loopback(host: Host) -> bool:
 
 
 def _identify_node(target: str) -> object:
-    """By the rule of what carries the sums: shared memory, or NCCL."""
+    """A node is what the transport takes for one: shared memory, or NCCL."""
     if target == "cpu":
         return _identify_machine(), _namespace("pid")
     return os.getenv("NCCL_HOSTID") or _identify_machine()

@@ -24,7 +24,7 @@ def span_with(tensor: Tensor, strides: Sequence[int]) -> Span:
 
 
 class Spans:
-    """Those of some disjoint tensors."""
+    """The address ranges of some disjoint tensors."""
 
     def __init__(
         self, span_of: Callable[[Tensor], Span], tensors: Iterable[Tensor]
@@ -54,7 +54,8 @@ def find_overlap(named: Sequence[tuple[str, Tensor]]) -> str | None:
     for other, name in pairwise(sorted(starts, key=starts.__getitem__)):
         if starts[name] - starts[other] < sizes.get(other, 1):
             return (
-                f"{other!r} and {name!r} are two parameters in one memory, which the "
-                "buckets would part; tie them by assigning the parameter, not its data"
+                f"{other!r} and {name!r} are two parameters in one memory, which "
+                "would be updated separately; tie them by assigning the parameter, not "
+                "its data"
             )
     return None

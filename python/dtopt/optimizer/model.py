@@ -11,19 +11,19 @@ from .framework import Framework, Layer, Tensor
 from .replicas import Replicated
 from .specs import Ranks
 
-_sorted: "weakref.WeakSet[Layer]" = weakref.WeakSet()
+_models: "weakref.WeakSet[Layer]" = weakref.WeakSet()
 
 
-def remember(model: Layer) -> None:
-    """Groups are plain dicts, which a stock optimizer may get, so they cannot say."""
-    _sorted.add(model)
+def register_model(model: Layer) -> None:
+    """Groups must stay plain dicts for stock optimizers, so the model is kept here."""
+    _models.add(model)
 
 
 def models_of(framework: Framework, params: Iterable[Tensor]) -> list[Layer]:
-    """Those that `param_groups` has sorted, in one order on all ranks."""
+    """The registered models that hold these parameters, in one order on all ranks."""
     numbers = {param: number for number, param in enumerate(params)}
     found = []
-    for model in list(_sorted):
+    for model in list(_models):
         if held := [numbers[p] for p in model.parameters() if p in numbers]:
             layers = len(list(framework.named_layers(model)))
             found.append(((min(held), -len(held), -layers), model))
@@ -41,7 +41,7 @@ class Slices(NamedTuple):
 
 @dataclass(frozen=True)
 class Untrained:
-    """A buffer or a parameter, by its place: a layer may assign another there."""
+    """A buffer or a parameter, by its layer and key, since a layer may rebind it."""
 
     framework: Framework
     name: str
@@ -83,7 +83,7 @@ def find_untrained(
 ) -> Iterator[Untrained]:
     """`replicas` covers the optimizer's parameters. Others go with their layers.
 
-    A tensor has the fewest that apply, so that no expert's is taken for another's.
+    A tensor gets the smallest set that applies, so that experts' tensors stay apart.
     """
     seen = set(trained)
     for number, model in enumerate(models):
@@ -107,30 +107,32 @@ def find_untrained(
                 yield Untrained(framework, prefix + name, layer, key, ranks, is_buffer)
 
 
-class Outsiders:
-    """A bare model's parameters that have replicas, and that the step has not."""
+class UnmanagedParams:
+    """An unwrapped model's parameters that have replicas and are not in the step."""
 
     def __init__(self, framework: Framework, items: Iterable[Untrained]) -> None:
         self._framework = framework
-        self._watched = [item for item in items if not item.is_buffer]
+        self._unchecked = [item for item in items if not item.is_buffer]
 
     def find_unsynced(self, is_stepped: Callable[[Tensor], bool]) -> str | None:
-        """Says which of them its replicas would train apart."""
+        """An error message if one is trainable and nothing syncs its gradient."""
         framework = self._framework
-        thawed = {
+        unfrozen = {
             param: item
-            for item in self._watched
+            for item in self._unchecked
             if (param := item.tensor) is not None and framework.requires_grad(param)
         }
-        if not thawed:
+        if not unfrozen:
             return None
-        wrapped = framework.find_wrapped(thawed)
-        for param, item in thawed.items():
+        wrapped = framework.find_wrapped(unfrozen)
+        for param, item in unfrozen.items():
             if param not in wrapped and not is_stepped(param):
                 return (
                     f"{item.name!r} requires a gradient, but no dtopt optimizer has "
                     "it, so nothing syncs it. Give it to one, freeze it, or wrap the "
                     f"model in {framework.WRAPPER}"
                 )
-        self._watched = [item for item in self._watched if item.tensor not in thawed]
+        self._unchecked = [
+            item for item in self._unchecked if item.tensor not in unfrozen
+        ]
         return None

@@ -23,30 +23,29 @@ VERSION = 1
 
 @dataclass(frozen=True)
 class NoteFormat:
-    """How a framework's checkpoints spell their notes."""
+    """The keys and the encoding of a framework's checkpoint notes."""
 
-    mark: str
-    """The key of the version."""
+    version_key: str
     trained: str
     value: str
     checksum: str
     """Each of these three, followed by a tensor's name, is a key."""
     suffix: Callable[[int], str]
-    """For a name that so many tensors of earlier ranks have too."""
+    """Makes a name unique, given how many tensors of earlier ranks have it."""
     encode: Callable[[Tensor], str]
     decode: Callable[[str], Tensor]
     has_statistics: bool
     """Whether frozen vectors are stored, and a replica's own values if they differ.
 
-    That is for running statistics that are parameters, and that nothing evens out.
+    That is for running statistics that are parameters, and that nothing broadcasts.
     """
 
     def stores(self, item: Untrained, tensor: Tensor) -> bool:
         return item.is_buffer or (self.has_statistics and len(tensor.shape) < 2)
 
 
-def name_apart(
-    spelling: NoteFormat, step: Step, items: Sequence[Untrained]
+def disambiguate_names(
+    note_format: NoteFormat, step: Step, items: Sequence[Untrained]
 ) -> list[Untrained]:
     """All ranks call this. Stages or experts may have one name for several tensors."""
     own, slices = step.host.rank, step.described.slices
@@ -63,14 +62,16 @@ def name_apart(
                 keys[name, rank] = keys.get((name, first), name)
                 continue
             if counts[name]:
-                keys[name, rank] = name + spelling.suffix(counts[name])
+                keys[name, rank] = name + note_format.suffix(counts[name])
             counts[name] += 1
     return [replace(i, name=keys.get((i.name, i.replicas[0]), i.name)) for i in items]
 
 
-def _own_key(spelling: NoteFormat, step: Step, name: str, ranks: Sequence[int]) -> str:
+def _own_key(
+    note_format: NoteFormat, step: Step, name: str, ranks: Sequence[int]
+) -> str:
     place = ranks.index(step.host.rank)
-    return f"{spelling.value}{name} on replica {place} of {len(ranks)}"
+    return f"{note_format.value}{name} on replica {place} of {len(ranks)}"
 
 
 def _checksum(step: Step, tensor: Tensor) -> str:
@@ -100,8 +101,8 @@ def _part_of(step: Step, name: str, tensor: Tensor, value: Tensor) -> Tensor:
     return step.framework.from_numpy(parts[slices.ranks.index(step.host.rank)].copy())
 
 
-def sum_sharded(
-    spelling: NoteFormat, step: Step, items: Sequence[Untrained] | None
+def checksum_sharded(
+    note_format: NoteFormat, step: Step, items: Sequence[Untrained] | None
 ) -> dict[str, str]:
     """All ranks call this. It gathers the sharded frozen weights, one at a time."""
     framework, slices = step.framework, step.described.slices
@@ -109,57 +110,57 @@ def sum_sharded(
         item.name: _checksum(step, _whole_of(step, item))
         for item in items or ()
         if framework.local_of(item.tensor) is not item.tensor or item.tensor in slices
-        if not spelling.stores(item, item.tensor)
+        if not note_format.stores(item, item.tensor)
     }
 
 
 def to_notes(
-    spelling: NoteFormat, step: Step, items: Sequence[Untrained] | None
+    note_format: NoteFormat, step: Step, items: Sequence[Untrained] | None
 ) -> dict[str, str]:
     """All ranks call this. `items` is None without a model."""
-    notes, stored = {} if items is None else {spelling.mark: str(VERSION)}, []
-    sums = sum_sharded(spelling, step, items)
+    notes, stored = {} if items is None else {note_format.version_key: str(VERSION)}, []
+    sums = checksum_sharded(note_format, step, items)
     for item in items or ():
         is_first = item.replicas[0] == step.host.rank
-        if spelling.stores(item, item.tensor):
+        if note_format.stores(item, item.tensor):
             if item.tensor not in step.described.slices:
                 stored.append(item)
             whole = _whole_of(step, item)
             if is_first:
-                notes[spelling.value + item.name] = spelling.encode(whole)
+                notes[note_format.value + item.name] = note_format.encode(whole)
         elif is_first:
             checksum = sums.get(item.name) or _checksum(step, item.tensor)
-            notes[spelling.checksum + item.name] = checksum
-    if spelling.has_statistics:
+            notes[note_format.checksum + item.name] = checksum
+    if note_format.has_statistics:
         step.replicas.prepare(shared := replicated(stored))
         for (name, tensor, ranks), _ in step.replicas.find_different(shared):
-            notes[_own_key(spelling, step, name, ranks)] = spelling.encode(tensor)
+            notes[_own_key(note_format, step, name, ranks)] = note_format.encode(tensor)
     return notes
 
 
 def from_notes(
-    spelling: NoteFormat,
+    note_format: NoteFormat,
     step: Step,
     items: Sequence[Untrained] | None,
     sums: Mapping[str, str],
     notes: Mapping[str, str],
     path: object,
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Tensors with their saved values. `sums` are those of `sum_sharded`."""
-    if int(notes.get(spelling.mark, VERSION)) > VERSION:
+    """Tensors with their saved values. `sums` are those of `checksum_sharded`."""
+    if int(notes.get(note_format.version_key, VERSION)) > VERSION:
         raise Error(f"a later dtopt saved the model's buffers in {path}")
     for key in sorted(notes) if items is None else ():
-        if key.startswith(spelling.value):
+        if key.startswith(note_format.value):
             raise Error(
-                f"{path} holds the buffer {key.removeprefix(spelling.value)!r}, and "
+                f"{path} holds the buffer {key.removeprefix(note_format.value)!r}, and "
                 "this optimizer has no model to put it in; make it with model=model"
             )
     lacking, tensors = [], replicated(items or ())
     for item, (name, tensor, ranks) in zip(items or (), tensors, strict=True):
-        first = notes.get(spelling.value + name)
-        if note := notes.get(_own_key(spelling, step, name, ranks), first):
-            yield tensor, _part_of(step, name, tensor, spelling.decode(note))
-        elif (saved := notes.get(spelling.checksum + name)) is None:
+        first = notes.get(note_format.value + name)
+        if note := notes.get(_own_key(note_format, step, name, ranks), first):
+            yield tensor, _part_of(step, name, tensor, note_format.decode(note))
+        elif (saved := notes.get(note_format.checksum + name)) is None:
             # An optimizer that is yet to be made may load one that is trainable.
             if item.is_buffer or not step.framework.requires_grad(tensor):
                 lacking.append(name)
@@ -174,7 +175,7 @@ def from_notes(
             f"{path} lacks {len(lacking)} of the model's buffers and frozen weights, "
             f"such as {lacking[0]!r}"
         )
-        if spelling.mark in notes:
+        if note_format.version_key in notes:
             raise Error(f"{message}; it was saved from another model")
         warnings.warn(
             f"{message}, as it was saved without the model; load them from elsewhere",

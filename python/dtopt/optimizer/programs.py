@@ -1,4 +1,4 @@
-"""The module of an optimizer.
+"""Builds the IR module of an optimizer.
 
 Declarations that differ only in their parameters share a rule, and so its buckets and
 kernels. Each is a tuning of the job, whose factor is its whole learning rate.
@@ -24,7 +24,7 @@ from dtopt.ir.values import Symbol, Value
 
 from .agreement import Declaration, Replicas
 
-# The elements from which on a group's traffic takes much longer than its start.
+# From this many elements on, a group's communication is bound by bandwidth.
 _LARGE = 1 << 22
 
 
@@ -34,7 +34,7 @@ class _Names:
     def __init__(self) -> None:
         self._taken: set[str] = set()
 
-    def claim(self, wanted: str) -> str:
+    def reserve(self, wanted: str) -> str:
         name, number = wanted, 1
         while name in self._taken:
             number += 1
@@ -52,26 +52,27 @@ def _start_module(nodes: Sequence[int]) -> Builder:
 
 
 def _find_alike(declarations: Sequence[Declaration], overlaps: bool) -> list[list[int]]:
-    """The numbers of those that share each rule."""
+    """For each rule to declare, the numbers of the declarations that share it."""
     alike: dict[object, list[int]] = {}
     for number, one in enumerate(declarations):
         spec = one.spec
-        # The planner lets ranks take turns at a rule's layers, which tunings part.
-        takes_turns = orthogonalizes(spec.rule) and (spec.hosted or bool(one.teams))
+        # The planner deals a rule's layers out to ranks, and tunings would split them.
+        is_dealt_out = orthogonalizes(spec.rule) and (spec.hosted or bool(one.teams))
         # A bucket waits for its last gradient, and one of biases has all layers'.
         is_early = overlaps and sum(math.prod(p.shape) for p in spec.params) >= _LARGE
         form = repr(replace(spec, params=())), tuple(one.instances), tuple(one.teams)
-        alike.setdefault(number if takes_turns or is_early else form, []).append(number)
+        key = number if is_dealt_out or is_early else form
+        alike.setdefault(key, []).append(number)
     if not overlaps:
         return list(alike.values())
-    # Weights return in this order, and the first layer needs its bias and embedding.
+    # The all-gather has this order, and the first layer needs its bias and embedding.
     order = sorted(alike, key=lambda key: isinstance(key, int))
     order.sort(key=lambda key: orthogonalizes(declarations[alike[key][0]].spec.rule))
     return [alike[key] for key in order]
 
 
 class Programs:
-    """`nodes` has each rank's node. With `overlaps`, the host starts sums early."""
+    """`nodes` has each rank's node. With `overlaps`, reductions start in backward."""
 
     def __init__(
         self,
@@ -91,9 +92,9 @@ class Programs:
         self._colors: dict[tuple[object, ...], Symbol] = {}
         # Checkpoints are keyed by the parameters' symbols, so those choose first.
         self.symbols = [
-            [self._names.claim(p.name) for p in d.spec.params] for d in declarations
+            [self._names.reserve(p.name) for p in d.spec.params] for d in declarations
         ]
-        """Of each declaration's parameters."""
+        """The symbols of each declaration's parameters."""
         self._rules: list[Symbol] = []
         rules: dict[int, Symbol] = {}
         for numbers in _find_alike(declarations, overlaps):
@@ -101,7 +102,7 @@ class Programs:
             name += f" and {len(numbers) - 1} more" if numbers[1:] else ""
             self._rules.append(
                 self._builder.rule(
-                    spec.rule, self._names.claim(name), **spec.attributes
+                    spec.rule, self._names.reserve(name), **spec.attributes
                 )
             )
             rules |= dict.fromkeys(numbers, self._rules[-1])
@@ -169,7 +170,7 @@ class Programs:
     def _group(self, what: str, instances: tuple[Replicas, ...]) -> Symbol:
         """Without instances, each rank is alone."""
         if instances not in self._groups:
-            name = self._names.claim(f"{what} {len(self._groups)}")
+            name = self._names.reserve(f"{what} {len(self._groups)}")
             if instances and instances != (range(self._world_size),):
                 group = self._builder.group(name, ranks=instances)
             else:
@@ -192,7 +193,7 @@ class Programs:
         if (key := (spec.color, instances, kind)) not in self._colors:
             replicas = self._group("replicas", instances)
             self._colors[key] = self._builder.color(
-                self._names.claim(spec.color or "default"),
+                self._names.reserve(spec.color or "default"),
                 replicas,
                 shard=self._group("alone", ()) if spec.hosted else None,
                 divisor=spec.divisor,
@@ -221,7 +222,7 @@ class Programs:
         self, name: str, *, takes: bool = False, keeps: bool = False
     ) -> Function:
         return self._builder.entry(
-            self._names.claim(name),
+            self._names.reserve(name),
             program=name,
             grads_in="synced" if takes else None,
             grads_out="synced" if keeps else None,

@@ -41,7 +41,7 @@ class _Target(NamedTuple):
     size: int
     """That of the dimension, or of this rank's slice if the heads are its own."""
     outputs: NDArray[np.intp]
-    """A row of them for each head."""
+    """Output indices, with a row for each head."""
     power: float
 
 
@@ -67,7 +67,7 @@ class QKClip:
         """The last step's S for each layer and head; -inf where none was observed."""
 
     def _count_outputs(self, param: Tensor, dim: int) -> int:
-        """Those that this rank's forward pass sees."""
+        """The outputs that this rank's forward pass sees."""
         return int(param.shape[dim])
 
     def _find_targets(self, number: int) -> Iterator[_Target]:
@@ -157,11 +157,11 @@ class QKClip:
                 self.largest[number] = [next(agreed) for _ in self.largest[number]]
 
     def forget(self) -> None:
-        """After a step that was not skipped, the logits are of other weights."""
+        """Drops the logits, which are stale after a step that was not skipped."""
         self._seen = {}
 
     def prepare(self, step: Step) -> None:
-        """All ranks call this just before the step, which then multiplies."""
+        """All ranks call this just before the step, which applies the factors."""
         self._agree(step)
         factors: dict[Tensor, NDArray[np.float64]] = {}
         for logits, targets in zip(self.largest, self._targets, strict=True):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dtopt import _runtime, syntax
 from dtopt.diagnostics import Error
 
-from .claims import Claims, refuse_difference, survey
+from .desync import Fingerprints, find_desyncs, refuse_difference
 from .framework import Framework, StepHost, Tensor
 from .memory import size_in_bytes
 from .specs import Ranks
@@ -32,7 +32,9 @@ class Replicated(NamedTuple):
     replicas: Ranks
 
 
-def _sum_runs(addresses: list[int], sizes: list[int], known: Known) -> Iterable[int]:
+def _checksum_runs(
+    addresses: list[int], sizes: list[int], known: Known
+) -> Iterable[int]:
     if not known:
         return _runtime.checksums(addresses, sizes)
     unknown = [0 if at in known else n for at, n in zip(addresses, sizes, strict=True)]
@@ -45,19 +47,21 @@ def _sum_runs(addresses: list[int], sizes: list[int], known: Known) -> Iterable[
 
 
 class Replicas:
-    """All ranks call its methods together, but for those that claim."""
+    """All ranks call its methods together, except those that make fingerprints."""
 
     def __init__(self, framework: Framework, host: StepHost) -> None:
         self._framework, self._host = framework, host
 
-    def claim_values(self, items: Sequence[Replicated]) -> Claims:
-        claims: Claims = defaultdict(dict)
+    def fingerprint_values(self, items: Sequence[Replicated]) -> Fingerprints:
+        fingerprints: Fingerprints = defaultdict(dict)
         sums = self._framework.checksums([item.tensor for item in items])
         for item, value in zip(items, sums, strict=True):
-            claims[item.replicas][item.name] = value
-        return claims
+            fingerprints[item.replicas][item.name] = value
+        return fingerprints
 
-    def claim_fixed(self, items: Iterable[Replicated]) -> Callable[[Known], Claims]:
+    def make_fingerprinter(
+        self, items: Iterable[Replicated]
+    ) -> Callable[[Known], Fingerprints]:
         """For tensors of the buckets, with no work in Python for each on a CPU."""
         tensors = defaultdict(list)
         for item in items:
@@ -71,32 +75,35 @@ class Replicas:
             for replicas, some in tensors.items()
         }
         return lambda known: {
-            replicas: {"all": hash((*_sum_runs(*some, known),))}
+            replicas: {"all": hash((*_checksum_runs(*some, known),))}
             for replicas, some in runs.items()
         }
 
     def prepare(self, items: Sequence[Replicated]) -> None:
-        """For tensors that are not the step's. Unequal sizes would end the process."""
+        """Checks shapes and types, since a broadcast would abort on a mismatch."""
         if self._host.connect:
             self._host.connect(item.replicas for item in items)
-        claims: Claims = defaultdict(dict)
+        fingerprints: Fingerprints = defaultdict(dict)
         for name, tensor, replicas in items:
-            form = f"{name} {tensor.dtype} {list(tensor.shape)}"
-            claims[replicas][name] = zlib.crc32(form.encode())
-        if survey(self._host, "broadcast", {"forms": claims}):
+            metadata = f"{name} {tensor.dtype} {list(tensor.shape)}"
+            fingerprints[replicas][name] = zlib.crc32(metadata.encode())
+        if find_desyncs(self._host, "broadcast", {"forms": fingerprints}):
             refuse_difference(
                 self._host,
-                claims,
+                fingerprints,
                 "{key!r} has another shape or type on rank {other} than on rank "
                 "{first}, or only one has it; if it is each rank's own, "
                 + self._framework.HOW_TO_KEEP_LOCAL,
             )
-            raise Error("replicas list their frozen weights or buffers in other orders")
+            raise Error(
+                "replicas list their frozen weights or buffers in different orders; "
+                "register them in the same order on all ranks"
+            )
 
     def find_different(
         self, items: Iterable[Replicated]
     ) -> Iterator[tuple[Replicated, Tensor]]:
-        """Those that differ from their first replica's, with that one's value."""
+        """Each tensor that differs from its first replica's, with that one's value."""
         for batch in in_batches(items):
             tensors = [item.tensor for item in batch]
             name, _, replicas = batch[0]
@@ -161,13 +168,13 @@ def sample_of(framework: Framework, tensor: Tensor) -> Tensor:
 class _Overwritten(NamedTuple):
     own: Tensor
     version: int
-    form: object
+    metadata: object
     checksum: int
     sample: Tensor
 
 
 class InitialBroadcast:
-    """Gives replicas their first rank's values, and can take that back.
+    """Gives replicas their first rank's values, and can undo that.
 
     A wrapper that comes later may have other replicas.
     """
@@ -186,13 +193,13 @@ class InitialBroadcast:
             self._overwritten[tensor] = _Overwritten(
                 own,
                 framework.version_of(tensor),
-                framework.form_of(tensor),
+                framework.metadata_of(tensor),
                 framework.checksums([tensor])[0],
                 sample_of(framework, tensor),
             )
 
     def undo(self, is_wanted: Callable[[Tensor], bool]) -> None:
-        """For those that have not been written since, apart from a cast or a move."""
+        """Restores the tensors that have not been written since, only cast or moved."""
         for tensor in list(filter(is_wanted, self._overwritten)):
             before = self._overwritten.pop(tensor)
             if self._is_unwritten(tensor, before):
@@ -203,7 +210,7 @@ class InitialBroadcast:
         version = framework.version_of(tensor)
         if (version, tensor.shape) != (before.version, before.own.shape):
             return False
-        if framework.form_of(tensor) == before.form:
+        if framework.metadata_of(tensor) == before.metadata:
             return framework.checksums([tensor]) == [before.checksum]
         cast = framework.copy_to_cpu(before.sample, tensor.dtype)
         return len(set(framework.checksums([sample_of(framework, tensor), cast]))) == 1

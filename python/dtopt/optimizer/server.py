@@ -23,7 +23,7 @@ Service = Callable[[Any, BufferedRWPair], None]
 
 _LOOPBACK = "127.0.0.1"
 _TOKEN_BYTES = 32
-# Requests take turns, so a stranger must not hold the line.
+# Requests are served one at a time, so an unknown client must not block the rest.
 _SECONDS_FOR_TOKEN = 2
 
 _services: dict[bytes, tuple[Service, float | None]] = {}
@@ -46,27 +46,27 @@ class ServingHost(Host, Protocol):
         """The name or address at which this rank reaches the job's store."""
 
 
-def offer(
+def register(
     host: ServingHost, service: Service, time_limit: float | None
 ) -> list[Address]:
     """All ranks call this, and get the address of each one's service."""
-    family, name = find_own_address(host)
+    with_subclasses, name = find_own_address(host)
     bound = name if name == _LOOPBACK else ""
-    if (family, bound) not in _listeners:
+    if (with_subclasses, bound) not in _listeners:
         listener = socket.create_server(
-            (bound, 0), family=family, backlog=socket.SOMAXCONN
+            (bound, 0), with_subclasses=with_subclasses, backlog=socket.SOMAXCONN
         )
-        _listeners[family, bound] = listener
+        _listeners[with_subclasses, bound] = listener
         threading.Thread(
             target=_serve, args=[listener], name="dtopt-server", daemon=True
         ).start()
     token = secrets.token_bytes(_TOKEN_BYTES)
     _services[token] = service, time_limit
-    port = _listeners[family, bound].getsockname()[1]
+    port = _listeners[with_subclasses, bound].getsockname()[1]
     return host.all_gather(Address(name, port, token))
 
 
-def withdraw(address: Address) -> None:
+def unregister(address: Address) -> None:
     _services.pop(address.token, None)
 
 
@@ -80,10 +80,10 @@ def ask(
     """Gives the stream that has the answer. It raises OSError if there is none."""
     place = address.host, address.port
     with (
-        socket.create_connection(place, seconds_to_connect or time_limit) as line,
-        line.makefile("rwb") as stream,
+        socket.create_connection(place, seconds_to_connect or time_limit) as connection,
+        connection.makefile("rwb") as stream,
     ):
-        line.settimeout(time_limit)
+        connection.settimeout(time_limit)
         stream.write(address.token)
         write(stream, request)
         yield stream
@@ -107,12 +107,12 @@ def _serve(listener: socket.socket) -> None:
             _answer(listener.accept()[0])
 
 
-def _answer(line: socket.socket) -> None:
-    with line, line.makefile("rwb") as stream:
-        line.settimeout(_SECONDS_FOR_TOKEN)
+def _answer(connection: socket.socket) -> None:
+    with connection, connection.makefile("rwb") as stream:
+        connection.settimeout(_SECONDS_FOR_TOKEN)
         if found := _services.get(stream.read(_TOKEN_BYTES)):
             service, time_limit = found
-            line.settimeout(time_limit)
+            connection.settimeout(time_limit)
             service(read(stream), stream)
 
 
@@ -136,11 +136,14 @@ def _route_to(name: str) -> tuple[socket.AddressFamily, str] | None:
     targets = []
     with contextlib.suppress(OSError):
         targets = socket.getaddrinfo(name, 1, type=socket.SOCK_DGRAM)
-    for family, kind, *_, target in targets:
-        with contextlib.suppress(OSError), socket.socket(family, kind) as probe:
+    for with_subclasses, kind, *_, target in targets:
+        with (
+            contextlib.suppress(OSError),
+            socket.socket(with_subclasses, kind) as probe,
+        ):
             probe.connect(target)  # This only chooses a route.
             if not ipaddress.ip_address(own := probe.getsockname()[0]).is_loopback:
-                return family, own
+                return with_subclasses, own
     return None
 
 

@@ -28,14 +28,14 @@ from . import server
 
 Array = NDArray[Any]
 Pieces = list[tuple[str, int, Any]]
-"""Each one's state, its first element, and its buffer or array."""
+"""For each piece: the state's name, its first element, and its buffer or array."""
 
 _TYPES = {"f32": np.float32, "f64": np.float64, "bf16": np.int16, "i16": np.int16}
-_SECONDS_BETWEEN_LOOKS = 0.1
+_SECONDS_BETWEEN_POLLS = 0.1
 _SECONDS_FOR_STATUS = 2.0
 # Ranks that end at about the same time need hand nothing over.
 _SECONDS_BEFORE_HANDOVER = 3.0
-# An heir's kernel accepts at once, however busy that is, unless the link is lost.
+# A successor's kernel accepts at once, however busy that is, unless the link is lost.
 _SECONDS_TO_REACH = 4.0
 
 
@@ -67,12 +67,12 @@ class Shards:
         self._changes, self._changed = 0, threading.Condition()
         self._readers = set().union(*set(replicas)) - {host.rank}
         # By the rank that has ended, and how often its state had changed.
-        self._inherited: dict[tuple[int, int], dict[str, Pieces]] = {}
+        self._handed_over: dict[tuple[int, int], dict[str, Pieces]] = {}
         self.is_finished = False
         self._addresses: list[server.Address] = []
         if host.world_size > 1 and is_shared:
-            self._addresses = server.offer(host, self._answer, self._time_limit)
-            _keep(self)
+            self._addresses = server.register(host, self._answer, self._time_limit)
+            _serve_until_exit(self)
 
     @property
     def is_fresh(self) -> bool:
@@ -81,7 +81,7 @@ class Shards:
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[None]:
-        """For all ranks, after a collective: that shows that none is still reading."""
+        """Locks the state. A collective must come first, so that no rank is reading."""
         with self._changed:
             try:
                 yield
@@ -101,7 +101,7 @@ class Shards:
             for rank in self._replicas[live.name]:
                 names[rank].append(live.name)
         own, size = self._host.rank, self._host.world_size
-        # If all ranks ask at once, each begins with another.
+        # Staggered, so that ranks that all ask at once do not queue at one server.
         for rank in sorted(names, key=lambda rank: (rank - own) % size):
             for name, pieces in self._shard_of(rank, names[rank]).items():
                 for key, first, part in pieces:
@@ -114,14 +114,14 @@ class Shards:
         address = self._addresses[rank]
         request = {"kind": "fetch", "changes": self._changes, "names": names}
         try:
-            with server.ask(address, request, self._host.time_limit) as line:
-                if not server.read(line):
+            with server.ask(address, request, self._host.time_limit) as stream:
+                if not server.read(stream):
                     raise ConnectionError("it is at another step")
-                return _receive(line, len(names))
+                return _receive(stream, len(names))
         except OSError as error:
-            inherited = self._inherited.get((rank, self._changes), {})
-            if inherited.keys() >= set(names):
-                return {name: inherited[name] for name in names}
+            handed_over = self._handed_over.get((rank, self._changes), {})
+            if handed_over.keys() >= set(names):
+                return {name: handed_over[name] for name in names}
             raise Error(
                 f"cannot get rank {rank}'s shard of the optimizer state from "
                 f"{address.host} port {address.port}: {error}. If that rank has "
@@ -133,128 +133,135 @@ class Shards:
             pieces = self._pieces[name]
             yield name, [(key, at, self._to_host(run)) for key, at, run in pieces]
 
-    def _answer(self, request: Mapping[str, Any], line: BufferedRWPair) -> None:
+    def _answer(self, request: Mapping[str, Any], stream: BufferedRWPair) -> None:
         if request["kind"] == "status":
-            server.write(line, self.is_finished)
+            server.write(stream, self.is_finished)
         elif request["kind"] == "inherit":
-            shard = _receive(line, request["count"])
-            self._inherited[request["rank"], request["changes"]] = shard
-            server.write(line, True)
+            shard = _receive(stream, request["count"])
+            self._handed_over[request["rank"], request["changes"]] = shard
+            server.write(stream, True)
         else:
             with self._changed:
                 # The rank that asks may have left the step before this one has.
                 self._changed.wait_for(
                     lambda: self._changes >= request["changes"], self._time_limit
                 )
-                server.write(line, is_current := self._changes == request["changes"])
-                _send(line, self._on_host(request["names"] if is_current else ()))
+                server.write(stream, is_current := self._changes == request["changes"])
+                _send(stream, self._on_host(request["names"] if is_current else ()))
 
     def finish(self) -> None:
         """Lets go of the job's memory. A copy stays while replicas may ask for it."""
         with self._changed:
-            is_needed = self in _kept and self._readers and not self.is_fresh
+            is_needed = self in _serving and self._readers and not self.is_fresh
             self._pieces = {
                 name: [(key, at, array.copy()) for key, at, array in pieces]
                 for name, pieces in self._on_host(self._pieces if is_needed else ())
             }
             self._to_host, self.is_finished = np.asarray, True
-        # Python starts no thread once it is exiting, and `_leave` then does the same.
-        if self in _kept and threading.main_thread().is_alive():
-            threading.Thread(target=self.outlast, name="dtopt", daemon=True).start()
+        # Python starts no thread once it is exiting, and `_at_exit` then does the same.
+        if self in _serving and threading.main_thread().is_alive():
+            threading.Thread(target=self.linger, name="dtopt", daemon=True).start()
 
     def _may_read(self, rank: int) -> bool:
         try:
             request = {"kind": "status"}
             with server.ask(
                 self._addresses[rank], request, _SECONDS_FOR_STATUS
-            ) as line:
-                return not server.read(line)
+            ) as stream:
+                return not server.read(stream)
         except OSError as error:
             return isinstance(error, TimeoutError)
 
-    def outlast(self, deadline: float = math.inf) -> None:
-        """Withdraws the shard once its replicas have finished, unless time is up."""
-        pause = _SECONDS_BETWEEN_LOOKS
+    def linger(self, deadline: float = math.inf) -> None:
+        """Serves the shard until its replicas have finished, or until the deadline."""
+        pause = _SECONDS_BETWEEN_POLLS
         for rank in sorted(self._readers) if not self.is_fresh else ():
             while self._may_read(rank):
                 if time.monotonic() + pause > deadline:
                     return
                 time.sleep(pause)
                 pause = min(1.2 * pause, 1.0)
-        server.withdraw(self._addresses[self._host.rank])
-        _kept.discard(self)
+        server.unregister(self._addresses[self._host.rank])
+        _serving.discard(self)
 
     def hand_over(self) -> None:
         """Gives each piece to the first of its replicas that has not finished."""
-        heirs = {
+        successors = {
             replicas: next(
                 filter(self._may_read, sorted(self._readers & {*replicas})), None
             )
             for replicas in set(self._replicas.values())
         }
-        for heir in {rank for rank in heirs.values() if rank is not None}:
-            names = [n for n, ranks in self._replicas.items() if heirs[ranks] == heir]
+        for successor in {rank for rank in successors.values() if rank is not None}:
+            names = [
+                n
+                for n, ranks in self._replicas.items()
+                if successors[ranks] == successor
+            ]
             request = {"kind": "inherit", "rank": self._host.rank}
             request |= {"changes": self._changes, "count": len(names)}
             with (
                 contextlib.suppress(OSError),
                 server.ask(
-                    self._addresses[heir], request, self._time_limit, _SECONDS_TO_REACH
-                ) as line,
+                    self._addresses[successor],
+                    request,
+                    self._time_limit,
+                    _SECONDS_TO_REACH,
+                ) as stream,
             ):
-                _send(line, self._on_host(names))
-                server.read(line)
+                _send(stream, self._on_host(names))
+                server.read(stream)
 
 
-def _send(line: BufferedRWPair, shard: Iterable[tuple[str, Pieces]]) -> None:
+def _send(stream: BufferedRWPair, shard: Iterable[tuple[str, Pieces]]) -> None:
     for name, pieces in shard:
         forms = [(key, at, len(array), array.dtype.str) for key, at, array in pieces]
-        server.write(line, [name, forms])
-        line.writelines(array.data for *_, array in pieces)
-    line.flush()
+        server.write(stream, [name, forms])
+        stream.writelines(array.data for *_, array in pieces)
+    stream.flush()
 
 
-def _receive(line: BufferedRWPair, count: int) -> dict[str, Pieces]:
+def _receive(stream: BufferedRWPair, count: int) -> dict[str, Pieces]:
     shard: dict[str, Pieces] = {}
     for _ in range(count):
-        name, forms = server.read(line)
+        name, forms = server.read(stream)
         shard[name] = [(key, at, np.empty(*form)) for key, at, *form in forms]
         for *_, array in shard[name]:
-            if line.readinto(array.data) != array.nbytes:
+            if stream.readinto(array.data) != array.nbytes:
                 raise ConnectionError("it has closed the connection")
     return shard
 
 
-_kept: set[Shards] = set()
+_serving: set[Shards] = set()
 _exit_hook: multiprocessing.util.Finalize | None = None
 
 
-def _keep(shards: Shards) -> None:
+def _serve_until_exit(shards: Shards) -> None:
     global _exit_hook  # noqa: PLW0603
-    _kept.add(shards)
+    _serving.add(shards)
     if _exit_hook is None:
         # Unlike atexit, this also runs in the ranks that multiprocessing has forked.
-        _exit_hook = multiprocessing.util.Finalize(None, _leave, exitpriority=0)
+        _exit_hook = multiprocessing.util.Finalize(None, _at_exit, exitpriority=0)
 
 
-def _leave() -> None:
+def _at_exit() -> None:
     """Another rank may yet save at the end of its script, unless the job has failed."""
     raised = sys.exc_info()[1] or getattr(sys, "last_value", None)
     if raised is not None and not isinstance(raised, SystemExit):
         return
     deadline = time.monotonic() + _SECONDS_BEFORE_HANDOVER
-    leaving = list(_kept)
-    for shards in leaving:
+    serving = list(_serving)
+    for shards in serving:
         shards.is_finished = True
-    for shards in leaving:
-        shards.outlast(deadline)
-        if shards in _kept:
+    for shards in serving:
+        shards.linger(deadline)
+        if shards in _serving:
             shards.hand_over()
 
 
 def _forget_parent() -> None:
     global _exit_hook  # noqa: PLW0603
-    _kept.clear()
+    _serving.clear()
     _exit_hook = None
 
 

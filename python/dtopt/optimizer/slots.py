@@ -23,13 +23,13 @@ class Slot:
         self.replicas, self.shards = group.replicas, group.shards
         self.is_reduced, self.is_hosted = group.spec.reduced, group.spec.hosted
         self.has_host_gradient = self.is_hosted or group.spec.host_gradients
-        self.form, self._local_of = framework.form_of(param), framework.local_of
+        self.metadata, self._local_of = framework.metadata_of(param), framework.local_of
         self.dtype, self.item_size = param.dtype, int(param.element_size())
         view = framework.from_dlpack
         # The model gets views of its own, since it can point those at other memory.
         self.data: Tensor = live.data and view(live.data)
         self.gradient: Tensor = live.gradient and view(live.gradient)
-        """These two are its place in the buckets, and None where the host has that."""
+        """These two view the buckets, and are None for the framework's own storage."""
         self.state = {
             key: {first: view(run) for first, run in state.runs.items()}
             for key, state in live.states.items()

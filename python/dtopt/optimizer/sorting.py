@@ -89,7 +89,7 @@ def sort_into_groups(
 
 
 def _is_like_muon(keys: Keys, is_adamw: bool) -> bool:
-    """A rule of the user's is, if it stands in Muon's place."""
+    """A user's rule counts as one if it is given in place of Muon."""
     rule = keys["rule"]
     return rule in LIKE_MUON if isinstance(rule, str) else not is_adamw
 

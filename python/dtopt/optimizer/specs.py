@@ -21,7 +21,7 @@ Cuts = tuple[tuple[int, int], ...]
 class ParamSpec:
     name: str
     shape: tuple[int, ...]
-    """That of all shards together."""
+    """The global shape, of all shards together."""
     dtype: str
     grad_dtype: str
     master: bool = True
@@ -35,11 +35,11 @@ class ParamSpec:
     stack: bool = True
     """Whether three dimensions are a stack of matrices."""
     cuts: Cuts = ()
-    """Those that give its shards, in turn."""
+    """The cuts that give its shards, in the order in which they apply."""
 
     @property
     def layers(self) -> Shape:
-        """The length of a stack, and otherwise nothing."""
+        """`(n,)` for a stack of n matrices, and otherwise `()`."""
         return self.shape[:1] if self.stack and len(self.shape) == 3 else ()
 
     @property
@@ -71,7 +71,7 @@ class GroupSpec:
     rule: str | Rule
     """A kind from the library, or a rule of the user's."""
     attributes: Mapping[str, object]
-    """Those of the rule's op that cannot change between steps."""
+    """The attributes of the rule's op, which cannot change between steps."""
     params: tuple[ParamSpec, ...]
     color: str | None = None
     divisor: float | None = None
@@ -109,7 +109,7 @@ class Host(Communicator, Protocol):
         """An f64 vector on the device, for DLPack."""
 
     def write_numbers(self, vector: Any, values: Sequence[float], /) -> None:  # noqa: ANN401
-        """In place, and in turn with the device's work."""
+        """In place, and in stream order."""
 
     def scalar(self, value: float, /) -> object:
         """An f64 on the device, for DLPack; on the CPU the number will do."""

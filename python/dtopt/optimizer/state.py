@@ -22,7 +22,7 @@ from .step import Step
 State = Mapping[str, Any]
 
 
-class Form(NamedTuple):
+class StateSpec(NamedTuple):
     """What a parameter's whole state is made of."""
 
     param: ParamSpec
@@ -44,7 +44,7 @@ def _widen(step: Step, slot: Slot, key: str, kept: halves.Array) -> Tensor:
         kept = halves.widen(kept).astype(_compute_type(slot.item_size), copy=False)
     elif dtype == "i16":
         # The model may have been cast since the last step.
-        is_same = framework.form_of(slot.param) == slot.form
+        is_same = framework.metadata_of(slot.param) == slot.metadata
         now = framework.local_of(slot.param)
         with step.on_stream():
             if is_same or slot.is_hosted:
@@ -57,7 +57,7 @@ def _widen(step: Step, slot: Slot, key: str, kept: halves.Array) -> Tensor:
 
 
 def fetch(step: Step, known: Container[Tensor]) -> dict[Tensor, State]:
-    """One rank may call this alone. It gives all but the `known`, on the CPU."""
+    """A rank may call this alone. It gives all state but `known`'s, on the CPU."""
     is_fresh = step.shards.is_fresh
     if is_fresh and not step.hosted.is_written:
         return {}
@@ -74,12 +74,12 @@ def fetch(step: Step, known: Container[Tensor]) -> dict[Tensor, State]:
 
 
 def complete(
-    framework: Framework, param: Tensor, form: Form, state: State, *, copies: bool
+    framework: Framework, param: Tensor, spec: StateSpec, state: State, *, copies: bool
 ) -> State:
-    """With exactly the form's tensors."""
+    """The state with exactly the tensors of `spec`. Missing ones are zero."""
     param, dtype = framework.local_of(param), _compute_type(param.element_size())
     whole = {"step": state.get("step", 0)}
-    for key, shape in form.shapes.items():
+    for key, shape in spec.shapes.items():
         tensor = known = state.get(key)
         if known is None or copies or known.element_size() != dtype.itemsize:
             zeros = np.zeros(shape if known is None else known.shape, dtype)
@@ -89,12 +89,12 @@ def complete(
         whole[key] = tensor
     if "master" not in whole or whole["master"].shape != param.shape:
         return whole
-    if form.param.has_half_master:
+    if spec.param.has_half_master:
         value = framework.to_numpy(param)
         lower = halves.lower_half(framework.to_numpy(whole["master"]), value)
         joined = halves.join_master(value, lower).reshape(param.shape)
         return whole | {"master": framework.from_numpy(joined)}
-    master = framework.with_writes(whole["master"], framework.copy_to_cpu(param))
+    master = framework.merge_writes(whole["master"], framework.copy_to_cpu(param))
     return whole | {"master": master}
 
 
@@ -145,6 +145,6 @@ def scatter(step: Step, states: Iterable[tuple[Tensor, State]]) -> None:
                     value = state[key].reshape([-1])[first : first + run.shape[0]]
                     write_run(step.framework, slot, key, first, value)
                 else:
-                    # A master copy of zeros gives way to its parameter.
+                    # The step refills a master copy of zeros from its parameter.
                     run.zero_()
     step.engine.set_step_counts(list(counts.values()))

@@ -25,10 +25,9 @@ class Description:
     params: Sequence[Tensor]
     """The trained ones, in the order of the groups' specs."""
     state_shapes: Mapping[Tensor, Shapes]
-    """Of the trained ones, in which the framework shows this rank's shard of their
-    rule's state."""
+    """For each trained parameter, the shapes of this rank's shard of its state."""
     replicas: Mapping[Tensor, Ranks]
-    """Of frozen parameters too. Their layers' other tensors go by these."""
+    """Of frozen parameters too. A layer's other tensors inherit these replicas."""
     is_wrapped: bool
     """Whether a wrapper looks after the model's other tensors."""
     pipeline: Mapping[str, Option]
@@ -37,9 +36,9 @@ class Description:
     clip_eps: float
     """What the framework's own clipping adds to the norm."""
     slices: Mapping[Tensor, Slices] = field(default_factory=dict)
-    """Of the model's tensors, those that the framework does not itself see whole."""
+    """The model's tensor-parallel slices that the framework sees as plain tensors."""
     overlaps: bool = False
-    """Whether sums start in the backward pass."""
+    """Whether gradient reductions start in the backward pass."""
 
 
 class Step:
@@ -67,9 +66,11 @@ class Step:
                 **stream.for_engine(),
             )
             groups = [group for group in described.groups for _ in group.spec.params]
-            keepers = [(host.rank,) if g.spec.hosted else g.replicas for g in groups]
+            state_holders = [
+                (host.rank,) if g.spec.hosted else g.replicas for g in groups
+            ]
             self.shards = Shards(
-                host, engine.params, keepers, stream.to_host, engine.shards_state
+                host, engine.params, state_holders, stream.to_host, engine.shards_state
             )
             self._finish = weakref.finalize(self, _finish, self.shards, host)
             self._finish.atexit = False
@@ -88,7 +89,7 @@ class Step:
         self.replicas = Replicas(framework, host)
         own = [slot for slot in slots if not slot.is_hosted]
         self.own_weights = [Replicated(s.name, s.data, s.replicas) for s in own]
-        self.claim_weights = self.replicas.claim_fixed(self.own_weights)
+        self.fingerprint_weights = self.replicas.make_fingerprinter(self.own_weights)
         self._reduced = [s for s in own if s.is_reduced and len(s.replicas) > 1]
         plan = engine.compiled.plan
         spread = {matrix["param"] for matrix in plan["matrices"] if "spread" in matrix}
@@ -100,7 +101,7 @@ class Step:
 
     @property
     def reduced_gradients(self) -> list[Replicated]:
-        """A wrapper's, of which each replica reads a part."""
+        """The gradients that a wrapper has averaged. Each replica reads a part."""
         hosted = self.hosted.gradients
         return [
             Replicated(s.name, hosted.get(s, s.gradient), s.replicas)
@@ -109,19 +110,19 @@ class Step:
 
     @property
     def spread_gradients(self) -> list[Replicated]:
-        """The hosted ones from which replicas work out each other's updates."""
+        """The hosted gradients from which replicas compute each other's updates."""
         gradients = self.hosted.gradients
         return [Replicated(s.name, gradients[s], s.replicas) for s in self._spread]
 
     def measure(self, max_norm: float, scale: object) -> Tensor:
-        self.hosted.lend()
-        # The job's own decides on the skip, and would keep the job alive in a log.
+        self.hosted.bind_storage()
+        # A copy: the job reads its own to skip the step, and a log would keep it alive.
         return self.framework.from_dlpack(self.engine.measure(max_norm, scale)).clone()
 
     def release(self) -> None:
-        """The allocator knows only of the job's stream, which must pass all readers."""
+        """The allocator tracks only the job's stream, so that waits for all readers."""
         with self.on_stream():
-            self.weights.give_back()
+            self.weights.detach_from_buckets()
             self._finish()
 
 

@@ -1,4 +1,4 @@
-"""Keeps the buckets and a model's parameters equal, whatever is done to those.
+"""Keeps the buckets and a model's parameters equal, whatever a script does.
 
 Where dtopt syncs, a parameter moves into its bucket. One in a wrapper, or whose memory
 another tensor sees, stays where it is, and is copied in and out.
@@ -18,7 +18,7 @@ from .slots import Slot
 
 
 class Weights:
-    """What runs in each step loops in C, as there may be thousands of parameters."""
+    """Per-step loops use C builtins, as there may be thousands of parameters."""
 
     def __init__(
         self,
@@ -35,41 +35,41 @@ class Weights:
         self._place_of = dict(zip(self._slots, self._addresses, strict=True))
         self._size_of = {slot: size_in_bytes(slot.data) for slot in self._slots}
         self._disjoint_at = self._addresses
-        self._pinned = {slot for slot in self._slots if slot.is_reduced}
-        self.homes: dict[Slot, Tensor] = {}
+        self._immovable = {slot for slot in self._slots if slot.is_reduced}
+        self.original_storage: dict[Slot, Tensor] = {}
         """The memory that parameters had, in case a wrapper is yet to come."""
-        self._outside = self._take(self._slots, may_move=True, keeps_homes=is_on_cpu)
+        self._outside = self._take(self._slots, may_move=True, keeps_storage=is_on_cpu)
         self._never_inside = set(self._outside)
         self._are_inside = False
         self._dense: list[Slot] = []
         self.checksums: dict[int, int] = {}
-        """Of what `collect` has found for those outside, by their places' addresses."""
-        # The same from `deliver`, until something may write the buckets again.
-        self._delivered: dict[int, int] = {}
+        """From `copy_in`: of the parameters outside the buckets, by bucket address."""
+        # The same from `copy_out`, until something may write the buckets again.
+        self._copied_out: dict[int, int] = {}
 
     def _take(
-        self, slots: list[Slot], *, may_move: bool, keeps_homes: bool = False
+        self, slots: list[Slot], *, may_move: bool, keeps_storage: bool = False
     ) -> list[Slot]:
-        """Gives those that stay outside."""
+        """Copies parameters into the buckets, and gives those that cannot move in."""
         framework = self._framework
         for slot in slots:
             framework.write(slot.data, slot.param)
-        free = [slot for slot in slots if may_move and slot not in self._pinned]
+        free = [slot for slot in slots if may_move and slot not in self._immovable]
         aliased = framework.find_aliased([s.param for s in free]) if free else ()
-        self._pinned.update(slot for slot in free if slot.param in aliased)
-        for slot in (slot for slot in free if slot not in self._pinned):
-            home = framework.move(slot.param, slot.new_view(framework))
-            if keeps_homes:
-                self.homes[slot] = home
-        return [slot for slot in slots if not may_move or slot in self._pinned]
+        self._immovable.update(slot for slot in free if slot.param in aliased)
+        for slot in (slot for slot in free if slot not in self._immovable):
+            original = framework.move(slot.param, slot.new_view(framework))
+            if keeps_storage:
+                self.original_storage[slot] = original
+        return [slot for slot in slots if not may_move or slot in self._immovable]
 
     def _find_outside(self) -> list[Slot]:
         moved = map(ne, map(self._tensor.data_ptr, self._params), self._addresses)
-        turned = map(not_, map(self._tensor.is_contiguous, self._params))
-        return list(compress(self._slots, map(or_, moved, turned)))
+        strided = map(not_, map(self._tensor.is_contiguous, self._params))
+        return list(compress(self._slots, map(or_, moved, strided)))
 
     def _clear_places(self) -> list[Slot]:
-        """One that is outside may lie in another's place, about to be overwritten."""
+        """Gives the parameters outside. One that lies in another's place is cloned."""
         outside = self._find_outside()
         places = set(self._addresses) if outside else ()
         for slot in outside:
@@ -77,36 +77,36 @@ class Weights:
                 self._framework.move(slot.param, slot.param.detach().clone())
         return outside
 
-    def _has_other_form(self, slot: Slot) -> bool:
-        return self._framework.form_of(slot.param) != slot.form
+    def _has_other_metadata(self, slot: Slot) -> bool:
+        return self._framework.metadata_of(slot.param) != slot.metadata
 
-    def has_left(self, slot: Slot) -> bool:
-        if slot.is_hosted or slot in self._pinned:
-            return self._has_other_form(slot)
+    def is_rebound(self, slot: Slot) -> bool:
+        if slot.is_hosted or slot in self._immovable:
+            return self._has_other_metadata(slot)
         return not slot.is_in_bucket
 
     @property
-    def have_other_form(self) -> bool:
+    def metadata_changed(self) -> bool:
         """Whether the model has been cast, resized or moved to another device."""
         outside = self._find_outside()
         self._are_inside = not outside
-        return any(map(self._has_other_form, (*outside, *self._hosted.slots)))
+        return any(map(self._has_other_metadata, (*outside, *self._hosted.slots)))
 
     @property
     def are_in_buckets(self) -> bool:
-        """As `collect` has left them."""
+        """Whether all parameters lay in the buckets at the last `copy_in`."""
         return not self._outside and not self._dense
 
-    def collect_for_step(self, *, only_owned: bool) -> str | None:
-        """As `collect`, just after `have_other_form`. Or it says which overlap."""
+    def copy_in_for_step(self, *, only_owned: bool) -> str | None:
+        """`copy_in`, just after `metadata_changed`, or the error if two overlap."""
         are_inside, self._are_inside, self.checksums = self._are_inside, False, {}
         if are_inside:
             self._outside = []
-            self._hosted.lend()
+            self._hosted.bind_storage()
         elif overlap := self._find_overlap():
             return overlap
         else:
-            self.collect(only_owned=only_owned)
+            self.copy_in(only_owned=only_owned)
         return None
 
     def _find_overlap(self) -> str | None:
@@ -127,74 +127,74 @@ class Weights:
                 values.append(flat[first : first + run.shape[0]])
         self._framework.write_all(targets, values)
 
-    def collect(self, *, only_owned: bool = False) -> None:
+    def copy_in(self, *, only_owned: bool = False) -> None:
         """Makes the buckets hold what the parameters do."""
         outside = self._clear_places()
-        if only_owned and self._pinned.issuperset(outside):
+        if only_owned and self._immovable.issuperset(outside):
             self._take_owned(outside)
             self._outside = outside
-            self._hosted.lend()
+            self._hosted.bind_storage()
             return
         # The pass that compares replicas also shows what has not been written.
-        pinned = (s for s in outside if self._is_on_cpu and s in self._pinned)
-        self._dense = [slot for slot in pinned if slot.param.is_contiguous()]
-        homes, places, sizes = self._locate_dense()
-        sums = _runtime.checksums(homes, sizes)
-        before, self._delivered = self._delivered, {}
+        immovable = (s for s in outside if self._is_on_cpu and s in self._immovable)
+        self._dense = [slot for slot in immovable if slot.param.is_contiguous()]
+        addresses, places, sizes = self._locate_dense()
+        sums = _runtime.checksums(addresses, sizes)
+        before, self._copied_out = self._copied_out, {}
         current = set(compress(self._dense, map(eq, sums, map(before.get, places))))
         stale = [slot for slot in outside if slot not in current]
         still = self._take(stale, may_move=self._framework.COUNTS_ALIASES)
         self.checksums = dict(zip(places, sums, strict=True))
         dense = set(self._dense)
         self._outside = [slot for slot in still if slot not in dense]
-        self._hosted.lend()
+        self._hosted.bind_storage()
 
     def _locate_dense(self) -> tuple[list[int], list[int], list[int]]:
-        """Their addresses, those of their places in the buckets, and their sizes."""
+        """The addresses of `_dense`, their addresses in the buckets, and sizes."""
         return (
             [slot.param.data_ptr() for slot in self._dense],
             list(map(self._place_of.__getitem__, self._dense)),
             list(map(self._size_of.__getitem__, self._dense)),
         )
 
-    def deliver(self) -> None:
-        """For when the job has written the buckets, after `collect`."""
-        homes, places, sizes = self._locate_dense()
-        sums = _runtime.copy_with_checksums(homes, places, sizes)
-        self._delivered = dict(zip(places, sums, strict=True))
+    def copy_out(self) -> None:
+        """Copies the buckets to the parameters, once the job has written them."""
+        addresses, places, sizes = self._locate_dense()
+        sums = _runtime.copy_with_checksums(addresses, places, sizes)
+        self._copied_out = dict(zip(places, sums, strict=True))
         outside = self._outside
         self._framework.write_all([s.param for s in outside], [s.data for s in outside])
         self._framework.bump_versions(self._params)
-        self._hosted.deliver()
+        self._hosted.copy_out()
 
     def _find_written_masters(
         self, slots: Iterable[Slot]
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each piece of a master copy that lacks a write, and what it should be."""
+        """Each piece of a master copy that missed a write, and what it should be."""
         for slot in slots:
             # Lower halves go with whatever has been written.
             runs = {} if slot.has_half_master else slot.state.get("master", {})
             for first, master in runs.items():
                 value = slot.values_at(first, master)
-                matched = self._framework.with_writes(master, value)
+                matched = self._framework.merge_writes(master, value)
                 if matched is not master:
                     yield master, matched
 
     def match_masters(self, slots: Iterable[Slot]) -> None:
-        """As the step's kernels do."""
+        """Carries writes to parameters into their master copies, as a step does."""
         for master, matched in self._find_written_masters(slots):
             self._framework.write(master, matched)
 
     @contextlib.contextmanager
-    def shown(self) -> Iterator[None]:
-        """Buckets and masters follow the parameters for a while.
+    def synced_to_params(self) -> Iterator[None]:
+        """Within the block, buckets and master copies match the parameters.
 
         The model may hold an average that it will swap out again.
         """
         write, copy_to_cpu = self._framework.write, self._framework.copy_to_cpu
-        self._delivered = {}
+        self._copied_out = {}
         with contextlib.ExitStack() as afterwards:
-            self._hosted.lend()
+            self._hosted.bind_storage()
             for slot in self._clear_places():
                 if slot not in self._never_inside:
                     afterwards.callback(write, slot.data, copy_to_cpu(slot.data))
@@ -205,14 +205,14 @@ class Weights:
                 write(master, matched)
             yield
 
-    def give_back(self) -> None:
+    def detach_from_buckets(self) -> None:
         """Moves the parameters out of the buckets, unless that would untie them."""
         framework = self._framework
         inside = [slot for slot in self._slots if slot.is_in_bucket]
         aliased = framework.find_aliased([s.param for s in inside]) if inside else ()
         for slot in (slot for slot in inside if slot.param not in aliased):
-            if (home := self.homes.pop(slot, None)) is None:
-                home = slot.data.clone()
+            if (original := self.original_storage.pop(slot, None)) is None:
+                original = slot.data.clone()
             else:
-                framework.write(home, slot.data)
-            framework.move(slot.param, home)
+                framework.write(original, slot.data)
+            framework.move(slot.param, original)

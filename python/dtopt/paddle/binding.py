@@ -1,4 +1,4 @@
-"""Fills the life cycle's `Adapter` with an optimizer's members, wrappers and hooks."""
+"""The life cycle's `Adapter` for Paddle: an optimizer's members, wrappers and hooks."""
 
 import copy
 import json
@@ -16,14 +16,14 @@ from dtopt.optimizer.specs import Ranks, together
 from dtopt.optimizer.step import Description, Step
 from dtopt.runtime.job import Path
 
-from . import clipping, formulas, framework, fused, notes, places, slices, state
+from . import clipping, formulas, framework, fused, notes, param_order, slices, state
 from .colors import Layout, join_stages, key_of, names_group
 from .description import Grouping
 from .gradients import Gradient
 from .host import Host
-from .members import Member, Wish
+from .members import Member, ParamConfig
 from .qk_clip import QKClip
-from .turns import Turns
+from .step_order import StepOrderCheck
 from .wrappers import Wrappers
 
 _SCHEDULER_KEY, _SCHEDULER_VERSION = "paddle scheduler", 1
@@ -35,9 +35,9 @@ class Binding:
 
     host: Host
     grouping: Grouping
-    wishes: dict[Member, Wish]
+    configs: dict[Member, ParamConfig]
     _layout: Layout
-    """These are of the life cycle's step."""
+    """These belong to the current compiled step."""
 
     def __init__(
         self,
@@ -54,15 +54,15 @@ class Binding:
         self._members, self._group, self._pipeline = members, group, pipeline
         self._local_gradients, self._wrappers = local_gradients, Wrappers()
         self._qk_clip = qk_clip
-        self._turns: dict[object, Turns] = {}
+        self._order_checks: dict[object, StepOrderCheck] = {}
         self.gradients: list[Gradient] = []
-        self.life = Lifecycle(framework, self, notes.FORMAT, model, qk_clip)
-        self.life.rebind(None)
+        self.lifecycle = Lifecycle(framework, self, notes.FORMAT, model, qk_clip)
+        self.lifecycle.rebind(None)
 
-    def _wishes(self, kept: Container[paddle.Tensor]) -> dict[Member, Wish]:
-        optimizer, wishes = self._optimizer, {}
+    def _configs(self, kept: Container[paddle.Tensor]) -> dict[Member, ParamConfig]:
+        optimizer, configs = self._optimizer, {}
         ratio, decays = optimizer._lr_ratio, optimizer._apply_decay_param_fun
-        dims = self.life.qk_clip.dims if self.life.qk_clip else {}
+        dims = self.lifecycle.qk_clip.dims if self.lifecycle.qk_clip else {}
         for member in self._members:
             param, keys = member.param, member.keys
             if param.stop_gradient and param not in kept:
@@ -72,40 +72,40 @@ class Binding:
             factor *= float(ratio(param)) if ratio else 1
             decay = formulas.decay_of(member.name, param, keys)
             decay = decay if decays is None or decays(param.name) else 0.0
-            form = member.form(
+            signature = member.signature(
                 self._layout,
                 multi_precision=optimizer._multi_precision,
                 decays=bool(decay),
                 rescale_dim=dims.get(param),
             )
-            wishes[member] = Wish(form, factor, decay)
-        clipping.check(optimizer._grad_clip, wishes)
-        return wishes
+            configs[member] = ParamConfig(signature, factor, decay)
+        clipping.check(optimizer._grad_clip, configs)
+        return configs
 
     def settings(self) -> list[dict[str, float]]:
-        return self.grouping.settings(self.wishes, self._optimizer.get_lr())
+        return self.grouping.settings(self.configs, self._optimizer.get_lr())
 
     def connect(self) -> Host:
         members, group = self._members, self._group
-        self.life.follow({member.param: member.name for member in members})
-        self._wrappers.look(self.life.names)
+        self.lifecycle.track_params({member.param: member.name for member in members})
+        self._wrappers.refresh(self.lifecycle.names)
         if group is None and not any(
             names_group(m.name, m.param, m.group) or slices.is_slice(m.param)
             for m in members
         ):
             group = self._wrappers.common_group
-        self.host = Host(group, members[0].param.place, self._turns)
+        self.host = Host(group, members[0].param.place, self._order_checks)
         return self.host
 
     def _find_slicings(self, host: Host) -> tuple[Slicings, Slicings]:
         """All ranks call this. It gives all of them, and those that are joined."""
         names = {
             tensor: f"{path}.{key}".lstrip(".")
-            for model in self.life.models
+            for model in self.lifecycle.models
             for path, layer in framework.named_layers(model)
             for key, tensor in (*layer._parameters.items(), *layer._buffers.items())
             if tensor is not None
-        } | dict(self.life.names)
+        } | dict(self.lifecycle.names)
         groups = {member.param: member.group for member in self._members}
 
         def find() -> tuple[Slicings, dict[paddle.Tensor, object]]:
@@ -123,23 +123,25 @@ class Binding:
             member.slicing = joined.get(member.param)
 
         def find_replicas() -> dict[paddle.Tensor, Ranks]:
-            life = self.life
-            self._layout = Layout(host, life.names, self._wrappers.groups, slicings)
+            lifecycle = self.lifecycle
+            self._layout = Layout(
+                host, lifecycle.names, self._wrappers.groups, slicings
+            )
             if self._qk_clip:
                 self._qk_clip.check_joined(joined)
-            self.wishes = self._wishes(kept)
+            self.configs = self._configs(kept)
             return {
-                m.param: host.own_numbers(
+                m.param: host.to_group_ranks(
                     self._layout.color_of(m.name, m.param, m.group).replicas
                 )
-                for m in (self._members if self.life.models else ())
+                for m in (self._members if self.lifecycle.models else ())
             }
 
         replicas = together(host, find_replicas)
-        self.grouping = grouping = Grouping(self.wishes)
+        self.grouping = grouping = Grouping(self.configs)
         shared = join_stages(host, grouping.colors)
         local = together(host, lambda: grouping.describe(host, self.settings(), shared))
-        teams = {t: host.own_numbers(one.ranks) for t, one in joined.items()}
+        teams = {t: host.to_group_ranks(one.ranks) for t, one in joined.items()}
         host.connect({*(group.replicas for group in local), *teams.values()})
         return Description(
             local,
@@ -159,7 +161,7 @@ class Binding:
     def marked_replicas(
         self, _: object, name: str, tensor: paddle.Tensor
     ) -> Ranks | None:
-        if tensor in self.life.names:
+        if tensor in self.lifecycle.names:
             return None
         color = self._layout.color_of(name, tensor, {})
         marks = (getattr(tensor, key, False) for key in ("no_sync", "is_distributed"))
@@ -167,11 +169,15 @@ class Binding:
         if color.reduced and not any(marks):
             return None
         known = self.host.global_ranks
-        return self.host.own_numbers([rank for rank in color.replicas if rank in known])
+        return self.host.to_group_ranks(
+            [rank for rank in color.replicas if rank in known]
+        )
 
     def attach(self, step: Step) -> None:
         slots, colors = step.slots, self.grouping.colors
-        self.life.initial.undo(lambda p: p in slots and len(slots[p].replicas) == 1)
+        self.lifecycle.initial.undo(
+            lambda p: p in slots and len(slots[p].replicas) == 1
+        )
         # A pipeline adds up the gradients of a weight that its stages share.
         self.gradients = [
             Gradient(slot, not (self._local_gradients or colors[slot.name].stages))
@@ -180,12 +186,12 @@ class Binding:
 
     def detach(self, _: Step) -> None:
         while self.gradients:
-            self.gradients.pop().give_back()
+            self.gradients.pop().detach_from_buckets()
 
     def is_outdated(self, step: Step) -> bool:
-        self._wrappers.look([member.param for member in self._members])
-        self.wishes = self._wishes(step.slots)
-        return not self.grouping.serves(self.wishes)
+        self._wrappers.refresh([member.param for member in self._members])
+        self.configs = self._configs(step.slots)
+        return not self.grouping.serves(self.configs)
 
     def to_notes(self, step: Step) -> dict[str, str]:
         rate = self._optimizer._learning_rate
@@ -194,7 +200,7 @@ class Binding:
             notes.FORMAT.trained + name: "yes" for name in step.symbols.values()
         } | {
             **fused.to_notes(step, self.grouping.members),
-            places.NOTE_KEY: places.to_note(step, self._members),
+            param_order.NOTE_KEY: param_order.to_note(step, self._members),
             _SCHEDULER_KEY: json.dumps(note, default=float),
         }
 
@@ -206,6 +212,6 @@ class Binding:
             raise Error(f"a later dtopt saved the scheduler in {path}")
         rate = self._optimizer._learning_rate
         state.set_scheduler(copy.deepcopy(rate), note)
-        places.check(found, step, self._members, path)
+        param_order.check(found, step, self._members, path)
         fused.check(found, step, self.grouping.members, path)
         return partial(state.set_scheduler, rate, note)

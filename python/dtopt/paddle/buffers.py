@@ -1,4 +1,4 @@
-"""Shows the runtime's buffers to Paddle."""
+"""Wraps the runtime's buffers as Paddle tensors."""
 
 import ctypes
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import paddle
 
-from dtopt.optimizer.claims import Claims
 from dtopt.optimizer.comparison import LocalChanges
+from dtopt.optimizer.desync import Fingerprints
 from dtopt.optimizer.slots import Slot
 from dtopt.optimizer.specs import Host
 
@@ -38,7 +38,7 @@ UNKNOWN = Change(margin=math.inf)
 """For a gradient that is zero, or that no backward pass has made."""
 
 
-class _Stamp(NamedTuple):
+class _Snapshot(NamedTuple):
     norm: paddle.Tensor
     version: int
 
@@ -50,19 +50,19 @@ def _norm_of(gradient: paddle.Tensor) -> paddle.Tensor:
     return paddle.dot(flat, flat).sqrt()
 
 
-def _stamp(gradient: paddle.Tensor | None) -> _Stamp | None:
+def _snapshot_of(gradient: paddle.Tensor | None) -> _Snapshot | None:
     if gradient is None or not gradient._is_initialized():
         return None
     if not gradient.is_dense():
-        return _Stamp(_norm_of(gradient), 0) if gradient.rows() else None
-    return _Stamp(_norm_of(gradient), gradient.inplace_version)
+        return _Snapshot(_norm_of(gradient), 0) if gradient.rows() else None
+    return _Snapshot(_norm_of(gradient), gradient.inplace_version)
 
 
-class Watch:
-    """Over one parameter's gradient, until that is stepped or cleared."""
+class ChangeTracker:
+    """Tracks one parameter's gradient, until that is stepped or cleared."""
 
     def __init__(self) -> None:
-        self._stamp: _Stamp | None = None
+        self._snapshot: _Snapshot | None = None
         self._was_changed = False
 
     def before_backward(self, gradient: paddle.Tensor | None) -> None:
@@ -73,15 +73,15 @@ class Watch:
         )
 
     def after_backward(self, gradient: paddle.Tensor | None) -> None:
-        self._stamp = _stamp(gradient)
+        self._snapshot = _snapshot_of(gradient)
 
     def forget(self) -> None:
-        self._stamp, self._was_changed = None, False
+        self._snapshot, self._was_changed = None, False
 
     def find_change(self, gradient: paddle.Tensor | None) -> Change:
         """Zeroing a gradient only drops a batch."""
-        before = self._stamp
-        now = before and _stamp(gradient)
+        before = self._snapshot
+        now = before and _snapshot_of(gradient)
         if gradient is None or not (before and now and (new := float(now.norm))):
             return UNKNOWN
         if now.version > before.version:
@@ -102,26 +102,26 @@ def to_compare(
 ) -> LocalChanges:
     """The buckets must hold the gradients."""
     own = {slot: changes.get(slot.param, UNKNOWN) for slot in slots}
-    claims: Claims = defaultdict(dict)
+    fingerprints: Fingerprints = defaultdict(dict)
     for slot, change in own.items():
-        claims[slot.replicas][slot.name] = (
+        fingerprints[slot.replicas][slot.name] = (
             checksums([slot.gradient])[0]
             if change.factor is None
             else round(math.log2(change.factor) * _STEPS_PER_DOUBLING)
         )
     in_place = [slot.name for slot, change in own.items() if change.is_in_place]
-    return LocalChanges(in_place, claims, partial(_find_unequal, host, own))
+    return LocalChanges(in_place, fingerprints, partial(_find_unequal, host, own))
 
 
 def _find_unequal(host: Host, own: Mapping[Slot, Change]) -> str | None:
     """Replicas must share a factor, or their whole gradient."""
-    everyones = host.all_gather(
+    by_rank = host.all_gather(
         {(s.name, s.replicas): (c, *checksums([s.gradient])) for s, c in own.items()}
     )
-    for key in dict.fromkeys(key for theirs in everyones for key in theirs):
+    for key in dict.fromkeys(key for theirs in by_rank for key in theirs):
         name, replicas = key
         changes, sums = zip(
-            *(everyones[r].get(key, (UNKNOWN, None)) for r in replicas), strict=True
+            *(by_rank[r].get(key, (UNKNOWN, None)) for r in replicas), strict=True
         )
         shares_factor = all(one.factor is not None for one in changes) and (
             max(one.factor - one.margin for one in changes)

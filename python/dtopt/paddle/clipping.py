@@ -10,10 +10,10 @@ from paddle.distributed.fleet.meta_optimizers.dygraph_optimizer.hybrid_parallel_
 )
 
 from .gradients import Gradient, gradient_of
-from .members import Member, Wish
+from .members import Member, ParamConfig
 
 Clip = Any
-"""One of Paddle's, or None."""
+"""One of Paddle's `grad_clip` objects, or None."""
 
 _REMEDY = (
     "that takes a model without tensor parallelism that is in paddle.DataParallel "
@@ -32,21 +32,21 @@ def max_norm_of(clip: Clip) -> float | None:
     return float(clip.clip_norm)
 
 
-def has_whole_gradients(wishes: Mapping[Member, Wish]) -> bool:
-    forms = [wish.form for wish in wishes.values()]
-    colors = {(f.color.replicas, f.color.reduced and not f.shards) for f in forms}
+def has_whole_gradients(configs: Mapping[Member, ParamConfig]) -> bool:
+    signatures = [config.signature for config in configs.values()]
+    colors = {(f.color.replicas, f.color.reduced and not f.shards) for f in signatures}
     return len(colors) == 1 and colors.pop()[1]
 
 
-def check(clip: Clip, wishes: Mapping[Member, Wish]) -> None:
-    if clip is None or has_whole_gradients(wishes):
+def check(clip: Clip, configs: Mapping[Member, ParamConfig]) -> None:
+    if clip is None or has_whole_gradients(configs):
         return
     if max_norm_of(clip) is None:
         raise TypeError(
             "grad_clip must be a paddle.nn.ClipGradByGlobalNorm, as synced gradients "
             f"exist only in shards, and is a {type(clip).__name__}; {_REMEDY}"
         )
-    for member in wishes:
+    for member in configs:
         if not getattr(member.param, "need_clip", True):
             raise ValueError(f"{member.name!r} has need_clip=False; {_REMEDY}")
 
@@ -54,7 +54,7 @@ def check(clip: Clip, wishes: Mapping[Member, Wish]) -> None:
 def clip_whole(
     members: Sequence[Member], gradients: Sequence[Gradient], clip: Clip, by_group: bool
 ) -> paddle.Tensor:
-    """The buckets hold the gradients before and after. Gives their norm before."""
+    """Clips the gradients in the buckets, and gives their norm before clipping."""
     squares = [s.gradient.astype("float64").square().sum() for s in gradients]
     owners, pairs = {one.param: one for one in gradients}, defaultdict(list)
     for member in members:

@@ -16,7 +16,7 @@ from .options import Group
 from .slices import Slicing
 
 Ranks = tuple[int, ...]
-"""As the whole job numbers them."""
+"""Global ranks."""
 
 _FIELDS = ("color", "group", "divisor", "shared_weight_name", "broadcast_group")
 
@@ -32,7 +32,7 @@ class Color(NamedTuple):
 
 
 class Layout:
-    """Where this rank stands in the job. Only the host's ranks count."""
+    """This rank's position in the job's topology. Only the host's ranks count."""
 
     def __init__(
         self,
@@ -144,7 +144,7 @@ class Layout:
     def _replicas_of(
         self, name: str, param: paddle.Tensor, key: str | None, fields: Group
     ) -> tuple[Ranks, str | None]:
-        """With what sets them apart within the key's color; None if that names them."""
+        """The replicas, and a suffix for the color's key; None if it names a group."""
         given, alone, hcg = fields.get("group"), (dist.get_rank(),), self._hcg
         if given is None and key is not None and "group" in fields:
             return alone, None
@@ -215,18 +215,18 @@ def join_stages(
     The pipeline has added up the stages' gradients, so they are replicas as any others.
     """
     own = {color.key: (name, color) for name, color in colors.items() if color.stages}
-    claims = dict(zip(host.global_ranks, host.all_gather(own), strict=True))
+    by_rank = dict(zip(host.global_ranks, host.all_gather(own), strict=True))
     joined = {}
     for key, (name, color) in own.items():
         ranks, waiting = set[int](), {dist.get_rank()}
         while waiting:
             ranks.add(rank := waiting.pop())
-            if key in claims.get(rank, ()):
-                theirs = claims[rank][key][1]
+            if key in by_rank.get(rank, ()):
+                theirs = by_rank[rank][key][1]
                 waiting |= {*theirs.replicas, *theirs.stages} - ranks
         divisor = len(ranks) * (
             color.divisor / len(color.replicas) if color.divisor else 1
         )
-        first = claims.get(min(ranks), {}).get(key, own[key])
+        first = by_rank.get(min(ranks), {}).get(key, own[key])
         joined[name] = first[0], Color(key, tuple(sorted(ranks)), divisor, color.stages)
     return joined

@@ -1,7 +1,7 @@
 """The state as Paddle's flex checkpoints have it.
 
 Paddle saves from the tensors of a sharded_state_dict, and loads by writing into them.
-Here they are copies, which the optimizer takes back if they have been written.
+Here they are copies, which the optimizer loads back if they have been written.
 """
 
 from collections import defaultdict
@@ -28,7 +28,7 @@ _UNCOUNTED = ("sgd", "momentum", "adamw", "lamb", "muon")
 
 
 def share_of(step: Step, members: Sequence[Member]) -> list[Member]:
-    """Each goes whole to the replica with the least so far, the largest first."""
+    """This rank's share. Largest first, each goes to the least loaded replica."""
     slots, own = step.slots, []
     loads: dict[Ranks, dict[int, int]] = defaultdict(lambda: defaultdict(int))
     sizes = {m: int(m.param.size) * len(slots[m.param].state) for m in members}
@@ -58,7 +58,7 @@ def find_keys(members: Sequence[Member], model: Weights) -> dict[Member, str]:
     return {member: keys[name] for name, member in named.items()}
 
 
-class Loan:
+class ExportedState:
     """Copies of some parameters' whole states, laid out as the model's weights are."""
 
     def __init__(
@@ -133,5 +133,5 @@ def _wrap_small(
     shape = whole = tuple(tensor.shape) or (1,)
     offset = [0] * len(shape)
     if slicing.axis == 0 and member.spec(multi_precision=False).layers:
-        whole, offset[0] = slicing.whole(shape), slicing.place * shape[0]
+        whole, offset[0] = slicing.whole(shape), slicing.position * shape[0]
     return ShardedWeight(key, tensor.reshape(shape), shape, whole, tuple(offset))

@@ -7,10 +7,10 @@ import paddle
 from paddle.regularizer import L2Decay
 
 from dtopt.ir.rule import LIKE_MUON, Rule
-from dtopt.optimizer.checks import check_settings, name_of
+from dtopt.optimizer.checks import check_settings, rule_name_of
 
 from . import coefficients
-from .hyperball import adam_on_sphere
+from .hyperball import adam_hyperball
 from .options import Group
 
 # By muon_version. "match_adamw" has Paddle's default factor built in.
@@ -31,21 +31,21 @@ _SETTINGS: Mapping[str, Mapping[str, str]] = {
 
 def rule_of(keys: Group, *, decays: bool = True) -> str | Rule:
     rule: str | Rule = keys["rule"]
-    if _is_on_sphere(keys):
-        return adam_on_sphere()
+    if _is_adam_hyperball(keys):
+        return adam_hyperball()
     # Paddle's Lamb takes Adam's step where there is no decay.
     if rule == "lamb" and not (decays or keys["always_adapt"]):
         return "adamw"
     return "sgd" if rule == "momentum" else rule
 
 
-def _is_on_sphere(keys: Group) -> bool:
+def _is_adam_hyperball(keys: Group) -> bool:
     return bool(keys["rule"] == "adamw" and keys.get("use_hyperball"))
 
 
 def attributes_of(keys: Group, param: paddle.Tensor) -> dict[str, object]:
-    """What takes another compilation to change."""
-    if isinstance(rule := keys["rule"], Rule) or _is_on_sphere(keys):
+    """The options that only a new compilation can change."""
+    if isinstance(rule := keys["rule"], Rule) or _is_adam_hyperball(keys):
         return {}
     own = _muon_attributes(keys, param) if rule in LIKE_MUON else {}
     if rule == "adamw":
@@ -94,7 +94,7 @@ def decay_of(name: str, param: paddle.Tensor, keys: Group) -> float:
     if isinstance(decay, paddle.regularizer.WeightDecayRegularizer):
         raise ValueError(
             f"{name!r} has the regularizer {type(decay).__name__}, which rule "
-            f"{name_of(keys)!r} cannot apply; give weight_decay a number"
+            f"{rule_name_of(keys)!r} cannot apply; give weight_decay a number"
         )
     excludes = keys.get("exclude_from_weight_decay_fn")
     return 0.0 if excludes and excludes(param) else float(decay or 0)
@@ -106,7 +106,9 @@ def settings_of(keys: Group, rate: float, decay: float) -> dict[str, float]:
         values = {k: decay if k == "weight_decay" else keys[k] for k in rule.settings}
         return check_settings(rule, values | {"lr": rate})
     values = (
-        {"lr": rate} if _is_on_sphere(keys) else {"lr": rate, "weight_decay": decay}
+        {"lr": rate}
+        if _is_adam_hyperball(keys)
+        else {"lr": rate, "weight_decay": decay}
     )
     values |= {setting: keys[key] for setting, key in _SETTINGS[rule].items()}
     return check_settings(rule, values)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dtopt import _runtime
 from dtopt.importer.live import bare_layers
-from dtopt.optimizer.checks import family
+from dtopt.optimizer.checks import with_subclasses
 from dtopt.optimizer.memory import Span, Spans, size_in_bytes, span_with
 
 from . import layers
@@ -96,7 +96,7 @@ def find_aliased(params: Collection[paddle.Tensor]) -> set[paddle.Tensor]:
 
 def _living_tensors() -> set[paddle.Tensor]:
     """The collector tracks neither plain tensors, nor a dict or tuple of only those."""
-    kinds, found = set(family(paddle.Tensor)), set()
+    kinds, found = set(with_subclasses(paddle.Tensor)), set()
     holders = gc.get_objects()
     while holders:
         held = gc.get_referents(*holders)
@@ -107,7 +107,7 @@ def _living_tensors() -> set[paddle.Tensor]:
     return found
 
 
-def with_writes(master: paddle.Tensor, value: paddle.Tensor) -> paddle.Tensor:
+def merge_writes(master: paddle.Tensor, value: paddle.Tensor) -> paddle.Tensor:
     wide = value.contiguous().astype(master.dtype)
     is_kept = master.astype(value.dtype).astype(master.dtype) == wide
     return master if is_kept.all() else paddle.where(is_kept, master, wide)
@@ -124,7 +124,7 @@ def _checksum(tensor: paddle.Tensor) -> int:
     return _runtime.checksums([array.ctypes.data], [array.nbytes])[0]
 
 
-def form_of(tensor: paddle.Tensor) -> object:
+def metadata_of(tensor: paddle.Tensor) -> object:
     return tensor.dtype, tuple(tensor.shape), str(tensor.place)
 
 

@@ -11,16 +11,16 @@ import paddle
 from dtopt.optimizer.slots import Slot
 
 from .buffers import view_of
-from .changes import Change, Watch
+from .changes import Change, ChangeTracker
 from .framework import write
 
 
 class Gradient:
-    """One parameter's."""
+    """One parameter's gradient, and its place in the bucket."""
 
-    def __init__(self, slot: Slot, may_watch: bool) -> None:
+    def __init__(self, slot: Slot, may_track: bool) -> None:
         self.slot, self.param, self.gradient = slot, slot.param, slot.gradient
-        self.is_watched = may_watch and len(slot.replicas) > 1 and not slot.is_reduced
+        self.is_tracked = may_track and len(slot.replicas) > 1 and not slot.is_reduced
         """Whether changes to it after a backward pass are looked for."""
         self.collect()
         # Paddle cannot remove a hook, so each parameter gets one for all its slots.
@@ -36,7 +36,7 @@ class Gradient:
         is_there = gradient.is_dense() and gradient._is_initialized()
         return bool(is_there and gradient.data_ptr() == self.gradient.data_ptr())
 
-    def give_back(self) -> None:
+    def detach_from_buckets(self) -> None:
         """Moves it out of the bucket."""
         gradient = self.param._grad_ivar()
         if gradient is not None and self._is_in_bucket(gradient):
@@ -63,7 +63,7 @@ class Gradient:
         gradient = None if self.slot.is_reduced else gradient_of(self.param)
         if gradient is not None and not self._is_in_bucket(gradient):
             clear_gradient(self.param, set_to_zero=True)
-        _latest_of(self.param).watch.forget()
+        _latest_of(self.param).tracker.forget()
 
     def can_hold(self, gradient: paddle.Tensor) -> bool:
         """Whether a view of the bucket can stand in for the parameter's `.grad`."""
@@ -94,11 +94,11 @@ class Gradient:
 
 
 class _Latest:
-    """That of the optimizer that took a parameter last. A copy has none."""
+    """The `Gradient` of the optimizer that took a parameter last. A copy has none."""
 
     def __init__(self) -> None:
         self.slot: weakref.ref[Gradient] | None = None
-        self.watch = Watch()
+        self.tracker = ChangeTracker()
 
     def get(self) -> Gradient | None:
         return self.slot() if self.slot else None
@@ -112,11 +112,11 @@ def _latest_of(param: paddle.Tensor) -> _Latest:
 
 
 def _before_backward(latest: _Latest, _: paddle.Tensor) -> None:
-    if not (slot := latest.get()) or not slot.is_watched:
+    if not (slot := latest.get()) or not slot.is_tracked:
         return
     # An earlier hook has added this pass to a main_grad already.
     if not hasattr(slot.param, "main_grad"):
-        latest.watch.before_backward(gradient_of(slot.param))
+        latest.tracker.before_backward(gradient_of(slot.param))
 
 
 def _after_backward(latest: _Latest) -> None:
@@ -125,8 +125,8 @@ def _after_backward(latest: _Latest) -> None:
         return
     if (own := slot.param._grad_ivar()) is not None and slot.can_hold(own):
         slot.take_over(own)
-    if slot.is_watched:
-        latest.watch.after_backward(gradient_of(slot.param))
+    if slot.is_tracked:
+        latest.tracker.after_backward(gradient_of(slot.param))
 
 
 def gradient_of(param: paddle.Tensor) -> paddle.Tensor:
@@ -136,11 +136,11 @@ def gradient_of(param: paddle.Tensor) -> paddle.Tensor:
 
 
 def find_change(param: paddle.Tensor) -> Change:
-    return _latest_of(param).watch.find_change(gradient_of(param))
+    return _latest_of(param).tracker.find_change(gradient_of(param))
 
 
 def clear_gradient(param: paddle.Tensor, set_to_zero: bool) -> None:
     param.clear_gradient(set_to_zero)
-    _latest_of(param).watch.forget()
+    _latest_of(param).tracker.forget()
     if (main := getattr(param, "main_grad", None)) is not None:
         param.main_grad = main.zero_() if set_to_zero else None

@@ -7,7 +7,7 @@ from typing import Any
 import paddle
 
 from dtopt.importer import live, roles
-from dtopt.optimizer.model import remember
+from dtopt.optimizer.model import register_model
 from dtopt.optimizer.sorting import sort_into_groups
 
 from .options import Group
@@ -45,7 +45,7 @@ def param_groups(
         replace(t, shape=sliced[t.name].whole(t.shape)) if t.name in sliced else t
         for t in described.tensors
     ]
-    remember(model)
+    register_model(model)
     return sort_into_groups(
         described,
         params,

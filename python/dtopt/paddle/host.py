@@ -21,9 +21,9 @@ from dtopt.runtime.control_channel import ask_store, open_mailbox, watched
 
 from .buffers import view_of
 from .framework import from_numpy, to_numpy
+from .step_order import StepOrderCheck
 from .store import Store, find_master
 from .stream import JobStream
-from .turns import Turns
 
 Watched = Callable[[str], contextlib.AbstractContextManager[None]]
 
@@ -50,11 +50,14 @@ def _ranks_of(group: object) -> tuple[int, ...]:
 class Host:
     """Its ranks are those of `group`, or all. They make it together.
 
-    `turns` has those of the optimizer's earlier hosts.
+    `order_checks` has those of the optimizer's earlier hosts.
     """
 
     def __init__(
-        self, group: object, place: paddle.CPUPlace, turns: dict[object, Turns]
+        self,
+        group: object,
+        place: paddle.CPUPlace,
+        order_checks: dict[object, StepOrderCheck],
     ) -> None:
         if not dist.is_initialized() and int(os.getenv("PADDLE_TRAINERS_NUM", "1")) > 1:
             raise Error(
@@ -75,12 +78,14 @@ class Host:
         store = ask_store(connect, self.time_limit) if self.world_size > 1 else None
         self.store, self.barrier = store, store.barrier() if store else None
         self.stream, key = JobStream(place), (self.global_ranks, str(place))
-        self.turns = turns.setdefault(key, Turns(store.name if store else "", place))
-        # Until there is a job, this names a rank that is missing.
-        mailbox, self._end_setup = open_mailbox(
+        self.order_check = order_checks.setdefault(
+            key, StepOrderCheck(store.name if store else "", place)
+        )
+        # Until a job has its own, this control channel names a missing rank.
+        channel, self._end_setup = open_mailbox(
             self, store, self.rank, self.world_size, self.time_limit
         )
-        self.watched: Watched = partial(watched, mailbox)
+        self.watched: Watched = partial(watched, channel)
 
     @property
     def time_limit(self) -> float:
@@ -92,7 +97,7 @@ class Host:
         return find_master()[0]
 
     def _admit(self, job: object, by_job: Watched) -> Callable[[], None]:
-        """A job calls this. Its watch then names a rank that is missing from a wait."""
+        """A job calls this. Its watchdog then names a rank missing from a wait."""
         self._end_setup()
         self.watched = by_job
         return lambda: None
@@ -100,11 +105,11 @@ class Host:
     def release(self) -> None:
         self._end_setup()
 
-    def own_numbers(self, ranks: Sequence[int]) -> tuple[int, ...]:
-        """What the host calls these ranks of the whole job."""
-        if strangers := [rank for rank in ranks if rank not in self._ranks]:
+    def to_group_ranks(self, ranks: Sequence[int]) -> tuple[int, ...]:
+        """Translates global ranks into those of the optimizer's group."""
+        if unknown := [rank for rank in ranks if rank not in self._ranks]:
             raise ValueError(
-                f"a color's group has ranks {strangers}, which the optimizer lacks"
+                f"a color's group has ranks {unknown}, which the optimizer lacks"
             )
         return tuple(self._ranks[rank] for rank in ranks)
 
@@ -142,11 +147,11 @@ class Host:
                 f"the step needs a group of ranks {list(ranks)}, which Paddle cannot "
                 "make; set shared_memory to False in `pipeline`"
             )
-        self.turns.join(self._groups[ranks])
+        self.order_check.register(self._groups[ranks])
         return self._groups[ranks]
 
     def limit_pipeline(self) -> dict[str, Option]:
-        """All ranks call this. These options spare the groups that are hard to make.
+        """All ranks call this. These options avoid groups that are hard to make.
 
         new_group takes all ranks of the job, and on gloo it may read another's keys.
         """
@@ -158,17 +163,17 @@ class Host:
 
     def start(self, transfers: Sequence[Transfer], /) -> list[Any]:
         for group in filter(None, (transfer.group for transfer in transfers)):
-            self.turns.take(group)
+            self.order_check.check(group)
         # Only an all-to-all on GPUs has messages, and nothing else with them.
         if (first := transfers[0]).kind in ("send", "recv"):
-            return [self._start_in_turn(first.group, partial(_exchange, transfers))]
+            return [self._start_in_order(first.group, partial(_exchange, transfers))]
         return [
-            self._start_in_turn(t.group, partial(_start, t, self.place))
+            self._start_in_order(t.group, partial(_start, t, self.place))
             for t in transfers
             if t.group
         ]
 
-    def _start_in_turn(self, group: object, start: Callable[[], object]) -> object:
+    def _start_in_order(self, group: object, start: Callable[[], object]) -> object:
         if self.place.is_cpu_place():
             return start()
         # NCCL needs one order across groups, and each has a stream of its own.
@@ -186,7 +191,7 @@ class Host:
     def _using(self, ranks: tuple[int, ...], operation: str) -> Iterator[Any]:
         group = self.create_group(ranks)
         with self.watched(f"{operation} {self._where}"):
-            self.turns.take(group)
+            self.order_check.check(group)
             yield group
 
     def all_gather(self, value: object, /) -> list[Any]:
@@ -217,7 +222,7 @@ class Host:
     def send_to_replicas(
         self, name: str, tensor: paddle.Tensor, ranks: tuple[int, ...], source: int
     ) -> None:
-        """`source` is a place in `ranks`."""
+        """`source` is a position in `ranks`."""
         with self._using(ranks, f"the broadcast of {name!r}") as group:
             group.broadcast(tensor, source, True).wait()
 

@@ -65,5 +65,5 @@ dtopt.rule @paddle_adamh(%w: !T, %g: !T, %lr: f64, %t: f64) {
 
 
 @functools.cache
-def adam_on_sphere() -> Rule:
+def adam_hyperball() -> Rule:
     return Rule.parse(_TEXT)

@@ -8,14 +8,14 @@ from typing import Any
 import paddle
 
 from dtopt.importer.live import bare_layers
-from dtopt.optimizer.checks import family
+from dtopt.optimizer.checks import with_subclasses
 
 _AUTOMATIC_NAME = re.compile(r".*_\d+\.[wb]_\d+.*|_?(eager_)?param_base_\d+")
 
 
 def holding(params: Iterable[paddle.Tensor], kind: type) -> list[Any]:
     """The living layers of this kind that have any of these parameters."""
-    kinds, wanted = set(family(kind)), set(map(id, params))
+    kinds, wanted = set(with_subclasses(kind)), set(map(id, params))
 
     def find() -> list[Any]:
         return [

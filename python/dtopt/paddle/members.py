@@ -1,4 +1,4 @@
-"""An optimizer's parameters, and what is asked for each."""
+"""An optimizer's parameters, and the configuration of each."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ from .options import Group
 from .slices import Slicing
 
 
-class Form(NamedTuple):
+class Signature(NamedTuple):
     """If this changes for a parameter, the step has to be compiled again."""
 
     spec: ParamSpec
@@ -81,19 +81,19 @@ class Member:
         return library.states_of(formulas.rule_of(keys), attributes)
 
     def state_shapes(self) -> Shapes:
-        """Those of this rank's slice."""
+        """The shapes of the state of this rank's slice."""
         states, spec = self.states(), self.whole_spec(multi_precision=False)
         shapes = library.state_shapes(states, spec)
         return library.shapes_in_shard(states, shapes, spec, tuple(self.param.shape))
 
-    def form(
+    def signature(
         self,
         layout: Layout,
         *,
         multi_precision: bool,
         decays: bool,
         rescale_dim: int | None,
-    ) -> Form:
+    ) -> Signature:
         param, keys, spec = self.param, self.keys, self.whole_spec(multi_precision)
         has_wide_gradient = (
             hasattr(param, "main_grad") or amp_global_state().use_master_grad
@@ -106,7 +106,7 @@ class Member:
             spec = replace(spec, grad_dtype="f32")
         if rescale_dim is not None:
             spec = replace(spec, rescale_dim=rescale_dim)
-        return Form(
+        return Signature(
             spec,
             formulas.rule_of(keys, decays=decays),
             formulas.attributes_of(keys, param),
@@ -127,10 +127,10 @@ def _state_type(name: str, given: object, dtype: str) -> str | None:
     return "bf16" if found == "bfloat16" else None
 
 
-class Wish(NamedTuple):
-    """What is asked for a trained parameter at this moment."""
+class ParamConfig(NamedTuple):
+    """A trained parameter's current configuration."""
 
-    form: Form
+    signature: Signature
     factor: float
     """Of the learning rate."""
     decay: float

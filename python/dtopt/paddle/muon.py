@@ -1,4 +1,4 @@
-"""Constructors in the place of Paddle's Muon and MuonShardingOptimizer."""
+"""Drop-in replacements for Paddle's Muon and MuonShardingOptimizer."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -73,7 +73,7 @@ class Muon(Optimizer):
 
 
 class MuonShardingOptimizer(HybridParallelOptimizer):
-    """In the place of Paddle's, or of `fleet.distributed_optimizer`.
+    """Replaces Paddle's class of this name, or `fleet.distributed_optimizer`.
 
     It takes any dtopt optimizer, or Paddle's own Muon, whose options it copies. Fleet's
     pipelines ask for this base class, none of whose syncing is used.

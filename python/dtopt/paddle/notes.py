@@ -1,4 +1,4 @@
-"""How a checkpoint's notes spell a Paddle model's buffers and frozen vectors."""
+"""How a checkpoint's notes encode a Paddle model's buffers and frozen vectors."""
 
 import base64
 import io
@@ -22,7 +22,7 @@ def _decode(note: str) -> paddle.Tensor:
 
 
 FORMAT = NoteFormat(
-    mark="paddle model",
+    version_key="paddle model",
     trained="paddle holds ",
     value="paddle value of ",
     checksum="paddle checksum of ",

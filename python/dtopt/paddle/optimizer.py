@@ -1,4 +1,4 @@
-"""The optimizer."""
+"""The paddle.optimizer.Optimizer that scripts use."""
 
 import copy
 from collections.abc import Callable, Iterable, Mapping
@@ -18,7 +18,7 @@ from dtopt.optimizer.specs import together
 from dtopt.optimizer.state import State
 from dtopt.runtime.job import Path
 
-from . import changes, clipping, flex, layers, options, refusals, routing, state
+from . import changes, clipping, flex, layers, options, routing, state, validation
 from .binding import Binding
 from .colors import has_segments, is_in_fleet
 from .gradients import clear_gradient, find_change, gradient_of
@@ -26,7 +26,7 @@ from .members import Member
 from .options import Group
 from .qk_clip import QKClip
 from .shares import Shares
-from .stream import plain_arithmetic
+from .stream import no_grad_or_amp
 
 _WRAPPED = (
     "dtopt.paddle.Optimizer syncs and shards by itself; call its step(), without a "
@@ -94,7 +94,7 @@ class Optimizer(paddle.optimizer.Optimizer):
             raise TypeError(f"none of the optimizer's rules has the option {key!r}")
         tensors = [member.param for member in self._members]
         super().__init__(learning_rate, tensors, grad_clip=grad_clip, name=name)
-        # Paddle's is a cycle, which would keep the buckets and threads for a while.
+        # Paddle's attribute is a reference cycle, which would keep the buckets alive.
         del self.clear_gradients
         self._param_groups = groups
         self._apply_decay_param_fun, self._lr_ratio = apply_decay_param_fun, lr_ratio
@@ -102,13 +102,13 @@ class Optimizer(paddle.optimizer.Optimizer):
         self._multi_precision = multi_precision
         pipeline = {"comm_buffer_mb": comm_buffer_size_MB, **(pipeline or {})}
         self._overflowed: bool | None = None
-        # Those that loaded state has left out, until the next step.
+        # The members that loaded state has left out, until the next step.
         self._left_out: list[Member] = []
-        self._loan: flex.Loan | None = None
+        self._exported: flex.ExportedState | None = None
         self._binding = Binding(
             self, self._members, group, model, pipeline, local_gradients, qk_clip
         )
-        self._life = self._binding.life
+        self._lifecycle = self._binding.lifecycle
 
     def _take_group(self, given: Group) -> Group:
         group = dict(given)
@@ -150,18 +150,18 @@ class Optimizer(paddle.optimizer.Optimizer):
 
     def recompile(self) -> None:
         """Follows changes to the groups at once, this rank's or another's."""
-        self._life.rebind(self.patience)
+        self._lifecycle.rebind(self.patience)
 
     @property
     def plan(self) -> dict[str, Any]:
         """The compiler's report: owners, buckets and memory."""
-        life = self._life
-        return (life.step or life.bound(self.patience)).engine.compiled.plan
+        lifecycle = self._lifecycle
+        return (lifecycle.step or lifecycle.bound(self.patience)).engine.compiled.plan
 
     @property
     def grad_norm(self) -> paddle.Tensor | None:
         """The norm before clipping, if the last step measured it."""
-        return self._life.grad_norm
+        return self._lifecycle.grad_norm
 
     def _set_auxiliary_var(self, key: str, val: object) -> None:
         """Before each step, a GradScaler says here whether this rank overflowed."""
@@ -180,24 +180,24 @@ class Optimizer(paddle.optimizer.Optimizer):
             # A scaler's overflow has spoiled them, and the step will be skipped.
             for member in (() if overflowed or is_in_fleet(self) else self._members)
         }
-        self._end_loan()
-        life, binding, clip = self._life, self._binding, self._grad_clip
-        step = life.bound(self.patience)
+        self._load_exported()
+        lifecycle, binding, clip = self._lifecycle, self._binding, self._grad_clip
+        step = lifecycle.bound(self.patience)
         gradients, clip_whole = binding.gradients, None
-        if clip is not None and clipping.has_whole_gradients(binding.wishes):
+        if clip is not None and clipping.has_whole_gradients(binding.configs):
             members, by_group = binding.grouping.members, self._clips_by_group
             clip_whole = partial(
                 clipping.clip_whole, members, gradients, clip, by_group
             )
-        watched = [one.slot for one in gradients if one.is_watched]
-        binding.host.turns.begin_step()
+        tracked = [one.slot for one in gradients if one.is_tracked]
+        binding.host.order_check.begin_step()
         with step.on_stream():
             unused = [n for n, one in enumerate(gradients) if not one.collect()]
-            norm = life.run(
+            norm = lifecycle.run(
                 step,
                 settings=binding.settings(),
                 unused=unused,
-                changes=changes.to_compare(step.host, watched, changed),
+                changes=changes.to_compare(step.host, tracked, changed),
                 max_norm=clipping.max_norm_of(clip),
                 scaling=None if overflowed is None else Scaling(None, overflowed),
                 problem=self._find_problem(),
@@ -209,7 +209,7 @@ class Optimizer(paddle.optimizer.Optimizer):
         if overflowed is not None:
             # The scaler reads it back, so all ranks' scales move together.
             self._auxiliary_vars["found_inf"] = is_skipped(norm)
-        life.skips.note(is_skipped(norm))
+        lifecycle.skips.record(is_skipped(norm))
 
     def _find_problem(self) -> str | None:
         # A second mean changes nothing, but a second sum over the segments would.
@@ -217,7 +217,7 @@ class Optimizer(paddle.optimizer.Optimizer):
             return _WRAPPED
         for member in self._left_out:
             if not member.param.stop_gradient and gradient_of(member.param) is not None:
-                return refusals.missing_state(member.name)
+                return validation.missing_state(member.name)
         return None
 
     def minimize(
@@ -253,20 +253,20 @@ class Optimizer(paddle.optimizer.Optimizer):
 
     def state_dict(self) -> dict[str, Any]:
         """The whole state of this rank's parameters, on the CPU. One rank may ask."""
-        if self._loan and self._loan.is_written:
-            self._end_loan()
+        if self._exported and self._exported.is_written:
+            self._load_exported()
         states = self._whole_states(self._members)
         return state.to_state_dict(states) | state.of_scheduler(self._learning_rate)
 
     def _whole_states(self, members: Iterable[Member]) -> dict[Member, State]:
-        forms = {m.param: state.form_of(m, self._multi_precision) for m in members}
-        with plain_arithmetic():
-            wholes = self._life.whole_state(forms)
+        specs = {m.param: state.spec_of(m, self._multi_precision) for m in members}
+        with no_grad_or_amp():
+            wholes = self._lifecycle.whole_state(specs)
         return {m: wholes[m.param] for m in self._members if m.param in wholes}
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Takes what any world size or a stock optimizer saved, or changes nothing."""
-        life, rate = self._life, self._learning_rate
+        lifecycle, rate = self._lifecycle, self._learning_rate
 
         def read() -> dict[Member, State]:
             # As in Paddle, a LambdaDecay may do without.
@@ -276,7 +276,7 @@ class Optimizer(paddle.optimizer.Optimizer):
             state.set_scheduler(copy.deepcopy(rate), state_dict)
             return state.from_state_dict(state_dict, self._members)
 
-        states = together(life.enter("set_state_dict", self.patience).host, read)
+        states = together(lifecycle.enter("set_state_dict", self.patience).host, read)
         left_out = self._take_shares("set_state_dict", states)
         is_new = not any(self._binding.host.all_gather(bool(states)))
         self._left_out = [] if is_new or state.is_own(state_dict) else left_out
@@ -285,13 +285,15 @@ class Optimizer(paddle.optimizer.Optimizer):
     load_state_dict = set_state_dict
 
     def _take_shares(self, call: str, states: Mapping[Member, State]) -> list[Member]:
-        """Gives the parameters for which no replica has any."""
-        step = self._life.settle(call, self.patience, [m.param for m in states])
+        """Gives the parameters for which no replica has any state."""
+        step = self._lifecycle.flush_state(
+            call, self.patience, [m.param for m in states]
+        )
         members, host = self._binding.grouping.members, self._binding.host
         with step.on_stream():
             shares = Shares(step, host, members, states)
-            self._loan = None
-            with self._life.changing(step):
+            self._exported = None
+            with self._lifecycle.changing(step):
                 return shares.scatter()
 
     def sharded_state_dict(
@@ -301,36 +303,38 @@ class Optimizer(paddle.optimizer.Optimizer):
 
         All ranks call this, anew for each save or load: it serves until the next step.
         """
-        self._end_loan()
-        life, model = self._life, model_sharded_state_dict
-        life.enter("sharded_state_dict", self.patience)
-        step = life.settle("sharded_state_dict", self.patience)
+        self._load_exported()
+        lifecycle, model = self._lifecycle, model_sharded_state_dict
+        lifecycle.enter("sharded_state_dict", self.patience)
+        step = lifecycle.flush_state("sharded_state_dict", self.patience)
         members = self._binding.grouping.members
         keys = together(step.host, lambda: flex.find_keys(members, model))
         states = self._whole_states(flex.share_of(step, members))
-        self._loan = together(step.host, lambda: flex.Loan(states, keys, model))
-        return dict(self._loan.weights)
+        self._exported = together(
+            step.host, lambda: flex.ExportedState(states, keys, model)
+        )
+        return dict(self._exported.weights)
 
-    def _end_loan(self) -> None:
-        """Takes up what has been loaded into the last sharded_state_dict."""
-        if not (loan := self._loan):
+    def _load_exported(self) -> None:
+        """Takes what has been loaded into the last sharded_state_dict."""
+        if not (exported := self._exported):
             return
         call = "step(), save() or state_dict() after sharded_state_dict"
-        host = self._life.enter(call, self.patience).host
-        self._loan = None
-        if any(host.all_gather(loan.is_written)):
-            self._take_shares(call, together(host, loan.read))
+        host = self._lifecycle.enter(call, self.patience).host
+        self._exported = None
+        if any(host.all_gather(exported.is_written)):
+            self._take_shares(call, together(host, exported.read))
             self._left_out = []
 
     def save(self, path: Path) -> None:
         """All ranks write the parameters, buffers, state and scheduler to one file."""
-        self._end_loan()
-        self._life.save(path, self.patience)
+        self._load_exported()
+        self._lifecycle.save(path, self.patience)
 
     def load(self, path: Path) -> None:
         """All ranks read what `save` or dtopt-run wrote, or change nothing."""
-        self._life.load(path, self.patience)
-        self._left_out, self._loan = [], None
+        self._lifecycle.load(path, self.patience)
+        self._left_out, self._exported = [], None
 
     def __getstate__(self) -> dict[str, Any]:
         raise TypeError(

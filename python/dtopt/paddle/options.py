@@ -25,7 +25,7 @@ OF_ROUTING = (
 )
 """With any of these, a group has AdamW inside, as Paddle's Muon has."""
 # These choose among Paddle's kernels.
-_UNHEEDED = (
+_IGNORED = (
     "muon_max_group_bytes",
     "use_symmetric_gemm",
     "symmetric_gemm_min_short_edge",
@@ -44,7 +44,7 @@ _MUON: Group = {
     "muon_extra_scale_factor": 0.2,
     "input_major": None,
     "iteration_dtype": None,
-    **dict.fromkeys(("muon_epsilon", "ns_matmul_dtype", *OF_ROUTING, *_UNHEEDED)),
+    **dict.fromkeys(("muon_epsilon", "ns_matmul_dtype", *OF_ROUTING, *_IGNORED)),
 }
 DEFAULTS: dict[str, Group] = {
     "sgd": {"weight_decay": 0.0},
@@ -87,12 +87,12 @@ _REFUSED = (
     "use_muon",
     "use_hyperball",
 )
-# What stands in for a key that has not been given.
+# The keys to fall back on for one that has not been given.
 _OF_MUON = {
     "epsilon": ["muon_epsilon", "adam_epsilon"],
     "iteration_dtype": ["ns_matmul_dtype"],
 }
-_STAND_INS = {
+_FALLBACKS = {
     "muon": _OF_MUON,
     "normuon": _OF_MUON,
     "adamw": {key: [f"adam_{key}"] for key in INNER_ADAMW},
@@ -127,7 +127,7 @@ def complete(group: Group, given: Mapping[str, Any]) -> None:
     rule = group.setdefault("rule", given["rule"])
     own = _defaults_of(rule, bool(group.get("hyperball", given.get("hyperball"))))
     for key, others in (
-        _STAND_INS.get(rule, {}).items() if isinstance(rule, str) else ()
+        _FALLBACKS.get(rule, {}).items() if isinstance(rule, str) else ()
     ):
         found = (keys.get(name) for keys in (group, given) for name in (key, *others))
         group[key] = next((value for value in found if value is not None), own[key])

@@ -8,7 +8,7 @@ from dtopt.diagnostics import Error
 from dtopt.optimizer import qk_clip
 
 from .slices import find_slicings
-from .stream import plain_arithmetic
+from .stream import no_grad_or_amp
 
 
 class QKClip(qk_clip.QKClip):
@@ -59,7 +59,7 @@ class QKClip(qk_clip.QKClip):
                 )
 
     def observe(self, layer: int, logits: paddle.Tensor) -> None:
-        with plain_arithmetic():
+        with no_grad_or_amp():
             # Paddle's amax takes no 16-bit floats.
             is_half = logits.element_size() == 2
             super().observe(layer, logits.astype("float32") if is_half else logits)

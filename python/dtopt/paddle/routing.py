@@ -9,8 +9,8 @@ from dtopt.ir.rule import LIKE_MUON
 
 from .formulas import is_input_major
 from .options import INNER_ADAMW, OF_ROUTING, Group
-from .pieces import Pieces, SplitFunction
 from .slices import Slicing, find_slicings
+from .split_inference import SplitFinder, SplitFunction
 
 
 @dataclass
@@ -32,11 +32,11 @@ def routes_of(
     is_routed = group["rule"] in LIKE_MUON and any(
         group[key] is not None for key in OF_ROUTING
     )
-    pieces = Pieces()
+    finder = SplitFinder()
     slicings = find_slicings({p: name for name, p in pairs if is_routed})
     for name, param in pairs:
         slicing = slicings.get(param)
-        yield _route(name, param, group, pieces, slicing) if is_routed else None
+        yield _route(name, param, group, finder, slicing) if is_routed else None
 
 
 def keys_of(group: Group, route: Group) -> Group:
@@ -52,7 +52,7 @@ def _route(
     name: str,
     param: paddle.Tensor,
     group: Group,
-    pieces: Pieces,
+    finder: SplitFinder,
     slicing: Slicing | None,
 ) -> Group:
     info = _info_of(name, param, group)
@@ -82,9 +82,9 @@ def _route(
         route |= {"split": seen[1], "split_dim": 0, "split_join": False}
     if function:
         cut = (
-            pieces.find_sliced(name, function, seen, slicing)
+            finder.find_sliced(name, function, seen, slicing)
             if slicing
-            else pieces.find(name, function, seen)
+            else finder.find(name, function, seen)
         )
         route |= {"split": cut.split, "split_dim": cut.dim, "split_join": cut.join}
         route["input_major"] = is_input_major(group, param) != cut.is_transposed

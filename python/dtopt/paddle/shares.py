@@ -24,7 +24,7 @@ _WHOLE = -1
 
 
 class _Source(NamedTuple):
-    place: int
+    position: int
     """Among the replicas."""
     length: int
     """How many elements of its run to take, or _WHOLE."""
@@ -43,46 +43,50 @@ class Shares:
         self._step, self._host, self._states = step, host, states
         # The job's order is the same on all ranks.
         ordered = sorted(members, key=lambda m: step.slots[m.param].live.index)
-        offers = {member: self._gather_offers(member) for member in ordered}
+        holdings = {member: self._gather_holdings(member) for member in ordered}
         self._sources = together(
-            host, lambda: {m: self._choose(m, offers[m]) for m in ordered}
+            host, lambda: {m: self._choose(m, holdings[m]) for m in ordered}
         )
 
     def _sum(self, slot: Slot, values: list[int]) -> list[int]:
         is_alone = len(slot.replicas) == 1
         return values if is_alone else self._host.sum_among(slot.replicas, values)
 
-    def _gather_offers(self, member: Member) -> list[tuple[int, int]]:
+    def _gather_holdings(self, member: Member) -> list[tuple[int, int]]:
         """Each replica's length, and a checksum of a run that is not all zeros."""
         slot, own = self._step.slots[member.param], self._states.get(member, {})
         shapes = self._step.described.state_shapes[member.param]
         key = next((key for key in (*shapes, "master") if key in own), None)
-        offer = [_WHOLE * bool(own), 0]
+        holding = [_WHOLE * bool(own), 0]
         if key and (*own[key].shape,) != shapes.get(key, (*member.param.shape,)):
             run = own[key]
-            offer = [run.shape[0], checksums([run])[0] % 2**52 * run.numpy().any()]
+            holding = [run.shape[0], checksums([run])[0] % 2**52 * run.numpy().any()]
         rank = self._host.rank
         all_ = self._sum(
-            slot, [int(n) * (r == rank) for r in slot.replicas for n in offer]
+            slot, [int(n) * (r == rank) for r in slot.replicas for n in holding]
         )
         return list(zip(all_[::2], all_[1::2], strict=True))
 
-    def _choose(self, member: Member, offers: list[tuple[int, int]]) -> list[_Source]:
-        holders = [(place, *offer) for place, offer in enumerate(offers) if offer[0]]
+    def _choose(self, member: Member, holdings: list[tuple[int, int]]) -> list[_Source]:
+        holders = [
+            (position, *holding)
+            for position, holding in enumerate(holdings)
+            if holding[0]
+        ]
         if not holders or holders[0][1] == _WHOLE:
-            return [_Source(place, _WHOLE) for place, *_ in holders[:1]]
+            return [_Source(position, _WHOLE) for position, *_ in holders[:1]]
         name, size = member.param.name, int(member.param.size)
         replicas = self._step.slots[member.param].replicas
         sources, seen, missing = [], set(), size
-        for place, length, checksum in holders:
+        for position, length, checksum in holders:
             # Data-parallel copies of a sharding group have the same runs.
             if length == _WHOLE or (checksum and checksum in seen):
                 continue
             seen.add(checksum)
             if taken := min(length, missing):
-                sources.append(_Source(place, taken))
+                sources.append(_Source(position, taken))
             missing -= taken
-            if replicas[place] == self._host.rank and any(
+            if replicas[position] == self._host.rank and any(
                 key != "step" and run.numpy()[taken:].any()
                 for key, run in self._states[member].items()
             ):
@@ -114,9 +118,11 @@ class Shares:
         slot, own = self._step.slots[member.param], self._states.get(member, {})
         if len(slot.replicas) == 1 and sources[0].length == _WHOLE:
             return own
-        keys, place = list(slot.state), slot.replicas.index(self._host.rank)
+        keys, position = list(slot.state), slot.replicas.index(self._host.rank)
         held = [own.get("step", 0), *(key in own for key in keys)]
-        steps, *flags = self._sum(slot, [n * (place == sources[0].place) for n in held])
+        steps, *flags = self._sum(
+            slot, [n * (position == sources[0].position) for n in held]
+        )
         state: dict[str, Any] = {"step": steps}
         for key in itertools.compress(keys, flags):
             parts = [self._receive(slot, own, key, source) for source in sources]
@@ -132,8 +138,8 @@ class Shares:
         part = paddle.zeros(shape if is_whole else [source.length], dtype).to(
             host.place
         )
-        if slot.replicas[source.place] == host.rank and key in own:
+        if slot.replicas[source.position] == host.rank and key in own:
             write(part, own[key] if is_whole else own[key][: source.length])
         if part.size and len(slot.replicas) > 1:
-            host.send_to_replicas(slot.name, part, slot.replicas, source.place)
+            host.send_to_replicas(slot.name, part, slot.replicas, source.position)
         return part

@@ -19,12 +19,12 @@ class Slicing(NamedTuple):
 
     axis: int
     ranks: Ranks
-    """As the whole job numbers them."""
+    """Global ranks."""
     is_gathered: bool
     """Whether the model sees the whole of that axis, as with `gather_output`."""
 
     @property
-    def place(self) -> int:
+    def position(self) -> int:
         return self.ranks.index(dist.get_rank())
 
     def whole(self, shape: Shape) -> Shape:
@@ -88,7 +88,7 @@ def find_joined(
     def gather(value: object) -> dict[int, Any]:
         return dict(zip(host.global_ranks, host.all_gather(value), strict=True))
 
-    # The digests themselves travel only if some rank differs from its partners.
+    # The digests themselves are sent only if some rank differs from its partners.
     partners = {rank for slicing in slicings.values() for rank in slicing.ranks}
     summaries = gather(summary := digest_of(sorted(digests.values())))
     if all(host.all_gather(all(summaries.get(r) == summary for r in partners))):

@@ -10,7 +10,7 @@ from paddle.optimizer.lr import LRScheduler
 
 from dtopt.diagnostics import Error
 from dtopt.optimizer.checks import check_state, check_steps
-from dtopt.optimizer.state import Form, State
+from dtopt.optimizer.state import State, StateSpec
 
 from .members import Member
 
@@ -39,8 +39,8 @@ def set_scheduler(rate: object, saved: Mapping[str, Any]) -> None:
         rate.set_state_dict(saved[_SCHEDULER])
 
 
-def form_of(member: Member, multi_precision: bool) -> Form:
-    return Form(member.spec(multi_precision), member.state_shapes())
+def spec_of(member: Member, multi_precision: bool) -> StateSpec:
+    return StateSpec(member.spec(multi_precision), member.state_shapes())
 
 
 def accumulators_of(member: Member) -> dict[str, str]:

@@ -29,7 +29,7 @@ def _connect(
 
 
 class Store:
-    """Any thread may use it. Paddle's own connection has no lock, so it has another."""
+    """Any thread may use it. It connects anew, as Paddle's client has no lock."""
 
     def __init__(self, ranks: tuple[int, ...], rank: int) -> None:
         self._client, self._lock = _connect(*find_master(), os.getpid())
@@ -51,7 +51,7 @@ class Store:
             return bytes(self._client.get(self.name + key))
 
     def barrier(self) -> Barrier:
-        return Barrier(self._size, self._count, self._appears)
+        return Barrier(self._size, self._count, self._wait_for_key)
 
     def _count(self, key: str, number: int) -> int:
         try:
@@ -61,7 +61,7 @@ class Store:
                 f"rank 0 is missing, or its store cannot be reached: {error}"
             ) from None
 
-    def _appears(self, key: str, seconds: float) -> bool:
+    def _wait_for_key(self, key: str, seconds: float) -> bool:
         """The store's own wait has one long time limit, so this polls."""
         start = time.monotonic()
         while not self._count(key, 0):

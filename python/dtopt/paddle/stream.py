@@ -1,4 +1,4 @@
-"""Where a job works: on a GPU, in Paddle's memory and on one of its streams."""
+"""The Paddle stream on which a job runs, with memory from Paddle's allocator."""
 
 import contextlib
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from dtopt.diagnostics import Error
 
 
 @contextlib.contextmanager
-def plain_arithmetic() -> Iterator[None]:
+def no_grad_or_amp() -> Iterator[None]:
     """With no graph, and no autocasting to round it."""
     tracer = framework._dygraph_tracer()
     level, tracer._amp_level = tracer._amp_level, core.AmpLevel.O0
@@ -52,9 +52,9 @@ class JobStream:
     def entered(self) -> contextlib.AbstractContextManager[None]:
         if self._stream != self._current():
             raise Error("call the optimizer on the stream that it was made on")
-        return plain_arithmetic()
+        return no_grad_or_amp()
 
-    def note_state(self) -> None:
+    def record_state_ready(self) -> None:
         """`to_host` waits for the stream by itself."""
 
     def to_host(self, buffer: Buffer) -> NDArray[Any]:

@@ -7,7 +7,7 @@ from collections.abc import Collection
 import paddle
 from paddle.distributed.collective import Group
 
-from dtopt.optimizer.checks import family, instances_of
+from dtopt.optimizer.checks import instances_of, with_subclasses
 
 from . import layers
 
@@ -21,19 +21,19 @@ class Wrappers:
         self._seen: object = None
         self._known: list[weakref.ref[paddle.DataParallel]] = []
 
-    def look(self, params: Collection[paddle.Tensor]) -> None:
-        if self._census(params) == self._seen:
+    def refresh(self, params: Collection[paddle.Tensor]) -> None:
+        if self._change_key(params) == self._seen:
             return
         own = set(map(id, params))
         for wrapper in layers.holding(params, paddle.DataParallel):
             held = own.intersection(map(id, wrapper.parameters()))
             self.groups |= dict.fromkeys(held, wrapper.group)
         self._known = list(map(weakref.ref, instances_of(paddle.DataParallel)))
-        self._seen = self._census(params)
+        self._seen = self._change_key(params)
 
-    def _census(self, params: Collection[paddle.Tensor]) -> object:
-        """A new wrapper refers to its class, which saves a search in each step."""
-        references = sum(map(sys.getrefcount, family(paddle.DataParallel)))
+    def _change_key(self, params: Collection[paddle.Tensor]) -> object:
+        """A new wrapper changes its class's reference count, which saves a search."""
+        references = sum(map(sys.getrefcount, with_subclasses(paddle.DataParallel)))
         return len(params), references, [known() is None for known in self._known]
 
     @property

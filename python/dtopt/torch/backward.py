@@ -1,4 +1,4 @@
-"""Hears of each gradient that a backward pass ends, and finds later changes to it."""
+"""Hooks each gradient that a backward pass finishes, and finds later changes to it."""
 
 import math
 import weakref
@@ -13,11 +13,11 @@ import torch
 from torch.utils.hooks import RemovableHandle, unserializable_hook
 
 from dtopt import _runtime
-from dtopt.optimizer.claims import find_difference
 from dtopt.optimizer.comparison import LocalChanges
+from dtopt.optimizer.desync import find_difference
 from dtopt.optimizer.step import Step
 
-from . import lone_gradients
+from . import unreplicated_gradients
 from .checksums import checksums
 
 # Up to here PyTorch would take a norm in one thread, and mostly in its dispatch.
@@ -40,15 +40,15 @@ class Change:
         return not self.is_in_place and not abs(self.ratio * scale - 1) > self.precision
 
 
-class _Stamp(NamedTuple):
+class _Snapshot(NamedTuple):
     param: torch.Tensor
     gradient: torch.Tensor
     version: int
-    form: object
+    metadata: object
     norm: torch.Tensor | float | None
-    """All clipping changes it."""
+    """Any kind of clipping changes it."""
     run: tuple[int, int, bool] | None
-    """For a small one: its address and bytes, and that they are contiguous."""
+    """For a small gradient: its address, its bytes, and that it is contiguous."""
     sample: torch.Tensor | None = None
     """In place of a norm, for which the host would wait on a GPU."""
 
@@ -63,7 +63,7 @@ class GradientSamples(NamedTuple):
 
 
 def sample_of(tensor: torch.Tensor) -> torch.Tensor:
-    """An odd stride meets all columns of most matrices."""
+    """An odd stride hits all columns of most matrices."""
     stride = tensor.numel() // _SAMPLE_SIZE | 1
     return tensor.detach().reshape(-1)[::stride]
 
@@ -79,19 +79,19 @@ def _is_small(gradient: torch.Tensor) -> bool:
     )
 
 
-def _stamp_of(param: torch.Tensor, takes_norm: bool) -> _Stamp:
+def _snapshot_of(param: torch.Tensor, takes_norm: bool) -> _Snapshot:
     gradient = param.grad
     norm = _norm_of(gradient) if takes_norm else None
     run = None
     if isinstance(norm, float) and gradient.is_contiguous():
         run = gradient.data_ptr(), gradient.nbytes, True
-    form = gradient.dtype, gradient.device
-    return _Stamp(param, gradient, gradient._version, form, norm, run)
+    metadata = gradient.dtype, gradient.device
+    return _Snapshot(param, gradient, gradient._version, metadata, norm, run)
 
 
-def _are_unchanged(stamps: list[_Stamp]) -> bool:
-    """For those that have a run. It loops in C, as there may be thousands."""
-    params, gradients, versions, _, norms, runs, _ = zip(*stamps, strict=True)
+def _are_unchanged(snapshots: list[_Snapshot]) -> bool:
+    """For snapshots that have a `run`. It loops in C, as there may be thousands."""
+    params, gradients, versions, _, norms, runs, _ = zip(*snapshots, strict=True)
     addresses = list(map(torch.Tensor.data_ptr, gradients))
     sizes = list(map(attrgetter("nbytes"), gradients))
     are_dense = map(torch.Tensor.is_contiguous, gradients)
@@ -112,17 +112,20 @@ def _norm_of(gradient: torch.Tensor) -> torch.Tensor | float:
     return torch.linalg.vector_norm(dense, dtype=wide)
 
 
-def _find_change(stamp: _Stamp) -> Change | None:
-    """Zeroing a gradient is none, nor is a cast of the model."""
-    if (gradient := stamp.param.grad) is None:
+def _find_change(snapshot: _Snapshot) -> Change | None:
+    """Zeroing a gradient does not count as a change, nor does a cast of the model."""
+    if (gradient := snapshot.param.grad) is None:
         return None
     ratio: float | None = math.inf
-    is_same = gradient is stamp.gradient
-    is_in_place = is_same and gradient._version != stamp.version
+    is_same = gradient is snapshot.gradient
+    is_in_place = is_same and gradient._version != snapshot.version
     if is_same and not is_in_place:
-        if stamp.norm is None or stamp.form != (gradient.dtype, gradient.device):
+        if snapshot.norm is None or snapshot.metadata != (
+            gradient.dtype,
+            gradient.device,
+        ):
             return None
-        ratio = _ratio_of(float(stamp.norm), float(_norm_of(gradient)))
+        ratio = _ratio_of(float(snapshot.norm), float(_norm_of(gradient)))
     return None if ratio is None else _describe(gradient, is_in_place, ratio)
 
 
@@ -138,7 +141,7 @@ def _ratio_of(before: float, after: float) -> float | None:
 def change_between(
     before: torch.Tensor, after: torch.Tensor, dtype: torch.dtype
 ) -> Change | None:
-    """Of a gradient of that type, by two samples on the host."""
+    """The change to a gradient of type `dtype`, judged by two samples on the host."""
     ratio = _ratio_of(float(before.double().norm()), float(after.double().norm()))
     return None if ratio is None else _describe(after.to(dtype), False, ratio)
 
@@ -157,16 +160,18 @@ def to_compare(step: Step, changes: Mapping[torch.Tensor, Change]) -> LocalChang
         for number, slot in enumerate(step.slots.values() if changes else ())
         if slot.param in changes and len(slot.replicas) > 1 and not slot.is_reduced
     ]
-    claims = step.engine.claim((number, change.checksum) for number, _, change in own)
+    fingerprints = step.engine.fingerprint_params(
+        (number, change.checksum) for number, _, change in own
+    )
     return LocalChanges(
         [name for _, name, change in own if change.is_in_place],
-        claims,
-        lambda: (find_difference(step.host, claims) or {}).get("key"),
+        fingerprints,
+        lambda: (find_difference(step.host, fingerprints) or {}).get("key"),
     )
 
 
 class BackwardHooks:
-    """The method `on_gradient` is called first, and says whether to watch that one."""
+    """The method `on_gradient` is called first, and says whether to track that one."""
 
     def __init__(self, on_gradient: Callable[[torch.Tensor], bool]) -> None:
         # With a cycle, only the garbage collector would free the buckets.
@@ -174,7 +179,7 @@ class BackwardHooks:
         self._hooks: dict[torch.Tensor, list[RemovableHandle]] = {}
         # By the parameter's id, which its hooks can hold without a cycle.
         self._params: dict[int, torch.Tensor] = {}
-        self._stamps: dict[int, _Stamp] = {}
+        self._snapshots: dict[int, _Snapshot] = {}
         self._changes: dict[int, tuple[torch.Tensor, Change]] = {}
         self.takes_norms, self.takes_samples = True, False
         self.samples: list[GradientSamples] = []
@@ -201,12 +206,12 @@ class BackwardHooks:
 
     def before_backward(self, key: int) -> None:
         """A further pass would hide what was done to the gradient of the last."""
-        stamp = self._stamps.pop(key, None)
+        snapshot = self._snapshots.pop(key, None)
         if self.takes_samples:
-            lone_gradients.before_backward(self._params[key])
-            self._sample_again([stamp] if stamp else [])
-        if stamp and (change := _find_change(stamp)):
-            self._changes[key] = stamp.param, change
+            unreplicated_gradients.before_backward(self._params[key])
+            self._sample_again([snapshot] if snapshot else [])
+        if snapshot and (change := _find_change(snapshot)):
+            self._changes[key] = snapshot.param, change
         elif key in self._changes:
             gradient = self._changes[key][0].grad
             if gradient is None or not gradient.any():
@@ -216,20 +221,20 @@ class BackwardHooks:
         on_gradient = self._on_gradient()
         if param.grad is None or not on_gradient or not on_gradient(param):
             return
-        stamp = _stamp_of(param, self.takes_norms and not self.takes_samples)
+        snapshot = _snapshot_of(param, self.takes_norms and not self.takes_samples)
         if self.takes_norms and self.takes_samples and not param.grad.is_sparse:
-            stamp = stamp._replace(sample=sample_of(param.grad).clone())
-        self._stamps[id(param)] = stamp
+            snapshot = snapshot._replace(sample=sample_of(param.grad).clone())
+        self._snapshots[id(param)] = snapshot
 
-    def _sample_again(self, stamps: list[_Stamp]) -> None:
-        """Of those in which autograd has seen no change."""
+    def _sample_again(self, snapshots: list[_Snapshot]) -> None:
+        """Samples the gradients in which autograd has seen no change."""
         kept = [
-            (stamp.param, stamp.sample, sample_of(gradient))
-            for stamp in stamps
-            if stamp.sample is not None
-            and (gradient := stamp.param.grad) is stamp.gradient
-            and gradient._version == stamp.version
-            and (gradient.dtype, gradient.device) == stamp.form
+            (snapshot.param, snapshot.sample, sample_of(gradient))
+            for snapshot in snapshots
+            if snapshot.sample is not None
+            and (gradient := snapshot.param.grad) is snapshot.gradient
+            and gradient._version == snapshot.version
+            and (gradient.dtype, gradient.device) == snapshot.metadata
         ]
         if kept:
             params, before, after = map(list, zip(*kept, strict=True))
@@ -239,20 +244,20 @@ class BackwardHooks:
             )
 
     def find_changes(self) -> dict[torch.Tensor, Change]:
-        stamps = list(self._stamps.values())
-        self._stamps.clear()
+        snapshots = list(self._snapshots.values())
+        self._snapshots.clear()
         if self.takes_samples:
-            self._sample_again(stamps)
-        runs = list(map(attrgetter("run"), stamps))
-        if any(runs) and _are_unchanged(list(compress(stamps, runs))):
-            stamps = list(compress(stamps, map(not_, runs)))
-        for stamp in reversed(stamps):
-            if change := _find_change(stamp):
-                self._changes.setdefault(id(stamp.param), (stamp.param, change))
+            self._sample_again(snapshots)
+        runs = list(map(attrgetter("run"), snapshots))
+        if any(runs) and _are_unchanged(list(compress(snapshots, runs))):
+            snapshots = list(compress(snapshots, map(not_, runs)))
+        for snapshot in reversed(snapshots):
+            if change := _find_change(snapshot):
+                self._changes.setdefault(id(snapshot.param), (snapshot.param, change))
         return {p: change for p, change in self._changes.values() if p.grad is not None}
 
     def forget(self) -> None:
-        self._stamps.clear()
+        self._snapshots.clear()
         self._changes.clear()
         self.samples.clear()
 

@@ -1,4 +1,4 @@
-"""Fills the life cycle's `Adapter` with an optimizer's groups, wrappers and hooks."""
+"""The life cycle's `Adapter` for PyTorch: an optimizer's groups, wrappers and hooks."""
 
 import contextlib
 import os
@@ -15,14 +15,14 @@ from dtopt.optimizer.checks import check_state
 from dtopt.optimizer.lifecycle import Lifecycle
 from dtopt.optimizer.qk_clip import QKClip
 from dtopt.optimizer.specs import Ranks, together
-from dtopt.optimizer.state import Form, State, fetch
+from dtopt.optimizer.state import State, StateSpec, fetch
 from dtopt.optimizer.step import Description, Step
 from dtopt.runtime.job import Path, read_notes
 from dtopt.support.collector import without_collector
 
 from . import (
     framework,
-    gathered,
+    fsdp,
     meshes,
     notes,
     saved,
@@ -32,7 +32,7 @@ from . import (
 )
 from .backward import BackwardHooks
 from .communicator import as_process_group
-from .description import Choices, Grouping, check_params, named
+from .description import Config, Grouping, check_params, named
 from .filters import look_for_filters
 from .gradients import match_type
 from .graphs import GraphSettings
@@ -41,37 +41,37 @@ from .hosted_state import HostedState
 from .options import Group
 from .placed_state import PlacedState
 from .placements import is_dtensor
-from .shown import Entries, ShownState
+from .state_view import Entries, StateView
 from .stepping import Stepper
 
 
 class Binding:
     grouping: Grouping
-    """That of the life cycle's step."""
+    """The grouping of the current compiled step."""
 
     def __init__(
         self,
         groups: Sequence[Group],
-        shown: Entries,
+        entries: Entries,
         process_group: object,
-        choices: Choices,
+        config: Config,
         given: nn.Module | None,
         qk_clip: QKClip | None,
     ) -> None:
-        self.groups, self.shown, self.choices = groups, ShownState(shown), choices
+        self.groups, self.state_view, self.config = groups, StateView(entries), config
         self._process_group = process_group
         model = None if given is None else framework.unwrap(given)
-        self.life = Lifecycle(framework, self, notes.FORMAT, model, qk_clip)
+        self.lifecycle = Lifecycle(framework, self, notes.FORMAT, model, qk_clip)
         self.stepper: Stepper | None = None
         self._graph_settings: GraphSettings | None = None
         self.wrapped: wrappers.Wrapped = {}
-        self._first_marks: unnamed.Marks = {}
-        self._copies = meshes.Copies()
+        self._initial_tags: unnamed.Tags = {}
+        self._implicit_replicas = meshes.ImplicitReplicas()
         self.hosted: HostedState | None = None
-        # A norm or a file takes in the ranks beyond a sharded model's meshes.
-        self._spans_all = choices.max_grad_norm is not None
+        # A global norm or a checkpoint also spans ranks outside a model's meshes.
+        self._spans_all = config.max_grad_norm is not None
         self.has_stepped = False
-        self.is_holding_back = False
+        self.in_no_sync = False
         self.hooks = BackwardHooks(self._on_gradient)
         self._was_distributed = self._is_closed = False
         wrappers.listen(self)
@@ -87,20 +87,22 @@ class Binding:
             self._show_state(None)
         else:
             try:
-                self.life.rebind(None)
+                self.lifecycle.rebind(None)
             except PlansDifferError:
                 # Parts of a model may yet be wrapped over smaller groups.
                 is_open = not self.wrapped and self._process_group is None
                 if not is_open or dist.get_world_size() <= 2:
                     raise
-        self.life.started.update(p for p in self.life.names if p.requires_grad)
+        self.lifecycle.started.update(
+            p for p in self.lifecycle.names if p.requires_grad
+        )
 
     @property
     def is_sharded(self) -> bool:
         return any(any(map(is_dtensor, group["params"])) for group in self.groups)
 
     def _can_communicate(self) -> bool:
-        if self.is_sharded and any(param.is_meta for param in self.life.names):
+        if self.is_sharded and any(param.is_meta for param in self.lifecycle.names):
             return False
         if not dist.is_initialized():
             return self._process_group is not None or not _is_one_of_several()
@@ -110,7 +112,7 @@ class Binding:
         return self._device().type in kinds or self._device().type != "cpu"
 
     def _device(self) -> torch.device:
-        first = next(iter(self.life.names))
+        first = next(iter(self.lifecycle.names))
         return first.device if first.is_cuda else torch.device("cpu")
 
     def _host_group(self) -> object:
@@ -119,7 +121,7 @@ class Binding:
         if self.is_sharded:
             names_others = any(g["process_group"] is not None for g in self.groups)
             is_whole = self._spans_all or self.wrapped or names_others
-            return None if is_whole else meshes.common_group(self.life.names)
+            return None if is_whole else meshes.common_group(self.lifecycle.names)
         return wrappers.common_group(self.wrapped, self.groups)
 
     @property
@@ -128,49 +130,51 @@ class Binding:
         if self.is_sharded:
             return all(group["process_group"] is None for group in self.groups)
         if not dist.is_initialized() or dist.get_world_size() == 1:
-            return all(param.dtype != torch.float16 for param in self.life.names)
-        groups = {self.wrapped.get(param) for param in self.life.names}
+            return all(param.dtype != torch.float16 for param in self.lifecycle.names)
+        groups = {self.wrapped.get(param) for param in self.lifecycle.names}
         return self._process_group is None and len(groups) == 1 and None not in groups
 
     def _names(self) -> dict[torch.Tensor, str]:
         return {param: name for pairs in named(self.groups) for name, param in pairs}
 
     def follow_groups(self) -> None:
-        """For when there is no step."""
+        """Tracks the groups' parameters while there is no compiled step."""
         self._follow_params()
         self._show_state(None)
 
     def _follow_params(self) -> None:
         params = self._names()
-        new = [param for param in params if param not in self.life.names]
-        gathered.refuse({param: params[param] for param in new})
-        self.life.follow(params)
+        new = [param for param in params if param not in self.lifecycle.names]
+        fsdp.refuse_unsharded({param: params[param] for param in new})
+        self.lifecycle.track_params(params)
         known = {p: group for p, group in self.wrapped.items() if p in params}
         self.wrapped = known | wrappers.find_wrapped(new)
         valued = list(filter(framework.is_plain, new))
         self.hooks.keep_only(params)
         self.hooks.add(valued)
         look_for_filters(new)
-        self._first_marks = {p: m for p, m in self._first_marks.items() if p in params}
+        self._initial_tags = {
+            p: m for p, m in self._initial_tags.items() if p in params
+        }
         if not any("param_names" in group for group in self.groups):
-            self._first_marks |= unnamed.mark_values(
+            self._initial_tags |= unnamed.tag_values(
                 [*valued, *filter(is_dtensor, new)]
             )
 
     def follow_sharding(self) -> None:
         """A trainer may swap the groups' tensors for sharded ones."""
         firsts = (param for group in self.groups for param in group["params"][:1])
-        if any(is_dtensor(p) and p not in self.life.names for p in firsts):
-            self.life.unbind()
+        if any(is_dtensor(p) and p not in self.lifecycle.names for p in firsts):
+            self.lifecycle.unbind()
             self.follow_groups()
 
     def _note_wrapper(self, wrapped: wrappers.Wrapped) -> None:
-        own = {p: group for p, group in wrapped.items() if p in self.life.names}
+        own = {p: group for p, group in wrapped.items() if p in self.lifecycle.names}
         if own.items() <= self.wrapped.items():
             return
         self.wrapped |= own
         self.follow_edits()
-        self.life.unbind()
+        self.lifecycle.unbind()
         still_synced = set()
         for group in self.groups:
             if group["process_group"] is not None:
@@ -178,43 +182,45 @@ class Binding:
             for param in group["params"] if group["grad_dtype"] else ():
                 if own.get(param) is not None:
                     match_type(param)
-        self.life.initial.undo(lambda tensor: tensor not in still_synced)
-        self.life.initial.forget()
+        self.lifecycle.initial.undo(lambda tensor: tensor not in still_synced)
+        self.lifecycle.initial.forget()
 
     def _on_gradient(self, param: torch.Tensor) -> bool:
-        self.life.note_begun()
-        step, stepper = self.life.step, self.stepper
+        self.lifecycle.mark_training_started()
+        step, stepper = self.lifecycle.step, self.stepper
         slot = step.slots.get(param) if step and not param.grad.requires_grad else None
         if slot and slot.is_hosted:
             return False
-        if stepper and stepper.arrivals and slot:
-            stepper.arrivals.after_backward(slot)
+        if stepper and stepper.param_gather and slot:
+            stepper.param_gather.after_backward(slot)
         # The model may have been cast, or taken over by another optimizer.
-        if step and stepper and slot and not step.weights.has_left(slot):
-            stepper.reducer.after_backward(slot, self.is_holding_back)
+        if step and stepper and slot and not step.weights.is_rebound(slot):
+            stepper.reducer.after_backward(slot, self.in_no_sync)
         if stepper and stepper.stream.is_capturing:
             return False
         is_local = self.wrapped.get(param) is None and dist.is_initialized()
         return (
-            is_local and dist.get_world_size() > 1 and not self.choices.local_gradients
+            is_local and dist.get_world_size() > 1 and not self.config.local_gradients
         )
 
-    def bound(self, patience: float | None) -> tuple[Step, Stepper]:
+    def bound(self, timeout: float | None) -> tuple[Step, Stepper]:
         """All ranks call this."""
-        if self.stepper and self.stepper.arrivals:
-            self.stepper.arrivals.end()
+        if self.stepper and self.stepper.param_gather:
+            self.stepper.param_gather.end()
         if self._device().type == "cuda" or self.stepper:
             self._prepare_for_capture()
-        step, copies = self.life.bound(patience), self._copies
+        step, implicit = self.lifecycle.bound(timeout), self._implicit_replicas
         # Until the first step, a script may yet initialize or load the model.
-        is_outdated = copies.have_parted if self.has_stepped else copies.have_changed
+        is_outdated = (
+            implicit.have_diverged if self.has_stepped else implicit.have_changed
+        )
         if not step.is_measured and is_outdated(step.host):
-            step = self.life.rebind(patience)
+            step = self.lifecycle.rebind(timeout)
         assert self.stepper
         return step, self.stepper
 
     def _prepare_for_capture(self) -> None:
-        step, stepper, life = self.life.step, self.stepper, self.life
+        step, stepper, lifecycle = self.lifecycle.step, self.stepper, self.lifecycle
         if not (
             stepper.stream.is_capturing
             if stepper
@@ -222,13 +228,14 @@ class Binding:
         ):
             return
         if not (step and stepper and stepper.has_stepped) or (
-            self.is_outdated(step) or any(param in step.slots for param in life.pending)
+            self.is_outdated(step)
+            or any(param in step.slots for param in lifecycle.pending)
         ):
             raise Error(
                 "a CUDA graph can capture the optimizer only once it has taken a step "
                 "with these groups and this state; take one before the capture"
             )
-        if life.qk_clip:
+        if lifecycle.qk_clip:
             raise Error("a CUDA graph cannot capture a step with qk_clip")
         if not self._graph_settings:
             assert isinstance(self.groups, list)
@@ -237,40 +244,42 @@ class Binding:
             )
         self._graph_settings.begin_capture()
 
-    def span_all(self, patience: float | None) -> None:
+    def span_all(self, timeout: float | None) -> None:
         """All ranks call this. From now on, a sharded model's stages act together."""
-        step, self._spans_all = self.life.step, True
+        step, self._spans_all = self.lifecycle.step, True
         is_narrow = step and self.is_sharded and self._process_group is None
         if step and is_narrow and step.host.world_size < dist.get_world_size():
-            self.life.rebind(patience)
+            self.lifecycle.rebind(timeout)
 
-    def save(self, path: Path, patience: float | None) -> None:
-        gathered.drop(self.life.names, self.life.models)
-        self.span_all(patience)
+    def save(self, path: Path, timeout: float | None) -> None:
+        fsdp.reshard(self.lifecycle.names, self.lifecycle.models)
+        self.span_all(timeout)
         if self.stepper and self.stepper.samples:
-            with self.life.enter("save", patience).on_stream():
+            with self.lifecycle.enter("save", timeout).on_stream():
                 if self.stepper and self.stepper.samples:
                     self.stepper.samples.drain("save")
-        if self._copies.may_exist or not self.life.step:
-            step = self.life.enter("save", patience)
-            if self._copies.have_changed(step.host):
-                self.life.rebind(patience)
-        self.life.save(path, patience)
+        if self._implicit_replicas.may_exist or not self.lifecycle.step:
+            step = self.lifecycle.enter("save", timeout)
+            if self._implicit_replicas.have_changed(step.host):
+                self.lifecycle.rebind(timeout)
+        self.lifecycle.save(path, timeout)
 
-    def load(self, path: Path, patience: float | None) -> None:
-        gathered.drop(self.life.names, self.life.models)
-        self.span_all(patience)
-        copies = self._copies
+    def load(self, path: Path, timeout: float | None) -> None:
+        fsdp.reshard(self.lifecycle.names, self.lifecycle.models)
+        self.span_all(timeout)
+        implicit = self._implicit_replicas
         try:
-            if copies.may_exist or not self.life.step:
-                host = self.life.enter("load", patience).host
+            if implicit.may_exist or not self.lifecycle.step:
+                host = self.lifecycle.enter("load", timeout).host
                 # The file says which tensors are each other's replicas.
-                copies.saved = copies.read(together(host, partial(read_notes, path)))
-                if copies.have_changed(host):
-                    self.life.rebind(patience)
-            self.life.load(path, patience)
+                implicit.saved = implicit.read(
+                    together(host, partial(read_notes, path))
+                )
+                if implicit.have_changed(host):
+                    self.lifecycle.rebind(timeout)
+            self.lifecycle.load(path, timeout)
         finally:
-            copies.saved = None
+            implicit.saved = None
             self.note_state_changed()
 
     def note_state_changed(self) -> None:
@@ -288,21 +297,24 @@ class Binding:
         return Host(self._host_group(), self._device(), is_wrapped)
 
     def describe(self, host: Host, kept: Collection[torch.Tensor]) -> Description:
-        life, groups, wrapped = self.life, self.groups, self.wrapped
+        lifecycle, groups, wrapped = self.lifecycle, self.groups, self.wrapped
         # A stage may have only plain tensors.
         is_sharded = any(host.all_gather(self.is_sharded))
         layouts = together(
             host, partial(check_params, host, groups, wrapped, is_sharded)
         )
         if is_sharded:
-            self._copies.find(host, layouts, life.names, life.pending)
+            self._implicit_replicas.find(
+                host, layouts, lifecycle.names, lifecycle.pending
+            )
         else:
-            self._copies = meshes.Copies()
-        dims, places = life.qk_clip.dims if life.qk_clip else {}, self._copies.places
+            self._implicit_replicas = meshes.ImplicitReplicas()
+        dims = lifecycle.qk_clip.dims if lifecycle.qk_clip else {}
+        places = self._implicit_replicas.places
         divide = partial(Grouping, host, groups, wrapped, kept, dims, places)
         self.grouping = together(host, divide)
         self._was_distributed = dist.is_initialized()
-        return self.grouping.describe(self.choices)
+        return self.grouping.describe(self.config)
 
     def marked_replicas(self, model: nn.Module, name: str, _: object) -> Ranks | None:
         ignored = getattr(model, "_ddp_params_and_buffers_to_ignore", ())
@@ -312,7 +324,7 @@ class Binding:
     def attach(self, step: Step) -> None:
         assert isinstance(step.host, Host)
         dtypes = self.grouping.grad_dtypes
-        self.stepper = Stepper(step, step.host, dtypes, self.choices)
+        self.stepper = Stepper(step, step.host, dtypes, self.config)
         self.hooks.takes_samples = step.host.stream.target == "cuda"
         hosted = {slot.param for slot in step.hosted.slots}
         self.hosted = HostedState(step, self._placed(hosted))
@@ -320,17 +332,17 @@ class Binding:
 
     def detach(self, _: Step) -> None:
         assert self.stepper
-        reducer, arrivals = self.stepper.reducer, self.stepper.arrivals
+        reducer, param_gather = self.stepper.reducer, self.stepper.param_gather
         if reducer.has_begun and not self._is_closed:
             raise Error(
                 "the groups have changed, and their gradients are being synced; call "
                 "recompile() after a change, before the next backward pass"
             )
         self.hooks.find_changes()
-        if arrivals:
-            arrivals.end()
-        reducer.gradients.give_back()
-        reducer.lone.give_back()
+        if param_gather:
+            param_gather.end()
+        reducer.gradients.detach_from_buckets()
+        reducer.unreplicated.release()
         self.stepper = self.hosted = self._graph_settings = None
         self._show_state(None)
 
@@ -340,21 +352,23 @@ class Binding:
         )
 
     def to_notes(self, step: Step) -> dict[str, str]:
-        marks = unnamed.to_notes(step.symbols, self._first_marks)
-        apart = self._copies.to_notes(step.host)
-        return saved.to_notes(self.groups, step.symbols) | marks | apart
+        tags = unnamed.to_notes(step.symbols, self._initial_tags)
+        apart = self._implicit_replicas.to_notes(step.host)
+        return saved.to_notes(self.groups, step.symbols) | tags | apart
 
     def from_notes(
         self, step: Step, found: Mapping[str, str], _: Path
     ) -> Callable[[], None]:
-        unnamed.check_order(found, step.symbols, self._first_marks)
+        unnamed.check_order(found, step.symbols, self._initial_tags)
         loaded = saved.from_notes(found, self.groups, step.symbols)
         return partial(saved.take_options, self.groups, loaded)
 
-    def _forms(self, among: Container[torch.Tensor]) -> dict[torch.Tensor, Form]:
+    def _state_specs(
+        self, among: Container[torch.Tensor]
+    ) -> dict[torch.Tensor, StateSpec]:
         """Of the trainable parameters, and of frozen ones that are `among` these."""
         return {
-            param: state.form_of(name, param, group)
+            param: state.spec_of(name, param, group)
             for group, pairs in zip(self.groups, named(self.groups), strict=True)
             for name, param in pairs
             if param.requires_grad or param in among
@@ -373,28 +387,30 @@ class Binding:
     def whole_state(self) -> dict[torch.Tensor, dict[str, torch.Tensor]]:
         """A rank may call this alone. A DTensor's state is DTensors."""
         self.follow_sharding()
-        life, step = self.life, self.life.step
-        if not life.names:
+        lifecycle, step = self.lifecycle, self.lifecycle.step
+        if not lifecycle.names:
             return {}
-        is_current = step and not step.weights.have_other_form
+        is_current = step and not step.weights.metadata_changed
         is_live = is_current and self.is_sharded
         live = self.hosted.to_save() if self.hosted and is_live else {}
-        live = {p: whole for p, whole in live.items() if p not in life.pending}
-        forms = self._forms({*life.pending, *(step.slots if step else ())})
-        wholes = life.whole_state({p: f for p, f in forms.items() if p not in live})
+        live = {p: whole for p, whole in live.items() if p not in lifecycle.pending}
+        specs = self._state_specs({*lifecycle.pending, *(step.slots if step else ())})
+        wholes = lifecycle.whole_state(
+            {p: f for p, f in specs.items() if p not in live}
+        )
         for param, placed in self._placed(wholes if self.is_sharded else ()).items():
             wholes[param] = {
                 key: value if key == "step" else placed.place(key, value)
                 for key, value in wholes[param].items()
             }
         found = live | {p: state.to_saved(whole) for p, whole in wholes.items()}
-        return {param: found[param] for param in forms if param in found}
+        return {param: found[param] for param in specs if param in found}
 
     def take_states(self, states: Mapping[torch.Tensor, State]) -> None:
-        """They have been checked."""
+        """The caller has checked the states."""
         self.follow_sharding()
         placed = self._placed({param for param, whole in states.items() if whole})
-        self.life.take(
+        self.lifecycle.load_states(
             {
                 param: state.from_saved(whole, placed[param]) if whole else {}
                 for param, whole in states.items()
@@ -411,11 +427,11 @@ class Binding:
                     entries[param] = {"step": (), **runs}
             entries |= self.hosted.entries if self.hosted else {}
         else:
-            # What is wrong with a group is for all ranks to hear, when they compile.
+            # A bad group is reported later, on all ranks, when they compile.
             with contextlib.suppress(Error, ValueError, RuntimeError):
-                for param, form in self._forms(()).items():
-                    entries[param] = dict.fromkeys(["step", *form.shapes], ())
-        self.shown.show(entries)
+                for param, spec in self._state_specs(()).items():
+                    entries[param] = dict.fromkeys(["step", *spec.shapes], ())
+        self.state_view.show(entries)
 
     def follow_edits(self) -> None:
         """As in PyTorch, a script may assign to `state`, or delete to start afresh."""
@@ -423,13 +439,16 @@ class Binding:
             raise Error("this optimizer has been closed; make another")
         if self.hosted:
             self.hosted.take_edits()
-        if not self.shown.is_edited:
+        if not self.state_view.is_edited:
             return
-        life, names, edits = self.life, self._names(), list(self.shown.edits())
-        known, placed = dict(life.pending), self._placed({edit[0] for edit in edits})
-        if life.step and any(left for *_, left in edits):
-            life.step.hosted.is_written = True
-            known |= fetch(life.step, known)
+        lifecycle = self.lifecycle
+        names = self._names()
+        edits = list(self.state_view.edits())
+        known = dict(lifecycle.pending)
+        placed = self._placed({edit[0] for edit in edits})
+        if lifecycle.step and any(left for *_, left in edits):
+            lifecycle.step.hosted.is_written = True
+            known |= fetch(lifecycle.step, known)
         taken = {}
         for param, assigned, left in (edit for edit in edits if edit[0] in names):
             whole = {k: v for k, v in known.get(param, {}).items() if k in left}
@@ -438,32 +457,35 @@ class Binding:
             check_state(names[param], param.shape, shapes, tensors)
             own = assigned | placed[param].to_local(tensors)
             taken[param] = state.from_saved(whole | own)
-        life.take(taken)
+        lifecycle.load_states(taken)
         self.note_state_changed()
-        self._show_state(life.step)
+        self._show_state(lifecycle.step)
 
     def discard(self) -> None:
-        if self.life.step and self.stepper:
+        if self.lifecycle.step and self.stepper:
             reducer = self.stepper.reducer
             # A capture that the stream joined here could no longer set the rates.
             if reducer.has_begun:
-                with self.life.step.on_stream():
+                with self.lifecycle.step.on_stream():
                     reducer.discard()
             reducer.reset()
         self.hooks.forget()
 
     def close(self) -> None:
-        params, self._is_closed = self.life.names, True
+        params, self._is_closed = self.lifecycle.names, True
         # A job that has failed has nothing left to wait for.
         with contextlib.suppress(Error):
             self.discard()
-        self.life.close()
+        self.lifecycle.close()
         for param in params:
-            if self.wrapped.get(param) is None and param not in self._copies.places:
+            if (
+                self.wrapped.get(param) is None
+                and param not in self._implicit_replicas.places
+            ):
                 param.grad = None
         self.hooks.remove()
         self.hooks.forget()
-        self.shown.show({})
+        self.state_view.show({})
 
 
 def _is_one_of_several() -> bool:

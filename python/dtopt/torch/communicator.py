@@ -22,11 +22,11 @@ Watched = Callable[[str], contextlib.AbstractContextManager[None]]
 
 _open: "weakref.WeakSet[Communicator]" = weakref.WeakSet()
 _released: dict[tuple[str, tuple[int, ...]], list[Connections]] = {}
-"""Connections that wait for their other ranks to let go, by name and ranks."""
+"""Connections to close once their other ranks release them, by name and ranks."""
 
 
 def _tag_for(tensor: torch.Tensor, *, is_bucket: bool = False) -> int:
-    """Gloo ends the process if a message meets a receive that is too short for it."""
+    """Gloo ends the process if a message matches a receive that is too short."""
     return 2 * (int(tensor.nbytes) % (2**30 - 1)) + is_bucket
 
 
@@ -80,12 +80,12 @@ class Communicator:
         if self.group and self.world_size > 1:
             self._timeout = self._find_timeout(self.group)
             store = dist.distributed_c10d._get_process_group_store(self.group)
-            # Until there is a job to do so, this names a rank that is missing.
+            # Until a job has its own, this control channel names a missing rank.
             setup, limit = dist.PrefixStore("dtopt-setup", store), self._timeout
-            mailbox, self._end_setup = open_mailbox(
+            channel, self._end_setup = open_mailbox(
                 self, setup, self.rank, self.world_size, limit.total_seconds()
             )
-            self.watched = partial(watched, mailbox)
+            self.watched = partial(watched, channel)
             own = uuid.uuid4().hex, len(_open), set(_released)
             names, others, released = zip(*self.all_gather(own), strict=True)
             self._name = names[0]
@@ -122,7 +122,7 @@ class Communicator:
 
     @property
     def time_limit(self) -> float | None:
-        """The process group's, which the groups that were made here then follow."""
+        """The process group's timeout. Reading it updates the groups made here."""
         if not self.group or self._timeout is None:
             return None
         timeout = self._find_timeout(self.group)
@@ -163,12 +163,12 @@ class Communicator:
                     connections.close()
 
     def adopt(self, group: object) -> tuple[int, ...]:
-        """Gives the ranks of this group of the job's, and uses it if it may."""
+        """Gives a subgroup's ranks in `self.group`, and reuses it if allowed."""
         found = self.group if group is None else as_process_group(group)
         members = dist.get_process_group_ranks(found) if found else [0]
-        if strangers := [rank for rank in members if rank not in self._ranks]:
+        if unknown := [rank for rank in members if rank not in self._ranks]:
             raise ValueError(
-                f"a group's process_group has ranks {strangers}, which the "
+                f"a group's process_group has ranks {unknown}, which the "
                 "optimizer's own process_group lacks"
             )
         ranks = tuple(self._ranks[rank] for rank in members)
@@ -188,7 +188,7 @@ class Communicator:
         if len(ranks) == 1:
             return None
         timeout = self._find_timeout(self.group or dist.group.WORLD)
-        return self._connections.among(ranks, number, timeout)
+        return self._connections.get_group(ranks, number, timeout)
 
     def start(self, transfers: Sequence[Transfer], /) -> Request:
         if (self.device.type == "cuda") != bool(transfers[0].stream):
@@ -218,7 +218,7 @@ class Communicator:
         for finish in request:
             finish()
 
-    def _limited(self, message: dist.Work) -> Callable[[], object]:
+    def _wait_with_timeout(self, message: dist.Work) -> Callable[[], object]:
         """Gloo's own wait for a message would keep to the group's first timeout."""
         return partial(message.wait, self._timeout or dist.default_pg_timeout)
 
@@ -238,7 +238,9 @@ class Communicator:
         ]
         if self.device.type == "cpu":
             return [
-                self._limited(getattr(m.group, m.kind)([t], m.peer, _tag_for(t)))
+                self._wait_with_timeout(
+                    getattr(m.group, m.kind)([t], m.peer, _tag_for(t))
+                )
                 for m, t in remote
             ]
         request: Request = []
@@ -269,21 +271,21 @@ class Communicator:
             return [group.broadcast(result, transfer.peer).wait]
 
         if kind == "reduce" and not transfer.keeps_input and result.is_cpu:
-            return self._start_sum(group, result, transfer.peer)
+            return self._start_reduce_to_owner(group, result, transfer.peer)
 
         return start_reduction(transfer, source, result)
 
-    def _start_sum(
+    def _start_reduce_to_owner(
         self, group: dist.ProcessGroup, part: torch.Tensor, owner: int
     ) -> Request:
-        """Straight to the owner. Gloo's reduce would send half as much again."""
+        """By point-to-point sends, since gloo's reduce would send 50% more."""
         size, tag = group.size(), _tag_for(part, is_bucket=True)
         if group.rank() != owner:
-            return [self._limited(group.send([part], owner, tag))]
+            return [self._wait_with_timeout(group.send([part], owner, tag))]
         spare = self._spare.setdefault((size, part.numel(), part.dtype), [])
         terms = spare.pop() if spare else part.new_empty(size - 1, part.numel())
         request: Request = [
-            self._limited(group.recv([term], (owner - behind) % size, tag))
+            self._wait_with_timeout(group.recv([term], (owner - behind) % size, tag))
             for behind, term in enumerate(terms, 1)
         ]
 

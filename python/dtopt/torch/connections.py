@@ -11,7 +11,7 @@ _Key = tuple[tuple[int, ...], int]
 
 
 class Connections:
-    """Jobs that shared them would mix data if ranks called them in other orders."""
+    """Each job has its own, or ranks that call jobs in other orders would mix data."""
 
     def __init__(
         self, store: dist.Store, rank: int, device: torch.device, address: str = ""
@@ -34,7 +34,7 @@ class Connections:
         return not self._is_retired and self.user() is None
 
     def ends_together(self) -> bool:
-        """NCCL's end waits for the machine's other ranks."""
+        """Shutting NCCL down waits for the machine's other ranks."""
         return bool(self._device.type == "cuda")
 
     def retire(self) -> None:
@@ -44,7 +44,7 @@ class Connections:
     def borrow(self, ranks: tuple[int, ...], group: dist.ProcessGroup) -> None:
         self._groups.setdefault((ranks, 0), group)
 
-    def among(
+    def get_group(
         self, ranks: tuple[int, ...], number: int, timeout: timedelta
     ) -> dist.ProcessGroup:
         """All members call this together."""

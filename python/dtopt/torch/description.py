@@ -1,4 +1,4 @@
-"""Describes an optimizer's groups in the terms that are compiled."""
+"""Translates an optimizer's parameter groups into the specs that are compiled."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -12,7 +12,7 @@ from dtopt.optimizer import checks
 from dtopt.optimizer.specs import GroupSpec, LocalGroup, ParamSpec, Ranks, Shapes
 from dtopt.optimizer.step import Description
 
-from . import options, refusals
+from . import options, validation
 from .formulas import Formula, formula_of
 from .host import Host
 from .meshes import Place
@@ -23,8 +23,8 @@ from .wrappers import Replication, Wrapped, replication_of
 
 
 @dataclass(frozen=True)
-class Choices:
-    """What all ranks must choose alike."""
+class Config:
+    """The optimizer's options, which must be the same on all ranks."""
 
     pipeline: Mapping[str, Option]
     overlap: bool
@@ -42,7 +42,7 @@ def named(groups: Sequence[Group]) -> Iterator[list[tuple[str, torch.Tensor]]]:
         yield list(zip(names, group["params"], strict=True))
 
 
-# Nothing hides the last bucket's sum, or its way back.
+# Small buckets, since nothing overlaps the last one's reduction or all-gather.
 _FOR_OVERLAP: dict[str, dict[str, Option]] = {
     "cpu": {"overlap_params": True, "comm_buffer_mb": 8},
     "cuda": {"overlap_params": True},
@@ -51,7 +51,7 @@ _COMPILED = ("rule", "maximize", "divisor", "master", "grad_dtype", "color", "st
 _FURTHER = ("split_dim", "split_join", "state_dtype", "rounding_seed")
 
 
-def _form_of(group: Group) -> object:
+def _signature_of(group: Group) -> object:
     """If this changes, the step has to be compiled again."""
     return (
         *map(group.get, _COMPILED + _FURTHER),
@@ -67,7 +67,7 @@ class Grouping:
     """The groups as they are now, divided by their replicas.
 
     Frozen parameters are left alone, but for those that are `kept`. `rescale_dims` are
-    those of QK-clip. `places` has the tensors that stay PyTorch's.
+    those of QK-clip. `places` has the tensors that stay in PyTorch's storage.
     """
 
     def __init__(
@@ -83,7 +83,7 @@ class Grouping:
         self.rank, self._group = host.rank, host.group
         self._is_wrapped = bool(wrapped or places)
         self._target = host.stream.target
-        self._forms = list(map(_form_of, groups))
+        self._signatures = list(map(_signature_of, groups))
         self._frozen = [p for _, p in listed if not p.requires_grad and p not in kept]
         self._replicas: dict[torch.Tensor, Ranks] = {}
         self._local: dict[int, list[LocalGroup]] = defaultdict(list)
@@ -141,11 +141,11 @@ class Grouping:
             self.grad_dtypes |= {p: options.grad_dtype_of(p, group) for p in specs}
 
     def check_stages(self) -> None:
-        refusals.check_stages(self._by_default, self._group)
+        validation.check_stages(self._by_default, self._group)
 
-    def describe(self, choices: Choices) -> Description:
-        pipeline = choices.pipeline
-        if choices.overlap:
+    def describe(self, config: Config) -> Description:
+        pipeline = config.pipeline
+        if config.overlap:
             pipeline = {**_FOR_OVERLAP[self._target], **pipeline}
         return Description(
             [local for some in self._local.values() for local in some],
@@ -154,14 +154,14 @@ class Grouping:
             self._replicas,
             self._is_wrapped,
             pipeline,
-            {key: value for key, value in vars(choices).items() if key != "pipeline"},
+            {key: value for key, value in vars(config).items() if key != "pipeline"},
             clip_eps=1e-6,
-            overlaps=choices.overlap,
+            overlaps=config.overlap,
         )
 
     def is_outdated(self, groups: Sequence[Group]) -> bool:
         return (
-            list(map(_form_of, groups)) != self._forms
+            list(map(_signature_of, groups)) != self._signatures
             or any(param.requires_grad for param in self._frozen)
             or not all(
                 constants.items() <= options.settings_of(groups[number]).items()
@@ -174,17 +174,17 @@ class Grouping:
         return [options.settings_of(groups[number]) for number in numbers]
 
     def parts_of(self, number: int) -> range:
-        """The places that a group has in `settings`."""
+        """The indices that a group has in `settings`."""
         return self._parts.get(number, range(0))
 
 
 def check_params(
     host: Host, groups: Sequence[Group], wrapped: Wrapped, is_sharded: bool
 ) -> dict[torch.Tensor, Layout]:
-    """Gives the layouts of those that stay PyTorch's, as their gradients do."""
+    """Gives the layouts of the parameters that stay in PyTorch's storage."""
     listed = [pair for pairs in named(groups) for pair in pairs]
     checks.check_names(listed)
-    refusals.check_tensors(dict(listed))
+    validation.check_tensors(dict(listed))
     layouts = {}
     for group, pairs in zip(groups, named(groups), strict=True) if is_sharded else ():
         is_synced_here = group["process_group"] is not None
@@ -196,7 +196,7 @@ def check_params(
                 )
             if is_dtensor(param) or not (is_synced_here or wrapped.get(param)):
                 layouts[param] = layout_of(name, param)
-                host.own_numbers(layouts[param].everyone)
+                host.to_group_ranks(layouts[param].everyone)
     return layouts
 
 

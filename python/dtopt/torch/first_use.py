@@ -1,4 +1,4 @@
-"""Puts off work on a tensor until Python next uses its elements.
+"""Defers work on a tensor until Python next uses its elements.
 
 Meanwhile the tensor has a subclass of its class. Compiled code does not see that.
 """
@@ -19,8 +19,8 @@ _WITHOUT_ELEMENTS = {
 }
 
 
-class Watch:
-    """`work` gets each watched tensor once, before its first use."""
+class FirstUseHook:
+    """`work` gets each hooked tensor once, before its first use."""
 
     def __init__(self, base: type, work: Callable[[torch.Tensor], object]) -> None:
         def intercept(
@@ -49,22 +49,22 @@ class Watch:
         members: dict[str, Any] = {"__torch_function__": classmethod(intercept)}
         members |= {n: after_end(n) for n in ("__deepcopy__", "__reduce_ex__")}
         self._base, self._work, self._lock = base, work, threading.RLock()
-        self._watched = type(base.__name__, (base,), members)
+        self._subclass = type(base.__name__, (base,), members)
 
     def begin(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Its class must be the base itself."""
-        tensor.__class__ = self._watched
+        """Hooks a tensor, whose class must be exactly `base`."""
+        tensor.__class__ = self._subclass
         return tensor
 
     def has(self, tensor: object) -> bool:
-        return type(tensor) is self._watched
+        return type(tensor) is self._subclass
 
     def end(self, tensor: Any) -> None:  # noqa: ANN401
         """Does the work now, if it has yet to be done."""
-        if type(tensor) is self._watched:
+        if type(tensor) is self._subclass:
             # Another thread must not find it plain before the work is done.
             with self._lock:
-                if type(tensor) is self._watched:
+                if type(tensor) is self._subclass:
                     with torch._C.DisableTorchFunctionSubclass():
                         self._work(tensor)
                     tensor.__class__ = self._base

@@ -20,7 +20,7 @@ class Formula:
     attributes: Mapping[str, object]
     state_shapes: Shapes
     frozen: Mapping[str, float] = field(default_factory=dict)
-    """The settings that it has taken for constants."""
+    """The settings that were traced as constants."""
 
 
 def formula_of(group: Group, param: ParamSpec) -> Formula:

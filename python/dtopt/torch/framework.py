@@ -73,12 +73,12 @@ def _is_aliased(param: torch.Tensor) -> bool:
     return bool(users > 2 or (param.is_cpu and storage.is_shared()))
 
 
-def with_writes(master: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+def merge_writes(master: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
     is_kept = master.to(value.dtype) == value
     return master if is_kept.all() else torch.where(is_kept, master, value)
 
 
-def form_of(tensor: torch.Tensor) -> object:
+def metadata_of(tensor: torch.Tensor) -> object:
     return tensor.dtype, tensor.shape, tensor.device, getattr(tensor, "placements", ())
 
 

@@ -16,7 +16,7 @@ from .placements import is_dtensor, local_as, local_of
 
 
 class Gradients:
-    """What runs in each step loops in C, as there may be thousands of parameters."""
+    """Per-step loops use C builtins, as there may be thousands of parameters."""
 
     def __init__(
         self, slots: Sequence[Slot], dtypes: Mapping[torch.Tensor, torch.dtype]
@@ -49,9 +49,9 @@ class Gradients:
         elif not gradient.is_contiguous():
             own.copy_(gradient.detach().clone())
         if slot in self._views:
-            self._lend(slot)
+            self._attach_view(slot)
 
-    def _lend(self, slot: Slot) -> None:
+    def _attach_view(self, slot: Slot) -> None:
         if self._views[slot].data_ptr() != slot.gradient.data_ptr():
             self._views[slot] = torch.from_dlpack(slot.live.gradient)
         slot.param.grad = self._views[slot]
@@ -89,7 +89,7 @@ class Gradients:
             if slot.param.grad is not None:
                 slot.param.grad.detach().zero_()
 
-    def give_back(self) -> None:
+    def detach_from_buckets(self) -> None:
         """Moves the gradients out of the buckets."""
         self._drop_untouched()
         for slot, view in self._views.items():

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from dtopt.importer.torch_module import read_parameters
-from dtopt.optimizer.model import remember
+from dtopt.optimizer.model import register_model
 from dtopt.optimizer.sorting import sort_into_groups
 
 from .framework import unwrap
@@ -32,7 +32,7 @@ def param_groups(
     See docs/import.md.
     """
     described, params = read_parameters(model)
-    remember(unwrap(model))
+    register_model(unwrap(model))
     return sort_into_groups(
         described,
         params,

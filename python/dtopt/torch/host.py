@@ -30,23 +30,23 @@ class Host(Communicator):
     _queue_end: torch.cuda.Event | None = None
 
     def __init__(self, group: object, device: torch.device, is_wrapped: bool) -> None:
-        # A rank that skips a step must not meet the others' comparison in DDP's sync.
+        # A rank that skips a step must not pair DDP's all-reduce with a desync check.
         super().__init__(group, device, _borrows_groups=not is_wrapped)
         self.stream, self.barrier = JobStream(device), None
         if (store := self.store) is not None:
-            add, appears = partial(_add, store), partial(_appears, store)
-            self.barrier = Barrier(self.world_size, add, appears)
+            add, wait_for_key = partial(_add, store), partial(_wait_for_key, store)
+            self.barrier = Barrier(self.world_size, add, wait_for_key)
         self._everyone = tuple(range(self.world_size))
         self._queue_end = torch.cuda.Event() if device.type == "cuda" else None
-        self._on_host: Connections | None = None
+        self._cpu_connections: Connections | None = None
         if self.stream.target == "cuda" and store is not None:
-            on_host = dist.PrefixStore("on the host", store)
+            cpu_store = dist.PrefixStore("on the host", store)
             # Gloo's default, the machine's name, often means loopback, and a job that
             # uses only NCCL has had no reason to choose an interface.
             _, found = find_own_address(self)
             address = "" if os.getenv("GLOO_SOCKET_IFNAME") else found
-            self._on_host = Connections(
-                on_host, self.rank, torch.device("cpu"), address
+            self._cpu_connections = Connections(
+                cpu_store, self.rank, torch.device("cpu"), address
             )
 
     @property
@@ -60,11 +60,11 @@ class Host(Communicator):
         # The model keeps the job alive, which must not keep the groups' threads.
         return group and weakref.proxy(group)
 
-    def own_numbers(self, ranks: Ranks) -> Ranks:
-        """From those in the default process group."""
-        if strangers := [rank for rank in ranks if rank not in self._ranks]:
+    def to_group_ranks(self, ranks: Ranks) -> Ranks:
+        """Translates global ranks into those of the optimizer's group."""
+        if unknown := [rank for rank in ranks if rank not in self._ranks]:
             raise ValueError(
-                f"a DTensor's mesh has ranks {strangers}, which the optimizer's "
+                f"a DTensor's mesh has ranks {unknown}, which the optimizer's "
                 "process_group lacks"
             )
         return tuple(self._ranks[rank] for rank in ranks)
@@ -76,14 +76,14 @@ class Host(Communicator):
         return request
 
     def on_device(self) -> torch.cuda.device:
-        # NCCL needs an order with the sums that a backward pass has started.
+        # NCCL needs an order with the reductions that a backward pass has started.
         if self._queue_end and not self.stream.is_capturing:
             self._queue_end.wait(torch.cuda.current_stream(self.device))
         return super().on_device()
 
     def release(self) -> None:
-        if self._on_host:
-            self._on_host.close()
+        if self._cpu_connections:
+            self._cpu_connections.close()
         self._release()
 
     def _broadcast_bytes(
@@ -110,7 +110,7 @@ class Host(Communicator):
     def overwrite(
         self, name: str, tensors: Sequence[torch.Tensor], replicas: Ranks
     ) -> None:
-        """With the first replica's values, which the host never sees."""
+        """Broadcasts the first replica's values, without a copy to the host."""
         # The widest first, so that each starts at a multiple of its element's size.
         tensors = sorted(tensors, key=lambda tensor: -tensor.itemsize)
         own = [as_bytes(tensor).to(self.device) for tensor in tensors]
@@ -120,13 +120,13 @@ class Host(Communicator):
         torch._foreach_copy_([tensor.data for tensor in tensors], values)
 
     def sum(self, values: Sequence[int], /) -> list[int]:
-        """Beside GPUs it goes over gloo, so that no host waits for its device."""
+        """With GPUs it goes over gloo, so that no host synchronizes with its device."""
         # Asking for the limit passes a new one on to the groups.
         limit = timedelta(seconds=self.time_limit or 0)
         numbers = torch.tensor(values, dtype=torch.float64, device="cpu")
         with self.watched(f"the comparison of replicas {self._place}"):
-            if self._on_host:
-                group = self._on_host.among(self._everyone, 0, limit)
+            if self._cpu_connections:
+                group = self._cpu_connections.get_group(self._everyone, 0, limit)
                 group.set_timeout(limit)
             else:
                 group = self.create_group(self._everyone)
@@ -151,7 +151,7 @@ def _add(store: dist.Store, key: str, number: int) -> int:
         ) from None
 
 
-def _appears(store: dist.Store, key: str, seconds: float) -> bool:
+def _wait_for_key(store: dist.Store, key: str, seconds: float) -> bool:
     try:
         store.wait([key], timedelta(seconds=seconds))
     except RuntimeError:

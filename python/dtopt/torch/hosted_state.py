@@ -1,4 +1,4 @@
-"""What `optimizer.state` and `state_dict()` show of the tensors that stay PyTorch's."""
+"""What `optimizer.state` and `state_dict()` show of tensors in PyTorch's storage."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ from dtopt.optimizer.step import Step
 
 from . import framework, options, state
 from .placed_state import PlacedState
-from .shown import Entries
+from .state_view import Entries
 
 _TYPES = {
     "f32": torch.float32,
@@ -24,7 +24,7 @@ class HostedState:
     """The entries view the job's memory.
 
     The step counts, and a stack's small state, do not lie there as one tensor. Their
-    copies are brought up to date when a script looks, and its edits are taken back.
+    copies are refreshed when a script reads them, and its edits are written back.
     """
 
     def __init__(self, step: Step, placed: Mapping[torch.Tensor, PlacedState]) -> None:

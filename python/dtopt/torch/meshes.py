@@ -3,7 +3,7 @@
 Tensor parallelism leaves some parameters plain, or on a smaller mesh, though all its
 ranks have equal copies. Those must count once in a norm and in a checkpoint. So tensors
 are taken for replicas while their values, gradients and states are equal. Each keeps
-all of its state, so it is exact to part them again.
+all of its state, so it is exact to separate them again.
 """
 
 import json
@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 import torch.distributed as dist
 
-from dtopt.optimizer.claims import Claims, survey
+from dtopt.optimizer.desync import Fingerprints, find_desyncs
 from dtopt.optimizer.specs import Ranks, SummingHost
 from dtopt.optimizer.state import State
 
@@ -26,7 +26,7 @@ _NOTE = "torch tensors apart"
 
 
 def common_group(params: Iterable[torch.Tensor]) -> dist.ProcessGroup | None:
-    """That of a mesh that spans all the others. None is the default group.
+    """The group of a mesh that spans all the others. None is the default group.
 
     Pipeline stages may make their optimizers apart, so it has no further ranks.
     """
@@ -44,7 +44,7 @@ def common_group(params: Iterable[torch.Tensor]) -> dist.ProcessGroup | None:
 
 
 class Place(NamedTuple):
-    """Who has a tensor of a sharded model, by the host's numbers."""
+    """Which ranks of the optimizer's group hold a tensor of a sharded model."""
 
     replicas: Ranks
     shards: Ranks
@@ -66,16 +66,16 @@ class _Copy(NamedTuple):
     mesh: Ranks
     position: int
     replicas: Ranks
-    mark: object
+    fingerprint: object
 
 
-def _mark_of(param: torch.Tensor) -> int:
+def _checksum_of(param: torch.Tensor) -> int:
     gradient = param.grad
     tensors = [param] if gradient is None else [param, gradient]
     return hash(tuple(checksums([local_of(tensor) for tensor in tensors])))
 
 
-class Copies:
+class ImplicitReplicas:
     """All ranks call its methods together."""
 
     def __init__(self) -> None:
@@ -85,8 +85,8 @@ class Copies:
         self.may_exist = False
         self._layouts: Mapping[torch.Tensor, Layout] = {}
         self._names: Mapping[torch.Tensor, str] = {}
-        self._watched: dict[torch.Tensor, Ranks] = {}
-        self._any_watched = False
+        self._compared: dict[torch.Tensor, Ranks] = {}
+        self._any_compared = False
 
     def find(
         self,
@@ -95,12 +95,12 @@ class Copies:
         names: Mapping[torch.Tensor, str],
         states: Mapping[torch.Tensor, State],
     ) -> None:
-        self._layouts, self._names, self._watched = layouts, names, {}
+        self._layouts, self._names, self._compared = layouts, names, {}
         self.places = {
             param: Place(
-                host.own_numbers(layout.replicas),
-                host.own_numbers(layout.shards) if layout.cuts else (),
-                host.own_numbers(layout.everyone),
+                host.to_group_ranks(layout.replicas),
+                host.to_group_ranks(layout.shards) if layout.cuts else (),
+                host.to_group_ranks(layout.everyone),
             )
             for param, layout in layouts.items()
         }
@@ -110,18 +110,20 @@ class Copies:
                 self.places[param].holders,
                 layout.position,
                 self.places[param].replicas,
-                self._mark(host, names[param], param, states.get(param, {})),
+                self._fingerprint(host, names[param], param, states.get(param, {})),
             )
             for param, layout in layouts.items()
             if len(layout.everyone) < host.world_size
         }
-        everyones: list[dict[str, _Copy]] = host.all_gather(own)
+        by_rank: list[dict[str, _Copy]] = host.all_gather(own)
         for param in (param for param in layouts if names[param] in own):
             name = names[param]
-            copies = {r: t[name] for r, t in enumerate(everyones) if name in t}
+            copies = {r: t[name] for r, t in enumerate(by_rank) if name in t}
             self._join(host, param, copies)
-        self.may_exist = any(everyones)
-        self._any_watched = self.may_exist and any(host.all_gather(bool(self._watched)))
+        self.may_exist = any(by_rank)
+        self._any_compared = self.may_exist and any(
+            host.all_gather(bool(self._compared))
+        )
 
     def _join(
         self, host: Host, param: torch.Tensor, copies: Mapping[int, _Copy]
@@ -141,29 +143,31 @@ class Copies:
         if len(sets) > 1 and param.requires_grad:
             # Within a mesh, a partial gradient differs until it is summed.
             place = own.replicas.index(host.rank)
-            self._watched[param] = tuple(ranks[place] for ranks in sets)
+            self._compared[param] = tuple(ranks[place] for ranks in sets)
 
-    def _mark(self, host: Host, name: str, param: torch.Tensor, state: State) -> object:
+    def _fingerprint(
+        self, host: Host, name: str, param: torch.Tensor, state: State
+    ) -> object:
         if self.saved is None:
             tensors = [value for key, value in sorted(state.items()) if key != "step"]
-            return _mark_of(param), state.get("step", 0), *checksums(tensors)
+            return _checksum_of(param), state.get("step", 0), *checksums(tensors)
         kinds = self.saved.get(name, ())
         return kinds[host.rank] if len(kinds) == host.world_size else None
 
-    def have_parted(self, host: SummingHost) -> bool:
-        if not self._any_watched:
+    def have_diverged(self, host: SummingHost) -> bool:
+        if not self._any_compared:
             return False
-        claims: Claims = defaultdict(dict)
-        for number, (param, ranks) in enumerate(self._watched.items()):
-            claims[ranks][str(number)] = _mark_of(param)
-        return bool(survey(host, "step", {"copies": claims}))
+        fingerprints: Fingerprints = defaultdict(dict)
+        for number, (param, ranks) in enumerate(self._compared.items()):
+            fingerprints[ranks][str(number)] = _checksum_of(param)
+        return bool(find_desyncs(host, "step", {"copies": fingerprints}))
 
     def have_changed(self, host: SummingHost) -> bool:
-        """Slower than `have_parted`, but it also finds those that have become equal."""
+        """Slower than `have_diverged`, but it also finds tensors that became equal."""
         if not self.may_exist:
             return False
         assert isinstance(host, Host)
-        now = Copies()
+        now = ImplicitReplicas()
         now.saved = self.saved
         now.find(host, self._layouts, self._names, {})
         return any(host.all_gather(now.places != self.places))
@@ -188,6 +192,8 @@ def _sort(copies: Mapping[int, _Copy]) -> dict[int, int]:
     for copy in copies.values():
         if copy.mesh not in by_mesh:
             held = [copies.get(rank) for rank in copy.mesh]
-            key = tuple(one and (one.form, one.position, one.mark) for one in held)
+            key = tuple(
+                one and (one.form, one.position, one.fingerprint) for one in held
+            )
             by_mesh[copy.mesh] = numbers.setdefault(key, len(numbers))
     return {rank: by_mesh[copy.mesh] for rank, copy in copies.items()}

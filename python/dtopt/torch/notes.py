@@ -1,4 +1,4 @@
-"""How a checkpoint's notes spell a PyTorch model's buffers."""
+"""How a checkpoint's notes encode a PyTorch model's buffers."""
 
 import base64
 import json
@@ -29,7 +29,7 @@ def _decode(note: str) -> torch.Tensor:
 
 
 FORMAT = NoteFormat(
-    mark="torch model",
+    version_key="torch model",
     trained="torch group of ",
     value="torch buffer ",
     checksum="torch frozen ",

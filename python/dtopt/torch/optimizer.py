@@ -1,4 +1,4 @@
-"""The optimizer."""
+"""The torch.optim.Optimizer that scripts use."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -16,11 +16,11 @@ from dtopt.runtime.job import Path
 
 from . import options, saved, state, wrappers
 from .binding import Binding
-from .description import Choices, named
+from .description import Config, named
 from .filters import look_for_filters
 from .options import Group
 from .scaling import report, scaling_of
-from .shown import Entries
+from .state_view import Entries
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -68,7 +68,7 @@ class Optimizer(torch.optim.Optimizer):
         look_for_filters(self._first_params)
         del self._first_params
         options.check_given(defaults, self.param_groups)
-        choices = Choices(
+        config = Config(
             dict(pipeline or {}),
             overlap,
             find_unused_parameters,
@@ -76,7 +76,7 @@ class Optimizer(torch.optim.Optimizer):
             local_gradients,
         )
         self._own = Binding(
-            self.param_groups, self._state, process_group, choices, model, qk_clip
+            self.param_groups, self._state, process_group, config, model, qk_clip
         )
         self._own.start()
         self._show_defaults()
@@ -100,9 +100,9 @@ class Optimizer(torch.optim.Optimizer):
         """A script may assign either attribute anew, or edit the state."""
         own = self._own
         own.groups = self.param_groups
-        if self._state is not own.shown.entries:
-            assigned, self._state = self._state, own.shown.entries
-            own.shown.take(assigned)
+        if self._state is not own.state_view.entries:
+            assigned, self._state = self._state, own.state_view.entries
+            own.state_view.take(assigned)
         own.follow_edits()
         return own
 
@@ -120,14 +120,14 @@ class Optimizer(torch.optim.Optimizer):
             options.complete(param_group, self._given)
         is_first, groups = not hasattr(self, "_own"), self.param_groups
         shown, self.defaults = self.defaults, {}
-        # PyTorch goes through all groups for each new one, which thousands would feel.
+        # PyTorch scans all groups for each new one, which is slow for thousands.
         self.param_groups = groups[:1] if is_first else list(groups)
         try:
             super().add_param_group(param_group)
         finally:
             self.defaults, self.param_groups = shown, groups
         groups.append(param_group)
-        options.trace_anew(param_group)
+        options.retrace(param_group)
         if is_first:
             if not self._first_params.isdisjoint(param_group["params"]):
                 raise ValueError(
@@ -137,8 +137,8 @@ class Optimizer(torch.optim.Optimizer):
             return
         look_for_filters(param_group["params"])
         try:
-            if (binding := self._binding).life.step:
-                binding.life.rebind(self.patience)
+            if (binding := self._binding).lifecycle.step:
+                binding.lifecycle.rebind(self.patience)
             else:
                 binding.follow_groups()
         except Exception:
@@ -149,24 +149,24 @@ class Optimizer(torch.optim.Optimizer):
     def recompile(self) -> None:
         """Follows changes to the groups at once, this rank's or another's."""
         for group in self.param_groups:
-            options.trace_anew(group)
-        self._binding.life.rebind(self.patience)
+            options.retrace(group)
+        self._binding.lifecycle.rebind(self.patience)
 
     @property
     def plan(self) -> dict[str, Any]:
         """The compiler's report: owners, buckets and memory."""
-        life = self._binding.life
-        return (life.step or life.bound(self.patience)).engine.compiled.plan
+        lifecycle = self._binding.lifecycle
+        return (lifecycle.step or lifecycle.bound(self.patience)).engine.compiled.plan
 
     @property
     def grad_norm(self) -> torch.Tensor | None:
         """The norm before clipping, if the last step measured it."""
-        return self._own.life.grad_norm
+        return self._own.lifecycle.grad_norm
 
     @property
     def _step_supports_amp_scaling(self) -> bool:
         """If not, a GradScaler unscales `.grad` and skips the step by itself."""
-        step = self._own.life.step
+        step = self._own.lifecycle.step
         return not self._own.needs_no_sync or bool(step and step.is_measured)
 
     @torch.compiler.disable
@@ -184,8 +184,8 @@ class Optimizer(torch.optim.Optimizer):
         with step.on_stream():
             with stepper.reducer.completed():
                 comparison.before_clipping(step, float(max_norm))
-            self._own.life.grad_norm = step.measure(float(max_norm), None)
-        stepper.reducer.watch()
+            self._own.lifecycle.grad_norm = step.measure(float(max_norm), None)
+        stepper.reducer.record_final()
         return self.grad_norm
 
     @torch.compiler.disable
@@ -211,19 +211,22 @@ class Optimizer(torch.optim.Optimizer):
         if not binding.has_stepped and not binding.wrapped:
             together(step.host, binding.grouping.check_stages)
         wrappers.refuse_joins(binding.wrapped)
-        life, settings = binding.life, binding.grouping.settings(self.param_groups)
+        lifecycle = binding.lifecycle
+        settings = binding.grouping.settings(self.param_groups)
         norm = stepper.run(
-            life, settings, changes, binding.hooks.samples, scaling, scale
+            lifecycle, settings, changes, binding.hooks.samples, scaling, scale
         )
         if grad_scaler:
-            report(self, grad_scaler, is_skipped(norm), next(iter(life.names)).device)
+            report(
+                self, grad_scaler, is_skipped(norm), next(iter(lifecycle.names)).device
+            )
         binding.has_stepped = True
         binding.note_state_changed()
         binding.hooks.forget()
         # With overlap, gradients change as they are synced.
-        binding.hooks.takes_norms = not binding.choices.overlap
+        binding.hooks.takes_norms = not binding.config.overlap
         for was_skipped in stepper.find_skips(norm):
-            life.skips.note(was_skipped)
+            lifecycle.skips.record(was_skipped)
         return loss
 
     @torch.compiler.disable
@@ -243,15 +246,15 @@ class Optimizer(torch.optim.Optimizer):
     def no_sync(self) -> Iterator[None]:
         """With overlap=True, backward passes in this block only accumulate."""
         binding = self._own
-        outer, binding.is_holding_back = binding.is_holding_back, True
+        outer, binding.in_no_sync = binding.in_no_sync, True
         try:
             yield
         finally:
-            binding.is_holding_back = outer
+            binding.in_no_sync = outer
 
     def params_written(self) -> None:
         """Brings the master copies in `state` up to date now, as each step does."""
-        if step := self._own.life.step:
+        if step := self._own.lifecycle.step:
             with step.on_stream():
                 step.weights.match_masters(step.slots.values())
 

@@ -11,7 +11,7 @@ from dtopt.optimizer.checks import (
     check_keywords,
     check_settings,
     complete_group,
-    name_of,
+    rule_name_of,
 )
 from dtopt.optimizer.library import takes_for_stack
 from dtopt.optimizer.specs import ParamSpec, split_of
@@ -31,7 +31,7 @@ _ANY_RULE: Group = {
     "grad_dtype": None,
 }
 # These choose among PyTorch's implementations, which expect them in a state.
-_UNHEEDED: Group = {"foreach": None, "fused": None, "differentiable": False}
+_IGNORED: Group = {"foreach": None, "fused": None, "differentiable": False}
 _MUON: Group = {
     **_ANY_RULE,
     "momentum": 0.95,
@@ -50,7 +50,7 @@ _MUON: Group = {
 DEFAULTS: dict[str, Group] = {
     "sgd": {
         **_ANY_RULE,
-        **_UNHEEDED,
+        **_IGNORED,
         "momentum": 0.0,
         "dampening": 0.0,
         "weight_decay": 0.0,
@@ -58,7 +58,7 @@ DEFAULTS: dict[str, Group] = {
     },
     "adamw": {
         **_ANY_RULE,
-        **_UNHEEDED,
+        **_IGNORED,
         "betas": (0.9, 0.999),
         "eps": 1e-8,
         "weight_decay": 0.01,
@@ -94,7 +94,7 @@ KNOWN = {
     *_OF_MATRICES,
 }.union(*DEFAULTS.values())
 _STOCK = ("sgd", "adamw", "muon")
-# These say where tensors lie and of what type they are, so a loaded state has no say.
+# These say where tensors lie and of what type they are, so loading ignores them.
 PLACEMENT = (
     "params",
     "param_names",
@@ -138,10 +138,10 @@ def complete(group: Group, given: Mapping[str, Any]) -> None:
     if rule not in ELEMENTWISE or group.get("hyperball", given.get("hyperball")):
         optional += _OF_MATRICES
     defaults = defaults | {key: given[key] for key in optional if key in given}
-    of_any = {*_UNHEEDED, *PLACEMENT, *optional, "rule"}
+    of_any = {*_IGNORED, *PLACEMENT, *optional, "rule"}
     complete_group(group, given, defaults, of_any, KNOWN)
     for key in (key for key in defaults if group[key] is REQUIRED):
-        raise ValueError(f"a group with rule {name_of(group)!r} needs {key!r}")
+        raise ValueError(f"a group with rule {rule_name_of(group)!r} needs {key!r}")
     for key, default in DEFAULTS[rule].items() if isinstance(rule, str) else ():
         if isinstance(default, tuple) and isinstance(group[key], int | float):
             raise TypeError(f"{key} of {rule!r} is like {default}, not {group[key]}")
@@ -151,7 +151,7 @@ def check_given(given: Mapping[str, Any], groups: Sequence[Group]) -> None:
     """Refuses a keyword of the optimizer that has had no effect."""
     rules = [group["rule"] for group in groups]
     check_keywords(given, KNOWN.union(*map(defaults_of, rules)))
-    taken = {*_UNHEEDED}.union(*groups)
+    taken = {*_IGNORED}.union(*groups)
     # A script that chooses among PyTorch's rules may give the keys of them all.
     if all(rule in _STOCK for rule in rules):
         taken = taken.union(*(DEFAULTS[rule] for rule in _STOCK))
@@ -160,7 +160,7 @@ def check_given(given: Mapping[str, Any], groups: Sequence[Group]) -> None:
             raise TypeError(f"none of the optimizer's rules has the option {key!r}")
 
 
-def trace_anew(group: Group) -> None:
+def retrace(group: Group) -> None:
     if isinstance(group["rule"], TracedRule):
         group["rule"].forget()
 
@@ -192,7 +192,7 @@ def settings_of(group: Group) -> dict[str, float]:
 
 
 def attributes_of(group: Group) -> dict[str, object]:
-    """What takes another compilation to change."""
+    """The options that only a new compilation can change."""
     if group.get("differentiable"):
         raise ValueError("the step is not differentiable")
     if isinstance(rule := group["rule"], TracedRule):

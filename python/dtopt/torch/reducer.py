@@ -12,9 +12,9 @@ from dtopt.optimizer.slots import Slot
 from dtopt.optimizer.step import Step
 
 from .gradients import Gradients, find_hosted
-from .lone_gradients import LoneGradients
 from .placements import local_of
 from .stream import JobStream
+from .unreplicated_gradients import UnreplicatedGradients
 
 
 class Reducer:
@@ -30,17 +30,21 @@ class Reducer:
         slots = list(step.slots.values())
         own = [slot for slot in slots if not slot.has_host_gradient]
         self.gradients = Gradients(own, dtypes)
-        lone = [s.param for s in slots if s.has_host_gradient and not s.is_reduced]
-        self.lone = LoneGradients({param: dtypes[param] for param in lone})
+        unreplicated = [
+            s.param for s in slots if s.has_host_gradient and not s.is_reduced
+        ]
+        self.unreplicated = UnreplicatedGradients(
+            {param: dtypes[param] for param in unreplicated}
+        )
         self._hosted, self._dtypes = step.hosted, dtypes
         self._numbers = {slot: number for number, slot in enumerate(slots)}
         self._engine, self._on_stream = step.engine, step.on_stream
         self._overlaps, self._stream = overlaps, stream
         self._knows_order = self._awaits_end = False
-        # What has been let go, in that order, and a stamp that shows later changes.
+        # The gradients marked final, in order, with versions that show later changes.
         self._final: dict[Slot, object] = {}
-        # Held, so that no later gradient gets an address that a stamp has.
-        self._stamped: list[torch.Tensor | None] = []
+        # Held, so that no later gradient gets an address that `_final` has.
+        self._held: list[torch.Tensor | None] = []
         self._unused: list[int] | None = None
 
     @property
@@ -49,7 +53,7 @@ class Reducer:
             self._knows_order and bool(self._final)
         )
 
-    def after_backward(self, slot: Slot, is_holding_back: bool) -> None:
+    def after_backward(self, slot: Slot, in_no_sync: bool) -> None:
         if self._engine.norm is not None:
             raise Error(
                 f"a backward pass reached {slot.name!r} after clip_grad_norm_() had "
@@ -62,13 +66,13 @@ class Reducer:
             )
         if slot.has_host_gradient:
             if not slot.is_reduced:
-                self.lone.after_backward(slot.param, self._stream.is_capturing)
+                self.unreplicated.after_backward(slot.param, self._stream.is_capturing)
             return
-        is_final = self._overlaps and not is_holding_back
+        is_final = self._overlaps and not in_no_sync
         self.gradients.after_backward(slot, is_final)
         if not is_final:
             return
-        self._final[slot] = _stamp(slot)
+        self._final[slot] = _version_of(slot)
         if not self._knows_order:
             return
         with self._on_stream():
@@ -81,18 +85,18 @@ class Reducer:
     def _end_pass(self) -> None:
         with self._on_stream():
             self.complete()
-        self.watch()
+        self.record_final()
 
-    def watch(self) -> None:
-        """For when the script goes on after all gradients have been let go."""
-        self._final = {slot: _stamp(slot) for slot in self._numbers}
-        self._stamped = [slot.param.grad for slot in self._hosted.gradient_slots]
+    def record_final(self) -> None:
+        """Records all gradients as final, so that a later change is found."""
+        self._final = {slot: _version_of(slot) for slot in self._numbers}
+        self._held = [slot.param.grad for slot in self._hosted.gradient_slots]
 
     def complete(self) -> list[int]:
-        """Lets all go, and gives those that are None."""
+        """Marks all gradients final, and gives the numbers of those that are None."""
         dropped = []
-        for slot, stamp in self._final.items():
-            if _stamp(slot) == stamp:
+        for slot, version in self._final.items():
+            if _version_of(slot) == version:
                 continue
             if slot.has_host_gradient and slot.param.grad is not None:
                 raise Error(
@@ -109,7 +113,7 @@ class Reducer:
             dropped.append(self._numbers[slot])
         if self._unused is None:
             hosted = self._hosted
-            self.lone.drop_untouched()
+            self.unreplicated.drop_untouched()
             hosted.gradients, unused = find_hosted(hosted.gradient_slots, self._dtypes)
             unused += self.gradients.collect(self._final)
             self._unused = [self._numbers[slot] for slot in unused]
@@ -122,7 +126,7 @@ class Reducer:
 
     @contextlib.contextmanager
     def completed(self) -> Iterator[list[int]]:
-        """The same. After a refusal in the block, the script may mend its gradients."""
+        """As `complete`. After an error in the block, the script may try again."""
         unused = self.complete()
         try:
             yield unused
@@ -132,7 +136,7 @@ class Reducer:
             raise
 
     def discard(self) -> None:
-        """What is in flight can only be dropped once it has arrived."""
+        """Reductions in flight must finish before their gradients are dropped."""
         if self._engine.norm is None:
             self._engine.job.mark_all_final()
             self._engine.measure(float("inf"))
@@ -140,10 +144,10 @@ class Reducer:
 
     def reset(self) -> None:
         self._final, self._unused, self._awaits_end = {}, None, False
-        self._hosted.gradients, self._stamped = {}, []
+        self._hosted.gradients, self._held = {}, []
 
 
-def _stamp(slot: Slot) -> object:
+def _version_of(slot: Slot) -> object:
     gradient = slot.param.grad
     if gradient is None or gradient.is_sparse:
         return id(gradient)

@@ -14,7 +14,7 @@ import torch
 
 from dtopt.diagnostics import Error
 from dtopt.optimizer import comparison
-from dtopt.optimizer.claims import Claims, survey
+from dtopt.optimizer.desync import Fingerprints, find_desyncs
 from dtopt.optimizer.replicas import Replicated, in_batches
 from dtopt.optimizer.step import Step
 
@@ -38,7 +38,7 @@ class _Part(NamedTuple):
     size: int
 
 
-class _Sent(NamedTuple):
+class _InFlight(NamedTuple):
     download: Download
     parts: dict[str, list[_Part]]
     local: list[tuple[list[torch.Tensor], list[int]]]
@@ -46,10 +46,10 @@ class _Sent(NamedTuple):
     scale: float | None
 
 
-class _Arrived:
+class _HostSamples:
     """One step's samples, on the host."""
 
-    def __init__(self, step: Step, sent: _Sent) -> None:
+    def __init__(self, step: Step, sent: _InFlight) -> None:
         self._step = step
         sizes = [sum(part.size for part in some) for some in sent.parts.values()]
         sizes += [sum(each) for _, each in sent.local for _ in ("before", "after")]
@@ -70,10 +70,10 @@ class _Arrived:
                     changes[param] = change
         self._changes = to_compare(step, changes)
 
-    def claims(self) -> dict[str, Claims]:
-        claim = self._step.replicas.claim_values
-        return {"changes": self._changes.claims} | {
-            topic: claim(self._replicated(topic)) for topic in _TOPICS
+    def fingerprints(self) -> dict[str, Fingerprints]:
+        fingerprints_of = self._step.replicas.fingerprint_values
+        return {"changes": self._changes.fingerprints} | {
+            topic: fingerprints_of(self._replicated(topic)) for topic in _TOPICS
         }
 
     def _replicated(self, topic: str) -> list[Replicated]:
@@ -83,7 +83,7 @@ class _Arrived:
         ]
 
     def refuse(self, found: set[str], ending: str) -> None:
-        """All ranks call this, with the topics whose claims differ."""
+        """All ranks call this, with the topics whose fingerprints differ."""
         step = self._step
         if "changes" in found and (name := self._changes.find_unequal()):
             raise Error(comparison.changed_gradient(step.framework, name) + ending)
@@ -104,11 +104,11 @@ class Samples:
             if not slot.is_hosted and len(slot.replicas) > 1
         ]
         self._params = [item.tensor for item in self._weights]
-        self._as_left: object = None
+        self._versions_after_step: object = None
         self._has_buffers: bool | None = None
-        self._sent: deque[_Sent] = deque()
+        self._sent: deque[_InFlight] = deque()
 
-    def _stamp(self) -> object:
+    def _versions(self) -> object:
         versions = list(map(attrgetter("_version"), self._params))
         return versions, list(map(torch.Tensor.data_ptr, self._params))
 
@@ -126,16 +126,23 @@ class Samples:
         samples += [values for one in local for values in (one.before, one.after)]
         download = self._host.stream.download(torch.cat(samples))
         listed = [(one.params, one.sizes) for one in local]
-        self._sent.append(_Sent(download, parts, listed, scale))
+        self._sent.append(_InFlight(download, parts, listed, scale))
 
     def _compare_oldest(self, call: str, *, waits: bool, is_new: bool) -> set[str]:
         sent = self._sent[0]
         is_here = waits or sent.download.has_arrived()
-        arrived = _Arrived(self._step, sent) if is_here else None
-        claims = arrived.claims() if arrived else {t: {} for t in ("changes", *_TOPICS)}
-        is_written = self._stamp() != self._as_left or os.getenv("DTOPT_CHECK") == "1"
+        arrived = _HostSamples(self._step, sent) if is_here else None
+        fingerprints = (
+            arrived.fingerprints()
+            if arrived
+            else {t: {} for t in ("changes", *_TOPICS)}
+        )
+        is_written = (
+            self._versions() != self._versions_after_step
+            or os.getenv("DTOPT_CHECK") == "1"
+        )
         flags = {"absent": not is_here, "written": is_written}
-        found = survey(self._step.host, call, {**claims, **flags})
+        found = find_desyncs(self._step.host, call, {**fingerprints, **flags})
         if arrived and "absent" not in found:
             self._sent.popleft()
             try:
@@ -162,12 +169,14 @@ class Samples:
         return True
 
     def after_step(self) -> None:
-        self._as_left = self._stamp()
+        self._versions_after_step = self._versions()
 
     def broadcast(self, buffers: Sequence[Replicated]) -> None:
         """As DDP does, without asking whether they differ."""
         if self._has_buffers is None:
-            self._has_buffers = bool(survey(self._host, "step", {"any": bool(buffers)}))
+            self._has_buffers = bool(
+                find_desyncs(self._host, "step", {"any": bool(buffers)})
+            )
         if self._has_buffers:
             self._step.replicas.prepare(buffers)
         for batch in in_batches(buffers):

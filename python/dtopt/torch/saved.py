@@ -9,7 +9,7 @@ import torch
 
 from dtopt.diagnostics import Error
 from dtopt.optimizer.agreement import digest_of
-from dtopt.optimizer.checks import name_of
+from dtopt.optimizer.checks import rule_name_of
 from dtopt.optimizer.state import State
 
 from . import options, state
@@ -27,9 +27,9 @@ Symbols = Mapping[torch.Tensor, str]
 
 
 def portable(group: Group) -> Group:
-    """A copy of the group's options, without tensors' places."""
+    """A copy of the group's options, without its tensors and process group."""
     # torch.distributed.checkpoint expects each key that the live group has.
-    saved = group | {"params": None, "process_group": None, "rule": name_of(group)}
+    saved = group | {"params": None, "process_group": None, "rule": rule_name_of(group)}
     if any(map(is_dtensor, group["params"])):
         saved |= _for_sharded(group)
     return copy.deepcopy(saved)
@@ -40,21 +40,21 @@ def _for_sharded(group: Group) -> Group:
 
     A stock optimizer's file lacks dtopt's own. An empty dict is not looked for.
     """
-    spelled: Group = {key: {} for key in _NOT_LOADED if key in group}
+    overrides: Group = {key: {} for key in _NOT_LOADED if key in group}
     if group["rule"] in ("adamw", "sgd"):
-        spelled["rule"] = {}
+        overrides["rule"] = {}
     if isinstance(dtype := group.get("iteration_dtype"), torch.dtype):
-        spelled["iteration_dtype"] = str(dtype)
-    return spelled
+        overrides["iteration_dtype"] = str(dtype)
+    return overrides
 
 
 def with_options(group: Group, saved: Mapping[str, Any], what: str) -> Group:
     """The group as it would be after loading `saved`, which is checked."""
     # A rule of the user's may take a stock optimizer's state, if that fits.
     stock = _stock_rule(saved) if isinstance(group["rule"], str) else None
-    rule = saved.get("rule") or stock or name_of(group)
-    if rule != name_of(group):
-        raise Error(f"{what} was saved with {rule}, and now has {name_of(group)}")
+    rule = saved.get("rule") or stock or rule_name_of(group)
+    if rule != rule_name_of(group):
+        raise Error(f"{what} was saved with {rule}, and now has {rule_name_of(group)}")
     taken = {k: v for k, v in saved.items() if k not in (*options.PLACEMENT, "rule")}
     loaded = group | copy.deepcopy(taken)
     if dtype := _DTYPES.get(taken.get("iteration_dtype", "")):
@@ -147,7 +147,7 @@ def _join_splits(group: Group, loaded: Sequence[Group]) -> Group:
 def to_note(group: Group) -> str:
     """The group's options as JSON. A key of the user's that JSON lacks is left out."""
     kept = {}
-    for key, value in (group | {"rule": name_of(group)}).items():
+    for key, value in (group | {"rule": rule_name_of(group)}).items():
         if key not in (*options.PLACEMENT, "iteration_dtype"):
             plain = value.tolist() if hasattr(value, "tolist") else value
             try:

@@ -93,7 +93,7 @@ class ShardedState:
         self._optimizer = optimizer
 
     def state_dict(self) -> dict[str, Any]:
-        step = self._settle()
+        step = self._flush_state()
         groups = self._optimizer.param_groups
         notes = {
             p: note for g in groups for note in [saved.to_note(g)] for p in g["params"]
@@ -102,7 +102,7 @@ class ShardedState:
         params: dict[str, dict[str, object]] = {
             name: {"facts": None} for name in self._frozen_names(step)
         }
-        with step.on_stream(), step.weights.shown():
+        with step.on_stream(), step.weights.synced_to_params():
             counts = step.engine.step_counts()
             for slot, count in zip(step.slots.values(), counts, strict=True):
                 entry = params[_key(slot)] = {
@@ -117,7 +117,7 @@ class ShardedState:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         if state_dict["version"] > VERSION:
             raise Error(f"a later dtopt saved this, as version {state_dict['version']}")
-        optimizer, step = self._optimizer, self._settle()
+        optimizer, step = self._optimizer, self._flush_state()
         slots = step.slots.values()
         entries = {slot.param: state_dict["params"][_key(slot)] for slot in slots}
         for name in self._frozen_names(step):
@@ -135,7 +135,7 @@ class ShardedState:
             sources = [saved.from_note(note, group) for note in sorted(notes)]
             groups.append(saved.join_options(group, sources))
 
-        with step.on_stream(), optimizer._binding.life.changing(step):
+        with step.on_stream(), optimizer._binding.lifecycle.changing(step):
             for slot in slots:
                 for key, runs in slot.state.items():
                     for first in runs:
@@ -144,14 +144,16 @@ class ShardedState:
             step.engine.set_step_counts([e["facts"][1] for e in entries.values()])
         saved.take_options(optimizer.param_groups, groups)
 
-    def _settle(self) -> Step:
+    def _flush_state(self) -> Step:
         optimizer = self._optimizer
         if optimizer._binding.is_sharded:
             raise Error(
                 "the state of a sharded model is DTensors already; give dcp what "
                 "torch.distributed.checkpoint.state_dict.get_state_dict returns"
             )
-        return optimizer._binding.life.settle("ShardedState", optimizer.patience)
+        return optimizer._binding.lifecycle.flush_state(
+            "ShardedState", optimizer.patience
+        )
 
     def _frozen_names(self, step: Step) -> list[str]:
         pairs = (

@@ -7,7 +7,7 @@ import torch
 from dtopt.diagnostics import Error
 from dtopt.optimizer.checks import check_state, check_steps
 from dtopt.optimizer.library import reads_step
-from dtopt.optimizer.state import Form, State
+from dtopt.optimizer.state import State, StateSpec
 
 from . import options
 from .formulas import formula_of
@@ -16,9 +16,9 @@ from .placed_state import PlacedState
 from .placements import is_dtensor, whole_of
 
 
-def form_of(name: str, param: torch.Tensor, group: Group) -> Form:
+def spec_of(name: str, param: torch.Tensor, group: Group) -> StateSpec:
     placed = PlacedState(name, param, group)
-    return Form(replace(placed.spec, shape=placed.shard), placed.shapes)
+    return StateSpec(replace(placed.spec, shape=placed.shard), placed.shapes)
 
 
 def to_saved(state: State) -> dict[str, torch.Tensor]:
@@ -32,24 +32,24 @@ def with_count(state: State, group: Group) -> State:
     return {"step": group["step"], **state} if state and "step" in group else state
 
 
-def _has_moved(tensors: State) -> bool:
-    """Shards must agree on that, so a DTensor is taken to have."""
+def _is_nonzero(tensors: State) -> bool:
+    """Whether any state is nonzero. A DTensor counts as such, so that shards agree."""
     return any(
         is_dtensor(t) or t.any() for key, t in tensors.items() if key != "master"
     )
 
 
 def from_saved(state: State, placed: PlacedState | None = None) -> State:
-    """A copy on the CPU of one that has been checked, or of this rank's shard."""
+    """A copy on the CPU of a checked state, or of this rank's shard of it."""
     tensors = {k: v for k, v in state.items() if k != "step" and v is not None}
     # A rule that needs no count asks only whether it has taken a step.
     count = int(
         whole_of(state["step"])
         if "step" in state
-        else "momentum_buffer" in tensors or _has_moved(tensors)
+        else "momentum_buffer" in tensors or _is_nonzero(tensors)
     )
     tensors = placed.to_local(tensors) if placed else tensors
-    if not count and not _has_moved(tensors):
+    if not count and not _is_nonzero(tensors):
         return {}
     copies = {k: v.detach().to("cpu", copy=True) for k, v in tensors.items()}
     return {"step": count, **copies}
@@ -60,7 +60,7 @@ def check(name: str, param: torch.Tensor, group: Group, state: State) -> None:
     if tensors:
         formula = formula_of(group, options.describe_param(name, param, group))
         check_state(name, param.shape, formula.state_shapes, tensors)
-        if "step" not in state and reads_step(formula.rule) and _has_moved(tensors):
+        if "step" not in state and reads_step(formula.rule) and _is_nonzero(tensors):
             raise Error(
                 f"the state of {name!r} has no 'step', which its rule needs; add the "
                 "number of steps that it has taken"

@@ -1,4 +1,4 @@
-"""One step: what comes before and after the life cycle's, on each kind of device."""
+"""What PyTorch does before and after `Lifecycle.run`, on CPUs and on GPUs."""
 
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -9,10 +9,10 @@ from dtopt.optimizer.lifecycle import Lifecycle, Scaling
 from dtopt.optimizer.skips import is_skipped
 from dtopt.optimizer.step import Step
 
-from .arrivals import Arrivals
 from .backward import Change, GradientSamples, to_compare
-from .description import Choices
+from .description import Config
 from .host import Host
+from .param_gather import ParamGatherOverlap
 from .reducer import Reducer
 from .samples import Samples
 from .stream import Download
@@ -26,13 +26,13 @@ class Stepper:
         step: Step,
         host: Host,
         dtypes: Mapping[torch.Tensor, torch.dtype],
-        choices: Choices,
+        config: Config,
     ) -> None:
-        self._step, self._choices, self.stream = step, choices, host.stream
+        self._step, self._config, self.stream = step, config, host.stream
         # A wrapper's own sync may be under way in the same group.
-        overlaps = choices.overlap and not step.described.is_wrapped
+        overlaps = config.overlap and not step.described.is_wrapped
         self.reducer = Reducer(step, host.stream, dtypes, overlaps)
-        self.arrivals = Arrivals(step, host.stream) if overlaps else None
+        self.param_gather = ParamGatherOverlap(step, host.stream) if overlaps else None
         self._is_on_gpu = host.stream.target == "cuda"
         has_others = self._is_on_gpu and host.world_size > 1
         self.samples = Samples(step, host) if has_others else None
@@ -41,29 +41,29 @@ class Stepper:
 
     def run(
         self,
-        life: Lifecycle,
+        lifecycle: Lifecycle,
         settings: Sequence[Mapping[str, float]],
         changes: Mapping[torch.Tensor, Change],
         local: Sequence[GradientSamples],
         scaling: Scaling | None,
         scale: float | None,
     ) -> torch.Tensor | None:
-        """It gives any norm that decides on the skip.
+        """Gives the gradient norm, if measured. One that is not finite means a skip.
 
         `scale` is what a GradScaler has divided the gradients by.
         """
         step, reducer, samples = self._step, self.reducer, self.samples
-        overlaps_params = bool(self.arrivals and self.arrivals.may_overlap)
+        overlaps_params = bool(self.param_gather and self.param_gather.may_overlap)
         with step.on_stream(), reducer.completed() as unused:
             reads_tensors = not self._is_on_gpu
             if samples and not self.stream.is_capturing:
                 reads_tensors = samples.before_step(local, scale)
-            norm = life.run(
+            norm = lifecycle.run(
                 step,
                 settings=settings,
-                unused=unused if self._choices.find_unused_parameters else [],
+                unused=unused if self._config.find_unused_parameters else [],
                 changes=to_compare(step, changes),
-                max_norm=self._choices.max_grad_norm,
+                max_norm=self._config.max_grad_norm,
                 scaling=scaling,
                 reads_tensors=reads_tensors,
                 overlaps_params=overlaps_params,
@@ -71,17 +71,17 @@ class Stepper:
             if samples:
                 samples.after_step()
             if samples and not reads_tensors:
-                samples.broadcast(life.buffers)
+                samples.broadcast(lifecycle.buffers)
             reducer.reset()
             reducer.gradients.after_step()
-        reducer.lone.after_step()
-        if self.arrivals and overlaps_params:
-            self.arrivals.after_step()
+        reducer.unreplicated.after_step()
+        if self.param_gather and overlaps_params:
+            self.param_gather.after_step()
         self.has_stepped = True
         return norm
 
     def find_skips(self, norm: torch.Tensor | None) -> list[bool]:
-        """Of this step, or on a GPU of those whose norms have reached the host."""
+        """Whether this step was skipped; on a GPU, each whose norm has arrived."""
         if not self._is_on_gpu:
             return [is_skipped(norm)]
         if self.stream.is_capturing:

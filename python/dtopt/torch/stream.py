@@ -1,4 +1,4 @@
-"""Where a job works: on a GPU, in PyTorch's memory and on a stream of its own."""
+"""A job's own CUDA stream, with memory from PyTorch's allocator."""
 
 import contextlib
 from collections.abc import Iterator
@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from dtopt._runtime import Buffer
 
-from . import products
+from . import gemm
 
 
 class Download:
-    """A tensor on its way from the current stream to the host."""
+    """An asynchronous copy of a tensor to the host, on the current stream."""
 
     def __init__(self, tensor: torch.Tensor, device: torch.device) -> None:
         self._copy = tensor.to("cpu", non_blocking=True, copy=True)
@@ -36,11 +36,11 @@ class JobStream:
     def __init__(self, device: torch.device) -> None:
         self._device, self.target = device, str(device.type)
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._state_is_whole: torch.cuda.Event | None = None
+        self._state_ready: torch.cuda.Event | None = None
 
     def for_engine(self) -> dict[str, Any]:
         if self._stream is None:
-            return {"multiply": products.multiply} if products.has_bf16() else {}
+            return {"multiply": gemm.batched_gemm} if gemm.has_bf16() else {}
         return {
             "device": self._device.index,
             "stream": self._stream.cuda_stream,
@@ -55,14 +55,14 @@ class JobStream:
     def download(self, tensor: torch.Tensor) -> Download:
         return Download(tensor, self._device)
 
-    def note_state(self) -> None:
-        """The optimizer's state is whole once the job's work so far is done."""
+    def record_state_ready(self) -> None:
+        """Marks the point in the stream at which the state is consistent."""
         if self._stream is None:
             return
-        if self._state_is_whole is None:
-            # One event for good, which a graph's replays record too.
-            self._state_is_whole = torch.cuda.Event(external=True)
-        self._state_is_whole.record(self._stream)
+        if self._state_ready is None:
+            # A single event, which a graph's replays record too.
+            self._state_ready = torch.cuda.Event(external=True)
+        self._state_ready.record(self._stream)
 
     def to_host(self, buffer: Buffer) -> NDArray[Any]:
         """Any thread may call this."""
@@ -70,14 +70,14 @@ class JobStream:
             return np.from_dlpack(buffer)
         # The job's stream may be behind a collective with the rank that has asked.
         aside = torch.cuda.Stream(self._device, priority=-1)
-        if self._state_is_whole is not None:
-            aside.wait_event(self._state_is_whole)
+        if self._state_ready is not None:
+            aside.wait_event(self._state_ready)
         with torch.cuda.stream(aside):
             return np.asarray(torch.from_dlpack(buffer).cpu().numpy())
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
-        """The block's work takes its turn in the current stream's."""
+        """Runs the block on the job's stream, in order with the current stream."""
         if self._stream is None:
             yield
             return

@@ -22,25 +22,25 @@ from .placements import is_dtensor
 
 _KEY = "torch marks of "
 
-Marks = dict[torch.Tensor, list[str]]
+Tags = dict[torch.Tensor, list[str]]
 
 
-def mark_values(params: Iterable[torch.Tensor]) -> Marks:
-    return {param: _mark_value(param) for param in params}
+def tag_values(params: Iterable[torch.Tensor]) -> Tags:
+    return {param: _tag_value(param) for param in params}
 
 
-def _mark_value(param: torch.Tensor) -> list[str]:
+def _tag_value(param: torch.Tensor) -> list[str]:
     if is_dtensor(param):
         return []
     sample = sample_of(framework, param)
-    # Any tensor may start so.
+    # All zeros or all ones identify no parameter.
     if not sample.any() or sample.eq(1).all():
         return []
     return [f"value {zlib.crc32(as_bytes(sample).numpy()):08x} {list(param.shape)}"]
 
 
-def _find_names(params: Iterable[torch.Tensor]) -> Marks:
-    found: Marks = {param: [] for param in params}
+def _find_names(params: Iterable[torch.Tensor]) -> Tags:
+    found: Tags = {param: [] for param in params}
     modules = [
         one
         for one in (gc.get_objects() if found else ())
@@ -55,15 +55,15 @@ def _find_names(params: Iterable[torch.Tensor]) -> Marks:
     return found
 
 
-def _all_marks(symbols: Mapping[torch.Tensor, str], first: Marks) -> dict[str, Marks]:
+def _all_tags(symbols: Mapping[torch.Tensor, str], first: Tags) -> dict[str, Tags]:
     params = [param for param in symbols if param in first]
-    values = {param: first[param] + _mark_value(param) for param in params}
+    values = {param: first[param] + _tag_value(param) for param in params}
     return {"name": _find_names(params), "value": values}
 
 
-def to_notes(symbols: Mapping[torch.Tensor, str], first: Marks) -> dict[str, str]:
-    """`first` has the marks of the unnamed parameters' first values."""
-    names, values = _all_marks(symbols, first).values()
+def to_notes(symbols: Mapping[torch.Tensor, str], first: Tags) -> dict[str, str]:
+    """`first` has the tags of the unnamed parameters' first values."""
+    names, values = _all_tags(symbols, first).values()
     return {
         _KEY + symbols[param]: json.dumps(sorted({*names[param], *values[param]}))
         for param in names
@@ -71,17 +71,17 @@ def to_notes(symbols: Mapping[torch.Tensor, str], first: Marks) -> dict[str, str
 
 
 def check_order(
-    notes: Mapping[str, str], symbols: Mapping[torch.Tensor, str], first: Marks
+    notes: Mapping[str, str], symbols: Mapping[torch.Tensor, str], first: Tags
 ) -> None:
-    bearers = defaultdict(list)
+    symbols_by_tag = defaultdict(list)
     for key, note in notes.items():
-        for mark in json.loads(note) if key.startswith(_KEY) else ():
-            bearers[mark].append(key.removeprefix(_KEY))
-    names, values = _all_marks(symbols, first if bearers else {}).values()
+        for tag in json.loads(note) if key.startswith(_KEY) else ():
+            symbols_by_tag[tag].append(key.removeprefix(_KEY))
+    names, values = _all_tags(symbols, first if symbols_by_tag else {}).values()
     for param, own_names in names.items():
         by_name, by_value = (
-            [symbol for mark in marks for symbol in bearers[mark]]
-            for marks in (own_names, values[param])
+            [symbol for tag in tags for symbol in symbols_by_tag[tag]]
+            for tags in (own_names, values[param])
         )
         for saved_as in by_name, by_value:
             if saved_as and symbols[param] not in saved_as:

@@ -34,7 +34,7 @@ _wrappers: "weakref.WeakSet[DistributedDataParallel]" = weakref.WeakSet()
 
 
 def listen(listener: Listener) -> None:
-    """It hears of each new wrapper, before that touches the parameters."""
+    """The listener is told of each new wrapper, before that touches the parameters."""
     _listeners.add(listener)
 
 

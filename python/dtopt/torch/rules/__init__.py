@@ -2,7 +2,7 @@
 
 `tracing` records the function as a graph of ATen ops. `translation` turns that into a
 dtopt.rule, by `elementwise` and `operations`, while `layout` tells rows from columns.
-`writer` spells the IR. `variants` does all that for one shape.
+`writer` prints the IR. `variants` does all that for one shape.
 """
 
 from .iteration import orthogonalize

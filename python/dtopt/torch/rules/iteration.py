@@ -67,8 +67,8 @@ def orthogonalize(
     if freezer.get():
         dtype = dtype or (wide if wide == torch.float64 else None)
         attributes = {"steps": steps, "coefficients": triples, "eps": eps}
-        spelled = json.dumps([attributes, dtype and syntax.element_type(dtype)])
-        return torch.ops.dtopt.orthogonalize(matrices, spelled).reshape(x.shape)
+        encoded = json.dumps([attributes, dtype and syntax.element_type(dtype)])
+        return torch.ops.dtopt.orthogonalize(matrices, encoded).reshape(x.shape)
     is_tall = matrices.shape[-2] > matrices.shape[-1]
     y = (matrices.mT if is_tall else matrices).to(wide)
     y = y / y.norm(dim=(-2, -1), keepdim=True).clamp(

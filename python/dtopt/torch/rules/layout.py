@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from dtopt.ir.rule import NUMBER, WHOLE, Extents
 
-from .writer import WEIGHT, Constant, Expr, Node, UncoveredError, Writer
+from .writer import WEIGHT, Constant, Expr, Node, UnsupportedError, Writer
 
 
 class Span(NamedTuple):
@@ -80,7 +80,7 @@ def regroup(spans: Sequence[Span], shape: Iterable[int]) -> Dims:
     else:
         if not left:
             return tuple(dims)
-    raise UncoveredError(
+    raise UnsupportedError(
         "this cuts the weight's rows or columns into blocks; give the group a "
         '"split", and the rule sees each block as a matrix'
     )
@@ -90,7 +90,7 @@ def with_axes(dims: Dims) -> Dims:
     """Rows come first. Only a square value has its axes in the order of its spans."""
     lines = [span.extent for span in spans_of(dims) if span.extent and not span.part]
     if len(lines) > 2:
-        raise UncoveredError(
+        raise UnsupportedError(
             "this broadcasts to a tensor of three dimensions, and a rule's values have "
             "two; use a matrix product"
         )
@@ -104,7 +104,7 @@ def with_axes(dims: Dims) -> Dims:
     return tuple(tuple(map(place, dim)) for dim in dims)
 
 
-def _meet(a: Sequence[Span], b: Sequence[Span]) -> tuple[Span, ...]:
+def _broadcast_dim(a: Sequence[Span], b: Sequence[Span]) -> tuple[Span, ...]:
     for one, other in (a, b), (b, a):
         if size_of(one) <= size_of(other) and not any(span.extent for span in one):
             return tuple(other)
@@ -112,7 +112,7 @@ def _meet(a: Sequence[Span], b: Sequence[Span]) -> tuple[Span, ...]:
         x[:3] == y[:3] or not (x.extent and y.extent) for x, y in zip(a, b, strict=True)
     ):
         return tuple(x if x.extent else y for x, y in zip(a, b, strict=True))
-    raise UncoveredError(
+    raise UnsupportedError(
         "this pairs the weight's rows with its columns, which only a square weight "
         "allows; is a transpose or a keepdim=True missing?"
     )
@@ -122,7 +122,7 @@ def broadcast(all_dims: Iterable[Dims]) -> Dims:
     joined: Dims = ()
     for dims in all_dims:
         rank = max(len(joined), len(dims))
-        joined = tuple(map(_meet, _padded(joined, rank), _padded(dims, rank)))
+        joined = tuple(map(_broadcast_dim, _padded(joined, rank), _padded(dims, rank)))
     return with_axes(joined)
 
 
@@ -139,7 +139,7 @@ def state_layouts(weight: Dims, shape: Sequence[int]) -> Iterator[Dims]:
         if size_of(spans) == math.prod(shape):
             try:
                 yield with_axes(regroup(spans, shape))
-            except UncoveredError:
+            except UnsupportedError:
                 continue
 
 
@@ -190,15 +190,15 @@ class Layouts:
     def align(self, value: Value, dims: Dims) -> Node | Constant:
         """For an elementwise op whose result has `dims`."""
         pairs = zip(_padded(value.dims, len(dims)), dims, strict=True)
-        is_turned = any(
+        is_transposed = any(
             own.extent and own.axis != wanted.axis
             for ours, theirs in pairs
             for own, wanted in zip(ours, theirs, strict=False)
         )
         height, width = extents_of(dims)
-        if not is_turned and height != "columns" and width != "rows":
+        if not is_transposed and height != "columns" and width != "rows":
             return value.expr
         expr = self.within(value.expr, extents_of(value.dims))
-        if is_turned and isinstance(expr, Node) and expr.extents != NUMBER:
+        if is_transposed and isinstance(expr, Node) and expr.extents != NUMBER:
             return self.transpose(expr)
         return expr

@@ -11,7 +11,7 @@ from dtopt.ir.rule import WHOLE
 
 from . import elementwise, layout
 from .layout import Dims, Layouts, Value, size_of, spans_of
-from .writer import Constant, Expr, Node, UncoveredError, Writer
+from .writer import Constant, Expr, Node, UnsupportedError, Writer
 
 
 class Operations:
@@ -67,7 +67,7 @@ class Operations:
         axes = {span.axis for span in gone if span.extent}
         left = {span.axis for span in spans_of(dims) if span.extent}
         if axes & left:
-            raise UncoveredError(
+            raise UnsupportedError(
                 "this reduces over some of the weight's columns, which are all of its "
                 "dimensions after the first; flatten(1) it first"
             )
@@ -135,18 +135,18 @@ class Operations:
             or max(map(len, axes)) > 1
             or not all(span.extent for span in spans_of(x.dims))
         ):
-            raise UncoveredError(
+            raise UnsupportedError(
                 "a product's operands are matrices and vectors along the weight's rows "
                 "and columns; write this one as a sum of elementwise products"
             )
         node = self._layouts.exact(x)
         return self._layouts.transpose(node) if 1 in axes[0] or 0 in axes[1] else node
 
-    def multiply(self, a: Value, b: Value) -> Value:
+    def matmul(self, a: Value, b: Value) -> Value:
         if len(a.dims) == 3:
             if a.dims[0]:
-                raise UncoveredError("a rule cannot multiply batches of matrices")
-            found = self.multiply(Value(a.expr, a.dims[1:]), Value(b.expr, b.dims[1:]))
+                raise UnsupportedError("a rule cannot multiply batches of matrices")
+            found = self.matmul(Value(a.expr, a.dims[1:]), Value(b.expr, b.dims[1:]))
             return Value(found.expr, ((), *found.dims))
         rows, columns = a.dims[:-1], b.dims[1:]
         inner = layout.broadcast([a.dims[-1:], b.dims[:1]])
@@ -168,16 +168,16 @@ class Operations:
         )
         return Value(product, dims)
 
-    def orthogonalize(self, x: Value, spelled: str) -> Value:
+    def orthogonalize(self, x: Value, encoded: str) -> Value:
         lines = [spans_of(self._weight[:1]), spans_of(self._weight[1:])]
         if sorted(_lines(x.dims)) != sorted(_lines(lines)):
-            raise UncoveredError(
+            raise UnsupportedError(
                 "orthogonalize takes a matrix with the weight's rows and columns, or "
                 "its transpose; give it a filter as x.flatten(1)"
             )
         dims = layout.with_axes(x.dims)
         node = self._layouts.filling(self._layouts.align(x, dims), WHOLE)
-        attributes, dtype = json.loads(spelled)
+        attributes, dtype = json.loads(encoded)
         attributes["iteration_type"] = dtype and syntax.Raw(dtype)
         text = f"{node.name}{syntax.attributes(attributes)} : {node.type}"
         return Value(self._writer.op(f"dtopt.orthogonalize {text}", WHOLE), dims)

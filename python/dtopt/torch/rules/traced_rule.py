@@ -15,9 +15,9 @@ from dtopt.ir.rule import WHOLE, Rule
 from dtopt.optimizer import library
 from dtopt.optimizer.specs import ParamSpec, Shape
 
-from .tracing import refusal
+from .tracing import rule_error
 from .variants import Init, Tracer, Variant, node_of_setting, origin_of
-from .writer import spell_constants, spell_number, spell_type
+from .writer import format_constants, format_number, format_type
 
 REQUIRED = inspect.Parameter.empty
 Group = Mapping[str, Any]
@@ -30,7 +30,7 @@ _PROBES = ((2, 3), (5, 5), (2, 999_983), (999_983, 2), (1_000_003, 999_983))
 class Traced:
     rule: Rule
     shapes: Mapping[str, Shape]
-    """Those that `init` gives to the state of one layer."""
+    """The shapes that `init` gives to the state of one layer."""
     frozen: Mapping[str, float]
     """The settings that the IR has as constants."""
 
@@ -69,7 +69,7 @@ class TracedRule:
         self.forget()
 
     def forget(self) -> None:
-        """The next use traces anew, and so sees today's globals and closures."""
+        """The next use traces anew, and so sees the current globals and closures."""
         self._variants: dict[object, list[Variant]] = {}
         self._traced: dict[object, Traced] = {}
 
@@ -121,7 +121,7 @@ class TracedRule:
         return {name: float(value) for name, *_, value in self._numbers_in(group)}
 
     def constants_in(self, group: Group) -> dict[str, object]:
-        """What takes another trace to change."""
+        """The keywords that only a new trace can change."""
         marked = self._with_numbers(
             group, dict.fromkeys(self.settings_in(group), float)
         )
@@ -191,7 +191,7 @@ class TracedRule:
                 advice = "let only numbers depend on the shape"
                 if 1 in (*shape, *other):
                     advice = "a block of one row or column needs a parameter of its own"
-                raise refusal(
+                raise rule_error(
                     f"from here on the rule does other things for the shape {shape} "
                     f"than for {other}, and one rule must serve all blocks of a "
                     f"split; {advice}",
@@ -199,14 +199,14 @@ class TracedRule:
                 )
         head = [
             f"{node_of_setting(name, number).name} = dtopt.setting "
-            f"{syntax.quote(name)} = {spell_number(value)} signed"
+            f"{syntax.quote(name)} = {format_number(value)} signed"
             for number, (name, value) in enumerate(values.items())
             if name != "lr"
         ]
-        head += spell_constants(
+        head += format_constants(
             {library.matrix_of(s): v.writer.constants for s, v in variants.items()}
         )
-        tensor = spell_type(WHOLE)
+        tensor = format_type(WHOLE)
         lines_of_body = [f"(%w: {tensor}, %g: {tensor}, %lr: f64, %t: f64) {{"]
         lines_of_body += [*(f"  {line}" for line in head + writer.lines), "}"]
         text = Rule(
@@ -239,7 +239,7 @@ class TracedRule:
         return self._traced[key]
 
     def _keys_for_vectors(self) -> set[str] | None:
-        """Those of the state, if `init` takes a vector."""
+        """The state's keys, if `init` takes a vector."""
         try:
             return set(self.init(torch.zeros(2)))
         except Exception:
@@ -279,7 +279,7 @@ class TracedRule:
             if not shapes:
                 raise
         if not shapes:
-            raise refusal(
+            raise rule_error(
                 "this rule depends on the weight's shape; give the shapes that it is "
                 "for, as in to_ir((768, 768), (3072, 768))",
                 origin_of(self.update),

@@ -24,7 +24,7 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 from dtopt import paths
 from dtopt.diagnostics import CompileError, Diagnostic, Location
 
-from .writer import UncoveredError
+from .writer import UnsupportedError
 
 READS_SHAPE = "reads_shape"
 """In a graph's `meta`: whether the function has asked for a tensor's size or rank."""
@@ -58,7 +58,7 @@ _REFUSALS = {
 }
 
 
-def refusal(message: str, location: Location) -> CompileError:
+def rule_error(message: str, location: Location) -> CompileError:
     return CompileError([Diagnostic("error", "bad-rule", message, location)])
 
 
@@ -147,7 +147,7 @@ class _Calls(torch.overrides.TorchFunctionMode):
         if name == "item" and is_number:
             result = args[0].to(torch.float64, copy=True).reshape(())
         elif name in _REFUSALS:
-            raise UncoveredError(_REFUSALS[name])
+            raise UnsupportedError(_REFUSALS[name])
         elif getattr(function, "__self__", None) is torch.Tensor.data:
             # The tracer does not see what is done through `.data`.
             result = args[0].detach() if name == "__get__" else args[0].copy_(args[1])
@@ -179,7 +179,7 @@ def _on_numbers(name: str, plain: Callable[..., float], *args: Any) -> Any:
 
 
 def _explain(problem: Exception) -> str:
-    if isinstance(problem, UncoveredError):
+    if isinstance(problem, UnsupportedError):
         return str(problem)
     if isinstance(problem, DataDependentOutputException):
         return f"an argument of this call {_KEEP_TENSOR}"
@@ -199,8 +199,8 @@ def _located(fallback: Location) -> Iterator[None]:
         yield
     except Exception as problem:
         frames = reversed(list(traceback.walk_tb(problem.__traceback__)))
-        cause = None if isinstance(problem, UncoveredError) else problem
-        raise refusal(_explain(problem), _users_line(frames) or fallback) from cause
+        cause = None if isinstance(problem, UnsupportedError) else problem
+        raise rule_error(_explain(problem), _users_line(frames) or fallback) from cause
 
 
 def _call_on_copies(

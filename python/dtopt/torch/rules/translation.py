@@ -13,8 +13,8 @@ from dtopt import syntax
 from . import elementwise, layout
 from .layout import Dims, Value, size_of, spans_of
 from .operations import Operations
-from .tracing import refusal
-from .writer import Constant, Rounded, UncoveredError, Writer
+from .tracing import rule_error
+from .writer import Constant, Rounded, UnsupportedError, Writer
 
 _SAME = {"alias", "clone", "contiguous", "detach", "lift_fresh", "_to"}
 _RESHAPES = {"view", "_unsafe_view", "_reshape_alias", "squeeze", "unsqueeze"}
@@ -33,7 +33,7 @@ _ADVICE = {
     ("slice", "select", "split", "unbind", "cat", "stack", "as_strided"): _BLOCKS,
     ("index", "masked_select", "nonzero", "gather", "scatter"): "use torch.where",
 }
-_COVERED = (
+_SUPPORTED = (
     "use elementwise ops, comparisons and torch.where; sum, mean, norm, var, amax and "
     "amin over rows, columns or all; transposes and matrix products"
 )
@@ -44,9 +44,9 @@ def _is_temporary(node: fx.Node) -> bool:
     return len(node.users) == 1 and not getattr(node.target, "is_view", True)
 
 
-def _uncovered(name: str) -> UncoveredError:
-    advice = next((v for k, v in _ADVICE.items() if name.startswith(k)), _COVERED)
-    return UncoveredError(f"a rule cannot use {name}; {advice}")
+def _unsupported(name: str) -> UnsupportedError:
+    advice = next((v for k, v in _ADVICE.items() if name.startswith(k)), _SUPPORTED)
+    return UnsupportedError(f"a rule cannot use {name}; {advice}")
 
 
 class Translation:
@@ -71,8 +71,8 @@ class Translation:
             "std": lambda *args, **keys: ops.map(
                 elementwise.sqrt, ops.variance(*args, **keys)
             ),
-            **dict.fromkeys(("mm", "mv", "dot", "vdot", "bmm"), ops.multiply),
-            "addmm": lambda x, a, b: ops.map(operator.add, x, ops.multiply(a, b)),
+            **dict.fromkeys(("mm", "mv", "dot", "vdot", "bmm"), ops.matmul),
+            "addmm": lambda x, a, b: ops.map(operator.add, x, ops.matmul(a, b)),
             "orthogonalize": ops.orthogonalize,
         }
 
@@ -84,8 +84,8 @@ class Translation:
             try:
                 args, kwargs = fx.node.map_arg((node.args, node.kwargs), known.get)
                 known[node] = self._translate(module, node, args, dict(kwargs))
-            except UncoveredError as problem:
-                raise refusal(str(problem), self._writer.origin) from None
+            except UnsupportedError as problem:
+                raise rule_error(str(problem), self._writer.origin) from None
         return [known[node] for node in output.args[0]]
 
     def _translate(
@@ -99,7 +99,7 @@ class Translation:
             return _literal(getattr(module, node.target))
         if node.target is operator.getitem:
             if args[1] != 0:
-                raise _uncovered("the indices of a maximum or minimum")
+                raise _unsupported("the indices of a maximum or minimum")
             return args[0]
         op = str(getattr(node.target, "overloadpacket", node.target)).split(".")[-1]
         name, result = op.removesuffix("_copy"), node.meta.get("val")
@@ -109,7 +109,7 @@ class Translation:
             kwargs.pop(key, None)
         if name in _RESHAPES or (name in _PARTS and _count(args[0]) == result.numel()):
             if node.target is torch.ops.aten.view.dtype:
-                raise _uncovered("a view of another type")
+                raise _unsupported("a view of another type")
             dims = layout.regroup(spans_of(args[0].dims), result.shape)
             return Value(args[0].expr, dims)
         if (
@@ -150,14 +150,14 @@ class Translation:
         if name in elementwise.FORMULAS:
             return self._ops.map(elementwise.FORMULAS[name], *args, **kwargs)
         if name not in self._special:
-            raise _uncovered(name)
+            raise _unsupported(name)
         found: Value = self._special[name](*args, **kwargs)
         return found
 
     def _convert(self, value: Value, dtype: torch.dtype, *, is_cast: bool) -> Value:
         """To what PyTorch's type can hold, where that is less than the compute type."""
         if dtype.is_complex or (dtype.is_floating_point and dtype.itemsize == 1):
-            raise UncoveredError(f"a rule cannot use {dtype}")
+            raise UnsupportedError(f"a rule cannot use {dtype}")
         if isinstance(value.expr, Constant) and value.expr.value in (0, 1):
             return value
         if dtype == torch.bool:
@@ -179,7 +179,7 @@ def _count(x: Value) -> int:
 
 def _literal(tensor: torch.Tensor) -> Value:
     if tensor.numel() != 1:
-        raise UncoveredError(
+        raise UnsupportedError(
             "a rule's constant tensors hold one number; use Python's lists and floats"
         )
     return Value(Constant(tensor.item()), ((),) * tensor.ndim)

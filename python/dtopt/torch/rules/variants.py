@@ -17,7 +17,7 @@ from dtopt.optimizer.specs import Shape
 
 from . import iteration, layout
 from .layout import Dims, Layouts, Value
-from .tracing import READS_SHAPE, refusal, trace
+from .tracing import READS_SHAPE, rule_error, trace
 from .translation import Translation
 from .writer import (
     GRADIENT,
@@ -26,9 +26,9 @@ from .writer import (
     WEIGHT,
     Constant,
     Node,
-    UncoveredError,
+    UnsupportedError,
     Writer,
-    spell_type,
+    format_type,
 )
 
 Init = Callable[[torch.Tensor], Mapping[str, Any]]
@@ -55,18 +55,18 @@ def origin_of(function: Callable[..., object]) -> Location:
 
 def _tensors_of(state: object, like: torch.Tensor) -> dict[str, torch.Tensor]:
     if not isinstance(state, Mapping):
-        raise UncoveredError(f"init must give a dict of tensors, not {state!r}")
+        raise UnsupportedError(f"init must give a dict of tensors, not {state!r}")
     tensors = {}
     for key, value in state.items():
         if not isinstance(key, str) or key in ("", "step", "master"):
-            raise UncoveredError(
+            raise UnsupportedError(
                 f"a state cannot be called {key!r}; the optimizer keeps the `step` and "
                 "the `master` copy itself"
             )
         is_number = isinstance(value, int | float)
         tensors[key] = like.new_full((), value) if is_number else value
         if not torch.is_tensor(tensors[key]):
-            raise UncoveredError(f"the state {key!r} must be a tensor, not {value!r}")
+            raise UnsupportedError(f"the state {key!r} must be a tensor, not {value!r}")
     return tensors
 
 
@@ -111,7 +111,7 @@ class Tracer:
             def freeze(tensor: torch.Tensor) -> float:
                 for key in (key for key in numbers if numbers[key] is tensor):
                     return frozen.setdefault(key, self._settings[key])
-                raise UncoveredError(
+                raise UnsupportedError(
                     "orthogonalize's eps and coefficients are constants, or keywords "
                     "of the rule as they are"
                 )
@@ -125,10 +125,10 @@ class Tracer:
             if {k: v.shape for k, v in after.items()} != {
                 k: f[0] for k, f in forms.items()
             }:
-                raise UncoveredError(
+                raise UnsupportedError(
                     "a step must leave the state with the keys and shapes that init "
-                    f"gives, {_spell_shapes({k: f[0] for k, f in forms.items()})}, "
-                    f"not {_spell_shapes({k: v.shape for k, v in after.items()})}"
+                    f"gives, {_format_shapes({k: f[0] for k, f in forms.items()})}, "
+                    f"not {_format_shapes({k: v.shape for k, v in after.items()})}"
                 )
             return [w, *(after[key] for key in forms)]
 
@@ -154,7 +154,7 @@ class Tracer:
         choices = [list(layout.state_layouts(weight, s)) for s, _ in forms.values()]
         for (name, (own, _)), layouts in zip(forms.items(), choices, strict=True):
             if not layouts:
-                raise refusal(
+                raise rule_error(
                     f"the state {name!r} has the shape {own} for a weight of {shape}; "
                     "a state has the weight's shape, an element for each row or "
                     "column, or just one",
@@ -194,8 +194,8 @@ class Tracer:
         def conform(what: str, value: Value, dims: Dims, extents: Extents) -> Node:
             try:
                 layout.broadcast([dims, value.dims])
-            except UncoveredError as problem:
-                raise refusal(f"in {what}, {problem}", writer.origin) from None
+            except UnsupportedError as problem:
+                raise rule_error(f"in {what}, {problem}", writer.origin) from None
             aligned = layouts.align(value, dims)
             return writer.node(layouts.within(aligned, extents))
 
@@ -211,7 +211,7 @@ class Tracer:
             if not (isinstance(first.expr, Constant) and first.expr.value == 0):
                 node = conform(f"the first {name!r}", first, dims, extents)
                 start = f" from ({node.name} : {node.type})"
-            text = f"dtopt.state {syntax.quote(name)}{start} : {spell_type(extents)}"
+            text = f"dtopt.state {syntax.quote(name)}{start} : {format_type(extents)}"
             kept[name] = writer.op(text, extents)
 
         writer.origin = self._origin
@@ -226,7 +226,7 @@ class Tracer:
             ],
         )
         if new_weight.expr is WEIGHT:
-            raise refusal(
+            raise rule_error(
                 "the rule never changes `w`; write it in place, as in w.sub_(lr * g)",
                 self._origin,
             )
@@ -253,5 +253,5 @@ def _is_in_order(dims: Dims) -> bool:
     return places == sorted(places)
 
 
-def _spell_shapes(shapes: Mapping[str, Sequence[int]]) -> str:
+def _format_shapes(shapes: Mapping[str, Sequence[int]]) -> str:
     return repr({key: tuple(shape) for key, shape in shapes.items()})

@@ -1,4 +1,4 @@
-"""Spells the body of a dtopt.rule."""
+"""Prints the body of a dtopt.rule."""
 
 import math
 import struct
@@ -10,7 +10,7 @@ from dtopt.diagnostics import Location
 from dtopt.ir.rule import NUMBER, WHOLE, Extents
 
 
-class UncoveredError(Exception):
+class UnsupportedError(Exception):
     """The rule does something that the IR cannot. It says what to write instead."""
 
 
@@ -50,7 +50,7 @@ class Node(Expr):
 
     @property
     def type(self) -> str:
-        return spell_type(self.extents)
+        return format_type(self.extents)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,11 +79,11 @@ WEIGHT, GRADIENT = Node("%w", WHOLE), Node("%g", WHOLE)
 RATE, STEP = Node("%lr"), Node("%t")
 
 
-def spell_type(extents: Extents) -> str:
+def format_type(extents: Extents) -> str:
     return "f64" if extents == NUMBER else f"!dtopt.tensor<{', '.join(extents)}>"
 
 
-def spell_number(value: float) -> str:
+def format_number(value: float) -> str:
     if math.isfinite(value):
         return syntax.real(value)
     return f"0x{struct.pack('>d', value).hex().upper()}"
@@ -109,7 +109,7 @@ class Writer:
 
     def __init__(self, origin: Location) -> None:
         self.origin = origin
-        """Of the lines to come."""
+        """The source location of the next lines."""
         self.lines: list[str] = []
         self.origins: list[Location] = []
         self.constants: list[float] = []
@@ -146,7 +146,7 @@ class Writer:
             return self.op(f"dtopt.map {expr.op}({names}) : {types}", _joined(tensors))
         elements = {node: f"%x{number}" for number, node in enumerate(tensors)}
         inside: list[str] = []
-        result = self._spell(expr, elements, inside)
+        result = self._emit(expr, elements, inside)
         names = ", ".join(f"{name} = {node.name}" for node, name in elements.items())
         types = ", ".join(node.type for node in tensors)
         mapped = self.op(f"dtopt.map ({names}) : {types} {{", _joined(tensors))
@@ -162,24 +162,24 @@ class Writer:
             )
             return Node(f"%c{len(self.constants) - 1}")
         lines: list[str] = []
-        name = self._spell_op(expr, {}, lines)
+        name = self._emit_op(expr, {}, lines)
         for line in lines:
             self.write(line)
         return Node(name)
 
-    def _spell(self, expr: Operand, elements: dict[Node, str], lines: list[str]) -> str:
+    def _emit(self, expr: Operand, elements: dict[Node, str], lines: list[str]) -> str:
         """What has only numbers in it goes before the map, and so stays in f64."""
         if not any(_tensors_in(expr)):
             return self.node(expr).name
         if isinstance(expr, Node):
             return elements[expr]
-        return self._spell_op(expr, elements, lines)
+        return self._emit_op(expr, elements, lines)
 
-    def _spell_op(
+    def _emit_op(
         self, expr: Operand, elements: dict[Node, str], lines: list[str]
     ) -> str:
         assert isinstance(expr, Call | Select | Rounded)
-        names = [self._spell(operand, elements, lines) for operand in expr.operands]
+        names = [self._emit(operand, elements, lines) for operand in expr.operands]
 
         def add(text: str) -> str:
             lines.append(f"{(name := self._fresh())} = {text}")
@@ -198,29 +198,29 @@ def _is_nested(operand: Operand) -> bool:
     return not isinstance(operand, Node) and any(_tensors_in(operand))
 
 
-def spell_constants(
+def format_constants(
     by_shape: dict[tuple[int, int], Sequence[float]],
 ) -> Iterator[str]:
-    """Those that differ between the matrices are chosen by the extents."""
+    """Constants that differ between the shapes are selected by the extents."""
     columns = list(zip(*by_shape.values(), strict=True))
-    differ = [len(set(map(spell_number, values))) > 1 for values in columns]
+    differ = [len(set(map(format_number, values))) > 1 for values in columns]
     if any(differ):
         yield from ("%rows = dtopt.extent rows", "%columns = dtopt.extent columns")
         for number, shape in list(enumerate(by_shape))[1:]:
             for side, size in zip(("rows", "columns"), shape, strict=True):
                 name = f"{side}{number}"
-                yield f"%{name} = arith.constant {spell_number(size)} : f64"
+                yield f"%{name} = arith.constant {format_number(size)} : f64"
                 yield f"%has_{name} = arith.cmpf oeq, %{side}, %{name} : f64"
             both = f"%has_rows{number}, %has_columns{number}"
             yield f"%is{number} = arith.andi {both} : i1"
     for index, values in enumerate(columns):
         name = f"%c{index}"
         if not differ[index]:
-            yield f"{name} = arith.constant {spell_number(values[0])} : f64"
+            yield f"{name} = arith.constant {format_number(values[0])} : f64"
             continue
         chosen = f"{name}_0"
         for number, value in enumerate(values):
-            yield f"{name}_{number} = arith.constant {spell_number(value)} : f64"
+            yield f"{name}_{number} = arith.constant {format_number(value)} : f64"
             if number:
                 result = name if number == len(values) - 1 else f"{name}_upto{number}"
                 choice = f"%is{number}, {name}_{number}, {chosen}"

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from .first_use import Watch
+from .first_use import FirstUseHook
 
 
 def _zero(gradient: torch.Tensor) -> None:
@@ -18,11 +18,11 @@ def _zero(gradient: torch.Tensor) -> None:
 
 
 def _adopt(gradient: torch.Tensor) -> None:
-    """Others' tensors are only read, but a script or a graph may keep using ours."""
+    """Marks a gradient that a script or a graph may hold, so it is zeroed in place."""
     gradient._is_optimizers = True
 
 
-_unzeroed = Watch(torch.Tensor, _zero)
+_unzeroed = FirstUseHook(torch.Tensor, _zero)
 
 
 def before_backward(param: torch.Tensor) -> None:
@@ -35,7 +35,7 @@ def _finish(params: Sequence[torch.Tensor]) -> None:
         before_backward(param)
 
 
-class LoneGradients:
+class UnreplicatedGradients:
     def __init__(self, dtypes: Mapping[torch.Tensor, torch.dtype]) -> None:
         self._dtypes = dtypes
         # They have a `.grad` only because it was put there.
@@ -84,6 +84,6 @@ class LoneGradients:
         if ours:
             torch._foreach_zero_(ours)
 
-    def give_back(self) -> None:
+    def release(self) -> None:
         self.drop_untouched()
         self._finish()

@@ -1,4 +1,4 @@
-"""`optimizer.state`, which shows a rank's pieces, and what scripts assign there."""
+"""`optimizer.state`: a view of this rank's pieces, and what scripts assign there."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from dtopt.diagnostics import Error
 Entries = dict[torch.Tensor, dict[str, Any]]
 
 
-class ShownState:
+class StateView:
     """An entry has a tuple of pieces for each key, or a tensor if it is hosted.
 
     Other keys are the script's.

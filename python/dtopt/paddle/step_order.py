@@ -13,20 +13,20 @@ _users: defaultdict[object, set[int]] = defaultdict(set)
 """For each process group, the optimizers that have used it."""
 
 
-class Turns:
-    """One optimizer's. Once a step, a shared group's ranks compare whose turn it is."""
+class StepOrderCheck:
+    """Once a step, the ranks of a shared group check that they are in one optimizer."""
 
     def __init__(self, name: str, place: paddle.CPUPlace) -> None:
         self._number, self._place = zlib.crc32(name.encode()), place
         self._compared: set[object] = set()
 
-    def join(self, group: object) -> None:
+    def register(self, group: object) -> None:
         _users[group].add(self._number)
 
     def begin_step(self) -> None:
         self._compared.clear()
 
-    def take(self, group: Any) -> None:  # noqa: ANN401
+    def check(self, group: Any) -> None:  # noqa: ANN401
         """Comes before each use of a group."""
         if len(_users[group]) == 1 or group in self._compared:
             return

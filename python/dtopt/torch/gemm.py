@@ -1,4 +1,4 @@
-"""Products of bf16 matrices on a CPU, by the oneDNN that PyTorch has."""
+"""GEMMs in bf16 on a CPU, through PyTorch's oneDNN."""
 
 import torch
 
@@ -15,14 +15,14 @@ def has_bf16() -> bool:
     return torch.backends.mkldnn.is_available() and any(map(found.get, kinds))
 
 
-def _multiply_strips(
+def _symmetric_gemm(
     left: torch.Tensor,
     right: torch.Tensor,
     addend: torch.Tensor,
     result: torch.Tensor,
     factors: dict[str, float],
 ) -> None:
-    """Each ends at the diagonal, and is mirrored."""
+    """In strips of rows, which end at the diagonal and are mirrored."""
     side = len(result)
     rows = _STRIP_ROWS * -(-side // (_STRIP_ROWS * _MOST_STRIPS))
     for top in range(0, side, rows):
@@ -35,7 +35,7 @@ def _multiply_strips(
 
 
 @torch.no_grad()
-def multiply(
+def batched_gemm(
     left: Buffer,
     right: Buffer,
     addend: Buffer | None,
@@ -47,14 +47,14 @@ def multiply(
     is_symmetric: bool,
 ) -> None:
     operands = [
-        torch.from_dlpack(operand).mT if turns else torch.from_dlpack(operand)
-        for operand, turns in zip((left, right), transposes, strict=True)
+        torch.from_dlpack(operand).mT if is_transposed else torch.from_dlpack(operand)
+        for operand, is_transposed in zip((left, right), transposes, strict=True)
     ]
     # Without an addend beta is 0, and PyTorch then reads none.
     operands += map(torch.from_dlpack, (addend or result, result))
     with torch.autocast("cpu", enabled=False):
         for a, b, c, d in zip(*operands, strict=True):
             if is_symmetric:
-                _multiply_strips(a, b, c, d, {"alpha": alpha, "beta": beta})
+                _symmetric_gemm(a, b, c, d, {"alpha": alpha, "beta": beta})
             else:
                 torch.addmm(c, a, b, alpha=alpha, beta=beta, out=d)

@@ -18,7 +18,7 @@ from .members import Member
 NOTE_KEY = "paddle places"
 
 
-def _places(step: Step, members: Sequence[Member]) -> dict[str, str]:
+def _positions(step: Step, members: Sequence[Member]) -> dict[str, str]:
     """By the keys of a checkpoint."""
     unnamed = [
         m for m in members if m.name == m.param.name and layers.is_automatic(m.name)
@@ -26,22 +26,22 @@ def _places(step: Step, members: Sequence[Member]) -> dict[str, str]:
     paths = layers.paths_of(m.param for m in unnamed) if unnamed else {}
     # Separate models may have the same paths.
     uses = Counter(paths.get(id(member.param)) for member in unnamed)
-    places = {}
+    positions = {}
     for number, member in enumerate(unnamed):
         path = paths.get(id(member.param))
-        places[member.param] = (
+        positions[member.param] = (
             path if path and uses[path] == 1 else f"parameter {number}"
         )
     return {
-        f"{slot.live.name}@{slot.live.instance}": places[param]
+        f"{slot.live.name}@{slot.live.instance}": positions[param]
         for param, slot in step.slots.items()
-        if param in places
+        if param in positions
     }
 
 
 def to_note(step: Step, members: Sequence[Member]) -> str:
     """All ranks call this."""
-    own = _places(step, members)
+    own = _positions(step, members)
     digests = step.host.all_gather(digest_of(own))
     joined: dict[str, str] = {}
     for source in sorted(map(digests.index, set(digests))):
@@ -53,13 +53,13 @@ def check(
     notes: Mapping[str, str], step: Step, members: Sequence[Member], path: object
 ) -> None:
     saved = json.loads(notes.get(NOTE_KEY, "{}"))
-    own = _places(step, members) if saved else {}
+    own = _positions(step, members) if saved else {}
     taken = set(own.values())
-    for key, place in own.items():
-        if (before := saved.get(key, place)) != place and before in taken:
+    for key, position in own.items():
+        if (before := saved.get(key, position)) != position and before in taken:
             raise Error(
                 f"cannot load {path}: {key.rpartition('@')[0]!r} was "
-                f"{before!r} when it was saved, and is {place!r} now. Make and list "
+                f"{before!r} when it was saved, and is {position!r} now. Make and list "
                 "the layers in the same order; to be free of it, give the optimizer "
                 "model.named_parameters() in both runs"
             )

@@ -1,7 +1,7 @@
-"""With overlap, parameters return from their owners during the next forward pass.
+"""Overlaps the all-gather of the updated parameters with the next forward pass.
 
-Whatever first uses one waits for its bucket. The step itself waits for those whose use
-Python might not see.
+Whatever first uses a parameter waits for its bucket. The step itself waits for those
+whose use Python might not see.
 """
 
 import atexit
@@ -18,32 +18,32 @@ from dtopt.optimizer.slots import Slot
 from dtopt.optimizer.step import Step
 
 from . import framework
-from .first_use import Watch
+from .first_use import FirstUseHook
 from .stream import JobStream
 
-_watched: dict[torch.Tensor, Callable[[], None] | None] = {}
-"""With a wait for each that may be on its way."""
+_pending: dict[torch.Tensor, Callable[[], None] | None] = {}
+"""The hooked parameters, with a wait for each that may be in flight."""
 
 
 def _wait(param: torch.Tensor) -> None:
-    if wait := _watched.pop(param, None):
+    if wait := _pending.pop(param, None):
         wait()
 
 
-_watch = Watch(nn.Parameter, _wait)
+_first_use = FirstUseHook(nn.Parameter, _wait)
 
 
-def _end_all(*_: object) -> None:
-    for param in list(_watched):
-        _watch.end(param)
+def _wait_for_all(*_: object) -> None:
+    for param in list(_pending):
+        _first_use.end(param)
 
 
 # The other ranks may still need what this one sends.
-atexit.register(_end_all)
-os.register_at_fork(before=_end_all)
+atexit.register(_wait_for_all)
+os.register_at_fork(before=_wait_for_all)
 
 
-class Arrivals:
+class ParamGatherOverlap:
     """The first forward pass only shows which parameters it uses through Python."""
 
     def __init__(self, step: Step, stream: JobStream) -> None:
@@ -67,15 +67,15 @@ class Arrivals:
     def after_backward(self, slot: Slot) -> None:
         self._was_captured |= self._stream.is_capturing
         param = slot.param
-        if not _watch.has(param):
+        if not _first_use.has(param):
             if self._has_stepped and param not in self._unseen:
                 self._seen.add(param)
             return
         self._unseen.add(param)
         self._seen.discard(param)
-        was_late = _watched.get(param) is not None
-        _watch.end(param)
-        if was_late:
+        was_deferred = _pending.get(param) is not None
+        _first_use.end(param)
+        if was_deferred:
             raise Error(
                 f"compiled code has used {slot.name!r}, which may not have arrived "
                 "from its owners; earlier passes used it from Python. Make the "
@@ -83,22 +83,26 @@ class Arrivals:
             )
 
     def after_step(self) -> None:
-        """For a step that may have left the parameters on their way."""
+        """For a step that may have left the all-gather in flight."""
         step, self._has_stepped = self._step, True
-        watched = [slot for slot in self._slots if slot.param not in self._unseen]
-        aliased = framework.find_aliased([slot.param for slot in watched])
-        late = {s for s in watched if s.param in self._seen and s.param not in aliased}
+        hooked = [slot for slot in self._slots if slot.param not in self._unseen]
+        aliased = framework.find_aliased([slot.param for slot in hooked])
+        deferred = {
+            s for s in hooked if s.param in self._seen and s.param not in aliased
+        }
         with step.on_stream():
             for slot in step.slots.values():
-                if slot not in late:
+                if slot not in deferred:
                     step.engine.job.await_param(slot.live.name)
-        for slot in watched:
-            _watched[slot.param] = partial(self._await, slot) if slot in late else None
-            _watch.begin(slot.param)
-        # The compiler must not meet a watched one. Its reset drops the callback.
+        for slot in hooked:
+            _pending[slot.param] = (
+                partial(self._await, slot) if slot in deferred else None
+            )
+            _first_use.begin(slot.param)
+        # Dynamo must not trace a hooked parameter. Its reset drops the callback.
         callbacks = torch._dynamo.callback_handler
-        if _end_all not in callbacks.start_callbacks:
-            callbacks.register_start_callback(_end_all)
+        if _wait_for_all not in callbacks.start_callbacks:
+            callbacks.register_start_callback(_wait_for_all)
 
     def _await(self, slot: Slot) -> None:
         # A capture begins with a wait for the whole device.
@@ -108,4 +112,4 @@ class Arrivals:
 
     def end(self) -> None:
         for slot in self._slots:
-            _watch.end(slot.param)
+            _first_use.end(slot.param)

@@ -1,4 +1,4 @@
-"""FSDP2's gathered copies, which stay in a model after a forward pass alone."""
+"""FSDP2's unsharded parameters, which a forward pass without a backward leaves."""
 
 import sys
 from collections.abc import Container, Iterable, Mapping
@@ -18,8 +18,8 @@ def _fsdp_groups() -> list[Any]:
     return instances_of(module.FSDPParamGroup) if module else []
 
 
-def refuse(names: Mapping[torch.Tensor, str]) -> None:
-    """FSDP frees their memory at any time, and keeps no gradient in them."""
+def refuse_unsharded(names: Mapping[torch.Tensor, str]) -> None:
+    """FSDP frees these at any time, and keeps no gradient in them."""
     for group in _fsdp_groups() if names else ():
         for held in getattr(group, "fsdp_params", ()):
             if name := names.get(getattr(held, "_unsharded_param", None)):
@@ -30,7 +30,7 @@ def refuse(names: Mapping[torch.Tensor, str]) -> None:
                 )
 
 
-def drop(params: Container[torch.Tensor], models: Iterable[nn.Module]) -> None:
+def reshard(params: Container[torch.Tensor], models: Iterable[nn.Module]) -> None:
     """As `state_dict` and `load_state_dict` do, so that the shards alone count."""
     layers = {layer for model in models for layer in model.modules()}
     for group in _fsdp_groups():

@@ -1,4 +1,4 @@
-"""Finds out, before each step, whether replicas still agree.
+"""Desync detection: checks before each step that replicas still agree.
 
 Each rank updates only a part of a tensor. If replicas differed in a rate or a weight,
 the result would be half one rank's and half another's.
@@ -12,27 +12,27 @@ from dtopt.diagnostics import Error
 
 from .specs import Host, SummingHost
 
-Claims = dict[Sequence[int], dict[str, float]]
+Fingerprints = dict[Sequence[int], dict[str, float]]
 """For each set of replicas that this rank is in, numbers that they must share."""
 
-# So that the shares of 2**24 ranks add up exactly in f64.
+# So that the terms of 2**24 ranks add up exactly in f64.
 _PRIME = 2**29 - 3
 # Ranks in different calls must still send equal sizes.
 _WORDS = 16
 
 
-def survey(
-    host: SummingHost, call: str, topics: Mapping[str, Claims | bool]
+def find_desyncs(
+    host: SummingHost, call: str, topics: Mapping[str, Fingerprints | bool]
 ) -> set[str]:
     """All ranks call this with the same topics, for one small all-reduce.
 
-    It gives those whose claims differ somewhere, or that are true on any rank.
+    Gives the topics whose fingerprints differ, or whose flag is set on any rank.
     """
     if host.world_size == 1:
         return {topic for topic, value in topics.items() if value is True}
-    own_call: Claims = {range(host.world_size): {call: zlib.crc32(call.encode())}}
+    own_call: Fingerprints = {range(host.world_size): {call: zlib.crc32(call.encode())}}
     words = [
-        int(value) if isinstance(value, bool) else _share(host.rank, value)
+        int(value) if isinstance(value, bool) else _term(host.rank, value)
         for value in (own_call, *topics.values())
     ]
     calls_differ, *sums = (
@@ -48,33 +48,33 @@ def survey(
     return {topic for topic, word in zip(topics, sums, strict=False) if word}
 
 
-def _share(rank: int, claims: Claims) -> int:
-    """The shares of replicas cancel if their claims are equal."""
-    share = 0
-    for replicas, values in claims.items():
+def _term(rank: int, fingerprints: Fingerprints) -> int:
+    """This rank's term of the sum. Those of replicas with equal values cancel."""
+    term = 0
+    for replicas, values in fingerprints.items():
         weight = 1 - len(replicas) if rank == replicas[0] else 1
         # Python's hash of numbers is the same in all processes.
-        share += weight * hash((replicas[0], *values.values()))
-    return share % _PRIME
+        term += weight * hash((replicas[0], *values.values()))
+    return term % _PRIME
 
 
-def find_difference(host: Host, claims: Claims) -> dict[str, Any] | None:
+def find_difference(host: Host, fingerprints: Fingerprints) -> dict[str, Any] | None:
     """All ranks call this, and all get the first difference that there is.
 
     It has the `key`, the ranks `first` and `other`, and their values `a` and `b`.
     """
-    everyones: list[Claims] = host.all_gather(dict(claims))
-    for other, own in enumerate(everyones):
+    by_rank: list[Fingerprints] = host.all_gather(dict(fingerprints))
+    for other, own in enumerate(by_rank):
         for replicas, values in own.items():
             first = replicas[0]
-            expected = everyones[first].get(replicas, {})
+            expected = by_rank[first].get(replicas, {})
             for key in {**expected, **values}:
                 if repr(a := expected.get(key)) != repr(b := values.get(key)):
                     return {"key": key, "first": first, "other": other, "a": a, "b": b}
     return None
 
 
-def refuse_difference(host: Host, claims: Claims, message: str) -> None:
-    """The same as an error. The message has those fields."""
-    if difference := find_difference(host, claims):
+def refuse_difference(host: Host, fingerprints: Fingerprints, message: str) -> None:
+    """Raises the first difference. `message` has the fields of `find_difference`."""
+    if difference := find_difference(host, fingerprints):
         raise Error(message.format(**difference))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dtopt.optimizer.specs import Shape
 
 from .slices import Slicing
-from .stream import plain_arithmetic
+from .stream import no_grad_or_amp
 
 SplitFunction = Callable[[paddle.Tensor, Callable[..., paddle.Tensor]], paddle.Tensor]
 Indices = NDArray[Any]
@@ -36,11 +36,11 @@ class _Block(NamedTuple):
     is_transposed: bool
 
 
-class _UnfitError(Exception):
+class _UnsupportedSplitError(Exception):
     """Says what the function does that no split can."""
 
 
-class Pieces:
+class SplitFinder:
     """It calls a function once for each shape, as a model's layers repeat."""
 
     def __init__(self) -> None:
@@ -51,7 +51,7 @@ class Pieces:
         if key not in self._known:
             try:
                 self._known[key] = _cut_of(function, shape)
-            except _UnfitError as problem:
+            except _UnsupportedSplitError as problem:
                 raise ValueError(
                     f"the split_concat_func of {name!r} {problem}. It may cut all "
                     "matrices alike into whole rows or whole columns, join those of a "
@@ -91,7 +91,9 @@ def _identity_of(function: SplitFunction) -> object:
 
 def _cut_of(function: SplitFunction, shape: Shape) -> Cut:
     if not 1 < len(shape) < 4:
-        raise _UnfitError(f"is for the shape {shape}, which is no matrix or stack")
+        raise _UnsupportedSplitError(
+            f"is for the shape {shape}, which is no matrix or stack"
+        )
     if not math.prod(shape):
         return Cut(None, 0, False, False)
     if len(shape) == 3 and math.prod(shape) > _MOST_ELEMENTS:
@@ -99,19 +101,19 @@ def _cut_of(function: SplitFunction, shape: Shape) -> Cut:
     blocks = _call(function, shape)
     layers, rows, columns = (1, *shape)[-3:]
     if len({block.is_transposed for block in blocks}) > 1:
-        raise _UnfitError("transposes only some of its pieces")
+        raise _UnsupportedSplitError("transposes only some of its pieces")
     dim = int(any(len(block.columns) < columns for block in blocks))
     # For each line of each layer, the first line of its block.
     firsts = np.full((layers, (rows, columns)[dim]), -1)
     for block in blocks:
         lines = block.columns if dim else block.rows
         if dim and len(block.rows) < rows:
-            raise _UnfitError("cuts both rows and columns")
+            raise _UnsupportedSplitError("cuts both rows and columns")
         if (firsts[block.layer, lines] >= 0).any():
-            raise _UnfitError("has elements in two pieces")
+            raise _UnsupportedSplitError("has elements in two pieces")
         firsts[block.layer, lines] = lines.min()
     if (firsts != firsts[0]).any():
-        raise _UnfitError("cuts the matrices of a stack in different ways")
+        raise _UnsupportedSplitError("cuts the matrices of a stack in different ways")
     split, join = _pattern_of(firsts[0])
     return Cut(split, dim, join, blocks[0].is_transposed)
 
@@ -126,16 +128,16 @@ def _call(function: SplitFunction, shape: Shape) -> list[_Block]:
     dtype = np.float32 if size <= _EXACT_IN_F32 else np.int32
     indices = np.arange(size, dtype=dtype).reshape(shape)
     try:
-        with plain_arithmetic():
+        with no_grad_or_amp():
             result = function(paddle.to_tensor(indices), note).numpy()
-    except _UnfitError:
+    except _UnsupportedSplitError:
         raise
     except Exception as problem:
-        raise _UnfitError(
+        raise _UnsupportedSplitError(
             f"fails on indices of the shape {shape} ({problem!r})"
         ) from problem
     if not np.array_equal(result, -1 - indices):
-        raise _UnfitError("leaves out, moves or changes some of the results")
+        raise _UnsupportedSplitError("leaves out, moves or changes some of the results")
     return blocks
 
 
@@ -143,7 +145,7 @@ def _blocks_in(piece: Indices, shape: Shape) -> Iterator[_Block]:
     """The order of a block's rows and columns does not matter to Muon."""
     rows, columns = shape[-2:]
     if piece.ndim < 2 or not piece.size:
-        raise _UnfitError(f"has a piece of the shape {piece.shape}")
+        raise _UnsupportedSplitError(f"has a piece of the shape {piece.shape}")
     for matrix in piece.reshape(-1, *piece.shape[-2:]):
         down, across = matrix[:, 0].astype(np.int64), matrix[0].astype(np.int64)
         is_transposed = bool(np.ptp(down % columns) or np.ptp(across // columns))
@@ -154,9 +156,9 @@ def _blocks_in(piece: Indices, shape: Shape) -> Iterator[_Block]:
         if not np.array_equal(matrix.T if is_transposed else matrix, wanted) or not (
             0 <= wanted.min() <= wanted.max() < math.prod(shape)
         ):
-            raise _UnfitError("reshapes or changes a piece")
+            raise _UnsupportedSplitError("reshapes or changes a piece")
         if np.ptp(layers):
-            raise _UnfitError("joins several matrices of a stack")
+            raise _UnsupportedSplitError("joins several matrices of a stack")
         yield _Block(int(layers[0]), own_rows, across % columns, is_transposed)
 
 
@@ -176,5 +178,7 @@ def _pattern_of(firsts: Indices) -> tuple[tuple[int, ...] | None, bool]:
         period = next(n for n in range(1, count + 1) if repeats(lengths, n))
         return tuple(lengths[:period].tolist()), False
     if not (repeats(lengths, count) and repeats(owners, count)):
-        raise _UnfitError("joins parts that are not those of one repeated pattern")
+        raise _UnsupportedSplitError(
+            "joins parts that are not those of one repeated pattern"
+        )
     return tuple(lengths[:count].tolist()), True
