@@ -9,9 +9,9 @@
 
 #include "dtopt-c/Types.h"
 
-/* result = alpha · op(left) · op(right) + beta · addend, for each matrix of a
- * batch. Matrices are dense and row-major, and those of a batch follow each
- * other. `result` overlaps no other operand. */
+/* A GEMM: result = alpha · op(left) · op(right) + beta · addend, for each
+ * matrix of a batch. Matrices are dense and row-major, and those of a batch
+ * follow each other. `result` overlaps no other operand. */
 typedef struct {
   int64_t batch, rows, columns, inner;
   /* Without an addend, beta is 0. */
@@ -80,7 +80,7 @@ typedef struct {
   dtopt_error (*load_kernels)(void *self, const char *image,
                               const char *const *names, size_t count,
                               void **kernels);
-  /* Called when a job is created that will multiply. */
+  /* Called when a job is created that will call `multiply`. */
   dtopt_error (*prepare_to_multiply)(void *self);
   /* Nested ranges, for the vendor's profiler. */
   void (*begin_range)(void *self, const char *name);
@@ -133,15 +133,16 @@ typedef struct {
   int64_t offset, count, owner;
 } dtopt_segment;
 
-/* A bucket's trip to or from its owners. It is collective, and in place. */
+/* A bucket's reduce-scatter to its owners, or all-gather from them (ZeRO-1). It
+ * is collective, and in place. */
 typedef struct {
   void *group;
   /* If not null, the owners of the same segments in other instances of
    * `group`, over which a sum goes on. */
   void *co_owners;
   void *buffer;
-  /* If they differ, sums are converted to `wire_type`, and what is published
-   * travels bit for bit as whole elements of it. */
+  /* If they differ, sums are converted to `wire_type`, and what is all-gathered
+   * is sent bit for bit as whole elements of it. */
   dtopt_dtype type, wire_type;
   /* In the order of their offsets. */
   const dtopt_segment *segments;
@@ -169,11 +170,11 @@ typedef struct {
   /* All members of an all-reduce must get the same bits. */
   dtopt_error (*start)(void *self, const dtopt_transfer *transfers,
                        size_t count, void **request);
-  /* Each owner gets the sum of its segments. The rest of its buffer may hold
-   * anything afterwards. */
+  /* A reduce-scatter: each owner gets the sum of its segments. The rest of its
+   * buffer may hold anything afterwards. */
   dtopt_error (*reduce_to_owners)(void *self, const dtopt_exchange *exchange,
                                   void **request);
-  /* Every member gets each segment from its owner. */
+  /* An all-gather: every member gets each segment from its owner. */
   dtopt_error (*publish_from_owners)(void *self, const dtopt_exchange *exchange,
                                      void **request);
   /* Puts the device's later work after the request's end, and frees the

@@ -26,7 +26,7 @@ DTOPT_API dtopt_error dtopt_job_load(dtopt_job *job, const char *path);
  * thread's next call. */
 DTOPT_API dtopt_error dtopt_checkpoint_note(const char *path, const char *key,
                                             const char **text);
-/* All of a file's notes in one reading. They last as long. */
+/* All of a file's notes in one reading. They too last until the next call. */
 DTOPT_API dtopt_error dtopt_checkpoint_notes(const char *path,
                                              const dtopt_note **notes,
                                              size_t *count);

@@ -39,7 +39,7 @@ typedef enum {
   DtoptStageScheduled = 3
 } DtoptStage;
 
-/* Those of dtopt-pipeline, and with its defaults. */
+/* The options of dtopt-pipeline, with its defaults. */
 typedef struct {
   void *ptr;
 } DtoptOptions;

@@ -1,4 +1,4 @@
-/* What generated code says to the runtime. Hosts do not use this.
+/* The interface between generated code and the runtime. Hosts do not use this.
  *
  * A module describes itself in a manifest: an array of 64-bit words that starts
  * with a dtopt_manifest. Every field below takes one word.
@@ -65,7 +65,7 @@ typedef struct {
   dtopt_span name;
   /* Either lists of ranks, or axes and a set of ranks. */
   dtopt_span instances, axes, filter;
-  /* DTOPT_FOR_ flags; 0 if nothing travels in it. */
+  /* DTOPT_FOR_ flags; 0 if nothing is sent in it. */
   int64_t uses;
   /* What is connected ahead. A pair is a sender's and a receiver's position,
    * and a count of DTOPT_NONE stands for all pairs. */
@@ -240,8 +240,8 @@ typedef struct {
   /* How many bytes after this rank's buffers each neighbour's lie. */
   dtopt_list neighbours;
   dtopt_batch owned, written;
-  /* DTOPT_NONE for the one that a norm ends with, which has only the norm's
-   * buffers and the mesh. */
+  /* DTOPT_NONE for the bucket of a norm's last routine, which has only the
+   * norm's buffers and the mesh. */
   int64_t index;
   int64_t size, piece_bytes;
   double divisor;
@@ -300,8 +300,8 @@ DTOPT_API void dtopt_rt_gradient_written(int64_t param);
  * does not hold the bucket, and fails if the bucket is not ready for that. */
 DTOPT_API dtopt_bucket *dtopt_rt_enter(int64_t bucket, int64_t verb);
 DTOPT_API void dtopt_rt_leave(dtopt_bucket *bucket, int64_t verb);
-/* Gradients are in flight from a sync on, and parameters from a publish on,
- * until these are called or the entry returns. */
+/* Gradients are in flight from a sync on, and parameters from their all-gather
+ * on, until these are called or the entry returns. */
 DTOPT_API void dtopt_rt_wait_for_gradients(int64_t bucket);
 DTOPT_API void dtopt_rt_wait_for_params(int64_t bucket);
 

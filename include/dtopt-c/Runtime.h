@@ -194,8 +194,9 @@ DTOPT_API dtopt_error dtopt_job_scale_rates(dtopt_job *job,
  * sent or waited for. */
 DTOPT_API dtopt_error dtopt_job_mark_unused(dtopt_job *job, uint8_t *unused);
 /* Promises that the host will not touch a local gradient again, and that the
- * next call will sync it before it does anything else to it. A bucket starts to
- * travel when all its gradients are final and those before it have started. */
+ * next call will sync it before it does anything else to it. A bucket's
+ * reduce-scatter starts when all its gradients are final and those before it
+ * have started. */
 DTOPT_API dtopt_error dtopt_job_mark_final(dtopt_job *job, size_t index);
 /* If any rank marks a gradient final, all ranks call this before they next
  * communicate. It starts the other buckets, in the same order. */
@@ -204,11 +205,12 @@ DTOPT_API dtopt_error dtopt_job_mark_all_final(dtopt_job *job);
  * plan's order. All ranks give the same times, while no gradient is final. */
 DTOPT_API dtopt_error dtopt_job_expect_order(dtopt_job *job,
                                              const int64_t *times);
-/* While this is on, a call may return with parameters still on their way. The
- * host then touches one only after dtopt_job_await_param or
- * dtopt_job_synchronize. Neither needs other ranks to call anything. */
+/* While this is on, a call may return with parameters still in flight. The host
+ * then touches one only after dtopt_job_await_param or dtopt_job_synchronize.
+ * Neither needs other ranks to call anything. */
 DTOPT_API void dtopt_job_overlap_params(dtopt_job *job, int is_on);
-/* Puts the device's later work after the arrival of the parameter's bucket. */
+/* Puts the device's later work after the all-gather of the parameter's
+ * bucket. */
 DTOPT_API dtopt_error dtopt_job_await_param(dtopt_job *job, size_t index);
 /* These two take a count for each of the module's parameters. It is 0, or
  * ignored, for one that is frozen or not held. They wait for the device. */

@@ -28,7 +28,7 @@ typedef enum {
   DTOPT_I8 = 5,
   DTOPT_I32 = 6,
   DTOPT_I64 = 7,
-  /* No transfer has these types. They travel as some of the above. */
+  /* No transfer has these types. They are sent as some of the above. */
   DTOPT_I16 = 8,
   DTOPT_UI8 = 9,
   DTOPT_UI16 = 10,

@@ -1,6 +1,6 @@
-/* A watch ends waits that last too long, finds out who is missing, and tells
- * all ranks of a fault. Each communicator has one. In libdtopt_runtime;
- * docs/faults.md is the guide. */
+/* A watch is a watchdog: it ends waits that last too long, finds out who is
+ * missing, and tells all ranks of a fault. Each communicator has one. In
+ * libdtopt_runtime; docs/faults.md is the guide. */
 
 #ifndef DTOPT_C_WATCH_H
 #define DTOPT_C_WATCH_H
@@ -23,8 +23,9 @@ DTOPT_API dtopt_error dtopt_watch_fail(dtopt_watch *watch, const char *reason);
 
 /* For communicators. */
 
-/* Short letters to any rank, apart from all other communication. Neither
- * function waits, and the letters from one rank to another keep their order. */
+/* The control channel: short messages to any rank, apart from all other
+ * communication. Neither function waits, and the messages from one rank to
+ * another keep their order. */
 typedef struct {
   size_t struct_size;
   void *self;
@@ -35,19 +36,19 @@ typedef struct {
   int allows_any_thread;
 } dtopt_mail;
 
-/* Without `mail`, which is copied, it only keeps the time. */
+/* Without `mail`, which is copied, it only enforces the time limit. */
 DTOPT_API dtopt_error dtopt_watch_create(int64_t rank, int64_t world_size,
                                          const dtopt_mail *mail,
                                          dtopt_watch **watch);
 DTOPT_API void dtopt_watch_destroy(dtopt_watch *watch);
-/* What was last named. It lasts until the next naming. */
+/* The text of the last dtopt_watch_name. It lasts until the next. */
 DTOPT_API const char *dtopt_watch_operation(const dtopt_watch *watch);
-/* How many faults the ranks have put behind them. With it, a communicator can
+/* How many faults the ranks have recovered from. With it, a communicator can
  * tell its messages from those that a fault has left. */
 DTOPT_API int64_t dtopt_watch_faults(const dtopt_watch *watch);
 
 typedef struct {
-  /* Null for what was last named. */
+  /* Null for that of the last dtopt_watch_name. */
   const char *operation;
   double seconds_waited;
   /* Set if the operation is known to have failed. */

@@ -1,4 +1,4 @@
-/* What generated code says to libdtopt_xpu. Hosts do not use this.
+/* The interface between generated code and libdtopt_xpu. Hosts do not use this.
  *
  * No kernel can be compiled for an XPU, so a kernel is a host function that
  * calls one of these for each operation. They work on at most DTOPT_XPU_CHUNK
@@ -40,7 +40,7 @@ DTOPT_API void dtopt_xpu_fill(int64_t type, int64_t count, void *result,
 DTOPT_API const void *dtopt_xpu_gather(int64_t temporary, int64_t rows,
                                        int64_t bytes, const void *from,
                                        int64_t pitch);
-/* The way back. */
+/* The inverse of dtopt_xpu_gather. */
 DTOPT_API void dtopt_xpu_scatter(const void *from, int64_t rows, int64_t bytes,
                                  void *to, int64_t pitch);
 

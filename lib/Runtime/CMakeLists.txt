@@ -2,7 +2,7 @@ include_directories(${CMAKE_CURRENT_SOURCE_DIR})
 
 # dtopt-run reads and writes its other files with this too.
 add_library(DtoptSafetensors STATIC
-  Checkpoint/Draft.cpp
+  Checkpoint/AtomicFile.cpp
   Checkpoint/File.cpp
   Checkpoint/HeaderParser.cpp
   Checkpoint/Safetensors.cpp)
@@ -28,8 +28,9 @@ dtopt_runtime_library(dtopt_runtime
   Core/Checks.cpp
   Core/Cohort.cpp
   Core/CompilerHelpers.cpp
-  Core/EarlyStarts.cpp
   Core/Entries.cpp
+  Core/Formatting.cpp
+  Core/GradientReducer.cpp
   Core/Groups.cpp
   Core/HostApi.cpp
   Core/HostStorage.cpp
@@ -41,30 +42,29 @@ dtopt_runtime_library(dtopt_runtime
   Core/Ownership.cpp
   Core/Params.cpp
   Core/Profile.cpp
-  Core/Rehearsal.cpp
   Core/RoutineApi.cpp
   Core/Rule.cpp
   Core/Shard.cpp
   Core/Storage.cpp
   Core/Tunings.cpp
   Core/Unused.cpp
-  Core/Wording.cpp
-  Watch/Claims.cpp
-  Watch/Post.cpp
-  Watch/RollCall.cpp
+  Core/WarmUp.cpp
+  Watch/ControlChannel.cpp
+  Watch/DesyncDetector.cpp
+  Watch/StragglerReport.cpp
   Watch/Watch.cpp
   Watch/WatchApi.cpp
   LINK DtoptSupport DtoptSafetensors ZLIB::ZLIB)
 
-add_library(DtoptHostProduct OBJECT Cpu/Product.cpp)
-set_target_properties(DtoptHostProduct PROPERTIES CXX_VISIBILITY_PRESET hidden)
-target_link_libraries(DtoptHostProduct PUBLIC PkgConfig::OpenBLAS)
+add_library(DtoptHostGemm OBJECT Cpu/Gemm.cpp)
+set_target_properties(DtoptHostGemm PROPERTIES CXX_VISIBILITY_PRESET hidden)
+target_link_libraries(DtoptHostGemm PUBLIC PkgConfig::OpenBLAS)
 dtopt_runtime_library(dtopt_cpu Cpu/CopyForForks.cpp Cpu/Device.cpp Cpu/SharedMemory.cpp
-  LINK DtoptHostProduct)
+  LINK DtoptHostGemm)
 
 dtopt_runtime_library(dtopt_mpi
   Mpi/Communicator.cpp
-  Mpi/Mail.cpp
+  Mpi/ControlChannel.cpp
   Mpi/OwnerExchange.cpp
   Mpi/Progress.cpp
   Mpi/Reductions.cpp
@@ -77,10 +77,10 @@ target_compile_definitions(dtopt_mpi PUBLIC OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 dtopt_runtime_library(dtopt_cuda
   Cuda/Communicator.cpp
   Cuda/Device.cpp
+  Cuda/Gemm.cpp
   Cuda/Gpu.cpp
-  Cuda/Lane.cpp
   Cuda/Libraries.cpp
-  Cuda/Products.cpp
+  Cuda/NcclComm.cpp
   Cuda/Queues.cpp
   Cuda/Watchdog.cpp
   LINK dtopt_runtime Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,5 +1,5 @@
-// Inside the runtime a fault is an exception. It becomes a dtopt_error at the C
-// boundary.
+// The runtime's error handling: a fault is an exception, and becomes a
+// dtopt_error at the C boundary.
 
 #ifndef DTOPT_LIB_RUNTIME_ERROR_H
 #define DTOPT_LIB_RUNTIME_ERROR_H

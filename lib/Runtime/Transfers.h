@@ -26,14 +26,15 @@ inline const char *reductionOf(const dtopt_transfer &transfer) {
   return std::array{"sum", "mean", "prod", "min", "max"}.at(transfer.reduction);
 }
 
-inline std::span<const dtopt_segment> segmentsOf(const dtopt_exchange &trip) {
-  return {trip.segments, trip.segment_count};
+inline std::span<const dtopt_segment>
+segmentsOf(const dtopt_exchange &exchange) {
+  return {exchange.segments, exchange.segment_count};
 }
 
-/// Whether a reduce-scatter or an all-gather can make the trip.
-inline bool hasEqualShards(const dtopt_exchange &trip, int64_t members) {
-  int64_t count = trip.segments[0].count, owner = 0;
-  for (const dtopt_segment &segment : segmentsOf(trip)) {
+/// Whether a reduce-scatter or an all-gather can do the whole exchange.
+inline bool hasEqualShards(const dtopt_exchange &exchange, int64_t members) {
+  int64_t count = exchange.segments[0].count, owner = 0;
+  for (const dtopt_segment &segment : segmentsOf(exchange)) {
     if (segment.owner != owner || segment.count != count ||
         segment.offset != owner * count)
       return false;

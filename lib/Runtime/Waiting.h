@@ -1,4 +1,4 @@
-// How a back end waits under a watch.
+// How a back end waits under the watchdog.
 
 #ifndef DTOPT_LIB_RUNTIME_WAITING_H
 #define DTOPT_LIB_RUNTIME_WAITING_H
@@ -47,23 +47,24 @@ void spinUntil(const IsDone &isDone, const Poll &poll) {
   }
 }
 
-/// The same, until the watch fails the operation that was last named, and for
-/// `grace` seconds more. If those are enough, a later wait reports the fault.
+/// The same, until the watchdog fails the operation that was last named, and
+/// for `grace` seconds more. If those are enough, a later wait reports the
+/// fault.
 template <typename IsDone>
 void await(dtopt_watch *watch, const IsDone &isDone, double grace = 0) {
-  double untroubled = 0;
+  double lastHealthy = 0;
   spinUntil(isDone, [&](double waited) {
     dtopt_wait wait{.seconds_waited = waited};
     dtopt_error error = dtopt_watch_poll(watch, &wait);
     if (!error)
-      untroubled = waited;
-    else if (waited - untroubled >= grace)
+      lastHealthy = waited;
+    else if (waited - lastHealthy >= grace)
       fail(error);
   });
 }
 
 /// For an object that work which could not be ended may still touch.
-inline void keepForGood(const void *object) {
+inline void leakOnPurpose(const void *object) {
   struct Kept {
     const void *object;
     const Kept *next;
@@ -82,7 +83,7 @@ inline OwnedWatch makeWatch(int64_t rank, int64_t worldSize,
   return {watch, dtopt_watch_destroy};
 }
 
-/// A table's watch, or one without mail if it has none.
+/// A table's watch, or one without a control channel if it has none.
 class WatchOf {
 public:
   template <typename Table>

@@ -1,3 +1,5 @@
+// Lets a back end put a timeout on a blocking call.
+
 #ifndef DTOPT_LIB_RUNTIME_WORKER_H
 #define DTOPT_LIB_RUNTIME_WORKER_H
 
@@ -18,7 +20,7 @@ public:
   Worker &operator=(const Worker &) = delete;
   ~Worker() {
     std::unique_lock lock(state->mutex);
-    state->isDismissed = true;
+    state->isStopping = true;
     state->changed.notify_all();
     if (state->task) {
       thread.detach();
@@ -50,13 +52,13 @@ private:
     std::condition_variable changed;
     std::function<void()> task;
     std::exception_ptr fault;
-    bool isDismissed = false;
+    bool isStopping = false;
   };
 
   static void serve(State &state) {
     std::unique_lock lock(state.mutex);
     while (true) {
-      state.changed.wait(lock, [&] { return state.task || state.isDismissed; });
+      state.changed.wait(lock, [&] { return state.task || state.isStopping; });
       if (!state.task)
         return;
       lock.unlock();

@@ -1,3 +1,5 @@
+// Converts to and from DLPack, also for the types that NumPy lacks.
+
 #include "Buffer.h"
 
 #include "dtopt/Support/Elements.h"

@@ -1,3 +1,5 @@
+// Tensors that pass between a job and a framework without a copy.
+
 #ifndef DTOPT_PYTHON_BINDINGS_BUFFER_H
 #define DTOPT_PYTHON_BINDINGS_BUFFER_H
 

@@ -23,7 +23,8 @@ if(SKBUILD_SABI_COMPONENT)
 endif()
 # With -Os, the checksums would not be vectorized.
 nanobind_add_module(_runtime NOMINSIZE NB_STATIC NB_DOMAIN dtopt NB_SUPPRESS_WARNINGS ${abi}
-  Buffer.cpp Checksum.cpp Communicator.cpp Device.cpp Faults.cpp Job.cpp Mailbox.cpp Module.cpp Scans.cpp)
+  Buffer.cpp Checksum.cpp Communicator.cpp ControlChannel.cpp Device.cpp Faults.cpp Job.cpp
+  Module.cpp Scans.cpp)
 dtopt_unity_build(_runtime)
 target_include_directories(_runtime PRIVATE ${PROJECT_SOURCE_DIR}/lib/Runtime)
 target_link_libraries(_runtime PRIVATE dtopt_runtime dtopt_cpu dtopt_cuda ${CMAKE_DL_LIBS})

@@ -1,5 +1,6 @@
-// Replicas compare all their weights in each step, so this must keep up with
-// memory, which a CRC does not. A plain sum would miss swaps and signs.
+// A vectorized checksum. Replicas compare all their weights in each step, so it
+// must keep up with memory, which a CRC does not. A plain sum would miss swaps
+// and signs.
 
 #include "Checksum.h"
 

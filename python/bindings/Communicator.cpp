@@ -1,3 +1,5 @@
+// Turns the runtime's transfers and bucket exchanges into calls of Python.
+
 #include "Communicator.h"
 
 #include "Faults.h"
@@ -26,23 +28,23 @@ struct Transfer {
 template <typename Body>
 dtopt_error Communicator::serve(void *self, const Body &body) {
   auto &own = *static_cast<Communicator *>(self);
-  ++own.mailbox.blockers;
+  ++own.channel.blockers;
   dtopt_error error = callBack([&] { body(own); }, Passing::AsCause);
-  --own.mailbox.blockers;
+  --own.channel.blockers;
   own.hasFailed |= error != nullptr;
   return error;
 }
 
-Communicator::Communicator(nb::object given, nb::object givenMailbox,
+Communicator::Communicator(nb::object given, nb::object givenChannel,
                            const Device &device)
-    : host(std::move(given)), mailboxObject(std::move(givenMailbox)),
-      mailbox(nb::cast<Mailbox &>(mailboxObject)), device(device) {
+    : host(std::move(given)), channelObject(std::move(givenChannel)),
+      channel(nb::cast<ControlChannel &>(channelObject)), device(device) {
   table = {.struct_size = sizeof(dtopt_communicator),
            .self = this,
            .rank = nb::cast<int64_t>(host.attr("rank")),
            .world_size = nb::cast<int64_t>(host.attr("world_size")),
            .allows_shared_memory = 1,
-           .watch = mailbox.getWatch(),
+           .watch = channel.getWatch(),
            .follows_queues =
                nb::bool_(nb::getattr(host, "follows_streams", nb::none())) ? 1
                                                                            : 0};
@@ -70,7 +72,8 @@ Communicator::Communicator(nb::object given, nb::object givenMailbox,
   table.publish_from_owners = [](void *self, const dtopt_exchange *exchange,
                                  void **request) {
     return serve(self, [&](Communicator &own) {
-      *request = own.startTrip(*exchange, DTOPT_BROADCAST, DTOPT_ALL_GATHER);
+      *request =
+          own.startExchange(*exchange, DTOPT_BROADCAST, DTOPT_ALL_GATHER);
     });
   };
   table.wait = [](void *self, void *request) {
@@ -130,9 +133,9 @@ void Communicator::wait(void *request) const {
   --openRequests;
 }
 
-void *Communicator::startTrip(const dtopt_exchange &exchange,
-                              dtopt_transfer_kind each,
-                              dtopt_transfer_kind even) const {
+void *Communicator::startExchange(const dtopt_exchange &exchange,
+                                  dtopt_transfer_kind each,
+                                  dtopt_transfer_kind even) const {
   const Group &group = *static_cast<Group *>(exchange.group);
 
   std::vector<dtopt_transfer> transfers;
@@ -155,9 +158,9 @@ void *Communicator::startTrip(const dtopt_exchange &exchange,
 
 void *Communicator::reduceToOwners(const dtopt_exchange &exchange) const {
   const Group &group = *static_cast<Group *>(exchange.group);
-  void *request = group.size == 1
-                      ? nullptr
-                      : startTrip(exchange, DTOPT_REDUCE, DTOPT_REDUCE_SCATTER);
+  void *request = group.size == 1 ? nullptr
+                                  : startExchange(exchange, DTOPT_REDUCE,
+                                                  DTOPT_REDUCE_SCATTER);
   if (!exchange.co_owners)
     return request;
   wait(request);

@@ -1,8 +1,10 @@
+// Lets a job communicate through a framework's process groups.
+
 #ifndef DTOPT_PYTHON_BINDINGS_COMMUNICATOR_H
 #define DTOPT_PYTHON_BINDINGS_COMMUNICATOR_H
 
+#include "ControlChannel.h"
 #include "Device.h"
-#include "Mailbox.h"
 
 #include <span>
 
@@ -11,7 +13,7 @@ namespace dtopt::python {
 /// The runtime's table for a dtopt.Communicator.
 class Communicator {
 public:
-  Communicator(nb::object host, nb::object mailbox, const Device &device);
+  Communicator(nb::object host, nb::object channel, const Device &device);
   Communicator(const Communicator &) = delete;
   Communicator &operator=(const Communicator &) = delete;
 
@@ -32,13 +34,14 @@ private:
   void *start(std::span<const dtopt_transfer> transfers,
               bool keepsInputs = false) const;
   void wait(void *request) const;
-  /// One transfer for each segment, or `even` for all if that is as good.
-  void *startTrip(const dtopt_exchange &exchange, dtopt_transfer_kind each,
-                  dtopt_transfer_kind even) const;
+  /// One transfer for each segment, or one `even` collective if the shards are
+  /// equal on a GPU.
+  void *startExchange(const dtopt_exchange &exchange, dtopt_transfer_kind each,
+                      dtopt_transfer_kind even) const;
   void *reduceToOwners(const dtopt_exchange &exchange) const;
 
-  nb::object host, mailboxObject;
-  Mailbox &mailbox;
+  nb::object host, channelObject;
+  ControlChannel &channel;
   const Device &device;
   mutable int64_t openRequests = 0;
   bool hasFailed = false;

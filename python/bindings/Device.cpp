@@ -1,3 +1,5 @@
+// Replaces a device's allocator or bf16 GEMM with the framework's.
+
 #include "Device.h"
 
 #include "Faults.h"
@@ -19,32 +21,34 @@ constexpr uintptr_t kLegacyStream = 1;
 /// The tables' `self` belongs to the back end, so what a host adds is found
 /// through it. The interpreter's lock guards these, and they are never
 /// destroyed, since Python is gone by then.
-static auto &lenders() {
+static auto &allocators() {
   static auto *all = new std::map<void *, std::pair<nb::handle, Place>>;
   return *all;
 }
-static auto &loans() {
+static auto &allocations() {
   static auto *all = new std::map<void *, nb::object>;
   return *all;
 }
 
-static dtopt_error borrow(void *self, size_t bytes, void **memory) {
+static dtopt_error allocateThroughHost(void *self, size_t bytes,
+                                       void **memory) {
   return callBack([&] {
-    auto [allocator, place] = lenders().at(self);
+    auto [allocator, place] = allocators().at(self);
     auto count = static_cast<int64_t>(bytes);
-    Buffer loan = view(allocator(count), {DTOPT_I8, 1, &count, count}, place,
-                       "what `allocate` gives");
-    if (reinterpret_cast<uintptr_t>(loan.data) % kBufferAlignment != 0)
+    Buffer allocation = view(allocator(count), {DTOPT_I8, 1, &count, count},
+                             place, "what `allocate` gives");
+    if (reinterpret_cast<uintptr_t>(allocation.data) % kBufferAlignment != 0)
       throw nb::value_error("`allocate` must align memory to 256 bytes");
-    loans()[ *memory = loan.data] = loan.owner;
+    *memory = allocation.data;
+    allocations()[allocation.data] = allocation.owner;
   });
 }
 
-static void giveBack(void *, void *memory, size_t) {
-  callBack([&] { loans().erase(memory); });
+static void releaseToHost(void *, void *memory, size_t) {
+  callBack([&] { allocations().erase(memory); });
 }
 
-dtopt_error Device::multiply(void *self, const dtopt_product *product) {
+dtopt_error Device::runGemm(void *self, const dtopt_product *product) {
   if (product->type != DTOPT_BF16)
     return dtopt_cpu_device()->multiply(nullptr, product);
   auto operand = [&](const void *data, int64_t rows, int64_t columns,
@@ -60,7 +64,7 @@ dtopt_error Device::multiply(void *self, const dtopt_product *product) {
   return callBack([&] {
     using namespace nb::literals;
     int64_t rows = product->rows, columns = product->columns;
-    static_cast<Device *>(self)->multiplier(
+    static_cast<Device *>(self)->gemm(
         operand(product->left, rows, product->inner, product->transposes_left),
         operand(product->right, product->inner, columns,
                 product->transposes_right),
@@ -74,9 +78,9 @@ dtopt_error Device::multiply(void *self, const dtopt_product *product) {
 }
 
 Device::Device(const std::string &target, int ordinal, uintptr_t stream,
-               nb::object givenAllocator, nb::object givenMultiplier)
+               nb::object givenAllocator, nb::object givenGemm)
     : table(*dtopt_cpu_device()), allocator(std::move(givenAllocator)),
-      multiplier(std::move(givenMultiplier)) {
+      gemm(std::move(givenGemm)) {
   if (target == "cuda") {
     dtopt_device *made = nullptr;
     // Null would make a stream that nothing in Python could wait for.
@@ -89,20 +93,20 @@ Device::Device(const std::string &target, int ordinal, uintptr_t stream,
   } else if (target != "cpu") {
     throw nb::value_error("Python runs only the targets cpu and cuda");
   }
-  if (!multiplier.is_none()) {
+  if (!gemm.is_none()) {
     if (gpu)
       throw nb::value_error("only target=cpu takes `multiply`");
     // The CPU's own functions have no use for it.
     table.self = this;
-    table.multiply = multiply;
+    table.multiply = runGemm;
   }
   if (allocator.is_none())
     return;
   if (!gpu)
     throw nb::value_error("only target=cuda takes `allocate`");
-  lenders()[table.self] = {allocator, place};
-  table.allocate = borrow;
-  table.release = giveBack;
+  allocators()[table.self] = {allocator, place};
+  table.allocate = allocateThroughHost;
+  table.release = releaseToHost;
 }
 
 Buffer Device::allocate(const dtopt_tensor_type &tensor, bool isOnDevice,

@@ -1,3 +1,5 @@
+// The device of a job that runs inside Python.
+
 #ifndef DTOPT_PYTHON_BINDINGS_DEVICE_H
 #define DTOPT_PYTHON_BINDINGS_DEVICE_H
 
@@ -11,9 +13,9 @@ namespace dtopt::python {
 class Device {
 public:
   /// `allocator` is None, or takes a number of bytes and gives a zeroed i8
-  /// tensor of them. `multiplier` is None, or makes a CPU's products of bf16.
+  /// tensor of them. `gemm` is None, or runs a CPU's bf16 GEMMs.
   Device(const std::string &target, int ordinal, uintptr_t stream,
-         nb::object allocator, nb::object multiplier);
+         nb::object allocator, nb::object gemm);
   Device(const Device &) = delete;
   Device &operator=(const Device &) = delete;
 
@@ -25,10 +27,10 @@ public:
   dtopt_device table;
 
 private:
-  static dtopt_error multiply(void *self, const dtopt_product *product);
+  static dtopt_error runGemm(void *self, const dtopt_product *product);
 
   std::shared_ptr<dtopt_device> gpu;
-  nb::object allocator, multiplier;
+  nb::object allocator, gemm;
 };
 
 } // namespace dtopt::python

@@ -1,3 +1,5 @@
+// Keeps a callback's exception until the runtime returns, and raises it then.
+
 #include "Faults.h"
 
 #include <string>

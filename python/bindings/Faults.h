@@ -1,4 +1,4 @@
-// Takes faults across the C interface, in both directions.
+// Passes exceptions across the C interface, in both directions.
 
 #ifndef DTOPT_PYTHON_BINDINGS_FAULTS_H
 #define DTOPT_PYTHON_BINDINGS_FAULTS_H

@@ -1,3 +1,6 @@
+// Loads a compiled module, and converts its parameters, arguments and results
+// for Python.
+
 #include "Job.h"
 
 #include "Faults.h"
@@ -8,11 +11,10 @@
 namespace dtopt::python {
 
 Job::Job(const nb::bytes &path, const std::string &target, nb::object host,
-         nb::object mailbox, int ordinal, uintptr_t stream,
-         nb::object allocator, nb::object multiplier)
-    : device(target, ordinal, stream, std::move(allocator),
-             std::move(multiplier)),
-      communicator(std::move(host), std::move(mailbox), device) {
+         nb::object channel, int ordinal, uintptr_t stream,
+         nb::object allocator, nb::object gemm)
+    : device(target, ordinal, stream, std::move(allocator), std::move(gemm)),
+      communicator(std::move(host), std::move(channel), device) {
   void *setup = nullptr;
   run([&]() -> dtopt_error {
     if (void *handle = dlopen(path.c_str(), RTLD_NOW)) {

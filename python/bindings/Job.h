@@ -1,3 +1,5 @@
+// The native half of dtopt.Job.
+
 #ifndef DTOPT_PYTHON_BINDINGS_JOB_H
 #define DTOPT_PYTHON_BINDINGS_JOB_H
 
@@ -10,8 +12,8 @@ namespace dtopt::python {
 class Job {
 public:
   Job(const nb::bytes &library, const std::string &target,
-      nb::object communicator, nb::object mailbox, int ordinal,
-      uintptr_t stream, nb::object allocator, nb::object multiplier);
+      nb::object communicator, nb::object channel, int ordinal,
+      uintptr_t stream, nb::object allocator, nb::object gemm);
 
   dtopt_job *get() const { return job.get(); }
   /// Fails unless there is an item for each parameter.

@@ -1,4 +1,5 @@
-// dtopt._runtime. Its stub has the signatures, and dtopt.Job the words.
+// Defines the extension module dtopt._runtime. _runtime.pyi has its signatures,
+// and dtopt.Job its documentation.
 
 #include "Checksum.h"
 #include "Faults.h"
@@ -65,7 +66,7 @@ static void bindJob(nb::module_ &module) {
   nb::class_<Job>(module, "Job")
       .def(nb::init<const nb::bytes &, const std::string &, nb::object,
                     nb::object, int, uintptr_t, nb::object, nb::object>(),
-           "library"_a, "target"_a, "communicator"_a, "mailbox"_a, "ordinal"_a,
+           "library"_a, "target"_a, "communicator"_a, "channel"_a, "ordinal"_a,
            "stream"_a, "allocate"_a.none(), "multiply"_a.none())
       .def("describe_params", &Job::describeParams)
       .def("call", &Job::call)
@@ -145,7 +146,7 @@ NB_MODULE(_runtime, module) { // NOLINT
   nanobind::set_leak_warnings(false);
   dtopt::python::bindBuffer(module);
   dtopt::python::bindCommunicator(module);
-  dtopt::python::bindMailbox(module);
+  dtopt::python::bindControlChannel(module);
   dtopt::python::bindJob(module);
   dtopt::python::bindScans(module);
   module.def("read_notes", dtopt::python::readNotes);

@@ -1,3 +1,5 @@
+// Norms and identity checks that would be too slow in Python at every step.
+
 #include "Scans.h"
 
 #include <nanobind/stl/vector.h>

@@ -1,3 +1,5 @@
+// Checks the options against the module, and compiles it to a file in memory.
+
 #include "Driver.h"
 
 #include "Frontend.h"

@@ -20,8 +20,8 @@ struct Placeholder {
 } // namespace
 
 /// Whether filling in `pattern` can give `path`.
-static bool canSpell(StringRef pattern, StringRef path,
-                     llvm::ArrayRef<Placeholder> placeholders) {
+static bool matchesPattern(StringRef pattern, StringRef path,
+                           llvm::ArrayRef<Placeholder> placeholders) {
   const Placeholder *first = nullptr;
   size_t at = std::string::npos;
   for (const Placeholder &one : placeholders)
@@ -33,9 +33,9 @@ static bool canSpell(StringRef pattern, StringRef path,
        !digits.empty(); digits = digits.drop_back())
     if (uint64_t number = 0;
         llvm::to_integer(digits, number, 10) && first->takes(number) &&
-        canSpell(llvm::join(llvm::split(pattern, first->name),
-                            std::to_string(number)),
-                 path, placeholders))
+        matchesPattern(llvm::join(llvm::split(pattern, first->name),
+                                  std::to_string(number)),
+                       path, placeholders))
       return true;
   return false;
 }
@@ -61,7 +61,7 @@ findExisting(const std::string &pattern,
   glob_t found{};
   if (glob(wildcards.c_str(), 0, nullptr, &found) == 0)
     for (const char *path : llvm::ArrayRef(found.gl_pathv, found.gl_pathc))
-      if (canSpell(pattern, path, placeholders))
+      if (matchesPattern(pattern, path, placeholders))
         paths.emplace_back(path);
   globfree(&found);
   return paths;

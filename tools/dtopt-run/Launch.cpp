@@ -1,3 +1,5 @@
+// Sets up Open MPI and the BLAS threads, and starts the ranks.
+
 #include "Driver.h"
 
 #include "llvm/Support/FileSystem.h"

@@ -1,3 +1,5 @@
+// The flags of a run, and their help.
+
 #include "RunOptions.h"
 
 namespace cl = llvm::cl;

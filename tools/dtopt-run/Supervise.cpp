@@ -1,12 +1,12 @@
-// The process that the user has started stays, and so does one below it in a
-// session of its own. Whatever ends the first, the second asks the launcher
-// once to end its ranks. Each then kills what is left, and removes all
-// temporary files. The launcher would leave both behind if it were killed, or
-// interrupted twice.
+// Cleans up after a run, however it ends. Two supervisors stay: the process
+// that the user has started, and its child, in a session of its own. Whatever
+// ends the first, the second asks the launcher once to end its ranks. Each then
+// kills what is left, and removes all temporary files. The launcher would leave
+// both behind if it were killed, or interrupted twice.
 
 #include "Driver.h"
 
-#include "Checkpoint/Draft.h"
+#include "Checkpoint/AtomicFile.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
@@ -99,7 +99,7 @@ static int awaitChild(pid_t child, const sigset_t &signals, int &exitStatus) {
   return reason;
 }
 
-/// Gives whether there were any, other than this process.
+/// Returns whether the session had any members other than this process.
 static bool killMembersOf(pid_t session) {
   bool hasFound = false;
   for (pid_t process : otherMembersOf(session))
@@ -154,8 +154,8 @@ static void continueInChild(llvm::function_ref<void()> prepare,
   _exit(exitStatus);
 }
 
-/// Makes one in the folder that the variable names, and has it name the new
-/// one. Empty if that fails.
+/// Makes a folder inside the one that `variable` names, and points `variable`
+/// at it. Empty if that fails.
 static std::string makePrivateFolder(const char *variable, const char *usual) {
   const char *given = std::getenv(variable);
   std::string folder =
@@ -185,7 +185,7 @@ void supervise(const RunOptions &options) {
     for (const std::string &path :
          {options.save.getValue(), options.outputs.getValue()})
       if (!path.empty())
-        runtime::removeDeadDrafts(path);
+        runtime::removeAbandonedFiles(path);
   };
   continueInChild(prepare, cleanUp);
   setsid();

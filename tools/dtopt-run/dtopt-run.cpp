@@ -1,3 +1,5 @@
+// The tool that compiles a module and runs it on its ranks.
+
 #include "Driver.h"
 #include "llvm/Support/InitLLVM.h"
 

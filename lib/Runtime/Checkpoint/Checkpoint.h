@@ -1,3 +1,5 @@
+// The collective save and load of a job's parameters and optimizer state.
+
 #ifndef DTOPT_LIB_RUNTIME_CHECKPOINT_CHECKPOINT_H
 #define DTOPT_LIB_RUNTIME_CHECKPOINT_CHECKPOINT_H
 

@@ -1,3 +1,5 @@
+// The functions of dtopt-c/Checkpoint.h.
+
 #include "Checkpoint.h"
 
 #include "Format.h"
@@ -53,7 +55,7 @@ dtopt_error dtopt_checkpoint_notes(const char *path, const dtopt_note **notes,
   listed.clear();
   return guarded([&] {
     checkpoint::Reader file(path);
-    checkpoint::checkSeal(file);
+    checkpoint::verifyHeader(file);
     const std::string prefix = checkpoint::noteKey("");
     for (const auto &[key, text] : file.getHeader().metadata)
       if (key.starts_with(prefix))

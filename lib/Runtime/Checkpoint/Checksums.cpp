@@ -1,3 +1,5 @@
+// Combines the ranks' partial CRCs with zlib, and stages data in chunks.
+
 #include "Checksums.h"
 
 #include "Peers.h"
@@ -13,7 +15,7 @@ uint32_t extendChecksum(uint32_t checksum, const void *bytes, int64_t count) {
   return crc32_z(checksum, static_cast<const Bytef *>(bytes), count);
 }
 
-void Share::add(int64_t place, const void *data, int64_t count) {
+void PartialChecksum::add(int64_t place, const void *data, int64_t count) {
   if (bytes == 0)
     begin = end = place;
   uint32_t own = extendChecksum(0, data, count);
@@ -29,28 +31,29 @@ void Staging::pass(int64_t bytes, const Move &move) {
     move(done, chunk.data(), std::min(bytes - done, kChunkBytes));
 }
 
-void Checksums::add(const Share &share) {
-  if (share.bytes > 0)
-    shares.push_back(share);
+void Checksums::add(const PartialChecksum &part) {
+  if (part.bytes > 0)
+    parts.push_back(part);
 }
 
 void Checksums::exchange(const Peers &peers) {
-  shares = peers.gatherItems(shares);
-  std::ranges::sort(shares);
-  shares.erase(std::ranges::unique(shares).begin(), shares.end());
+  parts = peers.gatherItems(parts);
+  std::ranges::sort(parts);
+  parts.erase(std::ranges::unique(parts).begin(), parts.end());
 }
 
 std::optional<uint32_t> Checksums::of(const safetensors::Tensor &tensor) const {
   auto from = [&](int64_t place) {
-    return std::ranges::lower_bound(shares, place, {}, &Share::begin);
+    return std::ranges::lower_bound(parts, place, {}, &PartialChecksum::begin);
   };
   uint32_t checksum = 0;
   int64_t bytes = 0;
-  for (const Share &share : std::span(from(tensor.begin), from(tensor.end))) {
-    if (share.end > tensor.end)
+  for (const PartialChecksum &part :
+       std::span(from(tensor.begin), from(tensor.end))) {
+    if (part.end > tensor.end)
       return std::nullopt;
-    checksum ^= crc32_combine(share.checksum, 0, tensor.end - share.end);
-    bytes += share.bytes;
+    checksum ^= crc32_combine(part.checksum, 0, tensor.end - part.end);
+    bytes += part.bytes;
   }
   return bytes == tensor.bytes() ? std::optional(checksum) : std::nullopt;
 }

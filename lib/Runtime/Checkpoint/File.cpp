@@ -1,3 +1,5 @@
+// System calls on a file, retried after signals and short transfers.
+
 #include "File.h"
 
 #include "Error.h"

@@ -1,3 +1,5 @@
+// Positioned reads and writes of a regular file.
+
 #ifndef DTOPT_LIB_RUNTIME_CHECKPOINT_FILE_H
 #define DTOPT_LIB_RUNTIME_CHECKPOINT_FILE_H
 

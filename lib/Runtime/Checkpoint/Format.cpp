@@ -1,3 +1,5 @@
+// Derives a checkpoint's header from the job's parameters, and checksums it.
+
 #include "Format.h"
 
 #include "Checksums.h"
@@ -7,7 +9,7 @@
 namespace dtopt::runtime::checkpoint {
 
 constexpr const char *kVersion = "1", *kVersionKey = "dtopt.checkpoint",
-                     *kSealKey = "dtopt.header_crc32";
+                     *kHeaderChecksumKey = "dtopt.header_crc32";
 
 static std::string hexadecimal(uint32_t number, int digits) {
   std::string text(digits, '0');
@@ -19,24 +21,24 @@ static std::string hexadecimal(uint32_t number, int digits) {
 static std::string escape(std::string_view name) {
   bool isText = safetensors::isUtf8(name);
   bool isReserved = name == safetensors::kMetadataKey;
-  std::string spelled;
+  std::string escaped;
   for (unsigned char byte : name)
     if (byte == '%' || byte == '@' || byte == '/' || (!isText && byte > 127) ||
-        (isReserved && spelled.empty()))
-      spelled += '%' + hexadecimal(byte, 2);
+        (isReserved && escaped.empty()))
+      escaped += '%' + hexadecimal(byte, 2);
     else
-      spelled += static_cast<char>(byte);
-  return spelled;
+      escaped += static_cast<char>(byte);
+  return escaped;
 }
 
-std::string spell(const dtopt_param &param) { return escape(param.name); }
+std::string escapedName(const dtopt_param &param) { return escape(param.name); }
 
 std::string_view nameInKey(std::string_view key) {
   return key.substr(0, key.find_first_of("@/"));
 }
 
 Keys::Keys(const dtopt_param &param, int64_t instance)
-    : value(spell(param) +
+    : value(escapedName(param) +
             (param.instance_count > 1 ? "@" + std::to_string(instance) : "")),
       master(value + "/master"), step(value + "/step") {
   for (size_t index = 0; param.rule && index < param.rule->state_count; ++index)
@@ -62,7 +64,7 @@ Header describe(const std::vector<dtopt_param> &params) {
         header.metadata[typeKey(keys.value)] = nameOf(param.tensor.type);
       if (!param.rule)
         continue;
-      header.metadata[ruleKey(spell(param))] = param.rule->kind;
+      header.metadata[ruleKey(escapedName(param))] = param.rule->kind;
       header.add(keys.step, {.type = DTOPT_I64, .elements = 1});
       for (size_t index = 0; index < keys.state.size(); ++index)
         header.add(keys.state[index],
@@ -90,14 +92,14 @@ bool hasChecksum(const Header &header, const std::string &key,
 }
 
 /// It is of the header's meaning rather than its bytes, so that any writer of
-/// safetensors may copy the file. A wrong place fails the tensor's checksum.
-static std::string sealOf(const Header &header) {
+/// safetensors may copy the file. A wrong offset fails the tensor's checksum.
+static std::string checksumOf(const Header &header) {
   uint32_t checksum = 0;
   auto add = [&](const std::string &text) {
     checksum = extendChecksum(checksum, text.c_str(), std::ssize(text) + 1);
   };
   for (const auto &[key, text] : header.metadata)
-    if (key != kSealKey) {
+    if (key != kHeaderChecksumKey) {
       add(key);
       add(text);
     }
@@ -108,14 +110,15 @@ static std::string sealOf(const Header &header) {
   return hexadecimal(checksum, 8);
 }
 
-void seal(Header &header) {
+void addHeaderChecksum(Header &header) {
   header.metadata[kVersionKey] = kVersion;
-  header.metadata[kSealKey] = sealOf(header);
+  header.metadata[kHeaderChecksumKey] = checksumOf(header);
 }
 
-std::string checkSeal(const Reader &file) {
+std::string verifyHeader(const Reader &file) {
   const auto &metadata = file.getHeader().metadata;
-  auto version = metadata.find(kVersionKey), sealed = metadata.find(kSealKey);
+  auto version = metadata.find(kVersionKey),
+       stored = metadata.find(kHeaderChecksumKey);
   if (version == metadata.end())
     fail(file.path, " is not a dtopt checkpoint: its metadata has no '",
          kVersionKey, "'");
@@ -123,9 +126,10 @@ std::string checkSeal(const Reader &file) {
     fail(file.path, " is a checkpoint of version ",
          safetensors::printable(version->second),
          ", and this release reads version ", kVersion);
-  if (sealed == metadata.end() || sealed->second != sealOf(file.getHeader()))
+  if (stored == metadata.end() ||
+      stored->second != checksumOf(file.getHeader()))
     fail(file.path, " is damaged: its header does not match its checksum");
-  return sealed->second;
+  return stored->second;
 }
 
 } // namespace dtopt::runtime::checkpoint

@@ -1,3 +1,5 @@
+// A SAX parser, so that a large header needs no JSON tree in memory.
+
 #include "HeaderParser.h"
 
 #include "Error.h"

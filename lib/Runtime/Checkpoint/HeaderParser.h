@@ -1,3 +1,5 @@
+// Parses the JSON header of a safetensors file that may be damaged.
+
 #ifndef DTOPT_LIB_RUNTIME_CHECKPOINT_HEADERPARSER_H
 #define DTOPT_LIB_RUNTIME_CHECKPOINT_HEADERPARSER_H
 

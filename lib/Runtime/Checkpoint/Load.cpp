@@ -1,7 +1,9 @@
+// Loads a checkpoint, once all ranks have verified their parts of it.
+
 #include "Checkpoint.h"
 
+#include "AtomicFile.h"
 #include "Checksums.h"
-#include "Draft.h"
 #include "Match.h"
 #include "Runs.h"
 
@@ -27,8 +29,8 @@ std::vector<dtopt_param> matchShards(const Storage &storage,
   return params;
 }
 
-/// A rank reads its part of the file twice: to check it, and when all ranks are
-/// content, to take it.
+/// A rank reads its part of the file twice: to verify it, and once all ranks
+/// have, to load it.
 class Loader {
 public:
   Loader(Job &job, const Reader &file)
@@ -39,20 +41,21 @@ public:
     checkMatch(file.getHeader(), wanted);
   }
 
-  /// Checks what this rank reads whole, and adds its shares of all it reads.
+  /// Checks what this rank reads whole, and adds the partial checksums of all
+  /// it reads.
   void checkOwn(Checksums &checksums);
-  /// Ranks take turns at what none of them reads.
+  /// Tensors that no rank loads are checked round-robin.
   void checkUnused(const Peers &peers);
   void checkPieces(const Checksums &checksums) const;
-  void take();
+  void load();
 
 private:
-  /// Reads a run, and perhaps takes it.
-  Share read(const Run &run, bool takes);
+  /// Reads a run, and copies it to the device if it `loads`.
+  PartialChecksum read(const Run &run, bool loads);
   void expect(const std::string &key, std::optional<uint32_t> checksum) const;
   void checkWhole(const std::string &key);
   void readStep(size_t index, const Keys &keys);
-  void take(const Run &run);
+  void load(const Run &run);
 
   Storage &storage;
   const Backend &backend;
@@ -62,25 +65,25 @@ private:
   const Header wanted;
   std::vector<int64_t> steps;
   std::set<std::string> keysOfPieces;
-  /// Of the runs that have been checked but not taken, in their order.
-  std::queue<Share> checked;
+  /// Of the runs that have been checked but not loaded, in their order.
+  std::queue<PartialChecksum> checked;
   Staging staging;
 };
 
 } // namespace
 
-Share Loader::read(const Run &run, bool takes) {
+PartialChecksum Loader::read(const Run &run, bool loads) {
   int64_t begin = tensors.at(run.key).begin;
-  Share share;
+  PartialChecksum part;
   staging.pass(run.bytes(), [&](int64_t done, char *chunk, int64_t count) {
     run.locate(done, count, [&](Span span) {
       file.read(begin + span.inWhole, chunk + span.inBox, span.length);
-      share.add(begin + span.inWhole, chunk + span.inBox, span.length);
+      part.add(begin + span.inWhole, chunk + span.inBox, span.length);
     });
-    if (takes)
+    if (loads)
       run.write(backend.memory, done, chunk, count);
   });
-  return share;
+  return part;
 }
 
 void Loader::expect(const std::string &key,
@@ -124,19 +127,20 @@ void Loader::checkOwn(Checksums &checksums) {
       readStep(index, keys);
     for (const Run &run : runsToRead(param))
       if (tensors.contains(run.key)) {
-        const Share &share = checked.emplace(read(run, /*takes=*/false));
+        const PartialChecksum &part =
+            checked.emplace(read(run, /*loads=*/false));
         // Checked here, the error names the rank that sees the damage.
-        if (share.bytes == tensors.at(run.key).bytes())
-          expect(run.key, static_cast<uint32_t>(share.checksum));
-        checksums.add(share);
+        if (part.bytes == tensors.at(run.key).bytes())
+          expect(run.key, static_cast<uint32_t>(part.checksum));
+        checksums.add(part);
         keysOfPieces.insert(run.key);
       }
   }
 }
 
 void Loader::checkUnused(const Peers &peers) {
-  for (int64_t turn = 0; const auto &[key, tensor] : tensors)
-    if (!wanted.tensors.contains(key) && turn++ % peers.size == peers.rank)
+  for (int64_t index = 0; const auto &[key, tensor] : tensors)
+    if (!wanted.tensors.contains(key) && index++ % peers.size == peers.rank)
       checkWhole(key);
 }
 
@@ -145,17 +149,17 @@ void Loader::checkPieces(const Checksums &checksums) const {
     expect(key, checksums.of(tensors.at(key)));
 }
 
-void Loader::take(const Run &run) {
+void Loader::load(const Run &run) {
   if (!tensors.contains(run.key)) {
     run.zero(backend.memory);
     return;
   }
-  if (read(run, /*takes=*/true) != checked.front())
+  if (read(run, /*loads=*/true) != checked.front())
     fail("'", run.key, "' has changed in the file since it was checked");
   checked.pop();
 }
 
-void Loader::take() {
+void Loader::load() {
   storage.writeSteps(steps.data());
   for (int64_t index = 0; index < std::ssize(params); ++index) {
     const dtopt_param &param = params[index];
@@ -163,7 +167,7 @@ void Loader::take() {
       continue;
     Keys keys(param);
     for (const Run &run : runsToRead(param))
-      take(run);
+      load(run);
     if (param.has_master != 0 && !tensors.contains(keys.master))
       storage.paramWritten(index);
   }
@@ -173,9 +177,9 @@ void Loader::take() {
 void load(Job &job, const Peers &peers, const std::string &path) {
   // It stays open, so a save that replaces it meanwhile does no harm.
   std::unique_ptr<Reader> file;
-  std::string seal;
+  std::string headerChecksum;
   if (peers.rank == 0)
-    removeDeadDrafts(path);
+    removeAbandonedFiles(path);
   bool isSeenByFirst =
       !peers.fromFirst(access(path.c_str(), F_OK) == 0 ? "yes" : "").empty();
   peers.attempt("", [&] {
@@ -184,15 +188,15 @@ void load(Job &job, const Peers &peers, const std::string &path) {
            ", though rank 0 can; a checkpoint needs a file system that all "
            "ranks see");
     file = std::make_unique<Reader>(path);
-    seal = checkSeal(*file);
+    headerChecksum = verifyHeader(*file);
   });
 
   const std::string context = "cannot load " + path + ": ";
-  std::string firstSeal = peers.fromFirst(seal);
+  std::string firstChecksum = peers.fromFirst(headerChecksum);
   std::unique_ptr<Loader> loader;
   Checksums checksums;
   peers.attempt(context, [&] {
-    if (seal != firstSeal)
+    if (headerChecksum != firstChecksum)
       fail(path, " is not the checkpoint that rank 0 sees");
     loader = std::make_unique<Loader>(job, *file);
     loader->checkOwn(checksums);
@@ -201,7 +205,7 @@ void load(Job &job, const Peers &peers, const std::string &path) {
   checksums.exchange(peers);
   peers.attempt(context, [&] { loader->checkPieces(checksums); });
   try {
-    peers.attempt(context, [&] { loader->take(); });
+    peers.attempt(context, [&] { loader->load(); });
   } catch (const Refusal &fault) {
     fail(fault.what(), "; the job is half loaded, and cannot go on");
   }

@@ -1,3 +1,5 @@
+// Compares two headers by parameter, so that an error can name one.
+
 #include "Match.h"
 
 #include "Error.h"
@@ -41,16 +43,16 @@ static Summaries summarize(const Header &header) {
 }
 
 static void expectNames(const Summaries &all, const Summaries &among,
-                        const char *lacker) {
+                        const char *subject) {
   std::vector<std::string_view> missing;
   for (const auto &[name, summary] : all)
     if (!among.contains(name))
       missing.push_back(name);
   if (missing.size() > 1)
-    fail(lacker, " has no parameter '", missing.front(), "', and lacks ",
+    fail(subject, " has no parameter '", missing.front(), "', and lacks ",
          missing.size() - 1, " more");
   if (!missing.empty())
-    fail(lacker, " has no parameter '", missing.front(), "'");
+    fail(subject, " has no parameter '", missing.front(), "'");
 }
 
 static void compare(std::string_view name, const Summary &stored,

@@ -1,3 +1,5 @@
+// Decides whether a checkpoint fits a job.
+
 #ifndef DTOPT_LIB_RUNTIME_CHECKPOINT_MATCH_H
 #define DTOPT_LIB_RUNTIME_CHECKPOINT_MATCH_H
 

@@ -1,3 +1,5 @@
+// Builds an all-gather of bytes from the i32 all-reduce that all targets have.
+
 #include "Peers.h"
 
 #include "Safetensors.h"
@@ -36,7 +38,7 @@ std::vector<std::string> Peers::gather(const std::string &own) const {
   if (size == 1)
     return {own};
   if (own.size() > INT32_MAX)
-    fail("a rank has more than 2 GiB to tell the others");
+    fail("a rank has more than 2 GiB of notes or checksums to send");
   std::vector<int32_t> lengths(size);
   lengths[rank] = static_cast<int32_t>(own.size());
   sum(lengths);

@@ -1,3 +1,5 @@
+// The collectives with which ranks save, load and fail together.
+
 #ifndef DTOPT_LIB_RUNTIME_CHECKPOINT_PEERS_H
 #define DTOPT_LIB_RUNTIME_CHECKPOINT_PEERS_H
 
@@ -12,7 +14,7 @@ struct Refusal : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// Talk among all of a job's ranks, which call each method together.
+/// Each method is a collective of all of a job's ranks.
 class Peers {
 public:
   explicit Peers(Job &job);

@@ -1,3 +1,6 @@
+// Finds a rank's runs of each tensor, and converts them to and from the types
+// in the file.
+
 #include "Runs.h"
 
 #include "dtopt/Support/Elements.h"

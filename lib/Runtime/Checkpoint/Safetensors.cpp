@@ -1,3 +1,5 @@
+// Lays out, encodes and validates a safetensors header.
+
 #include "Safetensors.h"
 
 #include "Error.h"
@@ -30,7 +32,7 @@ constexpr std::array<std::string_view, DTOPT_F8E8M0FNU + 1> kTypeNames = {
     "",       "F8_E4M3", "F8_E4M3FNUZ", "F8_E5M2", "F8_E5M2FNUZ",
     "F8_E8M0"};
 
-/// Unlike a stream's, this spelling does not depend on the host's locale.
+/// Unlike a stream's, this formatting does not depend on the host's locale.
 static std::string join(const std::vector<int64_t> &numbers,
                         const char *separator) {
   std::string text;

@@ -18,7 +18,7 @@ constexpr std::string_view kMetadataKey = "__metadata__";
 constexpr size_t kMaxDimensions = 1024;
 
 struct Tensor {
-  /// As the format spells it. A file may have types that dtopt lacks.
+  /// As the format names it. A file may have types that dtopt lacks.
   std::string type;
   std::vector<int64_t> shape;
   /// In bytes from the end of the header.
@@ -33,7 +33,7 @@ struct Tensor {
 
 struct Header {
   void add(const std::string &key, const dtopt_tensor_type &type);
-  /// Gives the added tensors their places, and returns the size of the data.
+  /// Gives the added tensors their offsets, and returns the size of the data.
   int64_t layOut();
   /// All that comes before the data.
   std::string encode() const;
@@ -67,7 +67,7 @@ private:
 
 /// `type`, or DTOPT_UI8 if the format lacks it. A file then has its bits.
 dtopt_dtype storedAs(dtopt_dtype type);
-/// Keys and metadata must be.
+/// Keys and metadata must be UTF-8.
 bool isUtf8(std::string_view text);
 /// For a message that quotes a file: of bounded length, and without control
 /// characters.

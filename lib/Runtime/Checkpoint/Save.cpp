@@ -1,7 +1,10 @@
+// Saves a checkpoint: each rank writes its shards into one file, and rank 0
+// commits it.
+
 #include "Checkpoint.h"
 
+#include "AtomicFile.h"
 #include "Checksums.h"
-#include "Draft.h"
 #include "Runs.h"
 
 #include <algorithm>
@@ -44,7 +47,7 @@ static void checkResumable(const Manifest &manifest) {
          "or mark a global constant if nothing writes it");
 }
 
-/// Keys go first, so that a text which all ranks have travels only once.
+/// Keys go first, so that a text which all ranks have is sent only once.
 static void addNotes(Header &header, const Peers &peers,
                      std::span<const dtopt_note> notes) {
   std::vector<std::string> keys, pairs;
@@ -62,7 +65,7 @@ static void addNotes(Header &header, const Peers &peers,
       header.metadata[noteKey(theirs[at])] = theirs[at + 1];
 }
 
-/// Each byte has one writer. The owners of the state share the value too.
+/// Each byte has one writer. The value is divided as the state is.
 static std::vector<Run> runsToWrite(const dtopt_param &param, Rank rank) {
   if (!param.rule && param.first_replica == rank)
     return {valueRun(param, 0, param.tensor.elements)};
@@ -86,55 +89,56 @@ static Checksums writeOwnData(Job &job, const Header &header, const File &file,
   Checksums checksums;
   Staging staging;
   Rank rank = backend.communicator.rank;
-  auto write = [&](Share &share, int64_t place, const void *data,
+  auto write = [&](PartialChecksum &part, int64_t place, const void *data,
                    int64_t count) {
     file.write(dataBegin + place, data, count);
-    share.add(place, data, count);
+    part.add(place, data, count);
   };
   for (size_t index = 0; index < params.size(); ++index) {
     const dtopt_param &param = params[index];
     for (const Run &run : runsToWrite(param, rank)) {
       int64_t begin = header.tensors.at(run.key).begin;
-      Share share;
+      PartialChecksum part;
       staging.pass(run.bytes(), [&](int64_t done, char *chunk, int64_t count) {
         run.read(backend.memory, done, chunk, count);
         run.locate(done, count, [&](Span span) {
-          write(share, begin + span.inWhole, chunk + span.inBox, span.length);
+          write(part, begin + span.inWhole, chunk + span.inBox, span.length);
         });
       });
-      checksums.add(share);
+      checksums.add(part);
     }
     if (param.rule && param.first_replica == rank &&
         param.shard_position == 0) {
       const Tensor &step = header.tensors.at(Keys(param).step);
-      Share share;
-      write(share, step.begin, &steps[index], step.bytes());
-      checksums.add(share);
+      PartialChecksum part;
+      write(part, step.begin, &steps[index], step.bytes());
+      checksums.add(part);
     }
   }
   file.flush();
   return checksums;
 }
 
-/// Rank 0 makes the draft, of `bytes`, and each rank gets it opened. Only if
-/// some rank cannot reach it otherwise does it get a name.
-static std::unique_ptr<File> shareDraft(const Peers &peers,
-                                        const std::string &context,
-                                        const std::filesystem::path &target,
-                                        int64_t bytes,
-                                        std::optional<Draft> &draft) {
+/// Rank 0 makes the temporary file, of `bytes`, and each rank opens it. It gets
+/// a name only if some rank cannot reach it without one.
+static std::unique_ptr<File> openOnAllRanks(const Peers &peers,
+                                            const std::string &context,
+                                            const std::filesystem::path &target,
+                                            int64_t bytes,
+                                            std::optional<AtomicFile> &output) {
   std::unique_ptr<File> file;
-  for (auto reach : {Draft::Reach::ThisMachine, Draft::Reach::AllMachines}) {
+  for (auto reach :
+       {AtomicFile::Reach::ThisMachine, AtomicFile::Reach::AllMachines}) {
     file.reset();
     std::string address;
     peers.attempt(context, [&] {
       if (peers.rank == 0)
-        address = draft.emplace(target, bytes, reach).address();
+        address = output.emplace(target, bytes, reach).address();
     });
     address = peers.fromFirst(address);
     peers.attempt(context, [&] {
-      file = Draft::join(target, address);
-      if (!file && reach == Draft::Reach::AllMachines)
+      file = AtomicFile::join(target, address);
+      if (!file && reach == AtomicFile::Reach::AllMachines)
         fail("the file that rank 0 has begun is not in ",
              target.parent_path().string(),
              "; a checkpoint needs one path on a file system that all ranks "
@@ -155,7 +159,7 @@ static std::string finishHeader(Header &header, const Checksums &checksums) {
            "'; all ranks must run one module");
     setChecksum(header, key, *checksum);
   }
-  seal(header);
+  addHeaderChecksum(header);
   return header.encode();
 }
 
@@ -183,25 +187,25 @@ void save(Job &job, const Peers &peers, const std::string &path,
       return;
     for (const auto &[key, tensor] : header.tensors)
       setChecksum(header, key, 0);
-    seal(header);
+    addHeaderChecksum(header);
     dataBegin = std::ssize(header.encode());
   });
   dataBegin = std::stoll(peers.fromFirst(std::to_string(dataBegin)));
 
-  std::optional<Draft> draft;
+  std::optional<AtomicFile> output;
   std::unique_ptr<File> file =
-      shareDraft(peers, context, target, dataBegin + dataBytes, draft);
+      openOnAllRanks(peers, context, target, dataBegin + dataBytes, output);
   Checksums checksums;
   peers.attempt(context, [&] {
     checksums = writeOwnData(job, header, *file, dataBegin);
   });
   checksums.exchange(peers);
   peers.attempt(context, [&] {
-    if (!draft)
+    if (!output)
       return;
-    draft->getFile().write(0, finishHeader(header, checksums).data(),
-                           dataBegin);
-    draft->commit();
+    output->getFile().write(0, finishHeader(header, checksums).data(),
+                            dataBegin);
+    output->commit();
   });
 }
 

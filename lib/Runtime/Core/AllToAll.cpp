@@ -1,3 +1,5 @@
+// Derives an all-to-all's sends and receives from the buckets' segments.
+
 #include "AllToAll.h"
 
 #include "Bucket.h"
@@ -41,11 +43,11 @@ Network::Request AllToAll::start(const std::vector<dtopt_transfer> &messages) {
 }
 
 Network::Request AllToAll::sendGradients(Bucket &bucket) {
-  summed.insert(&bucket);
-  if (summed.size() < bucketCount)
+  reduced.insert(&bucket);
+  if (reduced.size() < bucketCount)
     return {};
-  summed.clear();
-  carrier = &bucket;
+  reduced.clear();
+  sender = &bucket;
   return start(gradients);
 }
 

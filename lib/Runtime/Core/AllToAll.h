@@ -1,3 +1,5 @@
+// Moves whole matrices between equal ZeRO-1 shards and their owners.
+
 #ifndef DTOPT_LIB_RUNTIME_CORE_ALLTOALL_H
 #define DTOPT_LIB_RUNTIME_CORE_ALLTOALL_H
 
@@ -16,19 +18,19 @@ public:
   /// `group` has the members of the buckets' `shard`, and no other messages.
   AllToAll(Network &network, void *group) : network(network), group(group) {}
 
-  /// Its memory has been bound.
+  /// Call it after Bucket::bind.
   void add(Bucket &bucket);
   /// Each bucket calls these, and only one of the calls sends anything.
   Network::Request sendGradients(Bucket &bucket);
   Network::Request sendParams();
 
   /// The bucket whose gradients' request holds the last exchange, if any.
-  Bucket *getCarrier() const { return carrier; }
+  Bucket *getSender() const { return sender; }
   bool hasYetToSend(const Bucket &bucket) const {
-    return summed.contains(&bucket);
+    return reduced.contains(&bucket);
   }
   /// For gradients that have been zeroed.
-  void withdraw(const Bucket &bucket) { summed.erase(&bucket); }
+  void withdraw(const Bucket &bucket) { reduced.erase(&bucket); }
 
 private:
   Network::Request start(const std::vector<dtopt_transfer> &messages);
@@ -37,8 +39,8 @@ private:
   void *group;
   size_t bucketCount = 0, paramCalls = 0;
   std::vector<dtopt_transfer> gradients, params;
-  std::set<const Bucket *> summed;
-  Bucket *carrier = nullptr;
+  std::set<const Bucket *> reduced;
+  Bucket *sender = nullptr;
 };
 
 } // namespace dtopt::runtime

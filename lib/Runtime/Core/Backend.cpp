@@ -1,3 +1,5 @@
+// Loads and launches a module's kernels through the device's table.
+
 #include "Backend.h"
 
 #include "Error.h"
@@ -34,7 +36,7 @@ void Backend::launch(int64_t kernel, std::array<int64_t, 3> grid,
   check(device.launch(device.self, &launch));
 }
 
-void Backend::takeLeast(void *group, std::vector<int32_t> &words) {
+void Backend::allReduceMin(void *group, std::vector<int32_t> &words) {
   int64_t bytes = std::ssize(words) * int64_t{sizeof(int32_t)};
   Buffer buffer = memory.lease(bytes);
   memory.copyFromHost(buffer.get(), words.data(), bytes);

@@ -1,3 +1,5 @@
+// The core's access to a device and a communicator.
+
 #ifndef DTOPT_LIB_RUNTIME_CORE_BACKEND_H
 #define DTOPT_LIB_RUNTIME_CORE_BACKEND_H
 
@@ -17,8 +19,8 @@ struct Backend {
   void loadKernels(const char *image, const char *names);
   void launch(int64_t kernel, std::array<int64_t, 3> grid, const void *words,
               size_t wordCount) const;
-  /// Replaces each word by its least in a group, which every target can do.
-  void takeLeast(void *group, std::vector<int32_t> &words);
+  /// In place, on the host. Every target has a minimum of i32.
+  void allReduceMin(void *group, std::vector<int32_t> &words);
 
   const dtopt_device &device;
   const dtopt_communicator &communicator;

@@ -1,3 +1,5 @@
+// Stages a batch's buffers between program memory and the device.
+
 #include "Batch.h"
 
 #include "dtopt/Support/Elements.h"

@@ -1,3 +1,5 @@
+// A program's sends, receives and collectives, from their start to their wait.
+
 #ifndef DTOPT_LIB_RUNTIME_CORE_BATCH_H
 #define DTOPT_LIB_RUNTIME_CORE_BATCH_H
 

@@ -1,3 +1,5 @@
+// Lays out a bucket's buffers, and checks the order of the ops on it.
+
 #include "Bucket.h"
 
 #include "dtopt/Support/Alignment.h"
@@ -199,8 +201,8 @@ Network::Request Bucket::startAllToAll(int64_t buffer) {
 
 void Bucket::waitForGradients() {
   waitFor(pendingGradients);
-  if (Bucket *carrier = allToAll ? allToAll->getCarrier() : nullptr)
-    backend.network.wait(carrier->pendingGradients.request);
+  if (Bucket *sender = allToAll ? allToAll->getSender() : nullptr)
+    backend.network.wait(sender->pendingGradients.request);
 }
 
 void Bucket::waitFor(Pending &pending) {
@@ -293,13 +295,13 @@ void Bucket::run(int64_t routine) {
     backend.functions.at(routine)(static_cast<dtopt_bucket *>(this));
 }
 
-void Bucket::rehearse() {
+void Bucket::warmUp() {
   run(record.on_create);
   waitForGradients();
   waitForParams();
 }
 
-void Bucket::startEarly() {
+void Bucket::startReduction() {
   if (!isSynced() && !std::exchange(isFinal, true))
     run(record.on_final);
 }

@@ -1,3 +1,6 @@
+// A bucket at run time: a flat buffer of parameters and gradients, and this
+// rank's shard of their optimizer state.
+
 #ifndef DTOPT_LIB_RUNTIME_CORE_BUCKET_H
 #define DTOPT_LIB_RUNTIME_CORE_BUCKET_H
 
@@ -33,7 +36,7 @@ public:
   void followCounters();
   /// For the host's storage. `all` outlives the bucket, and has the addresses.
   void followStorage(std::span<const dtopt_param> all);
-  /// The groups over which ranks must agree on what sits out a step.
+  /// The groups over which ranks must agree on which parameters a step skips.
   std::vector<const Instance *> partners() const;
 
   /// These two are null in the host's storage, and the second if it is frozen.
@@ -50,7 +53,8 @@ public:
   }
 
   bool isSynced() const { return flags[DTOPT_SYNCED] != 0; }
-  /// Fails unless the gradients are local, and the host has not let them go.
+  /// Fails unless the gradients are local, and the host has not marked them
+  /// final.
   void expectOwnGradients(const char *user) const;
   /// Fails if the parameters are in flight. Local gradients never are.
   void expectParams(const char *user) const;
@@ -62,7 +66,7 @@ public:
   void noteZeroed();
   void keep(Network::Request request, int64_t buffer);
   Network::Request startAllToAll(int64_t buffer);
-  bool takeTurn() { return cohort->takeTurn(++turns); }
+  bool enterPhase() { return cohort->enterPhase(++phases); }
   const dtopt_list *listCounters() { return cohort->listRunning(); }
   void chooseCounter(const dtopt_batch &one) { cohort->choose(one, *this); }
   const dtopt_list *listBatches(int64_t layout, bool areIdle, int64_t first,
@@ -72,9 +76,9 @@ public:
   const dtopt_list *listSegments(int64_t group, int64_t first, int64_t count);
 
   // These run the routines for what happens outside a program.
-  /// Makes a step's transfers while all is zero; see Rehearsal.h.
-  void rehearse();
-  void startEarly();
+  /// Makes a step's transfers while all is zero; see WarmUp.h.
+  void warmUp();
+  void startReduction();
   void zero();
   void loadMaster(int64_t param);
 
@@ -114,9 +118,9 @@ private:
   /// By group, and the last ones that were cut to a range.
   std::vector<dtopt_segment> inShard, acrossNodes, pieces;
   dtopt_list shardList = {}, acrossList = {}, pieceList = {};
-  int64_t turns = 0;
+  int64_t phases = 0;
   Pending pendingGradients, pendingParams;
-  /// From `startEarly` to the sync.
+  /// From `startReduction` to the sync.
   bool isFinal = false;
 };
 

@@ -1,3 +1,5 @@
+// Groups a rank's parts into batches by layout, team and step counter.
+
 #include "BucketBatches.h"
 
 #include "dtopt/Support/Alignment.h"
@@ -66,8 +68,8 @@ void BucketBatches::addPartners(dtopt_batch &batch,
 }
 
 void BucketBatches::arrange(const Cohort &cohort, const dtopt_batch &common) {
-  // By layout, team, first owner and counter: one order for all who share a
-  // layer.
+  // By layout, team, first owner and counter: all ranks that share a layer get
+  // the same order.
   std::map<std::tuple<int64_t, int64_t, int64_t, size_t>,
            std::vector<dtopt_part>>
       alike;
@@ -124,7 +126,7 @@ const dtopt_list *BucketBatches::list(const Cohort &cohort, int64_t layout,
   chosen.clear();
   clipped.clear();
   for (const Batch &batch : byLayout[layout]) {
-    if (cohort.sitsOut(batch.counter) != areIdle)
+    if (cohort.isSkipped(batch.counter) != areIdle)
       continue;
     dtopt_batch &shown = chosen.emplace_back(batch.shown);
     if (count == DTOPT_NONE)

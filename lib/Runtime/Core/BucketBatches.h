@@ -1,3 +1,5 @@
+// The tables of tensor parts that a multi-tensor kernel launch goes over.
+
 #ifndef DTOPT_LIB_RUNTIME_CORE_BUCKETBATCHES_H
 #define DTOPT_LIB_RUNTIME_CORE_BUCKETBATCHES_H
 
@@ -14,7 +16,7 @@ struct PartTable {
   PartTable() = default;
   PartTable(const Memory &memory, std::vector<dtopt_part> given);
 
-  /// Makes them those of `batch`.
+  /// Points `batch` at these parts.
   void fill(dtopt_batch &batch) const;
   /// For parts in the host's storage. Pending work keeps the old addresses.
   void follow(const Memory &memory, std::span<const dtopt_param> params);
@@ -32,10 +34,10 @@ public:
       : memory(memory), manifest(manifest), groups(groups), record(record),
         ownership(ownership) {}
 
-  /// The most that a batch takes, however the counters divide them.
+  /// The largest batch's scratch, however the counters divide the parts.
   int64_t scratchBytes() const;
-  /// Again whenever parameters have changed their counters; no work may be
-  /// pending. All batches get the tables and the scratch of `common`.
+  /// Call it again whenever parameters have changed their counters; no work may
+  /// be pending. All batches get the tables and the scratch of `common`.
   void arrange(const Cohort &cohort, const dtopt_batch &common);
   void follow(std::span<const dtopt_param> params);
   /// As dtopt_rt_batches. A range is for a CPU, whose kernels read the host's
@@ -50,7 +52,7 @@ private:
     dtopt_batch shown, rounds;
   };
 
-  /// Of the layers that are like this one.
+  /// Sets the team and the spread that the batch's layers share.
   void addPartners(dtopt_batch &batch, const dtopt_layout_record &layout,
                    int64_t param, int64_t member) const;
 

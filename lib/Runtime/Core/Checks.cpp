@@ -1,6 +1,8 @@
+// Writes modules, arguments and replicas as fingerprints for ranks to compare.
+
 #include "Checks.h"
 
-#include "Wording.h"
+#include "Formatting.h"
 #include "dtopt/Support/Elements.h"
 
 #include <zlib.h>
@@ -10,9 +12,9 @@ namespace dtopt::runtime {
 void checkSameJob(Backend &backend, const Manifest &manifest) {
   const dtopt_communicator &communicator = backend.communicator;
   std::span<const std::byte> bytes = manifest.bytes();
-  backend.network.agree(
+  backend.network.expectSame(
       "job", (communicator.rank + 1) % communicator.world_size,
-      "a module " + spellElements(DTOPT_I8, bytes.data(), std::ssize(bytes)) +
+      "a module " + formatElements(DTOPT_I8, bytes.data(), std::ssize(bytes)) +
           (backend.network.comparesTransfers() ? "\nchecks on"
                                                : "\nchecks off"));
 }
@@ -63,8 +65,9 @@ static Rank findNextTaker(const Manifest &manifest, std::string_view program,
   });
 }
 
-static std::string spellArgument(const Memory &memory, const dtopt_value &value,
-                                 const void *argument) {
+static std::string formatArgument(const Memory &memory,
+                                  const dtopt_value &value,
+                                  const void *argument) {
   const dtopt_tensor_type &type = value.tensor;
   std::vector<std::byte> copy;
   if (value.is_on_device != 0) {
@@ -73,29 +76,29 @@ static std::string spellArgument(const Memory &memory, const dtopt_value &value,
     argument = copy.data();
   }
   return std::string("the uniform argument \"") + value.uniform + "\" " +
-         spellElements(type.type, argument, type.elements);
+         formatElements(type.type, argument, type.elements);
 }
 
 void checkUniformArguments(Backend &backend, const Manifest &manifest,
                            const Entries::Entry &entry,
                            const void *const *arguments) {
   // In one order on all ranks, whatever the order of their arguments.
-  std::map<std::string, std::string> claims;
+  std::map<std::string, std::string> fingerprints;
   for (size_t index = 0; index < entry.signature.argument_count; ++index) {
     const dtopt_value &value = *entry.values[index];
     if (!value.uniform)
       continue;
-    std::string text = spellArgument(backend.memory, value, arguments[index]);
+    std::string text = formatArgument(backend.memory, value, arguments[index]);
     auto [first, isNew] =
-        claims.try_emplace(uniformKey(value.uniform, value.tensor), text);
+        fingerprints.try_emplace(uniformKey(value.uniform, value.tensor), text);
     if (first->second != text)
       fail("[ranks-disagree] this rank has both ", first->second, " and ",
            text);
   }
   std::string program = manifest.text(entry.record->program);
   std::string ring = "uniform " + program + " ";
-  for (const auto &[key, text] : claims)
-    backend.network.agree(
+  for (const auto &[key, text] : fingerprints)
+    backend.network.expectSame(
         ring + key,
         findNextTaker(manifest, program, key, backend.communicator.rank), text);
 }
@@ -114,12 +117,12 @@ static uint32_t checksumOf(const Memory &memory, const void *data,
   return checksum;
 }
 
-static std::string spellSettings(const Memory &memory, const Tunings &tunings,
-                                 const Rule &rule, int64_t tuning) {
+static std::string formatSettings(const Memory &memory, const Tunings &tunings,
+                                  const Rule &rule, int64_t tuning) {
   std::string lines, owner = std::string("@") + rule.describe().name;
   auto add = [&](const char *name, double value) {
     lines += name + (" of " + owner) + " " +
-             spellElements(DTOPT_F64, &value, 1) + "\n";
+             formatElements(DTOPT_F64, &value, 1) + "\n";
   };
   if (tuning != DTOPT_NONE) {
     owner = "tuning " + std::to_string(tuning) + " of " + owner;
@@ -140,7 +143,7 @@ void checkReplicas(Backend &backend, const Manifest &manifest,
   auto records = manifest.read<dtopt_param_record>(manifest.header.params);
   std::map<int64_t, std::string> linesByGroup;
   const Tunings &tunings = storage.getTunings();
-  std::set<std::tuple<int64_t, const Rule *, int64_t>> spelled;
+  std::set<std::tuple<int64_t, const Rule *, int64_t>> formatted;
   for (int64_t index = 0; const dtopt_param &param : storage.getParams()) {
     const Rule *rule = storage.ruleOf(index);
     int64_t tuning = tunings.of(index);
@@ -149,12 +152,12 @@ void checkReplicas(Backend &backend, const Manifest &manifest,
     if (!param.data || groups.instance(group).size == 1)
       continue;
     std::string &lines = linesByGroup[group];
-    if (rule && spelled.emplace(group, rule, tuning).second)
-      lines += spellSettings(backend.memory, tunings, *rule, tuning);
+    if (rule && formatted.emplace(group, rule, tuning).second)
+      lines += formatSettings(backend.memory, tunings, *rule, tuning);
     auto add = [&](const char *what, const void *data, dtopt_dtype type) {
       int64_t bytes = param.tensor.elements * sizeOf(type);
       lines += std::string(what) + " of @" + param.name + " " +
-               spellChecksum(checksumOf(backend.memory, data, bytes)) + "\n";
+               formatChecksum(checksumOf(backend.memory, data, bytes)) + "\n";
     };
     add("a replica", param.data, param.tensor.type);
     if (param.is_reduced != 0 && param.gradient &&
@@ -167,8 +170,9 @@ void checkReplicas(Backend &backend, const Manifest &manifest,
     Rank next = findNextCaller(
         manifest, callers, backend.communicator.rank,
         [&](Rank member) { return groups.memberAfter(group, member); });
-    backend.network.agree("replicas " + std::to_string(group) + " " + program,
-                          next, std::move(lines));
+    backend.network.expectSame("replicas " + std::to_string(group) + " " +
+                                   program,
+                               next, std::move(lines));
   }
 }
 

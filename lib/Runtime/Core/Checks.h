@@ -8,16 +8,17 @@
 
 namespace dtopt::runtime {
 
-/// That all have the same module, and check alike.
+/// Fails unless all ranks have the same module and the same setting of the
+/// checks.
 void checkSameJob(Backend &backend, const Manifest &manifest);
 
-/// That a uniform argument has one value on all ranks that take it.
+/// Fails unless a uniform argument has one value on all ranks that take it.
 void checkUniformArguments(Backend &backend, const Manifest &manifest,
                            const Entries::Entry &entry,
                            const void *const *arguments);
 
-/// That the replicas which run the program have the same parameters, and the
-/// same settings and reduced gradients for them.
+/// Fails unless the replicas which run the program have the same parameters,
+/// and the same settings and reduced gradients for them.
 void checkReplicas(Backend &backend, const Manifest &manifest,
                    const Entries::Entry &entry, const Groups &groups,
                    Storage &storage);

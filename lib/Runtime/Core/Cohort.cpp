@@ -1,3 +1,5 @@
+// Splits a step counter when only some of its parameters skip a step.
+
 #include "Cohort.h"
 
 namespace dtopt::runtime {
@@ -28,7 +30,7 @@ const dtopt_list *Cohort::listRunning() {
   running.clear();
   runningTunings.clear();
   for (size_t number = 0; number < counters.size(); ++number)
-    if (!sitsOut(number)) {
+    if (!isSkipped(number)) {
       running.push_back({.counter = counter(number)});
       runningTunings.push_back(counters[number].tuning);
     }
@@ -42,26 +44,26 @@ void Cohort::choose(const dtopt_batch &one, dtopt_bucket &bucket) const {
       const_cast<double *>(tunings.rateFactorOf(tuning)), 1};
 }
 
-bool Cohort::sitOut(const uint8_t *unused) {
+bool Cohort::skipUnused(const uint8_t *unused) {
   for (Counter &each : counters)
-    each.sitsOut = true;
+    each.isSkipped = true;
   for (auto [param, number] : numberByParam)
-    counters[number].sitsOut &= unused[param] != 0;
-  std::map<size_t, size_t> leftBehind;
+    counters[number].isSkipped &= unused[param] != 0;
+  std::map<size_t, size_t> splitOff;
   for (auto &[param, number] : numberByParam) {
-    if (unused[param] == 0 || sitsOut(number))
+    if (unused[param] == 0 || isSkipped(number))
       continue;
-    if (!leftBehind.contains(number))
-      leftBehind[number] = addCounter(counters[number].tuning, stepsOf(number));
-    number = leftBehind[number];
-    counters[number].sitsOut = true;
+    if (!splitOff.contains(number))
+      splitOff[number] = addCounter(counters[number].tuning, stepsOf(number));
+    number = splitOff[number];
+    counters[number].isSkipped = true;
   }
-  return !leftBehind.empty();
+  return !splitOff.empty();
 }
 
-void Cohort::rejoin() {
+void Cohort::clearSkips() {
   for (Counter &each : counters)
-    each.sitsOut = false;
+    each.isSkipped = false;
 }
 
 void Cohort::readSteps(int64_t *counts) const {

@@ -1,3 +1,5 @@
+// The step counters and the gradient scale that a cohort's buckets share.
+
 #ifndef DTOPT_LIB_RUNTIME_CORE_COHORT_H
 #define DTOPT_LIB_RUNTIME_CORE_COHORT_H
 
@@ -20,18 +22,21 @@ public:
   double *counter(size_t number) const {
     return static_cast<double *>(counters[number].memory.get());
   }
-  bool sitsOut(size_t number) const { return counters[number].sitsOut; }
-  /// Those that do not sit out, as dtopt_rt_counters gives them.
+  bool isSkipped(size_t number) const { return counters[number].isSkipped; }
+  /// The counters that are not skipped, as dtopt_rt_counters gives them.
   const dtopt_list *listRunning();
   /// Points the bucket at the settings and the rate's factor of one of those.
   void choose(const dtopt_batch &one, dtopt_bucket &bucket) const;
-  /// Each bucket counts its own turns. This says whether it is the first.
-  bool takeTurn(int64_t turn) { return std::exchange(lastTurn, turn) != turn; }
+  /// Whether a bucket is the cohort's first to reach `phase`. Each bucket
+  /// counts its own phases.
+  bool enterPhase(int64_t phase) {
+    return std::exchange(lastPhase, phase) != phase;
+  }
 
   // These take an item for each of the module's parameters.
-  /// Gives whether any parameter has changed its counter.
-  bool sitOut(const uint8_t *unused);
-  void rejoin();
+  /// Returns whether any parameter has moved to another counter.
+  bool skipUnused(const uint8_t *unused);
+  void clearSkips();
   void readSteps(int64_t *counts) const;
   /// It also follows a change of the parameters' tunings.
   void writeSteps(const int64_t *counts);
@@ -42,7 +47,7 @@ private:
   struct Counter {
     Buffer memory;
     int64_t tuning;
-    bool sitsOut = false;
+    bool isSkipped = false;
   };
 
   size_t addCounter(int64_t tuning, int64_t steps);
@@ -57,7 +62,7 @@ private:
   std::vector<dtopt_batch> running;
   std::vector<int64_t> runningTunings;
   dtopt_list listed = {};
-  int64_t lastTurn = 0;
+  int64_t lastPhase = 0;
 };
 
 } // namespace dtopt::runtime

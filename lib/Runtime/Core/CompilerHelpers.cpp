@@ -1,5 +1,5 @@
-// LLVM calls these to round to bf16, and libgcc has them only from GCC 13 on. A
-// bf16 is returned in the same register as a _Float16.
+// The bf16 rounding builtins that LLVM's code calls. libgcc has them only from
+// GCC 13 on. A bf16 is returned in the same register as a _Float16.
 
 #include "dtopt/Support/Elements.h"
 

@@ -1,3 +1,5 @@
+// Turns the manifest's entry records into the C API's signatures.
+
 #include "Entries.h"
 
 namespace dtopt::runtime {

@@ -1,3 +1,5 @@
+// Finds this rank's function and signature for each program.
+
 #ifndef DTOPT_LIB_RUNTIME_CORE_ENTRIES_H
 #define DTOPT_LIB_RUNTIME_CORE_ENTRIES_H
 

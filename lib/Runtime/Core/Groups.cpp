@@ -1,3 +1,5 @@
+// Creates the groups in one order on all ranks, since creation is collective.
+
 #include "Groups.h"
 
 #include <algorithm>

@@ -1,3 +1,5 @@
+// This rank's process groups: the module's own, and those that its plan needs.
+
 #ifndef DTOPT_LIB_RUNTIME_CORE_GROUPS_H
 #define DTOPT_LIB_RUNTIME_CORE_GROUPS_H
 
@@ -38,7 +40,7 @@ public:
   }
 
   /// The members of its `shard` again, for the messages of its all-to-all. The
-  /// program's own, which may be in flight, must not meet those.
+  /// program's own, which may be in flight, must not match those.
   void *allToAllGroup(const dtopt_bucket_record &bucket) const {
     return allToAllGroups.at(bucket.shard_group);
   }

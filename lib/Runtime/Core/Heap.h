@@ -1,3 +1,5 @@
+// Tracks generated code's host allocations, so that a fault leaks none.
+
 #ifndef DTOPT_LIB_RUNTIME_CORE_HEAP_H
 #define DTOPT_LIB_RUNTIME_CORE_HEAP_H
 

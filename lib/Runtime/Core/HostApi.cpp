@@ -1,13 +1,15 @@
+// The functions of dtopt-c/Runtime.h, which hosts call.
+
 #include "Job.h"
 
 using namespace dtopt::runtime;
 
 template <typename Body>
-static dtopt_error startEarly(dtopt_job *job, const Body &body) {
+static dtopt_error withReducer(dtopt_job *job, const Body &body) {
   return guarded([&] {
     job->runTogether(
-        "an early sum", [&] { body(job->getStorage().getEarlyStarts()); },
-        Network::Pace::Ahead);
+        "an early reduce-scatter of gradients",
+        [&] { body(job->getStorage().getReducer()); }, Network::Pace::Ahead);
   });
 }
 
@@ -36,7 +38,7 @@ void dtopt_job_destroy(dtopt_job *job) {
   if (!job || job->finish())
     delete job;
   else
-    keepForGood(job);
+    leakOnPurpose(job);
 }
 
 dtopt_error dtopt_job_synchronize(dtopt_job *job) {
@@ -123,17 +125,18 @@ dtopt_error dtopt_job_mark_final(dtopt_job *job, size_t index) {
   const dtopt_param *param = dtopt_job_param(job, index);
   if (!param || !param->rule || param->instance < 0)
     return "this rank has no gradient of that parameter";
-  return startEarly(job, [&](EarlyStarts &starts) {
-    starts.markFinal(static_cast<int64_t>(index));
+  return withReducer(job, [&](GradientReducer &reducer) {
+    reducer.markFinal(static_cast<int64_t>(index));
   });
 }
 
 dtopt_error dtopt_job_mark_all_final(dtopt_job *job) {
-  return startEarly(job, [](EarlyStarts &starts) { starts.markAllFinal(); });
+  return withReducer(job,
+                     [](GradientReducer &reducer) { reducer.markAllFinal(); });
 }
 
 dtopt_error dtopt_job_expect_order(dtopt_job *job, const int64_t *times) {
-  return guarded([&] { job->getStorage().getEarlyStarts().reorder(times); });
+  return guarded([&] { job->getStorage().getReducer().reorder(times); });
 }
 
 void dtopt_job_overlap_params(dtopt_job *job, int is_on) {
@@ -145,7 +148,7 @@ dtopt_error dtopt_job_await_param(dtopt_job *job, size_t index) {
     // The host's mistake does not end the job.
     Bucket &held = job->getStorage().bucketOf(static_cast<int64_t>(index));
     job->runTogether(
-        "the arrival of the parameters", [&] { held.waitForParams(); },
+        "the all-gather of the parameters", [&] { held.waitForParams(); },
         Network::Pace::Ahead);
   });
 }

@@ -1,3 +1,5 @@
+// Validates the host's addresses, and points the kernels' parts at them.
+
 #include "HostStorage.h"
 
 #include "Error.h"
@@ -19,7 +21,7 @@ void checkAddresses(std::span<const dtopt_param> params, void *const *data,
     auto check = [&](void *address, dtopt_dtype type, const char *what) {
       if (!address || reinterpret_cast<uintptr_t>(address) % sizeOf(type) != 0)
         fail("the address of ", what, param.name,
-             " is null, or no multiple of its element's size");
+             " is null, or not aligned to its element's size");
     };
     if (!needsAddress(param))
       continue;

@@ -1,7 +1,9 @@
+// Sets a job up and calls its programs. A fault ends it on all ranks.
+
 #include "Job.h"
 
 #include "Checks.h"
-#include "Rehearsal.h"
+#include "WarmUp.h"
 
 #include <utility>
 
@@ -72,18 +74,19 @@ void Job::setUp(dtopt_module module) {
         // The host may use the buffers at once, on any stream.
         check(backend.device.synchronize(backend.device.self));
         // So that the job is made on all ranks or on none.
-        backend.network.meetAll();
+        backend.network.barrier();
       },
       Network::Pace::InStep);
   isSetUp = true;
 }
 
 bool Job::finish() {
-  // This thread may be new to the device, and nobody is left to hear of faults.
+  // This thread may be new to the device, and there is no caller to report
+  // faults to.
   if (deviceOrdinal >= 0)
     guarded([&] { selectDevice(); });
   if (fault.empty() && storage && storage->overlapsParams)
-    guarded([&] { runTogether("the arrival of the parameters", [] {}); });
+    guarded([&] { runTogether("the all-gather of the parameters", [] {}); });
   // Freeing memory waits for the device, which would wait for partners.
   if (fault.empty() && backend.network.hasOpenRequests())
     guarded([&] {
@@ -131,12 +134,12 @@ void Job::connect() {
        const auto &record :
        manifest->read<dtopt_group_record>(manifest->header.groups))
     if (const Instance &own = groups->instanceOrNone(index++); own.handle)
-      rehearseTransfers(backend, *manifest, record, own, spare);
+      warmUpTransfers(backend, *manifest, record, own, spare);
 }
 
 void Job::allocate() {
   storage = std::make_unique<Storage>(backend, *manifest, *groups);
-  storage->rehearse();
+  storage->warmUp();
 }
 
 void Job::expectHealthy() const {
@@ -220,12 +223,12 @@ void Job::call(const char *program, const void *const *arguments,
   });
 }
 
-int64_t Job::hold(Network::Request &&request) {
+int64_t Job::makeFuture(Network::Request &&request) {
   futures.try_emplace(nextFuture, std::move(request));
   return nextFuture++;
 }
 
-Network::Request Job::redeem(int64_t future) {
+Network::Request Job::takeRequest(int64_t future) {
   auto found = futures.extract(future);
   if (!found)
     fail("[bad-plan] a routine uses a future a second time");

@@ -1,3 +1,5 @@
+// The object behind a dtopt_job, which owns all of a rank's run-time state.
+
 #ifndef DTOPT_LIB_RUNTIME_CORE_JOB_H
 #define DTOPT_LIB_RUNTIME_CORE_JOB_H
 
@@ -19,7 +21,7 @@ public:
 
   // For the host.
   void setUp(dtopt_module module);
-  /// Ends its work. It says whether its memory can be freed.
+  /// Ends its work, and returns whether its memory can be freed.
   bool finish();
   void call(const char *program, const void *const *arguments,
             void *const *results);
@@ -48,9 +50,8 @@ public:
   int64_t createBatch();
   Batch &batch(int64_t id);
   void releaseBatch(int64_t id) { batches.erase(id); }
-  /// These turn a request into a future, and back.
-  int64_t hold(Network::Request &&request);
-  Network::Request redeem(int64_t future);
+  int64_t makeFuture(Network::Request &&request);
+  Network::Request takeRequest(int64_t future);
   Heap heap;
 
   Backend &getBackend() { return backend; }

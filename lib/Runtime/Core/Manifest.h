@@ -1,3 +1,5 @@
+// Access to the records in which a compiled module describes its plan.
+
 #ifndef DTOPT_LIB_RUNTIME_CORE_MANIFEST_H
 #define DTOPT_LIB_RUNTIME_CORE_MANIFEST_H
 

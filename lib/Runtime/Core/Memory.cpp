@@ -1,3 +1,5 @@
+// A caching allocator with size classes, over the device's table.
+
 #include "Memory.h"
 
 #include "Error.h"

@@ -1,3 +1,5 @@
+// Allocation and copies on a device.
+
 #ifndef DTOPT_LIB_RUNTIME_CORE_MEMORY_H
 #define DTOPT_LIB_RUNTIME_CORE_MEMORY_H
 
@@ -11,7 +13,7 @@
 
 namespace dtopt::runtime {
 
-/// Memory that goes back to where it came from.
+/// Owns memory, and returns it to its allocator or pool.
 using Buffer = std::unique_ptr<void, std::function<void(void *)>>;
 
 /// A job's memory on its device, and its program memory (see dtopt-c/Module.h).
@@ -26,8 +28,8 @@ public:
   void copyToHost(void *host, const void *memory, int64_t bytes) const;
   void copyFromHost(void *memory, const void *host, int64_t bytes) const;
 
-  /// Device memory for a short time. What is given back is lent again, even if
-  /// work on it is pending, since later work comes after that.
+  /// Pooled device memory. A returned block is reused even if work on it is
+  /// pending, since the device runs work in order.
   void *borrow(int64_t bytes);
   void giveBack(void *memory);
   Buffer lease(int64_t bytes);

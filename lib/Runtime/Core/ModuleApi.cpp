@@ -1,3 +1,5 @@
+// The functions of dtopt-c/Module.h that a module's setup and entries call.
+
 #include "Job.h"
 
 #include <algorithm>
@@ -109,7 +111,7 @@ int64_t dtopt_rt_rows_for_each(int64_t group, int64_t rows, const char *place) {
 void dtopt_rt_expect_size(int64_t own, int64_t other, const char *place) {
   if (own != other)
     fail(place, ": [shape-mismatch] a dynamic size is ", own,
-         " on this rank, and ", other, " on a rank that it meets");
+         " on this rank, and ", other, " on a rank that it communicates with");
 }
 
 int64_t dtopt_rt_batch_create(void) { return job().createBatch(); }

@@ -1,14 +1,17 @@
+// Puts transfers on the device's queues, with a name for the watchdog and a
+// fingerprint for the desync check.
+
 #include "Network.h"
 
+#include "Formatting.h"
 #include "Transfers.h"
-#include "Wording.h"
 
 #include <map>
 
 namespace dtopt::runtime {
 
-/// A batch is named by so many of its transfers.
-constexpr size_t kMostNamed = 4;
+/// How many of a batch's transfers an error message names.
+constexpr size_t kMaxNamed = 4;
 
 /// FNV-1a, which unlike std::hash is the same on every machine.
 static uint64_t hashOf(std::string_view text, uint64_t salt = 0) {
@@ -43,7 +46,7 @@ std::string Network::prefixFor(const char *place, const char *op) const {
 
 void *Network::createGroup(std::string name, std::vector<Rank> members,
                            int64_t uses) {
-  std::string description = name + " (" + spellRanks(members) + ")";
+  std::string description = name + " (" + formatRanks(members) + ")";
   watch().name(prefixFor(site.place, "connecting ") + description);
   void *handle = nullptr;
   checkOutcome(communicator.create_group(communicator.self, members.data(),
@@ -51,7 +54,7 @@ void *Network::createGroup(std::string name, std::vector<Rank> members,
                                          &handle));
   int64_t position =
       std::ranges::find(members, communicator.rank) - members.begin();
-  // Those that are alike in name and members are made in one order by all.
+  // Groups with equal names and members are made in one order on all ranks.
   uint64_t key = hashOf({reinterpret_cast<const char *>(members.data()),
                          members.size() * sizeof(Rank)},
                         hashOf(name));
@@ -83,37 +86,39 @@ std::string Network::describe(const dtopt_transfer &transfer,
 }
 
 /// A message's ring is its two ends, and a collective's is its group.
-void Network::claim(Request &request, Link &link, const dtopt_transfer *message,
-                    const char *place,
-                    const std::function<std::string()> &spell) {
-  Channel channel{job, link.key,
-                  link.members[(link.position + 1) % link.members.size()]};
+void Network::recordFingerprint(Request &request, Link &link,
+                                const dtopt_transfer *message,
+                                const char *place,
+                                const std::function<std::string()> &format) {
+  Ring ring{job, link.key,
+            link.members[(link.position + 1) % link.members.size()]};
   if (message) {
     uint64_t own = link.position, other = message->peer;
     auto [sender, receiver] = message->kind == DTOPT_SEND
                                   ? std::pair(own, other)
                                   : std::pair(other, own);
-    channel.key = hashOf(
-        std::to_string(sender) + ">" + std::to_string(receiver), link.key);
-    channel.next = link.members[other];
+    ring.key = hashOf(std::to_string(sender) + ">" + std::to_string(receiver),
+                      link.key);
+    ring.next = link.members[other];
   }
-  auto make = [&](const Claim &claim) {
-    if (std::optional<Claims::Receipt> receipt = watch().claim(channel, claim))
-      request.receipts.push_back(*receipt);
+  auto record = [&](const Fingerprint &fingerprint) {
+    if (std::optional<DesyncDetector::Id> id =
+            watch().recordFingerprint(ring, fingerprint))
+      request.fingerprints.push_back(*id);
   };
   // Ranks that run ahead divide their work into activities in different ways.
   if (activityPace == Pace::InStep &&
-      std::exchange(link.lastActivities[channel.key], activityCount) !=
+      std::exchange(link.lastActivities[ring.key], activityCount) !=
           activityCount)
-    make({activity, place, /*isRoutine=*/true});
+    record({activity, place, /*isPredictable=*/true});
   if (isComparing)
-    make({spell(), place});
+    record({format(), place});
 }
 
 void Network::confirm(Request &request) const {
-  for (const Claims::Receipt &receipt : std::exchange(request.receipts, {}))
+  for (const DesyncDetector::Id &id : std::exchange(request.fingerprints, {}))
     if (!runsAhead || isComparing)
-      watch().confirm(receipt);
+      watch().confirm(id);
 }
 
 void Network::waitForPosted(Request &request) const {
@@ -171,16 +176,17 @@ Network::Request Network::start(std::span<const dtopt_transfer> transfers,
   for (size_t index = 0; index < transfers.size(); ++index) {
     const dtopt_transfer &transfer = transfers[index];
     const char *place = origins.empty() ? nullptr : origins[index].place;
-    if (index < kMostNamed)
+    if (index < kMaxNamed)
       request.operation +=
           (index == 0 ? "" : ", with ") + describe(transfer, place);
-    claim(request, links.at(transfer.group),
-          isMessage(transfer) ? &transfer : nullptr, place ? place : site.place,
-          [&] { return spell(transfer); });
+    recordFingerprint(request, links.at(transfer.group),
+                      isMessage(transfer) ? &transfer : nullptr,
+                      place ? place : site.place,
+                      [&] { return formatTransfer(transfer); });
   }
-  if (transfers.size() > kMostNamed)
+  if (transfers.size() > kMaxNamed)
     request.operation +=
-        ", with " + std::to_string(transfers.size() - kMostNamed) + " more";
+        ", with " + std::to_string(transfers.size() - kMaxNamed) + " more";
   watch().name(request.operation);
   if (pace == Pace::InStep && !async)
     confirm(request);
@@ -189,27 +195,28 @@ Network::Request Network::start(std::span<const dtopt_transfer> transfers,
   return request;
 }
 
-Network::Request Network::start(Trip trip, const dtopt_exchange &exchange) {
-  bool isSum = trip == Trip::ToOwners;
+Network::Request Network::start(Direction direction,
+                                const dtopt_exchange &exchange) {
+  bool isReduction = direction == Direction::ToOwners;
   Link &shard = links.at(exchange.group);
   Request request{.operation = prefixFor(site.place, site.op) + " in " +
                                shard.description};
-  claim(request, shard, nullptr, site.place,
-        [&] { return spell(exchange, isSum); });
+  recordFingerprint(request, shard, nullptr, site.place,
+                    [&] { return formatExchange(exchange, isReduction); });
   if (exchange.co_owners &&
       std::ranges::count(segmentsOf(exchange), shard.position,
                          &dtopt_segment::owner) > 0) {
     Link &coOwners = links.at(exchange.co_owners);
     request.operation += " and " + coOwners.description;
-    claim(request, coOwners, nullptr, site.place,
-          [] { return "gradients to sum"; });
+    recordFingerprint(request, coOwners, nullptr, site.place,
+                      [] { return "gradients to all-reduce"; });
   }
   watch().name(request.operation);
   if (!runsAhead && activityPace == Pace::InStep)
     confirm(request);
   enqueue(request, 0, [&] {
-    checkOutcome((isSum ? communicator.reduce_to_owners
-                        : communicator.publish_from_owners)(
+    checkOutcome((isReduction ? communicator.reduce_to_owners
+                              : communicator.publish_from_owners)(
         communicator.self, &exchange, &request.handle));
   });
   openRequests += request.isInFlight() ? 1 : 0;
@@ -235,8 +242,8 @@ void Network::wait(Request &request) {
     return;
   if (async) {
     async->operation = request.operation;
-    std::ranges::move(std::exchange(request.receipts, {}),
-                      std::back_inserter(async->receipts));
+    std::ranges::move(std::exchange(request.fingerprints, {}),
+                      std::back_inserter(async->fingerprints));
   }
   watch().name(std::move(request.operation));
   confirm(request);
@@ -251,20 +258,21 @@ void Network::run(const dtopt_transfer &transfer) {
   wait(request);
 }
 
-void Network::agree(std::string_view ring, Rank next, std::string text) {
+void Network::expectSame(std::string_view ring, Rank next, std::string text) {
   watch().name(activity);
-  if (auto receipt = watch().claim({job, hashOf(ring, ~uint64_t{0}), next},
-                                   {std::move(text)}))
-    watch().confirm(*receipt);
+  if (auto id = watch().recordFingerprint(
+          {job, hashOf(ring, ~uint64_t{0}), next}, {std::move(text)}))
+    watch().confirm(*id);
 }
 
-void Network::meetAll() {
-  // Twice, since a first letter to a rank may leave only while its sender
-  // waits.
+void Network::barrier() {
+  // Twice, since a first control message to a rank may leave only while its
+  // sender waits.
   for (int round = 0; round < 2; ++round)
     for (Rank distance = 1; distance < communicator.world_size; distance *= 2)
-      agree("meeting " + std::to_string(distance),
-            (communicator.rank + distance) % communicator.world_size, activity);
+      expectSame("meeting " + std::to_string(distance),
+                 (communicator.rank + distance) % communicator.world_size,
+                 activity);
 }
 
 void Network::settle() {
@@ -274,8 +282,11 @@ void Network::settle() {
 }
 
 void Network::compareTransfers(bool isOn) {
-  if (isOn && communicator.world_size > 1 && !watch().hasMail())
-    fail("the checks need a communicator whose watch has mail");
+  if (isOn && communicator.world_size > 1 && !watch().hasControlChannel())
+    fail("the checks compare ranks over a control channel, and this "
+         "communicator has none that works; give it a `store` (Python) or a "
+         "watch with a dtopt_mail (C), or turn the checks off and unset "
+         "DTOPT_CHECK");
   isComparing = isOn;
 }
 

@@ -1,3 +1,5 @@
+// The one path from the core to a communicator.
+
 #ifndef DTOPT_LIB_RUNTIME_CORE_NETWORK_H
 #define DTOPT_LIB_RUNTIME_CORE_NETWORK_H
 
@@ -19,21 +21,23 @@ struct Site {
   const char *op = "";
 };
 
-/// A job's use of its communicator. It names each operation to the watch, and
-/// has the ranks that meet in a group compare what they are doing.
+/// A job's use of its communicator. It names each operation to the watchdog,
+/// and has the members of a group compare fingerprints of what they are doing.
 class Network {
 public:
   struct Request {
     void *handle = nullptr;
     std::string operation;
-    std::vector<Claims::Receipt> receipts;
-    /// Its ends in the device's queues.
+    std::vector<DesyncDetector::Id> fingerprints;
+    /// Events at the end of its work in the device's queues.
     std::vector<void *> marks;
 
     bool isInFlight() const { return handle || !marks.empty(); }
-    explicit operator bool() const { return isInFlight() || !receipts.empty(); }
+    explicit operator bool() const {
+      return isInFlight() || !fingerprints.empty();
+    }
   };
-  enum class Trip : uint8_t { ToOwners, FromOwners };
+  enum class Direction : uint8_t { ToOwners, FromOwners };
   /// Whether the host may wait for its partners before an operation starts.
   enum class Pace : uint8_t { InStep, Ahead };
 
@@ -52,13 +56,13 @@ public:
   void *createGroup(std::string name, std::vector<Rank> members, int64_t uses);
 
   /// Says what all ranks do next, such as a program. It fails if another rank
-  /// has.
+  /// has failed.
   void beginActivity(std::string named, Pace pace);
 
   /// `origins` is empty for the runtime's own transfers.
   Request start(std::span<const dtopt_transfer> transfers,
                 std::span<const Origin> origins, Pace pace);
-  Request start(Trip trip, const dtopt_exchange &exchange);
+  Request start(Direction direction, const dtopt_exchange &exchange);
   /// Between these two, all work goes to the queue for communication, and the
   /// host waits for no partner.
   void beginAsync();
@@ -70,10 +74,10 @@ public:
 
   /// Fails unless the rank before this one in a ring says the same. `next` is
   /// the one after it, and `ring` tells the ring from all others.
-  void agree(std::string_view ring, Rank next, std::string text);
-  /// Waits until all ranks have come this far, if the watch has mail.
-  void meetAll();
-  /// Fails if any claim so far is contradicted, or another rank has failed.
+  void expectSame(std::string_view ring, Rank next, std::string text);
+  /// Of all ranks. It does nothing without a control channel.
+  void barrier();
+  /// Fails if any fingerprint so far differs, or another rank has failed.
   void settle();
   /// Has the ranks compare each transfer with its partners'.
   void compareTransfers(bool isOn);
@@ -89,7 +93,8 @@ public:
   bool holdsBuffers() const;
 
   Site site;
-  /// See dtopt_manifest. Without it, each group's transfers get their own.
+  /// See dtopt_manifest. Without it, each group's transfers get their own
+  /// queue.
   bool hasOneQueue = false;
 
 private:
@@ -98,15 +103,16 @@ private:
     std::string name, description;
     std::vector<Rank> members;
     int64_t position, number;
-    /// By channel, the last activity that has claimed in it.
+    /// By ring, the last activity whose fingerprint it has recorded.
     std::unordered_map<uint64_t, int64_t> lastActivities = {};
   };
 
   Watch &watch() const { return *watchOf.get(); }
   std::string prefixFor(const char *place, const char *op) const;
   std::string describe(const dtopt_transfer &transfer, const char *place) const;
-  void claim(Request &request, Link &link, const dtopt_transfer *message,
-             const char *place, const std::function<std::string()> &spell);
+  void recordFingerprint(Request &request, Link &link,
+                         const dtopt_transfer *message, const char *place,
+                         const std::function<std::string()> &format);
   void confirm(Request &request) const;
   void checkOutcome(dtopt_error error) const;
   /// Runs `work` on that queue, if the device and the communicator have any.

@@ -1,3 +1,5 @@
+// Finds the ranks that can map each other's buckets, and makes their groups.
+
 #include "Node.h"
 
 #include <algorithm>
@@ -101,7 +103,7 @@ std::unique_ptr<Node> Node::connect(Backend &backend, const Manifest &manifest,
   });
   int64_t place = std::ranges::find(*home, shard.position) - home->begin();
   std::vector<int32_t> works = {node->mapNeighbours(keys, *home, place, bytes)};
-  backend.takeLeast(shard.handle, works);
+  backend.allReduceMin(shard.handle, works);
   if (works.front() == 0)
     return nullptr;
 

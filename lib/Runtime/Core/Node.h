@@ -1,3 +1,5 @@
+// Shared memory among the ranks of one machine, in place of messages.
+
 #ifndef DTOPT_LIB_RUNTIME_CORE_NODE_H
 #define DTOPT_LIB_RUNTIME_CORE_NODE_H
 

@@ -1,3 +1,5 @@
+// Cuts a bucket into equal shards, or into layers with their planned owners.
+
 #include "Ownership.h"
 
 #include <algorithm>

@@ -1,3 +1,5 @@
+// Works out which pieces of each parameter's state this rank keeps.
+
 #include "Params.h"
 
 #include "dtopt/Support/Elements.h"

@@ -1,3 +1,5 @@
+// Owns the dtopt_param descriptions that hosts and checkpoints read.
+
 #ifndef DTOPT_LIB_RUNTIME_CORE_PARAMS_H
 #define DTOPT_LIB_RUNTIME_CORE_PARAMS_H
 

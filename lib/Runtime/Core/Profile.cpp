@@ -1,3 +1,5 @@
+// Stamps ranges with the device's time, and writes them as JSON.
+
 #include "Profile.h"
 
 #include "Error.h"
@@ -46,7 +48,7 @@ void Profile::mark(std::string name) {
     marks.push_back({std::move(name), stamp, now.count()});
 }
 
-/// A program's name may hold any bytes, so all but plain ASCII are spelled as
+/// A program's name may hold any bytes, so all but plain ASCII are escaped as
 /// they are in MLIR.
 static void writeQuoted(std::ostream &out, const std::string &text) {
   constexpr char kDigits[] = "0123456789ABCDEF";

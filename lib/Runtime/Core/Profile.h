@@ -1,3 +1,5 @@
+// A rank's profiler, for Chrome traces and the vendor's ranges.
+
 #ifndef DTOPT_LIB_RUNTIME_CORE_PROFILE_H
 #define DTOPT_LIB_RUNTIME_CORE_PROFILE_H
 

@@ -1,5 +1,5 @@
-// What the module's routines call: lists of a bucket's work, collectives,
-// products and launches.
+// What the module's routines call: lists of a bucket's work, collectives, GEMMs
+// and launches.
 
 #include "Job.h"
 
@@ -27,7 +27,7 @@ void dtopt_rt_end_range(void) {
 }
 
 int64_t dtopt_rt_take_turn(dtopt_bucket *bucket) {
-  return heldAs(bucket).takeTurn() ? 1 : 0;
+  return heldAs(bucket).enterPhase() ? 1 : 0;
 }
 const dtopt_list *dtopt_rt_counters(dtopt_bucket *bucket) {
   return heldAs(bucket).listCounters();
@@ -50,10 +50,10 @@ int64_t dtopt_rt_exchange(int64_t kind, void *buffer, int64_t type,
                           const dtopt_group *group,
                           const dtopt_group *co_owners) {
   if (segments->count == 0 || (group->size == 1 && !co_owners))
-    return Job::current().hold({});
-  return Job::current().hold(backend().network.start(
-      kind == DTOPT_REDUCE_SCATTER ? Network::Trip::ToOwners
-                                   : Network::Trip::FromOwners,
+    return Job::current().makeFuture({});
+  return Job::current().makeFuture(backend().network.start(
+      kind == DTOPT_REDUCE_SCATTER ? Network::Direction::ToOwners
+                                   : Network::Direction::FromOwners,
       {group->handle, co_owners ? co_owners->handle : nullptr, buffer,
        static_cast<dtopt_dtype>(type), static_cast<dtopt_dtype>(wire_type),
        static_cast<const dtopt_segment *>(segments->items),
@@ -73,12 +73,12 @@ int64_t dtopt_rt_collective(int64_t kind, const void *input, void *output,
       .count = kind == DTOPT_ALL_TO_ALL ? count / group->size : count,
       .input = input,
       .output = output};
-  return Job::current().hold(
+  return Job::current().makeFuture(
       backend().network.start({&transfer, 1}, {}, Network::Pace::InStep));
 }
 
 int64_t dtopt_rt_all_to_all_v(dtopt_bucket *bucket, int64_t buffer) {
-  return Job::current().hold(heldAs(bucket).startAllToAll(buffer));
+  return Job::current().makeFuture(heldAs(bucket).startAllToAll(buffer));
 }
 
 /// Through the communicator, which bounds the wait and keeps the program's own
@@ -90,19 +90,19 @@ int64_t dtopt_rt_barrier(const dtopt_group *group) {
     dtopt_rt_wait(dtopt_rt_collective(DTOPT_BARRIER, &nothing, &nothing,
                                       DTOPT_I32, 0, group));
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  return Job::current().hold({});
+  return Job::current().makeFuture({});
 }
 
 void dtopt_rt_begin_async(void) { backend().network.beginAsync(); }
 int64_t dtopt_rt_end_async(void) {
-  return Job::current().hold(backend().network.endAsync());
+  return Job::current().makeFuture(backend().network.endAsync());
 }
 void dtopt_rt_wait(int64_t future) {
-  Network::Request request = Job::current().redeem(future);
+  Network::Request request = Job::current().takeRequest(future);
   backend().network.wait(request);
 }
 void dtopt_rt_keep(int64_t future, dtopt_bucket *bucket, int64_t buffer) {
-  heldAs(bucket).keep(Job::current().redeem(future), buffer);
+  heldAs(bucket).keep(Job::current().takeRequest(future), buffer);
 }
 
 void dtopt_rt_zero(void *memory, int64_t bytes) {
@@ -146,14 +146,14 @@ void dtopt_rt_multiply(int64_t batch, int64_t rows, int64_t columns,
 }
 
 /// What every dimension of a grid can hold. Kernels loop over the rest.
-constexpr int64_t kMostBlocks = 65535;
+constexpr int64_t kMaxGridBlocks = 65535;
 
 void dtopt_rt_launch_grid(int64_t kernel, int64_t x, int64_t y, int64_t z,
                           const void *words, int64_t word_count) {
   if (x > 0 && y > 0 && z > 0)
-    backend().launch(kernel,
-                     {x, std::min(y, kMostBlocks), std::min(z, kMostBlocks)},
-                     words, word_count);
+    backend().launch(
+        kernel, {x, std::min(y, kMaxGridBlocks), std::min(z, kMaxGridBlocks)},
+        words, word_count);
 }
 
 void dtopt_rt_launch_rows(int64_t kernel, int64_t rows, int64_t longest,

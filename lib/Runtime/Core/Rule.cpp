@@ -1,3 +1,5 @@
+// Validates a changed setting, and copies it to where kernels read it.
+
 #include "Rule.h"
 
 #include <algorithm>
@@ -25,7 +27,7 @@ Rule::Rule(const Memory &memory, const Manifest &manifest,
                  .settings = values.data()};
 }
 
-size_t Rule::placeFor(std::string_view name, double value) const {
+size_t Rule::indexFor(std::string_view name, double value) const {
   size_t index = std::ranges::find(settingNames, name) - settingNames.begin();
   if (index == values.size()) {
     std::string known;
@@ -40,12 +42,12 @@ size_t Rule::placeFor(std::string_view name, double value) const {
     fail(name, " of @", description.name, " must lie in [0, ", limit,
          "), and is ", value);
   if (std::isnan(value))
-    fail(name, " of @", description.name, " is no number");
+    fail(name, " of @", description.name, " is NaN");
   return index;
 }
 
 void Rule::set(std::string_view name, double value) {
-  size_t index = placeFor(name, value);
+  size_t index = indexFor(name, value);
   if (value == values[index])
     return;
   memory.writeForProgram(static_cast<double *>(forKernels.get()) + index,

@@ -1,3 +1,5 @@
+// An update rule's hyperparameters at run time.
+
 #ifndef DTOPT_LIB_RUNTIME_CORE_RULE_H
 #define DTOPT_LIB_RUNTIME_CORE_RULE_H
 
@@ -18,8 +20,8 @@ public:
   const dtopt_rule &describe() const { return description; }
   /// In program memory.
   dtopt_list settings() const { return {forKernels.get(), std::ssize(values)}; }
-  /// Where a setting lies. It fails unless that can have this value.
-  size_t placeFor(std::string_view name, double value) const;
+  /// A setting's index. It fails if `value` is out of its range.
+  size_t indexFor(std::string_view name, double value) const;
   void set(std::string_view name, double value);
 
 private:

@@ -1,3 +1,5 @@
+// Numbers a shard's or slice's elements by their place in the whole tensor.
+
 #include "Shard.h"
 
 #include <algorithm>

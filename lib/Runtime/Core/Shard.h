@@ -7,7 +7,7 @@
 
 namespace dtopt::runtime {
 
-/// It is all of a parameter that is not sharded.
+/// A parameter that is not sharded has one shard, the whole tensor.
 struct Shard {
   Shard(const Manifest &manifest, const Groups &groups,
         const dtopt_param_record &param, const dtopt_bucket_record &bucket);

@@ -1,3 +1,5 @@
+// Carves the buckets out of one arena, or out of a node's shared memory.
+
 #include "Storage.h"
 
 #include "Unused.h"
@@ -31,7 +33,7 @@ Storage::Storage(Backend &backend, const Manifest &manifest, Groups &groups)
         std::make_unique<Bucket>(backend, manifest, groups, shared, index,
                                  records[index], std::move(contents[index]));
     if (isTrained(records[index]))
-      earlyStarts.add(*trained.emplace_back(buckets[index].get()));
+      reducer.add(*trained.emplace_back(buckets[index].get()));
   }
   backend.memory.reserveScalars();
   allocate(manifest, records);
@@ -122,9 +124,9 @@ void Storage::allocate(const Manifest &manifest,
   }
 }
 
-void Storage::rehearse() {
+void Storage::warmUp() {
   for (Bucket *held : trained)
-    held->rehearse();
+    held->warmUp();
 }
 
 Bucket &Storage::bucketOf(int64_t param) {
@@ -202,7 +204,7 @@ void Storage::markUnused(uint8_t *unused) {
   lastUnused.resize(paramRecords.size());
   bool haveChanged = false;
   for (auto &[number, cohort] : cohorts)
-    haveChanged |= cohort.sitOut(lastUnused.data());
+    haveChanged |= cohort.skipUnused(lastUnused.data());
   if (haveChanged)
     followCounters();
 }
@@ -260,8 +262,8 @@ void Storage::endCall(bool keepsSyncedGradients) {
   if (!overlapsParams)
     awaitParams();
   for (auto &[number, cohort] : cohorts)
-    cohort.rejoin();
-  earlyStarts.reset();
+    cohort.clearSkips();
+  reducer.reset();
   hostCopy.reset();
 }
 

@@ -1,7 +1,9 @@
+// All of a rank's parameters, gradients and optimizer state.
+
 #ifndef DTOPT_LIB_RUNTIME_CORE_STORAGE_H
 #define DTOPT_LIB_RUNTIME_CORE_STORAGE_H
 
-#include "EarlyStarts.h"
+#include "GradientReducer.h"
 #include "Params.h"
 
 namespace dtopt::runtime {
@@ -22,7 +24,7 @@ public:
   void setStorage(void *const *data, void *const *gradients) {
     params.setStorage(data, gradients);
   }
-  /// Gives the kernels what `setStorage` has taken.
+  /// Passes the addresses from `setStorage` on to the kernels.
   void followStorage();
   /// Null if this rank does not hold it.
   Bucket *bucket(int64_t index) { return buckets.at(index).get(); }
@@ -35,10 +37,10 @@ public:
   void *localGradient(int64_t param);
   void gradientWritten(int64_t param);
 
-  /// See Rehearsal.h. All ranks call it before they write anything.
-  void rehearse();
+  /// See WarmUp.h. All ranks call it before they write anything.
+  void warmUp();
 
-  EarlyStarts &getEarlyStarts() { return earlyStarts; }
+  GradientReducer &getReducer() { return reducer; }
   Rule &rule(std::string_view name);
   /// Null unless this rank trains the parameter.
   const Rule *ruleOf(size_t param);
@@ -75,7 +77,7 @@ private:
   std::vector<dtopt_param_record> paramRecords;
   Params params;
   Tunings tunings;
-  EarlyStarts earlyStarts;
+  GradientReducer reducer;
   std::deque<Rule> rules;
   std::vector<std::unique_ptr<Bucket>> buckets;
   std::vector<Bucket *> trained;

@@ -1,3 +1,5 @@
+// Keeps all tunings' settings in one buffer, which kernels read.
+
 #include "Tunings.h"
 
 namespace dtopt::runtime {
@@ -44,7 +46,7 @@ void Tunings::change(std::span<const dtopt_setting_change> changes) {
     if (!setting)
       fail("a change of tuning ", number, " names no setting");
     auto [rule, first] = entry->second;
-    changed[first + rule->placeFor(setting, value)] = value;
+    changed[first + rule->indexFor(setting, value)] = value;
   }
   if (changed == values)
     return;

@@ -1,3 +1,5 @@
+// Hyperparameters for a subset of parameters, as in a framework's groups.
+
 #ifndef DTOPT_LIB_RUNTIME_CORE_TUNINGS_H
 #define DTOPT_LIB_RUNTIME_CORE_TUNINGS_H
 

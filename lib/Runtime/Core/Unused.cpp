@@ -1,3 +1,5 @@
+// All-reduces the unused flags over each group that shares a parameter.
+
 #include "Unused.h"
 
 namespace dtopt::runtime {
@@ -7,14 +9,14 @@ static void agreeIn(Backend &backend, void *group,
   std::vector<int32_t> words(params.size());
   for (size_t index = 0; index < params.size(); ++index)
     words[index] = flags[params[index]] != 0 ? 1 : 0;
-  backend.takeLeast(group, words);
+  backend.allReduceMin(group, words);
   for (size_t index = 0; index < params.size(); ++index)
     flags[params[index]] = words[index];
 }
 
 void agreeOnUnused(Backend &backend, const std::vector<Bucket *> &buckets,
                    uint8_t *flags) {
-  // Groups are numbered alike on all ranks, which so keep one order.
+  // Groups are numbered alike on all ranks, so all keep one order.
   std::map<std::pair<int64_t, void *>, std::vector<int64_t>> paramsByGroup;
   for (const Bucket *bucket : buckets)
     for (const Instance *group : bucket->partners()) {

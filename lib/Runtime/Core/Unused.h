@@ -1,3 +1,5 @@
+// Finds the parameters that have no gradient on any rank, for a step to skip.
+
 #ifndef DTOPT_LIB_RUNTIME_CORE_UNUSED_H
 #define DTOPT_LIB_RUNTIME_CORE_UNUSED_H
 

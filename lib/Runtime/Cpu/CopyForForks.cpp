@@ -1,3 +1,5 @@
+// Snapshots shared memory before a fork, and maps the snapshot in the child.
+
 #include "CopyForForks.h"
 
 #include <algorithm>

@@ -1,3 +1,5 @@
+// Keeps a forked child, such as a data loader, out of shared buckets.
+
 #ifndef DTOPT_LIB_RUNTIME_CPU_COPYFORFORKS_H
 #define DTOPT_LIB_RUNTIME_CPU_COPYFORFORKS_H
 

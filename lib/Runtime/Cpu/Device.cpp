@@ -1,7 +1,9 @@
+// The dtopt_device of a CPU, on which every call is synchronous.
+
 #include "dtopt-c/Cpu.h"
 
 #include "Error.h"
-#include "Product.h"
+#include "Gemm.h"
 #include "SharedMemory.h"
 #include "dtopt/Support/Alignment.h"
 
@@ -69,7 +71,7 @@ static constexpr dtopt_device kDevice = {
       return nullptr;
     },
     .multiply = [](void *, const dtopt_product *product) -> dtopt_error {
-      return guarded([&] { multiplyOnHost(*product); });
+      return guarded([&] { gemmOnHost(*product); });
     },
     .synchronize = [](void *) -> dtopt_error { return nullptr; },
 

@@ -1,6 +1,6 @@
-// The memory is a file without a name, which others open through /proc. So it
-// ends with the last process that maps it, however that ends, and the size of
-// /dev/shm does not limit it.
+// Shares buckets among the ranks of a node. The memory is a memfd, which others
+// open through /proc. So it ends with the last process that maps it, however
+// that ends, and the size of /dev/shm does not limit it.
 
 #include "SharedMemory.h"
 

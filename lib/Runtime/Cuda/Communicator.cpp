@@ -1,9 +1,9 @@
-// Puts communication on the GPU's current stream, so the runtime's queues
-// order it, and there is nothing to wait for.
+// The dtopt_communicator over NCCL. It puts communication on the GPU's current
+// stream, so the runtime's queues order it, and there is nothing to wait for.
 
 #include "dtopt-c/Cuda.h"
 
-#include "Lane.h"
+#include "NcclComm.h"
 #include "VendorCommunicator.h"
 
 #include <array>
@@ -11,18 +11,19 @@
 namespace dtopt::runtime::cuda {
 namespace {
 
-/// Messages have a lane of their own, so that within a batch they neither wait
-/// for a collective nor hold one up.
+/// Messages have an NCCL communicator of their own, so that within a batch they
+/// neither wait for a collective nor hold one up.
 struct Group {
-  std::unique_ptr<Lane> collectives, messages;
+  std::unique_ptr<NcclComm> collectives, messages;
 };
 
-const Lane &laneOf(void *group, bool forMessages = false) {
-  const Group &lanes = *static_cast<Group *>(group);
-  const Lane *lane = (forMessages ? lanes.messages : lanes.collectives).get();
-  if (!lane)
+const NcclComm &commOf(void *group, bool forMessages = false) {
+  const Group &comms = *static_cast<Group *>(group);
+  const NcclComm *comm =
+      (forMessages ? comms.messages : comms.collectives).get();
+  if (!comm)
     fail("the group was not made for this kind of transfer");
-  return *lane;
+  return *comm;
 }
 
 class Communicator {
@@ -32,13 +33,13 @@ public:
         rendezvous(rendezvous) {}
 
   Group *createGroup(std::span<const int64_t> ranks, int uses) {
-    auto makeLane = [&](int use) {
+    auto makeComm = [&](int use) {
       return (uses & use) == 0
                  ? nullptr
-                 : std::make_unique<Lane>(gpu, watchdog, rendezvous, ranks);
+                 : std::make_unique<NcclComm>(gpu, watchdog, rendezvous, ranks);
     };
-    return new Group{makeLane(DTOPT_FOR_COLLECTIVES),
-                     makeLane(DTOPT_FOR_MESSAGES)};
+    return new Group{makeComm(DTOPT_FOR_COLLECTIVES),
+                     makeComm(DTOPT_FOR_MESSAGES)};
   }
 
   /// NCCL may reorder the collectives of one group of calls, and a partner may
@@ -47,37 +48,38 @@ public:
     std::vector<const Watchdog::Comm *> comms;
     for (const dtopt_transfer &transfer : transfers)
       if (isMessage(transfer))
-        comms.push_back(laneOf(transfer.group, true).getComm());
+        comms.push_back(commOf(transfer.group, true).getComm());
     std::ranges::sort(comms);
     comms.erase(std::ranges::unique(comms).begin(), comms.end());
     if (!comms.empty())
       watchdog.issue(comms, [&] {
         for (const dtopt_transfer &transfer : transfers)
           if (isMessage(transfer))
-            laneOf(transfer.group, true).post(transfer);
+            commOf(transfer.group, true).post(transfer);
       });
     for (const dtopt_transfer &transfer : transfers)
       if (!isMessage(transfer))
-        issue(transfer.group, [&](const Lane &lane) { lane.post(transfer); });
-    watchdog.expect(gpu.getStream());
+        issue(transfer.group,
+              [&](const NcclComm &comm) { comm.post(transfer); });
+    watchdog.track(gpu.getStream());
   }
 
   void reduceToOwners(const dtopt_exchange &exchange) {
-    const Lane &shard = laneOf(exchange.group);
+    const NcclComm &shard = commOf(exchange.group);
     if (shard.size > 1)
       issue(exchange.group,
-            [&](const Lane &lane) { lane.reduceToOwners(exchange); });
+            [&](const NcclComm &comm) { comm.reduceToOwners(exchange); });
     if (exchange.co_owners)
-      issue(exchange.co_owners, [&](const Lane &lane) {
-        lane.sumSegments(exchange, shard.position);
+      issue(exchange.co_owners, [&](const NcclComm &comm) {
+        comm.allReduceSegments(exchange, shard.position);
       });
-    watchdog.expect(gpu.getStream());
+    watchdog.track(gpu.getStream());
   }
 
-  void publishFromOwners(const dtopt_exchange &exchange) {
+  void allGatherFromOwners(const dtopt_exchange &exchange) {
     issue(exchange.group,
-          [&](const Lane &lane) { lane.publishFromOwners(exchange); });
-    watchdog.expect(gpu.getStream());
+          [&](const NcclComm &comm) { comm.allGatherFromOwners(exchange); });
+    watchdog.track(gpu.getStream());
   }
 
   bool isStuck() const { return gpu.hasStuckWork; }
@@ -87,9 +89,9 @@ public:
   dtopt_communicator table = {};
 
 private:
-  void issue(void *group, const std::function<void(const Lane &)> &post) {
-    const Lane &lane = laneOf(group);
-    watchdog.issue(std::array{lane.getComm()}, [&] { post(lane); });
+  void issue(void *group, const std::function<void(const NcclComm &)> &post) {
+    const NcclComm &comm = commOf(group);
+    watchdog.issue(std::array{comm.getComm()}, [&] { post(comm); });
   }
 
   Gpu &gpu;
@@ -118,10 +120,10 @@ dtopt_error reduceToOwners(void *self, const dtopt_exchange *exchange,
   return guarded([&] { unwrap(self).reduceToOwners(*exchange); });
 }
 
-dtopt_error publishFromOwners(void *self, const dtopt_exchange *exchange,
-                              void **request) {
+dtopt_error allGatherFromOwners(void *self, const dtopt_exchange *exchange,
+                                void **request) {
   *request = nullptr;
-  return guarded([&] { unwrap(self).publishFromOwners(*exchange); });
+  return guarded([&] { unwrap(self).allGatherFromOwners(*exchange); });
 }
 
 void abort(void *self) {
@@ -159,7 +161,7 @@ dtopt_error dtopt_nccl_create(const dtopt_device *device,
         .destroy_group = cuda::destroyGroup,
         .start = cuda::start,
         .reduce_to_owners = cuda::reduceToOwners,
-        .publish_from_owners = cuda::publishFromOwners,
+        .publish_from_owners = cuda::allGatherFromOwners,
         .wait = [](void *, void *) -> dtopt_error { return nullptr; },
         .abort = cuda::abort,
         .watch = self->watch.get(),

@@ -1,4 +1,4 @@
-// The C table of a Gpu.
+// The dtopt_device of CUDA, whose functions forward to a Gpu.
 
 #include "dtopt-c/Cuda.h"
 
@@ -57,8 +57,8 @@ dtopt_error launch(void *self, const dtopt_launch *launch) {
   return guarded([&] { gpu(self).launch(*launch); });
 }
 
-dtopt_error multiply(void *self, const dtopt_product *product) {
-  return guarded([&] { gpu(self).multiply(*product); });
+dtopt_error gemm(void *self, const dtopt_product *product) {
+  return guarded([&] { gpu(self).gemm(*product); });
 }
 
 int64_t chooseStrip(void *self, int64_t batch, int64_t rows) {
@@ -74,8 +74,8 @@ dtopt_error loadKernels(void *self, const char *image, const char *const *names,
   return guarded([&] { gpu(self).loadKernels(image, names, count, kernels); });
 }
 
-dtopt_error prepareToMultiply(void *self) {
-  return guarded([&] { gpu(self).prepareToMultiply(); });
+dtopt_error prepareGemm(void *self) {
+  return guarded([&] { gpu(self).prepareGemm(); });
 }
 
 // NVTX gives the depth of a range, and a negative number when no tool listens.
@@ -129,10 +129,10 @@ dtopt_error dtopt_cuda_create(void *stream, dtopt_device **device) {
                    .copy_to_host = cuda::copyToHost,
                    .copy_from_host = cuda::copyFromHost,
                    .launch = cuda::launch,
-                   .multiply = cuda::multiply,
+                   .multiply = cuda::gemm,
                    .synchronize = cuda::synchronize,
                    .load_kernels = cuda::loadKernels,
-                   .prepare_to_multiply = cuda::prepareToMultiply,
+                   .prepare_to_multiply = cuda::prepareGemm,
                    .begin_range = cuda::beginRange,
                    .end_range = cuda::endRange,
                    .stamp = cuda::stamp,

@@ -1,3 +1,5 @@
+// Calls the driver in ways that a graph can capture and a watchdog can end.
+
 #include "Gpu.h"
 
 #include "Watchdog.h"
@@ -51,7 +53,7 @@ Gpu::~Gpu() {
   if (!context || hasStuckWork)
     return;
   cleanUp([&] {
-    products.destroy();
+    gemms.destroy();
     for (const auto &[image, module] : modules)
       if (module)
         driver().cuModuleUnload(module);
@@ -92,14 +94,14 @@ void *Gpu::allocate(size_t bytes) const {
 }
 
 void Gpu::upload(void *memory, const void *host, size_t bytes) {
-  // Up to a piece, the driver takes the bytes along and the host does not wait.
-  constexpr size_t kPiece = size_t{64} << 10, kMostInPieces = 64 * kPiece;
+  // Up to a piece, the driver stages the bytes and the host does not wait.
+  constexpr size_t kPiece = size_t{64} << 10, kMaxInPieces = 64 * kPiece;
   const auto *source = static_cast<const char *>(host);
   if (isCapturing()) {
     // Each replay reads them again.
     source = capturedUploads.emplace_back(source, source + bytes).data();
     driver().cuMemcpyHtoDAsync_v2(addressOf(memory), source, bytes, stream);
-  } else if (bytes <= kMostInPieces) {
+  } else if (bytes <= kMaxInPieces) {
     for (size_t done = 0; done < bytes; done += kPiece)
       driver().cuMemcpyHtoDAsync_v2(addressOf(memory) + done, source + done,
                                     std::min(kPiece, bytes - done), stream);
@@ -136,10 +138,10 @@ void Gpu::synchronize() const {
   driver().cuStreamSynchronize(stream);
 }
 
-void Gpu::prepareToMultiply() {
+void Gpu::prepareGemm() {
   driver().cuDeviceGetAttribute(
       &processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
-  products.prepare([&](size_t bytes) { return allocate(bytes); });
+  gemms.prepare([&](size_t bytes) { return allocate(bytes); });
 }
 
 void Gpu::loadKernels(const char *image, const char *const *names, size_t count,

@@ -1,7 +1,9 @@
+// The CUDA device: memory, kernels and waits on one GPU.
+
 #ifndef DTOPT_LIB_RUNTIME_CUDA_GPU_H
 #define DTOPT_LIB_RUNTIME_CUDA_GPU_H
 
-#include "Products.h"
+#include "Gemm.h"
 #include "Queues.h"
 #include "dtopt/Support/Strips.h"
 
@@ -31,7 +33,7 @@ public:
     return queues.current() ? queues.current() : stream;
   }
   /// For destructors, which may run on any thread: it leaves the thread's
-  /// context as it was, and nobody is left to hear of faults.
+  /// context as it was, and drops any fault.
   template <typename Body>
   void cleanUp(const Body &body) const {
     if (guarded([&] { driver().cuCtxPushCurrent_v2(context); }))
@@ -49,10 +51,8 @@ public:
   void loadKernels(const char *image, const char *const *names, size_t count,
                    Handle *kernels);
   void launch(const dtopt_launch &launch);
-  void prepareToMultiply();
-  void multiply(const dtopt_product &product) {
-    products.multiply(product, stream);
-  }
+  void prepareGemm();
+  void gemm(const dtopt_product &product) { gemms.run(product, stream); }
   int64_t chooseStrip(int64_t batch, int64_t side) const {
     return chooseStripRows(batch, side, processors);
   }
@@ -79,7 +79,7 @@ private:
   Handle context = nullptr, stream, ownStream = nullptr;
   std::map<std::string, Handle> modules;
   std::vector<void *> parameters;
-  Products products;
+  Gemm gemms;
   std::vector<std::vector<char>> capturedUploads;
   /// The stamp that was last redeemed, and its time.
   Handle lastStamp = nullptr;

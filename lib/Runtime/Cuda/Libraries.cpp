@@ -1,3 +1,5 @@
+// Finds the driver, cuBLAS, NCCL and NVTX with dlopen, and binds their symbols.
+
 #include "Libraries.h"
 
 #include <cstdlib>
@@ -7,7 +9,7 @@
 namespace dtopt::runtime::cuda {
 namespace {
 
-/// The first whose communicators need not block.
+/// The first version with nonblocking communicators.
 constexpr int kOldestNccl = 21400;
 
 /// It is never unloaded: other code in the process may share it.

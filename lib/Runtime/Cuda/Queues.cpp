@@ -1,3 +1,5 @@
+// Forks and joins high-priority streams, with a pool of events.
+
 #include "Queues.h"
 
 #include <utility>

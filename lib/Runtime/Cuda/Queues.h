@@ -1,3 +1,5 @@
+// Overlaps communication with compute on a GPU.
+
 #ifndef DTOPT_LIB_RUNTIME_CUDA_QUEUES_H
 #define DTOPT_LIB_RUNTIME_CUDA_QUEUES_H
 

@@ -1,3 +1,5 @@
+// Polls events and ncclCommGetAsyncError, and calls ncclCommAbort on a fault.
+
 #include "Watchdog.h"
 
 #include "Worker.h"
@@ -16,11 +18,11 @@ Watchdog::~Watchdog() {
     return;
   {
     std::scoped_lock lock(state);
-    isDismissed = true;
+    isStopping = true;
   }
-  dismissal.notify_all();
+  stopRequested.notify_all();
   thread.join();
-  for (const Expected &work : expected)
+  for (const PendingWork &work : pending)
     unusedEvents.push_back(work.event);
   gpu.cleanUp([&] {
     for (Handle event : unusedEvents)
@@ -50,9 +52,9 @@ void Watchdog::awaitCalls(std::span<const Comm *const> used) const {
   });
 }
 
-Watchdog::Comm &Watchdog::join(const NcclId &id, int position, int size) {
+Watchdog::Comm &Watchdog::initComm(const NcclId &id, int position, int size) {
   if (!thread.joinable())
-    thread = std::thread([this] { keepWatch(); });
+    thread = std::thread([this] { runThread(); });
   std::unique_lock inNccl(calls);
   expectHealthy();
   Handle handle = nullptr;
@@ -66,13 +68,13 @@ Watchdog::Comm &Watchdog::join(const NcclId &id, int position, int size) {
   } catch (const std::exception &fault) {
     inNccl.unlock();
     abort(fault.what());
-    leave(comm);
+    destroyComm(comm);
     throw;
   }
   return comm;
 }
 
-void Watchdog::leave(Comm &comm) {
+void Watchdog::destroyComm(Comm &comm) {
   dtopt_error error = guarded([&] {
     std::scoped_lock inNccl(calls);
     if (!comm)
@@ -108,7 +110,7 @@ void Watchdog::issue(std::span<const Comm *const> used,
 }
 
 void Watchdog::retire() {
-  std::erase_if(expected, [&](const Expected &work) {
+  std::erase_if(pending, [&](const PendingWork &work) {
     int status = driver().cuEventQuery.unchecked(work.event);
     if (status == CUDA_ERROR_NOT_READY)
       return false;
@@ -120,8 +122,8 @@ void Watchdog::retire() {
   });
 }
 
-void Watchdog::expect(Handle stream) {
-  // An event of a graph cannot be asked about.
+void Watchdog::track(Handle stream) {
+  // An event of a graph cannot be queried.
   if (gpu.isCapturing()) {
     wasCaptured = true;
     return;
@@ -135,13 +137,13 @@ void Watchdog::expect(Handle stream) {
     driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
   driver().cuEventRecord(event, stream);
   std::scoped_lock lock(state);
-  if (expected.empty())
+  if (pending.empty())
     sinceProgress = {};
-  expected.push_back({event, dtopt_watch_operation(watch)});
+  pending.push_back({event, dtopt_watch_operation(watch)});
 }
 
-/// A host that is in NCCL looks for itself.
-std::string Watchdog::findLateFault() {
+/// While the host is in NCCL, it checks for these itself.
+std::string Watchdog::findAsyncError() {
   std::unique_lock inNccl(calls, std::try_to_lock);
   if (!inNccl)
     return "";
@@ -156,23 +158,23 @@ std::string Watchdog::findLateFault() {
 
 void Watchdog::inspect(bool isInBackground, double secondsWaited) {
   std::string operation = "a wait for the device", fault;
-  bool isExpecting = false;
+  bool hasPending = false;
   if (dtopt_error error = guarded([&] {
         std::unique_lock lock(state);
         if (!failure.empty())
           return;
         retire();
-        isExpecting = !expected.empty();
-        if (isExpecting) {
-          operation = expected.front().operation;
+        hasPending = !pending.empty();
+        if (hasPending) {
+          operation = pending.front().operation;
           secondsWaited = sinceProgress.read();
         }
         lock.unlock();
-        if (isExpecting || !isInBackground)
-          fault = findLateFault();
+        if (hasPending || !isInBackground)
+          fault = findAsyncError();
       }))
     fault = error;
-  if (isInBackground && !isExpecting && fault.empty())
+  if (isInBackground && !hasPending && fault.empty())
     return;
   dtopt_wait wait{operation.c_str(), secondsWaited,
                   fault.empty() ? nullptr : fault.c_str(), isInBackground};
@@ -180,10 +182,10 @@ void Watchdog::inspect(bool isInBackground, double secondsWaited) {
     abort(error);
 }
 
-void Watchdog::keepWatch() {
+void Watchdog::runThread() {
   if (dtopt_error error = guarded([&] {
         gpu.makeCurrent();
-        // Otherwise its questions would spoil another thread's capture.
+        // Otherwise its queries would invalidate another thread's capture.
         int mode = CU_STREAM_CAPTURE_MODE_RELAXED;
         driver().cuThreadExchangeStreamCaptureMode(&mode);
       })) {
@@ -192,8 +194,8 @@ void Watchdog::keepWatch() {
     return;
   }
   std::unique_lock lock(state);
-  while (!dismissal.wait_for(lock, kBetweenInspections,
-                             [&] { return isDismissed; })) {
+  while (!stopRequested.wait_for(lock, kBetweenInspections,
+                                 [&] { return isStopping; })) {
     lock.unlock();
     guarded([&] { inspect(/*isInBackground=*/true, 0); });
     lock.lock();
@@ -203,7 +205,7 @@ void Watchdog::keepWatch() {
 void Watchdog::poll(double secondsWaited) {
   if (std::scoped_lock lock(state); comms.empty())
     return;
-  // Only a replayed graph has transfers that nothing expects.
+  // Only a replayed graph has transfers that are not tracked.
   inspect(/*isInBackground=*/false, wasCaptured ? secondsWaited : 0);
   expectHealthy();
 }

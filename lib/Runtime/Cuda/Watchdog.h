@@ -1,3 +1,5 @@
+// Timeouts and aborts for NCCL, whose kernels would otherwise wait forever.
+
 #ifndef DTOPT_LIB_RUNTIME_CUDA_WATCHDOG_H
 #define DTOPT_LIB_RUNTIME_CUDA_WATCHDOG_H
 
@@ -14,7 +16,8 @@
 namespace dtopt::runtime::cuda {
 
 /// Owns NCCL's communicators, and aborts them all when one fails or is late.
-/// The host may be waiting for the GPU anywhere, so a thread keeps the time.
+/// The host may be waiting for the GPU anywhere, so a thread enforces the
+/// timeout.
 ///
 /// NCCL allows an abort only while no thread is in it. So its communicators do
 /// not block, and each use of them is under a lock.
@@ -29,14 +32,14 @@ public:
   ~Watchdog();
 
   /// All of its members call these two together.
-  Comm &join(const NcclId &id, int position, int size);
-  void leave(Comm &comm);
+  Comm &initComm(const NcclId &id, int position, int size);
+  void destroyComm(Comm &comm);
   /// Makes one NCCL group of the calls in `post`, and returns once their work
   /// is on its streams.
   void issue(std::span<const Comm *const> used,
              const std::function<void()> &post);
   /// Times the stream's work so far, as the operation that was last named.
-  void expect(Handle stream);
+  void track(Handle stream);
 
   /// For a host that waits for the GPU.
   void poll(double secondsWaited);
@@ -45,17 +48,17 @@ public:
   void abort(const std::string &reason);
 
 private:
-  struct Expected {
+  struct PendingWork {
     Handle event;
     std::string operation;
   };
 
   void awaitCalls(std::span<const Comm *const> used) const;
-  /// Forgets what has ended. It needs `state`.
+  /// Drops the pending work that has ended. The caller holds `state`.
   void retire();
-  std::string findLateFault();
+  std::string findAsyncError();
   void inspect(bool isInBackground, double secondsWaited);
-  void keepWatch();
+  void runThread();
 
   Gpu &gpu;
   dtopt_watch *const watch;
@@ -64,16 +67,16 @@ private:
   /// Never held across a call that may wait for the GPU.
   mutable std::mutex state;
   std::list<Comm> comms;
-  std::deque<Expected> expected;
+  std::deque<PendingWork> pending;
   std::vector<Handle> unusedEvents;
-  /// Since the last work ended, or the first of `expected` began.
+  /// Since the last work ended, or the first of `pending` began.
   Stopwatch sinceProgress;
-  /// It stands until the aborted communicators have been left.
+  /// It stands until the aborted communicators have been destroyed.
   std::string failure;
   bool wasCaptured = false;
 
-  bool isDismissed = false;
-  std::condition_variable dismissal;
+  bool isStopping = false;
+  std::condition_variable stopRequested;
   std::thread thread;
 };
 

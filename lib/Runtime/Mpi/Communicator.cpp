@@ -1,3 +1,5 @@
+// The dtopt_communicator and dtopt_rendezvous over MPI.
+
 #include "OwnerExchange.h"
 #include "Request.h"
 #include "Transfers.h"
@@ -15,7 +17,7 @@ constexpr int kDefaultMaxCount = 1 << 27;
 class Communicator {
 public:
   Communicator(MPI_Comm parent, int maxCount)
-      : world(parent), exchange(world.progress, maxCount), maxCount(maxCount) {}
+      : world(parent), owners(world.progress, maxCount), maxCount(maxCount) {}
 
   Request *start(std::span<const dtopt_transfer> transfers) {
     auto made = std::make_unique<Request>(reductions, maxCount);
@@ -31,17 +33,18 @@ public:
     open.erase(request);
   }
 
-  void reduceToOwners(const dtopt_exchange &trip) {
-    const Group &group = *static_cast<Group *>(trip.group);
+  void reduceToOwners(const dtopt_exchange &exchange) {
+    const Group &group = *static_cast<Group *>(exchange.group);
     if (group.size > 1)
-      exchange.reduce(group, trip.buffer, trip.type, segmentsOf(trip));
-    for (const dtopt_segment &segment : segmentsOf(trip)) {
-      if (!trip.co_owners || segment.owner != group.position)
+      owners.reduceScatter(group, exchange.buffer, exchange.type,
+                           segmentsOf(exchange));
+    for (const dtopt_segment &segment : segmentsOf(exchange)) {
+      if (!exchange.co_owners || segment.owner != group.position)
         continue;
-      void *own = elementAt(trip.buffer, trip.type, segment.offset);
+      void *own = elementAt(exchange.buffer, exchange.type, segment.offset);
       dtopt_transfer sum{DTOPT_ALL_REDUCE,
-                         trip.co_owners,
-                         trip.type,
+                         exchange.co_owners,
+                         exchange.type,
                          DTOPT_SUM,
                          0,
                          segment.count,
@@ -58,7 +61,7 @@ public:
   dtopt_communicator table = {};
   dtopt_rendezvous rendezvous = {};
   World world;
-  OwnerExchange exchange;
+  OwnerExchange owners;
 
 private:
   int maxCount;
@@ -69,7 +72,7 @@ private:
 
 void destroy(Communicator *communicator) {
   if (communicator->holdsBuffers() || !communicator->world.isIdle())
-    keepForGood(communicator);
+    leakOnPurpose(communicator);
   else
     delete communicator;
 }
@@ -101,11 +104,11 @@ dtopt_error reduceToOwners(void *self, const dtopt_exchange *exchange,
   return guarded([&] { unwrap(self).reduceToOwners(*exchange); });
 }
 
-dtopt_error publishFromOwners(void *self, const dtopt_exchange *exchange,
-                              void **request) {
+dtopt_error allGatherFromOwners(void *self, const dtopt_exchange *exchange,
+                                void **request) {
   *request = nullptr;
   return guarded([&] {
-    unwrap(self).exchange.publish(*static_cast<Group *>(exchange->group),
+    unwrap(self).owners.allGather(*static_cast<Group *>(exchange->group),
                                   exchange->buffer, exchange->type,
                                   segmentsOf(*exchange));
   });
@@ -146,7 +149,7 @@ dtopt_error dtopt_mpi_create(MPI_Comm world, int max_count,
                    .destroy_group = mpi::destroyGroup,
                    .start = mpi::start,
                    .reduce_to_owners = mpi::reduceToOwners,
-                   .publish_from_owners = mpi::publishFromOwners,
+                   .publish_from_owners = mpi::allGatherFromOwners,
                    .wait = mpi::wait,
                    .allows_shared_memory = 1,
                    .piece_bytes = mpi::kPieceBytes,

@@ -1,3 +1,5 @@
+// What all parts of the MPI back end share: a group, tags and error checks.
+
 #ifndef DTOPT_LIB_RUNTIME_MPI_GROUP_H
 #define DTOPT_LIB_RUNTIME_MPI_GROUP_H
 
@@ -8,7 +10,7 @@
 
 namespace dtopt::runtime::mpi {
 
-/// The step's own messages never meet a program's sends and receives.
+/// The step's own messages never match a program's sends and receives.
 constexpr int kProgramTag = 0, kStepTag = 1;
 
 struct Group {

@@ -1,3 +1,5 @@
+// Exchanges a bucket in rounds of pieces, and sums 16-bit floats in f32.
+
 #include "OwnerExchange.h"
 
 #include "dtopt/Support/Elements.h"
@@ -44,15 +46,15 @@ int ahead(const Group &group, int distance) {
 /// Sends to the member `distance` ahead, and receives from the one as far
 /// behind.
 template <typename T>
-void trade(Progress &progress, const Group &group, int distance,
-           std::span<T> sent, std::span<T> received) {
+void sendRecv(Progress &progress, const Group &group, int distance,
+              std::span<T> sent, std::span<T> received) {
   auto messageOf = [&](std::span<T> piece, int away) {
     return Progress::Message{piece.data(), static_cast<int>(piece.size()),
                              piece.empty() ? MPI_PROC_NULL
                                            : ahead(group, away)};
   };
-  progress.trade(messageOf(sent, distance), messageOf(received, -distance),
-                 wordsOf(sizeof(T)), kStepTag, group.comm);
+  progress.sendRecv(messageOf(sent, distance), messageOf(received, -distance),
+                    wordsOf(sizeof(T)), kStepTag, group.comm);
 }
 
 template <typename From, typename To>
@@ -63,8 +65,9 @@ void convert(std::span<From> from, To *to) {
 
 } // namespace
 
-void OwnerExchange::reduce(const Group &group, void *buffer, dtopt_dtype type,
-                           std::span<const dtopt_segment> segments) {
+void OwnerExchange::reduceScatter(const Group &group, void *buffer,
+                                  dtopt_dtype type,
+                                  std::span<const dtopt_segment> segments) {
   if (std::exchange(isReceiving, true))
     retired.push_back(std::exchange(incoming, {}));
   incoming.resize(kPieceBytes / sizeof(double));
@@ -82,8 +85,8 @@ void OwnerExchange::reduce(const Group &group, void *buffer, dtopt_dtype type,
       if constexpr (kIsHalf<T>)
         convert(own, sum);
       for (int distance = 1; distance < group.size; ++distance) {
-        trade(progress, group, distance,
-              pieces.get(ahead(group, distance), round), theirs);
+        sendRecv(progress, group, distance,
+                 pieces.get(ahead(group, distance), round), theirs);
         for (size_t index = 0; index < own.size(); ++index)
           sum[index] += static_cast<Sum>(theirs[index]);
       }
@@ -94,14 +97,15 @@ void OwnerExchange::reduce(const Group &group, void *buffer, dtopt_dtype type,
   isReceiving = false;
 }
 
-void OwnerExchange::publish(const Group &group, void *buffer, dtopt_dtype type,
-                            std::span<const dtopt_segment> segments) const {
+void OwnerExchange::allGather(const Group &group, void *buffer,
+                              dtopt_dtype type,
+                              std::span<const dtopt_segment> segments) const {
   visitFloat(type, [&]<typename T>() {
     Pieces<T> pieces(group, buffer, segments, maxCount);
     for (size_t round = 0; round < pieces.rounds; ++round)
       for (int distance = 1; distance < group.size; ++distance)
-        trade(progress, group, distance, pieces.get(group.position, round),
-              pieces.get(ahead(group, -distance), round));
+        sendRecv(progress, group, distance, pieces.get(group.position, round),
+                 pieces.get(ahead(group, -distance), round));
   });
 }
 

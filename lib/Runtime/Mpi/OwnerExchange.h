@@ -1,3 +1,5 @@
+// A bucket's reduce-scatter and all-gather over MPI, for uneven shards too.
+
 #ifndef DTOPT_LIB_RUNTIME_MPI_OWNEREXCHANGE_H
 #define DTOPT_LIB_RUNTIME_MPI_OWNEREXCHANGE_H
 
@@ -14,17 +16,17 @@ constexpr int64_t kPieceBytes = int64_t{256} << 10;
 ///
 /// MPI's reduce-scatter will not do: its shards must follow each other in rank
 /// order, in place it moves the result to the start of the buffer, and it has
-/// no 16-bit floats. So each member trades pieces with each other in turn,
-/// small enough to be summed while they are in the cache.
+/// no 16-bit floats. So members exchange pieces pairwise, small enough to be
+/// summed while they are in the cache.
 class OwnerExchange {
 public:
   OwnerExchange(Progress &progress, int maxCount)
       : progress(progress), maxCount(maxCount) {}
 
-  void reduce(const Group &group, void *buffer, dtopt_dtype type,
-              std::span<const dtopt_segment> segments);
-  void publish(const Group &group, void *buffer, dtopt_dtype type,
-               std::span<const dtopt_segment> segments) const;
+  void reduceScatter(const Group &group, void *buffer, dtopt_dtype type,
+                     std::span<const dtopt_segment> segments);
+  void allGather(const Group &group, void *buffer, dtopt_dtype type,
+                 std::span<const dtopt_segment> segments) const;
 
 private:
   Progress &progress;

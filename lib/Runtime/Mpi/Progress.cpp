@@ -1,3 +1,5 @@
+// Polls with MPI_Test, and notes when a fault leaves requests unfinished.
+
 #include "Progress.h"
 
 #include "Waiting.h"
@@ -21,8 +23,9 @@ void Progress::await(std::span<MPI_Request> requests, double grace) {
   hasGivenUp = hadGivenUp;
 }
 
-void Progress::trade(const Message &sent, const Message &received,
-                     MPI_Datatype type, int tag, MPI_Comm comm, double grace) {
+void Progress::sendRecv(const Message &sent, const Message &received,
+                        MPI_Datatype type, int tag, MPI_Comm comm,
+                        double grace) {
   std::array<MPI_Request, 2> requests = {MPI_REQUEST_NULL, MPI_REQUEST_NULL};
   bool hadGivenUp = std::exchange(hasGivenUp, true);
   checkMpi(MPI_Irecv(received.data, received.count, type, received.peer, tag,

@@ -1,3 +1,5 @@
+// Waits for MPI with a timeout.
+
 #ifndef DTOPT_LIB_RUNTIME_MPI_PROGRESS_H
 #define DTOPT_LIB_RUNTIME_MPI_PROGRESS_H
 
@@ -7,7 +9,7 @@
 
 namespace dtopt::runtime::mpi {
 
-/// Every wait for MPI goes through here, and lasts only as long as the watch
+/// Every wait for MPI goes through here, and lasts only as long as the watchdog
 /// allows.
 class Progress {
 public:
@@ -19,8 +21,8 @@ public:
     void *data;
     int count, peer;
   };
-  void trade(const Message &sent, const Message &received, MPI_Datatype type,
-             int tag, MPI_Comm comm, double grace = 0);
+  void sendRecv(const Message &sent, const Message &received, MPI_Datatype type,
+                int tag, MPI_Comm comm, double grace = 0);
 
   dtopt_watch *watch = nullptr;
   /// MPI cannot end a send or a collective. What it has been given for one

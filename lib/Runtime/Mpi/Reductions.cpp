@@ -1,3 +1,5 @@
+// Defines each operator for each element type, and creates it on first use.
+
 #include "Reductions.h"
 
 #include "dtopt/Support/Elements.h"

@@ -1,3 +1,5 @@
+// Reduction operators for MPI that keep replicas bitwise equal.
+
 #ifndef DTOPT_LIB_RUNTIME_MPI_REDUCTIONS_H
 #define DTOPT_LIB_RUNTIME_MPI_REDUCTIONS_H
 

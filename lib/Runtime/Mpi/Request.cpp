@@ -1,3 +1,5 @@
+// Cuts transfers into pieces that fit MPI's counts, and widens 16-bit floats.
+
 #include "Request.h"
 
 #include "Transfers.h"
@@ -17,7 +19,8 @@ static bool getsResult(const dtopt_transfer &transfer) {
          transfer.peer == groupOf(transfer).position;
 }
 
-/// An empty transfer has one piece, so that it still meets its partner.
+/// An empty transfer has one piece, so that it still synchronizes with its
+/// partner.
 template <typename Post>
 void Request::forEachPiece(int64_t count, const Post &postPiece) {
   for (int64_t first = 0; first == 0 || first < count; first += maxCount)

@@ -1,3 +1,5 @@
+// A batch of transfers as nonblocking MPI calls.
+
 #ifndef DTOPT_LIB_RUNTIME_MPI_REQUEST_H
 #define DTOPT_LIB_RUNTIME_MPI_REQUEST_H
 

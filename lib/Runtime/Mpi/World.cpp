@@ -1,11 +1,14 @@
+// Creates and frees MPI communicators in ways that survive a rank's fault.
+
 #include "World.h"
 
 namespace dtopt::runtime::mpi {
 
 /// MPI_Comm_create_group may send plain messages with its tag.
-constexpr int kCreationTag = 0, kFirstMeetingTag = 1, kMeetingTags = 32767;
-/// How long members that have met wait for each other after a fault.
-constexpr double kMeetingGrace = 5;
+constexpr int kCreationTag = 0, kFirstSetupTag = 1, kSetupTags = 32767;
+/// How long members that have passed the first barrier wait for each other
+/// after a fault.
+constexpr double kBarrierGrace = 5;
 
 static Group locate(MPI_Comm comm) {
   Group group;
@@ -16,12 +19,12 @@ static Group locate(MPI_Comm comm) {
 
 World::World(MPI_Comm parent)
     : all(locate(parent)),
-      watch(makeWatch(all.position, all.size, &mail.table)) {
+      watch(makeWatch(all.position, all.size, &channel.table)) {
   progress.watch = watch.get();
 }
 
 World::~World() {
-  for (MPI_Comm *comm : {&forMail, &all.comm})
+  for (MPI_Comm *comm : {&channelComm, &all.comm})
     if (*comm != MPI_COMM_NULL)
       MPI_Comm_free(comm);
 }
@@ -35,7 +38,7 @@ bool World::mayFree(const Group &group) {
 }
 
 bool World::isIdle() {
-  return !progress.hasGivenUp && mayFree(all) && mail.isIdle();
+  return !progress.hasGivenUp && mayFree(all) && channel.isIdle();
 }
 
 void World::duplicate(MPI_Comm parent, MPI_Comm &copy) {
@@ -59,47 +62,47 @@ void World::connect(MPI_Comm parent) {
   MPI_Comm_set_errhandler(parent, MPI_ERRORS_RETURN);
   dtopt_watch_name(watch.get(), "dtopt_mpi_create");
   duplicate(parent, all.comm);
-  duplicate(all.comm, forMail);
-  mail.comm = forMail;
+  duplicate(all.comm, channelComm);
+  channel.comm = channelComm;
 }
 
-void World::offer(std::span<const char> bytes) {
-  if (unfinishedTag == meetingTag())
+void World::setPayload(std::span<const char> bytes) {
+  if (unfinishedTag == setupTag())
     fail("an earlier fault has left the ranks out of step; create another "
          "communicator");
   if (std::exchange(unfinishedTag, std::nullopt))
-    abandoned.push_back(std::move(shared));
-  shared = {bytes.begin(), bytes.end()};
+    abandoned.push_back(std::move(payload));
+  payload = {bytes.begin(), bytes.end()};
 }
 
 /// It changes with each fault, which may have left messages unreceived.
-int World::meetingTag() const {
-  return static_cast<int>(kFirstMeetingTag +
-                          dtopt_watch_faults(watch.get()) % kMeetingTags);
+int World::setupTag() const {
+  return static_cast<int>(kFirstSetupTag +
+                          dtopt_watch_faults(watch.get()) % kSetupTags);
 }
 
-void World::trade(int64_t receiver, int64_t sender, double grace) {
-  auto size = static_cast<int>(shared.size());
-  int tag = meetingTag();
+void World::sendRecv(int64_t receiver, int64_t sender, double grace) {
+  auto size = static_cast<int>(payload.size());
+  int tag = setupTag();
   unfinishedTag = tag;
-  progress.trade({shared.data(), size, static_cast<int>(receiver)},
-                 {shared.data(), size, static_cast<int>(sender)}, MPI_BYTE, tag,
-                 all.comm, grace);
+  progress.sendRecv({payload.data(), size, static_cast<int>(receiver)},
+                    {payload.data(), size, static_cast<int>(sender)}, MPI_BYTE,
+                    tag, all.comm, grace);
   unfinishedTag.reset();
 }
 
 Group *World::createGroup(std::span<const int64_t> ranks) {
-  // MPI cannot make a group without blocking, so its members meet before.
+  // MPI cannot make a group without blocking, so a barrier comes first.
   size_t size = ranks.size();
   size_t own = std::ranges::find(ranks, all.position) - ranks.begin();
-  offer({});
+  setPayload({});
   // Twice, since a member that leaves at a fault may have sent all its
   // messages. Nobody leaves the second round while the others can still finish
   // it.
-  for (double grace : {0.0, kMeetingGrace})
+  for (double grace : {0.0, kBarrierGrace})
     for (size_t distance = 1; distance < size; distance *= 2)
-      trade(ranks[(own + distance) % size],
-            ranks[(own + size - distance) % size], grace);
+      sendRecv(ranks[(own + distance) % size],
+               ranks[(own + size - distance) % size], grace);
 
   std::vector<int> members(ranks.begin(), ranks.end());
   MPI_Group everyone = MPI_GROUP_NULL, chosen = MPI_GROUP_NULL;
@@ -123,13 +126,13 @@ void World::destroyGroup(Group *group) {
 }
 
 void World::share(std::span<const int64_t> ranks, std::span<char> bytes) {
-  offer(bytes);
+  setPayload(bytes);
   if (ranks.front() != all.position)
-    trade(MPI_PROC_NULL, ranks.front());
+    sendRecv(MPI_PROC_NULL, ranks.front());
   else
     for (int64_t other : ranks.subspan(1))
-      trade(other, MPI_PROC_NULL);
-  std::copy_n(shared.begin(), std::min(shared.size(), bytes.size()),
+      sendRecv(other, MPI_PROC_NULL);
+  std::copy_n(payload.begin(), std::min(payload.size(), bytes.size()),
               bytes.begin());
 }
 

@@ -1,7 +1,9 @@
+// The MPI back end's set-up and its rendezvous.
+
 #ifndef DTOPT_LIB_RUNTIME_MPI_WORLD_H
 #define DTOPT_LIB_RUNTIME_MPI_WORLD_H
 
-#include "Mail.h"
+#include "ControlChannel.h"
 #include "Progress.h"
 #include "Waiting.h"
 
@@ -10,7 +12,7 @@
 
 namespace dtopt::runtime::mpi {
 
-/// All ranks: their watch, and the making of groups among them.
+/// All ranks: their watchdog, and the making of groups among them.
 class World {
 public:
   explicit World(MPI_Comm parent);
@@ -24,7 +26,8 @@ public:
   void destroyGroup(Group *group);
   /// See dtopt_rendezvous.
   void share(std::span<const int64_t> ranks, std::span<char> bytes);
-  /// Whether MPI is done with all that it was given, and no letter can come.
+  /// Whether MPI is done with all that it was given, and no control message can
+  /// come.
   bool isIdle();
 
   Group all;
@@ -33,17 +36,17 @@ public:
 private:
   bool mayFree(const Group &group);
   void duplicate(MPI_Comm parent, MPI_Comm &copy);
-  int meetingTag() const;
-  /// Sets what the next trades send.
-  void offer(std::span<const char> bytes);
-  void trade(int64_t receiver, int64_t sender, double grace = 0);
+  int setupTag() const;
+  /// Sets what the next calls of `sendRecv` send.
+  void setPayload(std::span<const char> bytes);
+  void sendRecv(int64_t receiver, int64_t sender, double grace = 0);
 
-  Mail mail;
+  ControlChannel channel;
   OwnedWatch watch;
-  MPI_Comm forMail = MPI_COMM_NULL;
-  /// What `trade` sends and receives.
-  std::vector<char> shared;
-  /// That of a trade which has failed. MPI still holds its buffer.
+  MPI_Comm channelComm = MPI_COMM_NULL;
+  /// What `sendRecv` sends and receives.
+  std::vector<char> payload;
+  /// The tag of a `sendRecv` that has failed. MPI still holds its buffer.
   std::optional<int> unfinishedTag;
   std::vector<std::vector<char>> abandoned;
 };

@@ -1,3 +1,5 @@
+// Decides when a wait has failed, and tells the other ranks of the first fault.
+
 #include "Watch.h"
 
 #include "Waiting.h"
@@ -8,14 +10,14 @@
 
 namespace dtopt::runtime {
 
-using Kind = Letter::Kind;
+using Kind = ControlMessage::Kind;
 
 constexpr double kDefaultLimit = 600;
 /// A launcher follows its SIGTERM with a SIGKILL as soon as a second later.
-constexpr double kHurriedRollCall = 0.5;
-/// How long a failed rank stays for its alarm to get out.
-constexpr double kFarewell = 0.25;
-constexpr size_t kLongestRecollection = 1000;
+constexpr double kInterruptedReportSeconds = 0.5;
+/// How long a failed rank waits for its abort to be delivered.
+constexpr double kAbortSeconds = 0.25;
+constexpr size_t kMaxQuotedBytes = 1000;
 
 /// A job's number starts with the count of the faults before it, so that ranks
 /// agree on it again if a fault has kept some from beginning a job.
@@ -23,12 +25,12 @@ constexpr int kBitsOfJobCount = 32;
 
 static int64_t faultsBefore(int64_t job) { return job >> kBitsOfJobCount; }
 
-static double rollCallSecondsFor(int64_t worldSize) {
+static double reportSecondsFor(int64_t worldSize) {
   return std::min(1 + static_cast<double>(worldSize) / 4096, 10.0);
 }
 
 /// Short at first, since most answers come at once.
-static void nap(double waited) {
+static void backOff(double waited) {
   std::this_thread::sleep_for(Seconds(std::min(waited / 8, 0.002)));
 }
 
@@ -46,7 +48,7 @@ static double limitFromEnvironment() {
 
 Watch::Watch(int64_t rank, int64_t worldSize, const dtopt_mail *mail)
     : rank(rank), worldSize(worldSize), limit(limitFromEnvironment()),
-      post(rank, mail), claims(rank, post) {}
+      channel(rank, mail), desync(rank, channel) {}
 
 void Watch::setLimit(double seconds) {
   if (!(seconds > 0))
@@ -59,9 +61,9 @@ void Watch::name(std::string named) {
   operation = std::move(named);
 }
 
-bool Watch::hasMail() const {
+bool Watch::hasControlChannel() const {
   std::scoped_lock lock(mutex);
-  return post.works();
+  return channel.isOpen();
 }
 
 int64_t Watch::countFaults() const {
@@ -69,89 +71,91 @@ int64_t Watch::countFaults() const {
   return faultsBefore(job);
 }
 
-void Watch::leaveFaultBehind() {
-  earlierFault = std::exchange(trouble, {}).message;
-  claims.conflict.clear();
+void Watch::clearFault() {
+  earlierFault = std::exchange(current, {}).message;
+  desync.conflict.clear();
   job = (faultsBefore(job) + 1) << kBitsOfJobCount;
 }
 
 int64_t Watch::beginJob() {
   std::scoped_lock lock(mutex);
-  if (!trouble.message.empty())
-    leaveFaultBehind();
-  // An alarm that this rank has yet to report still stands.
-  trouble = {.heard = trouble.heard};
-  claims.conflict.clear();
+  if (!current.message.empty())
+    clearFault();
+  // An abort that this rank has yet to report still stands.
+  current = {.receivedAbort = current.receivedAbort};
+  desync.conflict.clear();
   return ++job;
 }
 
 void Watch::spareOtherJobs() {
   std::scoped_lock lock(mutex);
-  trouble.sparesOtherJobs = true;
+  current.sparesOtherJobs = true;
 }
 
 void Watch::endJob(int64_t number) {
   std::scoped_lock lock(mutex);
-  claims.forget(number);
+  desync.forget(number);
 }
 
-void Watch::readLetters() {
-  std::vector<Letter> letters = std::exchange(early, {});
-  while (std::optional<Letter> letter = post.receive())
-    letters.push_back(std::move(*letter));
-  for (Letter &letter : letters) {
-    const Letter::Head &head = letter.head;
-    if (head.job > job) {
-      early.push_back(std::move(letter));
-    } else if (head.kind == Kind::Claim || head.kind == Kind::Thanks) {
-      claims.hear(std::move(letter));
-    } else if (head.kind == Kind::Alarm
-                   ? faultsBefore(head.job) < faultsBefore(job)
-                   : head.job < job) {
+void Watch::readMessages() {
+  std::vector<ControlMessage> messages = std::exchange(deferred, {});
+  while (std::optional<ControlMessage> message = channel.receive())
+    messages.push_back(std::move(*message));
+  for (ControlMessage &message : messages) {
+    const ControlMessage::Header &header = message.header;
+    if (header.job > job) {
+      deferred.push_back(std::move(message));
+    } else if (header.kind == Kind::Fingerprint || header.kind == Kind::Ack) {
+      desync.receive(std::move(message));
+    } else if (header.kind == Kind::Abort
+                   ? faultsBefore(header.job) < faultsBefore(job)
+                   : header.job < job) {
       continue;
-    } else if (head.kind == Kind::Question) {
-      trouble.askers.insert(head.sender);
-      trouble.wasAsked = true;
-    } else if (head.kind == Kind::Answer) {
-      trouble.answers[head.sender] = letter.texts[0];
+    } else if (header.kind == Kind::StatusQuery) {
+      current.askers.insert(header.sender);
+      current.wasAsked = true;
+    } else if (header.kind == Kind::StatusReply) {
+      current.statuses[header.sender] = message.texts[0];
     } else {
-      trouble.alarmed.insert(head.sender);
-      if (!trouble.heard)
-        trouble.heard = {head.number, letter.texts[0]};
+      current.aborted.insert(header.sender);
+      if (!current.receivedAbort)
+        current.receivedAbort = {header.number, message.texts[0]};
     }
   }
 }
 
-void Watch::answer(const std::string &waitedFor) {
-  for (int64_t asker : std::exchange(trouble.askers, {}))
-    post.send(asker, {{Kind::Answer, job}, {waitedFor}});
+void Watch::answerQueries(const std::string &waitedFor) {
+  for (int64_t asker : std::exchange(current.askers, {}))
+    channel.send(asker, {{Kind::StatusReply, job}, {waitedFor}});
 }
 
 template <typename IsDone>
-void Watch::readLettersUntil(double seconds, const IsDone &isDone) {
+void Watch::readMessagesUntil(double seconds, const IsDone &isDone) {
   Stopwatch stopwatch;
-  for (readLetters(); !isDone() && post.works() && stopwatch.read() < seconds;
-       readLetters())
-    nap(stopwatch.read());
+  for (readMessages();
+       !isDone() && channel.isOpen() && stopwatch.read() < seconds;
+       readMessages())
+    backOff(stopwatch.read());
 }
 
-std::string Watch::callTheRoll(const Finding &finding) {
-  if (finding.rollCallSeconds == 0 || trouble.heard)
+std::string Watch::reportStragglers(const Finding &finding) {
+  if (finding.reportSeconds == 0 || current.receivedAbort)
     return "";
-  // Its own answer goes by mail too, and so shows whether that gets through.
-  post.send(rank, {{Kind::Answer, job}, {finding.operation}});
+  // Its own status goes through the channel too, which shows whether that
+  // works.
+  channel.send(rank, {{Kind::StatusReply, job}, {finding.operation}});
   for (int64_t other = 0; other < worldSize; ++other)
     if (other != rank)
-      post.send(other, {{Kind::Question, job}});
-  readLettersUntil(finding.rollCallSeconds, [&] {
-    answer(finding.operation);
-    return trouble.heard || std::ssize(trouble.answers) == worldSize;
+      channel.send(other, {{Kind::StatusQuery, job}});
+  readMessagesUntil(finding.reportSeconds, [&] {
+    answerQueries(finding.operation);
+    return current.receivedAbort || std::ssize(current.statuses) == worldSize;
   });
-  if (trouble.heard || !post.works())
+  if (current.receivedAbort || !channel.isOpen())
     return "";
-  bool isCutOff = trouble.answers.empty();
-  trouble.answers[rank] = finding.operation;
-  return summarize(trouble.answers, worldSize, finding.operation) +
+  bool isCutOff = current.statuses.empty();
+  current.statuses[rank] = finding.operation;
+  return formatStragglerReport(current.statuses, worldSize, finding.operation) +
          (isCutOff ? ", or this rank is cut off from the job's store, which "
                      "does not answer"
                    : "");
@@ -159,85 +163,87 @@ std::string Watch::callTheRoll(const Finding &finding) {
 
 /// To the ranks at each power of two's distance, so that it gets past dead
 /// ones.
-void Watch::spread(const Alarm &alarm) {
+void Watch::broadcastAbort(const Abort &abort) {
   std::set<int64_t> neighbours;
   for (int64_t distance = 1; distance < worldSize; distance *= 2)
     neighbours.insert({(rank + distance) % worldSize,
                        (rank + worldSize - distance) % worldSize});
   for (int64_t neighbour : neighbours)
-    post.send(neighbour,
-              {{Kind::Alarm, job, 0, alarm.origin}, {alarm.message}});
-  readLettersUntil(kFarewell, [&] {
-    return std::ranges::includes(trouble.alarmed, neighbours);
+    channel.send(neighbour,
+                 {{Kind::Abort, job, 0, abort.origin}, {abort.message}});
+  readMessagesUntil(kAbortSeconds, [&] {
+    return std::ranges::includes(current.aborted, neighbours);
   });
 }
 
-void Watch::conclude(const Finding &finding) {
+void Watch::reportFault(const Finding &finding) {
   isInterrupted = false;
-  std::string &message = trouble.message;
+  std::string &message = current.message;
   message = (finding.operation.empty() ? "" : finding.operation + ": ") +
-            finding.reason + callTheRoll(finding);
-  bool isSecondHand = finding.reason.empty() || finding.rollCallSeconds > 0;
-  if (!trouble.heard || !isSecondHand) {
-    if (isSecondHand && !post.getFault().empty())
-      message += "; this rank's mail has failed: " + post.getFault();
-    if (isSecondHand && !earlierFault.empty())
-      message += "; the fault before was: " +
-                 earlierFault.substr(0, kLongestRecollection);
-    spread({rank, message});
+            finding.reason + reportStragglers(finding);
+  bool blamesOthers = finding.reason.empty() || finding.reportSeconds > 0;
+  if (!current.receivedAbort || !blamesOthers) {
+    if (blamesOthers && !channel.getFault().empty())
+      message +=
+          "; this rank's control channel has failed: " + channel.getFault();
+    if (blamesOthers && !earlierFault.empty())
+      message +=
+          "; the fault before was: " + earlierFault.substr(0, kMaxQuotedBytes);
+    broadcastAbort({rank, message});
     return;
   }
-  Alarm heard = *trouble.heard;
+  Abort abort = *current.receivedAbort;
   message += (finding.reason.empty() ? "[peer-failed] rank " : "; rank ") +
-             std::to_string(heard.origin) + " has failed: " + heard.message;
-  spread(heard);
+             std::to_string(abort.origin) + " has failed: " + abort.message;
+  broadcastAbort(abort);
 }
 
 std::optional<Watch::Finding> Watch::findFault(const dtopt_wait &wait,
                                                const std::string &waitedFor) {
-  double rollCall = rollCallSecondsFor(worldSize);
-  if (trouble.untold)
-    return trouble.untold;
-  if (!claims.conflict.empty())
-    return Finding{waitedFor, claims.conflict, 0};
+  double reportSeconds = reportSecondsFor(worldSize);
+  if (current.unreported)
+    return current.unreported;
+  if (!desync.conflict.empty())
+    return Finding{waitedFor, desync.conflict, 0};
   if (wait.fault)
-    return Finding{waitedFor, wait.fault, rollCall};
-  if (trouble.heard)
+    return Finding{waitedFor, wait.fault, reportSeconds};
+  if (current.receivedAbort)
     return Finding{waitedFor, "", 0};
   if (isInterrupted)
     return Finding{waitedFor, "[interrupted] this rank was told to stop",
-                   waitedFor.empty() ? 0 : kHurriedRollCall};
-  // Ranks give up in turn, and leave the roll call to one that has begun it.
-  double turn = std::min(limit / 10, 1.0) * static_cast<double>(rank) /
-                static_cast<double>(worldSize);
+                   waitedFor.empty() ? 0 : kInterruptedReportSeconds};
+  // Timeouts are staggered by rank, and extended once another rank has begun
+  // the straggler report.
+  double stagger = std::min(limit / 10, 1.0) * static_cast<double>(rank) /
+                   static_cast<double>(worldSize);
   if (wait.seconds_waited <
-      limit + turn + (trouble.wasAsked ? 2 * rollCall : 0))
+      limit + stagger + (current.wasAsked ? 2 * reportSeconds : 0))
     return std::nullopt;
   std::ostringstream reason;
   reason << "[timed-out] it has not ended within " << limit << " s";
-  return Finding{waitedFor, reason.str(), rollCall};
+  return Finding{waitedFor, reason.str(), reportSeconds};
 }
 
 void Watch::examine(const dtopt_wait &wait, bool isWaiting) {
-  if (!trouble.message.empty())
-    fail(trouble.message);
+  if (!current.message.empty())
+    fail(current.message);
   std::string waitedFor;
   if (isWaiting)
     waitedFor = wait.operation ? wait.operation : operation;
-  bool mayUseMail = wait.is_in_background == 0 || post.allowsAnyThread();
-  if (mayUseMail)
-    readLetters();
-  if (mayUseMail && isWaiting)
-    answer(waitedFor);
+  bool mayUseChannel = wait.is_in_background == 0 || channel.allowsAnyThread();
+  if (mayUseChannel)
+    readMessages();
+  if (mayUseChannel && isWaiting)
+    answerQueries(waitedFor);
   std::optional<Finding> finding = findFault(wait, waitedFor);
   if (!finding)
     return;
-  if (!mayUseMail) {
-    trouble.untold = finding;
+  if (!mayUseChannel) {
+    current.unreported = finding;
     fail(finding->operation, ": ", finding->reason);
   }
-  conclude(*finding);
-  fail(trouble.message);
+  reportFault(*finding);
+  fail(current.message);
 }
 
 void Watch::poll(const dtopt_wait &wait) {
@@ -247,41 +253,41 @@ void Watch::poll(const dtopt_wait &wait) {
 
 void Watch::expectHealthy() {
   std::scoped_lock lock(mutex);
-  if (trouble.sparesOtherJobs)
-    leaveFaultBehind();
+  if (current.sparesOtherJobs)
+    clearFault();
   examine({}, /*isWaiting=*/false);
 }
 
 void Watch::failAlone(const std::string &reason) {
   std::scoped_lock lock(mutex);
-  if (trouble.message.empty())
-    conclude(trouble.untold.value_or(Finding{"", reason, 0}));
-  fail(trouble.message);
+  if (current.message.empty())
+    reportFault(current.unreported.value_or(Finding{"", reason, 0}));
+  fail(current.message);
 }
 
-std::optional<Claims::Receipt> Watch::claim(const Channel &channel,
-                                            const Claim &claim) {
+std::optional<DesyncDetector::Id>
+Watch::recordFingerprint(const Ring &ring, const Fingerprint &fingerprint) {
   std::scoped_lock lock(mutex);
-  return claims.make(channel, claim);
+  return desync.record(ring, fingerprint);
 }
 
 template <typename IsConfirmed>
-void Watch::awaitClaims(const IsConfirmed &isConfirmed) {
-  for (Stopwatch stopwatch;; nap(stopwatch.read())) {
+void Watch::awaitFingerprints(const IsConfirmed &isConfirmed) {
+  for (Stopwatch stopwatch;; backOff(stopwatch.read())) {
     std::scoped_lock lock(mutex);
-    readLetters();
+    readMessages();
     if (isConfirmed())
       return;
     examine({.seconds_waited = stopwatch.read()}, /*isWaiting=*/true);
   }
 }
 
-void Watch::confirm(const Claims::Receipt &receipt) {
-  awaitClaims([&] { return claims.isConfirmed(receipt); });
+void Watch::confirm(const DesyncDetector::Id &id) {
+  awaitFingerprints([&] { return desync.isConfirmed(id); });
 }
 
 void Watch::confirmAll(int64_t number) {
-  awaitClaims([&] { return claims.areConfirmed(number); });
+  awaitFingerprints([&] { return desync.areConfirmed(number); });
 }
 
 } // namespace dtopt::runtime

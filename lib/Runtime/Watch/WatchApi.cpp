@@ -1,3 +1,5 @@
+// The functions of dtopt-c/Watch.h.
+
 #include "Watch.h"
 
 #include "Error.h"
@@ -9,7 +11,7 @@ dtopt_error dtopt_watch_create(int64_t rank, int64_t world_size,
   return guarded([&] {
     if (mail && (mail->struct_size != sizeof(dtopt_mail) || !mail->send ||
                  !mail->receive))
-      fail("set the mail's struct_size and functions");
+      fail("set struct_size, send and receive in the dtopt_mail");
     *watch = new dtopt_watch(rank, world_size, mail);
   });
 }

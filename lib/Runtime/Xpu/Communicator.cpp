@@ -1,5 +1,6 @@
-// Communication shares the device's stream, so later work would wait for it
-// anyway. The host waits too, which is how it keeps the time limit.
+// The dtopt_communicator over BKCL. Communication shares the device's stream,
+// so later work would wait for it anyway. The host waits too, which is how it
+// keeps the time limit.
 
 #include "dtopt-c/Xpu.h"
 
@@ -69,7 +70,7 @@ public:
       run([group, id] { group->join(id); });
       if (!kHasAllToAll<> &&
           uses == (DTOPT_FOR_COLLECTIVES | DTOPT_FOR_MESSAGES))
-        group->twin = createGroup(ranks, DTOPT_FOR_MESSAGES);
+        group->forAllToAll = createGroup(ranks, DTOPT_FOR_MESSAGES);
     } catch (...) {
       destroyGroup(group);
       throw;
@@ -78,8 +79,8 @@ public:
   }
 
   void destroyGroup(Group *group) {
-    if (group->twin)
-      destroyGroup(group->twin);
+    if (group->forAllToAll)
+      destroyGroup(group->forAllToAll);
     dtopt_watch_name(watch.get(), "the end of a BKCL communicator");
     if (group->isJoined())
       guarded([&] { run([group] { group->leave(); }); });
@@ -109,7 +110,7 @@ bool isToSelf(const dtopt_transfer &transfer) {
          transfer.peer == groupAt(transfer.group).position;
 }
 
-/// The k-th such send of a group meets its k-th such receive.
+/// The k-th such send of a group matches its k-th such receive.
 void copyToSelf(const Xpu &xpu, std::span<const dtopt_transfer> transfers) {
   std::map<void *, std::deque<const dtopt_transfer *>> sends;
   for (const dtopt_transfer &transfer : transfers)
@@ -139,7 +140,7 @@ void startBatch(const Xpu &xpu, std::span<const dtopt_transfer> transfers) {
             .post(transfer,
                   token + (&transfer - transfers.data()) % DTOPT_XPU_CHUNK);
   };
-  // Collectives of one group finish in turn anyway. Alone, each meets its
+  // Collectives of one group finish in order anyway. Alone, each matches its
   // partners however they have batched theirs.
   if (transfers.size() < 2 ||
       std::ranges::all_of(transfers, [&](const dtopt_transfer &transfer) {
@@ -194,10 +195,10 @@ dtopt_error exchangeWithOwners(void *self, const dtopt_exchange *exchange,
   std::span given = segmentsOf(*exchange);
   return guarded([&] {
     unwrap(self).run(
-        [trip = *exchange,
+        [copy = *exchange,
          segments = std::vector(given.begin(), given.end())]() mutable {
-          trip.segments = segments.data();
-          (groupAt(trip.group).*Method)(trip);
+          copy.segments = segments.data();
+          (groupAt(copy.group).*Method)(copy);
         });
   });
 }
@@ -227,7 +228,7 @@ dtopt_error dtopt_bkcl_create(const dtopt_device *device,
         .reduce_to_owners =
             xpu::exchangeWithOwners<&xpu::Group::reduceToOwners>,
         .publish_from_owners =
-            xpu::exchangeWithOwners<&xpu::Group::publishFromOwners>,
+            xpu::exchangeWithOwners<&xpu::Group::allGatherFromOwners>,
         .wait = [](void *, void *) -> dtopt_error { return nullptr; },
         .abort = xpu::abort,
         .watch = self->watch.get(),
@@ -238,7 +239,7 @@ dtopt_error dtopt_bkcl_create(const dtopt_device *device,
 
 void dtopt_bkcl_destroy(dtopt_communicator *communicator) {
   if (communicator && xpu::holdsBuffers(communicator->self) != 0)
-    keepForGood(communicator->self);
+    leakOnPurpose(communicator->self);
   else if (communicator)
     delete &xpu::unwrap(communicator->self);
 }

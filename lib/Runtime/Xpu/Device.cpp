@@ -1,4 +1,4 @@
-// The C table of an Xpu.
+// The dtopt_device of an XPU, whose functions forward to an Xpu.
 
 #include "dtopt-c/Xpu.h"
 
@@ -30,8 +30,8 @@ dtopt_error launch(void *self, const dtopt_launch *launch) {
   return forward<&Xpu::launch>(self, *launch);
 }
 
-dtopt_error multiply(void *self, const dtopt_product *product) {
-  return forward<&Xpu::multiply>(self, *product);
+dtopt_error gemm(void *self, const dtopt_product *product) {
+  return forward<&Xpu::gemm>(self, *product);
 }
 
 } // namespace
@@ -54,7 +54,7 @@ dtopt_error dtopt_xpu_create(void *stream, dtopt_device **device) {
                    .copy_to_host = xpu::forward<&Xpu::copyToHost>,
                    .copy_from_host = xpu::forward<&Xpu::copyFromHost>,
                    .launch = xpu::launch,
-                   .multiply = xpu::multiply,
+                   .multiply = xpu::gemm,
                    .synchronize = xpu::forward<&Xpu::synchronize>};
     *device = &self->table;
   });
@@ -62,7 +62,7 @@ dtopt_error dtopt_xpu_create(void *stream, dtopt_device **device) {
 
 void dtopt_xpu_destroy(dtopt_device *device) {
   if (device && xpu::deviceOf(device->self).isStuck)
-    keepForGood(device->self);
+    leakOnPurpose(device->self);
   else if (device)
     delete &xpu::deviceOf(device->self);
 }

@@ -1,3 +1,5 @@
+// Maps transfers and bucket exchanges to BKCL's calls, in older SDKs too.
+
 #include "Group.h"
 
 #include "Transfers.h"
@@ -81,8 +83,8 @@ void Group::postAllToAll(Context context,
         xpu.copy(output, input, bytes);
         continue;
       }
-      for (bool sends : {position<peer, position> peer})
-        (twin ? twin : this)
+      for (bool sends : {(position < peer), (position > peer)})
+        (forAllToAll ? forAllToAll : this)
             ->post({.kind = sends ? DTOPT_SEND : DTOPT_RECV,
                     .type = transfer.type,
                     .peer = peer,
@@ -179,7 +181,7 @@ void Group::reduceToOwners(const dtopt_exchange &exchange) const {
   }
 }
 
-void Group::publishFromOwners(const dtopt_exchange &exchange) const {
+void Group::allGatherFromOwners(const dtopt_exchange &exchange) const {
   int64_t word = sizeOf(exchange.wire_type);
   for (const dtopt_segment &segment : segmentsOf(exchange)) {
     int64_t offset = segment.offset * sizeOf(exchange.type);

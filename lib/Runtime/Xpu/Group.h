@@ -1,3 +1,5 @@
+// One group's collectives and messages on XPUs.
+
 #ifndef DTOPT_LIB_RUNTIME_XPU_GROUP_H
 #define DTOPT_LIB_RUNTIME_XPU_GROUP_H
 
@@ -30,15 +32,15 @@ public:
   /// Ends its work, finished or not, from any thread. It can do no more.
   void abort();
 
-  /// `token` is four bytes that can travel in place of nothing.
+  /// `token` is four bytes to send in place of an empty transfer.
   void post(dtopt_transfer transfer, void *token) const;
   void reduceToOwners(const dtopt_exchange &exchange) const;
-  void publishFromOwners(const dtopt_exchange &exchange) const;
+  void allGatherFromOwners(const dtopt_exchange &exchange) const;
 
   const int position, size;
   /// If set, it carries the messages that all-to-alls are made of, so that they
-  /// cannot meet the program's own.
-  Group *twin = nullptr;
+  /// cannot match the program's own.
+  Group *forAllToAll = nullptr;
 
 private:
   template <typename Context>

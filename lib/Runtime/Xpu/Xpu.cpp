@@ -1,3 +1,5 @@
+// An XPU's memory, copies and kernel launches, all on one stream.
+
 #include "Xpu.h"
 
 #include <algorithm>

@@ -1,5 +1,6 @@
-// Only names from the SDK's headers are used here, never their values, and only
-// lengths that fit the `int` of older SDKs.
+// A Kunlun XPU, through XRE and XDNN. Only names from the SDK's headers are
+// used here, never their values, and only lengths that fit the `int` of older
+// SDKs.
 
 #ifndef DTOPT_LIB_RUNTIME_XPU_XPU_H
 #define DTOPT_LIB_RUNTIME_XPU_XPU_H
@@ -67,7 +68,7 @@ public:
   /// Between any two float types, for at most a chunk.
   void cast(dtopt_dtype type, int64_t count, void *result, const void *x,
             dtopt_dtype xType) const;
-  void multiply(const dtopt_product &product) const;
+  void gemm(const dtopt_product &product) const;
   /// Bit for bit. Lengths and pitches are in bytes.
   void copyRows(int64_t rows, int64_t bytes, void *to, int64_t toPitch,
                 const void *from, int64_t fromPitch) const;

@@ -1,1 +1,1 @@
-"""Runs a compiled module in this process."""
+"""Python's side of the runtime: jobs, and their control channel."""

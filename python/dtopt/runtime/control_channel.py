@@ -1,4 +1,4 @@
-"""Carries the letters of a job's watch through a store that all ranks share."""
+"""Relays a watchdog's control messages through a store that all ranks share."""
 
 import base64
 import contextlib
@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Protocol, TypeVar
 
-from dtopt._runtime import Mailbox
+from dtopt._runtime import ControlChannel
 from dtopt.diagnostics import Error
 
-_SHORTEST_NAP, _LONGEST_NAP = 0.001, 0.2
-# So that a large job's naps leave the store room for others.
+_MIN_POLL_SECONDS, _MAX_POLL_SECONDS = 0.001, 0.2
+# So that a large job's polling leaves the store room for others.
 _REQUESTS_PER_SECOND = 4096
 _SECONDS_TO_STOP = 2
 _PAUSES_BEFORE_RETRIES = (0.01, 0.2)
@@ -36,7 +36,7 @@ class Store(Protocol):
 
 
 def ask_store(request: Callable[[], Result], time_limit: float | None) -> Result:
-    """A store's client waits for as long as TCP does if the link is lost."""
+    """Adds a timeout: if the link is lost, a client waits for as long as TCP does."""
     # Python starts no thread once it is exiting.
     if not time_limit or not threading.main_thread().is_alive():
         return request()
@@ -59,58 +59,64 @@ def ask_store(request: Callable[[], Result], time_limit: float | None) -> Result
     return answer.result()
 
 
-class Carrier:
-    """A thread, since the job may be blocked, and the store's own rank stalled."""
+class Relay:
+    """Moves messages on a thread, since the job may block and the store may stall."""
 
-    def __init__(self, mailbox: Mailbox, store: Store, rank: int, size: int) -> None:
+    def __init__(
+        self, channel: ControlChannel, store: Store, rank: int, size: int
+    ) -> None:
         # A client serves one thread at a time, and the script may be waiting in it.
         with contextlib.suppress(AttributeError, RuntimeError):
             store = store.clone()  # type: ignore[attr-defined]
-        self._mailbox, self._store, self._rank = mailbox, store, rank
-        self._longest_nap = max(_LONGEST_NAP, size / _REQUESTS_PER_SECOND)
+        self._channel, self._store, self._rank = channel, store, rank
+        self._max_interval = max(_MAX_POLL_SECONDS, size / _REQUESTS_PER_SECOND)
         self._prefix = f"mail/{store.add(f'jobs/{rank}', 1)}/"
         self._fetched = 0
         self._thread = threading.Thread(target=self._run, name="dtopt", daemon=True)
         self._thread.start()
 
     def stop(self) -> None:
-        self._mailbox.close("its job has ended")
+        self._channel.close("its job has ended")
         if self._thread is not threading.current_thread():
             self._thread.join(_SECONDS_TO_STOP)
 
     def _run(self) -> None:
-        nap = self._longest_nap
+        interval = self._max_interval
         try:
-            while (letters := self._mailbox.take(nap)) is not None:
-                for rank, letter in letters:
-                    self._send(rank, letter)
-                has_come = self._mailbox.is_in_use() and self._fetch()
-                self._mailbox.attend()
-                is_lively = letters or has_come
-                nap = _SHORTEST_NAP if is_lively else min(2 * nap, self._longest_nap)
+            while (messages := self._channel.take_outgoing(interval)) is not None:
+                for rank, message in messages:
+                    self._send(rank, message)
+                has_received = self._channel.is_in_use() and self._fetch()
+                self._channel.poll_if_blocked()
+                is_busy = messages or has_received
+                interval = (
+                    _MIN_POLL_SECONDS
+                    if is_busy
+                    else min(2 * interval, self._max_interval)
+                )
         except _STORE_ERRORS as error:
             # It may have gone with its rank, which the communicator will report.
-            self._mailbox.close(ascii(error))
+            self._channel.close(ascii(error))
 
-    def _send(self, rank: int, letter: bytes) -> None:
+    def _send(self, rank: int, message: bytes) -> None:
         number = self._store.add(f"{self._prefix}{rank}", 1)
-        text = base64.b64encode(zlib.compress(letter)).decode()
-        _persist(self._store.set, f"{self._prefix}{rank}/{number}", text)
+        text = base64.b64encode(zlib.compress(message)).decode()
+        _retry(self._store.set, f"{self._prefix}{rank}/{number}", text)
 
     def _fetch(self) -> bool:
         own = f"{self._prefix}{self._rank}"
-        numbers = range(self._fetched + 1, _persist(self._store.add, own, 0) + 1)
+        numbers = range(self._fetched + 1, _retry(self._store.add, own, 0) + 1)
         for number in numbers:
-            text = _persist(self._store.get, f"{own}/{number}")
-            self._mailbox.deliver(zlib.decompress(base64.b64decode(text)))
+            text = _retry(self._store.get, f"{own}/{number}")
+            self._channel.deliver(zlib.decompress(base64.b64decode(text)))
             if delete := getattr(self._store, "delete_key", None):
-                _persist(delete, f"{own}/{number}")
+                _retry(delete, f"{own}/{number}")
         self._fetched += len(numbers)
         return bool(numbers)
 
 
-def _persist(request: Callable[..., Result], *arguments: object) -> Result:
-    """Only for requests that may be made twice."""
+def _retry(request: Callable[..., Result], *arguments: object) -> Result:
+    """Only for idempotent requests."""
     for pause in _PAUSES_BEFORE_RETRIES:
         with contextlib.suppress(*_STORE_ERRORS):
             return request(*arguments)
@@ -118,28 +124,28 @@ def _persist(request: Callable[..., Result], *arguments: object) -> Result:
     return request(*arguments)
 
 
-def open_mailbox(
+def open_control_channel(
     owner: object, store: Store | None, rank: int, size: int, time_limit: float | None
-) -> tuple[Mailbox, Callable[[], object]]:
-    """Its letters are carried until `owner` goes, or the function is called."""
-    mailbox = Mailbox(rank, size, store is not None)
+) -> tuple[ControlChannel, Callable[[], object]]:
+    """Its relay runs until `owner` is collected, or the returned function is called."""
+    channel = ControlChannel(rank, size, store is not None)
     if time_limit:
-        mailbox.set_limit(time_limit)
+        channel.set_limit(time_limit)
     if store is None:
-        return mailbox, lambda: None
-    carrier = ask_store(lambda: Carrier(mailbox, store, rank, size), time_limit)
-    return mailbox, weakref.finalize(owner, carrier.stop)
+        return channel, lambda: None
+    relay = ask_store(lambda: Relay(channel, store, rank, size), time_limit)
+    return channel, weakref.finalize(owner, relay.stop)
 
 
 @contextlib.contextmanager
-def watched(mailbox: Mailbox, operation: str) -> Iterator[None]:
-    """Makes a wait of the framework's own known to the watch, and its failure too."""
+def watched(channel: ControlChannel, operation: str) -> Iterator[None]:
+    """Reports one of the framework's own waits, and its failure, to the watchdog."""
     try:
-        mailbox.begin_wait(operation)
+        channel.begin_wait(operation)
         try:
             yield
         finally:
-            # First, or the carrier would wait for the watch in place of carrying.
-            mailbox.end_wait()
+            # Before fail_wait, or the relay would block on the watchdog's lock.
+            channel.end_wait()
     except RuntimeError as error:
-        mailbox.fail_wait(ascii(error))
+        channel.fail_wait(ascii(error))

@@ -13,7 +13,7 @@ from dtopt import _runtime
 from dtopt._runtime import Buffer, Transfer
 from dtopt.compiler.module import Compiled
 from dtopt.diagnostics import Error
-from dtopt.runtime.control_channel import open_mailbox, watched
+from dtopt.runtime.control_channel import open_control_channel, watched
 
 Path = str | os.PathLike[str]
 
@@ -134,7 +134,7 @@ class Job:
     buffers and `allocate` on that stream.
 
     For target=cpu, `multiply(left, right, addend, result, *, transposes, alpha, beta,
-    is_symmetric)` makes the products of batches of bf16 matrices; see dtopt_product.
+    is_symmetric)` runs batched bf16 GEMMs; see dtopt_product.
     """
 
     def __init__(
@@ -149,13 +149,13 @@ class Job:
     ) -> None:
         self._locating_errors = compiled.locating_errors
         self._communicator = communicator = communicator or Alone()
-        self._open_mailbox()
+        self._open_control_channel()
         with self._among_ranks():
             self._job = _runtime.Job(
                 os.fsencode(compiled.library),
                 compiled.target,
                 communicator,
-                self._mailbox,
+                self._channel,
                 device,
                 stream,
                 allocate,
@@ -169,18 +169,18 @@ class Job:
             fields.append({name: LiveState(*rest) for name, *rest in states})
             self.params[fields[0]] = LiveParam(index, *fields)
 
-    def _open_mailbox(self) -> None:
+    def _open_control_channel(self) -> None:
         rank, size = self._communicator.rank, self._communicator.world_size
         store = getattr(self._communicator, "store", None)
         limit = getattr(self._communicator, "time_limit", None)
-        self._mailbox, _ = open_mailbox(self, store, rank, size, limit)
+        self._channel, _ = open_control_channel(self, store, rank, size, limit)
         self._retire_groups: Callable[[], None] = lambda: None
         if admit := getattr(self._communicator, "_admit", None):
-            self._retire_groups = admit(self, partial(watched, self._mailbox))
+            self._retire_groups = admit(self, partial(watched, self._channel))
 
     def _follow_time_limit(self) -> None:
         if limit := getattr(self._communicator, "time_limit", None):
-            self._mailbox.set_limit(limit)
+            self._channel.set_limit(limit)
 
     @contextmanager
     def _among_ranks(self) -> Iterator[None]:
@@ -257,7 +257,7 @@ class Job:
     def mark_unused(self, names: Iterable[str]) -> list[str]:
         """All ranks call this. The next call skips what is unused on all replicas.
 
-        It gives those of `names`.
+        It returns the `names` that will be skipped.
         """
         asked = [self.params[name] for name in names]
         flags = bytearray(len(self.params))
@@ -273,14 +273,14 @@ class Job:
             self._job.repeat_unused()
 
     def overlap_params(self, is_on: bool) -> None:
-        """Lets calls return while parameters are on their way.
+        """Lets calls return while parameters are in flight.
 
         Touch one only after `await_param` or `synchronize`.
         """
         self._job.overlap_params(is_on)
 
     def await_param(self, name: str) -> None:
-        """A rank may call this alone."""
+        """Waits for the all-gather of its bucket. A rank may call this alone."""
         with self._among_ranks():
             self._job.await_param(self.params[name].index)
 
@@ -289,7 +289,7 @@ class Job:
         self._job.mark_final(self.params[name].index)
 
     def mark_all_final(self) -> None:
-        """Starts the rest. If any rank marks gradients final, all must call this."""
+        """Starts the other buckets. If any rank calls `mark_final`, all call this."""
         with self._among_ranks():
             self._job.mark_all_final()
 

@@ -1,3 +1,5 @@
+// Allocates a call's values, and copies them to and from the device.
+
 #include "Call.h"
 
 #include "World.h"

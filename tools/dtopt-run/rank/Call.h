@@ -1,3 +1,5 @@
+// The arguments and results of a program that a rank calls in each step.
+
 #ifndef DTOPT_TOOLS_RUN_RANK_CALL_H
 #define DTOPT_TOOLS_RUN_RANK_CALL_H
 

@@ -1,6 +1,8 @@
+// Saves at the steps that are asked for, and finds the step to resume from.
+
 #include "Checkpoints.h"
 
-#include "Checkpoint/Draft.h"
+#include "Checkpoint/AtomicFile.h"
 #include "Error.h"
 #include "Inputs.h"
 #include "dtopt-c/Checkpoint.h"
@@ -24,8 +26,8 @@ static bool isSameFile(const std::string &one, const std::string &other) {
 
 static void requireSavable(const std::string &path) {
   if (dtopt_error error = runtime::guarded([&] {
-        runtime::Draft trial(runtime::followLinks(path), 0,
-                             runtime::Draft::Reach::ThisMachine);
+        runtime::AtomicFile trial(runtime::followLinks(path), 0,
+                                  runtime::AtomicFile::Reach::ThisMachine);
       }))
     refuse("cannot write " + path + ": " + error);
 }
@@ -58,13 +60,14 @@ Checkpoints::Checkpoints(const World &world, const RunOptions &options,
   });
 }
 
-/// Another host leaves no note, and then the optimizers have counted.
+/// Other hosts write no note, so the optimizers' step counters serve instead.
 int64_t Checkpoints::savedSteps() const {
   const char *note = nullptr;
   require(dtopt_checkpoint_note(options.resume.c_str(), kStepsNote, &note));
   if (unsigned steps = 0; note) {
     if (StringRef(note).getAsInteger(10, steps))
-      refuse(options.resume + ": its note '" + kStepsNote + "' is no count");
+      refuse(options.resume + ": its note '" + kStepsNote +
+             "' is not a number of steps");
     return steps;
   }
   std::vector<int64_t> counts(paramsOf(job).size() + 1);

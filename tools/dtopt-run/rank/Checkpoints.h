@@ -1,4 +1,4 @@
-// --save, --save-every and --resume.
+// A rank's handling of --save, --save-every and --resume.
 
 #ifndef DTOPT_TOOLS_RUN_RANK_CHECKPOINTS_H
 #define DTOPT_TOOLS_RUN_RANK_CHECKPOINTS_H

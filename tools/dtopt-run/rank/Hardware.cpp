@@ -1,3 +1,5 @@
+// Creates the CUDA or XPU device, and connects NCCL or BKCL through MPI.
+
 #include "Hardware.h"
 
 #include "dtopt-c/Cpu.h"

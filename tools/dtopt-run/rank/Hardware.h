@@ -1,3 +1,5 @@
+// Chooses a rank's back end.
+
 #ifndef DTOPT_TOOLS_RUN_RANK_HARDWARE_H
 #define DTOPT_TOOLS_RUN_RANK_HARDWARE_H
 

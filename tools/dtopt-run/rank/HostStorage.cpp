@@ -1,3 +1,5 @@
+// Stands in for a framework that owns parameters and gradients.
+
 #include "HostStorage.h"
 
 #include "World.h"

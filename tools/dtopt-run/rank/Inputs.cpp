@@ -1,3 +1,6 @@
+// Fills in parameters, gradients and arguments, and checks that ranks agree on
+// those that must be equal.
+
 #include "Inputs.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -90,7 +93,7 @@ void Inputs::open(unsigned step) {
 }
 
 void Inputs::loadParameters() {
-  std::vector<Claim> claims;
+  std::vector<Fingerprint> fingerprints;
   std::vector<const char *> names;
   world.together([&] {
     open(0);
@@ -102,7 +105,7 @@ void Inputs::loadParameters() {
       uint64_t replicas = digest(param->name, param->first_replica);
       if (file) {
         file->readShard(param->name, param->shard, value, Merge::Replace);
-        claims.push_back({replicas, digest(value.bytes())});
+        fingerprints.push_back({replicas, digest(value.bytes())});
         names.push_back(param->name);
       } else {
         fillRandomly(value, replicas, -0.1F, 0.1F, Merge::Replace);
@@ -111,7 +114,7 @@ void Inputs::loadParameters() {
       require(dtopt_job_param_written(job, index));
     }
   });
-  auto conflict = world.findConflict(claims);
+  auto conflict = world.findConflict(fingerprints);
   world.together([&] {
     if (conflict)
       refuse("'" + Twine(names[conflict->first]) +
@@ -142,19 +145,19 @@ void Inputs::addGradients(unsigned step) {
 
 /// Nothing sums them, so each owner would update its part by another gradient.
 void Inputs::checkReducedGradients(unsigned step) const {
-  std::vector<Claim> claims;
+  std::vector<Fingerprint> fingerprints;
   std::vector<const char *> names;
   world.together([&] {
     for (const dtopt_param *param : params)
       if (param->gradient && param->is_reduced != 0 &&
           !dtopt_job_holds_synced_gradients(job)) {
         HostCopy gradient(device, TensorView::gradientOf(*param));
-        claims.push_back({digest(param->name, param->first_replica),
-                          digest(gradient.view.bytes())});
+        fingerprints.push_back({digest(param->name, param->first_replica),
+                                digest(gradient.view.bytes())});
         names.push_back(param->name);
       }
   });
-  auto conflict = world.findConflict(claims);
+  auto conflict = world.findConflict(fingerprints);
   world.together([&] {
     if (conflict)
       refuse("in step " + Twine(step) + ", '" + names[conflict->first] +
@@ -192,16 +195,17 @@ void Inputs::setArgument(const Call &call, size_t index) {
 
 /// The proof that the program cannot hang rests on this promise.
 void Inputs::checkUniformArguments(unsigned step) const {
-  std::vector<Claim> claims;
+  std::vector<Fingerprint> fingerprints;
   std::vector<const char *> names;
   for (const Call &call : calls)
     for (auto [index, value] : llvm::enumerate(call.arguments))
       if (const char *name = call.signature->arguments[index]->uniform) {
-        claims.push_back({digest(name, digest(call.program, value.type.type)),
-                          digest(value.bytes())});
+        fingerprints.push_back(
+            {digest(name, digest(call.program, value.type.type)),
+             digest(value.bytes())});
         names.push_back(name);
       }
-  auto conflict = world.findConflict(claims);
+  auto conflict = world.findConflict(fingerprints);
   world.together([&] {
     if (conflict)
       refuse("in step " + Twine(step) + ", the uniform argument \"" +

@@ -1,3 +1,6 @@
+// Checks before the run that --outputs can hold everything, and writes it
+// after.
+
 #include "Outputs.h"
 
 #include "Inputs.h"
@@ -53,10 +56,11 @@ void requireWritable(const std::string &path) {
 
 void Outputs::checkOneFileServesAll(const dtopt_job *job) const {
   std::vector<const dtopt_param *> params = paramsOf(job);
-  std::vector<Claim> claims;
+  std::vector<Fingerprint> fingerprints;
   for (auto [index, param] : llvm::enumerate(params))
-    claims.push_back({index, static_cast<uint64_t>(param->first_replica)});
-  auto conflict = world.findConflict(claims);
+    fingerprints.push_back(
+        {index, static_cast<uint64_t>(param->first_replica)});
+  auto conflict = world.findConflict(fingerprints);
   world.together([&] {
     if (conflict)
       refuse("the ranks are not all replicas of '" +

@@ -1,3 +1,5 @@
+// Writes a run's final parameters and results.
+
 #ifndef DTOPT_TOOLS_RUN_RANK_OUTPUTS_H
 #define DTOPT_TOOLS_RUN_RANK_OUTPUTS_H
 

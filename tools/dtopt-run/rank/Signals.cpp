@@ -1,3 +1,5 @@
+// Signal handlers, with an alarm that ends a rank which does not stop.
+
 #include "Signals.h"
 
 #include <atomic>
@@ -15,17 +17,17 @@ constexpr unsigned kSecondsToStop = 3;
 
 static std::atomic<dtopt_watch *> interrupted;
 static std::atomic<bool> hasSignal;
-static std::atomic<const char *> lastWords;
+static std::atomic<const char *> expiryMessage;
 
 static void expire(int) {
-  const char *message = lastWords;
+  const char *message = expiryMessage;
   [[maybe_unused]] ssize_t written =
       write(STDERR_FILENO, message, std::strlen(message));
   _exit(EXIT_FAILURE);
 }
 
 static void expireIn(unsigned seconds, const char *message) {
-  lastWords = message;
+  expiryMessage = message;
   std::signal(SIGALRM, expire);
   alarm(seconds);
 }

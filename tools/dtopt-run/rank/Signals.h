@@ -1,4 +1,4 @@
-// How a rank ends when it is told to, or when MPI keeps it.
+// How a rank ends when it is told to, or when MPI hangs.
 
 #ifndef DTOPT_TOOLS_RUN_RANK_SIGNALS_H
 #define DTOPT_TOOLS_RUN_RANK_SIGNALS_H
@@ -7,8 +7,8 @@
 
 namespace dtopt {
 
-/// Has SIGINT and SIGTERM end the watch's waits, so that the rank can say where
-/// it was and who is missing. With null, they end the process again.
+/// Has SIGINT and SIGTERM end the watchdog's waits, so that the rank can say
+/// where it was and who is missing. With null, they end the process again.
 void interruptOnSignals(dtopt_watch *watch);
 bool wasInterrupted();
 

@@ -1,6 +1,8 @@
+// Reads tensors or their shards in pieces, and writes files atomically.
+
 #include "TensorFile.h"
 
-#include "Checkpoint/Draft.h"
+#include "Checkpoint/AtomicFile.h"
 #include "World.h"
 #include "dtopt/Support/OutputFile.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -74,7 +76,7 @@ void TensorFile::readTensor(const std::string &key, TensorView into,
   }
 }
 
-/// Unlike LLVM's temporary file, a draft does not outlive a kill.
+/// Unlike LLVM's temporary file, an AtomicFile does not outlive a kill.
 static void writePieces(const std::string &path,
                         llvm::ArrayRef<llvm::StringRef> pieces) {
   namespace fs = llvm::sys::fs;
@@ -85,13 +87,13 @@ static void writePieces(const std::string &path,
       refuse(llvm::toString(std::move(problem)));
     return;
   }
-  runtime::Draft draft(runtime::followLinks(path), 0,
-                       runtime::Draft::Reach::ThisMachine);
+  runtime::AtomicFile output(runtime::followLinks(path), 0,
+                             runtime::AtomicFile::Reach::ThisMachine);
   for (int64_t end = 0; llvm::StringRef piece : pieces) {
-    draft.getFile().write(end, piece.data(), std::ssize(piece));
+    output.getFile().write(end, piece.data(), std::ssize(piece));
     end += std::ssize(piece);
   }
-  draft.commit();
+  output.commit();
 }
 
 void writeTensors(const std::string &path,

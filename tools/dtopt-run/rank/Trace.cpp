@@ -1,3 +1,5 @@
+// Checks --profile and --profile-ranks, and starts and ends the profile.
+
 #include "Trace.h"
 
 #include "Inputs.h"

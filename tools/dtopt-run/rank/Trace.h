@@ -1,3 +1,5 @@
+// Writes a rank's Chrome trace.
+
 #ifndef DTOPT_TOOLS_RUN_RANK_TRACE_H
 #define DTOPT_TOOLS_RUN_RANK_TRACE_H
 

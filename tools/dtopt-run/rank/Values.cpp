@@ -1,3 +1,5 @@
+// Converts, parses, generates and hashes the elements of any type.
+
 #include "Values.h"
 
 #include "World.h"

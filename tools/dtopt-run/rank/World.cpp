@@ -1,3 +1,5 @@
+// Starts and ends MPI, and makes all ranks exit if one fails.
+
 #include "World.h"
 
 #include "Signals.h"
@@ -15,13 +17,13 @@ namespace dtopt {
 constexpr double kSecondsForMpi = 10;
 
 World::World(int &argc, char **&argv, bool hasThreads) {
-  dtopt_watch *clock = nullptr;
-  if (dtopt_error error = dtopt_watch_create(0, 1, nullptr, &clock)) {
+  dtopt_watch *watch = nullptr;
+  if (dtopt_error error = dtopt_watch_create(0, 1, nullptr, &watch)) {
     llvm::errs() << std::string("dtopt-run: error: ") + error + "\n";
     std::_Exit(EXIT_FAILURE);
   }
-  limit = dtopt_watch_limit(clock);
-  dtopt_watch_destroy(clock);
+  limit = dtopt_watch_limit(watch);
+  dtopt_watch_destroy(watch);
   {
     Deadline deadline(
         limit + kSecondsForMpi,
@@ -62,7 +64,7 @@ void World::finalize() const {
 void World::run(dtopt_transfer transfer) const {
   transfer.group = group;
   dtopt_watch_name(mpi->watch,
-                   ("the meeting of all ranks for " + stage).c_str());
+                   ("the barrier of all ranks for " + stage).c_str());
   void *request = nullptr;
   dtopt_error error = mpi->start(mpi->self, &transfer, 1, &request);
   if (!error)
@@ -139,21 +141,21 @@ std::vector<std::string> World::gather(llvm::StringRef text) const {
 }
 
 std::optional<std::pair<size_t, int>>
-World::findConflict(const std::vector<Claim> &claims) const {
+World::findConflict(const std::vector<Fingerprint> &fingerprints) const {
   std::vector<std::string> all =
-      gather({reinterpret_cast<const char *>(claims.data()),
-              claims.size() * sizeof(Claim)});
+      gather({reinterpret_cast<const char *>(fingerprints.data()),
+              fingerprints.size() * sizeof(Fingerprint)});
   std::unordered_multimap<uint64_t, size_t> own;
-  for (size_t index = 0; index < claims.size(); ++index)
-    own.emplace(claims[index].key, index);
+  for (size_t index = 0; index < fingerprints.size(); ++index)
+    own.emplace(fingerprints[index].key, index);
   for (int other = 0; other < size; ++other)
     for (size_t offset = 0; offset < all[other].size();
-         offset += sizeof(Claim)) {
-      Claim theirs{};
-      std::memcpy(&theirs, &all[other][offset], sizeof(Claim));
+         offset += sizeof(Fingerprint)) {
+      Fingerprint theirs{};
+      std::memcpy(&theirs, &all[other][offset], sizeof(Fingerprint));
       for (auto [match, end] = own.equal_range(theirs.key); match != end;
            ++match)
-        if (claims[match->second].digest != theirs.digest)
+        if (fingerprints[match->second].digest != theirs.digest)
           return std::pair(match->second, other);
     }
   return std::nullopt;

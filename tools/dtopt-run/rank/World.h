@@ -1,4 +1,4 @@
-// The ranks' talk about the run itself, apart from the job's communication.
+// The ranks' collectives about the run itself, apart from the job's own.
 
 #ifndef DTOPT_TOOLS_RUN_RANK_WORLD_H
 #define DTOPT_TOOLS_RUN_RANK_WORLD_H
@@ -23,7 +23,7 @@ inline void require(const char *error) {
 }
 
 /// A digest of something that must be equal on all ranks that give its `key`.
-struct Claim {
+struct Fingerprint {
   uint64_t key, digest;
 };
 
@@ -44,9 +44,10 @@ public:
   double largest(double value) const;
   /// Each rank's text, by rank.
   std::vector<std::string> gather(llvm::StringRef text) const;
-  /// One of this rank's claims that another rank contradicts, and that rank.
+  /// One of this rank's fingerprints that another rank contradicts, and that
+  /// rank.
   std::optional<std::pair<size_t, int>>
-  findConflict(const std::vector<Claim> &claims) const;
+  findConflict(const std::vector<Fingerprint> &fingerprints) const;
 
   /// Names the part of the run that follows, for messages.
   void enter(std::string named) const { stage = std::move(named); }

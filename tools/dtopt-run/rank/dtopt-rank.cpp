@@ -41,10 +41,10 @@ static void checkSameRun(const World &world, const RunOptions &options) {
       {"--check", options.checks ? "on" : ""},
       {"--inputs", options.inputs.empty() ? "" : "given"},
       {"--outputs", options.outputs.empty() ? "" : "given"}};
-  std::vector<Claim> claims;
+  std::vector<Fingerprint> fingerprints;
   for (const auto &[name, value] : settings)
-    claims.push_back({claims.size(), digest(value)});
-  auto conflict = world.findConflict(claims);
+    fingerprints.push_back({fingerprints.size(), digest(value)});
+  auto conflict = world.findConflict(fingerprints);
   world.together([&] {
     if (conflict)
       refuse(llvm::Twine("[ranks-disagree] rank ") +

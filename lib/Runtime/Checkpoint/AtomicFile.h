@@ -1,5 +1,7 @@
-#ifndef DTOPT_LIB_RUNTIME_CHECKPOINT_DRAFT_H
-#define DTOPT_LIB_RUNTIME_CHECKPOINT_DRAFT_H
+// Replaces a file whole or not at all, with several processes writing it.
+
+#ifndef DTOPT_LIB_RUNTIME_CHECKPOINT_ATOMICFILE_H
+#define DTOPT_LIB_RUNTIME_CHECKPOINT_ATOMICFILE_H
 
 #include "File.h"
 
@@ -8,10 +10,10 @@
 
 namespace dtopt::runtime {
 
-/// A file that takes the place of its target once it is whole, and is otherwise
-/// removed. Making one also removes the drafts that killed processes have left
-/// in its folder.
-class Draft {
+/// A temporary file that replaces its target on `commit`, and is otherwise
+/// removed. Making one also removes those that killed processes have left in
+/// its folder.
+class AtomicFile {
 public:
   enum class Reach : uint8_t {
     /// If the file system allows, it has no name, so no kill leaves it behind.
@@ -21,15 +23,16 @@ public:
   };
 
   /// `target` comes from `followLinks`.
-  Draft(std::filesystem::path target, int64_t bytes, Reach reach);
-  Draft(const Draft &) = delete;
-  Draft &operator=(const Draft &) = delete;
-  ~Draft();
+  AtomicFile(std::filesystem::path target, int64_t bytes, Reach reach);
+  AtomicFile(const AtomicFile &) = delete;
+  AtomicFile &operator=(const AtomicFile &) = delete;
+  ~AtomicFile();
 
   const File &getFile() const { return *file; }
-  /// What other processes need to `join`. It holds until someone writes.
+  /// What other processes need to `join`. It is valid until the first write.
   std::string address() const;
-  /// Opens another process's draft of `target`; null if it is out of reach.
+  /// Opens another process's temporary file for `target`; null if it is out of
+  /// reach.
   static std::unique_ptr<File> join(const std::filesystem::path &target,
                                     const std::string &address);
   /// What other processes wrote must be on disk.
@@ -49,9 +52,9 @@ private:
 /// The absolute path of the regular file that `path` leads to, or would.
 std::filesystem::path followLinks(const std::filesystem::path &path);
 
-/// Removes those drafts beside `path` that no save can still be writing.
-void removeDeadDrafts(const std::filesystem::path &path);
+/// Removes the temporary files beside `path` that no save can still be writing.
+void removeAbandonedFiles(const std::filesystem::path &path);
 
 } // namespace dtopt::runtime
 
-#endif // DTOPT_LIB_RUNTIME_CHECKPOINT_DRAFT_H
+#endif // DTOPT_LIB_RUNTIME_CHECKPOINT_ATOMICFILE_H

@@ -1,4 +1,7 @@
-#include "Draft.h"
+// Uses O_TMPFILE where all writers can reach it, and otherwise a hidden name. A
+// lock tells a live file from an abandoned one.
+
+#include "AtomicFile.h"
 
 #include "Error.h"
 
@@ -35,7 +38,7 @@ fs::path followLinks(const fs::path &path) {
   return target;
 }
 
-/// A part of a draft's name that stands for `text`, however long that is.
+/// A part of a temporary name that stands for `text`, however long that is.
 static std::string tag(char kind, const std::string &text) {
   const auto *bytes = reinterpret_cast<const Bytef *>(text.data());
   return std::string{'-', kind} +
@@ -59,17 +62,17 @@ static fs::path hiddenName(const fs::path &target) {
           std::to_string(std::uniform_int_distribution<uint64_t>()(entropy)));
 }
 
-/// A draft's lock ends with its process. But some shared file systems have no
-/// locks, or only within a machine, so another machine's draft is given time,
-/// unless a save is about to supersede it.
+/// A temporary file's lock ends with its process. But some shared file systems
+/// have no locks, or only within a machine, so another machine's file is kept
+/// until it is stale, unless a save is about to supersede it.
 static void removeIfAbandoned(const fs::path &path, bool isSuperseded) {
-  File draft(path, O_WRONLY | O_NOFOLLOW);
-  bool wasFree = flock(draft.descriptor, LOCK_EX | LOCK_NB) == 0;
+  File file(path, O_WRONLY | O_NOFOLLOW);
+  bool wasFree = flock(file.descriptor, LOCK_EX | LOCK_NB) == 0;
   if (!wasFree && errno == EWOULDBLOCK)
     return;
   bool isLocal = path.filename().string().find(hostTag()) != std::string::npos;
   if (isSuperseded || (wasFree && isLocal) ||
-      draft.status().st_mtime < time(nullptr) - kSecondsUntilStale)
+      file.status().st_mtime < time(nullptr) - kSecondsUntilStale)
     fs::remove(path);
 }
 
@@ -86,11 +89,11 @@ static void removeAbandoned(const fs::path &target, bool isSaving) {
   });
 }
 
-void removeDeadDrafts(const fs::path &path) {
+void removeAbandonedFiles(const fs::path &path) {
   guarded([&] { removeAbandoned(followLinks(path), /*isSaving=*/false); });
 }
 
-/// The one way to a file that has no name.
+/// The only path to an O_TMPFILE file.
 static std::string procLink(const File &file) {
   return "/proc/" + std::to_string(getpid()) + "/fd/" +
          std::to_string(file.descriptor);
@@ -122,7 +125,7 @@ static std::unique_ptr<File> createUnnamed(const fs::path &target) {
   return file;
 }
 
-void Draft::createNamed() {
+void AtomicFile::createNamed() {
   // Until it is locked, another process may take it for abandoned.
   do {
     path = hiddenName(target);
@@ -131,7 +134,8 @@ void Draft::createNamed() {
   } while (file->status().st_nlink == 0 && !fs::exists(path));
 }
 
-Draft::Draft(fs::path to, int64_t bytes, Reach reach) : target(std::move(to)) {
+AtomicFile::AtomicFile(fs::path to, int64_t bytes, Reach reach)
+    : target(std::move(to)) {
   removeAbandoned(target, /*isSaving=*/true);
   try {
     if (reach == Reach::ThisMachine)
@@ -153,20 +157,20 @@ Draft::Draft(fs::path to, int64_t bytes, Reach reach) : target(std::move(to)) {
   }
 }
 
-Draft::~Draft() {
+AtomicFile::~AtomicFile() {
   if (!path.empty())
     unlink(path.c_str());
 }
 
-std::string Draft::address() const {
+std::string AtomicFile::address() const {
   if (!path.empty())
     return path.filename();
   std::string link = procLink(*file);
   return link + " " + hostTag() + " " + identify(link, target);
 }
 
-std::unique_ptr<File> Draft::join(const fs::path &target,
-                                  const std::string &address) {
+std::unique_ptr<File> AtomicFile::join(const fs::path &target,
+                                       const std::string &address) {
   std::string link, host, identity;
   std::istringstream(address) >> link >> host >> identity;
   std::unique_ptr<File> file;
@@ -185,7 +189,7 @@ std::unique_ptr<File> Draft::join(const fs::path &target,
 }
 
 /// False if the name is taken.
-bool Draft::linkAs(const fs::path &name) const {
+bool AtomicFile::linkAs(const fs::path &name) const {
   int result = linkat(AT_FDCWD, procLink(*file).c_str(), AT_FDCWD, name.c_str(),
                       AT_SYMLINK_FOLLOW);
   return (result == 0 || errno != EEXIST) && checkSystem(result) == 0;
@@ -203,10 +207,10 @@ static void flushFolder(const fs::path &path) {
          std::generic_category().message(fault));
 }
 
-void Draft::commit() {
+void AtomicFile::commit() {
   file->flush();
   if (!path.empty() || !linkAs(target)) {
-    // A link cannot replace a file, so the draft has a name for an instant.
+    // A link cannot replace a file, so this one has a name for an instant.
     while (path.empty())
       if (fs::path name = hiddenName(target); linkAs(name))
         path = std::move(name);

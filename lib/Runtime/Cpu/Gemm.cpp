@@ -1,4 +1,6 @@
-#include "Product.h"
+// Maps a dtopt_product to OpenBLAS's gemm and syrk.
+
+#include "Gemm.h"
 
 #include "dtopt/Support/Elements.h"
 
@@ -48,20 +50,21 @@ void mirror(T *matrix, int64_t side) {
 
 /// The rows from `top` to `bottom` of a single product, between two columns.
 template <typename T>
-void multiplyBlock(const dtopt_product &product, int64_t top, int64_t bottom,
-                   int64_t first, int64_t end) {
-  bool turnsLeft = product.transposes_left != 0,
-       turnsRight = product.transposes_right != 0;
+void gemmBlock(const dtopt_product &product, int64_t top, int64_t bottom,
+               int64_t first, int64_t end) {
+  bool transposesLeft = product.transposes_left != 0,
+       transposesRight = product.transposes_right != 0;
   int64_t inner = product.inner;
   Blas<T>::gemm(
-      CblasRowMajor, turnsLeft ? CblasTrans : CblasNoTrans,
-      turnsRight ? CblasTrans : CblasNoTrans, static_cast<int>(bottom - top),
-      static_cast<int>(end - first), static_cast<int>(inner),
-      static_cast<T>(product.alpha),
-      static_cast<const T *>(product.left) + top * (turnsLeft ? 1 : inner),
-      static_cast<int>(turnsLeft ? product.rows : inner),
-      static_cast<const T *>(product.right) + first * (turnsRight ? inner : 1),
-      static_cast<int>(turnsRight ? inner : product.columns),
+      CblasRowMajor, transposesLeft ? CblasTrans : CblasNoTrans,
+      transposesRight ? CblasTrans : CblasNoTrans,
+      static_cast<int>(bottom - top), static_cast<int>(end - first),
+      static_cast<int>(inner), static_cast<T>(product.alpha),
+      static_cast<const T *>(product.left) + top * (transposesLeft ? 1 : inner),
+      static_cast<int>(transposesLeft ? product.rows : inner),
+      static_cast<const T *>(product.right) +
+          first * (transposesRight ? inner : 1),
+      static_cast<int>(transposesRight ? inner : product.columns),
       static_cast<T>(product.beta),
       static_cast<T *>(product.result) + top * product.columns + first,
       static_cast<int>(product.columns));
@@ -70,22 +73,21 @@ void multiplyBlock(const dtopt_product &product, int64_t top, int64_t bottom,
 /// A triangle is a square and two smaller triangles, so most of it is made by
 /// large products. Each thread needs rows of its own in the smallest.
 template <typename T>
-void multiplyTriangle(const dtopt_product &product, int64_t top,
-                      int64_t bottom) {
+void gemmTriangle(const dtopt_product &product, int64_t top, int64_t bottom) {
   constexpr int64_t kRowsForThread = 64, kVector = 16;
   if (bottom - top <= kRowsForThread * openblas_get_num_threads()) {
-    multiplyBlock<T>(product, top, bottom, top, bottom);
+    gemmBlock<T>(product, top, bottom, top, bottom);
     return;
   }
   int64_t middle = top + (bottom - top) / 2 / kVector * kVector;
-  multiplyTriangle<T>(product, top, middle);
-  multiplyBlock<T>(product, middle, bottom, top, middle);
-  multiplyTriangle<T>(product, middle, bottom);
+  gemmTriangle<T>(product, top, middle);
+  gemmBlock<T>(product, middle, bottom, top, middle);
+  gemmTriangle<T>(product, middle, bottom);
 }
 
 /// Of a symmetric result, it makes at least the lower triangle.
 template <typename T>
-void multiplyByBlas(dtopt_product product, bool isSymmetric) {
+void gemmByBlas(dtopt_product product, bool isSymmetric) {
   auto *result = static_cast<T *>(product.result);
   if (const auto *addend = static_cast<const T *>(product.addend)) {
     // Scaled on its way, so that BLAS need not pass over it again.
@@ -98,20 +100,21 @@ void multiplyByBlas(dtopt_product product, bool isSymmetric) {
   }
   auto side = static_cast<int>(product.rows),
        inner = static_cast<int>(product.inner);
-  bool turns = product.transposes_left != 0;
+  bool transposes = product.transposes_left != 0;
   if (product.is_symmetric != 0)
-    Blas<T>::syrk(CblasRowMajor, CblasLower, turns ? CblasTrans : CblasNoTrans,
-                  side, inner, static_cast<T>(product.alpha),
-                  static_cast<const T *>(product.left), turns ? side : inner,
-                  static_cast<T>(product.beta), result, side);
+    Blas<T>::syrk(
+        CblasRowMajor, CblasLower, transposes ? CblasTrans : CblasNoTrans, side,
+        inner, static_cast<T>(product.alpha),
+        static_cast<const T *>(product.left), transposes ? side : inner,
+        static_cast<T>(product.beta), result, side);
   else if (isSymmetric)
-    multiplyTriangle<T>(product, 0, side);
+    gemmTriangle<T>(product, 0, side);
   else
-    multiplyBlock<T>(product, 0, product.rows, 0, product.columns);
+    gemmBlock<T>(product, 0, product.rows, 0, product.columns);
 }
 
 template <typename T>
-void multiplyOne(dtopt_product product, int64_t index) {
+void gemmOne(dtopt_product product, int64_t index) {
   int64_t size = product.rows * product.columns;
   auto advance = [&](const void *&matrices, int64_t each) {
     if (matrices)
@@ -125,7 +128,7 @@ void multiplyOne(dtopt_product product, int64_t index) {
 
   bool isSymmetric =
       product.is_symmetric != 0 || product.has_symmetric_result != 0;
-  multiplyByBlas<T>(product, isSymmetric);
+  gemmByBlas<T>(product, isSymmetric);
   if (isSymmetric)
     mirror(result, product.rows);
   if (product.precision != product.type)
@@ -136,7 +139,7 @@ void multiplyOne(dtopt_product product, int64_t index) {
 }
 
 /// OpenBLAS has bf16 only in some builds. A host may bring a library that does.
-void multiplyWidened(dtopt_product product, int64_t index) {
+void gemmWidened(dtopt_product product, int64_t index) {
   auto widen = [&](const void *&matrices, int64_t each) {
     std::vector<float> wide(matrices ? each : 0);
     if (matrices) {
@@ -157,21 +160,21 @@ void multiplyWidened(dtopt_product product, int64_t index) {
                      addend = widen(product.addend, size), result(size);
   product.result = result.data();
   product.type = product.precision = DTOPT_F32;
-  multiplyOne<float>(product, 0);
+  gemmOne<float>(product, 0);
   std::ranges::transform(
       result, narrow, [](float value) { return static_cast<BFloat16>(value); });
 }
 
 } // namespace
 
-void multiplyOnHost(const dtopt_product &product) {
+void gemmOnHost(const dtopt_product &product) {
   for (int64_t index = 0; index < product.batch; ++index)
     if (product.type == DTOPT_F64)
-      multiplyOne<double>(product, index);
+      gemmOne<double>(product, index);
     else if (product.type == DTOPT_BF16)
-      multiplyWidened(product, index);
+      gemmWidened(product, index);
     else
-      multiplyOne<float>(product, index);
+      gemmOne<float>(product, index);
 }
 
 } // namespace dtopt::runtime

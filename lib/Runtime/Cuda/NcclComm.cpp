@@ -1,4 +1,6 @@
-#include "Lane.h"
+// Maps transfers and bucket exchanges to NCCL's calls.
+
+#include "NcclComm.h"
 
 #include "VendorCommunicator.h"
 #include "dtopt/Support/Elements.h"
@@ -20,31 +22,32 @@ static int ncclOpOf(const dtopt_transfer &transfer) {
                                             : ncclMax;
 }
 
-Lane::Lane(Gpu &gpu, Watchdog &watchdog, const dtopt_rendezvous &rendezvous,
-           std::span<const int64_t> ranks)
+NcclComm::NcclComm(Gpu &gpu, Watchdog &watchdog,
+                   const dtopt_rendezvous &rendezvous,
+                   std::span<const int64_t> ranks)
     : position(positionAmong(rendezvous, ranks)),
       size(static_cast<int>(ranks.size())), gpu(gpu), watchdog(watchdog),
-      communicator(watchdog.join(
+      communicator(watchdog.initComm(
           shareId<NcclId>(rendezvous, ranks,
                           [](NcclId *made) { nccl().ncclGetUniqueId(made); }),
           position, size)) {
   try {
     token = gpu.allocate(1);
   } catch (const std::exception &fault) {
-    // Its partners are not about to leave.
+    // Its partners would not join in an orderly destruction.
     watchdog.abort(fault.what());
     release();
     throw;
   }
 }
 
-void Lane::release() {
-  watchdog.leave(communicator);
+void NcclComm::release() {
+  watchdog.destroyComm(communicator);
   if (token && !gpu.hasStuckWork)
     guarded([&] { driver().cuMemFree_v2(addressOf(token)); });
 }
 
-void Lane::post(const dtopt_transfer &transfer) const {
+void NcclComm::post(const dtopt_transfer &transfer) const {
   const Nccl &api = nccl();
   Handle stream = gpu.getStream();
   int type = ncclTypeOf(transfer.type), peer = static_cast<int>(transfer.peer);
@@ -56,7 +59,7 @@ void Lane::post(const dtopt_transfer &transfer) const {
   } else if (transfer.kind == DTOPT_RECV) {
     api.ncclRecv(output, count, type, peer, communicator, stream);
   } else if (count == 0) {
-    // NCCL would skip it, but its members must still meet.
+    // NCCL would skip it, but its members must still synchronize.
     api.ncclAllReduce(token, token, 1, ncclUint8, ncclMax, communicator,
                       stream);
   } else if (transfer.kind == DTOPT_ALL_REDUCE) {
@@ -82,11 +85,12 @@ void Lane::post(const dtopt_transfer &transfer) const {
   }
 }
 
-static void *startOf(const dtopt_exchange &trip, const dtopt_segment &segment) {
-  return elementAt(trip.buffer, trip.type, segment.offset);
+static void *startOf(const dtopt_exchange &exchange,
+                     const dtopt_segment &segment) {
+  return elementAt(exchange.buffer, exchange.type, segment.offset);
 }
 
-void Lane::reduceToOwners(const dtopt_exchange &exchange) const {
+void NcclComm::reduceToOwners(const dtopt_exchange &exchange) const {
   int type = ncclTypeOf(exchange.type);
   if (hasEqualShards(exchange, size)) {
     const dtopt_segment &own = exchange.segments[position];
@@ -101,7 +105,7 @@ void Lane::reduceToOwners(const dtopt_exchange &exchange) const {
                       gpu.getStream());
 }
 
-void Lane::publishFromOwners(const dtopt_exchange &exchange) const {
+void NcclComm::allGatherFromOwners(const dtopt_exchange &exchange) const {
   int type = ncclTypeOf(exchange.type);
   if (hasEqualShards(exchange, size)) {
     const dtopt_segment &own = exchange.segments[position];
@@ -115,7 +119,8 @@ void Lane::publishFromOwners(const dtopt_exchange &exchange) const {
                          communicator, gpu.getStream());
 }
 
-void Lane::sumSegments(const dtopt_exchange &exchange, int64_t owner) const {
+void NcclComm::allReduceSegments(const dtopt_exchange &exchange,
+                                 int64_t owner) const {
   for (const dtopt_segment &segment : segmentsOf(exchange))
     if (segment.owner == owner)
       nccl().ncclAllReduce(

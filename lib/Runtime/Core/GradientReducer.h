@@ -1,13 +1,16 @@
-#ifndef DTOPT_LIB_RUNTIME_CORE_EARLYSTARTS_H
-#define DTOPT_LIB_RUNTIME_CORE_EARLYSTARTS_H
+// Overlaps the reduce-scatter of gradients with the host's backward pass.
+
+#ifndef DTOPT_LIB_RUNTIME_CORE_GRADIENTREDUCER_H
+#define DTOPT_LIB_RUNTIME_CORE_GRADIENTREDUCER_H
 
 #include "Bucket.h"
 
 namespace dtopt::runtime {
 
-/// Starts the sums of buckets whose gradients the host has marked final. The
-/// order never depends on the marks, so all ranks keep the same one.
-class EarlyStarts {
+/// Starts a bucket's reduce-scatter once the host has marked all its gradients
+/// final, as DDP's reducer does. The order never depends on the marks, so all
+/// ranks keep the same one.
+class GradientReducer {
 public:
   /// Takes each trained bucket that this rank holds, in the plan's order.
   void add(Bucket &bucket);
@@ -22,8 +25,8 @@ public:
 private:
   struct Waiting {
     Bucket *bucket;
-    /// Its gradients that are not final.
-    size_t open;
+    /// How many of its gradients are not final.
+    size_t pending;
   };
   struct Mark {
     size_t place;
@@ -38,4 +41,4 @@ private:
 
 } // namespace dtopt::runtime
 
-#endif // DTOPT_LIB_RUNTIME_CORE_EARLYSTARTS_H
+#endif // DTOPT_LIB_RUNTIME_CORE_GRADIENTREDUCER_H

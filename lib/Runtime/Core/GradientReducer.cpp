@@ -1,17 +1,19 @@
-#include "EarlyStarts.h"
+// Counts each bucket's final gradients, and starts the buckets in order.
+
+#include "GradientReducer.h"
 
 #include <algorithm>
 #include <utility>
 
 namespace dtopt::runtime {
 
-void EarlyStarts::add(Bucket &bucket) {
+void GradientReducer::add(Bucket &bucket) {
   for (const Slot &slot : bucket.ownership.slots)
     marks[slot.index] = {queue.size(), false};
   queue.push_back({&bucket, bucket.ownership.slots.size()});
 }
 
-void EarlyStarts::reorder(const int64_t *times) {
+void GradientReducer::reorder(const int64_t *times) {
   if (hasMarks)
     fail("the order cannot change while gradients are final");
   std::map<std::pair<int64_t, int64_t>, Bucket *> byTime;
@@ -25,21 +27,21 @@ void EarlyStarts::reorder(const int64_t *times) {
     add(*bucket);
 }
 
-void EarlyStarts::markFinal(int64_t param) {
+void GradientReducer::markFinal(int64_t param) {
   hasMarks = true;
   Mark &mark = marks.at(param);
   if (!std::exchange(mark.isFinal, true))
-    --queue[mark.place].open;
-  for (; started < queue.size() && queue[started].open == 0; ++started)
-    queue[started].bucket->startEarly();
+    --queue[mark.place].pending;
+  for (; started < queue.size() && queue[started].pending == 0; ++started)
+    queue[started].bucket->startReduction();
 }
 
-void EarlyStarts::markAllFinal() {
+void GradientReducer::markAllFinal() {
   for (auto [param, mark] : marks)
     markFinal(param);
 }
 
-void EarlyStarts::reset() {
+void GradientReducer::reset() {
   if (!std::exchange(hasMarks, false))
     return;
   started = 0;

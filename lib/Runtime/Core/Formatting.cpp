@@ -1,4 +1,6 @@
-#include "Wording.h"
+// Writes the text of fingerprints, in a form that no locale changes.
+
+#include "Formatting.h"
 
 #include "Transfers.h"
 #include "dtopt/Support/Elements.h"
@@ -21,7 +23,7 @@ static std::string digitsOf(Arguments... arguments) {
           std::to_chars(digits.begin(), digits.end(), arguments...).ptr};
 }
 
-std::string spell(const dtopt_transfer &transfer) {
+std::string formatTransfer(const dtopt_transfer &transfer) {
   dtopt_transfer_kind kind = transfer.kind;
   if (kind == DTOPT_BARRIER)
     return "a barrier";
@@ -35,22 +37,23 @@ std::string spell(const dtopt_transfer &transfer) {
   return text;
 }
 
-std::string spell(const dtopt_exchange &exchange, bool isSum) {
+std::string formatExchange(const dtopt_exchange &exchange, bool isReduction) {
   int64_t count = 0;
   for (const dtopt_segment &segment : segmentsOf(exchange))
     count += segment.count;
-  return counted(count, exchange.type) +
-         (isSum ? " gradients to sum" : " parameters to publish");
+  return counted(count, exchange.type) + (isReduction
+                                              ? " gradients to reduce-scatter"
+                                              : " parameters to all-gather");
 }
 
-std::string spellChecksum(uint32_t checksum) {
+std::string formatChecksum(uint32_t checksum) {
   return "with checksum " + digitsOf(checksum, 16);
 }
 
-std::string spellElements(dtopt_dtype type, const void *elements,
-                          int64_t count) {
+std::string formatElements(dtopt_dtype type, const void *elements,
+                           int64_t count) {
   if (count != 1)
-    return spellChecksum(
+    return formatChecksum(
         crc32_z(0, static_cast<const Bytef *>(elements), count * sizeOf(type)));
   return "= " + visitElement(type, [&]<typename T>() {
            T element;

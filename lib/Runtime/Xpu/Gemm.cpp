@@ -1,9 +1,9 @@
-// Matrix products. No XPU is known to make them exactly, so nothing else is
-// done with one.
+// GEMMs on an XPU. No XPU is known to compute them exactly, so no other
+// operation is built on them.
 
 #include "Xpu.h"
 
-#include "Cpu/Product.h"
+#include "Cpu/Gemm.h"
 
 #include <utility>
 
@@ -16,7 +16,7 @@
 
 namespace dtopt::runtime::xpu {
 
-static void multiplyWide(const Xpu &xpu, dtopt_product product) {
+static void gemmWide(const Xpu &xpu, dtopt_product product) {
   auto fetch = [&](const void *matrices, int64_t rows, int64_t columns) {
     return matrices
                ? xpu.fetch<double>(matrices, product.batch * rows * columns)
@@ -30,7 +30,7 @@ static void multiplyWide(const Xpu &xpu, dtopt_product product) {
   product.left = left.data();
   product.right = right.data();
   product.addend = product.addend ? addend.data() : nullptr;
-  multiplyOnHost(product);
+  gemmOnHost(product);
   xpu.put(onDevice, result);
 }
 
@@ -53,28 +53,28 @@ static void callFcFusion(Arguments... arguments) {
 }
 
 /// The result holds the addend.
-static void multiplyOne(const Xpu &xpu, const dtopt_product &product,
-                        int64_t index) {
+static void gemmOne(const Xpu &xpu, const dtopt_product &product,
+                    int64_t index) {
   auto rows = static_cast<int>(product.rows),
        columns = static_cast<int>(product.columns),
        inner = static_cast<int>(product.inner);
-  bool turnsLeft = product.transposes_left != 0,
-       turnsRight = product.transposes_right != 0;
-  callFcFusion(xpu.getContext(),
-               static_cast<const float *>(product.left) + index * rows * inner,
-               static_cast<const float *>(product.right) +
-                   index * inner * columns,
-               static_cast<float *>(product.result) + index * rows * columns,
-               rows, columns, inner, turnsLeft, turnsRight, nullptr, nullptr,
-               nullptr, turnsLeft ? rows : inner, turnsRight ? inner : columns,
-               columns, static_cast<float>(product.alpha),
-               product.addend ? static_cast<float>(product.beta) : 1.0F,
-               nullptr, xdnn::Activation_t::LINEAR);
+  bool transposesLeft = product.transposes_left != 0,
+       transposesRight = product.transposes_right != 0;
+  callFcFusion(
+      xpu.getContext(),
+      static_cast<const float *>(product.left) + index * rows * inner,
+      static_cast<const float *>(product.right) + index * inner * columns,
+      static_cast<float *>(product.result) + index * rows * columns, rows,
+      columns, inner, transposesLeft, transposesRight, nullptr, nullptr,
+      nullptr, transposesLeft ? rows : inner, transposesRight ? inner : columns,
+      columns, static_cast<float>(product.alpha),
+      product.addend ? static_cast<float>(product.beta) : 1.0F, nullptr,
+      xdnn::Activation_t::LINEAR);
 }
 
 /// Makes `result` NaN where `operand` is not finite.
-static void addFaults(const Xpu &xpu, void *result, const void *operand,
-                      int64_t size) {
+static void propagateNonFinite(const Xpu &xpu, void *result,
+                               const void *operand, int64_t size) {
   auto *zeros = static_cast<float *>(xpu.ownTemporary());
   inPieces(size, DTOPT_XPU_CHUNK, [&](int64_t first, int count) {
     const float *x = static_cast<const float *>(operand) + first;
@@ -84,9 +84,9 @@ static void addFaults(const Xpu &xpu, void *result, const void *operand,
   });
 }
 
-void Xpu::multiply(const dtopt_product &product) const {
+void Xpu::gemm(const dtopt_product &product) const {
   if (product.type == DTOPT_F64) {
-    multiplyWide(*this, product);
+    gemmWide(*this, product);
     return;
   }
   int64_t size = product.batch * product.rows * product.columns;
@@ -97,12 +97,12 @@ void Xpu::multiply(const dtopt_product &product) const {
     // matrix is an addend, or else an operand of the result's shape.
     zero(product.result, size * sizeof(float));
     if (product.transposes_left == 0 && product.inner == product.columns)
-      addFaults(*this, product.result, product.left, size);
+      propagateNonFinite(*this, product.result, product.left, size);
     if (product.transposes_right == 0 && product.inner == product.rows)
-      addFaults(*this, product.result, product.right, size);
+      propagateNonFinite(*this, product.result, product.right, size);
   }
   for (int64_t index = 0; index < product.batch; ++index)
-    multiplyOne(*this, product, index);
+    gemmOne(*this, product, index);
   roundTo(product.precision, product.result, size);
 }
 

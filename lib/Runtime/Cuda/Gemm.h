@@ -1,5 +1,7 @@
-#ifndef DTOPT_LIB_RUNTIME_CUDA_PRODUCTS_H
-#define DTOPT_LIB_RUNTIME_CUDA_PRODUCTS_H
+// Batched GEMMs on a GPU, through cuBLASLt.
+
+#ifndef DTOPT_LIB_RUNTIME_CUDA_GEMM_H
+#define DTOPT_LIB_RUNTIME_CUDA_GEMM_H
 
 #include "Libraries.h"
 #include "dtopt-c/Backend.h"
@@ -10,11 +12,12 @@
 
 namespace dtopt::runtime::cuda {
 
-/// Matrix products through cuBLASLt, which reads an addend where it is.
-class Products {
+/// Caches cuBLASLt's descriptors and its choice of a kernel. cuBLASLt needs no
+/// copy of an addend.
+class Gemm {
 public:
   void prepare(const std::function<void *(size_t)> &allocate);
-  void multiply(const dtopt_product &product, Handle stream);
+  void run(const dtopt_product &product, Handle stream);
   void destroy();
 
 private:
@@ -35,15 +38,15 @@ private:
     auto operator<=>(const Problem &) const = default;
   };
   struct Descriptors {
-    Handle product = nullptr, preference = nullptr;
+    Handle matmul = nullptr, preference = nullptr;
     std::array<Handle, 4> layouts = {};
     BlasHeuristic chosen = {};
   };
 
   const Descriptors &describe(const Problem &problem);
   /// Makes the first `columns` of some rows of the result.
-  void multiplyStrip(const dtopt_product &product, int64_t top, int64_t rows,
-                     int64_t columns, Handle stream);
+  void runStrip(const dtopt_product &product, int64_t top, int64_t rows,
+                int64_t columns, Handle stream);
 
   Handle handle = nullptr;
   void *workspace = nullptr;
@@ -52,4 +55,4 @@ private:
 
 } // namespace dtopt::runtime::cuda
 
-#endif // DTOPT_LIB_RUNTIME_CUDA_PRODUCTS_H
+#endif // DTOPT_LIB_RUNTIME_CUDA_GEMM_H

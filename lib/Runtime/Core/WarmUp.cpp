@@ -1,4 +1,6 @@
-#include "Rehearsal.h"
+// Replays the pairs and collectives that the manifest lists for a group.
+
+#include "WarmUp.h"
 
 #include "dtopt/Support/Alignment.h"
 #include "dtopt/Support/Elements.h"
@@ -36,9 +38,9 @@ static void connectPairs(Backend &backend, const Manifest &manifest,
   backend.network.wait(request);
 }
 
-void rehearseTransfers(Backend &backend, const Manifest &manifest,
-                       const dtopt_group_record &record, const Instance &group,
-                       Buffer &spare) {
+void warmUpTransfers(Backend &backend, const Manifest &manifest,
+                     const dtopt_group_record &record, const Instance &group,
+                     Buffer &spare) {
   connectPairs(backend, manifest, record, group);
   for (const auto &collective :
        manifest.read<dtopt_collective_record>(record.collectives)) {

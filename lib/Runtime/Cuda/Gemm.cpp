@@ -1,4 +1,6 @@
-#include "Products.h"
+// Restates a row-major GEMM for cuBLASLt, by strips if it is symmetric.
+
+#include "Gemm.h"
 
 #include "dtopt/Support/Elements.h"
 
@@ -14,20 +16,20 @@ static void set(const Setter &setter, Handle of, int attribute, Value value) {
   setter(of, attribute, &value, sizeof(value));
 }
 
-void Products::prepare(const std::function<void *(size_t)> &allocate) {
+void Gemm::prepare(const std::function<void *(size_t)> &allocate) {
   if (!handle)
     blas().cublasLtCreate(&handle);
   if (!workspace)
     workspace = allocate(kWorkspaceBytes);
 }
 
-void Products::destroy() {
+void Gemm::destroy() {
   for (const auto &[problem, made] : known) {
     for (Handle layout : made.layouts)
       if (layout)
         blas().cublasLtMatrixLayoutDestroy(layout);
-    if (made.product)
-      blas().cublasLtMatmulDescDestroy(made.product);
+    if (made.matmul)
+      blas().cublasLtMatmulDescDestroy(made.matmul);
     if (made.preference)
       blas().cublasLtMatmulPreferenceDestroy(made.preference);
   }
@@ -37,7 +39,7 @@ void Products::destroy() {
     driver().cuMemFree_v2(addressOf(workspace));
 }
 
-const Products::Descriptors &Products::describe(const Problem &problem) {
+const Gemm::Descriptors &Gemm::describe(const Problem &problem) {
   auto [entry, isNew] = known.try_emplace(problem);
   Descriptors &made = entry->second;
   if (!isNew)
@@ -49,12 +51,12 @@ const Products::Descriptors &Products::describe(const Problem &problem) {
                                  CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES};
   const Blas &api = blas();
   bool isWide = problem.type == DTOPT_F64;
-  api.cublasLtMatmulDescCreate(&made.product,
+  api.cublasLtMatmulDescCreate(&made.matmul,
                                isWide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
                                isWide ? CUDA_R_64F : CUDA_R_32F);
-  set(api.cublasLtMatmulDescSetAttribute, made.product,
+  set(api.cublasLtMatmulDescSetAttribute, made.matmul,
       CUBLASLT_MATMUL_DESC_TRANSA, problem.operationA);
-  set(api.cublasLtMatmulDescSetAttribute, made.product,
+  set(api.cublasLtMatmulDescSetAttribute, made.matmul,
       CUBLASLT_MATMUL_DESC_TRANSB, problem.operationB);
   api.cublasLtMatmulPreferenceCreate(&made.preference);
   set(api.cublasLtMatmulPreferenceSetAttribute, made.preference,
@@ -76,7 +78,7 @@ const Products::Descriptors &Products::describe(const Problem &problem) {
   }
   auto [a, b, c, d] = made.layouts;
   int found = 0;
-  api.cublasLtMatmulAlgoGetHeuristic(handle, made.product, a, b, c, d,
+  api.cublasLtMatmulAlgoGetHeuristic(handle, made.matmul, a, b, c, d,
                                      made.preference, 1, &made.chosen, &found);
   if (found == 0)
     fail("cuBLASLt has no kernel for a product of ", problem.layouts[3].columns,
@@ -84,37 +86,37 @@ const Products::Descriptors &Products::describe(const Problem &problem) {
   return made;
 }
 
-void Products::multiplyStrip(const dtopt_product &product, int64_t top,
-                             int64_t rows, int64_t columns, Handle stream) {
-  bool turnsLeft = product.transposes_left != 0,
-       turnsRight = product.transposes_right != 0;
+void Gemm::runStrip(const dtopt_product &product, int64_t top, int64_t rows,
+                    int64_t columns, Handle stream) {
+  bool transposesLeft = product.transposes_left != 0,
+       transposesRight = product.transposes_right != 0;
   int64_t inner = product.inner, pitch = product.columns;
   auto at = [&](const void *matrices, int64_t offset) {
     return elementAt(const_cast<void *>(matrices), product.type, offset);
   };
   // cuBLAS is column-major, so it is asked for the transposed product.
   const void *a = product.right;
-  const void *b = at(product.left, turnsLeft ? top : top * inner);
+  const void *b = at(product.left, transposesLeft ? top : top * inner);
   void *d = at(product.result, top * pitch);
   const void *c = product.addend ? at(product.addend, top * pitch) : d;
   auto layoutOf = [&](const void *first, int64_t height, int64_t width,
-                      bool turns, int64_t leading, int64_t stride) {
+                      bool transposes, int64_t leading, int64_t stride) {
     constexpr Address kBestAlignment = 256;
     Address alignment = std::gcd(kBestAlignment, addressOf(first));
     if (product.batch > 1)
       alignment = std::gcd<Address>(alignment, stride * sizeOf(product.type));
-    return Layout{turns ? width : height, turns ? height : width, leading,
-                  stride, static_cast<uint32_t>(alignment)};
+    return Layout{transposes ? width : height, transposes ? height : width,
+                  leading, stride, static_cast<uint32_t>(alignment)};
   };
   const Descriptors &made = describe(
       {product.type,
        static_cast<int32_t>(product.batch),
-       turnsRight ? CUBLAS_OP_T : CUBLAS_OP_N,
-       turnsLeft ? CUBLAS_OP_T : CUBLAS_OP_N,
-       {layoutOf(a, columns, inner, turnsRight, turnsRight ? inner : pitch,
-                 inner * pitch),
-        layoutOf(b, inner, rows, turnsLeft, turnsLeft ? product.rows : inner,
-                 inner * product.rows),
+       transposesRight ? CUBLAS_OP_T : CUBLAS_OP_N,
+       transposesLeft ? CUBLAS_OP_T : CUBLAS_OP_N,
+       {layoutOf(a, columns, inner, transposesRight,
+                 transposesRight ? inner : pitch, inner * pitch),
+        layoutOf(b, inner, rows, transposesLeft,
+                 transposesLeft ? product.rows : inner, inner * product.rows),
         layoutOf(c, columns, rows, false, pitch, product.rows * pitch),
         layoutOf(d, columns, rows, false, pitch, product.rows * pitch)}});
 
@@ -125,26 +127,26 @@ void Products::multiplyStrip(const dtopt_product &product, int64_t top,
     return product.type == DTOPT_F64 ? static_cast<const void *>(&wide[index])
                                      : &narrow[index];
   };
-  blas().cublasLtMatmul(handle, made.product, scalar(0), a, made.layouts[0], b,
+  blas().cublasLtMatmul(handle, made.matmul, scalar(0), a, made.layouts[0], b,
                         made.layouts[1], scalar(1), c, made.layouts[2], d,
                         made.layouts[3], &made.chosen.algorithm, workspace,
                         kWorkspaceBytes, stream);
 }
 
 /// The module mirrors the strips of a symmetric result.
-void Products::multiply(const dtopt_product &product, Handle stream) {
+void Gemm::run(const dtopt_product &product, Handle stream) {
   if (product.precision != product.type)
     fail("on CUDA a product is stored in its own precision");
   if (product.batch == 0 || product.rows == 0 || product.columns == 0)
     return;
   int64_t side = product.rows, strip = product.strip_rows;
   if (strip == 0) {
-    multiplyStrip(product, 0, side, product.columns, stream);
+    runStrip(product, 0, side, product.columns, stream);
     return;
   }
   for (int64_t top = 0; top < side; top += strip) {
     int64_t end = std::min(top + strip, side);
-    multiplyStrip(product, top, end - top, end, stream);
+    runStrip(product, top, end - top, end, stream);
   }
 }
 
