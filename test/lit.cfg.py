@@ -1,5 +1,6 @@
 # ruff: noqa: F821 (lit defines config and lit_config)
 import os
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -12,22 +13,16 @@ source, binary = config.dtopt_source_dir, config.dtopt_binary_dir
 config.name = "dtopt"
 config.test_format = lit.formats.ShTest(execute_external=True)
 config.suffixes = [".mlir", ".py", ".test"]
-config.excludes = ["Inputs", "Support", "lit.cfg.py"]
+config.excludes = ["Inputs", "Support", "conftest.py", "lit.cfg.py"]
 config.test_source_root = f"{source}/test"
 config.test_exec_root = f"{binary}/test"
 
+environment = runpy.run_path(f"{source}/test/Support/environment.py")
+config.environment |= environment["variables"](binary)
 config.environment |= {
-    "PATH": os.pathsep.join(
-        [f"{binary}/bin", config.llvm_tools_dir, config.environment["PATH"]]
-    ),
-    "PYTHONPATH": os.pathsep.join([f"{binary}/python", f"{source}/test/Support"]),
-    "DTOPT_CACHE_DIR": f"{binary}/test/cache",
-    # Tests share the cores, so a rank that waits must not keep one.
-    "OMPI_MCA_mpi_yield_when_idle": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    # Otherwise mpirun sleeps for two seconds whenever a rank fails.
-    "OMPI_MCA_odls_base_sigkill_timeout": "0",
+    "PATH": f"{binary}/bin:{config.llvm_tools_dir}:{os.environ['PATH']}",
     "HOME": os.environ.get("HOME", binary),
+    "DTOPT_TEST_UNDER_LIT": "1",
 }
 
 config.available_features |= {"large", "thorough"} & lit_config.params.keys()
@@ -62,22 +57,17 @@ configure = shlex.join(
         f"-DPython3_EXECUTABLE={config.python}",
     ]
 )
-stand_ins = f"{binary}/test/stand-ins"
 
 
-def on_stand_ins(sdk, **settings):
-    settings = {"TEST_TARGET": sdk, "LD_LIBRARY_PATH": f"{stand_ins}/{sdk}"} | settings
+def with_variables(settings):
     return shlex.join(["env", *(f"{name}={value}" for name, value in settings.items())])
 
 
-# PyTorch must get NVIDIA's own libraries, which have the stand-ins' names.
-beside_torch = on_stand_ins(
-    "cuda",
-    LD_LIBRARY_PATH="",
-    DTOPT_CUDA_DRIVER=f"{stand_ins}/cuda/libcuda.so.1",
-    DTOPT_CUBLAS=f"{stand_ins}/cuda/libcublas.so.13",
-    DTOPT_NCCL=f"{stand_ins}/cuda/libnccl.so.2",
-)
+def on_stand_ins(sdk):
+    return with_variables(environment["stand_ins"](sdk, binary))
+
+
+beside_torch = with_variables(environment["cuda_beside_torch"](binary))
 
 if config.cuda_include_dir:
     config.available_features.add("cuda-stand-ins")
@@ -88,10 +78,11 @@ config.substitutions += [
     ("%on_cuda_beside_torch", beside_torch),
     ("%on_cuda", on_stand_ins("cuda")),
     ("%on_xpu", on_stand_ins("xpu")),
-    ("%on_legacy", on_stand_ins("xpu-legacy", STAND_IN_XPU="legacy")),
-    ("%on_xre5", on_stand_ins("xpu-xre5", TEST_TARGET="xpu")),
-    ("%on_processor", on_stand_ins("processor", TEST_TARGET="cpu")),
+    ("%on_legacy", on_stand_ins("xpu-legacy")),
+    ("%on_xre5", on_stand_ins("xpu-xre5")),
+    ("%on_processor", on_stand_ins("processor")),
     ("%ptxas", shlex.quote(config.ptxas)),
+    ("%pytest", f"{shlex.quote(config.python)} -m pytest"),
     ("%python", shlex.quote(config.python)),
     ("%run", "timeout 120 dtopt-run"),
     ("%mpirun", mpirun),
@@ -112,7 +103,7 @@ def python_has(*modules):
     return subprocess.run([config.python, "-c", check], check=False).returncode == 0
 
 
-if not python_has("numpy", "ml_dtypes", "safetensors"):
+if not python_has("numpy", "ml_dtypes", "safetensors", "pytest"):
     lit_config.fatal(f"{config.python} needs the packages in test/requirements.txt")
 OPTIONAL = ["torch", "paddle", "transformers", "peft", "accelerate", "lightning"]
 OPTIONAL += ["pytorch_optimizer", "muonium", "torchtitan", "jax"]

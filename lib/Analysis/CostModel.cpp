@@ -195,7 +195,7 @@ Cost CostModel::ofIteration(const ParamInfo &param,
     return cost;
   // Each run takes an all-reduce.
   auto runs = static_cast<double>(matrix.runs.size());
-  double allToAlls = matrix.tradesRows() ? 2 : 0, elements = 0;
+  double allToAlls = matrix.reshardsToColumns() ? 2 : 0, elements = 0;
   for (const MatrixBlock &block : matrix.layout.blocks()) {
     Operand operand = matrix.operandOf(block.shape);
     elements += 2 * runs * std::pow(operand.side(), 2) +

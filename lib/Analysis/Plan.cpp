@@ -40,7 +40,7 @@ static LogicalResult readMatrixPlan(Slot &slot) {
       llvm::sum_of(matrix.runs) != steps)
     return error(op, DiagId::BadPlan) << "expected " << attr::kGramRuns
                                       << " to add up to " << steps << " steps";
-  if (!matrix.isPossible() || (rule.multiplies && matrix.sharesGram()) ||
+  if (!matrix.isPossible() || (rule.hasGemm && matrix.sharesGram()) ||
       (matrix.route != Route::None && !rule.orthogonalization))
     return error(op, DiagId::BadPlan)
            << "these matrices cannot be iterated in the parts that "
@@ -137,12 +137,12 @@ static FailureOr<Bucket> readBucket(const ModuleInfo &moduleInfo, BucketOp op,
     if (slot.param->cohort != bucket.cohort ||
         param.getStorage() != bucket.storage)
       return error(op, DiagId::BadPlan)
-             << spell(name) << " is not of one kind with @"
+             << printToString(name) << " is not of one kind with @"
              << like.getSymName();
     if (offset < end || offset % kSlotAlignment != 0 ||
         offset > bucket.size - slot.param->elements)
       return error(op, DiagId::BadPlan)
-             << "the slot of " << spell(name)
+             << "the slot of " << printToString(name)
              << " is unaligned, overlaps another or leaves the bucket";
     if (failed(readOwners(slot, shards)))
       return failure();

@@ -52,7 +52,7 @@ void writeMatrices(const ModuleInfo &moduleInfo, const Plan &plan,
                                      : matrix.isGram()        ? "gram"
                                                               : "plain");
           if (matrix.layout.sliceCount > 1) {
-            bool gathers = matrix.route == Route::ToOwner || rule->multiplies;
+            bool gathers = matrix.route == Route::ToOwner || rule->hasGemm;
             out.attribute("slices", gathers ? "gathered" : "kept");
             out.attribute("route", nameOf(matrix.route));
             out.attribute("team", matrix.layout.sliceCount);
@@ -68,14 +68,14 @@ void writeBucket(const Bucket &bucket, json::OStream &out) {
   out.attribute("name", nameOf(bucket.op));
   out.attribute("color", nameOf(cohort.color->op));
   out.attribute("optimizer", nameOf(cohort.rule ? cohort.rule->op : nullptr));
-  out.attribute("type", spell(bucket.paramType));
-  out.attribute("grad_type", cohort.rule
-                                 ? json::Value(spell(bucket.gradientType))
-                                 : nullptr);
+  out.attribute("type", printToString(bucket.paramType));
+  out.attribute("grad_type",
+                cohort.rule ? json::Value(printToString(bucket.gradientType))
+                            : nullptr);
   out.attribute("master", bool(bucket.storage.master));
-  out.attribute("state_type", cohort.rule
-                                  ? json::Value(spell(bucket.storage.state))
-                                  : nullptr);
+  out.attribute("state_type",
+                cohort.rule ? json::Value(printToString(bucket.storage.state))
+                            : nullptr);
   out.attribute("state_bytes_per_element",
                 cohort.rule ? keptBytesPerElement(*bucket.slots.front().param)
                             : 0);

@@ -51,7 +51,7 @@ void RuleStages::assignStages() {
 
 const RuleStages &StagedRules::of(const ParamInfo &param) {
   RuleOp rule = param.cohort->rule->definition;
-  bool rounds = ParamOp(param.op).getStorage().roundsAtRandom();
+  bool rounds = ParamOp(param.op).getStorage().roundsStochastically();
   return known.try_emplace({rule, rounds}, rule, rounds).first->second;
 }
 

@@ -149,7 +149,8 @@ LogicalResult verifyWireTypes(Operation *root) {
     if (!type || (isPlainElement(type.getElementType()) && !type.getEncoding()))
       return WalkResult::advance();
     return error(op, DiagId::UnsupportedOnTarget)
-           << spell(type) << " cannot be sent; convert it to a plain tensor of "
+           << printToString(type)
+           << " cannot be sent; convert it to a plain tensor of "
            << kPlainElements;
   });
   return failure(result.wasInterrupted());

@@ -24,7 +24,7 @@ void BatchUpdate::build() {
       buildLoop(number, loop);
     if (Value sums = memory.sumsOf(number); sums && members > 1)
       builder.run<AllReduceOp>(sums, team);
-    for (Operation *op : stage.products)
+    for (Operation *op : stage.gemms)
       memory.setGemmResult(
           op, isa<MatmulOp>(op)
                   ? buildGemm(cast<MatmulOp>(op))

@@ -120,10 +120,10 @@ private:
       ArrayRef<Bucket> ofColor = buckets.take_while([&](Bucket bucket) {
         return bucket->cohort->color == buckets.front()->cohort->color;
       });
-      if (target.overlapsTravel || !llvm::all_of(ofColor, iteratesAlone))
+      if (target.overlapsCommunication || !llvm::all_of(ofColor, iteratesAlone))
         gatherParams();
       // All slices are gathered before any updated parameters are.
-      bool gathersEarly = target.overlapsTravel && !overlapsParams &&
+      bool gathersEarly = target.overlapsCommunication && !overlapsParams &&
                           !ofColor.back()->cohort->sliceGroup;
       for (Bucket bucket : ofColor) {
         Type type = ParamOp(bucket->params.front()->op).getComputeType();

@@ -101,7 +101,7 @@ struct OverlapSyncs : ModuleInfoPass<impl::OverlapSyncsPassBase<OverlapSyncs>> {
                               {attr::kTarget, attr::kCommBufferMb})))
       return failure();
     const Target *target = targetOf(moduleInfo.module);
-    if (!target || !target->overlapsTravel)
+    if (!target || !target->overlapsCommunication)
       return success();
     SmallVector<ExpansionOp> syncs;
     moduleInfo.module->walk([&](ExpansionOp record) {

@@ -79,7 +79,7 @@ def decode(data: bytes, path: StrPath) -> str:
     try:
         return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as problem:
-        line = data.count(b"\n", 0, problem.start) + 1
+        line = problem.object.count(b"\n", 0, problem.start) + 1
         raise InputError(
             "this is not UTF-8 text; save it as UTF-8", path, line
         ) from None

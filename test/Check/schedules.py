@@ -160,6 +160,7 @@ for text, cause in {
     "0F0,1F0\n0B0,1B0": "a stage belongs to one",
     "0F0\n2F0": "stage 1 has none",
     b"0F0\n\xe9": "s.csv:2: error: this is not UTF-8",
+    b"\xef\xbb\xbf0F0\n\xe9,": "s.csv:2: error: this is not UTF-8",
     "0F0".encode("utf-16"): "s.csv:1: error: this is not UTF-8",
 }.items():
     expect(2, "check", given(text), says=cause)

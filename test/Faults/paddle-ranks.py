@@ -53,7 +53,7 @@ def a_rank_that_is_gone_at_a_save(rank):
     survivors.wait(60)
     if rank == 0:
         os.environ["PADDLE_PG_TIMEOUT"] = "1000"
-        with refused("within 1 s, and never rank 1", dtopt.Error):
+        with refused("rank 1 did not arrive within 1 s", dtopt.Error):
             optimizer.save("never")
     os._exit(0)
 

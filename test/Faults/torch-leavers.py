@@ -101,7 +101,7 @@ def a_shard_that_is_lost(rank):
 @on_ranks(2)
 def only_replicas_are_answered(rank):
     optimizer = stepped()
-    address = optimizer._own.life.step.shards._addresses[1 - rank]
+    address = optimizer._own.lifecycle.step.shards._addresses[1 - rank]
     assert address.host == "127.0.0.1"
     guess = server.Address(address.host, address.port, bytes(32))
     with (
@@ -124,13 +124,13 @@ def lost_in(owner, method, action, prepare=lambda: None):
         if rank == 1:
             setattr(owner, method, lambda *_, **__: os._exit(0))
         # On a busy machine the other rank may miss the roll call too.
-        named = "rank 1 is missing|ranks (0-1|1-2) are missing|never rank 1"
+        named = "rank 1 is missing|ranks (0-1|1-2) are missing|rank 1(, rank 2)? did not arrive"
         with refused(named, dtopt.Error):
             action(prepared)
         have_failed.wait(60)
 
 
-for place in (Optimizer, "__init__"), (dtopt.Module, "compile"), (dtopt.Job, "__init__"), (server, "offer"):  # fmt: skip
+for place in (Optimizer, "__init__"), (dtopt.Module, "compile"), (dtopt.Job, "__init__"), (server, "register"):  # fmt: skip
     lost_in(*place, lambda _: stepped())
 for place in (Optimizer, "save"), (dtopt.Job, "save"):
     lost_in(*place, lambda optimizer: optimizer.save("run.safetensors"), stepped)

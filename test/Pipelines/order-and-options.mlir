@@ -45,4 +45,4 @@ func.func @f(%lr: f64 {dtopt.uniform = "lr"}) attributes {dtopt.ranks = #dtopt.r
 // A pipeline is printed as it is read, with all the digits of a number.
 // RUN: dtopt-opt %s --dtopt-pipeline='comm-buffer-mb=0.123456789 target= partition=size' \
 // RUN:   --dump-pass-pipeline -o /dev/null %{says}=PRINTED
-// PRINTED: comm-buffer-mb=0.123456789 {{.*}} memory-cap-mb= newton-schulz=auto partition=size {{.*}} target= until=lowered
+// PRINTED: comm-buffer-mb=0.123456789 {{.*}} memory-cap-mb= newton-schulz=auto overlap-params=false partition=size {{.*}} target= until=lowered

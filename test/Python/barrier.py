@@ -30,7 +30,7 @@ def meet(rank):
 
     if rank == 2:
         time_is_up.wait()
-    Barrier(3, add, appears).wait("save", rank, patience=1)
+    Barrier(3, add, appears).wait("save", rank, timeout=1)
     last_has_come.set()
     return rank
 

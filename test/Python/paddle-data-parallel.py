@@ -248,7 +248,7 @@ def wrappers_over_pairs(rank):
         optimizer = kind(0.01, parameters=model.parameters(), grad_clip=clip)
         train(paddle.DataParallel(model, group=pair), optimizer, range(3))
         if kind is Optimizer:
-            kept = optimizer._life.step.engine.params
+            kept = optimizer._lifecycle.step.engine.params
             count = sum(piece.count for live in kept for piece in live.pieces)
             assert 0.3 < count / sum(int(p.size) for p in model.parameters()) < 0.7
         return model

@@ -445,7 +445,8 @@ def mistakes_on_several_ranks(rank):
     optimizer.patience = 0.2
     if rank == 0:
         with refused(
-            r"never rank 1: all 2 ranks must call save\(\) together", dtopt.Error
+            r"rank 1 did not arrive.*: all 2 ranks must call save\(\) together",
+            dtopt.Error,
         ):
             optimizer.save("alone")
         optimizer._param_groups[0]["amsgrad"] = True

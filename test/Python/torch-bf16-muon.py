@@ -8,7 +8,7 @@ import torch
 from torch_ranks import exact_stock_muon, on_ranks
 
 import dtopt.torch
-from dtopt.torch import products
+from dtopt.torch import gemm
 
 
 def hard_matrices(rows, columns):
@@ -44,8 +44,8 @@ def check(_):
         exact = directions(torch.optim.Muon, gradients, torch.float64)
     for has_bf16 in False, True:
         with (
-            mock.patch.object(products, "has_bf16", return_value=has_bf16),
-            mock.patch.object(products, "multiply", wraps=products.multiply) as used,
+            mock.patch.object(gemm, "has_bf16", return_value=has_bf16),
+            mock.patch.object(gemm, "batched_gemm", wraps=gemm.batched_gemm) as used,
         ):
             found = directions(own, gradients)
         assert used.called == has_bf16

@@ -145,7 +145,7 @@ def interrupted_before_the_copy_back(_):
     run = Wrapper(mlp())
     optimizer = Optimizer(run.parameters())
     before = copy.deepcopy([weight for weight, _ in train(run, optimizer)])
-    interrupt = mock.patch.object(Weights, "deliver", side_effect=KeyboardInterrupt)
+    interrupt = mock.patch.object(Weights, "copy_out", side_effect=KeyboardInterrupt)
     with interrupt, suppress(KeyboardInterrupt):
         train(run, optimizer, [3])
     optimizer.param_groups[0]["lr"] = 0.0

@@ -43,7 +43,7 @@ def on_layouts(rank):
                 rule="muon",
                 process_group=odd if len(ranks) == 3 else None,
             )
-        text = optimizer._own.life.step.engine.module.text
+        text = optimizer._own.lifecycle.step.engine.module.text
         assert mesh in text and group in text, text
         assert len(optimizer.plan["matrices"][0]["owners"]) > 1, layout
         if step:

@@ -19,7 +19,7 @@ def mirrored(rank):
     pairs = [[(name, param.requires_grad_())] for name, param in params.items()]
     muon = {"params": pairs[0], "rule": "muon", "iteration_dtype": torch.float32}
     optimizer = dtopt.torch.Optimizer([muon, {"params": pairs[1], "lr": 0.1}])
-    engine, programs = optimizer._own.life.step.engine, []
+    engine, programs = optimizer._own.lifecycle.step.engine, []
     compiled = engine.module.compile(target="cuda")
     with refused("this communicator is for cpu, and the job is not"):
         dtopt.Job(compiled, dtopt.torch.Communicator(), device=rank)

@@ -37,7 +37,7 @@ def every_option(_):
 
 def schedules(_):
     twins = Twins()
-    compiled = twins.optimizer._own.life.step
+    compiled = twins.optimizer._own.lifecycle.step
     options = {"max_lr": 0.05, "total_steps": 8}
     schedulers = [OneCycleLR(o, **options) for o in (twins.optimizer, *twins.stock)]
     for step in range(6):
@@ -49,7 +49,7 @@ def schedules(_):
         twins.train(1)
         for scheduler in schedulers:
             scheduler.step()
-    assert twins.optimizer._own.life.step is compiled
+    assert twins.optimizer._own.lifecycle.step is compiled
 
 
 def a_group_for_each(_):
@@ -285,7 +285,7 @@ def overlap(_):
         twins = Twins(
             overlap=True, pipeline={"comm_buffer_mb": 0, "shared_memory": shares}
         )
-        job = twins.optimizer._own.life.step.engine.job
+        job = twins.optimizer._own.lifecycle.step.engine.job
         twins.train(1)
         job.start_profile()
         with twins.optimizer.no_sync():

@@ -26,7 +26,7 @@ class Job:
         self.optimizer = dtopt.torch.Optimizer(self.model.parameters(), **OPTIONS)
         self.stock = torch.optim.AdamW(self.twin.parameters())
         self.on_their_way = []
-        host = self.optimizer._own.life.step.host
+        host = self.optimizer._own.lifecycle.step.host
         host._start_collective = lambda transfer: self._start_late(host, transfer)
 
     def _start_late(self, host, transfer):

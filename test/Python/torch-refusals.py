@@ -64,7 +64,7 @@ def saving_alone(rank):
     optimizer = Optimizer(Model().parameters())
     if rank == 0:
         optimizer.patience = 0.2
-        with refused("only 1 came.*never rank 1: all 2 ranks must call save"):
+        with refused("rank 1 did not arrive.*: all 2 ranks must call save"):
             optimizer.save("never")
         optimizer.param_groups[0]["amsgrad"] = True
         with refused(r"only 1 came.*compile the step anew together.*recompile\(\)"):

@@ -32,7 +32,7 @@ assert "64 ranks, 291 tensors, 224 matrices" in text and len(text.splitlines()) 
 for measure in units.MEASURES:
     [line] = [line for line in text.splitlines() if line.startswith(measure.title)]
     rules = "plan", "classic", "largest_first", "lower_bound"
-    figures = [measure.spell(balance[rule][measure.key]) for rule in rules]
+    figures = [measure.format(balance[rule][measure.key]) for rule in rules]
     assert re.split("  +", line)[1:] == [
         *figures,
         f"{balance['distance'][measure.key]:.2f}",

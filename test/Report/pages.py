@@ -98,7 +98,7 @@ with browser(sys.argv[2]) as page:
             for first, count, stride in load["ranks"]
             if 12345 in (first + i * stride for i in range(count))
         ]
-        assert row.split("\t")[1:] == [m.spell(load[m.key]) for m in units.MEASURES]
+        assert row.split("\t")[1:] == [m.format(load[m.key]) for m in units.MEASURES]
 
     tab_to(page, ".folded input")
     before = shown(page, "tr")

@@ -15,10 +15,10 @@ os.environ.update(running.SETTINGS, PYTHONHASHSEED="0")
 
 import torch._dynamo  # noqa: F401
 
-from dtopt.trace import conductor, rank, startup  # noqa: F401
+from dtopt.trace import rank, startup, supervisor  # noqa: F401
 
 
-def fork_conductor(folder):
+def fork_supervisor(folder):
     sys.stdout.flush()
     theirs, ours = os.pipe()
     process = os.fork()
@@ -37,4 +37,4 @@ def fork_conductor(folder):
     )
 
 
-running.start_conductor = fork_conductor
+running.start_supervisor = fork_supervisor

@@ -65,15 +65,15 @@ def dump(copies=1, members=(0,), **fields):
 gather = {"profiling_name": "nccl:all_gather", "input_sizes": [[2**40]], "state": OPEN}
 endless_key = pickle.dumps(shared(60, lambda part: (part, part)), 2)[2:-1]
 for content, cause in [
-    (b"\x80\x02}r\xff\xff\xff\x3f.", "it asks for too much room"),
+    (b"\x80\x02}r\xff\xff\xff\x3f.", "it asks for too much memory"),
     (b"\x80\x04\x8e" + (2**40).to_bytes(8, "little"), "cannot be read"),
     (b"\x80\x02}" + endless_key + b"Ns.", "far too long for its size"),
     (b"\x80\x02})" + b"\x85" * 500_000 + b"Ns.", "its reader crashed"),
     (dump(process_group=("0", shared(60))), "its process_group is not text"),
     (dump(profiling_name="x" * 5000), "at most 4,096 characters"),
     (dump(copies=10**5), "two have the same record_id"),
-    (dump(collective_seq_id=10**5000), "is no count"),
-    (dump(collective_seq_id=1.5), "is no count"),
+    (dump(collective_seq_id=10**5000), "is not a 64-bit count"),
+    (dump(collective_seq_id=1.5), "is not a 64-bit count"),
     (dump(input_sizes=[[2**21, 2**20]]), "more than 1,099,511,627,776 elements"),
     (dump(members=[0, 2**24]), "are not distinct numbers"),
     (dump(members=[0, 2**24 - 1]), "at most 1,048,576 ranks may lack a dump"),

@@ -240,7 +240,7 @@ ABSENT = "<numbered>: error: [wrong-device] rank 1 uses cuda:1"
 on_gpus(1, "numbered visible", 2, ABSENT, "only 1 GPU")
 on_gpus(1, "numbered global", 2, ABSENT, "LOCAL_RANK", options=["--nodes", 2])
 on_gpus(0, "numbered local", 4, options=["--nodes", 2], omits="warning")
-on_gpus(2, "numbered local", 3, "evenly to 2 nodes", options=["--nodes", 2])
+on_gpus(2, "numbered local", 3, "evenly among 2 nodes", options=["--nodes", 2])
 on_gpus(0, "two_machines", 5, "warning: [wrong-device]", "machines of 4 GPUs")
 on_gpus(0, "only_saves", 2, "saved and ended without communicating")
 

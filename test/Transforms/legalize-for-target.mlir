@@ -9,7 +9,7 @@
 
 // RUN: not %{plan} --dtopt-place-devices=target=cuda --dtopt-fuse-grad-buffers \
 // RUN:   --dtopt-lower-to-runtime 2>&1 | FileCheck %s --check-prefix=SKIPPED
-// SKIPPED: [pass-order] this cannot travel as it stands on cuda; run --dtopt-legalize-for-target first
+// SKIPPED: [pass-order] this op's type or reduction is not supported on cuda; run --dtopt-legalize-for-target first
 // RUN: not dtopt-opt %s --dtopt-legalize-for-target 2>&1 | FileCheck %s --check-prefix=EARLY
 // EARLY: [pass-order] run --dtopt-partition-params
 

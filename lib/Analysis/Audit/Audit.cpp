@@ -27,7 +27,7 @@ DiagId diagIdFor(GradientVerb verb) {
   case GradientVerb::Scale:
     return DiagId::AuditScale;
   case GradientVerb::Step:
-  case GradientVerb::Publish:
+  case GradientVerb::GatherParams:
     return DiagId::AuditUpdate;
   case GradientVerb::Zero:
     return DiagId::AuditZero;
@@ -35,10 +35,12 @@ DiagId diagIdFor(GradientVerb verb) {
   llvm_unreachable("every verb has a diagnostic ID");
 }
 
-std::string Bucket::name() const { return spell(FlatSymbolRefAttr::get(op)); }
+std::string Bucket::name() const {
+  return printToString(FlatSymbolRefAttr::get(op));
+}
 
 std::string nameOf(const ParamInfo &param) {
-  return spell(FlatSymbolRefAttr::get(param.op));
+  return printToString(FlatSymbolRefAttr::get(param.op));
 }
 
 FlatSymbolRefAttr bucketWorkedOn(Operation *op) {

@@ -90,8 +90,9 @@ static LogicalResult checkStep(const Layout &layout,
     Type type = ParamOp(bucket.params.front()->op).getComputeType();
     if (update.getRate().getType() != type ||
         !llvm::is_contained(record.getScalars(), update.getRate()))
-      return updated.report(op, bucket) << " is not updated with the written "
-                                        << spell(type) << " learning rate";
+      return updated.report(op, bucket)
+             << " is not updated with the written " << printToString(type)
+             << " learning rate";
     if (update.getCondition() != record.getCondition())
       return updated.report(op, bucket)
              << " is updated under another condition than the written step";

@@ -60,7 +60,8 @@ LogicalResult Path::passBuffer(sched::BufferOp op) {
     return success();
   return fault(op, DiagId::AuditRoutine)
          << (bucket ? bucket->name() : "a norm") << " has no such buffer "
-         << stringifyEnum(op.getKind()) << " of type " << spell(op.getType());
+         << stringifyEnum(op.getKind()) << " of type "
+         << printToString(op.getType());
 }
 
 /// Whether it exchanges all of a buffer among the owners of its segments, at

@@ -68,7 +68,7 @@ LogicalResult checkLayouts(const Schedule &schedule) {
       misfit = findMisfit(layout, param);
     if (!misfit.empty())
       return fault(param.op, DiagId::AuditMatrix)
-             << "the " << misfit << " of " << spell(name)
+             << "the " << misfit << " of " << printToString(name)
              << " cannot be right for " << nameOf(param);
   }
   auto check = [&](sched::ForEachBatchOp op) -> WalkResult {
@@ -122,7 +122,7 @@ LogicalResult checkCover(const Schedule &schedule, Operation *update,
     return success();
   return fault(update, DiagId::AuditUpdate)
          << "this update does not write each element of a layer of "
-         << spell(param.op->getAttr(sched::kLayout)) << " exactly once";
+         << printToString(param.op->getAttr(sched::kLayout)) << " exactly once";
 }
 
 } // namespace dtopt::audit

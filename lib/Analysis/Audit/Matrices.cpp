@@ -54,7 +54,7 @@ static LogicalResult checkCut(const ParamInfo &param, bool colorHasSlices) {
   if (colorHasSlices)
     return cutFault(DiagId::AuditHang)
            << "they could wait for each other while slices of its color do";
-  if (param.cohort->rule->multiplies)
+  if (param.cohort->rule->hasGemm)
     return cutFault(DiagId::AuditMatrix)
            << "its rule multiplies whole matrices";
   if (!param.matrix.split.empty())
@@ -74,7 +74,7 @@ static LogicalResult checkKeptSlices(const ParamInfo &param) {
     return fault(param.op, DiagId::AuditMatrix)
            << "the slices of " << nameOf(param) << " are not gathered, but ";
   };
-  if (param.cohort->rule->multiplies)
+  if (param.cohort->rule->hasGemm)
     return slicesFault() << "its rule multiplies whole matrices";
   if (layout.sliceCount == 1)
     return slicesFault() << "it is no slice of a larger matrix";

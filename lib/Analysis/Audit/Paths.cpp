@@ -61,7 +61,7 @@ LogicalResult Path::run(Operation *user, StringRef role, ArrayRef<Type> scalars,
   if (!routine || routine.isExternal() || !routine->hasAttr(sched::kRoutine) ||
       routine.getFunctionType() != type)
     return fault(user, DiagId::AuditRoutine)
-           << role << " must name a routine of type " << spell(type);
+           << role << " must name a routine of type " << printToString(type);
   fenced.clear();
   if (failed(follow(routine.getBody(), Divergence::None)))
     return failure();

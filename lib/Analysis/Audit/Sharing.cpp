@@ -11,7 +11,7 @@ using namespace mlir;
 namespace dtopt::audit {
 
 static std::string formatGroup(FlatSymbolRefAttr group) {
-  return group ? spell(group) : "all its holders";
+  return group ? printToString(group) : "all its holders";
 }
 
 static ColorOp colorOf(const ParamInfo &param) {
@@ -95,8 +95,9 @@ static LogicalResult checkSlices(const Bucket &bucket, const ParamInfo &param) {
     return success();
   return fault(bucket.op, DiagId::AuditMatrix)
          << bucket.name() << " gathers " << nameOf(param) << " over "
-         << (stated ? spell(stated) : "no group") << ", but it is "
-         << (slices ? "a slice over " + spell(slices) : "no slice of a matrix");
+         << (stated ? printToString(stated) : "no group") << ", but it is "
+         << (slices ? "a slice over " + printToString(slices)
+                    : "no slice of a matrix");
 }
 
 LogicalResult checkSharing(const Layout &layout) {

@@ -58,7 +58,7 @@ FailureOr<Layout> checkSlots(const ModuleInfo &moduleInfo) {
       unsigned &home = layout.bucketsByParam[param->index];
       if (home != kNowhere)
         return fault(op, DiagId::AuditSlot)
-               << spell(name) << " has a slot in "
+               << printToString(name) << " has a slot in "
                << layout.buckets[home].name() << ", and another in "
                << bucket.name();
       home = index;

@@ -31,7 +31,7 @@ Attribute findAttribute(Operation *op, StringRef name) {
 
 std::string formatAttribute(Operation *op, StringRef name) {
   Attribute attribute = findAttribute(op, name);
-  return attribute ? spell(attribute) : "";
+  return attribute ? printToString(attribute) : "";
 }
 
 int64_t channelOf(Operation *op) {

@@ -47,7 +47,7 @@ Methods::Methods(const CostModel &costs, const PlannerOptions &options,
     for (const ParamInfo *param : cohort.params)
       alike[{param->matrix, bytesOf(ParamOp(param->op).getComputeType()),
              keptBytesPerElement(*param),
-             ParamOp(param->op).getStorage().roundsAtRandom(),
+             ParamOp(param->op).getStorage().roundsStochastically(),
              param->layers == 0}]
           .push_back(param);
     for (const auto &[key, params] : alike) {
@@ -69,7 +69,7 @@ SmallVector<int64_t> Methods::findCuts(const Cohort &cohort) const {
   // The collectives on slices must come before all others in their color. A
   // dtopt.matmul needs whole operands.
   if (!options.cutsMatrices || colorsWithSlices.contains(&color) ||
-      cohort.rule->multiplies)
+      cohort.rule->hasGemm)
     return cuts;
   int64_t near = costs.countNeighbours(cohort, *color.shard, color.shardSize);
   bool takesAny =
@@ -85,7 +85,7 @@ SmallVector<MatrixPlan> Methods::findRoutes(const ParamInfo &param) const {
   SmallVector<Route> routes = {Route::None};
   if (param.matrix.sliceCount > 1 && cohort.rule->orthogonalization) {
     routes = {Route::InPlace, Route::ToOwner};
-    if (options.cutsMatrices && !cohort.rule->multiplies)
+    if (options.cutsMatrices && !cohort.rule->hasGemm)
       routes.push_back(Route::SharedGram);
   }
   int64_t coOwners =

@@ -56,7 +56,7 @@ static std::string describeCohorts(const ModuleInfo &moduleInfo,
       moduleInfo.cohorts[isSubset ? indices[0] : *own].params.front()->op;
   return formatv("{0} @{1} (optimizer {2})",
                  isSubset ? "fewer parameters, with" : "parameters such as",
-                 param.getSymName(), spell(param.getOptimizer()));
+                 param.getSymName(), printToString(param.getOptimizer()));
 }
 
 /// "all_reduce sum", "broadcast with root 2".
@@ -124,18 +124,20 @@ static std::optional<Finding> compareContents(const ModuleInfo &moduleInfo,
     std::string message =
         hasSender
             ? formatv("{0} expects {1} from this {2}, but its {3} sends {4}",
-                      moduleInfo.describe(a.rank), spell(expected), subject,
-                      mine.isPointToPoint() ? "peer" : "root", spell(got))
+                      moduleInfo.describe(a.rank), printToString(expected),
+                      subject, mine.isPointToPoint() ? "peer" : "root",
+                      printToString(got))
                   .str()
             : formatv("{0} brings {1} to this {2}, but it meets {3}",
-                      moduleInfo.describe(a.rank), spell(expected), subject,
-                      spell(got))
+                      moduleInfo.describe(a.rank), printToString(expected),
+                      subject, printToString(got))
                   .str();
     return Finding(id, mine.op->getLoc(), message)
         .note(theirs.op->getLoc(),
               formatv("{0} {1} {2} here{3}", moduleInfo.describe(b.rank),
                       hasSender ? "sends" : "brings",
-                      theirs.type ? spell(theirs.type) : spell(got),
+                      theirs.type ? printToString(theirs.type)
+                                  : printToString(got),
                       describe(b.iteration)))
         .note(mine.op->getLoc(), advice);
   };

@@ -176,7 +176,7 @@ std::string describeFaults(VerifierInput input) {
   if (imported.getModuleInfo())
     for (const Finding &finding : findFaults(imported))
       faults.push_back(describeAsJson(finding));
-  return spell(llvm::json::Value(std::move(faults))) + "\n";
+  return printToString(llvm::json::Value(std::move(faults))) + "\n";
 }
 
 bool hasOpsToVerify(VerifierInput input) {

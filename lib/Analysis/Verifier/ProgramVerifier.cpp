@@ -245,7 +245,8 @@ Finding ProgramVerifier::withAssumptions(Finding finding) const {
   }
   for (auto [term, value] : *example)
     if (!assumptions.empty() && term->origin && !term->isBoolean())
-      finding.note(placeOf(term), "for example when this is " + spell(value));
+      finding.note(placeOf(term),
+                   "for example when this is " + printToString(value));
   return finding;
 }
 

@@ -22,8 +22,8 @@ FailureOr<const GroupInfo *> Tracer::enterGroup(Operation *op,
                                                 FlatSymbolRefAttr name) {
   const GroupInfo *group = moduleInfo.findGroup(name);
   if (!group)
-    return stop(
-        {DiagId::BadSymbol, op->getLoc(), spell(name) + " names no group"});
+    return stop({DiagId::BadSymbol, op->getLoc(),
+                 printToString(name) + " names no group"});
   if (!group->layout.contains(trace.rank))
     return stop(Finding(DiagId::NotAMember, op->getLoc(),
                         formatv("{0} runs this {1}, but is not in {2}",

@@ -35,12 +35,13 @@ LogicalResult Tracer::checkHolds(Operation *op, const ParamInfo &param) {
   if (holds(*param.cohort))
     return success();
   ParamOp declaration = param.op;
-  return stop(Finding(DiagId::NotAMember, op->getLoc(),
-                      formatv("{0} uses @{1}, but does not hold it",
-                              moduleInfo.describe(trace.rank),
-                              declaration.getSymName()))
-                  .note(declaration.getLoc(),
-                        "its holders are " + spell(declaration.getRanks())));
+  return stop(
+      Finding(DiagId::NotAMember, op->getLoc(),
+              formatv("{0} uses @{1}, but does not hold it",
+                      moduleInfo.describe(trace.rank),
+                      declaration.getSymName()))
+          .note(declaration.getLoc(),
+                "its holders are " + printToString(declaration.getRanks())));
 }
 
 LogicalResult Tracer::checkGradients(Operation *op, const Cohort &cohort,
@@ -168,13 +169,13 @@ LogicalResult Tracer::runOnColor(GradientOpInterface op,
   trace.replicaSteps.push_back({op, verb, color,
                                 indicesOf(op->getContext(), shared), guard,
                                 lookup(compared)});
-  if (verb == GradientVerb::Step || verb == GradientVerb::Publish)
+  if (verb == GradientVerb::Step || verb == GradientVerb::GatherParams)
     advance(color);
   if (FunctionOpInterface routine = context.reach.findCallee(op))
     return verb == GradientVerb::Norm ? success()
                                       : runRoutine(op, routine, shared.front());
   if (verb == GradientVerb::Sync || verb == GradientVerb::Step ||
-      verb == GradientVerb::Publish)
+      verb == GradientVerb::GatherParams)
     runCollectives(op, verb, shared);
   return success();
 }

@@ -59,7 +59,7 @@ static decltype(Message::kind) kindOf(Operation *op) {
   using Kind = decltype(Message::kind);
   return TypeSwitch<Operation *, Kind>(op)
       .Case([](sched::ReduceScatterVOp) { return GradientVerb::Sync; })
-      .Case([](sched::AllGatherVOp) { return GradientVerb::Publish; })
+      .Case([](sched::AllGatherVOp) { return GradientVerb::GatherParams; })
       .Case([](sched::AllReduceOp) { return TransferKind::AllReduce; })
       .Case([](sched::AllGatherOp) { return TransferKind::AllGather; })
       .Case<sched::AllToAllOp, sched::AllToAllVOp>(

@@ -270,7 +270,7 @@ void Network::barrier() {
   // sender waits.
   for (int round = 0; round < 2; ++round)
     for (Rank distance = 1; distance < communicator.world_size; distance *= 2)
-      expectSame("meeting " + std::to_string(distance),
+      expectSame("barrier " + std::to_string(distance),
                  (communicator.rank + distance) % communicator.world_size,
                  activity);
 }

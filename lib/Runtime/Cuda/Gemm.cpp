@@ -42,8 +42,10 @@ void Gemm::destroy() {
 const Gemm::Descriptors &Gemm::describe(const Problem &problem) {
   auto [entry, isNew] = known.try_emplace(problem);
   Descriptors &made = entry->second;
-  if (!isNew)
+  if (made.hasKernel)
     return made;
+  if (!isNew)
+    fail("cuBLASLt has already refused this matrix product");
   constexpr int kTypes[] = {CUDA_R_16F, CUDA_R_16BF, CUDA_R_32F, CUDA_R_64F};
   constexpr int kAlignments[] = {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
                                  CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
@@ -83,6 +85,7 @@ const Gemm::Descriptors &Gemm::describe(const Problem &problem) {
   if (found == 0)
     fail("cuBLASLt has no kernel for a product of ", problem.layouts[3].columns,
          " by ", problem.layouts[3].rows, " ", nameOf(problem.type));
+  made.hasKernel = true;
   return made;
 }
 

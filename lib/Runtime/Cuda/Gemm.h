@@ -41,6 +41,7 @@ private:
     Handle matmul = nullptr, preference = nullptr;
     std::array<Handle, 4> layouts = {};
     BlasHeuristic chosen = {};
+    bool hasKernel = false;
   };
 
   const Descriptors &describe(const Problem &problem);

@@ -52,7 +52,7 @@ public:
                    Handle *kernels);
   void launch(const dtopt_launch &launch);
   void prepareGemm();
-  void gemm(const dtopt_product &product) { gemms.run(product, stream); }
+  void gemm(const dtopt_product &product) { gemms.run(product, getStream()); }
   int64_t chooseStrip(int64_t batch, int64_t side) const {
     return chooseStripRows(batch, side, processors);
   }

@@ -12,7 +12,7 @@ from .program import Site
 Frame = tuple[str, int, str]
 
 _CALLERS = 3
-_OURS = str(Path(__file__).parent.parent)
+_OURS = f"{Path(__file__).parent.parent}/"
 _PLUMBING = re.compile(
     r"(^|/)torch/(distributed|nn|autograd|optim|utils|amp|futures|_\w+|\w+\.py$)"
     r"|/lib/python3[.\d]*/(?!site-packages|dist-packages)"

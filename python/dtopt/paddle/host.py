@@ -17,7 +17,7 @@ from dtopt._runtime import Transfer
 from dtopt.compiler.driver import Option
 from dtopt.diagnostics import Error
 from dtopt.optimizer.machines import find_nodes
-from dtopt.runtime.control_channel import ask_store, open_mailbox, watched
+from dtopt.runtime.control_channel import ask_store, open_control_channel, watched
 
 from .buffers import view_of
 from .framework import from_numpy, to_numpy
@@ -82,7 +82,7 @@ class Host:
             key, StepOrderCheck(store.name if store else "", place)
         )
         # Until a job has its own, this control channel names a missing rank.
-        channel, self._end_setup = open_mailbox(
+        channel, self._end_setup = open_control_channel(
             self, store, self.rank, self.world_size, self.time_limit
         )
         self.watched: Watched = partial(watched, channel)

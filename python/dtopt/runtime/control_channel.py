@@ -70,7 +70,7 @@ class Relay:
             store = store.clone()  # type: ignore[attr-defined]
         self._channel, self._store, self._rank = channel, store, rank
         self._max_interval = max(_MAX_POLL_SECONDS, size / _REQUESTS_PER_SECOND)
-        self._prefix = f"mail/{store.add(f'jobs/{rank}', 1)}/"
+        self._prefix = f"control/{store.add(f'jobs/{rank}', 1)}/"
         self._fetched = 0
         self._thread = threading.Thread(target=self._run, name="dtopt", daemon=True)
         self._thread.start()

@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 
 from dtopt._runtime import Transfer
-from dtopt.runtime.control_channel import open_mailbox, watched
+from dtopt.runtime.control_channel import open_control_channel, watched
 
 from .connections import Connections
 from .reductions import Request, start_reduction
@@ -82,7 +82,7 @@ class Communicator:
             store = dist.distributed_c10d._get_process_group_store(self.group)
             # Until a job has its own, this control channel names a missing rank.
             setup, limit = dist.PrefixStore("dtopt-setup", store), self._timeout
-            channel, self._end_setup = open_mailbox(
+            channel, self._end_setup = open_control_channel(
                 self, setup, self.rank, self.world_size, limit.total_seconds()
             )
             self.watched = partial(watched, channel)

@@ -16,7 +16,7 @@ using namespace dtopt;
 using namespace dtopt::fuzz;
 
 static OwningOpRef<ModuleOp> parse(StringRef input, MLIRContext *context) {
-  if (findExcess({input, ""}))
+  if (findLimitViolation({input, ""}))
     return nullptr;
   llvm::SourceMgr sources;
   sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(input), {});

@@ -36,7 +36,7 @@ class Run(Twins):
 
 
 run = Run()
-assert "ranks_per_node = 2" in run.optimizer._own.life.step.engine.module.text
+assert "ranks_per_node = 2" in run.optimizer._own.lifecycle.step.engine.module.text
 # Its own buckets, and its one neighbour's.
 assert Path("/proc/self/maps").read_text().count("dtopt-buckets") == 2
 for is_wrapped in (True, False):
@@ -62,7 +62,11 @@ wait_until(Path("cut").exists, "the link is cut")
 # The store is on the first host.
 for call, on_first, on_second in [
     (run.optimizer.step, "ranks 2-3 are missing", "this rank is cut off"),
-    (lambda: saving.save("never"), "never rank 2, rank 3", "store has not answered"),
+    (
+        lambda: saving.save("never"),
+        "rank 2, rank 3 did not arrive",
+        "store has not answered",
+    ),
     (run.optimizer.state_dict, "cannot get rank 2's shard", "rank 0's shard"),
     (lambda: dtopt.torch.Optimizer(Model().parameters()), "missing", "store has not"),
 ]:
