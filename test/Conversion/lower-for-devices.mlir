@@ -54,7 +54,7 @@ func.func @train(%x: tensor<7xf16>, %lr: f32 {dtopt.uniform = "lr"}) -> tensor<7
 // CUDA: gpu.func @{{.*}}_adamw_kernel_bf16
 // CUDA: llvm.load {{.*}} {alignment = 16 : i64} : !llvm.ptr -> vector<4xf32>
 // CUDA: math.sqrt
-// CUDA: llvm.store {{.*}} {alignment = 16 : i64} : vector<8xbf16>
+// CUDA: llvm.store {{.*}} {alignment = 8 : i64} : vector<4xbf16>
 
 // Each operation of a rule is a call.
 // XPU-LABEL: func.func private @dtopt.sgd.kernel.f32

@@ -24,20 +24,20 @@ RUN_ELSEWHERE = {
     r"utils/test": ".ci/run",
     r"python3 -m pip install -r test/requirements.txt": "utils/test",
     r"cmake --build build --target check-dtopt": "utils/test",
-    r"cmake --build build --target dtopt-docs": "test/Docs/complete.py",
+    r"cmake --build build --target dtopt-docs": "test/Docs/test_complete.py",
     r"\S*lit .*build/test.*": "test/CMakeLists.txt",
     r"pip install '\.\[(torch|transformers)\]'": "utils/wheel",
     r"torchrun .* examples/pytorch/train.py": "test/Examples/pytorch.test",
-    r"\S*dtopt-run examples/gpt2-124m.mlir .*": "test/Examples/gpt2.py",
-    r"dtopt check dumps/": "test/Check/gloo-dumps.py",
-    r"dtopt check jax-step.mlir": "test/Check/jax-programs.py",
+    r"\S*dtopt-run examples/gpt2-124m.mlir .*": "test/Examples/test_gpt2.py",
+    r"dtopt check dumps/": "test/Check/test_gloo_dumps.py",
+    r"dtopt check jax-step.mlir": "test/Check/test_jax_programs.py",
     r"cmake (--install build|.*build-frame) .*": "test/Embedding/installed.test",
     r"utils/pack-gpu-check": "utils/wheel",
     r"python3 test/Gpu/check.py .*": "test/Gpu/on-stand-ins.test",
-    r"chromium --headless .*": "test/Report/pages.py",
+    r"chromium --headless .*": "test/Report/test_pages.py",
 }
 # It needs two ranks of Paddle, which that test has started anyway.
-PAGES_RUN_ELSEWHERE = {"docs/paddle.md": "test/Python/paddle-state.py"}
+PAGES_RUN_ELSEWHERE = {"docs/paddle.md": "test/Python/test_paddle_state.py"}
 # The examples of faults, about which a command exits with 1.
 FAULTY = re.compile(r"failures/|both-send-first.csv(?! --fix)|evaluation_hang")
 # It comes only on a slow machine.

@@ -10,10 +10,10 @@ import pytest
 TESTS = Path(__file__).parent.parent
 # Each host's package, and its script.
 HOSTS = {
-    "trainer": ("transformers", "Python/torch-trainer.py"),
-    "lightning": ("lightning", "Python/torch-lightning.py"),
-    "accelerate": ("accelerate", "Python/torch-accelerate.py"),
-    "torchtitan": ("torchtitan", "Sharding/torchtitan-models.py"),
+    "trainer": ("transformers", "Python/test_torch_trainer.py"),
+    "lightning": ("lightning", "Python/test_torch_lightning.py"),
+    "accelerate": ("accelerate", "Python/test_torch_accelerate.py"),
+    "torchtitan": ("torchtitan", "Sharding/test_torchtitan_models.py"),
 }
 
 

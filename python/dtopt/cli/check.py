@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the PyTorch that is to load a schedule; from 2.15 on it needs WAIT cells "
         "(default: as the file's cells show, or else the installed one)",
     )
-    add_ranks(parser)
+    add_ranks(parser, "its dumps or its module")
     parser.add_argument(
         "--target",
         choices=["cpu", "cuda", "xpu", "xpu-legacy"],

@@ -37,11 +37,11 @@ def positive(kind: type[int] | type[float]) -> Callable[[str], float]:
     return positive_number
 
 
-def add_ranks(parser: argparse.ArgumentParser) -> None:
+def add_ranks(parser: argparse.ArgumentParser, unless: str) -> None:
     parser.add_argument(
         "--ranks",
         type=positive(int),
-        help="the size of the job, where its dumps or its module do not say",
+        help=f"the size of the job, where {unless} do not say",
     )
 
 

@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="OPTIONS",
         help="how to plan a module, such as 'target=cuda comm-buffer-mb=64'",
     )
-    add_ranks(parser)
+    add_ranks(parser, "its dumps")
 
 
 def _is_json(path: Path) -> bool:

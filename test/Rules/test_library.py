@@ -58,7 +58,7 @@ class Library(unittest.TestCase):
                 params["vector"] = Param((21,), "vectors", "f64")
             Job({"dp": ranks}, rules, params).check()
 
-    @unittest.skipIf(TARGET != "cpu", "test/Rules/random-rules.py has these layouts")
+    @unittest.skipIf(TARGET != "cpu", "test/Rules/test_random_rules.py has these layouts")
     def test_cuts_and_slices(self):
         names = ["normuon_cautious", "adafactor_plain", "lamb_plain", "adamw_ball"]
         params = {}

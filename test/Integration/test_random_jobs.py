@@ -3,7 +3,7 @@
 For more, from the project's root:
 
     PATH=build/bin:$PATH PYTHONPATH=build/python:test/Support \\
-      build/venv/bin/python test/Integration/random-jobs.py --first 10 --count 500
+      build/venv/bin/python test/Integration/test_random_jobs.py --first 10 --count 500
 """
 # RUN: %python %s
 
