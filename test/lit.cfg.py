@@ -17,6 +17,7 @@ config.excludes = ["Inputs", "Support", "conftest.py", "lit.cfg.py"]
 config.test_source_root = f"{source}/test"
 config.test_exec_root = f"{binary}/test"
 
+os.environ["MPIEXEC"] = config.environment["MPIEXEC"] = config.mpiexec
 environment = runpy.run_path(f"{source}/test/Support/environment.py")
 config.environment |= environment["variables"](binary)
 config.environment |= {
@@ -40,12 +41,6 @@ if " avx2" in Path("/proc/cpuinfo").read_text():
 if wrapper := lit_config.params.get("rank_wrapper"):
     config.environment["OMPI_MCA_orte_fork_agent"] = wrapper
 
-# Every run on several ranks has a time limit and stays on this machine.
-mpirun = (
-    f"timeout 120 {shlex.quote(config.mpiexec)} --allow-run-as-root --oversubscribe"
-    " --bind-to none --mca plm isolated --mca pml ob1 --mca btl self,vader"
-    " --mca btl_vader_single_copy_mechanism none --mca oob_tcp_if_include lo"
-)
 # For another CMake project, with this build's tools.
 configure = shlex.join(
     [
@@ -85,7 +80,7 @@ config.substitutions += [
     ("%pytest", f"{shlex.quote(config.python)} -m pytest"),
     ("%python", shlex.quote(config.python)),
     ("%run", "timeout 120 dtopt-run"),
-    ("%mpirun", mpirun),
+    ("%mpirun", shlex.join(environment["MPIRUN"])),
     ("%mpiexec", shlex.quote(config.mpiexec)),
     ("%mpicc", shlex.quote(config.mpicc)),
     ("%cc", shlex.quote(config.c_compiler)),

@@ -5,6 +5,14 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("DTOPT_BUILD_DIR", "build")
+MPIEXEC = os.environ.get("MPIEXEC", "mpiexec")
+# Every run on several ranks has a time limit and stays on this machine.
+MPIRUN = [
+    *("timeout", "120", MPIEXEC, "--allow-run-as-root", "--oversubscribe"),
+    *("--bind-to", "none", "--mca", "plm", "isolated", "--mca", "pml", "ob1"),
+    *("--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"),
+    *("--mca", "btl_vader_single_copy_mechanism", "none"),
+]
 
 
 def variables(build):
