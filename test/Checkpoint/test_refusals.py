@@ -1,15 +1,15 @@
 """A damaged or mismatched file is refused by name, and the job stays as it was."""
-# RUN: env MPIRUN="%mpirun" %python %s
+# RUN: %pytest %s
 
 import json
 import os
 import random
 import shutil
-import unittest
 from pathlib import Path
 
 import numpy as np
-from checkpoints import InFolder, bits, mixed_job, read, write
+import pytest
+from checkpoints import Host, bits, mixed_job, read, run_job, write
 from safetensors.numpy import save
 
 
@@ -17,11 +17,10 @@ def flipped(data, place, bit=0):
     return data[:place] + bytes([data[place] ^ 1 << bit]) + data[place + 1 :]
 
 
-class Refusals(InFolder):
-    def setUp(self):
-        super().setUp()
-        self.run_job(mixed_job(3), "--steps=2", "--save=at-{step}", "--save-every=1")
-        self.compile(mixed_job(2))
+class BadFiles:
+    """Variants of at-2. Each case is a path, and a part of its error."""
+
+    def __init__(self):
         self.tensors, self.metadata = read("at-2")
         self.data = Path("at-2").read_bytes()
         self.start = 8 + int.from_bytes(self.data[:8], "little")
@@ -98,28 +97,47 @@ class Refusals(InFolder):
             ("hurt-#", "does not match its checksum (on rank 1)"),
         ]
 
-    def test_nothing_changes(self):
-        self.add_damage()
-        self.add_mismatches()
-        self.add_places()
-        loads = [f"load {path}" for path, _ in self.cases]
-        first, *errors, last = self.host("load at-1", *loads, "save after")
-        self.assertEqual((first, last), ("done", "done"))
-        for (path, message), error in zip(self.cases, errors, strict=True):
-            self.assertIn(path.rstrip("#"), error)
-            self.assertIn(message, error)
-        self.assertEqual(bits(read("after")[0]), bits(read("at-1")[0]))
 
-        notes = [f"note after {key}" for key in ("shared", "log-1", "other")]
-        self.assertEqual(
-            self.host(*notes, "note missing key"),
-            [
-                "log-0",
-                '"café"\t\\',
-                "none",
-                "cannot open missing: No such file or directory",
-            ],
-        )
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    """A folder with the checkpoints of three ranks, and a host of two."""
+    folder = tmp_path_factory.mktemp("prepared")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        run_job(mixed_job(3), "--steps=2", "--save=at-{step}", "--save-every=1")
+        return folder, Host(mixed_job(2))
 
 
-unittest.main()
+@pytest.fixture
+def host(prepared, tmp_path):
+    folder, host = prepared
+    for name in "at-1", "at-2":
+        shutil.copy(folder / name, tmp_path)
+    return host
+
+
+@pytest.mark.parametrize(
+    "add",
+    [BadFiles.add_damage, BadFiles.add_mismatches, BadFiles.add_places],
+    ids=["damage", "mismatches", "places"],
+)
+def test_nothing_changes(host, add):
+    add(files := BadFiles())
+    loads = [f"load {path}" for path, _ in files.cases]
+    first, *errors, last = host.answers("load at-1", *loads, "save after")
+    assert (first, last) == ("done", "done")
+    for (path, message), error in zip(files.cases, errors, strict=True):
+        assert path.rstrip("#") in error
+        assert message in error, path
+    assert bits(read("after")[0]) == bits(read("at-1")[0])
+
+
+def test_notes(host):
+    assert host.answers("load at-1", "save after") == ["done", "done"]
+    notes = [f"note after {key}" for key in ("shared", "log-1", "other")]
+    assert host.answers(*notes, "note missing key") == [
+        "log-0",
+        '"café"\t\\',
+        "none",
+        "cannot open missing: No such file or directory",
+    ]

@@ -1,14 +1,21 @@
 """Each example of a failure gets exactly the messages that it shows."""
-# RUN: %python %s %root/examples/failures
+# RUN: %pytest %s
 
 import re
 import subprocess
-import sys
-from pathlib import Path
 
-examples = sorted(Path(sys.argv[1]).glob("*.mlir"))
-assert len(examples) == 5
-for example in examples:
+import pytest
+from environment import ROOT
+
+EXAMPLES = sorted(ROOT.glob("examples/failures/*.mlir"))
+
+
+def test_all_are_found():
+    assert len(EXAMPLES) == 5
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
+def test_messages(example):
     text = example.read_text()
     command = re.search(r"^// \$ (.*)", text, re.MULTILINE)[1].split()
     shown = re.findall(r"^// > (.*)", text, re.MULTILINE)

@@ -1,28 +1,27 @@
 """GPT-2 124M's step on two ranks gives the parameters that one device would."""
-# RUN: %python %s %root/examples/gpt2-124m.mlir
+# RUN: %pytest %s
 
 import re
-import sys
 import tempfile
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
+from environment import ROOT
 from reference import COEFFICIENTS, AdamW, Muon, Parameter
 from running import dtopt_run
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
+MODULE = ROOT / "examples/gpt2-124m.mlir"
 STEPS, RANKS, LR = 2, 2, 0.02
 DECLARATION = r'@"(.*)" : tensor<(.*)xf32> {optimizer = @(.*)}'
 TENSORS = [
     SimpleNamespace(
         name=name, shape=[*map(int, shape.split("x"))], suits_muon=rule == "muon"
     )
-    for name, shape, rule in re.findall(DECLARATION, Path(sys.argv[1]).read_text())
+    for name, shape, rule in re.findall(DECLARATION, MODULE.read_text())
 ]
-assert sum(np.prod(tensor.shape) for tensor in TENSORS) == 124_439_808
-random = np.random.default_rng(0)
 
 
 class SpectralMuon(Muon):
@@ -41,22 +40,25 @@ class SpectralMuon(Muon):
         return (vectors * gain) @ vectors.T @ x
 
 
-for shape in (48, 192), (192, 48), (48, 48):
-    sample = random.normal(size=shape)
-    expected = Muon().orthogonalize(sample)
-    np.testing.assert_allclose(SpectralMuon().orthogonalize(sample), expected, 0, 1e-13)
+def check_the_shortcut(random):
+    for shape in (48, 192), (192, 48), (48, 48):
+        sample = random.normal(size=shape)
+        expected = Muon().orthogonalize(sample)
+        np.testing.assert_allclose(
+            SpectralMuon().orthogonalize(sample), expected, 0, 1e-13
+        )
 
 
-def draw(suffix=""):
+def draw(random, suffix=""):
     return {
         t.name + suffix: (random.random(t.shape, np.float32) - 0.5) / 8 for t in TENSORS
     }
 
 
-def write_inputs(folder):
-    start = draw()
+def write_inputs(folder, random):
+    start = draw(random)
     for step, rank in np.ndindex(STEPS, RANKS):
-        tensors = draw(".grad") | (start if step == 0 else {})
+        tensors = draw(random, ".grad") | (start if step == 0 else {})
         save_file(tensors, f"{folder}/in-{step}-{rank}")
 
 
@@ -77,10 +79,23 @@ def step_on_one_device(tensor, inputs):
     return start, end
 
 
-with tempfile.TemporaryDirectory() as folder:
-    write_inputs(folder)
+def test_number_of_parameters():
+    assert sum(np.prod(tensor.shape) for tensor in TENSORS) == 124_439_808
+
+
+@pytest.fixture
+def folder():
+    """Its gigabytes go even if the test fails."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield folder
+
+
+def test_against_one_device(folder):
+    random = np.random.default_rng(0)
+    check_the_shortcut(random)
+    write_inputs(folder, random)
     result = dtopt_run(
-        sys.argv[1],
+        MODULE,
         f"--steps={STEPS}",
         f"--set=lr={LR}",
         f"--inputs={folder}/in-{{step}}-{{rank}}",

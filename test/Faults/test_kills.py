@@ -3,11 +3,10 @@
 Each kill comes at a random moment after the resumed run's first save. Saving takes
 most of a step's time, so most kills come in the middle of one.
 """
-# RUN: %python %s %S/Inputs/training.mlir
+# RUN: %pytest %s
 
 import collections
 import random
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,7 +16,7 @@ from stopping import Run, wait_until
 
 import dtopt
 
-MODULE, KILLS = sys.argv[1], 50
+MODULE, KILLS = Path(__file__).parent / "Inputs/training.mlir", 50
 VICTIMS = {
     "rank 0": lambda run: [run.rank(0)],
     "rank 1": lambda run: [run.rank(1)],
@@ -44,23 +43,24 @@ def kill_once(folder, saved, chance):
     return victim
 
 
-with tempfile.TemporaryDirectory() as folder:
-    saved = Path(folder, "out", "run.safetensors")
-    saved.parent.mkdir()
-    chance, survivors, victims = random.Random(0), {}, collections.Counter()
-    for _ in range(KILLS):
-        victims[kill_once(folder, saved, chance)] += 1
+def test_kills_and_resumes():
+    with tempfile.TemporaryDirectory() as folder:
+        saved = Path(folder, "out", "run.safetensors")
+        saved.parent.mkdir()
+        chance, survivors, victims = random.Random(0), {}, collections.Counter()
+        for _ in range(KILLS):
+            victims[kill_once(folder, saved, chance)] += 1
+            survivors[steps_in(saved)] = saved.read_bytes()
+
+        steps = f"--steps={max(survivors) + 1}"
+        result = dtopt_run(MODULE, steps, f"--resume={saved}", f"--save={saved}")
+        assert result.returncode == 0, result.stderr
         survivors[steps_in(saved)] = saved.read_bytes()
+        assert list(saved.parent.iterdir()) == [saved]
 
-    steps = f"--steps={max(survivors) + 1}"
-    result = dtopt_run(MODULE, steps, f"--resume={saved}", f"--save={saved}")
-    assert result.returncode == 0, result.stderr
-    survivors[steps_in(saved)] = saved.read_bytes()
-    assert list(saved.parent.iterdir()) == [saved]
-
-    result = dtopt_run(MODULE, steps, f"--save={folder}/{{step}}", "--save-every=1")
-    assert result.returncode == 0, result.stderr
-    assert len(set(survivors.values())) == KILLS + 1
-    for step, contents in survivors.items():
-        assert contents == Path(folder, str(step)).read_bytes(), step
-    print(f"{dict(victims)} in {max(survivors)} steps")
+        result = dtopt_run(MODULE, steps, f"--save={folder}/{{step}}", "--save-every=1")
+        assert result.returncode == 0, result.stderr
+        assert len(set(survivors.values())) == KILLS + 1
+        for step, contents in survivors.items():
+            assert contents == Path(folder, str(step)).read_bytes(), step
+        print(f"{dict(victims)} in {max(survivors)} steps")

@@ -1,20 +1,22 @@
 """A fault on rank 1 of 3 is an error on all, which says where and who is missing."""
-# RUN: %python %s %t %S/Inputs/step.mlir %mpirun
-# RUN: %if cuda-stand-ins %{ %on_cuda %python %s %t %S/Inputs/step.mlir %mpirun %}
-# RUN: %on_xpu %python %s %t %S/Inputs/step.mlir %mpirun
+# RUN: %pytest %s
+# RUN: %if cuda-stand-ins %{ %on_cuda %pytest %s %}
+# RUN: %on_xpu %pytest %s
 
 import os
 import re
 import subprocess
-import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
+import pytest
+from environment import MPIRUN
 from running import TARGET
 
-_, PREFIX, MODULE, *MPIRUN = sys.argv
-LINES = Path(MODULE).read_text().splitlines()
+MODULE = Path(__file__).parent / "Inputs/step.mlir"
+LINES = MODULE.read_text().splitlines()
 
 
 def at(op):
@@ -22,19 +24,23 @@ def at(op):
     return rf"\S*step\.mlir:{line}:\d+"
 
 
-def compile_for(name, options="", module=MODULE):
-    path = f"{PREFIX}-{name}.so"
+def compile_in(folder, name):
+    module, path = MODULE, folder / f"{name}.so"
+    if name == "stale":
+        module = folder / "stale.mlir"
+        module.write_text("\n".join(LINES).replace("constant 0.1", "constant 0.3"))
+    options = "shared-memory=false" if name == "messages" else ""
     command = ["dtopt-compile", module, f"--pipeline=target={TARGET} {options}"]
     subprocess.run([*command, "-o", path], check=True)
     return path
 
 
-def errors_of(words, library, victim_library=None, **victim_settings):
+def errors_of(words, library, victim_library, victim_settings):
     """The launcher is told not to end the others when one dies."""
     command = [*MPIRUN, "--quiet", "--mca", "orte_enable_recovery", "1"]
     for rank in range(3):
         settings = [f"{k}={v}" for k, v in victim_settings.items() if rank == 1]
-        own = victim_library if victim_library and rank == 1 else library
+        own = victim_library if rank == 1 else library
         command += [":"] if rank else []
         command += ["-n", "1", "env", *settings, "dtopt-test-faults", own, *words]
     with tempfile.TemporaryDirectory() as folder:
@@ -53,20 +59,22 @@ def errors_of(words, library, victim_library=None, **victim_settings):
     return {int(rank): message for rank, message in found}
 
 
-def expect(words, *patterns, library=None, **options):
-    """Each survivor's error must have all the patterns."""
-
-    def check():
-        errors = errors_of(words.split(), library or usual, **options)
-        assert set(errors) == ({0, 2} if "kill" in words else {0, 1, 2}), words
-        for error in errors.values():
-            for pattern in patterns:
-                assert re.search(pattern, error), f"{words}: {error!r} lacks {pattern}"
-
-    checks.append(check)
+class Case(NamedTuple):
+    words: list
+    patterns: tuple
+    libraries: tuple
+    """The names of the others' library and of the victim's."""
+    victim_settings: dict
 
 
-usual, checks = compile_for("usual"), []
+def expect(words, *patterns, library="usual", victim_library=None, **settings):
+    libraries = library, victim_library or library
+    parts = [*words.split(), *sorted(set(libraries) - {"usual"})]
+    parts += [f"{name}={value}" for name, value in settings.items()]
+    CASES["-".join(parts)] = Case(words.split(), patterns, libraries, settings)
+
+
+CASES = {}
 SYNC = rf"{at('dtopt.sync_grads')}: sync_grads in [^(]+\(ranks 0-2\)"
 MISSING = r"\[timed-out\] it has not ended within 1 s; rank 1 is missing"
 
@@ -90,14 +98,10 @@ expect(
 )
 
 if TARGET == "cpu":
-    by_messages = compile_for("messages", "shared-memory=false")
-    expect("stall", SYNC, MISSING, library=by_messages)
+    expect("stall", SYNC, MISSING, library="messages")
     expect("huge", r"cannot allocate \d{16} bytes for a tensor")
     expect("setting checks", r"rank 1 has beta1 of @adam = 0\.5", r"= 0\.9")
-    stale = Path(f"{PREFIX}-stale.mlir")
-    stale.write_text("\n".join(LINES).replace("constant 0.1", "constant 0.3"))
-    other = compile_for("stale", module=stale)
-    expect("none", "rank 1 has a module with checksum", victim_library=other)
+    expect("none", "rank 1 has a module with checksum", victim_library="stale")
     expect("no-module", "there is no module")
     expect("lost-device", "the device is lost")
     expect("none", "rank 1 has checks on", DTOPT_CHECK=1)
@@ -122,7 +126,28 @@ else:
     expect("none", "bkcl_broadcast failed", STAND_IN_FAIL="bkcl_broadcast:7")
     expect("none", "bkcl_init_rank failed", STAND_IN_FAIL="bkcl_init_rank")
 
-# Most of the time they only wait.
-with ThreadPoolExecutor(3) as pool:
-    problems = [outcome.exception() for outcome in list(map(pool.submit, checks))]
-assert not any(problems), "\n".join(map(repr, filter(None, problems)))
+
+@pytest.fixture(scope="module")
+def runs(request, tmp_path_factory):
+    """The chosen cases run three at a time, since most of the time they only wait."""
+    folder = tmp_path_factory.mktemp("libraries")
+    names = [item.callspec.params["name"] for item in request.session.items]
+    needed = {library for name in names for library in CASES[name].libraries}
+    paths = {library: compile_in(folder, library) for library in needed}
+
+    def run(case):
+        libraries = [paths[library] for library in case.libraries]
+        return errors_of(case.words, *libraries, case.victim_settings)
+
+    with ThreadPoolExecutor(3) as pool:
+        return {name: pool.submit(run, CASES[name]) for name in names}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_fault(runs, name):
+    """Each survivor's error must have all the patterns."""
+    case, errors = CASES[name], runs[name].result()
+    assert set(errors) == ({0, 2} if "kill" in case.words else {0, 1, 2})
+    for error in errors.values():
+        for pattern in case.patterns:
+            assert re.search(pattern, error), f"{error!r} lacks {pattern}"

@@ -1,6 +1,6 @@
 """A job that no machine can hold is refused before it takes shared memory."""
 # REQUIRES: refuses-memory
-# RUN: %python %s
+# RUN: %pytest %s
 
 import contextlib
 import re
@@ -30,10 +30,11 @@ def has_ended_while_small(run):
     return run.process.poll() is not None
 
 
-with tempfile.TemporaryDirectory() as folder:
-    Path(folder, "step.mlir").write_text(MODULE)
-    with Run(folder, Path(folder, "step.mlir")) as run:
-        wait_until(lambda: has_ended_while_small(run), "it is refused")
-        status, output = run.end()
-assert status == 1, output
-assert re.search(r"cannot allocate \d{14} bytes", output), output
+def test_refused_while_small():
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "step.mlir").write_text(MODULE)
+        with Run(folder, Path(folder, "step.mlir")) as run:
+            wait_until(lambda: has_ended_while_small(run), "it is refused")
+            status, output = run.end()
+    assert status == 1, output
+    assert re.search(r"cannot allocate \d{14} bytes", output), output

@@ -1,16 +1,17 @@
 """Over PyTorch's groups, a fault on rank 1 is a dtopt.Error on the others."""
 # REQUIRES: torch
-# RUN: %python %s %S/Inputs/step.mlir
+# RUN: %pytest %s
 
 import gc
 import multiprocessing
 import os
-import sys
 import tempfile
 import time
 from datetime import timedelta
+from pathlib import Path
 from unittest import mock
 
+import pytest
 import torch
 import torch.distributed as dist
 from forks import on_forks, refused
@@ -20,13 +21,43 @@ from dtopt.torch import Communicator, Optimizer
 
 os.environ |= {"GLOO_SOCKET_IFNAME": "lo", "OPENBLAS_NUM_THREADS": "1"}
 gc.freeze()
-MODULE = dtopt.Module.load(sys.argv[1])
+MODULE = Path(__file__).parent / "Inputs/step.mlir"
 SYNC = r"step\.mlir:11:3: sync_grads in [^(]+\(ranks 0-2\)"
 LIMIT = timedelta(seconds=2)
 
 
-def with_fault(fault, pattern, **options):
-    compiled = MODULE.compile(**options)
+@pytest.fixture(scope="module")
+def module():
+    return dtopt.Module.load(MODULE)
+
+
+def stall(job):
+    time.sleep(5)
+
+
+def call_the_twin(job):
+    with refused("ranks-disagree", dtopt.Error):
+        job.call("twin", 4, 0)
+
+
+def run_out_of_memory(job):
+    with refused("cannot allocate", dtopt.Error):
+        job.call("main", 1 << 47, 0)
+
+
+@pytest.mark.parametrize(
+    ("fault", "pattern", "options"),
+    [
+        (lambda job: None, f"{SYNC}.*rank 1 is missing", {}),
+        (stall, f"{SYNC}.*rank 1 is missing", {"shared_memory": False}),
+        (call_the_twin, f'{SYNC}.*rank 1 has program "twin"', {}),
+        # The others may hear of it before they wait for anything.
+        (run_out_of_memory, "rank 1 has failed: cannot allocate", {}),
+    ],
+    ids=["exit", "stall", "twin", "out_of_memory"],
+)
+def test_a_fault(module, fault, pattern, options):
+    compiled = module.compile(**options)
     have_failed = multiprocessing.get_context("fork").Barrier(2)
 
     def main(rank):
@@ -49,27 +80,6 @@ def with_fault(fault, pattern, **options):
         on_forks(3, main)
 
 
-def stall(job):
-    time.sleep(5)
-
-
-def call_the_twin(job):
-    with refused("ranks-disagree", dtopt.Error):
-        job.call("twin", 4, 0)
-
-
-def run_out_of_memory(job):
-    with refused("cannot allocate", dtopt.Error):
-        job.call("main", 1 << 47, 0)
-
-
-with_fault(lambda job: None, f"{SYNC}.*rank 1 is missing")
-with_fault(stall, f"{SYNC}.*rank 1 is missing", shared_memory=False)
-with_fault(call_the_twin, f'{SYNC}.*rank 1 has program "twin"')
-# The others may hear of it before they wait for anything.
-with_fault(run_out_of_memory, "rank 1 has failed: cannot allocate")
-
-
 def on_ranks(count):
     def run(main):
         def start(rank):
@@ -84,17 +94,17 @@ def on_ranks(count):
     return run
 
 
-compiled = MODULE.compile()
+def test_checks(module):
+    compiled = module.compile()
 
-
-@on_ranks(3)
-def checks(rank):
-    job = dtopt.Job(compiled, Communicator())
-    job.set_checks(True)
-    job.call("main", 4, 0)
-    torch.from_dlpack(job.params["matrix"].data)[3, 3] += rank == 1
-    with refused("rank 1 has a replica of @matrix", dtopt.Error):
+    @on_ranks(3)
+    def main(rank):
+        job = dtopt.Job(compiled, Communicator())
+        job.set_checks(True)
         job.call("main", 4, 0)
+        torch.from_dlpack(job.params["matrix"].data)[3, 3] += rank == 1
+        with refused("rank 1 has a replica of @matrix", dtopt.Error):
+            job.call("main", 4, 0)
 
 
 def set_limit(seconds):
@@ -116,45 +126,49 @@ def trained(size=9, **options):
     return step, optimizer, weight
 
 
-@on_ranks(2)
-def a_rank_that_clips_alone(rank):
-    _, optimizer, weight = trained()
-    set_limit(3)
-    weight.sum().backward()
-    with refused("ranks-disagree.*rank 1 called clip_grad_norm_", dtopt.Error):
-        optimizer.clip_grad_norm_(1.0) if rank == 1 else optimizer.step()
-
-
-@on_ranks(2)
-def two_optimizers_in_different_orders(rank):
-    steps = [trained(64)[0], trained(100_000)[0]]
-    for step in steps:
-        step()
-    set_limit(2)
-    with refused("is missing", dtopt.Error):
-        steps[rank]()
-
-
-@on_ranks(2)
-def a_limit_that_is_raised(rank):
-    step, optimizer, weight = trained()
-    set_limit(2)
-    step()
-    set_limit(60)
-    time.sleep(4 * rank)
-    weight.sum().backward()
-    optimizer.clip_grad_norm_(1.0)
-
-
-@on_ranks(3)
-def a_rank_that_never_takes_its_first_step(rank):
-    weight = torch.zeros(9, requires_grad=True)
-    optimizer = Optimizer([weight])
-    set_limit(1)
-    if rank != 1:
+def test_a_rank_that_clips_alone():
+    @on_ranks(2)
+    def main(rank):
+        _, optimizer, weight = trained()
+        set_limit(3)
         weight.sum().backward()
-        with refused(r"group \(ranks 0-2\).*; rank 1 is missing", dtopt.Error):
-            optimizer.step()
+        with refused("ranks-disagree.*rank 1 called clip_grad_norm_", dtopt.Error):
+            optimizer.clip_grad_norm_(1.0) if rank == 1 else optimizer.step()
+
+
+def test_two_optimizers_in_different_orders():
+    @on_ranks(2)
+    def main(rank):
+        steps = [trained(64)[0], trained(100_000)[0]]
+        for step in steps:
+            step()
+        set_limit(2)
+        with refused("is missing", dtopt.Error):
+            steps[rank]()
+
+
+def test_a_limit_that_is_raised():
+    @on_ranks(2)
+    def main(rank):
+        step, optimizer, weight = trained()
+        set_limit(2)
+        step()
+        set_limit(60)
+        time.sleep(4 * rank)
+        weight.sum().backward()
+        optimizer.clip_grad_norm_(1.0)
+
+
+def test_a_rank_that_never_takes_its_first_step():
+    @on_ranks(3)
+    def main(rank):
+        weight = torch.zeros(9, requires_grad=True)
+        optimizer = Optimizer([weight])
+        set_limit(1)
+        if rank != 1:
+            weight.sum().backward()
+            with refused(r"group \(ranks 0-2\).*; rank 1 is missing", dtopt.Error):
+                optimizer.step()
 
 
 def exchange(program, size):
@@ -174,64 +188,70 @@ def exchange(program, size):
     }}"""
 
 
-compiled = dtopt.Module(
-    "dtopt.mesh [dp = 2]\ndtopt.group @dp axes [dp]"
-    + exchange("small", 8)
-    + exchange("large", 100_000)
-).compile()
+@pytest.fixture(scope="module")
+def exchanges():
+    return dtopt.Module(
+        "dtopt.mesh [dp = 2]\ndtopt.group @dp axes [dp]"
+        + exchange("small", 8)
+        + exchange("large", 100_000)
+    ).compile()
 
 
-@on_ranks(2)
-def a_message_that_is_too_long_for_its_receive(rank):
-    job = dtopt.Job(compiled, Communicator())
-    for _ in range(2):
-        job.call("small")
-    set_limit(2)
-    with refused('ranks-disagree.*program "large"|timed-out', dtopt.Error):
-        job.call("large" if rank == 1 else "small")
-
-
-@on_ranks(2)
-def two_jobs_of_one_communicator_in_different_orders(rank):
-    communicator = Communicator()
-    jobs = [dtopt.Job(compiled, communicator) for _ in range(2)]
-    for job in jobs * 2:
-        job.call("small")
-    set_limit(2)
-    with refused("is missing", dtopt.Error):
-        jobs[rank].call("small")
-
-
-@on_ranks(2)
-def the_groups_of_a_job_that_is_gone_are_used_again(rank):
-    communicator, kept = Communicator(), []
-    with mock.patch.object(
-        dist, "ProcessGroupGloo", wraps=dist.ProcessGroupGloo
-    ) as new:
-        for number in range(8):
-            job = dtopt.Job(compiled, communicator)
+def test_a_message_that_is_too_long_for_its_receive(exchanges):
+    @on_ranks(2)
+    def main(rank):
+        job = dtopt.Job(exchanges, Communicator())
+        for _ in range(2):
             job.call("small")
-            # One rank is slow to let go of a job.
-            kept += [job] * (rank == 1 and number == 0)
-    assert new.call_count == 2, new.call_count
+        set_limit(2)
+        with refused('ranks-disagree.*program "large"|timed-out', dtopt.Error):
+            job.call("large" if rank == 1 else "small")
 
 
-@on_ranks(2)
-def the_groups_of_a_job_that_failed_are_not(rank):
-    communicator = Communicator()
-    first, second = (dtopt.Job(compiled, communicator) for _ in range(2))
-    set_limit(2)
-    with refused("ranks-disagree|timed-out", dtopt.Error):
-        second.call("large" if rank == 1 else "small")
-        second.call("small")
-    del second
-    gc.collect()
-    dist.group.WORLD.set_timeout(timedelta(seconds=60))
-    for job in (dtopt.Job(compiled, communicator), first):
-        job.call("small")
+def test_two_jobs_of_one_communicator_in_different_orders(exchanges):
+    @on_ranks(2)
+    def main(rank):
+        communicator = Communicator()
+        jobs = [dtopt.Job(exchanges, communicator) for _ in range(2)]
+        for job in jobs * 2:
+            job.call("small")
+        set_limit(2)
+        with refused("is missing", dtopt.Error):
+            jobs[rank].call("small")
 
 
-def with_failing_store(faults):
+def test_the_groups_of_a_job_that_is_gone_are_used_again(exchanges):
+    @on_ranks(2)
+    def main(rank):
+        communicator, kept = Communicator(), []
+        with mock.patch.object(
+            dist, "ProcessGroupGloo", wraps=dist.ProcessGroupGloo
+        ) as new:
+            for number in range(8):
+                job = dtopt.Job(exchanges, communicator)
+                job.call("small")
+                # One rank is slow to let go of a job.
+                kept += [job] * (rank == 1 and number == 0)
+        assert new.call_count == 2, new.call_count
+
+
+def test_the_groups_of_a_job_that_failed_are_not(exchanges):
+    @on_ranks(2)
+    def main(rank):
+        communicator = Communicator()
+        first, second = (dtopt.Job(exchanges, communicator) for _ in range(2))
+        set_limit(2)
+        with refused("ranks-disagree|timed-out", dtopt.Error):
+            second.call("large" if rank == 1 else "small")
+            second.call("small")
+        del second
+        gc.collect()
+        dist.group.WORLD.set_timeout(timedelta(seconds=60))
+        for job in (dtopt.Job(exchanges, communicator), first):
+            job.call("small")
+
+
+def with_failing_store(exchanges, faults):
     class Store:
         def add(self, key, number):
             if faults and number == 0:
@@ -241,27 +261,29 @@ def with_failing_store(faults):
     communicator = Communicator()
     store, communicator.store = communicator.store, Store()
     communicator.store.set, communicator.store.get = store.set, store.get
-    return dtopt.Job(compiled, communicator)
+    return dtopt.Job(exchanges, communicator)
 
 
 RESET = RuntimeError("the connection was reset")
 
 
-@on_ranks(2)
-def a_store_that_fails_once(rank):
-    job = with_failing_store(faults := [])
-    set_limit(10)
-    faults += [RESET] * rank
-    for program in ("small", "large", "large", "small"):
-        job.call(program)
-    assert not faults
-
-
-@on_ranks(2)
-def a_store_that_stays_down(rank):
-    job = with_failing_store(faults := [])
-    set_limit(2)
-    faults += [RESET] * 100 * rank
-    with refused("connection was reset" if rank else "rank 1", dtopt.Error):
+def test_a_store_that_fails_once(exchanges):
+    @on_ranks(2)
+    def main(rank):
+        job = with_failing_store(exchanges, faults := [])
+        set_limit(10)
+        faults += [RESET] * rank
         for program in ("small", "large", "large", "small"):
             job.call(program)
+        assert not faults
+
+
+def test_a_store_that_stays_down(exchanges):
+    @on_ranks(2)
+    def main(rank):
+        job = with_failing_store(exchanges, faults := [])
+        set_limit(2)
+        faults += [RESET] * 100 * rank
+        with refused("connection was reset" if rank else "rank 1", dtopt.Error):
+            for program in ("small", "large", "large", "small"):
+                job.call(program)

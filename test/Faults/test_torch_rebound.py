@@ -1,6 +1,6 @@
 """A rank that ends early serves its state if it has finished, and else is named."""
 # REQUIRES: torch
-# RUN: rm -rf %t && mkdir %t && cd %t && %python %s
+# RUN: %pytest %s
 
 import gc
 import multiprocessing
@@ -11,6 +11,7 @@ import tempfile
 import time
 from datetime import timedelta
 
+import pytest
 import torch
 import torch._dynamo  # Each rank's first optimizer would import it.
 import torch.distributed as dist
@@ -54,63 +55,67 @@ def is_whole(optimizer):
     return optimizer.state_dict()["state"][0]["exp_avg"].equal(torch.arange(3000) / 2)
 
 
-has_ended = fork.Barrier(3)
+def test_the_first_saves_when_the_others_have_finished():
+    has_ended = fork.Barrier(3)
+
+    @on_ranks(3)
+    def main(rank):
+        optimizer = stepped()
+        dist.destroy_process_group()
+        if rank == 1:
+            optimizer.close()
+        has_ended.wait(60)
+        if rank == 0:
+            time.sleep(1)
+            assert is_whole(optimizer)
 
 
-@on_ranks(3)
-def the_first_saves_when_the_others_have_finished(rank):
-    optimizer = stepped()
-    dist.destroy_process_group()
-    if rank == 1:
-        optimizer.close()
-    has_ended.wait(60)
-    if rank == 0:
-        time.sleep(1)
-        assert is_whole(optimizer)
+def test_the_first_saves_when_the_other_has_exited():
+    @on_ranks(2)
+    def main(rank):
+        optimizer = stepped()
+        if rank == 0:
+            with refused("closed by peer|reset by peer", RuntimeError):
+                dist.barrier()
+            assert is_whole(optimizer)
 
 
-@on_ranks(2)
-def the_first_saves_when_the_other_has_exited(rank):
-    optimizer = stepped()
-    if rank == 0:
+def test_a_rank_that_exits_is_not_held_back_by_one_that_needs_it():
+    @on_ranks(2)
+    def main(rank):
+        optimizer = stepped()
+        if rank == 1:
+            sys.exit(0)
+        with refused("rank 1 is missing", dtopt.Error):
+            optimizer.step()
+
+
+def test_a_shard_that_is_lost():
+    @on_ranks(2)
+    def main(rank):
+        optimizer = stepped()
+        if rank == 1:
+            os._exit(0)
         with refused("closed by peer|reset by peer", RuntimeError):
             dist.barrier()
-        assert is_whole(optimizer)
+        with refused("cannot get rank 1's shard", dtopt.Error):
+            optimizer.state_dict()
 
 
-@on_ranks(2)
-def a_rank_that_exits_is_not_held_back_by_one_that_needs_it(rank):
-    optimizer = stepped()
-    if rank == 1:
-        sys.exit(0)
-    with refused("rank 1 is missing", dtopt.Error):
-        optimizer.step()
-
-
-@on_ranks(2)
-def a_shard_that_is_lost(rank):
-    optimizer = stepped()
-    if rank == 1:
-        os._exit(0)
-    with refused("closed by peer|reset by peer", RuntimeError):
-        dist.barrier()
-    with refused("cannot get rank 1's shard", dtopt.Error):
-        optimizer.state_dict()
-
-
-@on_ranks(2)
-def only_replicas_are_answered(rank):
-    optimizer = stepped()
-    address = optimizer._own.lifecycle.step.shards._addresses[1 - rank]
-    assert address.host == "127.0.0.1"
-    guess = server.Address(address.host, address.port, bytes(32))
-    with (
-        refused("", ConnectionError),
-        server.ask(guess, {"kind": "status"}, 60) as line,
-    ):
-        server.read(line)
-    with socket.create_connection((address.host, address.port)):
-        assert is_whole(optimizer)
+def test_only_replicas_are_answered():
+    @on_ranks(2)
+    def main(rank):
+        optimizer = stepped()
+        address = optimizer._own.lifecycle.step.shards._addresses[1 - rank]
+        assert address.host == "127.0.0.1"
+        guess = server.Address(address.host, address.port, bytes(32))
+        with (
+            refused("", ConnectionError),
+            server.ask(guess, {"kind": "status"}, 60) as line,
+        ):
+            server.read(line)
+        with socket.create_connection((address.host, address.port)):
+            assert is_whole(optimizer)
 
 
 def lost_in(owner, method, action, prepare=lambda: None):
@@ -130,7 +135,19 @@ def lost_in(owner, method, action, prepare=lambda: None):
         have_failed.wait(60)
 
 
-for place in (Optimizer, "__init__"), (dtopt.Module, "compile"), (dtopt.Job, "__init__"), (server, "register"):  # fmt: skip
-    lost_in(*place, lambda _: stepped())
-for place in (Optimizer, "save"), (dtopt.Job, "save"):
-    lost_in(*place, lambda optimizer: optimizer.save("run.safetensors"), stepped)
+@pytest.mark.parametrize(
+    ("owner", "method"),
+    [
+        (Optimizer, "__init__"),
+        (dtopt.Module, "compile"),
+        (dtopt.Job, "__init__"),
+        (server, "register"),
+    ],
+)
+def test_a_rank_that_is_lost_at_the_start(owner, method):
+    lost_in(owner, method, lambda _: stepped())
+
+
+@pytest.mark.parametrize("owner", [Optimizer, dtopt.Job])
+def test_a_rank_that_is_lost_in_a_save(owner):
+    lost_in(owner, "save", lambda optimizer: optimizer.save("run.safetensors"), stepped)

@@ -1,9 +1,7 @@
 """test/Integration's programs under dtopt-run, on up to eight ranks."""
 
 import re
-import runpy
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
@@ -28,23 +26,37 @@ MOST_RANKS = {
 
 
 def find_cases():
-    for script, ranks in MOST_RANKS.items():
-        path = FOLDER / f"{script}.py"
+    for name, ranks in MOST_RANKS.items():
+        place = FOLDER / name
+        path = place.with_name(f"test_{place.name.replace('-', '_')}.py").resolve()
         # Those that are skipped unless TARGET is "cpu" have no row.
-        text = re.sub(r'skipUnless\(TARGET == "cpu".*\n.*', "", path.read_text())
-        for name in re.findall(r"def test_(\w+)", text) or [""]:
-            label = f"on{ranks}-{path.stem} {name[:14]}".strip()
-            yield pytest.param(ranks, path, f"test_{name}", id=label)
+        text = re.sub(r'(?s)skipif\(\s*TARGET != "cpu".*?def ', "", path.read_text())
+        for test in re.findall(r"def test_(\w+)", text):
+            label = f"on{ranks}-{place.name} {test[:14]}"
+            yield pytest.param(ranks, f"{path}::test_{test}", id=label)
+
+
+class FirstError:
+    """A plugin that keeps the first error, whose words belong in the report."""
+
+    error = None
+
+    def pytest_exception_interact(self, call):
+        self.error = self.error or call.excinfo.value
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("ranks", "script", "test"), list(find_cases()))
-def test_run(launcher, ranks, script, test):
+@pytest.mark.parametrize(("ranks", "test"), list(find_cases()))
+def test_run(launcher, ranks, test):
     def main():
-        with mock.patch("unittest.main"):
-            found = runpy.run_path(str(script))
-        for kind in found.values():
-            if isinstance(kind, type) and hasattr(kind, test):
-                kind(test).debug()
+        # It runs in this fork, where the launcher has wrapped dtopt_run. The suite's
+        # conftest.py would put a build before the wheel, and a capture would swallow
+        # the stack of a hang.
+        options = ["--noconftest", "--capture=no", "--exitfirst"]
+        options += ["-c", str(Path(__file__).with_name("pytest.ini"))]
+        status = pytest.main([test, *options], [first := FirstError()])
+        if first.error:
+            raise first.error
+        assert status == pytest.ExitCode.OK
 
     launcher.with_dtopt_run(main)

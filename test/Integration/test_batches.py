@@ -1,17 +1,18 @@
 """Partners may batch their transfers in any way, and list them in any order."""
 
-# RUN: %python %s
+# RUN: %pytest %s
 
 import random
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 from running import run
 
 RANKS, GROUPS, T = 3, 2, "tensor<4xf32>"
 
 
-class Meeting(NamedTuple):
+class Match(NamedTuple):
     """An all-reduce, or a message if it has two ends."""
 
     number: int
@@ -41,10 +42,10 @@ class Meeting(NamedTuple):
 
 
 def function(rank, batches):
-    """It waits only at its end. Gives the meetings of its results too."""
+    """It waits only at its end. Gives the matches of its results too."""
     starts, waits, results = [], [], []
     for index, batch in enumerate(batches):
-        kept = [meeting for meeting in batch if meeting.gives_result(rank)]
+        kept = [match for match in batch if match.gives_result(rank)]
         names, types = (", ".join(f"%r{m.number}" for m in kept), [T] * len(kept))
         future = f"!dtopt.future<{', '.join(types)}>"
         starts += [
@@ -53,7 +54,7 @@ def function(rank, batches):
                 for m in batch
             ),
             f"%f{index} = dtopt.start {{",
-            *(meeting.text(rank) for meeting in batch),
+            *(match.text(rank) for match in batch),
             f"dtopt.yield {names} : {', '.join(types)}" * bool(kept),
             f"}} : {future}",
         ]
@@ -70,7 +71,46 @@ def function(rank, batches):
     return "\n".join(lines), results
 
 
-def check(batches_by_rank):
+def shuffled(batch, draw):
+    """Ops on one channel match by their order, so that stays."""
+    channels = draw.sample([match.channel() for match in batch], len(batch))
+    queues = {c: iter([m for m in batch if m.channel() == c]) for c in channels}
+    return [next(queues[channel]) for channel in channels]
+
+
+def draw_batches(seed):
+    """One order of all matches, which each rank cuts and shuffles as it likes."""
+    draw = random.Random(seed)
+    matches = [
+        Match(
+            number,
+            f"g{draw.randrange(GROUPS)}",
+            tuple(draw.sample(range(RANKS), draw.choice([0, 2, 2]))),
+        )
+        for number in range(60)
+    ]
+    for rank in range(RANKS):
+        own, batches = [match for match in matches if match.has(rank)], []
+        while own:
+            length = draw.randint(1, 5)
+            batches.append(shuffled(own[:length], draw))
+            own = own[length:]
+        yield batches
+
+
+THERE, BACK = Match(0, "pipe", (0, 1)), Match(1, "pipe", (1, 0))
+A, B, AGAIN = Match(2, "a"), Match(3, "b"), Match(4, "pipe", (0, 1))
+CASES = {
+    # Rank 0 batches the first messages, and the first collectives of two groups.
+    "first_ops": [[[THERE, BACK], [A, B]], [[THERE], [BACK], [A], [B]], [[A], [B]]],
+    # Two messages go out in a batch with the answer to both.
+    "answer": [[[THERE, AGAIN, BACK], [A]], [[THERE, AGAIN], [BACK], [A]], [[A]]],
+    **{f"seed{seed}": list(draw_batches(seed)) for seed in range(2)},
+}
+
+
+@pytest.mark.parametrize("batches_by_rank", CASES.values(), ids=CASES.keys())
+def test_any_batching(batches_by_rank):
     groups = {m.group for batches in batches_by_rank for b in batches for m in b}
     texts, results = zip(*map(function, range(RANKS), batches_by_rank), strict=True)
     module = "\n".join(
@@ -80,44 +120,6 @@ def check(batches_by_rank):
             *texts,
         ]
     )
-    for outputs, meetings in zip(run(module, [[{}] * RANKS]), results, strict=True):
-        actual = [outputs[f"result{index}"] for index in range(len(meetings))]
-        np.testing.assert_equal(actual, [[m.result()] * 4 for m in meetings], module)
-
-
-def shuffled(batch, draw):
-    """Ops on one channel meet by their order, so that stays."""
-    channels = draw.sample([meeting.channel() for meeting in batch], len(batch))
-    queues = {c: iter([m for m in batch if m.channel() == c]) for c in channels}
-    return [next(queues[channel]) for channel in channels]
-
-
-def draw_batches(seed):
-    """One order of all meetings, which each rank cuts and shuffles as it likes."""
-    draw = random.Random(seed)
-    meetings = [
-        Meeting(
-            number,
-            f"g{draw.randrange(GROUPS)}",
-            tuple(draw.sample(range(RANKS), draw.choice([0, 2, 2]))),
-        )
-        for number in range(60)
-    ]
-    for rank in range(RANKS):
-        own, batches = [meeting for meeting in meetings if meeting.has(rank)], []
-        while own:
-            length = draw.randint(1, 5)
-            batches.append(shuffled(own[:length], draw))
-            own = own[length:]
-        yield batches
-
-
-there, back = Meeting(0, "pipe", (0, 1)), Meeting(1, "pipe", (1, 0))
-a, b = Meeting(2, "a"), Meeting(3, "b")
-# Rank 0 batches the first messages, and the first collectives of two groups.
-check([[[there, back], [a, b]], [[there], [back], [a], [b]], [[a], [b]]])
-# Two messages go out in a batch with the answer to both.
-again = Meeting(4, "pipe", (0, 1))
-check([[[there, again, back], [a]], [[there, again], [back], [a]], [[a]]])
-for seed in range(2):
-    check(list(draw_batches(seed)))
+    for outputs, matches in zip(run(module, [[{}] * RANKS]), results, strict=True):
+        actual = [outputs[f"result{index}"] for index in range(len(matches))]
+        np.testing.assert_equal(actual, [[m.result()] * 4 for m in matches], module)

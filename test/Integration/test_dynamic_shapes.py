@@ -1,9 +1,10 @@
-"""Tensors of dynamic shape travel, and sizes that differ end the run with an error."""
-# RUN: %python %s
+"""Tensors of dynamic shape are sent, and sizes that differ end the run with an error."""
+# RUN: %pytest %s
 
-import unittest
+import re
 
 import numpy as np
+import pytest
 from running import TARGET, dtopt_run, run
 
 ALL = "attributes {dtopt.ranks = #dtopt.ranks<>}"
@@ -51,45 +52,62 @@ def swap(sizes=""):
       %y = dtopt.wait %pending : !dtopt.future<!some>"""
 
 
-class DynamicShapes(unittest.TestCase):
-    def check(self, body, rows, expected):
-        inputs = [{"arg0": x, "arg1": n} for x, n in zip(XS, rows, strict=True)]
-        for output, part in zip(run(module(body), [inputs]), expected, strict=True):
-            padded = np.pad(part, [(0, 8 - len(part)), (0, 0)])
-            np.testing.assert_array_equal(output["result0"].astype(float), padded, body)
-
-    def test_uneven_traffic(self):
-        self.check(swap(), [5, 0], [XS[1][:0], XS[0][:5]])
-        self.check(swap("sizes [%rows, %three]"), [3, 3], [XS[1][:3], XS[0][:3]])
-
-    def test_collectives(self):
-        a, b = (x[:4] for x in XS)
-        for op, expected in {
-            "all_reduce mean %x in @g : !some": [(a + b) / 2] * 2,
-            "all_gather %x in @g : !some -> !some": [np.vstack([a, b])] * 2,
-            "reduce_scatter max %x in @g : !some -> !some": np.split(b, 2),
-            "all_to_all %x in @g : !some": [
-                np.vstack([a[:2], b[:2]]),
-                np.vstack([a[2:], b[2:]]),
-            ],
-        }.items():
-            self.check(f"%y = dtopt.{op}", [4, 4], expected)
-        self.check("%y = dtopt.broadcast %x from 1 in @g : !some", [3, 3], [b[:3]] * 2)
-
-    def test_sizes_that_differ(self):
-        uneven = "%more = arith.addi %rows, %me : index\n"
-        uneven += "%z = func.call @take(%whole, %more) : (!whole, index) -> !some\n"
-        for body, message in {
-            uneven + "%y = dtopt.all_reduce sum %z in @g : !some": "size is [34] on",
-            swap("sizes [%rows, %c1]"): "size is 1 on this rank, and 3 on",
-            "%y = dtopt.all_to_all %x in @g : !some": "3 rows do not divide among the 2",
-        }.items():
-            options = ["--set=arg1=3", f"--pipeline=target={TARGET}"]
-            result = dtopt_run("-", *options, input=module(body))
-            self.assertEqual(result.returncode, 1, result.stderr)
-            self.assertRegex(
-                result.stderr, rf"<stdin>:\d+:\d+: .shape-mismatch.*{message}"
-            )
+def check(body, rows, expected):
+    inputs = [{"arg0": x, "arg1": n} for x, n in zip(XS, rows, strict=True)]
+    for output, part in zip(run(module(body), [inputs]), expected, strict=True):
+        padded = np.pad(part, [(0, 8 - len(part)), (0, 0)])
+        np.testing.assert_array_equal(output["result0"].astype(float), padded, body)
 
 
-unittest.main()
+@pytest.mark.parametrize(
+    ("sizes", "rows"),
+    [("", [5, 0]), ("sizes [%rows, %three]", [3, 3])],
+    ids=["sizes_sent", "sizes_given"],
+)
+def test_uneven_traffic(sizes, rows):
+    check(swap(sizes), rows, [XS[1][: rows[1]], XS[0][: rows[0]]])
+
+
+A, B = (x[:4] for x in XS)
+COLLECTIVES = [
+    ("all_reduce mean %x in @g : !some", 4, [(A + B) / 2] * 2),
+    ("all_gather %x in @g : !some -> !some", 4, [np.vstack([A, B])] * 2),
+    ("reduce_scatter max %x in @g : !some -> !some", 4, np.split(B, 2)),
+    (
+        "all_to_all %x in @g : !some",
+        4,
+        [np.vstack([A[:2], B[:2]]), np.vstack([A[2:], B[2:]])],
+    ),
+    ("broadcast %x from 1 in @g : !some", 3, [B[:3]] * 2),
+]
+
+
+@pytest.mark.parametrize(
+    ("op", "rows", "expected"),
+    COLLECTIVES,
+    ids=[op.split()[0] for op, *_ in COLLECTIVES],
+)
+def test_collectives(op, rows, expected):
+    check(f"%y = dtopt.{op}", [rows, rows], expected)
+
+
+UNEVEN = """%more = arith.addi %rows, %me : index
+    %z = func.call @take(%whole, %more) : (!whole, index) -> !some
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (UNEVEN + "%y = dtopt.all_reduce sum %z in @g : !some", "size is [34] on"),
+        (swap("sizes [%rows, %c1]"), "size is 1 on this rank, and 3 on"),
+        ("%y = dtopt.all_to_all %x in @g : !some", "3 rows do not divide among the 2"),
+    ],
+    ids=["all_reduce", "recv", "all_to_all"],
+)
+def test_sizes_that_differ(body, message):
+    options = ["--set=arg1=3", f"--pipeline=target={TARGET}"]
+    result = dtopt_run("-", *options, input=module(body))
+    assert result.returncode == 1, result.stderr
+    pattern = rf"<stdin>:\d+:\d+: .shape-mismatch.*{message}"
+    assert re.search(pattern, result.stderr), result.stderr

@@ -1,9 +1,10 @@
 """A sum of 16-bit floats is rounded once in a shard group, and once across."""
 
-# RUN: %python %s
+# RUN: %pytest %s
 
 import ml_dtypes
 import numpy as np
+import pytest
 import reference
 from running import DTYPES, run
 
@@ -35,7 +36,11 @@ def module(nodes, shards, grad_type):
         }}"""
 
 
-def check(nodes, shards, grad_type, steps=2):
+@pytest.mark.parametrize(
+    ("nodes", "shards", "grad_type"), [(1, 5, "bf16"), (4, 2, "f16"), (5, 1, "bf16")]
+)
+def test_rounding(nodes, shards, grad_type):
+    steps = 2
     ranks, dtype = nodes * shards, DTYPES[grad_type]
     eps = float(ml_dtypes.finfo(dtype).eps)
     # A ring loses each small term, and each pair of them.
@@ -64,8 +69,3 @@ def check(nodes, shards, grad_type, steps=2):
         np.testing.assert_allclose(outputs["result0"] / norm, sum(terms), atol=bound)
         assert outputs["result1"] == dtype(sum(terms))
         np.testing.assert_allclose(outputs["stack"], stack.value, atol=1e-3)
-
-
-check(1, 5, "bf16")
-check(4, 2, "f16")
-check(5, 1, "bf16")

@@ -1,5 +1,5 @@
 """Code of other dialects around dtopt's ops compiles and runs."""
-# RUN: %python %s
+# RUN: %pytest %s
 
 import math
 
@@ -66,26 +66,28 @@ func.func @malloc(%x: tensor<4x6xf32>, %n: index {dtopt.uniform = "n"}, %d: f64)
 }
 """
 
-x = np.random.default_rng(0).normal(size=(4, 6)).astype(np.float32)
-w = x.astype(DTYPES["bf16"])
-# Just above a tie, where rounding through f32 would go wrong.
-d = np.float64(1 + 2**-8 + 2**-40)
-inputs = {'odd name"\n': w, "arg0": x, "arg2": d}
-expected = [
-    2 * x[:, 1::2],
-    np.concatenate([x, x]),
-    w * w,
-    np.exp(x) / np.exp(x).sum(1, keepdims=True),
-    x.ravel().astype(np.float16),
-    np.pad(x, [(1, 0), (0, 0)]),
-    math.erf(x[0, 0]),
-    1 + 2**-7,
-    3,
-    8 * x,
-]
-for output in run(MODULE, [[inputs] * 2] * 2, "--set=n=3"):
-    for index, value in enumerate(expected):
-        actual = output[f"result{index}"].astype(np.float64)
-        np.testing.assert_allclose(
-            actual, np.array(value, np.float64), 1e-6, err_msg=str(index)
-        )
+
+def test_results():
+    x = np.random.default_rng(0).normal(size=(4, 6)).astype(np.float32)
+    w = x.astype(DTYPES["bf16"])
+    # Just above a tie, where rounding through f32 would go wrong.
+    d = np.float64(1 + 2**-8 + 2**-40)
+    inputs = {'odd name"\n': w, "arg0": x, "arg2": d}
+    expected = [
+        2 * x[:, 1::2],
+        np.concatenate([x, x]),
+        w * w,
+        np.exp(x) / np.exp(x).sum(1, keepdims=True),
+        x.ravel().astype(np.float16),
+        np.pad(x, [(1, 0), (0, 0)]),
+        math.erf(x[0, 0]),
+        1 + 2**-7,
+        3,
+        8 * x,
+    ]
+    for output in run(MODULE, [[inputs] * 2] * 2, "--set=n=3"):
+        for index, value in enumerate(expected):
+            actual = output[f"result{index}"].astype(np.float64)
+            np.testing.assert_allclose(
+                actual, np.array(value, np.float64), 1e-6, err_msg=str(index)
+            )

@@ -1,5 +1,5 @@
 """Ops that need an expansion of their own on some target."""
-# RUN: %python %s
+# RUN: %pytest %s
 
 import numpy as np
 from running import run
@@ -37,19 +37,21 @@ func.func @f(%x: !t, %odd: !t, %n: !n)
 }
 """
 
-x, n = np.float32([1.5, -2.5, 3, 0.5]), np.arange(4)
-inputs = {"arg0": x, "arg1": np.float32([-np.inf, np.nan, 1e-40, -1]), "arg2": n}
-expected = [
-    [1, 0, 0, 0],
-    [0, 0, 0, 1],
-    np.trunc(x),
-    x**n,
-    n**n,
-    [0, 1, 1, 2],
-    x.reshape(2, 2),
-    x[[1, 0]],
-    x.sum(),
-]
-[output] = run(MODULE, [[inputs]])
-for index, value in enumerate(expected):
-    np.testing.assert_array_equal(output[f"result{index}"], value, str(index))
+
+def test_results():
+    x, n = np.float32([1.5, -2.5, 3, 0.5]), np.arange(4)
+    inputs = {"arg0": x, "arg1": np.float32([-np.inf, np.nan, 1e-40, -1]), "arg2": n}
+    expected = [
+        [1, 0, 0, 0],
+        [0, 0, 0, 1],
+        np.trunc(x),
+        x**n,
+        n**n,
+        [0, 1, 1, 2],
+        x.reshape(2, 2),
+        x[[1, 0]],
+        x.sum(),
+    ]
+    [output] = run(MODULE, [[inputs]])
+    for index, value in enumerate(expected):
+        np.testing.assert_array_equal(output[f"result{index}"], value, str(index))

@@ -1,20 +1,22 @@
 """Random meshes, colors, shapes, rules and options give the one-device result.
 
-For more, from the project's root:
+For more, name a range of seeds. From the project's root:
 
-    PATH=build/bin:$PATH PYTHONPATH=build/python:test/Support \\
-      build/venv/bin/python test/Integration/test_random_jobs.py --first 10 --count 500
+    SEEDS=10:510 build/venv/bin/python -m pytest test/Integration/test_random_jobs.py
 """
-# RUN: %python %s
+# RUN: %pytest %s
 
-import argparse
 import dataclasses
 import math
+import os
 import random
 
+import pytest
 from reference import SGD, AdamW, Muon
 from running import TARGET
 from sharded import Color, Group, Job, Param
+
+SEEDS = range(*map(int, os.environ.get("SEEDS", "0:10").split(":")))
 
 
 class Draw(random.Random):
@@ -132,7 +134,8 @@ class Draw(random.Random):
         return " ".join(f"{name}={value}" for name, value in options.items())
 
 
-def check(seed):
+@pytest.mark.parametrize("seed", SEEDS, ids="seed{}".format)
+def test_job(seed):
     draw = Draw(seed)
     job = draw.job()
     try:
@@ -141,24 +144,11 @@ def check(seed):
         raise AssertionError(f"seed {seed}, {TARGET}:\n{job.module()}") from error
 
 
-def check_that_a_fault_shows():
+def test_a_fault_shows():
     """The module decays its weights by a thousandth more than the reference."""
     job = Draw(0).job()
     rule = job.rules["adamw"]
     wrong = dataclasses.replace(rule, weight_decay=rule.weight_decay + 1e-3)
     job.module = dataclasses.replace(job, rules=job.rules | {"adamw": wrong}).module
-    try:
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
         job.check()
-    except AssertionError as error:
-        assert "Not equal to tolerance" in str(error), error
-    else:
-        raise AssertionError("a wrong step has passed")
-
-
-parser = argparse.ArgumentParser()
-parser.add_argument("--first", type=int, default=0)
-parser.add_argument("--count", type=int, default=10)
-options = parser.parse_args()
-check_that_a_fault_shows()
-for seed in range(options.first, options.first + options.count):
-    check(seed)

@@ -1,10 +1,11 @@
 """Every rule in every type equals the reference, however it is divided and fused."""
-# RUN: %python %s
+# RUN: %pytest %s
 
 import itertools
-import sys
 
+import pytest
 from reference import SGD, AdamW, Muon
+from running import TARGET
 from sharded import Job, Param
 
 RULES = {
@@ -26,19 +27,26 @@ STORAGE = [
     {"dtype": "f64", "grad_type": "f32"},
 ]
 SHAPES = [(13, 37), (41, 7)]
-
-params = {
+PARAMS = {
     f"{rule}.{index}": Param(shape, rule, **storage)
     for rule in RULES
     for index, (storage, shape) in enumerate(itertools.product(STORAGE, SHAPES))
 }
 # Only Muon has owners, so `partition` changes no other bucket. AdamW stays as company.
-owned = {name: p for name, p in params.items() if p.optimizer == "muon"}
-owned["company"] = Param(SHAPES[0], "adamw")
-owned_rules = {name: RULES[name] for name in ["adamw", "muon"]}
+OWNED = {name: p for name, p in PARAMS.items() if p.optimizer == "muon"}
+OWNED["company"] = Param(SHAPES[0], "adamw")
+OWNED_RULES = {name: RULES[name] for name in ["adamw", "muon"]}
 FUSION = {1: 0, 2: 64, 3: 0, 6: 64}
-chosen = sys.argv[1:] if __name__ == "__main__" else []
-for ranks in map(int, chosen or FUSION):
-    mesh, option = {"dp": ranks}, f"comm-buffer-mb={FUSION[ranks]}"
-    Job(mesh, RULES, params).check(f"partition=cost {option}")
-    Job(mesh, owned_rules, owned).check(f"partition=size {option}")
+# The two XPU targets share the cases between them.
+RANKS = {"xpu": [1, 2, 3], "xpu-legacy": [6]}.get(TARGET, list(FUSION))
+
+
+@pytest.mark.parametrize(
+    ("partition", "rules", "params"),
+    [("cost", RULES, PARAMS), ("size", OWNED_RULES, OWNED)],
+    ids=["cost", "size"],
+)
+@pytest.mark.parametrize("ranks", RANKS, ids="on{}".format)
+def test_all_pairs(ranks, partition, rules, params):
+    job = Job({"dp": ranks}, rules, params)
+    job.check(f"partition={partition} comm-buffer-mb={FUSION[ranks]}")

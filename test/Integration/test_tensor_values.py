@@ -1,6 +1,6 @@
 """Tensors keep their values where buffers could be shared, and indexing ops work."""
 
-# RUN: %python %s
+# RUN: %pytest %s
 
 import numpy as np
 from running import run
@@ -49,22 +49,24 @@ func.func @f(%x: !t, %rows: tensor<2x1xi32>, %n: index)
 }
 """
 
-x = np.arange(-3, 21, 2, dtype=np.float32).reshape(4, 3)
-marked = 8 * x
-marked[0, 0] = 9
-expected = [
-    np.full_like(x, 9),
-    2 * x.ravel(),
-    marked,
-    8 * x,
-    5 * x,
-    x[[2, 0]],
-    x.T[[2, 0], :, None],
-    x * [[1], [0], [1], [0]],
-    x.clip(0, 9),
-    x.view(np.int32),
-]
-inputs = {"arg0": x, "arg1": np.array([[2], [0]]), "arg2": np.array(3)}
-[output] = run(MODULE, [[inputs]] * 2)
-for index, value in enumerate(expected):
-    np.testing.assert_array_equal(output[f"result{index}"], value, str(index))
+
+def test_results():
+    x = np.arange(-3, 21, 2, dtype=np.float32).reshape(4, 3)
+    marked = 8 * x
+    marked[0, 0] = 9
+    expected = [
+        np.full_like(x, 9),
+        2 * x.ravel(),
+        marked,
+        8 * x,
+        5 * x,
+        x[[2, 0]],
+        x.T[[2, 0], :, None],
+        x * [[1], [0], [1], [0]],
+        x.clip(0, 9),
+        x.view(np.int32),
+    ]
+    inputs = {"arg0": x, "arg1": np.array([[2], [0]]), "arg2": np.array(3)}
+    [output] = run(MODULE, [[inputs]] * 2)
+    for index, value in enumerate(expected):
+        np.testing.assert_array_equal(output[f"result{index}"], value, str(index))

@@ -1,11 +1,11 @@
 """State in bf16 and halved master copies; see docs/memory.md."""
-# RUN: %python %s
-# RUN: %if cuda-stand-ins %{ %on_cuda %python %s LessMemory.test_no_layout_matters %}
+# RUN: %pytest %s
+# RUN: %if cuda-stand-ins %{ %on_cuda %pytest %s -k no_layout_matters %}
 
 import tempfile
-import unittest
 
 import numpy as np
+import pytest
 from ml_dtypes import bfloat16
 from running import run
 from safetensors.numpy import load_file
@@ -116,79 +116,76 @@ class OneRank:
 ADAM, SGD = ("adamw", {}), ("sgd", {})
 
 
-class LessMemory(unittest.TestCase):
-    def test_no_layout_matters(self):
-        alone = train(1, 1, 3)
-        self.assertEqual(train(3, 1, 3, pipeline="comm-buffer-mb=0"), alone)
-        self.assertEqual(train(2, 2, 3, pipeline="shared-memory=false"), alone)
+def test_no_layout_matters():
+    alone = train(1, 1, 3)
+    assert train(3, 1, 3, pipeline="comm-buffer-mb=0") == alone
+    assert train(2, 2, 3, pipeline="shared-memory=false") == alone
 
-    def test_a_resume_does_not_matter_and_the_seed_does(self):
-        with tempfile.TemporaryDirectory() as folder:
-            train(3, 1, 2, f"--save={folder}/file")
-            resumed = train(2, 1, 4, f"--resume={folder}/file")
-        self.assertEqual(resumed, train(1, 1, 4))
-        for name, value in train(1, 1, 4, seed=1).items():
-            self.assertNotEqual(value, resumed[name], name)
 
-    def test_small_changes_add_up(self):
-        """Rounded to nearest, neither the second moment nor the weight would move."""
-        own = OneRank(ADAM, "bf16", state_type="bf16", master=False)
-        own.value[:] = 1
-        own.step(1, 1e-4, 100)
-        self.assertAlmostEqual(own.value.astype("f8").mean(), 0.9899, delta=2e-4)
-        own.step(0, 0, 500)
-        moment = own.saved()["w/state/exp_avg_sq"]
-        wanted = (1 - 0.999**100) * 0.999**500
-        self.assertAlmostEqual(moment.mean(dtype="f8") / wanted, 1, delta=1e-3)
-        # Each step's error is at most a bf16's spacing, and they are independent.
-        self.assertLess(moment.std() / wanted, 2**-8 * 600**0.5)
-        self.assertLess(abs(np.corrcoef(moment[1:], moment[:-1])[0, 1]), 0.02)
+def test_a_resume_does_not_matter_and_the_seed_does():
+    train(3, 1, 2, "--save=file")
+    resumed = train(2, 1, 4, "--resume=file")
+    assert resumed == train(1, 1, 4)
+    for name, value in train(1, 1, 4, seed=1).items():
+        assert value != resumed[name], name
 
-    def test_half_a_master_copy_is_exact(self):
-        whole, halved = OneRank(SGD, "bf16"), OneRank(SGD, "bf16", state_type="bf16")
-        # Every lower half occurs, and so does each kind of tie.
-        masters = np.arange(1 << 16, dtype="u4") * 0x10001 % 0x7E000000 + 0x800000
-        masters[:4] = [0x3F808000, 0x3F818000, 0xBF808000, 0x3F7FFFFF]
-        masters = masters.view("f4")
-        for own in whole, halved:
-            own.step(-masters, 1)
-            own.step(0, 1)
-            np.testing.assert_array_equal(own.saved()["w/master"], masters)
-        differs = whole.value != halved.value
-        self.assertEqual(
-            np.flatnonzero(differs).tolist(), [0, 2, 0x8000][: differs.sum()]
-        )
-        halved.load(whole)
-        halved.step(0, 1)
-        np.testing.assert_allclose(halved.saved()["w/master"], masters, 2**-23)
-        np.testing.assert_array_equal(halved.value, whole.value)
 
-    def test_a_written_weight_stays(self):
-        own = OneRank(SGD, "bf16", size=64, state_type="bf16")
-        own.step(np.linspace(-1, 1, 64), 1)
-        written = np.tile(np.array([0, np.inf, 3, -1e-30], bfloat16), 16)
-        own.value[:] = written
+def test_small_changes_add_up():
+    """Rounded to nearest, neither the second moment nor the weight would move."""
+    own = OneRank(ADAM, "bf16", state_type="bf16", master=False)
+    own.value[:] = 1
+    own.step(1, 1e-4, 100)
+    assert own.value.astype("f8").mean() == pytest.approx(0.9899, abs=2e-4)
+    own.step(0, 0, 500)
+    moment = own.saved()["w/state/exp_avg_sq"]
+    wanted = (1 - 0.999**100) * 0.999**500
+    assert moment.mean(dtype="f8") / wanted == pytest.approx(1, abs=1e-3)
+    # Each step's error is at most a bf16's spacing, and they are independent.
+    assert moment.std() / wanted < 2**-8 * 600**0.5
+    assert abs(np.corrcoef(moment[1:], moment[:-1])[0, 1]) < 0.02
+
+
+def test_half_a_master_copy_is_exact():
+    whole, halved = OneRank(SGD, "bf16"), OneRank(SGD, "bf16", state_type="bf16")
+    # Every lower half occurs, and so does each kind of tie.
+    masters = np.arange(1 << 16, dtype="u4") * 0x10001 % 0x7E000000 + 0x800000
+    masters[:4] = [0x3F808000, 0x3F818000, 0xBF808000, 0x3F7FFFFF]
+    masters = masters.view("f4")
+    for own in whole, halved:
+        own.step(-masters, 1)
         own.step(0, 1)
-        # Infinity times a decay of zero is NaN.
-        finite = np.isfinite(written)
-        np.testing.assert_array_equal(own.value[finite], written[finite])
-
-    def test_the_plan_reports_it(self):
-        size, found = 1 << 16, []
-        for own in OneRank(ADAM, "bf16"), OneRank(ADAM, "bf16", state_type="bf16"):
-            [bucket] = own.compiled.plan["buckets"]
-            # The weights and f32 gradients take 6 bytes.
-            kept = own.job.memory / size - 6
-            found.append(
-                (bucket["state_type"], bucket["state_bytes_per_element"], kept)
-            )
-            self.assertEqual(own.compiled.plan["memory"][0]["state"], kept * size)
-        self.assertEqual(found, [("f32", 12, 12), ("bf16", 6, 6)])
-
-    def test_an_xpu_refuses(self):
-        module = OneRank(ADAM, "bf16", state_type="bf16").compiled.module
-        with self.assertRaisesRegex(dtopt.CompileError, "state_type = bf16 needs each"):
-            module.compile(target="xpu")
+        np.testing.assert_array_equal(own.saved()["w/master"], masters)
+    differs = whole.value != halved.value
+    assert np.flatnonzero(differs).tolist() == [0, 2, 0x8000][: differs.sum()]
+    halved.load(whole)
+    halved.step(0, 1)
+    np.testing.assert_allclose(halved.saved()["w/master"], masters, 2**-23)
+    np.testing.assert_array_equal(halved.value, whole.value)
 
 
-unittest.main()
+def test_a_written_weight_stays():
+    own = OneRank(SGD, "bf16", size=64, state_type="bf16")
+    own.step(np.linspace(-1, 1, 64), 1)
+    written = np.tile(np.array([0, np.inf, 3, -1e-30], bfloat16), 16)
+    own.value[:] = written
+    own.step(0, 1)
+    # Infinity times a decay of zero is NaN.
+    finite = np.isfinite(written)
+    np.testing.assert_array_equal(own.value[finite], written[finite])
+
+
+def test_the_plan_reports_it():
+    size, found = 1 << 16, []
+    for own in OneRank(ADAM, "bf16"), OneRank(ADAM, "bf16", state_type="bf16"):
+        [bucket] = own.compiled.plan["buckets"]
+        # The weights and f32 gradients take 6 bytes.
+        kept = own.job.memory / size - 6
+        found.append((bucket["state_type"], bucket["state_bytes_per_element"], kept))
+        assert own.compiled.plan["memory"][0]["state"] == kept * size
+    assert found == [("f32", 12, 12), ("bf16", 6, 6)]
+
+
+def test_an_xpu_refuses():
+    module = OneRank(ADAM, "bf16", state_type="bf16").compiled.module
+    with pytest.raises(dtopt.CompileError, match="state_type = bf16 needs each"):
+        module.compile(target="xpu")

@@ -1,11 +1,10 @@
 """Each rule of the library, with each option, equals its eager function in f64."""
 # REQUIRES: torch
-# RUN: %python %s
-# RUN: %if cuda-stand-ins %{ %on_cuda_beside_torch %python %s %}
-# RUN: %on_xpu %python %s
+# RUN: %pytest %s
+# RUN: %if cuda-stand-ins %{ %on_cuda_beside_torch %pytest %s %}
+# RUN: %on_xpu %pytest %s
 
-import unittest
-
+import pytest
 from eager_library import FUNCTIONS
 from eager_rules import in_ir
 from running import TARGET
@@ -36,54 +35,50 @@ ALL = {f"{kind}_{o}": library(kind, o) for kind in FUNCTIONS for o in OPTIONS}
 RULES = {n: rule for n, rule in ALL.items() if TARGET != "xpu" or n in ON_XPU}
 
 
-class Library(unittest.TestCase):
-    def test_numbers_of_ranks(self):
-        forms = [
-            {"shape": (9, 20)},
-            {"shape": (2, 12, 5), "split": [4, 2]},
-            {"shape": (6, 2, 3, 1)},
-            {"shape": (1, 7)},
-        ]
-        for ranks in (1, 2, 3) if TARGET == "cpu" else (2,):
-            # Each number of ranks sees every rule, and each form in turn.
-            params = {
-                f"w_{name}": Param(
-                    optimizer=name, dtype="f64", **forms[(n + ranks) % 4]
-                )
-                for n, name in enumerate(RULES)
-            }
-            rules = dict(RULES)
-            if TARGET != "xpu":
-                rules["vectors"] = library("adafactor", "plain", factored=False)
-                params["vector"] = Param((21,), "vectors", "f64")
-            Job({"dp": ranks}, rules, params).check()
-
-    @unittest.skipIf(TARGET != "cpu", "test/Rules/test_random_rules.py has these layouts")
-    def test_cuts_and_slices(self):
-        names = ["normuon_cautious", "adafactor_plain", "lamb_plain", "adamw_ball"]
-        params = {}
-        for number, name in enumerate(names):
-            params[f"cut_{name}"] = Param((7, 12), name, "f64")
-            params[f"slice_{name}"] = Param(
-                (4, 6), name, "f64", "c", slice_of="tp", slice_dim=number % 2
-            )
-        PlannedJob(
-            {"dp": 2, "tp": 2},
-            {name: RULES[name] for name in names},
-            params,
-            groups={"dp": Group(["dp"]), "tp": Group(["tp"])},
-            colors={"c": Color("dp")},
-            decisions={f"cut_{name}": cut(3, 1) for name in names},
-        ).check()
-
-    @unittest.skipIf(TARGET != "xpu", "only an XPU lacks ops")
-    def test_the_others_are_refused_by_op(self):
-        for name in "lion_plain", "adafactor_plain", "muon_cautious":
-            job = Job({"dp": 1}, {name: ALL[name]}, {"w": Param((4, 4), name)})
-            with self.assertRaisesRegex(
-                AssertionError, r"rule's \S+ cannot be made of"
-            ):
-                job.check()
+@pytest.mark.parametrize(
+    "ranks", [1, 2, 3] if TARGET == "cpu" else [2], ids="on{}".format
+)
+def test_numbers_of_ranks(ranks):
+    forms = [
+        {"shape": (9, 20)},
+        {"shape": (2, 12, 5), "split": [4, 2]},
+        {"shape": (6, 2, 3, 1)},
+        {"shape": (1, 7)},
+    ]
+    # Each number of ranks sees every rule, and each form in turn.
+    params = {
+        f"w_{name}": Param(optimizer=name, dtype="f64", **forms[(n + ranks) % 4])
+        for n, name in enumerate(RULES)
+    }
+    rules = dict(RULES)
+    if TARGET != "xpu":
+        rules["vectors"] = library("adafactor", "plain", factored=False)
+        params["vector"] = Param((21,), "vectors", "f64")
+    Job({"dp": ranks}, rules, params).check()
 
 
-unittest.main()
+@pytest.mark.skipif(TARGET != "cpu", reason="test_random_rules.py has these layouts")
+def test_cuts_and_slices():
+    names = ["normuon_cautious", "adafactor_plain", "lamb_plain", "adamw_ball"]
+    params = {}
+    for number, name in enumerate(names):
+        params[f"cut_{name}"] = Param((7, 12), name, "f64")
+        params[f"slice_{name}"] = Param(
+            (4, 6), name, "f64", "c", slice_of="tp", slice_dim=number % 2
+        )
+    PlannedJob(
+        {"dp": 2, "tp": 2},
+        {name: RULES[name] for name in names},
+        params,
+        groups={"dp": Group(["dp"]), "tp": Group(["tp"])},
+        colors={"c": Color("dp")},
+        decisions={f"cut_{name}": cut(3, 1) for name in names},
+    ).check()
+
+
+@pytest.mark.skipif(TARGET != "xpu", reason="only an XPU lacks ops")
+@pytest.mark.parametrize("name", ["lion_plain", "adafactor_plain", "muon_cautious"])
+def test_the_others_are_refused_by_op(name):
+    job = Job({"dp": 1}, {name: ALL[name]}, {"w": Param((4, 4), name)})
+    with pytest.raises(AssertionError, match=r"rule's \S+ cannot be made of"):
+        job.check()

@@ -1,5 +1,5 @@
 """A rule of many stages is right, and its code grows only as fast as it does."""
-# RUN: %python %s
+# RUN: %pytest %s
 
 import numpy as np
 from plans import dtopt_opt
@@ -31,7 +31,14 @@ def schedule(count):
     return dtopt_opt(module, "--dtopt-pipeline=until=scheduled")
 
 
-PlannedJob({"dp": 2}, of_stages(30), PARAMS, decisions={"w": cut(2, 0)}).check()
-short, long = (schedule(count).stdout.count("\n") for count in (70, 280))
-assert short < long < 4.4 * short, (short, long)
-assert "error: [too-large] a rule has at most 2000 ops" in schedule(290).stderr
+def test_many_stages():
+    PlannedJob({"dp": 2}, of_stages(30), PARAMS, decisions={"w": cut(2, 0)}).check()
+
+
+def test_code_grows_linearly():
+    short, long = (schedule(count).stdout.count("\n") for count in (70, 280))
+    assert short < long < 4.4 * short
+
+
+def test_too_many_ops():
+    assert "error: [too-large] a rule has at most 2000 ops" in schedule(290).stderr

@@ -1,6 +1,6 @@
 """Ops of math that upstream cannot put into a GPU kernel."""
-# RUN: %python %s
-# RUN: %if cuda-stand-ins %{ %on_cuda %python %s %}
+# RUN: %pytest %s
+# RUN: %if cuda-stand-ins %{ %on_cuda %pytest %s %}
 
 import numpy as np
 from sharded import Job, Param
@@ -28,4 +28,5 @@ def update(w, g, state, lr, t):
     return w - lr / t**3 * (np.sin(g) + np.cos(g) ** t)
 
 
-Job({"dp": 1}, {"r": Written(SOURCE, update)}, {"w": Param((9, 31), "r")}).check()
+def test_sincos_and_powers():
+    Job({"dp": 1}, {"r": Written(SOURCE, update)}, {"w": Param((9, 31), "r")}).check()

@@ -1,18 +1,20 @@
 """Random rules, on cut, split and sliced matrices, equal NumPy's."""
-# RUN: %python %s 0 3
-# RUN: %if cuda-stand-ins %{ %on_cuda %python %s 3 4 %}
-# RUN: %on_xpu %python %s 4 5
+# RUN: %pytest %s
+# RUN: %if cuda-stand-ins %{ %on_cuda SEEDS=3:4 %pytest %s %}
+# RUN: %on_xpu SEEDS=4:5 %pytest %s
 
+import os
 import random
-import sys
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 from reference import Muon
 from running import TARGET
 from sharded import Color, Group, Param, PlannedJob, cut
 from written_rules import Written
 
+SEEDS = range(*map(int, os.environ.get("SEEDS", "0:3").split(":")))
 WEIGHT, NUMBER = ("rows", "columns"), ("1", "1")
 STATES = [WEIGHT, WEIGHT, ("rows", "1"), ("1", "columns"), ("columns", "1"), NUMBER]
 BINARY = {"addf": np.add, "subf": np.subtract, "mulf": np.multiply}
@@ -179,7 +181,8 @@ class Rule:
         return Written("\n".join(lines), self.update)
 
 
-for seed in range(*map(int, sys.argv[1:])):
+@pytest.mark.parametrize("seed", SEEDS, ids="seed{}".format)
+def test_six_rules(seed):
     draw = random.Random(seed)
     rules, params, decisions = {}, {}, {}
     for index in range(6):

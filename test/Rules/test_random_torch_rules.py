@@ -1,16 +1,17 @@
 """Random rules in PyTorch equal their eager functions in f64.
 
 On CPUs they go through dtopt.torch.Optimizer on 1, 2 and 3 ranks. Written out as IR,
-they run on the stand-ins. The arguments are the range of seeds.
+they run on the stand-ins. The variable SEEDS is the range of seeds, as in 0:4.
 """
 # REQUIRES: torch
-# RUN: %python %s 0 4
-# RUN: %if cuda-stand-ins %{ %on_cuda_beside_torch %python %s 4 6 %}
-# RUN: %on_xpu %python %s 6 9
+# RUN: %pytest %s
+# RUN: %if cuda-stand-ins %{ %on_cuda_beside_torch SEEDS=4:6 %pytest %s %}
+# RUN: %on_xpu SEEDS=6:9 %pytest %s
 
+import os
 import random
-import sys
 
+import pytest
 import torch
 from eager_rules import Pair, in_ir
 from running import TARGET
@@ -19,6 +20,7 @@ from torch_ranks import on_ranks
 
 import dtopt.torch
 
+SEEDS = range(*map(int, os.environ.get("SEEDS", "0:4").split(":")))
 # Each keeps values near 1, so that rounding does not grow.
 UNARY = [
     "-{}",
@@ -126,26 +128,35 @@ def draw_params(seed):
     }
 
 
-seeds = range(*map(int, sys.argv[1:]))
-rules = {seed: draw_rule(seed) for seed in seeds}
-if TARGET == "cpu":
+@pytest.fixture(scope="module")
+def rules():
+    return {seed: draw_rule(seed) for seed in SEEDS}
+
+
+@pytest.mark.skipif(TARGET != "cpu", reason="PyTorch's tensors are on the CPU")
+@pytest.mark.parametrize("ranks", [1, 2, 3], ids="on{}".format)
+def test_in_an_optimizer(rules, ranks):
     groups = [
         {"params": {name: form["shape"]}, "rule": rule, "split": form.get("split")}
         for seed, rule in rules.items()
         for name, form in draw_params(seed).items()
     ]
-    # The ranks inherit the traces.
-    Pair(*groups).train()
-    for ranks in 2, 3:
+    # The ranks of later cases inherit the traces of the first.
+    if ranks == 1:
+        Pair(*groups).train()
+    else:
         on_ranks(ranks, lambda rank: Pair(*groups).train().steps)
-else:
+
+
+@pytest.mark.skipif(TARGET == "cpu", reason="the optimizer runs them there")
+def test_as_ir(rules):
     written = {
         f"r{seed}": in_ir(rule.to_ir(dtype=torch.float64), rule)
         for seed, rule in rules.items()
     }
     params = {
         name: Param(optimizer=f"r{seed}", dtype="f64", **form)
-        for seed in seeds
+        for seed in rules
         for name, form in draw_params(seed).items()
     }
     Job({"dp": 2}, written, params).check()

@@ -1,6 +1,6 @@
 """dtopt.rescale multiplies the new value and its master copy, in one step only."""
-# RUN: %python %s
-# RUN: %if cuda-stand-ins %{ %on_cuda %python %s %}
+# RUN: %pytest %s
+# RUN: %if cuda-stand-ins %{ %on_cuda %pytest %s %}
 
 import numpy as np
 from running import run
@@ -32,23 +32,27 @@ dtopt.group @dp axes [dp]
 FACTORS = np.array([[0.5, 1, 1, 1], [1, 1, 0.25, 1], [1, 1, 0.5, 0.125]])
 FORMS = {"rows": ((12, 35), 0), "columns": ((3, 9, 20), 2), "blocks": ((8, 40), 0)}
 
-start = {name: np.ones(shape, "f4") for name, (shape, _) in FORMS.items()}
-grads = {f"{name}.grad": value for name, value in start.items()}
-inputs = [
-    [
-        {
-            "arg0": np.float64(lr),
-            "arg1": np.bool_(clips),
-            "arg2": own,
-            **grads,
-            **values,
-        }
-        for own in FACTORS
+
+def test_one_step_only():
+    start = {name: np.ones(shape, "f4") for name, (shape, _) in FORMS.items()}
+    grads = {f"{name}.grad": value for name, value in start.items()}
+    inputs = [
+        [
+            {
+                "arg0": np.float64(lr),
+                "arg1": np.bool_(clips),
+                "arg2": own,
+                **grads,
+                **values,
+            }
+            for own in FACTORS
+        ]
+        for lr, clips, values in [(0.25, True, start), (0, False, {})]
     ]
-    for lr, clips, values in [(0.25, True, start), (0, False, {})]
-]
-for outputs in run(MODULE, inputs):
-    for name, (shape, dim) in FORMS.items():
-        along = np.repeat(FACTORS.min(0), shape[dim] // 4)
-        wanted = 0.75 * np.moveaxis(np.moveaxis(start[name], dim, -1) * along, -1, dim)
-        np.testing.assert_allclose(outputs[name], wanted, 1e-6, err_msg=name)
+    for outputs in run(MODULE, inputs):
+        for name, (shape, dim) in FORMS.items():
+            along = np.repeat(FACTORS.min(0), shape[dim] // 4)
+            wanted = 0.75 * np.moveaxis(
+                np.moveaxis(start[name], dim, -1) * along, -1, dim
+            )
+            np.testing.assert_allclose(outputs[name], wanted, 1e-6, err_msg=name)

@@ -1,17 +1,18 @@
 """Profiling some ranks changes nothing that is communicated."""
-# RUN: %python %s %S/Inputs/step.mlir
-# RUN: %if cuda-stand-ins %{ %on_cuda %python %s %S/Inputs/step.mlir %}
-# RUN: %on_xpu %python %s %S/Inputs/step.mlir
+# RUN: %pytest %s
+# RUN: %if cuda-stand-ins %{ %on_cuda %pytest %s %}
+# RUN: %on_xpu %pytest %s
 
 import json
 import os
 import re
-import sys
 import tempfile
 from pathlib import Path
 
+import pytest
 from running import TARGET, dtopt_run
 
+MODULE = Path(__file__).parent / "Inputs/step.mlir"
 # Open MPI counts the messages and bytes between each two ranks.
 COUNT_MPI = {
     "OMPI_MCA_pml": "ob1,monitoring",
@@ -25,7 +26,7 @@ def run(*options):
     with tempfile.TemporaryDirectory() as folder:
         logs = {"STAND_IN_LOG": "calls", "OMPI_MCA_pml_monitoring_filename": "mpi"}
         result = dtopt_run(
-            sys.argv[1],
+            MODULE,
             f"--pipeline=target={TARGET}",
             "--steps=2",
             "--outputs=out{rank}",
@@ -58,8 +59,15 @@ def ranges(trace):
     return [event["name"] for event in events if event["ph"] == "B"]
 
 
-plain = run()
-for profiled in ([0], [1], [0, 1]):
+@pytest.fixture(scope="module")
+def plain():
+    return run()
+
+
+@pytest.mark.parametrize(
+    "profiled", [[0], [1], [0, 1]], ids=["first", "second", "both"]
+)
+def test_same_traffic(plain, profiled):
     ranks = ",".join(map(str, profiled))
     files = run("--profile=trace{rank}", f"--profile-ranks={ranks}")
     for rank in (0, 1):
@@ -73,14 +81,19 @@ for profiled in ([0], [1], [0, 1]):
             calls = files[f"calls.{rank}"].decode()
             assert re.findall(r"nvtxRangePushA (.*)", calls) == names
 
-if TARGET != "cpu":
-    sys.exit()
-for options, message in [
-    (["--profile=trace"], "put {rank} in the --profile path"),
-    (["--profile=o{rank}", "--outputs=o{rank}"], "would overwrite o{rank}"),
-    (["--profile-ranks=1"], "--profile-ranks needs --profile"),
-    (["--profile=t", "--profile-ranks=2"], "there is no rank 2"),
-    (["--profile=/no/such/{rank}"], "cannot write /no/such/0"),
-]:
-    result = dtopt_run(sys.argv[1], *options)
+
+@pytest.mark.skipif(TARGET != "cpu", reason="these errors are alike on all targets")
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--profile=trace"], "put {rank} in the --profile path"),
+        (["--profile=o{rank}", "--outputs=o{rank}"], "would overwrite o{rank}"),
+        (["--profile-ranks=1"], "--profile-ranks needs --profile"),
+        (["--profile=t", "--profile-ranks=2"], "there is no rank 2"),
+        (["--profile=/no/such/{rank}"], "cannot write /no/such/0"),
+    ],
+    ids=["one_path", "outputs", "no_profile", "no_rank", "no_folder"],
+)
+def test_wrong_options(options, message):
+    result = dtopt_run(MODULE, *options)
     assert result.returncode == 1 and message in result.stderr, result.stderr

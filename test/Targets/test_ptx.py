@@ -1,14 +1,15 @@
 """NVIDIA's assembler takes every kernel, for two generations, at half occupancy."""
 # REQUIRES: cuda-stand-ins
-# RUN: %python %s %ptxas %root/examples/two-stage-pipeline.mlir %t
+# RUN: %pytest %s
 
 import itertools
 import re
 import subprocess
-import sys
 from pathlib import Path
 
-PTXAS, FOREIGN, SCRATCH = sys.argv[1:]
+import pytest
+from environment import BUILD, ROOT
+
 FLOATS = ["f16", "bf16", "f32", "f64"]
 RULES = {
     "plain": "sgd @plain",
@@ -49,13 +50,24 @@ def every_kernel():
     return "\n".join([*lines, ENTRY, *steps, "return", "}"])
 
 
+def found_by_cmake(name):
+    cache = (BUILD / "CMakeCache.txt").read_text()
+    return re.search(rf"(?m)^{name}:\w+=(.*)", cache)[1]
+
+
+@pytest.fixture(autouse=True)
+def libdevice(monkeypatch):
+    monkeypatch.setenv("DTOPT_LIBDEVICE", found_by_cmake("DTOPT_LIBDEVICE_FILE"))
+
+
 def assemble(module, may_spill="$^"):
-    options = ["--pipeline=target=cuda", "--emit=ptx", "-o", f"{SCRATCH}.ptx"]
+    ptxas = found_by_cmake("DTOPT_PTXAS_PROGRAM")
+    options = ["--pipeline=target=cuda", "--emit=ptx", "-o", "module.ptx"]
     subprocess.run(["dtopt-compile", module, *options], check=True)
-    ptx = Path(f"{SCRATCH}.ptx").read_text()
+    ptx = Path("module.ptx").read_text()
     kernels = dict(re.findall(r"\.entry (\w+)\((.*?)\n}", ptx, re.DOTALL))
     for generation in ("sm_80", "sm_90"):
-        command = [PTXAS, "-v", "-arch", generation, f"{SCRATCH}.ptx", "-o", SCRATCH]
+        command = [ptxas, "-v", "-arch", generation, "module.ptx", "-o", "module.cubin"]
         report = subprocess.run(command, check=True, capture_output=True, text=True)
         spills = re.findall(r"for (\w+)\n.* (\d+) bytes spill stores", report.stderr)
         assert len(spills) == len(kernels), report.stderr
@@ -67,11 +79,17 @@ def assemble(module, may_spill="$^"):
     return kernels
 
 
-Path(f"{SCRATCH}.mlir").write_text(every_kernel())
-step = assemble(f"{SCRATCH}.mlir", "f64|lamb|adafactor|normuon|muon_stage1_bf16")
-for name, code in step.items():
-    if re.search("(sgd|adamw)_kernel|_muon_stage|normalize|square_sum|master", name):
-        wide = r"ld\.global(\.nc)?\.(v[24]\.b32|v2\.b64|v4\.b16)"
-        assert re.search(wide, code), f"{name} has no vector load"
-assert any("adamw_kernel" in name for name in step)
-print(len(step) + len(assemble(FOREIGN)), "kernels")
+def test_the_kernels_of_a_step():
+    Path("step.mlir").write_text(every_kernel())
+    step = assemble("step.mlir", "f64|lamb|adafactor|normuon|muon_stage1_bf16")
+    for name, code in step.items():
+        if re.search(
+            "(sgd|adamw)_kernel|_muon_stage|normalize|square_sum|master", name
+        ):
+            wide = r"ld\.global(\.nc)?\.(v[24]\.b32|v2\.b64|v4\.b16)"
+            assert re.search(wide, code), f"{name} has no vector load"
+    assert any("adamw_kernel" in name for name in step)
+
+
+def test_foreign_code():
+    assemble(ROOT / "examples/two-stage-pipeline.mlir")

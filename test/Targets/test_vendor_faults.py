@@ -1,16 +1,21 @@
 """A vendor's error is reported, and a lost wait or device selection is caught."""
-# RUN: %if cuda-stand-ins %{ %on_cuda %python %s %S/Inputs/step.mlir %}
-# RUN: %on_xpu %python %s %S/Inputs/step.mlir
+# RUN: %if cuda-stand-ins %{ %on_cuda %pytest %s %}
+# RUN: %on_xpu %pytest %s
 
 import os
-import sys
+import re
 import tempfile
-import unittest
 from pathlib import Path
+
+import environment
+import pytest
+
+if "TEST_TARGET" not in os.environ:
+    os.environ |= environment.stand_ins("xpu")
 
 from running import TARGET, dtopt_run
 
-MODULE = sys.argv.pop()
+MODULE = Path(__file__).parent / "Inputs/step.mlir"
 # Nobody is left to hear that these have failed, or they have no status.
 SILENT = {
     *(
@@ -46,46 +51,50 @@ def run_step(**settings):
         return result, log.read_text().splitlines() if log.exists() else []
 
 
-class VendorFaults(unittest.TestCase):
-    @classmethod
-    def setUpClass(cls):
-        result, cls.calls = run_step()
-        assert result.returncode == 0, result.stderr
-
-    def test_every_status_is_checked(self):
-        functions = {call.split()[0] for call in self.calls} - SILENT
-        self.assertGreater(len(functions), 15)
-        for function in sorted(functions):
-            with self.subTest(function):
-                result, _ = run_step(STAND_IN_FAIL=function)
-                self.assertEqual(result.returncode, 1)
-                self.assertRegex(
-                    result.stderr, rf"dtopt-run: error: .*{function}.* failed"
-                )
-
-    def check_caught(self, left_out, message):
-        result, _ = run_step(STAND_IN_IGNORE=left_out)
-        self.assertNotEqual(result.returncode, 0, left_out)
-        self.assertRegex(result.stderr, message, left_out)
-
-    @unittest.skipUnless(TARGET == "cuda", "one stream has no events")
-    def test_event_waits_are_needed(self):
-        waits = [call for call in self.calls if call.startswith("cuStreamWaitEvent")]
-        # Before the first, the host has waited; the second follows it in its stream.
-        # The job's creation has rehearsed the step's ten.
-        self.assertEqual(len(waits), 20)
-        for number in range(13, len(waits) - 1):
-            self.check_caught(f"cuStreamWaitEvent:{number}", "stand-in: race")
-
-    @unittest.skipUnless(TARGET == "xpu", "it is XRE's")
-    def test_a_copy_needs_its_wait(self):
-        self.check_caught("xpu_wait", "stand-in: race")
-
-    def test_the_device_must_be_selected(self):
-        if TARGET == "cuda":
-            self.check_caught("cuCtxSetCurrent", "failed: .*context")
-        else:
-            self.check_caught("xpu_set_device", "stand-in: wrong current device")
+@pytest.fixture(scope="module")
+def calls():
+    result, calls = run_step()
+    assert result.returncode == 0, result.stderr
+    return calls
 
 
-unittest.main()
+def test_every_status_is_checked(calls):
+    functions = {call.split()[0] for call in calls} - SILENT
+    assert len(functions) > 15
+    unreported = []
+    for function in sorted(functions):
+        result, _ = run_step(STAND_IN_FAIL=function)
+        message = rf"dtopt-run: error: .*{function}.* failed"
+        if result.returncode != 1 or not re.search(message, result.stderr):
+            unreported.append(
+                f"{function}: status {result.returncode}\n{result.stderr}"
+            )
+    assert not unreported, "\n".join(unreported)
+
+
+def check_caught(left_out, message):
+    result, _ = run_step(STAND_IN_IGNORE=left_out)
+    assert result.returncode != 0, left_out
+    assert re.search(message, result.stderr), f"{left_out}: {result.stderr}"
+
+
+@pytest.mark.skipif(TARGET != "cuda", reason="one stream has no events")
+def test_event_waits_are_needed(calls):
+    waits = [call for call in calls if call.startswith("cuStreamWaitEvent")]
+    # Before the first, the host has waited; the second follows it in its stream.
+    # The job's creation has rehearsed the step's ten.
+    assert len(waits) == 20
+    for number in range(13, len(waits) - 1):
+        check_caught(f"cuStreamWaitEvent:{number}", "stand-in: race")
+
+
+@pytest.mark.skipif(TARGET != "xpu", reason="it is XRE's")
+def test_a_copy_needs_its_wait():
+    check_caught("xpu_wait", "stand-in: race")
+
+
+def test_the_device_must_be_selected():
+    if TARGET == "cuda":
+        check_caught("cuCtxSetCurrent", "failed: .*context")
+    else:
+        check_caught("xpu_set_device", "stand-in: wrong current device")

@@ -1,4 +1,4 @@
-"""One rank of torchrun.py."""
+"""One rank of test_torchrun.py."""
 
 import os
 import sys
