@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 TESTS = Path(__file__).parent.parent
-# Each host's package, and its script.
+# Each host's package, and its tests on CPUs, whose functions run here too.
 HOSTS = {
     "trainer": ("transformers", "Python/test_torch_trainer.py"),
     "lightning": ("lightning", "Python/test_torch_lightning.py"),

@@ -1,17 +1,22 @@
 """The Builder writes the whole language, and errors point at Python's lines."""
 
-# RUN: %python %s
+# RUN: %pytest %s
 
 import inspect
 import subprocess
 import sys
 
+import pytest
 from refusing import refusal
 
 import dtopt
 from dtopt import Builder, Location, TensorType
 
-assert not {"numpy", "torch"} & set(sys.modules)
+
+def test_importing_it_loads_no_framework():
+    script = "import sys; from dtopt import Builder, Location, TensorType; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "dtopt" in loaded and not {"numpy", "torch"} & set(loaded)
 
 
 def here():
@@ -69,55 +74,84 @@ def whole_language():
     return b
 
 
-b = whole_language()
-assert b.module().verify() == []
-assert b.module(locations=True).verify() == []
-reference = subprocess.check_output(["dtopt-opt"], input=b.module().text, text=True)
-for expected in [
-    'dtopt.mesh ["pipe line" = 2, dp = 2] {devices = [4, 5, 6, 7], ranks_per_node = 4',
-    "dtopt.group @pairs ranks [[1, 3], [2, 0]]",
-    "eps = 1.000000e-08",
-    "iteration_type = f32",
-    "tensor<8x4xbf16> {color = @dense, master = false, optimizer = @adam}",
-    "dtopt.reduce max",
-    "dtopt.grad_norm of [@w, @qkv]",
-    "!dtopt.future<tensor<4xf32>>",
-]:
-    assert expected in reference, (expected, reference)
+def test_the_whole_language():
+    b = whole_language()
+    assert b.module().verify() == []
+    assert b.module(locations=True).verify() == []
+    reference = subprocess.check_output(["dtopt-opt"], input=b.module().text, text=True)
+    for expected in [
+        'dtopt.mesh ["pipe line" = 2, dp = 2] {devices = [4, 5, 6, 7], ranks_per_node = 4',
+        "dtopt.group @pairs ranks [[1, 3], [2, 0]]",
+        "eps = 1.000000e-08",
+        "iteration_type = f32",
+        "tensor<8x4xbf16> {color = @dense, master = false, optimizer = @adam}",
+        "dtopt.reduce max",
+        "dtopt.grad_norm of [@w, @qkv]",
+        "!dtopt.future<tensor<4xf32>>",
+    ]:
+        assert expected in reference, (expected, reference)
 
-# Names stay text.
-names = ['a"} dtopt.mesh [x = 1] //', "line\nbreak\\0A", "größe/层", "h.0", "%0", "\t"]
-b = Builder(dp=2)
-rule = b.rule("sgd", 'rule "one"')
-for name in names:
-    b.param(name, [2], optimizer=rule)
-f = b.entry("an entry", program='"\n')
-f.sync_grads(names)
-[bucket] = b.module().plan()["buckets"]
-assert sorted(slot["param"] for slot in bucket["slots"]) == sorted(names)
-refusal(lambda: b.param("w", [2], "f32> //"), ValueError)
-refusal(lambda: b.param("w", [2.5]), TypeError)
-refusal(lambda: b.param("w", [-1]), ValueError)
-refusal(lambda: b.rule("sgd @x\n"), ValueError)
-refusal(lambda: b.rule("sgd", momentum=object()), TypeError)
-refusal(lambda: b.group("g"), TypeError)
-refusal(lambda: f.else_().__enter__(), ValueError)
 
-# A diagnostic and its notes are at the lines that made the ops.
-b = Builder(pp=2)
-pipe = b.group("pipe", "pp")
-first, last = b.entry("first", b.ranks(pp=0)), b.entry("last", b.ranks(pp=1))
-x = first.op("arith.constant dense<1.0>\n : tensor<4xf32>", TensorType([4]))
-sent = first.send(x, 1, pipe) or here()
-given = Location('my "job".py', 8, 3)
-with b.at(given):
-    last.recv(TensorType([4], "bf16"), 0, pipe)
-for module in [b.module(), dtopt.Module(b.module(locations=True).text)]:
-    [error] = refusal(module.verify).diagnostics
-    assert error.rule == "dtype-mismatch", error
-    assert {error.location, error.notes[0].location} == {sent, given}, error
+def test_names_stay_text():
+    names = [
+        'a"} dtopt.mesh [x = 1] //',
+        "line\nbreak\\0A",
+        "größe/层",
+        "h.0",
+        "%0",
+        "\t",
+    ]
+    b = Builder(dp=2)
+    rule = b.rule("sgd", 'rule "one"')
+    for name in names:
+        b.param(name, [2], optimizer=rule)
+    f = b.entry("an entry", program='"\n')
+    f.sync_grads(names)
+    [bucket] = b.module().plan()["buckets"]
+    assert sorted(slot["param"] for slot in bucket["slots"]) == sorted(names)
 
-b = Builder(dp=2)
-_, place = b.rule("adamw", beta1=float("nan")), here()
-[error] = refusal(b.module().verify).diagnostics
-assert (error.rule, error.location) == ("bad-attribute", place), error
+
+@pytest.mark.parametrize(
+    ("mistake", "kind"),
+    [
+        pytest.param(lambda b: b.param("w", [2], "f32> //"), ValueError, id="dtype"),
+        pytest.param(lambda b: b.param("w", [2.5]), TypeError, id="fractional-size"),
+        pytest.param(lambda b: b.param("w", [-1]), ValueError, id="negative-size"),
+        pytest.param(lambda b: b.rule("sgd @x\n"), ValueError, id="rule"),
+        pytest.param(
+            lambda b: b.rule("sgd", momentum=object()), TypeError, id="setting"
+        ),
+        pytest.param(lambda b: b.group("g"), TypeError, id="group-without-ranks"),
+    ],
+)
+def test_bad_arguments(mistake, kind):
+    b = Builder(dp=2)
+    refusal(lambda: mistake(b), kind)
+
+
+def test_else_must_follow_an_if():
+    f = Builder(dp=2).entry("main")
+    f.sync_grads()
+    refusal(lambda: f.else_().__enter__(), ValueError)
+
+
+def test_a_diagnostic_and_its_notes_are_at_the_lines_that_made_the_ops():
+    b = Builder(pp=2)
+    pipe = b.group("pipe", "pp")
+    first, last = b.entry("first", b.ranks(pp=0)), b.entry("last", b.ranks(pp=1))
+    x = first.op("arith.constant dense<1.0>\n : tensor<4xf32>", TensorType([4]))
+    sent = first.send(x, 1, pipe) or here()
+    given = Location('my "job".py', 8, 3)
+    with b.at(given):
+        last.recv(TensorType([4], "bf16"), 0, pipe)
+    for module in [b.module(), dtopt.Module(b.module(locations=True).text)]:
+        [error] = refusal(module.verify).diagnostics
+        assert error.rule == "dtype-mismatch", error
+        assert {error.location, error.notes[0].location} == {sent, given}, error
+
+
+def test_a_bad_attribute_is_at_the_line_of_its_declaration():
+    b = Builder(dp=2)
+    _, place = b.rule("adamw", beta1=float("nan")), here()
+    [error] = refusal(b.module().verify).diagnostics
+    assert (error.rule, error.location) == ("bad-attribute", place), error

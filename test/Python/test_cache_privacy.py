@@ -1,38 +1,43 @@
 """The cache uses nothing that another user could have written, and works regardless."""
 
-# RUN: timeout 120 %python %s
+# RUN: timeout 120 %pytest %s
 
 import contextlib
-import io
-import itertools
+import logging
 import os
 import tempfile
 from pathlib import Path
 from unittest import mock
 
+import pytest
+
 import dtopt
-from dtopt.compiler import cache
-
-scratch = tempfile.TemporaryDirectory()
-cases = itertools.count()
-os.umask(0o022)
+from dtopt.compiler import cache, private_files
 
 
-def fresh_home(setting="XDG_CACHE_HOME"):
-    """Gives the folder that `setting` names."""
-    home = Path(scratch.name, str(next(cases))).resolve()
-    (home / "tmp").mkdir(parents=True)
-    tempfile.tempdir = str(home / "tmp")
-    for name in "DTOPT_CACHE_DIR", "XDG_CACHE_HOME":
-        os.environ.pop(name, None)
-    os.environ[setting] = str(home / "above/chosen")
-    return home / "above/chosen"
+@pytest.fixture
+def fresh_home(tmp_path, monkeypatch):
+    """A function that gives the folder that `setting` names."""
+
+    def make(setting="XDG_CACHE_HOME"):
+        (tmp_path / "tmp").mkdir()
+        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
+        for name in "DTOPT_CACHE_DIR", "XDG_CACHE_HOME":
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv(setting, str(tmp_path / "above/chosen"))
+        return tmp_path / "above/chosen"
+
+    # A process keeps its last resort, and what it has said.
+    private_files.folder_of_process.cache_clear()
+    cache._say_once.cache_clear()
+    umask = os.umask(0o022)
+    yield make
+    os.umask(umask)
 
 
 def fetch(text):
-    """A key for each case, as the last resort is one folder for the whole process."""
-    key = Path(tempfile.tempdir).parent.name
-    return cache.fetch(key, lambda folder: (folder / "code").write_text(text)) / "code"
+    entry = cache.fetch("key", lambda folder: (folder / "code").write_text(text))
+    return entry / "code"
 
 
 @contextlib.contextmanager
@@ -55,70 +60,80 @@ def with_mode(path, bits):
     yield
 
 
-# Every step of the way counts, from the folders above the cache to an entry's files.
-exposures = [
-    owned_by_another,
-    lambda path: with_mode(path, 0o020),
-    lambda path: with_mode(path, 0o002),
-]
-for setting in "DTOPT_CACHE_DIR", "XDG_CACHE_HOME", "HOME":
-    for expose, height in itertools.product(exposures, range(-1, 5)):
-        chosen = fresh_home(setting)
-        code = fetch("old")
-        assert code.is_relative_to(chosen) and fetch("new").read_text() == "old"
-        path = (
-            code.with_name("index.json")
-            if height < 0
-            else [code, *code.parents][height]
-        )
-        with expose(path), contextlib.redirect_stderr(io.StringIO()) as said:
-            assert fetch("new").read_text() == "new", (setting, path)
-            assert fetch("newer").read_text() == "new", (setting, path)
-        is_overruled = setting == "DTOPT_CACHE_DIR" and height > 1
-        assert said.getvalue().count(str(path)) == is_overruled, said.getvalue()
+EXPOSURES = {
+    "owner": owned_by_another,
+    "group": lambda path: with_mode(path, 0o020),
+    "world": lambda path: with_mode(path, 0o002),
+}
+each_exposure = pytest.mark.parametrize("expose", EXPOSURES.values(), ids=EXPOSURES)
 
-# A sticky folder may lie above the cache, but not be the cache.
-chosen = fresh_home()
-fetch("old")
-chosen.chmod(0o1777)
-assert fetch("new").read_text() == "old"
-(chosen / "dtopt").chmod(0o1777)
-assert fetch("new").read_text() == "new"
 
-# An entry and its files are no links.
-for height in range(2):
+@each_exposure
+@pytest.mark.parametrize("height", range(-1, 5))
+@pytest.mark.parametrize("setting", ["DTOPT_CACHE_DIR", "XDG_CACHE_HOME", "HOME"])
+def test_every_step_of_the_way_counts(fresh_home, caplog, setting, height, expose):
+    """From an entry's files to the folders above the cache."""
+    chosen = fresh_home(setting)
+    code = fetch("old")
+    assert code.is_relative_to(chosen) and fetch("new").read_text() == "old"
+    path = code.with_name("index.json") if height < 0 else [code, *code.parents][height]
+    with expose(path):
+        assert fetch("new").read_text() == "new"
+        assert fetch("newer").read_text() == "new"
+    is_overruled = setting == "DTOPT_CACHE_DIR" and height > 1
+    assert caplog.text.count(str(path)) == is_overruled
+
+
+def test_a_sticky_folder_may_lie_above_the_cache_but_not_be_it(fresh_home):
+    chosen = fresh_home()
+    fetch("old")
+    chosen.chmod(0o1777)
+    assert fetch("new").read_text() == "old"
+    (chosen / "dtopt").chmod(0o1777)
+    assert fetch("new").read_text() == "new"
+
+
+@pytest.mark.parametrize("height", [0, 1], ids=["file", "entry"])
+def test_an_entry_and_its_files_are_no_links(fresh_home, height):
     chosen = fresh_home()
     code = fetch("old")
     path = [code, code.parent][height]
     path.symlink_to(path.rename(chosen / "moved"))
     assert fetch("new").read_text() == "new"
 
-# A link on the way must be one's own, and lead through private folders.
-chosen = fresh_home()
-fetch("old")
-real = chosen.parents[1] / "disk/real"
-real.parent.mkdir()
-chosen.rename(real)
-chosen.symlink_to("../disk/real")
-assert fetch("new").is_relative_to(real) and fetch("new").read_text() == "old"
-with owned_by_another(chosen):
-    assert fetch("new").read_text() == "new"
-real.parent.chmod(0o777)
-assert fetch("new").read_text() == "new"
-chosen.unlink()
-chosen.symlink_to(chosen)
-assert fetch("new").read_text() == "new"
 
-# Who has named a folder hears why it is not used, and what to do.
-chosen = fresh_home("DTOPT_CACHE_DIR")
-fetch("old")
-chosen.chmod(0o775)
-with contextlib.redirect_stderr(io.StringIO()) as said:
+def test_a_link_must_be_ones_own_and_lead_through_private_folders(fresh_home):
+    chosen = fresh_home()
+    fetch("old")
+    real = chosen.parents[1] / "disk/real"
+    real.parent.mkdir()
+    chosen.rename(real)
+    chosen.symlink_to("../disk/real")
+    assert fetch("new").is_relative_to(real) and fetch("new").read_text() == "old"
+    with owned_by_another(chosen):
+        assert fetch("new").read_text() == "new"
+    real.parent.chmod(0o777)
     assert fetch("new").read_text() == "new"
-assert f"write to {chosen}; " in said.getvalue() and "chmod go-w" in said.getvalue()
+    chosen.unlink()
+    chosen.symlink_to(chosen)
+    assert fetch("new").read_text() == "new"
 
-# What replaces a folder that cannot be written is held to the same rules.
-for expose, height in itertools.product(exposures, range(2, 5)):
+
+def test_who_has_named_a_folder_hears_why_it_is_not_used(fresh_home, capsys):
+    chosen = fresh_home("DTOPT_CACHE_DIR")
+    fetch("old")
+    chosen.chmod(0o775)
+    # As in a program that has not set up logging.
+    with mock.patch.object(logging.root, "handlers", []):
+        assert fetch("new").read_text() == "new"
+    said = capsys.readouterr().err
+    assert f"write to {chosen}; " in said and "chmod go-w" in said
+
+
+@each_exposure
+@pytest.mark.parametrize("height", range(2, 5))
+def test_the_temporary_folder_is_held_to_the_same_rules(fresh_home, height, expose):
+    """It replaces a folder that cannot be written."""
     fresh_home().parent.touch()
     code = fetch("old")
     assert code.parents[3] == Path(tempfile.tempdir)
@@ -136,20 +151,27 @@ def compile_step():
     return b.module().compile()
 
 
-# No umask opens what the cache makes.
-chosen = fresh_home()
-os.umask(0)
-library = compile_step().library
-made = [chosen.parent, *chosen.parent.rglob("*")]
-assert library in made and not [path for path in made if path.stat().st_mode & 0o022]
-inode = library.stat().st_ino
-assert compile_step().library.stat().st_ino == inode
+def test_no_umask_opens_what_the_cache_makes(fresh_home):
+    chosen = fresh_home()
+    os.umask(0)
+    library = compile_step().library
+    made = [chosen.parent, *chosen.parent.rglob("*")]
+    assert library in made
+    assert not [path for path in made if path.stat().st_mode & 0o022]
+    inode = library.stat().st_ino
+    assert compile_step().library.stat().st_ino == inode
 
-# With no private place at all, a step still compiles, and stays the one that it was.
-Path(scratch.name).chmod(0o777)
-compiled = compile_step()
-assert not compiled.library.samefile(library)
-holder = compiled.library.resolve().parents[1]
-holder.rename(holder.with_name("moved"))
-assert compiled.library.read_bytes() == library.read_bytes()
-assert list(dtopt.Job(compiled).params) == ["w"]
+
+def test_with_no_private_place_a_step_compiles_and_stays_what_it_was(
+    fresh_home, tmp_path
+):
+    fresh_home()
+    os.umask(0)
+    library = compile_step().library
+    tmp_path.chmod(0o777)
+    compiled = compile_step()
+    assert not compiled.library.samefile(library)
+    holder = compiled.library.resolve().parents[1]
+    holder.rename(holder.with_name("moved"))
+    assert compiled.library.read_bytes() == library.read_bytes()
+    assert list(dtopt.Job(compiled).params) == ["w"]

@@ -1,11 +1,12 @@
 """An optimizer's plan for GPUs cuts a matrix among those of one machine."""
-# RUN: %python %s
+# RUN: %pytest %s
 
 import json
 import os
 from types import SimpleNamespace
 from unittest import mock
 
+import pytest
 from plans import dtopt_opt
 
 from dtopt.optimizer.agreement import Declaration
@@ -27,8 +28,13 @@ def nodes_of(ranks):
     return nodes
 
 
-assert nodes_of([("a", {"CUDA_VISIBLE_DEVICES": gpu}) for gpu in "001"]) == [0, 0, 0]
-assert nodes_of([("a", {"NCCL_HOSTID": name}) for name in "xyx"]) == [0, 1, 0]
+def test_visible_devices_do_not_part_a_machine():
+    ranks = [("a", {"CUDA_VISIBLE_DEVICES": gpu}) for gpu in "001"]
+    assert nodes_of(ranks) == [0, 0, 0]
+
+
+def test_nccl_host_ids_part_a_machine():
+    assert nodes_of([("a", {"NCCL_HOSTID": name}) for name in "xyx"]) == [0, 1, 0]
 
 
 def teams_on(layout, count):
@@ -48,11 +54,15 @@ def teams_on(layout, count):
     return sorted("".join(by_position[p] for p in row["owners"]) for row in matrices)
 
 
-for layout, count, teams in [
-    ("aaaa", 1, ["aaaa"]),
-    ("abcd", 1, ["a"]),
-    ("aaaabbbb", 2, ["aaaa", "bbbb"]),
-    ("abababab", 2, ["aaaa", "bbbb"]),
-    ("aaaabbb", 3, ["aa", "aa", "bb"]),
-]:
-    assert (found := teams_on(layout, count)) == teams, (layout, found)
+@pytest.mark.parametrize(
+    ("layout", "count", "teams"),
+    [
+        pytest.param("aaaa", 1, ["aaaa"], id="aaaa"),
+        pytest.param("abcd", 1, ["a"], id="abcd"),
+        pytest.param("aaaabbbb", 2, ["aaaa", "bbbb"], id="aaaabbbb"),
+        pytest.param("abababab", 2, ["aaaa", "bbbb"], id="abababab"),
+        pytest.param("aaaabbb", 3, ["aa", "aa", "bb"], id="aaaabbb"),
+    ],
+)
+def test_owners_share_a_machine(layout, count, teams):
+    assert teams_on(layout, count) == teams

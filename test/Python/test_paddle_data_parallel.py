@@ -1,5 +1,5 @@
 # REQUIRES: paddle
-# RUN: %python %s
+# RUN: %pytest %s
 """In DataParallel, only the optimizer's line differs from a script with a stock one."""
 
 import gc
@@ -7,6 +7,7 @@ import math
 from functools import partial
 
 import numpy as np
+import pytest
 from forks import refused
 from paddle_ranks import (
     Model,
@@ -256,19 +257,29 @@ def wrappers_over_pairs(rank):
     beside_stock(script)
 
 
-on_ranks(1, paddles_own_clipping)
-on_ranks(
-    2,
-    wrapped_before_or_after,
-    wrapped_after_some_steps,
-    cast_before_the_wrapper,
-    another_part_is_wrapped,
-    paddles_own_clipping,
-    state_dict_on_one_rank,
-    saved_and_resumed,
-    under_paddles_own_trainer,
-    gradients_that_were_not_averaged,
-    cast_after_the_optimizer,
-    with_a_scaler,
+def test_paddles_own_clipping_on_one_rank():
+    on_ranks(1, paddles_own_clipping)
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        wrapped_before_or_after,
+        wrapped_after_some_steps,
+        cast_before_the_wrapper,
+        another_part_is_wrapped,
+        paddles_own_clipping,
+        state_dict_on_one_rank,
+        saved_and_resumed,
+        under_paddles_own_trainer,
+        gradients_that_were_not_averaged,
+        cast_after_the_optimizer,
+        with_a_scaler,
+    ],
 )
-on_ranks(4, wrappers_over_pairs)
+def test_on_two_ranks(check):
+    on_ranks(2, check)
+
+
+def test_wrappers_over_pairs():
+    on_ranks(4, wrappers_over_pairs)

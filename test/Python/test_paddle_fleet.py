@@ -1,10 +1,11 @@
 # REQUIRES: paddle
-# RUN: %python %s
+# RUN: %pytest %s
 """Marks on parameters, and fleet's topology, say who the replicas are."""
 
 from unittest import mock
 
 import numpy as np
+import pytest
 from forks import refused
 from paddle.distributed import fleet
 from paddle.distributed.fleet.meta_parallel import (
@@ -184,8 +185,15 @@ def fleets_own_wrappers(rank):
     assert_alike(*models)
 
 
-# Fleet starts once in a process.
-on_ranks(2, marks_without_fleet, a_share_of_state_on_each_rank)
-on_ranks(2, fleets_own_wrappers)
-for case in slices_and_data, segments_are_summed, stages_share_a_weight:
-    on_ranks(4, case)
+@pytest.mark.parametrize(
+    "check", [marks_without_fleet, a_share_of_state_on_each_rank, fleets_own_wrappers]
+)
+def test_on_two_ranks(check):
+    on_ranks(2, check)
+
+
+@pytest.mark.parametrize(
+    "check", [slices_and_data, segments_are_summed, stages_share_a_weight]
+)
+def test_on_four_ranks(check):
+    on_ranks(4, check)

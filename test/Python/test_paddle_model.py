@@ -1,8 +1,9 @@
 # REQUIRES: paddle
-# RUN: %python %s
+# RUN: %pytest %s
 """Given a bare model, the optimizer looks after the tensors that it does not train."""
 
 import numpy as np
+import pytest
 from forks import refused
 from paddle_ranks import nn, on_ranks, paddle
 
@@ -139,10 +140,14 @@ def resumes_to_the_same_outputs(rank):
         Optimizer(0.01, make(0).named_parameters()).load("run")
 
 
-on_ranks(
-    2,
-    starts_as_in_data_parallel,
-    parameters_that_nothing_syncs,
-    ties_hold,
-    resumes_to_the_same_outputs,
+@pytest.mark.parametrize(
+    "check",
+    [
+        starts_as_in_data_parallel,
+        parameters_that_nothing_syncs,
+        ties_hold,
+        resumes_to_the_same_outputs,
+    ],
 )
+def test_on_two_ranks(check):
+    on_ranks(2, check)

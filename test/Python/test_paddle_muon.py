@@ -1,11 +1,12 @@
 # REQUIRES: paddle
-# RUN: %python %s
+# RUN: %pytest %s
 """The options, state and flex checkpoints of Paddle's Muon and its sharding."""
 
 import logging
 from functools import partial
 
 import numpy as np
+import pytest
 from forks import refused
 from paddle.distributed import fleet
 from paddle_ranks import dist, on_ranks, paddle
@@ -95,7 +96,7 @@ def reference(steps):
     return values
 
 
-def flattened_experts_are_taken_one_by_one():
+def flattened_experts_are_taken_one_by_one(_):
     model = Weights({"flat": [12, 6], "stack": [3, 4, 6]})
     model.flat.original_shape = model.stack.shape
     model.stack.set_value(model.flat.reshape(model.stack.shape))
@@ -173,26 +174,36 @@ def under_fleet(rank):
         MuonShardingOptimizer(paddle.optimizer.SGD(parameters=model.parameters()))
 
 
-def refusals():
-    model = Weights(SHAPES)
-    unfit = {
-        "cuts both rows": lambda x, f: cut(x, partial(cut, function=f, sizes=2), 2, 1),
-        "joins several matrices": lambda x, f: f(x.reshape([24, 12])).reshape(x.shape),
-        "reshapes or changes": lambda x, f: f(x.reshape([3, 12, 8])).reshape(x.shape),
-        "leaves out, moves or changes": lambda x, f: f(x) * 2,
-        "has elements in two pieces": lambda x, f: (f(x) + f(x)) / 2,
-        "cuts the matrices of a stack in different ways": lambda x, f: paddle.stack(
-            [cut(x[n], f, n + 1) for n in range(3)]
-        ),
-        "joins parts that are not": lambda x, f: cut(x.roll(1, -1), f, [2, 3, 7]).roll(
-            -1, -1
-        ),
-        "fails on indices": partial(cut, sizes=5),
-    }
-    for message, function in unfit.items():
-        infos = {"experts": MuonParamInfo(split_concat_func=function)}
+# By what the error says of each.
+UNFIT = {
+    "cuts both rows": lambda x, f: cut(x, partial(cut, function=f, sizes=2), 2, 1),
+    "joins several matrices": lambda x, f: f(x.reshape([24, 12])).reshape(x.shape),
+    "reshapes or changes": lambda x, f: f(x.reshape([3, 12, 8])).reshape(x.shape),
+    "leaves out, moves or changes": lambda x, f: f(x) * 2,
+    "has elements in two pieces": lambda x, f: (f(x) + f(x)) / 2,
+    "cuts the matrices of a stack in different ways": lambda x, f: paddle.stack(
+        [cut(x[n], f, n + 1) for n in range(3)]
+    ),
+    "joins parts that are not": lambda x, f: cut(x.roll(1, -1), f, [2, 3, 7]).roll(
+        -1, -1
+    ),
+    "fails on indices": partial(cut, sizes=5),
+}
+
+
+@pytest.mark.parametrize("message", UNFIT, ids=lambda text: "-".join(text.split()[:3]))
+def test_an_unfit_split_function(message):
+    def check(_):
+        model = Weights(SHAPES)
+        infos = {"experts": MuonParamInfo(split_concat_func=UNFIT[message])}
         with refused(f"the split_concat_func of 'experts' {message}", ValueError):
             Optimizer(0.1, [model.experts], muon_param_info_map=infos)
+
+    on_ranks(1, check)
+
+
+def unfit_infos(_):
+    model = Weights(SHAPES)
     for message, infos in {
         "has nothing for 'conv'; add it, or give muon_exclude_patterns": None,
         "a norm for each kernel": {"conv": MuonParamInfo(False, True)},
@@ -202,6 +213,10 @@ def refusals():
             Muon(parameters=[model.conv], muon_param_info_map=infos)
 
 
-on_ranks(2, under_fleet)
-flattened_experts_are_taken_one_by_one()
-refusals()
+@pytest.mark.parametrize("check", [flattened_experts_are_taken_one_by_one, unfit_infos])
+def test_on_one_rank(check):
+    on_ranks(1, check)
+
+
+def test_under_fleet():
+    on_ranks(2, under_fleet)

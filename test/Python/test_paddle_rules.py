@@ -1,8 +1,6 @@
 # REQUIRES: paddle
-# RUN: %python %s
+# RUN: %pytest %s
 """The library, rules in IR, bf16 state and QK-clip, on two ranks and then on one."""
-
-import tempfile
 
 import numpy as np
 from forks import refused
@@ -181,6 +179,9 @@ def on_one(rank):
     assert share["lamb.moment2_0"].global_offset == (6, 0)
     assert share["adafactor.col_var_0@[6, 0][6, 10]"].global_shape == (1, 10)
 
+
+def bad_options(_):
+    model = Weights(SHAPES)
     taken = dtopt.Rule.parse(str(RULE).replace('"gain"', '"color"'))
     for message, options in {
         "is 'bfloat16' or 'float32', not 'float16'": {"state_dtype": "float16"},
@@ -194,6 +195,10 @@ def on_one(rank):
             Optimizer(0.1, [model.lion], **options)
 
 
-with tempfile.TemporaryDirectory() as folder:
-    on_ranks(2, on_two, folder=folder)
-    on_ranks(1, on_one, folder=folder)
+def test_a_run_goes_from_two_ranks_to_one(tmp_path):
+    on_ranks(2, on_two, folder=tmp_path)
+    on_ranks(1, on_one, folder=tmp_path)
+
+
+def test_bad_options():
+    on_ranks(1, bad_options)

@@ -1,12 +1,13 @@
 # REQUIRES: paddle
-# RUN: %python %s
+# RUN: %pytest %s
 """Fleet's tensor-parallel layers take the steps of one device, and share its files."""
 
 import pickle
-import tempfile
+import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 from forks import refused
 from paddle.distributed import fleet
 from paddle_ranks import dist, nn, on_ranks, paddle, start_fleet
@@ -224,7 +225,7 @@ def rules_and_files(_):
 
 
 def in_data_parallel(_):
-    hcg = fleet.get_hybrid_communicate_group()
+    hcg = start_fleet(dp_degree=2, mp_degree=2)
     model = Network(hcg.get_model_parallel_group())
     values = values_of(model)
     wrapper = paddle.DataParallel(model, group=hcg.get_data_parallel_group())
@@ -253,7 +254,7 @@ def in_fleets_wrappers(_):
 
 def a_file_with_a_tensor_for_each_slice(_):
     """Such a file is written where nothing says how the slices are cut."""
-    hcg = fleet.get_hybrid_communicate_group()
+    hcg = start_fleet(mp_degree=2)
     make = Layers(hcg.get_model_parallel_group())
 
     def start(seed, key, has_axis):
@@ -285,7 +286,7 @@ def a_file_with_a_tensor_for_each_slice(_):
 
 
 def refusals(rank):
-    hcg = fleet.get_hybrid_communicate_group()
+    hcg = start_fleet(mp_degree=2)
     make, data = Layers(hcg.get_model_parallel_group()), hcg.get_data_parallel_group()
     everyone = {"color": "all", "group": dist.get_group(0)}
     whole = "'w' is a tensor-parallel slice, and its rule needs the whole"
@@ -327,9 +328,32 @@ def back_on_one_device(_):
         rules.optimizer.load("four")
 
 
-with tempfile.TemporaryDirectory() as folder:
+@pytest.fixture(scope="module")
+def from_one_device(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("one-device")
     on_ranks(1, on_one_device, folder=folder)
-    on_ranks(4, rules_and_files, in_data_parallel, folder=folder)
-    cases = in_fleets_wrappers, a_file_with_a_tensor_for_each_slice, refusals
-    on_ranks(2, *cases, folder=folder)
+    return folder
+
+
+@pytest.fixture
+def folder(from_one_device, tmp_path):
+    """It has the results and the checkpoints of the runs on one device."""
+    return shutil.copytree(from_one_device, tmp_path, dirs_exist_ok=True)
+
+
+def test_a_run_moves_between_numbers_of_slices(folder):
+    on_ranks(4, rules_and_files, folder=folder)
     on_ranks(1, back_on_one_device, folder=folder)
+
+
+def test_in_data_parallel(folder):
+    on_ranks(4, in_data_parallel, folder=folder)
+
+
+def test_in_fleets_wrappers(folder):
+    on_ranks(2, in_fleets_wrappers, folder=folder)
+
+
+@pytest.mark.parametrize("check", [a_file_with_a_tensor_for_each_slice, refusals])
+def test_on_two_ranks(check):
+    on_ranks(2, check)

@@ -1,15 +1,16 @@
 # REQUIRES: paddle
-# RUN: %python %s %root
+# RUN: %pytest %s
 """State resumes exactly, and moves between world sizes, Paddle and dtopt-run."""
 
 import contextlib
 import re
-import sys
-import tempfile
+import shutil
 from pathlib import Path
 
 import ml_dtypes  # noqa: F401 (safetensors then reads bf16)
 import numpy as np
+import pytest
+from environment import ROOT
 from forks import refused
 from paddle_ranks import Model, assert_alike, dist, nn, on_ranks, paddle, train
 from running import dtopt_run
@@ -18,7 +19,6 @@ from safetensors.numpy import load_file
 import dtopt
 from dtopt.paddle import Optimizer, param_groups
 
-ROOT = Path(sys.argv[1]).resolve()
 stock = paddle.optimizer
 
 
@@ -31,12 +31,17 @@ def start(seed=0):
     return model, Optimizer(schedule(), param_groups(model))
 
 
-def resume_exactly(rank):
+def save_midway(rank):
     model, optimizer = start()
     train(model, optimizer, range(4))
     optimizer.save("two-ranks")
     for number, saved in enumerate([optimizer.state_dict(), model.state_dict()]):
         paddle.save(saved, f"{rank}-{number}")
+    return model, optimizer
+
+
+def resume_exactly(rank):
+    model, optimizer = save_midway(rank)
     train(model, optimizer, range(4, 7))
 
     again, optimizer = start(seed=1)
@@ -267,6 +272,7 @@ def through_dtopt_run(rank):
 def the_manual(rank):
     page = (ROOT / "docs/paddle.md").read_text()
     names = {}
+    paddle.seed(0)
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(example, names)
     assert float(names["loss"]) < 0.5
@@ -278,15 +284,43 @@ def the_manual(rank):
     assert names["model"]._layers.weight.grad.tolist() == [[0.5, 0.5]] * 2
 
 
-with tempfile.TemporaryDirectory() as folder:
-    pair = resume_exactly, saving_an_average, frozen_since, to_and_from_paddle
-    on_ranks(2, *pair, statistics_in_a_wrapper, the_manual, folder=folder)
-    on_ranks(3, resume_on_more_ranks, statistics_in_a_wrapper, folder=folder)
-    alone = (
-        as_one_process,
-        masters_to_paddle,
-        refusals_change_nothing,
-        layers_in_another_order,
-        through_dtopt_run,
-    )
-    on_ranks(1, *alone, folder=folder)
+@pytest.fixture(scope="module")
+def from_two_ranks(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("two-ranks")
+    on_ranks(2, save_midway, folder=folder)
+    return folder
+
+
+@pytest.fixture
+def folder(from_two_ranks, tmp_path):
+    """It has the files that two ranks have saved after four steps."""
+    return shutil.copytree(from_two_ranks, tmp_path, dirs_exist_ok=True)
+
+
+def test_resuming_on_more_ranks(folder):
+    on_ranks(3, resume_on_more_ranks, folder=folder)
+    on_ranks(1, as_one_process, folder=folder)
+
+
+def test_refusals_change_nothing(folder):
+    on_ranks(1, refusals_change_nothing, folder=folder)
+
+
+def test_statistics_in_a_wrapper(tmp_path):
+    for count in 2, 3:
+        on_ranks(count, statistics_in_a_wrapper, folder=tmp_path)
+
+
+@pytest.mark.parametrize(
+    "check", [masters_to_paddle, layers_in_another_order, through_dtopt_run]
+)
+def test_on_one_rank(check):
+    on_ranks(1, check)
+
+
+@pytest.mark.parametrize(
+    "check",
+    [resume_exactly, saving_an_average, frozen_since, to_and_from_paddle, the_manual],
+)
+def test_on_two_ranks(check):
+    on_ranks(2, check)

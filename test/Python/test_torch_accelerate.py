@@ -1,7 +1,8 @@
 # REQUIRES: torch, accelerate
-# RUN: %python %s
+# RUN: %pytest %s
 """Accelerate, with only the optimizer changed, ends where AdamW does."""
 
+import pytest
 import torch
 from accelerate import Accelerator, FullyShardedDataParallelPlugin
 from torch import nn
@@ -79,13 +80,18 @@ def under_fsdp():
         compare_muon(train, make_model(), fsdp={}, takes_model=True)
 
 
-def main():
-    dtopt_first()
-    compare(train)
-    compare(train, scales=True)
-    under_fsdp()
+def test_dtopt_before_there_is_a_process_group():
+    as_under_torchrun(dtopt_first)
 
 
-if __name__ == "__main__":
-    as_under_torchrun(main)
-    as_under_torchrun(lambda: compare(train, scales=True), count=1)
+@pytest.mark.parametrize(
+    ("count", "scales"),
+    [(2, False), (2, True), (1, True)],
+    ids=["plain", "scaled", "scaled-on-one-rank"],
+)
+def test_training(count, scales):
+    as_under_torchrun(lambda: compare(train, scales=scales), count)
+
+
+def test_under_fsdp():
+    as_under_torchrun(under_fsdp)

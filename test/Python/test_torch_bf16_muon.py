@@ -1,6 +1,6 @@
 """Muon in bf16 errs no more than torch.optim.Muon, whichever library multiplies."""
 # REQUIRES: torch
-# RUN: %python %s
+# RUN: %pytest %s
 
 from unittest import mock
 
@@ -60,4 +60,5 @@ def check(_):
         print(f"largest {max(ratios):.2f}, mean {sum(ratios) / len(ratios):.2f}")
 
 
-on_ranks(2, check)
+def test_errors_on_hard_matrices():
+    on_ranks(2, check)

@@ -1,5 +1,5 @@
 # REQUIRES: torch
-# RUN: %python %s
+# RUN: %pytest %s
 """A module's own communication, and shared memory, over PyTorch's process groups."""
 
 import os
@@ -7,6 +7,7 @@ import resource
 from pathlib import Path
 from unittest import mock
 
+import pytest
 import torch
 from torch_ranks import on_ranks, refused
 
@@ -178,5 +179,11 @@ def killed(rank):
     os._exit(0)
 
 
-on_ranks(4, transfers, narrow_types, extremes, twins, sharing)
-on_ranks(2, dropped, killed)
+@pytest.mark.parametrize("check", [transfers, narrow_types, extremes, twins, sharing])
+def test_on_four_ranks(check):
+    on_ranks(4, check)
+
+
+@pytest.mark.parametrize("check", [dropped, killed])
+def test_on_two_ranks(check):
+    on_ranks(2, check)

@@ -1,5 +1,5 @@
 # REQUIRES: torch
-# RUN: rm -rf %t && mkdir %t && cd %t && %python %s
+# RUN: %pytest %s
 """A model in DDP behaves as under a stock optimizer, with its state sharded."""
 
 import copy
@@ -7,6 +7,7 @@ import itertools
 from contextlib import suppress
 from unittest import mock
 
+import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
@@ -294,20 +295,24 @@ def replicas_that_differ(rank):
         Optimizer(run.parameters(), divisor=2)
 
 
-on_ranks(
-    3,
-    in_any_order,
-    stages_that_are_wrapped_later,
-    keeps_its_memory,
-    beside_the_wrapper,
-    written_before_the_wrapper,
-    written_between_steps,
-    interrupted_before_the_copy_back,
-    gradients_of_other_forms,
-    wrapped_anew_with_its_state,
-    one_rank_saves,
-    edits_of_the_state,
-    other_ways_to_save,
-    masters,
-    replicas_that_differ,
+@pytest.mark.parametrize(
+    "check",
+    [
+        in_any_order,
+        stages_that_are_wrapped_later,
+        keeps_its_memory,
+        beside_the_wrapper,
+        written_before_the_wrapper,
+        written_between_steps,
+        interrupted_before_the_copy_back,
+        gradients_of_other_forms,
+        wrapped_anew_with_its_state,
+        one_rank_saves,
+        edits_of_the_state,
+        other_ways_to_save,
+        masters,
+        replicas_that_differ,
+    ],
 )
+def test_on_three_ranks(check):
+    on_ranks(3, check)

@@ -1,14 +1,17 @@
 """What dtopt.torch.Optimizer asks of a GPU, counted on the stand-ins."""
 # REQUIRES: cuda-stand-ins, torch
-# RUN: %on_cuda_beside_torch %python %s
+# RUN: %pytest %s
 
 import copy
-import functools
 import os
 import tempfile
-import unittest
 from unittest import mock
 
+import environment
+
+os.environ |= environment.cuda_beside_torch()
+
+import pytest
 import torch
 import torch.distributed as dist
 from pretend_gpu import Gpu
@@ -23,12 +26,17 @@ FUSED_BYTES = 28
 
 
 def on_gpus(count):
+    """Makes a test of body(gpu, rank)."""
+
     def decorate(body):
         def main(rank):
             with tempfile.TemporaryDirectory() as folder:
                 body(Gpu(f"{folder}/log"), rank)
 
-        return functools.wraps(body)(lambda: on_ranks(count, main) and None)
+        def test():
+            on_ranks(count, main)
+
+        return test
 
     return decorate
 
@@ -101,42 +109,40 @@ def count_steps(gpu, rank, *, is_wrapped, most_launches, **options):
     return gpu.bytes / sum(param.numel() for param in params)
 
 
-class Costs(unittest.TestCase):
-    @staticmethod
-    @on_gpus(1)
-    def test_one_gpu(gpu, rank):
-        for is_wrapped in False, True:
-            moved = count_steps(gpu, rank, is_wrapped=is_wrapped, most_launches=6)
-            # The rest is a table of addresses.
-            assert FUSED_BYTES <= moved < FUSED_BYTES * 1.01, moved
+@on_gpus(1)
+def test_one_gpu(gpu, rank):
+    for is_wrapped in False, True:
+        moved = count_steps(gpu, rank, is_wrapped=is_wrapped, most_launches=6)
+        # The rest is a table of addresses.
+        assert FUSED_BYTES <= moved < FUSED_BYTES * 1.01, moved
 
-    @staticmethod
-    @on_gpus(2)
-    def test_two_gpus(gpu, rank):
-        for is_wrapped in False, True:
-            moved = count_steps(gpu, rank, is_wrapped=is_wrapped, most_launches=22)
-            assert 20 < moved < FUSED_BYTES, moved
 
-    @staticmethod
-    @on_gpus(2)
-    def test_clipping_does_not_wait(gpu, rank):
-        count_steps(gpu, rank, is_wrapped=False, most_launches=45, max_grad_norm=1.0)
+@on_gpus(2)
+def test_two_gpus(gpu, rank):
+    for is_wrapped in False, True:
+        moved = count_steps(gpu, rank, is_wrapped=is_wrapped, most_launches=22)
+        assert 20 < moved < FUSED_BYTES, moved
 
-    @staticmethod
-    @on_gpus(2)
-    def test_a_parameter_that_stays_unused_is_agreed_on_once(gpu, rank):
-        model = make_model(gpu)
-        optimizer = dtopt.torch.Optimizer(model.parameters())
-        before = copy.deepcopy(model)
-        for step, layers in enumerate([2, 2, 2, 3, 2, 1]):
-            optimizer.zero_grad()
-            last = model[2].weight.detach().clone()
-            with gpu:
-                give_gradients(gpu, list(model[:layers].parameters()), step + rank)
-                optimizer.step()
-            assert bool(gpu.waits) == (step in (0, 5)), (step, gpu.waits)
-            assert torch.equal(last, model[2].weight) == (layers < 3)
-        assert not torch.equal(before[1].weight, model[1].weight)
+
+@on_gpus(2)
+def test_clipping_does_not_wait(gpu, rank):
+    count_steps(gpu, rank, is_wrapped=False, most_launches=45, max_grad_norm=1.0)
+
+
+@on_gpus(2)
+def test_a_parameter_that_stays_unused_is_agreed_on_once(gpu, rank):
+    model = make_model(gpu)
+    optimizer = dtopt.torch.Optimizer(model.parameters())
+    before = copy.deepcopy(model)
+    for step, layers in enumerate([2, 2, 2, 3, 2, 1]):
+        optimizer.zero_grad()
+        last = model[2].weight.detach().clone()
+        with gpu:
+            give_gradients(gpu, list(model[:layers].parameters()), step + rank)
+            optimizer.step()
+        assert bool(gpu.waits) == (step in (0, 5)), (step, gpu.waits)
+        assert torch.equal(last, model[2].weight) == (layers < 3)
+    assert not torch.equal(before[1].weight, model[1].weight)
 
 
 def check_training(gpu, rank, wrap, make_own, make_stock, tolerance=1e-6):
@@ -188,71 +194,70 @@ def check_muon(gpu, rank):
         )
 
 
-class Results(unittest.TestCase):
-    test_adamw_on_one = on_gpus(1)(check_adamw)
-    test_adamw_on_two = on_gpus(2)(check_adamw)
-    test_muon_on_one = on_gpus(1)(check_muon)
-    test_muon_on_three = on_gpus(3)(check_muon)
+test_adamw_on_one = on_gpus(1)(check_adamw)
+test_adamw_on_two = on_gpus(2)(check_adamw)
+test_muon_on_one = on_gpus(1)(check_muon)
+test_muon_on_three = on_gpus(3)(check_muon)
 
-    @staticmethod
-    @on_gpus(1)
-    def test_gradients_are_zero_afterwards_and_the_scripts_own_stay(gpu, _):
-        model = make_model(gpu)
-        twin, given = copy.deepcopy(model), torch.ones(32, 32)
-        optimizer = dtopt.torch.Optimizer(model.parameters())
-        stock = torch.optim.AdamW(twin.parameters())
-        held = model[1].weight.grad
-        for _ in range(3):
-            model[0].weight.grad = given
-            held.add_(2)
-            model[2].weight.grad.data.add_(3)
-            optimizer.step()
-            for number, layer in enumerate(twin, 1):
-                layer.weight.grad = number * torch.ones(32, 32)
-            stock.step()
-        expect_close(model, twin)
-        assert given.eq(1).all() and not held.any() and model[0].bias.grad is None
-        assert not model[0].weight.grad.any()
 
-    @staticmethod
-    @on_gpus(1)
-    def test_a_dropped_optimizer_leaves_zeros(gpu, _):
-        model = make_model(gpu)
-        optimizer = dtopt.torch.Optimizer(model.parameters())
-        loss_of(model, 0, 0).backward()
+@on_gpus(1)
+def test_gradients_are_zero_afterwards_and_the_scripts_own_stay(gpu, _):
+    model = make_model(gpu)
+    twin, given = copy.deepcopy(model), torch.ones(32, 32)
+    optimizer = dtopt.torch.Optimizer(model.parameters())
+    stock = torch.optim.AdamW(twin.parameters())
+    held = model[1].weight.grad
+    for _ in range(3):
+        model[0].weight.grad = given
+        held.add_(2)
+        model[2].weight.grad.data.add_(3)
         optimizer.step()
-        del optimizer
-        twin = make_model(gpu)
-        twin.load_state_dict(model.state_dict())
-        for one in model, twin:
-            loss_of(one, 1, 0).backward()
-        assert torch.equal(model[0].weight.grad, twin[0].weight.grad)
+        for number, layer in enumerate(twin, 1):
+            layer.weight.grad = number * torch.ones(32, 32)
+        stock.step()
+    expect_close(model, twin)
+    assert given.eq(1).all() and not held.any() and model[0].bias.grad is None
+    assert not model[0].weight.grad.any()
 
-    @staticmethod
-    @on_gpus(2)
-    def test_hosts_connect_without_a_chosen_interface(gpu, rank):
-        gloo = dist.ProcessGroupGloo
-        del os.environ["GLOO_SOCKET_IFNAME"]
-        with mock.patch.object(gloo, "create_device", wraps=gloo.create_device) as make:
-            model = make_model(gpu)
-            optimizer = dtopt.torch.Optimizer(model.parameters())
-            loss_of(model, 0, rank).backward()
+
+@on_gpus(1)
+def test_a_dropped_optimizer_leaves_zeros(gpu, _):
+    model = make_model(gpu)
+    optimizer = dtopt.torch.Optimizer(model.parameters())
+    loss_of(model, 0, 0).backward()
+    optimizer.step()
+    del optimizer
+    twin = make_model(gpu)
+    twin.load_state_dict(model.state_dict())
+    for one in model, twin:
+        loss_of(one, 1, 0).backward()
+    assert torch.equal(model[0].weight.grad, twin[0].weight.grad)
+
+
+@on_gpus(2)
+def test_hosts_connect_without_a_chosen_interface(gpu, rank):
+    gloo = dist.ProcessGroupGloo
+    del os.environ["GLOO_SOCKET_IFNAME"]
+    with mock.patch.object(gloo, "create_device", wraps=gloo.create_device) as make:
+        model = make_model(gpu)
+        optimizer = dtopt.torch.Optimizer(model.parameters())
+        loss_of(model, 0, rank).backward()
+        optimizer.step()
+    make.assert_called_once_with(hostname="127.0.0.1")
+
+
+@on_gpus(2)
+def test_buffers_follow_the_first_rank(gpu, rank):
+    model = nn.Sequential(make_model(gpu), nn.BatchNorm1d(32))
+    optimizer = dtopt.torch.Optimizer(model.parameters(), model=model)
+    for step in range(3):
+        loss_of(model, step, rank).backward()
+        own = gpu.take(model[1].running_mean).clone()
+        with gpu:
             optimizer.step()
-        make.assert_called_once_with(hostname="127.0.0.1")
-
-    @staticmethod
-    @on_gpus(2)
-    def test_buffers_follow_the_first_rank(gpu, rank):
-        model = nn.Sequential(make_model(gpu), nn.BatchNorm1d(32))
-        optimizer = dtopt.torch.Optimizer(model.parameters(), model=model)
-        for step in range(3):
-            loss_of(model, step, rank).backward()
-            own = gpu.take(model[1].running_mean).clone()
-            with gpu:
-                optimizer.step()
-            assert not step or not gpu.waits, gpu.waits
-            dist.broadcast(own, 0)
-            assert torch.equal(own, model[1].running_mean)
+        assert not step or not gpu.waits, gpu.waits
+        dist.broadcast(own, 0)
+        assert torch.equal(own, model[1].running_mean)
 
 
 def train_with(gpu, rank, wrap, mishap, at):
@@ -272,110 +277,103 @@ def train_with(gpu, rank, wrap, mishap, at):
     return 8, ""
 
 
-class Comparisons(unittest.TestCase):
-    @staticmethod
-    @on_gpus(2)
-    def test_faults_are_found(gpu, rank):
-        def bare(model):
-            return model
+@on_gpus(2)
+def test_faults_are_found(gpu, rank):
+    def bare(model):
+        return model
 
-        def write_one_element(weight):
-            with torch.no_grad():
-                weight[3, 4] += rank
+    def write_one_element(weight):
+        with torch.no_grad():
+            weight[3, 4] += rank
 
-        def scale_weight(weight):
-            weight.data.mul_(1 + rank)
+    def scale_weight(weight):
+        weight.data.mul_(1 + rank)
 
-        def scale_gradient(weight):
-            weight.grad.data.mul_(2 + rank)
+    def scale_gradient(weight):
+        weight.grad.data.mul_(2 + rank)
 
-        ddp = DistributedDataParallel
-        for wrap, mishap, at, is_late, text in [
-            (bare, write_one_element, 3, False, "'param2' differs between"),
-            (ddp, write_one_element, 3, False, "'param2' differs between"),
-            (bare, scale_weight, 3, True, "'param2' differs between"),
-            (ddp, scale_weight, 3, True, "'param2' differs between"),
-            (bare, scale_gradient, 0, False, "'param2' was changed after"),
-            (bare, scale_gradient, 3, True, "'param2' was changed after"),
-            (ddp, scale_gradient, 0, False, "gradient of 'param2' differs"),
-            (ddp, scale_gradient, 3, True, "gradient of 'param2' differs"),
-        ]:
-            step, message = train_with(gpu, rank, wrap, mishap, at)
-            assert step == at + 2 * is_late and text in message, (step, message)
-            assert ("already been taken" in message) == is_late, message
+    ddp = DistributedDataParallel
+    for wrap, mishap, at, is_late, text in [
+        (bare, write_one_element, 3, False, "'param2' differs between"),
+        (ddp, write_one_element, 3, False, "'param2' differs between"),
+        (bare, scale_weight, 3, True, "'param2' differs between"),
+        (ddp, scale_weight, 3, True, "'param2' differs between"),
+        (bare, scale_gradient, 0, False, "'param2' was changed after"),
+        (bare, scale_gradient, 3, True, "'param2' was changed after"),
+        (ddp, scale_gradient, 0, False, "gradient of 'param2' differs"),
+        (ddp, scale_gradient, 3, True, "gradient of 'param2' differs"),
+    ]:
+        step, message = train_with(gpu, rank, wrap, mishap, at)
+        assert step == at + 2 * is_late and text in message, (step, message)
+        assert ("already been taken" in message) == is_late, message
 
-    @staticmethod
-    @on_gpus(2)
-    def test_checks_compare_every_element(gpu, rank):
-        def write(weight):
-            weight.data[-1, -1] += rank
 
-        os.environ["DTOPT_CHECK"] = "1"
-        step, message = train_with(gpu, rank, DistributedDataParallel, write, 3)
-        assert step == 3 and "'param2' differs between" in message, message
+@on_gpus(2)
+def test_checks_compare_every_element(gpu, rank):
+    def write(weight):
+        weight.data[-1, -1] += rank
 
-    @staticmethod
-    @on_gpus(2)
-    def test_what_replicas_do_alike_is_accepted(gpu, rank):
-        for mishap in (
-            lambda weight: weight.data.mul_(2),
-            lambda weight: weight.grad.data.zero_(),
-            lambda weight: dist.all_reduce(weight.grad.data),
-        ):
-            assert train_with(gpu, rank, lambda model: model, mishap, 3) == (8, "")
+    os.environ["DTOPT_CHECK"] = "1"
+    step, message = train_with(gpu, rank, DistributedDataParallel, write, 3)
+    assert step == 3 and "'param2' differs between" in message, message
 
-    @staticmethod
-    @on_gpus(2)
-    def test_a_save_first_looks_at_the_last_samples(gpu, rank):
-        model, gpu.lag = make_model(gpu), 5
-        optimizer = dtopt.torch.Optimizer(model.parameters())
-        for step in range(2):
-            loss_of(model, step, rank).backward()
-            model[0].bias.data.add_(rank * step)
+
+@on_gpus(2)
+def test_what_replicas_do_alike_is_accepted(gpu, rank):
+    for mishap in (
+        lambda weight: weight.data.mul_(2),
+        lambda weight: weight.grad.data.zero_(),
+        lambda weight: dist.all_reduce(weight.grad.data),
+    ):
+        assert train_with(gpu, rank, lambda model: model, mishap, 3) == (8, "")
+
+
+@on_gpus(2)
+def test_a_save_first_looks_at_the_last_samples(gpu, rank):
+    model, gpu.lag = make_model(gpu), 5
+    optimizer = dtopt.torch.Optimizer(model.parameters())
+    for step in range(2):
+        loss_of(model, step, rank).backward()
+        model[0].bias.data.add_(rank * step)
+        optimizer.step()
+    with refused("already been taken"):
+        optimizer.save("unwritten.safetensors")
+
+
+@on_gpus(1)
+def test_skipped_steps_are_noticed(gpu, _):
+    param, gpu.lag = nn.Parameter(torch.ones(4)), 2
+    optimizer = dtopt.torch.Optimizer([param], max_grad_norm=1.0)
+    with pytest.warns(RuntimeWarning, match="last 25 steps"):
+        for gpu.time in range(27):
+            param.grad = torch.full([4], torch.nan)
             optimizer.step()
-        with refused("already been taken"):
-            optimizer.save("unwritten.safetensors")
-
-    @staticmethod
-    @on_gpus(1)
-    def test_skipped_steps_are_noticed(gpu, _):
-        param, gpu.lag = nn.Parameter(torch.ones(4)), 2
-        optimizer = dtopt.torch.Optimizer([param], max_grad_norm=1.0)
-        with unittest.TestCase().assertWarnsRegex(RuntimeWarning, "last 25 steps"):
-            for gpu.time in range(27):
-                param.grad = torch.full([4], torch.nan)
-                optimizer.step()
 
 
-class Graphs(unittest.TestCase):
-    @staticmethod
-    @on_gpus(1)
-    def test_replays_follow_a_scheduler(gpu, _):
-        model = make_model(gpu)
-        twin, params = copy.deepcopy(model), list(model.parameters())
-        optimizers = (
-            dtopt.torch.Optimizer([{"params": params[:2]}, {"params": params[2:]}]),
-            torch.optim.AdamW(twin.parameters()),
-        )
-        cycle = torch.optim.lr_scheduler.OneCycleLR
-        own, theirs = (cycle(one, 0.01, total_steps=9) for one in optimizers)
-        train_alone(twin, optimizers[1], range(6), 1, theirs.step)
-        with refused("take one before the capture"):
-            gpu.capture(optimizers[0].step)
-        train_alone(model, optimizers[0], [0], 1, own.step)
+@on_gpus(1)
+def test_replays_follow_a_scheduler(gpu, _):
+    model = make_model(gpu)
+    twin, params = copy.deepcopy(model), list(model.parameters())
+    optimizers = (
+        dtopt.torch.Optimizer([{"params": params[:2]}, {"params": params[2:]}]),
+        torch.optim.AdamW(twin.parameters()),
+    )
+    cycle = torch.optim.lr_scheduler.OneCycleLR
+    own, theirs = (cycle(one, 0.01, total_steps=9) for one in optimizers)
+    train_alone(twin, optimizers[1], range(6), 1, theirs.step)
+    with refused("take one before the capture"):
+        gpu.capture(optimizers[0].step)
+    train_alone(model, optimizers[0], [0], 1, own.step)
 
-        static = [torch.zeros_like(param) for param in params]
-        for param, gradient in zip(params, static, strict=True):
-            param.grad = gradient
-        replay = gpu.capture(optimizers[0].step)
-        for step in range(1, 6):
-            found = torch.autograd.grad(loss_of(model, step, 0), params)
-            # One step between the replays has its gradients elsewhere.
-            for param, gradient, new in zip(params, static, found, strict=True):
-                param.grad = new if step == 3 else gradient.copy_(new)
-            optimizers[0].step() if step == 3 else replay()
-            own.step()
-        expect_close(model, twin)
-
-
-unittest.main()
+    static = [torch.zeros_like(param) for param in params]
+    for param, gradient in zip(params, static, strict=True):
+        param.grad = gradient
+    replay = gpu.capture(optimizers[0].step)
+    for step in range(1, 6):
+        found = torch.autograd.grad(loss_of(model, step, 0), params)
+        # One step between the replays has its gradients elsewhere.
+        for param, gradient, new in zip(params, static, found, strict=True):
+            param.grad = new if step == 3 else gradient.copy_(new)
+        optimizers[0].step() if step == 3 else replay()
+        own.step()
+    expect_close(model, twin)

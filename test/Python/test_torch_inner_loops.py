@@ -1,10 +1,11 @@
 # REQUIRES: torch, pytorch_optimizer
-# RUN: %python %s
+# RUN: %pytest %s
 """Other people's optimizers as rules: their own `step`, unchanged, goes to the tracer."""
 
 import copy
 import inspect
 
+import pytest
 import pytorch_optimizer
 import torch
 from eager_rules import draw
@@ -56,22 +57,34 @@ def group_for(weight, stock):
     return {"params": [twin], "rule": rule(update)}, {"step": 1, **first}
 
 
-pairs = list(map(after_one_step, TRACED))
-groups, states = zip(*(group_for(*pair) for pair in pairs), strict=True)
-optimizer = dtopt.torch.Optimizer(groups)
-for group, state in zip(groups, states, strict=True):
-    optimizer.state[group["params"][0]] = state
-for step in range(2, 6):
-    for group, (weight, stock) in zip(groups, pairs, strict=True):
-        weight.grad, group["params"][0].grad = draw((6, 4), step), draw((6, 4), step)
-        with exact_stock_muon():
-            stock.step()
-    optimizer.step()
-for group, (weight, stock) in zip(groups, pairs, strict=True):
-    difference = (group["params"][0] - weight).abs().max()
-    # Some keep their numbers in f32.
-    assert difference < 1e-8, (type(stock), difference)
+@pytest.fixture(scope="module")
+def differences():
+    """By class, after four steps as the groups of one optimizer."""
+    pairs = list(map(after_one_step, TRACED))
+    groups, states = zip(*(group_for(*pair) for pair in pairs), strict=True)
+    optimizer = dtopt.torch.Optimizer(groups)
+    for group, state in zip(groups, states, strict=True):
+        optimizer.state[group["params"][0]] = state
+    for step in range(2, 6):
+        for group, (weight, stock) in zip(groups, pairs, strict=True):
+            for param in weight, group["params"][0]:
+                param.grad = draw((6, 4), step)
+            with exact_stock_muon():
+                stock.step()
+        optimizer.step()
+    return {
+        kind: (group["params"][0] - weight).abs().max()
+        for kind, group, (weight, _) in zip(TRACED, groups, pairs, strict=True)
+    }
 
-for kind in BRANCHING:
+
+@pytest.mark.parametrize("kind", TRACED)
+def test_a_traced_step_equals_the_original(differences, kind):
+    # Some keep their numbers in f32.
+    assert differences[kind] < 1e-8
+
+
+@pytest.mark.parametrize("kind", BRANCHING)
+def test_a_step_that_branches_is_refused(kind):
     with refused("branches on a tensor's value"):
         dtopt.torch.Optimizer([group_for(*after_one_step(kind))[0]])

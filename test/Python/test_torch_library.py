@@ -1,10 +1,14 @@
 # REQUIRES: torch, pytorch_optimizer, muonium
-# RUN: env TORCHDYNAMO_DISABLE=1 %python %s
+# RUN: %pytest %s
 """The library on two ranks, beside other people's optimizers on one."""
 
 import copy
+import os
 import sys
 
+os.environ["TORCHDYNAMO_DISABLE"] = "1"
+
+import pytest
 import pytorch_optimizer
 import torch
 import torch.distributed as dist
@@ -267,14 +271,21 @@ def qk_clip_scales_heads_and_their_masters(rank):
     dist.barrier()
 
 
-on_ranks(
-    2,
-    each_rule_equals_another_implementation,
-    groups_that_share_buckets_get_the_bits_of_their_own,
-    a_filter_is_no_stack,
-    qk_clip_scales_heads_and_their_masters,
+@pytest.mark.parametrize(
+    "check",
+    [
+        each_rule_equals_another_implementation,
+        groups_that_share_buckets_get_the_bits_of_their_own,
+        a_filter_is_no_stack,
+        qk_clip_scales_heads_and_their_masters,
+    ],
 )
-[alone], [first, _] = (
-    on_ranks(n, less_memory_resumes_to_the_same_bits) for n in (1, 2)
-)
-torch.testing.assert_close(first, alone, rtol=0, atol=0)
+def test_on_two_ranks(check):
+    on_ranks(2, check)
+
+
+def test_less_memory_resumes_to_the_same_bits_on_any_world_size():
+    [alone], [first, _] = (
+        on_ranks(n, less_memory_resumes_to_the_same_bits) for n in (1, 2)
+    )
+    torch.testing.assert_close(first, alone, rtol=0, atol=0)

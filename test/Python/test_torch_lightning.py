@@ -1,11 +1,12 @@
 # REQUIRES: torch, lightning
-# RUN: %python %s
+# RUN: %pytest %s
 """Lightning, with only the optimizer changed, ends where AdamW does."""
 
 import logging
 
 import lightning
 import torch
+from forks import on_forks
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import MixedPrecision
 from lightning.pytorch.strategies import ModelParallelStrategy
@@ -121,12 +122,7 @@ def under_fsdp():
     compare_muon(train_sharded, Sharded(), module=ShardedWithGroups)
 
 
-def main():
-    compare(train)
-    under_fsdp()
-
-
-def scales_and_clips_alone():
+def scales_and_clips_alone(_):
     """Lightning refuses to clip for an optimizer that unscales by itself."""
     ends = []
     for kind in torch.optim.AdamW, dtopt.torch.Optimizer:
@@ -144,6 +140,13 @@ def scales_and_clips_alone():
     torch.testing.assert_close(*ends, rtol=0, atol=1e-6)
 
 
-if __name__ == "__main__":
-    as_under_torchrun(main)
-    scales_and_clips_alone()
+def test_training():
+    as_under_torchrun(lambda: compare(train))
+
+
+def test_under_fsdp():
+    as_under_torchrun(under_fsdp)
+
+
+def test_scales_and_clips_alone():
+    on_forks(1, scales_and_clips_alone)

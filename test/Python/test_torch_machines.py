@@ -1,5 +1,5 @@
 # REQUIRES: torch
-# RUN: rm -rf %t && mkdir %t && cd %t && %python %s
+# RUN: %pytest %s
 """The module says which ranks share a machine. Here the ranks only believe they do."""
 
 from unittest import mock
@@ -58,4 +58,5 @@ def on_layouts(rank):
         optimizer.close()
 
 
-on_ranks(4, on_layouts)
+def test_a_run_moves_between_layouts():
+    on_ranks(4, on_layouts)

@@ -1,6 +1,14 @@
 # REQUIRES: cuda-stand-ins, torch
-# RUN: %on_cuda_beside_torch PYTHONPATH=$PYTHONPATH:%S/../Gpu %python %s
+# RUN: %pytest %s
 """The optimizer's own module, on the stand-ins, follows each call that it gets on a CPU."""
+
+import os
+import sys
+
+import environment
+
+os.environ |= environment.cuda_beside_torch()
+sys.path.append(str(environment.ROOT / "test/Gpu"))
 
 import numpy as np
 import torch
@@ -52,4 +60,5 @@ def mirrored(rank):
         )
 
 
-on_ranks(2, mirrored)
+def test_each_call_is_mirrored():
+    on_ranks(2, mirrored)

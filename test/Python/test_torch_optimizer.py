@@ -1,13 +1,15 @@
 # REQUIRES: torch
-# RUN: %python %s
+# RUN: %pytest %s
 """Whatever a training loop does, the result is that of the stock optimizers."""
 
 import gc
 import random
 from pathlib import Path
 
+import pytest
 import torch
 import torch.distributed as dist
+from forks import on_forks
 from torch.optim.lr_scheduler import OneCycleLR
 from torch_ranks import on_ranks, refused
 from torch_twins import Model, Twins, mixed
@@ -388,21 +390,39 @@ def device_mesh(_):
         Twins(process_group=group).train(1)
 
 
-CHECKS = [
-    every_option,
-    schedules,
-    a_group_for_each,
-    gradients,
-    moved_behind_its_back,
-    unused_and_frozen,
-    added_group,
-    clipping,
-]
-CHECKS += [loss_scaling, over_messages, masters, overlap, outlives_its_optimizer]
-on_ranks(3, *CHECKS, frees_its_buckets, stages, device_mesh)
-for check in (gradients, unused_and_frozen, loss_scaling):
-    check(0)
+def compiled_step(_):
+    twins = Twins()
+    twins.optimizer.step = torch.compile(twins.optimizer.step, backend="eager")
+    twins.train(1)
 
-twins = Twins()
-twins.optimizer.step = torch.compile(twins.optimizer.step, backend="eager")
-twins.train(1)
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        every_option,
+        schedules,
+        a_group_for_each,
+        gradients,
+        moved_behind_its_back,
+        unused_and_frozen,
+        added_group,
+        clipping,
+        loss_scaling,
+        over_messages,
+        masters,
+        overlap,
+        outlives_its_optimizer,
+        frees_its_buckets,
+        stages,
+        device_mesh,
+    ],
+)
+def test_on_three_ranks(check):
+    on_ranks(3, check)
+
+
+@pytest.mark.parametrize(
+    "check", [gradients, unused_and_frozen, loss_scaling, compiled_step]
+)
+def test_without_a_process_group(check):
+    on_forks(1, check)

@@ -1,10 +1,11 @@
 """With overlap, parameters return during the next forward pass, and nobody sees that."""
 # REQUIRES: torch
-# RUN: %python %s
+# RUN: %pytest %s
 
 import copy
 import io
 
+import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -25,7 +26,7 @@ class Job:
         self.twin, self.use, self.steps = copy.deepcopy(self.model), use, 0
         self.optimizer = dtopt.torch.Optimizer(self.model.parameters(), **OPTIONS)
         self.stock = torch.optim.AdamW(self.twin.parameters())
-        self.on_their_way = []
+        self.in_flight = []
         host = self.optimizer._own.lifecycle.step.host
         host._start_collective = lambda transfer: self._start_late(host, transfer)
 
@@ -38,10 +39,10 @@ class Job:
             return []
         part = torch.from_dlpack(transfer.output)
         values = part.clone()
-        self.on_their_way.append(part.fill_(torch.nan).data_ptr())
+        self.in_flight.append(part.fill_(torch.nan).data_ptr())
 
         def arrive():
-            self.on_their_way.remove(part.copy_(values).data_ptr())
+            self.in_flight.remove(part.copy_(values).data_ptr())
 
         return [arrive]
 
@@ -71,15 +72,15 @@ class Job:
 
 def each_layer_waits_for_its_own(_):
     job = Job().train(1)
-    assert not job.on_their_way
+    assert not job.in_flight
     job.train(2).optimizer.zero_grad()
     assert sum(p.numel() for p in job.model.parameters() if p.requires_grad)
     addresses = [p.untyped_storage().data_ptr() for p in Job().model.parameters()]
     assert addresses == sorted(addresses, reverse=True)
     # Those that were sent first lie last.
-    assert job.on_their_way == sorted(job.on_their_way, reverse=True)
+    assert job.in_flight == sorted(job.in_flight, reverse=True)
     for left, layer in zip((6, 4, 2), job.model, strict=True):
-        assert len(job.on_their_way) == left
+        assert len(job.in_flight) == left
         layer(torch.zeros(32).double())
     job.compare()
 
@@ -96,7 +97,7 @@ def every_use_waits(_):
         lambda model: copy.deepcopy(model).state_dict(),
         through_a_file,
     ):
-        assert job.train(1).on_their_way
+        assert job.train(1).in_flight
         job.compare(read(job.model))
         assert all(type(p) is nn.Parameter for p in job.model.parameters())
     job.train(1).optimizer.close()
@@ -106,7 +107,7 @@ def every_use_waits(_):
 def a_view_that_the_script_keeps(_):
     job = Job().train(2)
     kept = job.model[1].weight.detach()
-    assert len(job.train(1).on_their_way) == 5 and not kept.isnan().any()
+    assert len(job.train(1).in_flight) == 5 and not kept.isnan().any()
     job.compare()
 
 
@@ -118,7 +119,7 @@ def unseen(layer, x):
 
 def uses_that_python_does_not_see(_):
     job = Job(unseen).train(3)
-    assert not job.on_their_way
+    assert not job.in_flight
     job.compare()
 
     job = Job().train(3)
@@ -132,9 +133,19 @@ def compiled_later(_):
     job = Job().train(3)
     compiled = torch.compile(nn.Linear.forward, backend="eager", fullgraph=True)
     job.use = compiled
-    assert not job.train(2).on_their_way
+    assert not job.train(2).in_flight
     job.compare()
 
 
-CHECKS = [each_layer_waits_for_its_own, every_use_waits, a_view_that_the_script_keeps]
-on_ranks(2, *CHECKS, uses_that_python_does_not_see, compiled_later)
+@pytest.mark.parametrize(
+    "check",
+    [
+        each_layer_waits_for_its_own,
+        every_use_waits,
+        a_view_that_the_script_keeps,
+        uses_that_python_does_not_see,
+        compiled_later,
+    ],
+)
+def test_on_two_ranks(check):
+    on_ranks(2, check)

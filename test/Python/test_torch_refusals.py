@@ -1,5 +1,5 @@
 # REQUIRES: torch
-# RUN: %python %s
+# RUN: %pytest %s
 """Mistakes get a message on every rank, never a hang or a wrong result."""
 
 import copy
@@ -7,8 +7,10 @@ import os
 import warnings
 from unittest import mock
 
+import pytest
 import torch
 import torch.distributed as dist
+from forks import on_forks
 from torch import nn
 from torch.distributed.fsdp import FullyShardedDataParallel
 from torch_ranks import on_ranks, refused
@@ -75,58 +77,98 @@ def saving_alone(rank):
     optimizer.step()
 
 
-on_ranks(2, plans_differ, fully_sharded, saving_alone)
+def bad_arguments(_):
+    model = Model()
+    matrix = [("m", model.up.weight)]
+    alias = nn.Parameter(model.up.weight.data)
+    for message, params, options in [
+        ("rule is one of sgd, adamw, lion", matrix, {"rule": "adam"}),
+        ("did you mean 'weight_decay'", matrix, {"weight_decy": 0}),
+        ("did you mean 'weight_decay'", [{"params": matrix, "weight-decay": 0}], {}),
+        (
+            "rule 'muon' has no 'betas'",
+            [{"params": matrix, "rule": "muon", "betas": 1}],
+            {},
+        ),
+        (r"beta2 must lie in \[0, 1\)", matrix, {"betas": (0.9, 1)}),
+        ("lr must lie in", matrix, {"lr": -1}),
+        ("bad-split", matrix, {"rule": "muon", "split": [5]}),
+        ("split names 'x'", matrix, {"rule": "muon", "split": {"x": [4]}}),
+        ("two parameters have the name 'm'", [*matrix, ("m", model.up.bias)], {}),
+        ("two parameters in one memory", [*matrix, ("alias", alias)], {}),
+        ("has no values", nn.Linear(2, 2, device="meta").parameters(), {}),
+        (
+            "no dense tensor",
+            [torch.zeros(2, dtype=torch.cfloat, requires_grad=True)],
+            {},
+        ),
+        ("needs torch.distributed", matrix, {"process_group": 1}),
+        ("no parameters", [{"params": []}], {}),
+    ]:
+        with refused(message):
+            Optimizer(params, **options)
 
-model = Model()
-matrix = [("m", model.up.weight)]
-alias = nn.Parameter(model.up.weight.data)
-for message, params, options in [
-    ("rule is one of sgd, adamw, lion", matrix, {"rule": "adam"}),
-    ("did you mean 'weight_decay'", matrix, {"weight_decy": 0}),
-    ("did you mean 'weight_decay'", [{"params": matrix, "weight-decay": 0}], {}),
-    (
-        "rule 'muon' has no 'betas'",
-        [{"params": matrix, "rule": "muon", "betas": 1}],
-        {},
-    ),
-    (r"beta2 must lie in \[0, 1\)", matrix, {"betas": (0.9, 1)}),
-    ("lr must lie in", matrix, {"lr": -1}),
-    ("bad-split", matrix, {"rule": "muon", "split": [5]}),
-    ("split names 'x'", matrix, {"rule": "muon", "split": {"x": [4]}}),
-    ("two parameters have the name 'm'", [*matrix, ("m", model.up.bias)], {}),
-    ("two parameters in one memory", [*matrix, ("alias", alias)], {}),
-    ("has no values", nn.Linear(2, 2, device="meta").parameters(), {}),
-    ("no dense tensor", [torch.zeros(2, dtype=torch.cfloat, requires_grad=True)], {}),
-    ("needs torch.distributed", matrix, {"process_group": 1}),
-    ("no parameters", [{"params": []}], {}),
-]:
-    with refused(message):
-        Optimizer(params, **options)
 
-optimizer = Optimizer(model.parameters())
-with refused("use state_dict"):
-    copy.deepcopy(optimizer)
-optimizer.clip_grad_norm_(1)
-with refused("after clip_grad_norm_"):
-    model(0).backward()
-optimizer.zero_grad()
-with (
-    mock.patch.multiple(
-        torch.cuda, is_current_stream_capturing=lambda: True, current_stream=mock.Mock()
-    ),
-    refused("CUDA graph cannot capture"),
-    JobStream(torch.device("cuda")).entered(),
-):
-    pass
-os.environ["WORLD_SIZE"] = "2"
-optimizer = Optimizer(Model().parameters())
-with refused("would train alone"):
-    optimizer.step()
+def a_copy_of_the_optimizer(_):
+    optimizer = Optimizer(Model().parameters())
+    with refused("use state_dict"):
+        copy.deepcopy(optimizer)
 
-groups = param_groups(torch.compile(Model()), exclude="side.*")
-assert [[name for name, _ in group["params"]] for group in groups] == [
-    ["up.weight", "down.weight"],
-    ["embed.weight", "up.bias", "side.weight", "side.bias", "down.bias", "norm.weight", "norm.bias"],
-]  # fmt: skip
-with refused("no parameter matches"):
-    param_groups(model, exclude=["sid.*"])
+
+def a_backward_pass_after_clipping(_):
+    model = Model()
+    optimizer = Optimizer(model.parameters())
+    optimizer.clip_grad_norm_(1)
+    with refused("after clip_grad_norm_"):
+        model(0).backward()
+    optimizer.zero_grad()
+
+
+def a_capture(_):
+    with (
+        mock.patch.multiple(
+            torch.cuda,
+            is_current_stream_capturing=lambda: True,
+            current_stream=mock.Mock(),
+        ),
+        refused("CUDA graph cannot capture"),
+        JobStream(torch.device("cuda")).entered(),
+    ):
+        pass
+
+
+def launched_without_a_process_group(_):
+    os.environ["WORLD_SIZE"] = "2"
+    optimizer = Optimizer(Model().parameters())
+    with refused("would train alone"):
+        optimizer.step()
+
+
+def exclusions(_):
+    groups = param_groups(torch.compile(Model()), exclude="side.*")
+    assert [[name for name, _ in group["params"]] for group in groups] == [
+        ["up.weight", "down.weight"],
+        ["embed.weight", "up.bias", "side.weight", "side.bias", "down.bias", "norm.weight", "norm.bias"],
+    ]  # fmt: skip
+    with refused("no parameter matches"):
+        param_groups(Model(), exclude=["sid.*"])
+
+
+@pytest.mark.parametrize("check", [plans_differ, fully_sharded, saving_alone])
+def test_on_two_ranks(check):
+    on_ranks(2, check)
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        bad_arguments,
+        a_copy_of_the_optimizer,
+        a_backward_pass_after_clipping,
+        a_capture,
+        launched_without_a_process_group,
+        exclusions,
+    ],
+)
+def test_without_a_process_group(check):
+    on_forks(1, check)

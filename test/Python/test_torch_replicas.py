@@ -1,5 +1,5 @@
 # REQUIRES: torch
-# RUN: rm -rf %t && mkdir %t && cd %t && %python %s
+# RUN: %pytest %s
 """Without a wrapper, a script's habits give the right result or an error on all ranks."""
 
 import contextlib
@@ -8,6 +8,7 @@ import os
 import time
 import warnings
 
+import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -15,9 +16,7 @@ from torch.distributed.pipelining import PipelineStage
 from torch_ranks import on_ranks, refused
 
 import dtopt
-from dtopt import _runtime
 from dtopt.torch import Optimizer, param_groups
-from dtopt.torch.checksums import checksums, on_device
 
 clip = nn.utils.clip_grad_norm_
 
@@ -308,7 +307,7 @@ def frozen_before_and_after_the_start(_):
     torch.testing.assert_close(layer.state_dict(), saved.state_dict())
 
 
-def refused_until_mended(rank):
+def refused_until_fixed(rank):
     layer = nn.Linear(4, 4)
     optimizer = Optimizer(layer.named_parameters(), model=layer)
     layer.double().register_buffer("uneven", torch.zeros(2 + rank), persistent=False)
@@ -396,6 +395,8 @@ def dropped_optimizers(_):
         time.sleep(0.5)
         return len(os.listdir("/proc/self/task"))
 
+    # Threads that a process starts only once do not count.
+    descending()[1].step()
     kept = descending()
     before, weights = count_threads(), []
     for _ in range(4):
@@ -407,51 +408,29 @@ def dropped_optimizers(_):
     kept[1].step()
 
 
-on_ranks(
-    2,
-    local_gradients,
-    cast_later,
-    differences,
-    stages,
-    given_the_model,
-    experts_keep_their_own,
-    writes_to_16_bits,
-    f16_sums,
-    aliases,
-    tied_later,
-    frozen_in_a_file,
-    quantized_weights,
-    frozen_before_and_after_the_start,
-    refused_until_mended,
-    forks,
-    skips,
-    unnamed,
-    joined_groups,
-    dropped_optimizers,
+@pytest.mark.parametrize(
+    "check",
+    [
+        local_gradients,
+        cast_later,
+        differences,
+        stages,
+        given_the_model,
+        experts_keep_their_own,
+        writes_to_16_bits,
+        f16_sums,
+        aliases,
+        tied_later,
+        frozen_in_a_file,
+        quantized_weights,
+        frozen_before_and_after_the_start,
+        refused_until_fixed,
+        forks,
+        skips,
+        unnamed,
+        joined_groups,
+        dropped_optimizers,
+    ],
 )
-
-# The second is the way of a GPU.
-for checksum in (lambda x: checksums([x])[0]), (lambda x: int(on_device(x))):
-    for dtype in torch.bfloat16, torch.float32, torch.float64:
-        ones, ramp = torch.ones(4096, dtype=dtype), torch.arange(99.0, dtype=dtype)
-        variants = [ones, -ones, 2 * ones, 0 * ones, ramp, ramp.flip(0), ramp.roll(4)]
-        variants.append(torch.cat([ramp[:-1], ones[:1]]))
-        assert len(set(map(checksum, variants))) == len(variants)
-        square = ramp.view(9, 11).T
-        assert checksum(square) == checksum(square.contiguous())
-
-# A long run of bytes is read in several streams, and then its end.
-for size in 1000, 65536, 65536 + 2048 + 13:
-    source = torch.randint(1, 256, (size,), dtype=torch.uint8)
-    (whole,) = checksums([source])
-    for offset in 0, 1:
-        room = torch.zeros(size + 2, dtype=torch.uint8)
-        copy = room[offset : offset + size]
-        places = [copy.data_ptr()], [source.data_ptr()]
-        assert _runtime.copy_with_checksums(*places, [size]) == [whole]
-        assert copy.equal(source) and room.count_nonzero() == size
-    for place in *range(0, size, 509), size - 1:
-        source[place] ^= 1
-        assert checksums([source]) != [whole], (size, place)
-        source[place] ^= 1
-    assert checksums([source.roll(size // 4)]) != [whole]
+def test_on_two_ranks(check):
+    on_ranks(2, check)

@@ -1,17 +1,19 @@
 # REQUIRES: torch
-# RUN: %python %s
+# RUN: %pytest %s
 """A rule that is written in PyTorch gets all that the library's rules have."""
 
 import gc
 import inspect
 import math
-import tempfile
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from eager_rules import Pair, adamw, init_row_scaled, row_scaled_muon, zeros
+from forks import on_forks
 from torch.nn import functional
 from torch_ranks import on_ranks, refused
 
@@ -156,7 +158,7 @@ def constants_are_followed(rank):
     pair.train(1)
 
 
-def momentum_is_cycled_among_mixed_rules():
+def momentum_is_cycled_among_mixed_rules(_):
     for other in "muon", "adafactor":
         params = [torch.ones(2, 2, requires_grad=True) for _ in range(3)]
         groups = zip(params, (other, adamw, "adamw"), strict=True)
@@ -168,7 +170,7 @@ def momentum_is_cycled_among_mixed_rules():
             assert optimizer.state_dict()["state"][number]["exp_avg"].eq(0.25).all()
 
 
-def state_of_other_optimizers_needs_its_count():
+def state_of_other_optimizers_needs_its_count(_):
     @rule(lambda w: {"z": w.clone()})
     def uncounted(w, g, state, step, *, lr=1.0):
         w.copy_(state["z"].sub_(g))
@@ -190,7 +192,7 @@ def state_of_other_optimizers_needs_its_count():
             loaded(function, moments)
 
 
-def a_filter_is_seen_whole():
+def a_filter_is_seen_whole(_):
     layer = torch.nn.Conv1d(3, 4, 2, bias=False, dtype=torch.float64)
     weight, expected = layer.weight, layer.weight.detach().clone()
     gc.freeze()
@@ -210,28 +212,30 @@ def masters_keep_small_steps(rank):
     torch.testing.assert_close(master, pair.twins["adamw (40,)"], rtol=0, atol=1e-6)
 
 
-def checkpoints_load_on_any_world_size(folder):
+def test_checkpoints_load_on_any_world_size(tmp_path):
     def save(rank):
         pair = mixed().train(2)
-        pair.optimizer.save(f"{folder}/one")
-        dcp.save({"o": dtopt.torch.ShardedState(pair.optimizer)}, checkpoint_id=folder)
-        torch.save(pair.optimizer.state_dict(), f"{folder}/dict{rank}")
+        pair.optimizer.save(f"{tmp_path}/one")
+        dcp.save(
+            {"o": dtopt.torch.ShardedState(pair.optimizer)}, checkpoint_id=str(tmp_path)
+        )
+        torch.save(pair.optimizer.state_dict(), f"{tmp_path}/dict{rank}")
         return pair.eager_side()
 
     def load(rank):
-        saved = torch.load(f"{folder}/dict0")
+        saved = torch.load(f"{tmp_path}/dict0")
         assert saved["state"][1]["rows"].shape == (3, 4, 1)
         for way in "load", "dcp", "state_dict":
             pair = mixed()
             pair.follow(eager_side)
             if way == "load":
-                pair.optimizer.load(f"{folder}/one")
+                pair.optimizer.load(f"{tmp_path}/one")
             else:
                 for name, param in pair.params.items():
                     param.data.copy_(pair.twins[name])
             if way == "dcp":
                 state = {"o": dtopt.torch.ShardedState(pair.optimizer)}
-                dcp.load(state, checkpoint_id=folder)
+                dcp.load(state, checkpoint_id=str(tmp_path))
             if way == "state_dict":
                 pair.optimizer.load_state_dict(saved)
             pair.train(1)
@@ -247,17 +251,17 @@ def checkpoints_load_on_any_world_size(folder):
         pair = mixed()
         pair.optimizer.param_groups[0]["rule"] = row_scaled_muon
         with refused(r"'row_scaled_muon \(3, 4, 6\)/state/rows' is F64 \[3, 4, 1\] in"):
-            pair.optimizer.load(f"{folder}/one")
+            pair.optimizer.load(f"{tmp_path}/one")
         with refused(
             r"rows of 'row_scaled_muon \(9, 4\)' should have the shape \(1, 4"
         ):
-            pair.optimizer.load_state_dict(torch.load(f"{folder}/dict0"))
+            pair.optimizer.load_state_dict(torch.load(f"{tmp_path}/dict0"))
 
     eager_side = on_ranks(3, save)[0]
     on_ranks(2, load, refuse)
 
 
-def the_rule_can_be_written_out():
+def the_rule_can_be_written_out(_):
     read = dtopt.Rule.parse(
         f"// A comment\n{row_scaled_muon.to_ir(dtype=torch.float64)}"
     )
@@ -285,46 +289,50 @@ def the_rule_can_be_written_out():
         adamw.to_ir(lr=0.5)
 
 
-OUTSIDE = torch.ones(())
+FILE, OUTSIDE = Path(__file__).name, torch.ones(())
+MISTAKES = {
+    "if": ("branches on a tensor's value", lambda w, g, s: g if g.norm() > 1 else -g),
+    "max": ("branches.*torch.maximum", lambda w, g, s: g / max(1, g.norm())),
+    "item": (r"item\(\) needs a tensor's value", lambda w, g, s: g * g.sum().item()),
+    "math": (r"x.sqrt\(\) for math.sqrt", lambda w, g, s: g * math.sqrt(g.norm())),
+    "numpy-sqrt": ("NumPy.*needs a tensor's value", lambda w, g, s: g * np.sqrt(s)),
+    "numpy-norm": ("NumPy.*Keep it", lambda w, g, s: g / np.linalg.norm(g)),
+    "diagonal": (r"cannot use diagonal.*'wrong \(4, 4\)'", lambda w, g, s: g * g.diagonal()),
+    "argument": ("an argument of this call needs", lambda w, g, s: g.nan_to_num(s)),
+    "cumsum": ("cannot use cumsum; use elementwise", lambda w, g, s: g.cumsum(0)),
+    "svd": ("linalg_svd.*orthogonalize", lambda w, g, s: torch.linalg.svd(g).U),
+    "random": ("randn_like; random numbers", lambda w, g, s: torch.randn_like(g)),
+    "select": ('cannot use select.*"split"', lambda w, g, s: g[0]),
+    "blocks": ("into blocks", lambda w, g, s: g.view(2, 2, 4).sum(0).sum()),
+    "mask": ("shape of this depends", lambda w, g, s: g[g > 0].sum()),
+    "transpose": ("rows with its columns", lambda w, g, s: g + g.T),
+    "indices": ("indices of a maximum", lambda w, g, s: g.max(0).indices),
+    "outside": ("tensor from outside", lambda w, g, s: g * OUTSIDE),
+    "name": ("NameError", lambda w, g, s: h),  # noqa: F821
+    "twice": ("unplaceable.*second", lambda w, g, s: orthogonalize(orthogonalize(g))),
+}  # fmt: skip
 
 
-def mistakes_name_their_line():
-    mistakes = {
-        "branches on a tensor's value": lambda w, g, s: g if g.norm() > 1 else -g,
-        "branches.*torch.maximum": lambda w, g, s: g / max(1, g.norm()),
-        r"item\(\) needs a tensor's value": lambda w, g, s: g * g.sum().item(),
-        r"x.sqrt\(\) for math.sqrt": lambda w, g, s: g * math.sqrt(g.norm()),
-        "NumPy.*needs a tensor's value": lambda w, g, s: g * np.sqrt(s),
-        "NumPy.*Keep it": lambda w, g, s: g / np.linalg.norm(g),
-        r"cannot use diagonal.*'wrong \(4, 4\)'": lambda w, g, s: g * g.diagonal(),
-        "an argument of this call needs": lambda w, g, s: g.nan_to_num(s),
-        "cannot use cumsum; use elementwise": lambda w, g, s: g.cumsum(0),
-        "linalg_svd.*orthogonalize": lambda w, g, s: torch.linalg.svd(g).U,
-        "randn_like; random numbers": lambda w, g, s: torch.randn_like(g),
-        'cannot use select.*"split"': lambda w, g, s: g[0],
-        "into blocks": lambda w, g, s: g.view(2, 2, 4).sum(0).sum(),
-        "shape of this depends": lambda w, g, s: g[g > 0].sum(),
-        "rows with its columns": lambda w, g, s: g + g.T,
-        "indices of a maximum": lambda w, g, s: g.max(0).indices,
-        "tensor from outside": lambda w, g, s: g * OUTSIDE,
-        "NameError": lambda w, g, s: h,  # noqa: F821
-        "unplaceable.*second": lambda w, g, s: orthogonalize(orthogonalize(g)),
-    }
-    for message, direction in mistakes.items():
-
+@pytest.mark.parametrize(("message", "direction"), MISTAKES.values(), ids=MISTAKES)
+def test_a_mistake_names_its_line(message, direction):
+    def check(_):
         @rule()
         def wrong(w, g, state, step, *, direction=direction):
             w.sub_(direction(w, g, step))
 
         line = direction.__code__.co_firstlineno
-        with refused(f"torch-rules.py:{line}:1: error: .*{message}"):
+        with refused(f"{FILE}:{line}:1: error: .*{message}"):
             Pair(group(wrong, (4, 4)))
 
+    on_forks(1, check)
+
+
+def mistakes_in_state_and_keys(_):
     def init(w):
         return {"m": w.new_zeros(2)}
 
     def line_of(function):
-        return f"torch-rules.py:{inspect.getsourcelines(function)[1]}:"
+        return f"{FILE}:{inspect.getsourcelines(function)[1]}:"
 
     def rebinds(w, g, state, step):
         w = w - g
@@ -349,17 +357,28 @@ def mistakes_name_their_line():
         rule(grows)
 
 
-on_ranks(
-    2,
-    ops_equal_the_eager_function,
-    schedulers_compile_nothing_and_unused_parameters_wait,
-    masters_keep_small_steps,
+@pytest.mark.parametrize(
+    "check",
+    [
+        ops_equal_the_eager_function,
+        schedulers_compile_nothing_and_unused_parameters_wait,
+        masters_keep_small_steps,
+    ],
 )
-with tempfile.TemporaryDirectory() as temporary:
-    checkpoints_load_on_any_world_size(temporary)
-constants_are_followed(0)
-a_filter_is_seen_whole()
-momentum_is_cycled_among_mixed_rules()
-state_of_other_optimizers_needs_its_count()
-the_rule_can_be_written_out()
-mistakes_name_their_line()
+def test_on_two_ranks(check):
+    on_ranks(2, check)
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        constants_are_followed,
+        a_filter_is_seen_whole,
+        momentum_is_cycled_among_mixed_rules,
+        state_of_other_optimizers_needs_its_count,
+        the_rule_can_be_written_out,
+        mistakes_in_state_and_keys,
+    ],
+)
+def test_without_a_process_group(check):
+    on_forks(1, check)

@@ -1,15 +1,18 @@
 # REQUIRES: torch
-# RUN: rm -rf %t && mkdir %t && %python %s %t %root/test/Formats/Inputs
+# RUN: %pytest %s
 """Each way of saving resumes exactly, on any world size, or changes nothing."""
 
 import copy
-import sys
+import shutil
 from functools import partial
 from pathlib import Path
 
+import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+from environment import ROOT
+from forks import on_forks
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch_ranks import on_ranks, refused
 from torch_twins import Model, Twins, mixed, place
@@ -17,7 +20,7 @@ from torch_twins import Model, Twins, mixed, place
 import dtopt
 from dtopt.torch import ShardedState
 
-folder, frozen = map(Path, sys.argv[1:])
+FROZEN = ROOT / "test/Formats/Inputs"
 
 
 class Run:
@@ -45,7 +48,7 @@ class Run:
         return copy.deepcopy(self.model.state_dict()), state
 
 
-def save_all(rank):
+def save_all(folder, rank):
     run = Run(0)
     run.train(range(3))
     model, optimizer = run.model, run.optimizer
@@ -64,7 +67,7 @@ def save_all(rank):
 
 
 def load_whole(run, order):
-    whole = torch.load(folder / "whole.pt")
+    whole = torch.load("whole.pt")
     for part in order:
         getattr(run, part).load_state_dict(whole[part])
 
@@ -78,7 +81,7 @@ def load_sharded(run, path):
 
 def load_by_fqn(run):
     parts = dict(zip("01", get_state_dict(run.model, run.optimizer), strict=True))
-    dcp.load(parts, checkpoint_id=folder / "fqn")
+    dcp.load(parts, checkpoint_id="fqn")
     set_state_dict(
         run.model,
         run.optimizer,
@@ -87,13 +90,13 @@ def load_by_fqn(run):
     )
 
 
-def resume_all(_):
+def resume_all(expected, _):
     for load in [
         partial(load_whole, order=["model", "optimizer"]),
         partial(load_whole, order=["optimizer", "model"]),
-        lambda run: run.optimizer.load(folder / "one.safetensors"),
-        partial(load_sharded, path=folder / "sharded"),
-        partial(load_sharded, path=folder / "async"),
+        lambda run: run.optimizer.load("one.safetensors"),
+        partial(load_sharded, path="sharded"),
+        partial(load_sharded, path="async"),
         load_by_fqn,
     ]:
         run = Run(1, comm_buffer_mb=0.0005, partition="size")
@@ -140,7 +143,7 @@ def mismatches(_):
     run = Run(1)
     run.train([1])
     before = run.snapshot(), run.optimizer.param_groups[0]["lr"]
-    good = torch.load(folder / "whole.pt")["optimizer"]
+    good = torch.load("whole.pt")["optimizer"]
     for spoil, message in [
         (lambda s: s["state"][8].update(exp_avg=torch.zeros(9)), r"exp_avg of 'norm.bias' should have the shape \(8,\)"),
         (lambda s: s["state"][8].pop("exp_avg_sq"), "'norm.bias' lacks 'exp_avg_sq'"),
@@ -155,21 +158,21 @@ def mismatches(_):
         with refused(message):
             run.optimizer.load_state_dict(spoiled)
     if dist.get_rank() == 0:
-        damaged = bytearray((folder / "one.safetensors").read_bytes())
+        damaged = bytearray(Path("one.safetensors").read_bytes())
         damaged[len(damaged) - 3000] ^= 1
-        (folder / "damaged").write_bytes(damaged)
+        Path("damaged").write_bytes(damaged)
     for name in ("damaged", "absent"):
         with refused(name, dtopt.Error):
-            run.optimizer.load(folder / name)
+            run.optimizer.load(name)
     after = run.snapshot(), run.optimizer.param_groups[0]["lr"]
     torch.testing.assert_close(after, before, rtol=0, atol=0)
 
 
-def frozen_since(_):
+def frozen_since(expected, _):
     """A layer that is frozen at the resume has its state when it thaws."""
     for load in (
         partial(load_whole, order=["model", "optimizer"]),
-        lambda run: run.optimizer.load(folder / "one.safetensors"),
+        lambda run: run.optimizer.load("one.safetensors"),
     ):
         run = Run(1, frozen=True)
         load(run)
@@ -177,10 +180,10 @@ def frozen_since(_):
         run.train(range(3, 6))
         torch.testing.assert_close(run.snapshot(), expected, rtol=0, atol=0)
     with refused("'up.weight' was saved with state"):
-        load_sharded(Run(1, frozen=True), folder / "sharded")
+        load_sharded(Run(1, frozen=True), "sharded")
 
 
-def counts_stay_exact():
+def counts_stay_exact(_):
     weight = torch.zeros(2, requires_grad=True)
     optimizer = dtopt.torch.Optimizer([weight])
     torch.set_default_dtype(torch.bfloat16)
@@ -189,17 +192,16 @@ def counts_stay_exact():
         state["state"][0]["step"] = count
         optimizer.load_state_dict(state)
         assert int(optimizer.state_dict()["state"][0]["step"]) == count
-    torch.set_default_dtype(torch.float32)
 
 
-def frozen_format():
+def frozen_format(_):
     weight = torch.zeros(2, 3, requires_grad=True)
     optimizer = dtopt.torch.Optimizer([("w", weight)])
     for load in (
         lambda: dcp.load(
-            {"o": ShardedState(optimizer)}, checkpoint_id=frozen / "torch-sharded-1"
+            {"o": ShardedState(optimizer)}, checkpoint_id=FROZEN / "torch-sharded-1"
         ),
-        lambda: optimizer.load(frozen / "torch-1.safetensors"),
+        lambda: optimizer.load(FROZEN / "torch-1.safetensors"),
     ):
         optimizer.state.clear()
         optimizer.param_groups[0]["lr"] = 1
@@ -210,9 +212,9 @@ def frozen_format():
 
     weight = torch.full([2, 3], -0.25, dtype=torch.bfloat16, requires_grad=True)
     optimizer = dtopt.torch.Optimizer([("w", weight)])
-    saved = torch.load(frozen / "torch-state-dict-1.pt")
+    saved = torch.load(FROZEN / "torch-state-dict-1.pt")
     optimizer.load_state_dict(saved)
-    optimizer.save(folder / "passed-through")
+    optimizer.save("passed-through")
     [state] = optimizer.state_dict()["state"].values()
     assert state["exp_avg"].equal(torch.arange(6.0).view(2, 3) / 2)
     assert state["master"][1].equal(saved["state"][0]["master"][1])
@@ -221,11 +223,11 @@ def frozen_format():
     layer = torch.nn.BatchNorm1d(3)
     layer.bias.requires_grad_(False)
     optimizer = dtopt.torch.Optimizer(layer.named_parameters(), model=layer)
-    optimizer.load(frozen / "torch-model-1.safetensors")
+    optimizer.load(FROZEN / "torch-model-1.safetensors")
     assert layer.running_mean.tolist() == [0, 1, 2] and layer.num_batches_tracked == 7
     layer.bias += 1
     with refused("'bias' is missing"):
-        optimizer.load(frozen / "torch-model-1.safetensors")
+        optimizer.load(FROZEN / "torch-model-1.safetensors")
 
 
 def experts(rank):
@@ -240,18 +242,51 @@ def experts(rank):
     weight, optimizer = make()
     weight.grad.fill_(rank + 1)
     optimizer.step()
-    optimizer.save(folder / "experts")
-    dcp.save({"o": ShardedState(optimizer)}, checkpoint_id=folder / "experts.dcp")
+    optimizer.save("experts")
+    dcp.save({"o": ShardedState(optimizer)}, checkpoint_id="experts.dcp")
     first, second = make()[1], make()[1]
-    first.load(folder / "experts")
-    dcp.load({"o": ShardedState(second)}, checkpoint_id=folder / "experts.dcp")
+    first.load("experts")
+    dcp.load({"o": ShardedState(second)}, checkpoint_id="experts.dcp")
     for loaded in (first, second):
         assert loaded.state_dict()["state"][0]["exp_avg"].eq((rank + 1) / 2).all()
 
 
-expected = on_ranks(2, experts, to_and_from_stock, save_all)[0]
-on_ranks(3, resume_all, mismatches)
-resume_all(0)
-frozen_since(0)
-frozen_format()
-counts_stay_exact()
+@pytest.fixture(scope="module")
+def first_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("saved")
+    return folder, on_ranks(2, partial(save_all, folder))[0]
+
+
+@pytest.fixture
+def expected(first_run, tmp_path):
+    """Where the run on two ranks ended. Its files are copied to the test's folder."""
+    folder, snapshot = first_run
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    return snapshot
+
+
+def test_resuming_on_more_ranks(expected):
+    on_ranks(3, partial(resume_all, expected))
+
+
+def test_resuming_without_a_process_group(expected):
+    on_forks(1, partial(resume_all, expected))
+
+
+def test_frozen_since(expected):
+    on_forks(1, partial(frozen_since, expected))
+
+
+@pytest.mark.usefixtures("expected")
+def test_mismatches_change_nothing():
+    on_ranks(3, mismatches)
+
+
+@pytest.mark.parametrize("check", [experts, to_and_from_stock])
+def test_on_two_ranks(check):
+    on_ranks(2, check)
+
+
+@pytest.mark.parametrize("check", [frozen_format, counts_stay_exact])
+def test_without_a_process_group(check):
+    on_forks(1, check)

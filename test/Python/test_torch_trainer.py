@@ -1,9 +1,10 @@
 # REQUIRES: torch, transformers, accelerate
-# RUN: %python %s
-# RUN: %if pretrained %{ %python %s distilbert/distilgpt2 %}
+# RUN: %pytest %s
+# RUN: %if pretrained %{ env TEST_PRETRAINED=distilbert/distilgpt2 %pytest %s -k test_training %}
 """Hugging Face's Trainer, with only the optimizer changed, ends where AdamW does."""
 
-import sys
+import functools
+import os
 from pathlib import Path
 
 import torch
@@ -20,21 +21,25 @@ from trainers import (
 from transformers import GPT2LMHeadModel, Trainer, TrainingArguments
 
 transformers.logging.set_verbosity_error()
-PRETRAINED = sys.argv[1:] if __name__ == "__main__" else []
-tokens = list(Path(__file__).read_bytes())
-if PRETRAINED:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(*PRETRAINED)
-    tokens = tokenizer(Path(__file__).read_text()).input_ids
-# Two steps in each of the three epochs.
-DATA = [
-    {"input_ids": row, "labels": row} for row in torch.tensor(tokens[:512]).view(32, 16)
-]
+# The name of a GPT-2 to start from.
+PRETRAINED = os.environ.get("TEST_PRETRAINED")
+
+
+@functools.cache
+def dataset():
+    """Two steps in each of the three epochs."""
+    tokens = list(Path(__file__).read_bytes())
+    if PRETRAINED:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(PRETRAINED)
+        tokens = tokenizer(Path(__file__).read_text()).input_ids
+    rows = torch.tensor(tokens[:512]).view(32, 16)
+    return [{"input_ids": row, "labels": row} for row in rows]
 
 
 def make_model():
     torch.manual_seed(0)
     if PRETRAINED:
-        return GPT2LMHeadModel.from_pretrained(*PRETRAINED)
+        return GPT2LMHeadModel.from_pretrained(PRETRAINED)
     config = transformers.GPT2Config(
         vocab_size=128, n_positions=16, n_embd=32, n_layer=1, n_head=2
     )
@@ -58,7 +63,7 @@ def train(kind, folder, resumes, *, is_given=False, fsdp=None, takes_model=False
         chosen = {"optimizers": (kind(model.parameters(), lr=1e-3), None)}
     elif takes_model or kind is torch.optim.AdamW:
         chosen = {}
-    trainer = Trainer(model, arguments, train_dataset=DATA, **chosen)
+    trainer = Trainer(model, arguments, train_dataset=dataset(), **chosen)
     if takes_model:
         # As a subclass would: under FSDP, Trainer refuses `optimizers`.
         trainer.create_optimizer = lambda *_: setattr(trainer, "optimizer", kind(model))
@@ -82,12 +87,13 @@ def under_fsdp():
         compare_muon(train, make_model(), fsdp={}, takes_model=True)
 
 
-def main():
-    compare(train)
-    if not PRETRAINED:
-        compare(train, "given ", is_given=True)
-        under_fsdp()
+def test_training():
+    as_under_torchrun(lambda: compare(train))
 
 
-if __name__ == "__main__":
-    as_under_torchrun(main)
+def test_an_optimizer_that_is_given():
+    as_under_torchrun(lambda: compare(train, "given ", is_given=True))
+
+
+def test_under_fsdp():
+    as_under_torchrun(under_fsdp)

@@ -1,11 +1,16 @@
 # REQUIRES: torch
-# RUN: rm -rf %t && mkdir %t && env PYTHONPATH=$PYTHONPATH:%root/examples/pytorch %python %s %t
+# RUN: %pytest %s
 """200 steps follow one process with stock optimizers, across a change of world size."""
 
 import contextlib
 import sys
 from functools import partial
 
+from environment import ROOT
+
+sys.path.append(str(ROOT / "examples/pytorch"))
+
+import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -63,7 +68,7 @@ def train_stock(has_experts):
 
 def train(has_experts, steps, rank):
     ranks, losses = dist.get_world_size(), []
-    path = f"{sys.argv[1]}/{has_experts}"
+    path = "run"
     model = make_model(has_experts, rank, ranks, seed=steps.start)
     alone = [dist.new_group([r]) for r in range(ranks)][rank]
     experts = {"color": "experts", "process_group": alone, "divisor": ranks}
@@ -86,7 +91,12 @@ def train(has_experts, steps, rank):
     return torch.stack(losses).detach()
 
 
-for has_experts, sizes in ((False, (2, 3)), (True, (3, 2))):
+@pytest.mark.parametrize(
+    ("has_experts", "sizes"),
+    [(False, (2, 3)), (True, (3, 2))],
+    ids=["dense", "experts"],
+)
+def test_losses_follow_stock_optimizers(has_experts, sizes):
     halves = zip(sizes, (range(100), range(100, STEPS)), strict=True)
     ours = torch.cat(
         [

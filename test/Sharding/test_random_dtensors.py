@@ -1,11 +1,11 @@
 """Drawn DTensors on up to 8 ranks take the steps of each rule's eager function."""
 # REQUIRES: torch
-# RUN: %python %s
+# RUN: %pytest %s
 
 import os
-import unittest
 
 import numpy as np
+import pytest
 import torch
 from dtensors import cut, mesh_of
 from eager_library import FUNCTIONS
@@ -112,15 +112,8 @@ def check(seed, sizes):
     job.compare()
 
 
-class RandomDTensors(unittest.TestCase):
-    def test_ranks(self):
-        for count, meshes in MESHES.items():
-
-            def run(rank, count=count, meshes=meshes):
-                for seed in range(SEEDS):
-                    check(100 * count + seed, meshes[seed % len(meshes)])
-
-            on_ranks(count, run)
-
-
-unittest.main()
+@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("count", MESHES, ids="on{}".format)
+def test_drawn_layouts(count, seed):
+    meshes = MESHES[count]
+    on_ranks(count, lambda _: check(100 * count + seed, meshes[seed % len(meshes)]))

@@ -2,15 +2,14 @@
 
 Each job is saved, and goes on with another mesh and other placements.
 """
-# RUN: %python %s
-# RUN: %if cuda-stand-ins %{ %on_cuda %python %s %}
-# RUN: %on_xpu %python %s
+# RUN: %pytest %s
+# RUN: %if cuda-stand-ins %{ %on_cuda %pytest %s %}
+# RUN: %on_xpu %pytest %s
 
 import os
-import tempfile
-import unittest
 
 import numpy as np
+import pytest
 import reference
 from placed import Placed, PlacedJob, draw_form, draw_mesh
 from running import TARGET
@@ -58,20 +57,15 @@ def draw_job(random):
     return PlacedJob({}, RULES, params)
 
 
-class RandomJobs(unittest.TestCase):
-    def test_layouts(self):
-        for seed in range(SEEDS):
-            with self.subTest(seed), tempfile.TemporaryDirectory() as folder:
-                random, path = np.random.default_rng(seed), f"{folder}/saved"
-                job = draw_job(random)
-                wholes = job.start(random)
-                job = job.moved(random, draw_mesh(random))
-                inputs = job.advance(wholes, random, [0.05, 0.04])
-                job.compare(job.run(inputs, f"--save={path}"), wholes)
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_layouts(seed, tmp_path):
+    random, path = np.random.default_rng(seed), tmp_path / "saved"
+    job = draw_job(random)
+    wholes = job.start(random)
+    job = job.moved(random, draw_mesh(random))
+    inputs = job.advance(wholes, random, [0.05, 0.04])
+    job.compare(job.run(inputs, f"--save={path}"), wholes)
 
-                job = job.moved(random, draw_mesh(random))
-                inputs = job.advance(wholes, random, [0.03]) * 3
-                job.compare(job.run(inputs, f"--resume={path}"), wholes)
-
-
-unittest.main()
+    job = job.moved(random, draw_mesh(random))
+    inputs = job.advance(wholes, random, [0.03]) * 3
+    job.compare(job.run(inputs, f"--resume={path}"), wholes)

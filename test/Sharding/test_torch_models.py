@@ -1,12 +1,12 @@
 """Models under FSDP2, HSDP and tensor parallelism train as on one device."""
 # REQUIRES: torch
-# RUN: %python %s
+# RUN: %pytest %s
 
-import functools
 import tempfile
-import unittest
+from functools import partial
 from unittest import mock
 
+import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
@@ -42,24 +42,25 @@ def optimizer_for(model, /, **options):
     return dtopt.torch.Optimizer(groups_of(model, NORMUON), lr=0.01, **options)
 
 
-@functools.cache
 def unbroken(steps, **options):
+    """The weights on one device. Call it where there is no process group."""
     model = new_model()
     train(model, optimizer_for(model, **options), range(steps))
     return weights_of(model)
 
 
-# Before any process group exists.
-CLIPPED, PLAIN = unbroken(3, max_grad_norm=0.3), unbroken(4)
+@pytest.fixture(scope="module")
+def plain():
+    return unbroken(4)
 
 
-def follows_one_device(rank):
+def follows_one_device(wanted, rank):
     """Norms are on a smaller mesh under 2D, and plain under tensor parallelism."""
     for sizes in {"dp": 4}, {"copy": 2, "dp": 2}, {"dp": 2, "tp": 2}, {"tp": 4}:
         mesh = mesh_of(**sizes)
         model = shard(new_model(), mesh)
         train(model, optimizer_for(model, max_grad_norm=0.3), range(3), mesh)
-        assert_weights(model, CLIPPED)
+        assert_weights(model, wanted)
 
 
 def is_like_stock(rank):
@@ -191,7 +192,7 @@ def follows_an_evaluation(rank):
         optimizer_for(loaded)
 
 
-def sees_gradients_that_follow_the_clipping(rank):
+def sees_gradients_that_follow_the_clipping(wanted, rank):
     mesh = mesh_of(dp=4)
     model = shard(new_model(), mesh)
     optimizer = optimizer_for(model)
@@ -205,10 +206,10 @@ def sees_gradients_that_follow_the_clipping(rank):
             optimizer.step()
         optimizer.zero_grad()
     train(model, optimizer, range(4), mesh)
-    assert_weights(model, PLAIN)
+    assert_weights(model, wanted)
 
 
-def resumed(folder, sizes, steps, how):
+def resumed(folder, sizes, steps, how, wanted=None):
     """Goes on from the last call's checkpoint, and leaves the next."""
 
     def run(rank):
@@ -233,64 +234,68 @@ def resumed(folder, sizes, steps, how):
         optimizer.save(after) if how == "file" else dcp.save(
             state(), checkpoint_id=after
         )
-        if steps[-1] == 3:
-            assert_weights(model, PLAIN)
+        if wanted:
+            assert_weights(model, wanted)
 
     return run
 
 
-class Models(unittest.TestCase):
-    def test_four_ranks(self):
-        on_ranks(
-            4,
-            follows_one_device,
-            is_like_stock,
-            sums_partial_gradients_and_parts_copies,
-            stages_act_apart_until_they_share_a_norm,
-            collectives_do_not_grow_with_matrices,
-            refuses_by_name,
-            follows_an_evaluation,
-            sees_gradients_that_follow_the_clipping,
-        )
-
-    def test_a_run_moves_between_layouts(self):
-        ways = "nested", "flat", "file"
-        with tempfile.TemporaryDirectory() as folder:
-            hsdp = [resumed(folder, {"copy": 2, "dp": 2}, [0], how) for how in ways]
-            both = [resumed(folder, {"dp": 2, "tp": 2}, [1], how) for how in ways]
-            on_ranks(4, *hsdp, *both)
-
-            # The file passes through a run on one device.
-            model = new_model()
-            optimizer = optimizer_for(model)
-            optimizer.load(f"{folder}/file2")
-            train(model, optimizer, [2])
-            optimizer.save(f"{folder}/file3")
-            on_ranks(
-                3,
-                resumed(folder, {"dp": 3}, [2, 3], "nested"),
-                resumed(folder, {"dp": 3}, [2, 3], "flat"),
-                resumed(folder, {"dp": 3}, [3], "file"),
-            )
-
-    def test_rounding_depends_on_no_layout(self):
-        def run(mesh=None):
-            draws = torch.randn(4, 5, 6, 7, generator=torch.Generator().manual_seed(0))
-            cuts = [(1, 2), (0, 1)]
-            value, *grads = (
-                cut(t, mesh, cuts) if mesh else t for t in draws.bfloat16()
-            )
-            param = nn.Parameter(value.clone())
-            optimizer = dtopt.torch.Optimizer([param], state_dtype=torch.bfloat16)
-            for grad in grads:
-                param.grad = grad.clone()
-                optimizer.step()
-                optimizer.load_state_dict(optimizer.state_dict())
-            state = optimizer.state_dict()["state"][0]
-            return {key: whole(value) for key, value in state.items()}
-
-        for state in on_ranks(4, lambda rank: run(mesh_of(a=2, b=2))):
-            torch.testing.assert_close(state, run(), rtol=0, atol=0)
+def test_follows_one_device():
+    on_ranks(4, partial(follows_one_device, unbroken(3, max_grad_norm=0.3)))
 
 
-unittest.main()
+def test_sees_gradients_that_follow_the_clipping(plain):
+    on_ranks(4, partial(sees_gradients_that_follow_the_clipping, plain))
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        is_like_stock,
+        sums_partial_gradients_and_parts_copies,
+        stages_act_apart_until_they_share_a_norm,
+        collectives_do_not_grow_with_matrices,
+        refuses_by_name,
+        follows_an_evaluation,
+    ],
+)
+def test_on_four_ranks(check):
+    on_ranks(4, check)
+
+
+def test_a_run_moves_between_layouts(tmp_path, plain):
+    ways = "nested", "flat", "file"
+    hsdp = [resumed(tmp_path, {"copy": 2, "dp": 2}, [0], how) for how in ways]
+    both = [resumed(tmp_path, {"dp": 2, "tp": 2}, [1], how) for how in ways]
+    on_ranks(4, *hsdp, *both)
+
+    # The file passes through a run on one device.
+    model = new_model()
+    optimizer = optimizer_for(model)
+    optimizer.load(f"{tmp_path}/file2")
+    train(model, optimizer, [2])
+    optimizer.save(f"{tmp_path}/file3")
+    on_ranks(
+        3,
+        resumed(tmp_path, {"dp": 3}, [2, 3], "nested", plain),
+        resumed(tmp_path, {"dp": 3}, [2, 3], "flat", plain),
+        resumed(tmp_path, {"dp": 3}, [3], "file", plain),
+    )
+
+
+def test_rounding_depends_on_no_layout():
+    def run(mesh=None):
+        draws = torch.randn(4, 5, 6, 7, generator=torch.Generator().manual_seed(0))
+        cuts = [(1, 2), (0, 1)]
+        value, *grads = (cut(t, mesh, cuts) if mesh else t for t in draws.bfloat16())
+        param = nn.Parameter(value.clone())
+        optimizer = dtopt.torch.Optimizer([param], state_dtype=torch.bfloat16)
+        for grad in grads:
+            param.grad = grad.clone()
+            optimizer.step()
+            optimizer.load_state_dict(optimizer.state_dict())
+        state = optimizer.state_dict()["state"][0]
+        return {key: whole(value) for key, value in state.items()}
+
+    for state in on_ranks(4, lambda rank: run(mesh_of(a=2, b=2))):
+        torch.testing.assert_close(state, run(), rtol=0, atol=0)

@@ -1,6 +1,6 @@
 """torchtitan's engine, with only the optimizer changed, ends where its AdamW does."""
 # REQUIRES: torch, torchtitan
-# RUN: %python %s
+# RUN: %pytest %s
 # ruff: noqa: E402 (its modules read the device as they are imported)
 
 from dataclasses import dataclass, field, replace
@@ -231,8 +231,14 @@ def under_fsdp():
     check(moe, expert_parallel_degree=2)
 
 
-if __name__ == "__main__":
+def test_under_fsdp():
     as_under_torchrun(under_fsdp)
+
+
+def test_with_tensor_parallelism():
     as_under_torchrun(lambda: check(llama, "float32", tensor_parallel_degree=2), 4)
+
+
+def test_with_tensor_and_expert_parallelism():
     degrees = {"tensor_parallel_degree": 2, "expert_parallel_degree": 2}
     as_under_torchrun(lambda: check(moe, **degrees), 4)
