@@ -2,17 +2,21 @@
 
 Each stage is written in scf, in cf or in affine, with spellings of its own.
 """
-# RUN: %python %s 500 6
+# RUN: %pytest %s
 
 import itertools
+import os
 import random
 import re
 import subprocess
-import sys
 from collections import Counter, defaultdict
 
+import pytest
 from running import TARGET, dtopt_run
 
+# How many programs are drawn, and how many of those run on real ranks.
+DRAWS = int(os.environ.get("TEST_DRAWS", "500"))
+RUNS = int(os.environ.get("TEST_RUNS", "6"))
 # The verifier keeps only some coordinates of "dp": those that a `where` or a
 # comparison tells apart, and two of the rest.
 STAGES, REPLICAS = 3, 6
@@ -234,7 +238,7 @@ def finishes(traces):
     for rank, trace in traces.items():
         turns = Counter()
         for batch in (batch for kind, batch in trace if kind == "start"):
-            batch["meetings"] = []
+            batch["matches"] = []
             for op, group, peer in batch["ops"]:
                 axes, stages, replicas = GROUPS[group]
                 if rank[0] not in stages or rank[1] not in replicas:
@@ -247,14 +251,14 @@ def finishes(traces):
                 }[op]
                 turns[op, group, ends] += 1
                 size = 2 if ends else SIZES[group]
-                batch["meetings"].append(
+                batch["matches"].append(
                     (size, group, instance, ends, turns[op, group, ends])
                 )
 
     arrived, count = defaultdict(set), -1
 
     def is_done(batch):
-        return all(len(arrived[meeting]) == meeting[0] for meeting in batch["meetings"])
+        return all(len(arrived[match]) == match[0] for match in batch["matches"])
 
     while count < (count := sum(map(len, arrived.values()))):
         for rank, trace in traces.items():
@@ -262,10 +266,10 @@ def finishes(traces):
             for kind, batch in trace:
                 if kind == "wait" and not is_done(batch):
                     break
-                groups = {meeting[1] for meeting in batch["meetings"]}
+                groups = {match[1] for match in batch["matches"]}
                 if kind == "start" and not groups & busy:
-                    for meeting in batch["meetings"]:
-                        arrived[meeting].add(rank)
+                    for match in batch["matches"]:
+                        arrived[match].add(rank)
                 busy |= set() if is_done(batch) else groups
     return all(is_done(batch) for trace in traces.values() for _, batch in trace)
 
@@ -287,37 +291,53 @@ def can_hang(stages):
     return False
 
 
-rng = random.Random(0)
-verdicts = Counter()
-accepted = []
-for _ in range(int(sys.argv[1])):
-    stages = draw_programs(rng)
-    for _ in range(rng.randint(0, 4)):
-        mutate(rng, rng.choice(stages))
-    text = module(rng, stages)
-    command = ["dtopt-opt", f"--dtopt-verify-comm=target={TARGET}", "-o", "/dev/null"]
-    result = subprocess.run(
-        command, input=text, capture_output=True, text=True, check=False
-    )
-    verdict = (
-        re.search(r"error: \[(.*?)\]", result.stderr)[1] if result.returncode else "ok"
-    )
-    verdicts[verdict] += 1
-    if verdict in ("ok", "deadlock", "not-a-member"):
-        assert can_hang(stages) == (verdict != "ok"), f"{text}\n{result.stderr}"
-    if verdict == "ok":
-        accepted.append(text)
+@pytest.fixture(scope="module")
+def programs():
+    """The draws, each with the verifier's verdict and errors."""
+    rng, drawn = random.Random(0), []
+    for _ in range(DRAWS):
+        stages = draw_programs(rng)
+        for _ in range(rng.randint(0, 4)):
+            mutate(rng, rng.choice(stages))
+        text = module(rng, stages)
+        command = [
+            "dtopt-opt",
+            f"--dtopt-verify-comm=target={TARGET}",
+            "-o",
+            "/dev/null",
+        ]
+        result = subprocess.run(
+            command, input=text, capture_output=True, text=True, check=False
+        )
+        verdict = (
+            re.search(r"error: \[(.*?)\]", result.stderr)[1]
+            if result.returncode
+            else "ok"
+        )
+        drawn.append((stages, text, verdict, result.stderr))
+    return drawn
 
-# The longest accepted programs finish on real ranks, with unbuffered sends.
-longest = sorted(accepted, key=len)[-int(sys.argv[2]) :]
-inputs = [(3, LEAST), (3, 2**32 + 2), (LEAST, MOST), (2, MOST), (3, 2), (-1, 4)]
-for text, (n, m) in zip(longest, itertools.cycle(inputs)):
-    flags = [f"--set={name}={rng.randrange(2)}" for name in "uv"]
-    flags += [f"--set=n={n}", f"--set=m={m}", f"--pipeline=target={TARGET}"]
-    result = dtopt_run("-", *flags, "--steps=2", input=text)
-    assert result.returncode == 0, f"{text}\n{result.stderr}"
 
-print(verdicts)
-total = verdicts.total()
-assert verdicts["ok"] > total / 3 and verdicts["deadlock"] > total / 20
-assert verdicts["unproven"] < total / 10
+def test_verdicts_agree(programs):
+    for stages, text, verdict, errors in programs:
+        if verdict in ("ok", "deadlock", "not-a-member"):
+            assert can_hang(stages) == (verdict != "ok"), f"{text}\n{errors}"
+
+
+def test_the_longest_accepted_programs_finish_with_unbuffered_sends(programs):
+    rng = random.Random(0)
+    accepted = [text for _, text, verdict, _ in programs if verdict == "ok"]
+    longest = sorted(accepted, key=len)[-RUNS:]
+    inputs = [(3, LEAST), (3, 2**32 + 2), (LEAST, MOST), (2, MOST), (3, 2), (-1, 4)]
+    for text, (n, m) in zip(longest, itertools.cycle(inputs)):
+        flags = [f"--set={name}={rng.randrange(2)}" for name in "uv"]
+        flags += [f"--set=n={n}", f"--set=m={m}", f"--pipeline=target={TARGET}"]
+        result = dtopt_run("-", *flags, "--steps=2", input=text)
+        assert result.returncode == 0, f"{text}\n{result.stderr}"
+
+
+def test_the_draws_cover_both_verdicts(programs):
+    verdicts = Counter(verdict for _, _, verdict, _ in programs)
+    total = verdicts.total()
+    assert verdicts["ok"] > total / 3 and verdicts["deadlock"] > total / 20, verdicts
+    assert verdicts["unproven"] < total / 10, verdicts

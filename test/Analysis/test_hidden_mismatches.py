@@ -1,8 +1,10 @@
 """What cannot be proved hides no mismatch, and makes up none."""
-# RUN: %python %s
+# RUN: %pytest %s
 
 import re
 import subprocess
+
+import pytest
 
 
 def send(kind, peer="1"):
@@ -27,30 +29,42 @@ def rounds(end, body):
 
 ELSEWHERE = region("dtopt.barrier in @other")
 SOMEWHERE = '%p = "host.peer"() : () -> index '
-CASES = [
-    ("dtype-mismatch", opaque(send("f32")), opaque(recv("f16"))),
-    ("dtype-mismatch", region(send("f32")), recv("f16")),
-    ("dtype-mismatch", rounds("%n", send("f32")), rounds("%square", recv("f16"))),
-    ("dtype-mismatch", opaque(send("f32")) + send("f16"), opaque(recv("f32")) * 2),
-    (
+CASES = {
+    "opaque": ("dtype-mismatch", opaque(send("f32")), opaque(recv("f16"))),
+    "region": ("dtype-mismatch", region(send("f32")), recv("f16")),
+    "loops": (
+        "dtype-mismatch",
+        rounds("%n", send("f32")),
+        rounds("%square", recv("f16")),
+    ),
+    "after-opaque": (
+        "dtype-mismatch",
+        opaque(send("f32")) + send("f16"),
+        opaque(recv("f32")) * 2,
+    ),
+    "after-another-group": (
         "dtype-mismatch",
         ELSEWHERE + send("f32") + send("f16"),
         ELSEWHERE + recv("f16") + recv("f32"),
     ),
-    (
+    "collective": (
         "collective-mismatch",
         region("dtopt.barrier in @g"),
         "dtopt.all_reduce sum %f32 in @g : tensor<4xf32>",
     ),
     # Each of these can be right.
-    ("unproven", opaque(send("f32")) + send("f16"), region(recv("f32")) + recv("f16")),
-    ("unproven", region(send("f32")) + send("f16"), recv("f16")),
-    (
+    "right-after-opaque": (
+        "unproven",
+        opaque(send("f32")) + send("f16"),
+        region(recv("f32")) + recv("f16"),
+    ),
+    "right-after-region": ("unproven", region(send("f32")) + send("f16"), recv("f16")),
+    "right-after-any-peer": (
         "unproven",
         SOMEWHERE + send("f32", "%p") + send("f16"),
         recv("f32") + recv("f16"),
     ),
-]
+}
 
 
 def spell(*bodies):
@@ -64,18 +78,19 @@ def spell(*bodies):
     )
 
 
-for expected, *bodies in CASES:
+@pytest.mark.parametrize(("expected", "first", "second"), CASES.values(), ids=CASES)
+def test_verdict(expected, first, second):
     done = subprocess.run(
         [
             "dtopt-opt",
             "--allow-unregistered-dialect",
             "--dtopt-verify-comm=allow-unproven",
         ],
-        input=spell(*bodies),
+        input=spell(first, second),
         capture_output=True,
         text=True,
         check=False,
     )
     rules = re.findall(r"(?:error|warning): \[(.*?)\]", done.stderr)
-    assert rules == [expected], (bodies, done.stderr)
-    assert done.returncode == (expected != "unproven"), bodies
+    assert rules == [expected], done.stderr
+    assert done.returncode == (expected != "unproven")

@@ -1,15 +1,19 @@
 """Verdicts on mpi, shard and StableHLO, in modules that have nothing of dtopt's."""
-# RUN: %python %s
+# RUN: %pytest %s
 
 import re
 
+import pytest
 from verdicts import verdict_on
 
 CASES = []
 
 
 def case(expected, text, options=""):
-    CASES.append((expected, text, options))
+    dialect = next(d for d in ("mpi", "shard", "stablehlo", "dtopt") if f"{d}." in text)
+    rule = re.match(r"[\w-]+", expected)[0]
+    name = f"{dialect}-{rule}-{len(CASES)}"
+    CASES.append(pytest.param(expected, text, options, id=name))
 
 
 def mpi(body, size=2, before=""):
@@ -120,10 +124,10 @@ CROSSED = either(ALONE, "") + WHOLE.replace("mpi.barrier(%all)", "") + either(""
 case("unproven", mpi(CROSSED + "mpi.barrier(%all)"))
 ANYHOW = SPLIT.replace("%color, %key", "%k, %k")
 case("unproven.* members are not known", mpi(ANYHOW + "mpi.barrier(%half)"))
-HELPER = "func.func private @meet(%c: !mpi.comm) { mpi.barrier(%c) return }"
-MEET = "func.call @meet(%w) : (!mpi.comm) -> ()"
-case("ok", mpi(either(MEET, "mpi.barrier(%w)"), before=HELPER))
-case("deadlock", mpi(either(MEET, ""), before=HELPER))
+HELPER = "func.func private @barrier(%c: !mpi.comm) { mpi.barrier(%c) return }"
+CALL = "func.call @barrier(%w) : (!mpi.comm) -> ()"
+case("ok", mpi(either(CALL, "mpi.barrier(%w)"), before=HELPER))
+case("deadlock", mpi(either(CALL, ""), before=HELPER))
 
 # A bufferized module may have memrefs only as its arguments.
 LOADED = """dtopt.mesh [dp = 2] dtopt.group @g axes [dp]
@@ -257,9 +261,8 @@ case("ok", hlo(gather([[0, 1]]), send(1)) + hlo(recv(1), gather([[0, 1]])))
 case("ok", hlo(gather([[0, 1]]), send(1, more="is_host_transfer = true,")))
 case("unproven.* does not tell its partner", hlo(gather([[0, 1]]), send(1)))
 
-wrong = []
-for expected, text, options in CASES:
+
+@pytest.mark.parametrize(("expected", "text", "options"), CASES)
+def test_verdict(expected, text, options):
     said = verdict_on(text, f"--dtopt-verify-comm={options}")
-    if not re.match(expected, said):
-        wrong.append(f"{expected}, but {said}\n{text}")
-assert not wrong, "\n".join(wrong)
+    assert re.match(expected, said), f"{said}\n{text}"

@@ -1,13 +1,14 @@
 """The runtime follows the IR: what the audit refuses, if it is let through, changes
 the result or is stopped at run time."""
 
-# RUN: %python %s
+# RUN: %pytest %s
 
 import numpy as np
+import pytest
 from plans import change, drop, edited, fuse
 from running import dtopt_run, run
 
-plan = fuse("""
+MODULE = """
 dtopt.mesh [dp = 2]
 dtopt.group @dp axes [dp]
 dtopt.group @alone axes []
@@ -23,28 +24,45 @@ func.func @f() -> (f32, tensor<64xf32>) attributes {dtopt.ranks = #dtopt.ranks<>
   dtopt.step @sgd lr %lr : f32
   %v = dtopt.read @v : tensor<64xf32>
   return %norm, %v : f32, tensor<64xf32>
-}""")
-ones = np.ones(64, np.float32)
-inputs = [
-    [{"v": ones, "w": 0 * ones, "w.grad": gradient * ones} for gradient in (1, 3)]
+}"""
+ONES = np.ones(64, np.float32)
+INPUTS = [
+    [{"v": ONES, "w": 0 * ONES, "w.grad": gradient * ONES} for gradient in (1, 3)]
 ]
 
 
-def gives(weight, norm, *edits):
-    first, _ = run(edited(plan, *edits), inputs, pipeline="audit=false")
+@pytest.fixture(scope="module")
+def plan():
+    return fuse(MODULE)
+
+
+RESULTS = {
+    "unedited": (-2, 16, []),
+    "divisor": (-4, 32, [change(r"\.bucket @of_w", "divisor = 2", "divisor = 1")]),
+    "group": (
+        -0.5,
+        160**0.5,
+        [change(r"\.bucket @of_w", "sync = @dp", "sync = @alone")],
+    ),
+    "owners": (-2, 512**0.5, [change("add_squares", "owners 1", "owners 2")]),
+}
+
+
+@pytest.mark.parametrize(("weight", "norm", "edits"), RESULTS.values(), ids=RESULTS)
+def test_the_result_follows_the_ir(plan, weight, norm, edits):
+    first, _ = run(edited(plan, *edits), INPUTS, pipeline="audit=false")
     np.testing.assert_allclose(first["w"], weight)
     np.testing.assert_allclose(first["result0"], norm, rtol=1e-6)
 
 
-def stops(message, *edits):
-    result = dtopt_run("-", "--pipeline=audit=false", input=edited(plan, *edits))
+WAITS = {
+    "grad_norm touches the gradients": "wait_bucket @of_w",
+    "step touches the gradients": "wait_bucket @of_v",
+    "read touches the parameters": "wait_bucket @of_v parameters",
+}
+
+
+@pytest.mark.parametrize(("message", "wait"), WAITS.items(), ids=WAITS)
+def test_a_missing_wait_stops_the_run(plan, message, wait):
+    result = dtopt_run("-", "--pipeline=audit=false", input=edited(plan, drop(wait)))
     assert result.returncode != 0 and message in result.stderr, result.stderr
-
-
-gives(-2, 16)
-gives(-4, 32, change(r"\.bucket @of_w", "divisor = 2", "divisor = 1"))
-gives(-0.5, 160**0.5, change(r"\.bucket @of_w", "sync = @dp", "sync = @alone"))
-gives(-2, 512**0.5, change("add_squares", "owners 1", "owners 2"))
-stops("grad_norm touches the gradients", drop("wait_bucket @of_w"))
-stops("step touches the gradients", drop("wait_bucket @of_v"))
-stops("read touches the parameters", drop("wait_bucket @of_v parameters"))

@@ -1,46 +1,29 @@
 """The installed PyTorch runs what --fix writes, and gets the gradients of one process."""
 
 # REQUIRES: torch
-# RUN: rm -rf %t && mkdir %t && cd %t
-# RUN: env PYTHONPATH=$PYTHONPATH:%root/benchmarks GLOO_SOCKET_IFNAME=lo timeout 200 %python %s
+# RUN: timeout 200 %pytest %s
 
-import itertools
-import os
-import signal
 import sys
 from pathlib import Path
 
+import pytest
 import torch
-import torch.distributed as dist
 from checking import expect
-from pipeline_stages import first_ranks_stages
+from environment import ROOT
 from torch import nn
 from torch.distributed.pipelining import PipelineStage, schedules
+from torch_ranks import on_ranks
+
+sys.path.append(str(ROOT / "benchmarks"))
+
+from pipeline_stages import first_ranks_stages
 
 RANKS, STAGES, MICROBATCHES = 2, 4, 4
-torch.set_num_threads(1)
 
 KINDS = ["Interleaved1F1B", "InterleavedZeroBubble"]
 # As it sets a V up, PyTorch 2.11 has a rank send to itself, which gloo refuses.
 if torch.__version__ >= "2.16":
     KINDS += ["ZBVZeroBubble", "DualPipeV"]
-
-files = []
-for kind, form in itertools.product(KINDS, ["compute_only", "compute_comms"]):
-    stages = first_ranks_stages(RANKS, STAGES // RANKS)
-    schedule = schedules.get_schedule_class(kind)(stages, MICROBATCHES, loss_fn=min)
-    name = f"{kind}-{form}.csv"
-    schedule._dump_csv(name, form)
-    if form == "compute_comms":
-        # With all its receives last, a row needs every transfer placed anew.
-        rows = [row.split(",") for row in Path(name).read_text().split()]
-        if kind == KINDS[0]:
-            rows = [[cell for cell in row if "REDUCE" not in cell] for row in rows]
-        rows = [sorted(row, key=lambda cell: "RECV" in cell) for row in rows]
-        Path(name).write_text("\n".join(map(",".join, rows)))
-        expect(1, "check", name)
-    files.append((kind, f"mended-{name}"))
-    expect(0, "check", name, "--fix", files[-1][1])
 
 
 def train(rank, kind, file):
@@ -60,20 +43,20 @@ def train(rank, kind, file):
         torch.testing.assert_close(layers[at].weight.grad, wanted[at])
 
 
-processes = []
-for rank in range(RANKS):
-    if process := os.fork():
-        processes.append(process)
-        continue
-    try:
-        signal.alarm(100)
-        store = f"file://{Path.cwd()}/store"
-        dist.init_process_group("gloo", store, rank=rank, world_size=RANKS)
-        for kind, file in files:
-            train(rank, kind, file)
-        dist.barrier()
-        os._exit(0)
-    except BaseException:
-        sys.excepthook(*sys.exc_info())
-        os._exit(1)
-assert [os.waitpid(process, 0)[1] for process in processes] == [0] * RANKS
+@pytest.mark.parametrize("form", ["compute_only", "compute_comms"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_trains(kind, form):
+    stages = first_ranks_stages(RANKS, STAGES // RANKS)
+    schedule = schedules.get_schedule_class(kind)(stages, MICROBATCHES, loss_fn=min)
+    name = f"{kind}-{form}.csv"
+    schedule._dump_csv(name, form)
+    if form == "compute_comms":
+        # With all its receives last, a row needs every transfer placed anew.
+        rows = [row.split(",") for row in Path(name).read_text().split()]
+        if kind == KINDS[0]:
+            rows = [[cell for cell in row if "REDUCE" not in cell] for row in rows]
+        rows = [sorted(row, key=lambda cell: "RECV" in cell) for row in rows]
+        Path(name).write_text("\n".join(map(",".join, rows)))
+        expect(1, "check", name)
+    expect(0, "check", name, "--fix", "fixed.csv")
+    on_ranks(RANKS, lambda rank: train(rank, kind, "fixed.csv"))

@@ -1,7 +1,7 @@
 """Dumps that PyTorch's own Flight Recorder writes, of jobs on gloo."""
 
 # REQUIRES: torch
-# RUN: rm -rf %t && timeout 200 %python %s %t
+# RUN: timeout 200 %pytest %s
 
 import contextlib
 import datetime
@@ -14,6 +14,7 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
 import torch
 
 # Each rank would import it for itself, to spell a dump's stacks.
@@ -21,13 +22,12 @@ import torch._inductor.codecache
 import torch.distributed as dist
 from checking import expect
 
-root = Path(sys.argv[1])
 recorder = torch._C._distributed_c10d
 
 
-def dump(job, world, entries=2000):
+def dump(job, world, entries=2000, root="."):
     """Gives the folders of pickles and of JSON. The ranks live until all have dumped."""
-    folder = root / f"{job.__name__}-{entries}"
+    folder = Path(root, f"{job.__name__}-{entries}").absolute()
     for form in ["pickle", "json", "ready"]:
         (folder / form).mkdir(parents=True)
     processes = []
@@ -68,7 +68,8 @@ def dump(job, world, entries=2000):
 
 def line_of(job, text):
     lines, first = inspect.getsourcelines(job)
-    return f"gloo-dumps.py:{first + next(i for i, line in enumerate(lines) if text in line)}"
+    number = first + next(i for i, line in enumerate(lines) if text in line)
+    return f"{Path(__file__).name}:{number}"
 
 
 def train(rank):
@@ -124,35 +125,62 @@ def times_out(rank):
         dist.all_reduce(torch.ones(4), group=groups[rank])
 
 
-for entries in [2000, 7]:
-    for folder in dump(train, 3, entries):
-        expect(0, "check", folder, says=["ring buffer"] * (entries == 7))
+@pytest.fixture(scope="module")
+def healthy(tmp_path_factory):
+    return dump(train, 3, root=tmp_path_factory.mktemp("dumps"))
+
+
+def test_a_healthy_job(healthy):
+    for folder in healthy:
+        expect(0, "check", folder)
+
+
+def test_a_healthy_job_whose_buffers_have_wrapped():
+    for folder in dump(train, 3, 7):
+        expect(0, "check", folder, says="ring buffer")
+
+
+def test_a_healthy_job_without_one_dump(healthy):
+    shutil.copytree(healthy[0], "two")
+    Path("two/trace_2").unlink()
+    expect(0, "check", "--ranks", 3, "two", says="no dump of rank 2")
+
+
+@pytest.mark.parametrize("entries", [2000, 7])
+def test_a_rank_skips_a_call(entries):
     pickles, texts = dump(skips, 3, entries)
     says = "error: [deadlock] ranks 0, 2 wait forever in this all_reduce in the default group: rank 1 never comes"
     expect(1, "check", pickles, says=f"{line_of(skips, 'all_reduce')}: {says}")
     expect(1, "check", texts, says=f"rank0.json: {says}")
+    if entries == 7:
+        (pickles / "trace_1").unlink()
+        expect(1, "check", pickles, says="rank 1 left no dump")
 
-(pickles / "trace_1").unlink()
-expect(1, "check", pickles, says="rank 1 left no dump")
-shutil.copytree(root / "train-2000/pickle", root / "two")
-(root / "two/trace_2").unlink()
-expect(0, "check", "--ranks", 3, root / "two", says="no dump of rank 2")
 
-for folder in dump(disagrees, 3, 20):
-    expect(1, "check", folder, says="[dtype-mismatch] rank 2 brings i32")
-for folder in dump(goes_round, 3, 20):
-    expect(1, "check", folder, says="the waits of ranks 0-2 form a cycle")
-pickles, texts = dump(times_out, 2)
-for folder in pickles, texts:
-    expect(1, "check", folder, says="the waits of ranks 0, 1 form a cycle")
-# An older PyTorch does not list the members.
-for path in pickles.iterdir():
-    path.write_bytes(pickle.dumps(pickle.loads(path.read_bytes()) | {"pg_config": {}}))
-expect(1, "check", pickles, says=["ranks 0, 1 form a cycle", "was taken to include"])
+def test_a_rank_brings_another_type():
+    for folder in dump(disagrees, 3, 20):
+        expect(1, "check", folder, says="[dtype-mismatch] rank 2 brings i32")
 
-# Nor does it record sends and receives.
-if b"gloo:send" not in (root / "train-2000/pickle/trace_0").read_bytes():
-    sys.exit()
+
+def test_a_cycle_through_three_groups():
+    for folder in dump(goes_round, 3, 20):
+        expect(1, "check", folder, says="the waits of ranks 0-2 form a cycle")
+
+
+def test_calls_that_have_timed_out():
+    pickles, texts = dump(times_out, 2)
+    for folder in pickles, texts:
+        expect(1, "check", folder, says="the waits of ranks 0, 1 form a cycle")
+    # An older PyTorch does not list the members.
+    for path in pickles.iterdir():
+        path.write_bytes(
+            pickle.dumps(pickle.loads(path.read_bytes()) | {"pg_config": {}})
+        )
+    expect(
+        1, "check", pickles, says=["ranks 0, 1 form a cycle", "was taken to include"]
+    )
+
+
 started = []
 
 
@@ -187,12 +215,25 @@ def sends_another_type(rank):
     )
 
 
-for job, entries, status, says in [
-    (passes_freely, 2000, 0, "calls of ranks 0, 1 had not finished"),
-    (passes_freely, 3, 0, "compared only between whole dumps"),
-    (both_receive, 2000, 1, "the waits of ranks 0, 1 form a cycle"),
-    (nobody_sends, 2000, 1, "rank 1 waits forever in this recv"),
-    (sends_another_type, 2000, 1, "[dtype-mismatch] rank 1 expects i32"),
-]:
+TRANSFERS = {
+    "open": (passes_freely, 2000, 0, "calls of ranks 0, 1 had not finished"),
+    "wrapped": (passes_freely, 3, 0, "compared only between whole dumps"),
+    "both-receive": (both_receive, 2000, 1, "the waits of ranks 0, 1 form a cycle"),
+    "nobody-sends": (nobody_sends, 2000, 1, "rank 1 waits forever in this recv"),
+    "another-type": (
+        sends_another_type,
+        2000,
+        1,
+        "[dtype-mismatch] rank 1 expects i32",
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("job", "entries", "status", "says"), TRANSFERS.values(), ids=TRANSFERS
+)
+def test_sends_and_receives(healthy, job, entries, status, says):
+    if b"gloo:send" not in (healthy[0] / "trace_0").read_bytes():
+        pytest.skip("this PyTorch does not record sends and receives")
     for folder in dump(job, 2, entries):
         expect(status, "check", folder, says=says)

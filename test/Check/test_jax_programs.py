@@ -1,6 +1,6 @@
 """JAX's own output gets the verdict that running it on XLA's CPU devices gives."""
 # REQUIRES: jax
-# RUN: rm -rf %t && mkdir %t && cd %t && timeout 300 %python %s
+# RUN: timeout 300 %pytest %s
 
 import multiprocessing
 import os
@@ -8,6 +8,8 @@ import sys
 import time
 from pathlib import Path
 from unittest import mock
+
+import pytest
 
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
 
@@ -169,24 +171,41 @@ def run(body, is_compiled):
     program(*arguments()).block_until_ready()
 
 
-# They fork before JAX has started a thread.
-context = multiprocessing.get_context("fork")
-runs = {}
-for name, (body, _) in HANGING.items():
-    is_compiled = context.Event()
-    runs[name] = context.Process(target=run, args=(body, is_compiled), daemon=True)
-    runs[name].start()
-    assert is_compiled.wait(120), name
-time.sleep(1)
-for name, process in runs.items():
-    assert process.exitcode != 0, f"{name} has finished"
-    process.kill()
+@pytest.fixture(scope="module", autouse=True)
+def exit_codes():
+    """Of the hanging programs. They fork before any test has JAX start a thread."""
+    context = multiprocessing.get_context("fork")
+    runs = {}
+    try:
+        for name, (body, _) in HANGING.items():
+            is_compiled = context.Event()
+            runs[name] = context.Process(
+                target=run, args=(body, is_compiled), daemon=True
+            )
+            runs[name].start()
+            assert is_compiled.wait(120), name
+        time.sleep(1)
+        return {name: process.exitcode for name, process in runs.items()}
+    finally:
+        for process in runs.values():
+            process.kill()
 
-for name, body in RIGHT.items():
-    lowered = lower(body)
+
+@pytest.mark.parametrize("name", HANGING)
+def test_xla_does_not_finish(exit_codes, name):
+    assert exit_codes[name] != 0
+
+
+@pytest.mark.parametrize("name", RIGHT)
+def test_right(name):
+    lowered = lower(RIGHT[name])
     lowered.compile()(*arguments()).block_until_ready()
     expect(0, "check", save(f"{name}.mlir", lowered.as_text()), says="no fault")
-for name, (body, rule) in (HANGING | WRONG).items():
+
+
+@pytest.mark.parametrize("name", HANGING | WRONG)
+def test_wrong(name):
+    body, rule = (HANGING | WRONG)[name]
     expect(1, "check", save(f"{name}.mlir", generic(lower(body))), says=f"[{rule}]")
 
 
@@ -227,47 +246,81 @@ def many_layers(a, n):
     return when(total > 0, over("x"), a)
 
 
-for status, wrap, body in [
-    (0, spread, many_layers),
-    (0, gradient, RIGHT["by-another-axis"]),
-    (1, then_branch, times_y),
-    (1, then_branch, in_later_rounds),
-    (1, then_branch, lambda a, n: when(lax.axis_index("y") == 0, jnp.negative, a)),
-    (1, then_branch, lambda a, n: lax.psum(times_y(a, n), "x")),
-    (0, then_branch, lambda a, n: lax.psum(times_y(a, n), "y")),
-    (0, then_branch, pipeline),
-    (1, nested, HANGING["by-own-data"][0]),
-    (1, cut_twice, lambda a, b: when(a[0, 0] > b[0, 0], over("x"), a)),
-]:
+WRAPPED = {
+    "many-layers": (0, spread, many_layers),
+    "gradient": (0, gradient, RIGHT["by-another-axis"]),
+    "times-y": (1, then_branch, times_y),
+    "in-later-rounds": (1, then_branch, in_later_rounds),
+    "negated-by-y": (
+        1,
+        then_branch,
+        lambda a, n: when(lax.axis_index("y") == 0, jnp.negative, a),
+    ),
+    "summed-over-x": (1, then_branch, lambda a, n: lax.psum(times_y(a, n), "x")),
+    "summed-over-y": (0, then_branch, lambda a, n: lax.psum(times_y(a, n), "y")),
+    "pipeline": (0, then_branch, pipeline),
+    "nested": (1, nested, HANGING["by-own-data"][0]),
+    "cut-twice": (1, cut_twice, lambda a, b: when(a[0, 0] > b[0, 0], over("x"), a)),
+}
+
+
+@pytest.mark.parametrize(("status", "wrap", "body"), WRAPPED.values(), ids=WRAPPED)
+def test_across_the_borders_of_shard_map(status, wrap, body):
     expect(status, "check", save("two.mlir", generic(lower(body, wrap=wrap))))
 
-# Without check_vma, JAX cuts what it keeps for the gradient along all axes.
-kept = jax.grad(lambda a, n: (jax.jit(spread(by_mod))(a, n) ** 2).sum())
-text = generic(jax.jit(kept).lower(*arguments()))
-expect(1, "check", save("kept.mlir", text), says="[unproven]")
 
-# A fault is placed in the file, or with debug information in the user's function.
-lowered = lower(HANGING["on-one-device"][0])
-text = lowered.as_text()
-fault = as_json("check", save("plain.txt", text))["diagnostics"][0]
-assert fault["message"].startswith(
-    "rank 0 (x = 0, y = 0) waits forever in this all_reduce in @x: rank 2"
-), fault
-assert fault["location"]["file"] == "plain.txt", fault
-assert "all_reduce" in text.splitlines()[fault["location"]["line"] - 1], fault
-located = as_json("check", save("located.mlir", lowered.as_text(debug_info=True)))
-for place in (located["diagnostics"][0], located["timeline"][0]["ops"][0]):
-    line = Path(place["location"]["file"]).read_text().splitlines()
-    assert "lax.psum(a, axis)" in line[place["location"]["line"] - 1], place
-expect(1, "report", "located.mlir", says="[deadlock]")
-expect(2, "check", save("cut.mlir", text[: len(text) // 2]), says="cut.mlir:")
-expect(2, "check", save("hlo.txt", lowered.as_text("hlo")), says="lowered.as_text()")
-exported = jax.export.export(jax.jit(spread(pipeline)))(*arguments())
-Path("exported").write_bytes(exported.mlir_module_serialized)
-expect(2, "check", "exported", says="mlir_module()")
-expect(0, "check", save("exported.mlir", exported.mlir_module()))
-with mock.patch.dict(sys.modules, {"jaxlib.mlir": None}):
-    expect(2, "check", "plain.txt", says=["plain.txt:2", "print_generic_op_form"])
+def test_what_is_kept_for_the_gradient():
+    # Without check_vma, JAX cuts what it keeps for the gradient along all axes.
+    kept = jax.grad(lambda a, n: (jax.jit(spread(by_mod))(a, n) ** 2).sum())
+    text = generic(jax.jit(kept).lower(*arguments()))
+    expect(1, "check", save("kept.mlir", text), says="[unproven]")
+
+
+@pytest.fixture(scope="module")
+def lowered():
+    return lower(HANGING["on-one-device"][0])
+
+
+def test_a_fault_is_placed_in_the_file(lowered):
+    text = lowered.as_text()
+    fault = as_json("check", save("plain.txt", text))["diagnostics"][0]
+    assert fault["message"].startswith(
+        "rank 0 (x = 0, y = 0) waits forever in this all_reduce in @x: rank 2"
+    ), fault
+    assert fault["location"]["file"] == "plain.txt", fault
+    assert "all_reduce" in text.splitlines()[fault["location"]["line"] - 1], fault
+
+
+def test_debug_information_places_it_in_the_users_function(lowered):
+    located = as_json("check", save("located.mlir", lowered.as_text(debug_info=True)))
+    for place in (located["diagnostics"][0], located["timeline"][0]["ops"][0]):
+        line = Path(place["location"]["file"]).read_text().splitlines()
+        assert "lax.psum(a, axis)" in line[place["location"]["line"] - 1], place
+    expect(1, "report", "located.mlir", says="[deadlock]")
+
+
+def test_a_cut_file(lowered):
+    text = lowered.as_text()
+    expect(2, "check", save("cut.mlir", text[: len(text) // 2]), says="cut.mlir:")
+
+
+def test_hlo_is_refused(lowered):
+    expect(
+        2, "check", save("hlo.txt", lowered.as_text("hlo")), says="lowered.as_text()"
+    )
+
+
+def test_an_exported_module():
+    exported = jax.export.export(jax.jit(spread(pipeline)))(*arguments())
+    Path("exported").write_bytes(exported.mlir_module_serialized)
+    expect(2, "check", "exported", says="mlir_module()")
+    expect(0, "check", save("exported.mlir", exported.mlir_module()))
+
+
+def test_without_jaxlib(lowered):
+    save("plain.txt", lowered.as_text())
+    with mock.patch.dict(sys.modules, {"jaxlib.mlir": None}):
+        expect(2, "check", "plain.txt", says=["plain.txt:2", "print_generic_op_form"])
 
 
 # Sends are lowered only for GPUs, so these do not run.
@@ -287,21 +340,42 @@ def stage(*steps):
 
 SEND_ON, RECV_ON = ("send", (0, 1), "float32"), ("recv", (0, 1), "float32")
 SEND_BACK, RECV_BACK = ("send", (1, 0), "float32"), ("recv", (1, 0), "float32")
-first = stage(SEND_ON, RECV_BACK)
-expect(0, "check", stage(SEND_ON, RECV_ON, SEND_BACK, RECV_BACK))
-expect(0, "check", first, stage(RECV_ON, SEND_BACK), says="no fault in 2 stages")
-expect(1, "check", first, stage(SEND_BACK, RECV_ON), says="cycle of 2")
-narrow = stage(("recv", (0, 1), "bfloat16"), SEND_BACK)
-expect(1, "check", first, narrow, says=["[dtype-mismatch]", f"{first}:", f"{narrow}:"])
 
-# The partitioner before Shardy marks the borders of shard_map otherwise.
-jax.config.update("jax_use_shardy_partitioner", False)
-for status, body in [
-    (0, RIGHT["by-a-replicated-count"]),
-    (0, RIGHT["until-a-sum-is-large"]),
-    (1, HANGING["on-one-device"][0]),
-    (1, HANGING["by-own-data"][0]),
-]:
+
+def test_sends_within_one_module():
+    expect(0, "check", stage(SEND_ON, RECV_ON, SEND_BACK, RECV_BACK))
+
+
+def test_sends_between_stages():
+    first = stage(SEND_ON, RECV_BACK)
+    expect(0, "check", first, stage(RECV_ON, SEND_BACK), says="no fault in 2 stages")
+    expect(1, "check", first, stage(SEND_BACK, RECV_ON), says="cycle of 2")
+    narrow = stage(("recv", (0, 1), "bfloat16"), SEND_BACK)
+    expect(
+        1, "check", first, narrow, says=["[dtype-mismatch]", f"{first}:", f"{narrow}:"]
+    )
+
+
+@pytest.fixture
+def gspmd():
+    """The partitioner before Shardy marks the borders of shard_map otherwise."""
+    before = jax.config.jax_use_shardy_partitioner
+    jax.config.update("jax_use_shardy_partitioner", False)
+    yield
+    jax.config.update("jax_use_shardy_partitioner", before)
+
+
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [
+        (0, RIGHT["by-a-replicated-count"]),
+        (0, RIGHT["until-a-sum-is-large"]),
+        (1, HANGING["on-one-device"][0]),
+        (1, HANGING["by-own-data"][0]),
+    ],
+    ids=["replicated-count", "large-sum", "one-device", "own-data"],
+)
+def test_without_shardy(gspmd, status, body):
     expect(status, "check", save("gspmd.mlir", generic(lower(body))))
 
 
@@ -309,4 +383,7 @@ def outside(a, n):
     return when(spread(times_y)(a, n).sum() > 0, spread(over("y"), ROWS), a)
 
 
-expect(1, "check", save("gspmd.mlir", generic(jax.jit(outside).lower(*arguments()))))
+def test_a_branch_outside_shard_map_without_shardy(gspmd):
+    expect(
+        1, "check", save("gspmd.mlir", generic(jax.jit(outside).lower(*arguments())))
+    )

@@ -1,24 +1,23 @@
 """Dumps in the form that NCCL's Flight Recorder writes, made here without a GPU."""
 
-# RUN: rm -rf %t && %python %s %t
+# RUN: %pytest %s
 
 import itertools
 import json
 import os
 import pickle
-import sys
 from pathlib import Path
 
+import pytest
 from checking import as_json, edges, expect, verify_ir
 from recording import OPEN, Recording
 
-root = Path(sys.argv[1])
 folders = itertools.count()
 
 
 class Job(Recording):
     def save(self, name="trace_{}", keep=None, without=()):
-        folder = root / str(next(folders))
+        folder = Path(str(next(folders)))
         for rank in range(len(self.entries)):
             dump = self.dump(rank, keep(rank) if keep else 0)
             path = folder / name.format(rank)
@@ -51,48 +50,77 @@ def uneven(rank):
     return 9 + 4 * rank
 
 
+@pytest.fixture(params=[None, uneven], ids=["whole", "wrapped"])
+def keep(request):
+    return request.param
+
+
 # Wherever the ring buffers begin, and whoever is missing, a healthy job is fine.
-expect(0, "check", healthy().save(), says="no fault in 216 calls of 4 ranks")
-for start in range(1, 10):
+def test_a_healthy_job():
+    expect(0, "check", healthy().save(), says="no fault in 216 calls of 4 ranks")
+
+
+@pytest.mark.parametrize("start", range(1, 10))
+def test_wherever_the_ring_buffers_begin(start):
     expect(
         0,
         "check",
         healthy().save(keep=lambda rank, start=start: start + 3 * rank),
         says="ring buffer",
     )
-for rank in range(4):
+
+
+@pytest.mark.parametrize("rank", range(4))
+def test_whoever_is_missing(rank):
     expect(
         0,
         "check",
         healthy().save(keep=uneven, without=[rank]),
         says=f"no dump of rank {rank}",
     )
-for name in [
-    "rank{}.json",
-    "host7/nccl_trace_rank_{}_pid99.pkl",
-    "{0}/dump",
-    "job3_{}.v2",
-]:
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "rank{}.json",
+        "host7/nccl_trace_rank_{}_pid99.pkl",
+        "{0}/dump",
+        "job3_{}.v2",
+    ],
+)
+def test_names_of_dumps(name):
     expect(
         1,
         "check",
         healthy().call([0, 1, 3], state=OPEN).save(name),
         says="rank 2 never comes",
     )
-expect(
-    0,
-    "check",
-    healthy().call([0, 1, 2]).save(),
-    says="rank 3, which may have been taken earlier",
-)
-expect(
-    0, "check", healthy().call(state=OPEN).save(), says=["warning", "had not finished"]
-)
 
-# Groups that finished in another order on each rank did not hang.
-expect(0, "check", Job(2, a=[0, 1]).call([0]).call(group="a").call([1]).save())
 
-for keep in [None, uneven]:
+def test_a_dump_that_was_taken_earlier():
+    expect(
+        0,
+        "check",
+        healthy().call([0, 1, 2]).save(),
+        says="rank 3, which may have been taken earlier",
+    )
+
+
+def test_a_call_that_is_open_on_all_ranks():
+    expect(
+        0,
+        "check",
+        healthy().call(state=OPEN).save(),
+        says=["warning", "had not finished"],
+    )
+
+
+def test_groups_that_finished_in_another_order_on_each_rank_did_not_hang():
+    expect(0, "check", Job(2, a=[0, 1]).call([0]).call(group="a").call([1]).save())
+
+
+def test_dtype_mismatch(keep):
     job = (
         healthy()
         .call([0, 1, 3], state=OPEN, line=30)
@@ -114,6 +142,8 @@ for keep in [None, uneven]:
         judged
     )
 
+
+def test_shape_mismatch(keep):
     job = (
         healthy()
         .call([0], sizes=(9,))
@@ -130,6 +160,9 @@ for keep in [None, uneven]:
         job.save(keep=keep),
         says="[shape-mismatch] rank 0 brings float32[9]",
     )
+
+
+def test_collective_mismatch(keep):
     job = (
         healthy()
         .call([3], "all_reduce_barrier", state=OPEN)
@@ -142,7 +175,9 @@ for keep in [None, uneven]:
         says="[collective-mismatch] rank 3 calls barrier",
     )
 
-    # A cycle through three groups, with the later calls queued already.
+
+def test_a_cycle_through_three_groups(keep):
+    # The later calls are queued already.
     job = healthy()
     for rank, groups in {0: "0a", 1: "ac0", 2: "0", 3: "c0"}.items():
         for group in groups:
@@ -151,7 +186,8 @@ for keep in [None, uneven]:
     assert "ranks 0, 1 form a cycle" in result["diagnostics"][0]["message"], result
     assert [kind for kind, _, _ in edges(result)] == ["needs", "behind"] * 2
 
-    # Peers are positions in the group.
+
+def test_peers_are_positions_in_the_group(keep):
     job = (
         healthy()
         .transfer(1, "send 0->1", group="c", state=OPEN)
@@ -160,12 +196,18 @@ for keep in [None, uneven]:
     expect(
         1, "check", job.save(keep=keep), says=["ranks 1, 3 form a cycle", "to rank 3"]
     )
+
+
+def test_open_batches_that_match(keep):
     job = (
         healthy()
         .transfer(0, "send 0->1", "recv 0<-1", state=OPEN)
         .transfer(1, "send 1->0", "recv 1<-0", state=OPEN)
     )
     expect(0, "check", job.save(keep=keep), says="had not finished")
+
+
+def test_open_transfers_of_two_sizes(keep):
     job = (
         healthy()
         .transfer(0, "send 0->1", state=OPEN)
@@ -173,76 +215,130 @@ for keep in [None, uneven]:
     )
     expect(1, "check", job.save(keep=keep), says="rank 1 expects float32[4]")
 
-job = healthy().transfer(0, "send 0->1").transfer(1, "recv 1<-0", sizes=(4,))
-expect(1, "check", job.save(), says="rank 1 expects float32[4]")
 
-# A dump has no splits, but what all send must add up to what all expect.
-for expected, status, says in [
-    ([4, 12, 8, 8], 0, "had not finished"),
-    ([4, 8, 8, 8], 1, "send 32 elements in this all_to_all, but expect 28"),
-]:
+def test_finished_transfers_of_two_sizes():
+    job = healthy().transfer(0, "send 0->1").transfer(1, "recv 1<-0", sizes=(4,))
+    expect(1, "check", job.save(), says="rank 1 expects float32[4]")
+
+
+def all_to_all(expected):
     job = healthy().call(name="all_to_all", state=OPEN)
     for entries, size in zip(job.entries, expected, strict=True):
         entries[-1]["output_sizes"] = [[size]]
-    expect(status, "check", job.save(keep=uneven), says=says)
-expect(1, "check", job.save(without=[3]), says="left no dump", omits="splits")
-# A repeated sequence number does not stand in for that rank.
-job.entries[0].append(job.entries[0][-1] | {"record_id": len(job.entries[0])})
-expect(1, "check", job.save(without=[3]), says="left no dump", omits="splits")
+    return job
 
-# A missing rank is blamed only if the others have all come.
-expect(
-    1, "check", healthy().call(state=OPEN).save(without=[3]), says="rank 3 left no dump"
-)
-expect(
-    1,
-    "check",
-    healthy().call([0, 3], state=OPEN).call([2], state=OPEN).save(without=[3]),
-    says="rank 1 never comes",
-    omits="left no dump",
-)
 
-# Unusable folders.
-folder = healthy().save()
-good = (folder / "trace_1").read_bytes()
-(folder / "notes.txt").write_text("hung at night")
-expect(0, "check", folder, says="notes.txt")
+@pytest.mark.parametrize(
+    ("expected", "status", "says"),
+    [
+        ([4, 12, 8, 8], 0, "had not finished"),
+        ([4, 8, 8, 8], 1, "send 32 elements in this all_to_all, but expect 28"),
+    ],
+    ids=["equal", "unequal"],
+)
+def test_totals_of_an_all_to_all(expected, status, says):
+    # A dump has no splits, but what all send must add up to what all expect.
+    expect(status, "check", all_to_all(expected).save(keep=uneven), says=says)
+
+
+def test_an_all_to_all_without_one_dump():
+    job = all_to_all([4, 8, 8, 8])
+    expect(1, "check", job.save(without=[3]), says="left no dump", omits="splits")
+    # A repeated sequence number does not stand in for that rank.
+    job.entries[0].append(job.entries[0][-1] | {"record_id": len(job.entries[0])})
+    expect(1, "check", job.save(without=[3]), says="left no dump", omits="splits")
+
+
+def test_a_missing_rank_is_blamed_only_if_the_others_have_all_come():
+    expect(
+        1,
+        "check",
+        healthy().call(state=OPEN).save(without=[3]),
+        says="rank 3 left no dump",
+    )
+    expect(
+        1,
+        "check",
+        healthy().call([0, 3], state=OPEN).call([2], state=OPEN).save(without=[3]),
+        says="rank 1 never comes",
+        omits="left no dump",
+    )
+
+
+def test_other_files_are_named():
+    folder = healthy().save()
+    (folder / "notes.txt").write_text("hung at night")
+    expect(0, "check", folder, says="notes.txt")
 
 
 class Payload:
     def __reduce__(self):
-        return os.mkdir, (str(root / "ran"),)
+        return os.mkdir, ("ran",)
 
 
-for content, cause in [
-    *(
-        (pickle.dumps({"entries": [Payload()]}, protocol), "nothing was run")
-        for protocol in (2, 5)
+GOOD = pickle.dumps(healthy().dump(1), 2)
+
+
+UNUSABLE = {
+    "code-in-protocol-2": (
+        pickle.dumps({"entries": [Payload()]}, 2),
+        "nothing was run",
     ),
-    (pickle.dumps(Payload(), 0), "neither a pickle nor whole JSON"),
-    (good[: len(good) // 2], "cannot be read"),
-    (b"\x80\x02}r\xff\xff\xff\x3f.", "cannot be read"),
-    (b"", "is empty"),
-    (b'{"entries": [', "trace_1:1:14"),
-    (b'{"entries": [],}', "neither a pickle nor whole JSON"),
-    (good.replace(b"Float", b"Flo t"), "'flo t' is no type"),
-    (pickle.dumps([1]), "top level"),
-    (
+    "code-in-protocol-5": (
+        pickle.dumps({"entries": [Payload()]}, 5),
+        "nothing was run",
+    ),
+    "code-in-protocol-0": (
+        pickle.dumps(Payload(), 0),
+        "neither a pickle nor whole JSON",
+    ),
+    "half": (GOOD[: len(GOOD) // 2], "cannot be read"),
+    "huge-memo": (b"\x80\x02}r\xff\xff\xff\x3f.", "cannot be read"),
+    "empty": (b"", "is empty"),
+    "cut-json": (b'{"entries": [', "trace_1:1:14"),
+    "trailing-comma": (b'{"entries": [],}', "neither a pickle nor whole JSON"),
+    "type": (GOOD.replace(b"Float", b"Flo t"), "'flo t' is no type"),
+    "list": (pickle.dumps([1]), "top level"),
+    "missing-key": (
         pickle.dumps({"entries": [{"record_id": 0}]}),
         "entry 0 is not as Flight Recorder writes it: it has no 'profiling_name'",
     ),
-    (good.replace(b"send 0->1", b"send 0->7"), "no peer in its group"),
-    ((folder / "trace_2").read_bytes(), "by its name this is the dump of rank 1"),
-]:
+    "peer": (GOOD.replace(b"send 0->1", b"send 0->7"), "no peer in its group"),
+    "another-rank": (
+        pickle.dumps(healthy().dump(2), 2),
+        "by its name this is the dump of rank 1",
+    ),
+}
+
+
+@pytest.mark.parametrize(("content", "cause"), UNUSABLE.values(), ids=UNUSABLE)
+def test_unusable_dump(content, cause):
+    folder = healthy().save()
     (folder / "trace_1").write_bytes(content)
     expect(2, "check", folder, says=["trace_1", cause])
-assert not (root / "ran").exists()
-(folder / "trace_1").write_bytes(good)
-expect(2, "check", folder / "trace_1", says="name the folder")
-for command in ["check", "report"]:
-    expect(2, command, "--ranks", 3, folder, says="the dumps know rank 3")
-(folder / "trace_01").write_bytes(good)
-expect(2, "check", folder, says="is a dump of rank 1 too")
-expect(2, "check", Job(2).save(), says="no entries")
-(root / "empty").mkdir()
-expect(2, "check", root / "empty", says="no file here")
+    assert not Path("ran").exists()
+
+
+def test_one_dump_in_place_of_the_folder():
+    folder = healthy().save()
+    expect(2, "check", folder / "trace_1", says="name the folder")
+
+
+@pytest.mark.parametrize("command", ["check", "report"])
+def test_too_few_ranks(command):
+    expect(2, command, "--ranks", 3, healthy().save(), says="the dumps know rank 3")
+
+
+def test_two_dumps_of_one_rank():
+    folder = healthy().save()
+    (folder / "trace_01").write_bytes(GOOD)
+    expect(2, "check", folder, says="is a dump of rank 1 too")
+
+
+def test_dumps_without_entries():
+    expect(2, "check", Job(2).save(), says="no entries")
+
+
+def test_an_empty_folder():
+    Path("empty").mkdir()
+    expect(2, "check", "empty", says="no file here")

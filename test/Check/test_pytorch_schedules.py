@@ -1,19 +1,24 @@
 """Every schedule that PyTorch makes passes, and it loads what --fix writes."""
 
 # REQUIRES: torch
-# RUN: rm -rf %t && mkdir %t
-# RUN: env PYTHONPATH=$PYTHONPATH:%root/benchmarks %python %s %t
+# RUN: %pytest %s
 
 import inspect
 import itertools
+import os
 import sys
 from pathlib import Path
 
+import pytest
 from checking import dtopt, expect
-from pipeline_stages import first_ranks_stages
+from environment import ROOT
 from torch.distributed.pipelining import schedules
 
-file, fixed = Path(sys.argv[1], "s.csv"), Path(sys.argv[1], "fixed.csv")
+sys.path.append(str(ROOT / "benchmarks"))
+
+from pipeline_stages import first_ranks_stages
+
+FILE, FIXED = Path("s.csv"), Path("fixed.csv")
 KINDS = [
     "Interleaved1F1B",
     "LoopedBFS",
@@ -23,7 +28,8 @@ KINDS = [
 ]
 # Ranks, stages on each, and microbatches.
 SIZES = [(2, 2, 4), (3, 2, 6), (4, 3, 8), (8, 2, 16)]
-if "--many" in sys.argv:
+MANY = "TEST_MANY_SIZES" in os.environ
+if MANY:
     SIZES = list(itertools.product([2, 3, 5, 8], [1, 2, 4], [1, 7, 16]))
 
 
@@ -39,41 +45,41 @@ def compute(order):
     }
 
 
-def mend_and_load(schedule):
-    expect(0, "check", file, "--fix", fixed)
-    expect(0, "check", fixed, omits="warning")
-    schedule._load_csv(fixed, "compute_comms")
+def fix_and_load(schedule):
+    expect(0, "check", FILE, "--fix", FIXED)
+    expect(0, "check", FIXED, omits="warning")
+    schedule._load_csv(FIXED, "compute_comms")
     assert compute(schedule.pipeline_order_with_comms) == compute(
         schedule.pipeline_order
     )
 
 
 # Those of these options that this PyTorch has.
-known = inspect.signature(schedules.ScheduleLoopedBFS).parameters
-DEFERS = "defer_pp_recv" in known
+KNOWN = inspect.signature(schedules.ScheduleLoopedBFS).parameters
+DEFERS = "defer_pp_recv" in KNOWN
 WAITS = {"defer_reduce_grad_wait": True, "max_outstanding_sends": 3}
-WAITS = {name: value for name, value in WAITS.items() if name in known}
+WAITS = {name: value for name, value in WAITS.items() if name in KNOWN}
 
-made = refused = 0
-for kind, size in itertools.product(KINDS, SIZES):
+
+@pytest.mark.parametrize("size", SIZES, ids=lambda size: "x".join(map(str, size)))
+@pytest.mark.parametrize("kind", KINDS)
+def test_schedule(kind, size):
     try:
         schedule = make(kind, *size)
     except (ValueError, AssertionError, RuntimeError):
-        # PyTorch has no such schedule.
-        continue
-    made += 1
+        # A V has two stages on each rank.
+        assert MANY or ("V" in kind and size[1] != 2)
+        pytest.skip("PyTorch has no such schedule")
     for form in ["compute_comms", "compute_only"]:
-        schedule._dump_csv(file, form)
-        expect(0, "check", file, omits="warning")
-    mend_and_load(schedule)
+        schedule._dump_csv(FILE, form)
+        expect(0, "check", FILE, omits="warning")
+    fix_and_load(schedule)
     if WAITS and size == SIZES[0]:
-        make(kind, *size, **WAITS)._dump_csv(file)
-        expect(0, "check", file, omits="warning")
+        make(kind, *size, **WAITS)._dump_csv(FILE)
+        expect(0, "check", FILE, omits="warning")
     if DEFERS:
-        make(kind, *size, defer_pp_recv=True)._dump_csv(file)
-        run = dtopt("check", file)
+        make(kind, *size, defer_pp_recv=True)._dump_csv(FILE)
+        run = dtopt("check", FILE)
         assert run.status == 0 or "only while sends are buffered" in run.out, run
-        refused += run.status
-        mend_and_load(schedule)
-print(f"{made} schedules; {refused} refused with deferred receives")
-assert made >= 18 and refused >= 18 * DEFERS
+        assert MANY or run.status, run
+        fix_and_load(schedule)

@@ -1,20 +1,22 @@
 """Schedules with known verdicts, as they are and as people save them."""
 
-# RUN: rm -rf %t && mkdir %t && %python %s %S/Inputs %t
+# RUN: %pytest %s
 
 import re
-import sys
 from pathlib import Path
 
+import pytest
 from checking import as_json, dtopt, edges, expect, verify_ir
 
-inputs, scratch = map(Path, sys.argv[1:])
-file, fixed = scratch / "s.csv", scratch / "s.fixed.csv"
+INPUTS = Path(__file__).with_name("Inputs")
+FILE, FIXED = Path("s.csv"), Path("s.fixed.csv")
+FINE, HANGS = (sorted((INPUTS / name).iterdir()) for name in ["fine", "hangs"])
+BOTH = INPUTS / "hangs/both-send-first.csv"
 
 
 def given(text):
-    file.write_bytes(text if isinstance(text, bytes) else text.encode())
-    return file
+    FILE.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return FILE
 
 
 def compute(path):
@@ -22,9 +24,12 @@ def compute(path):
     return [[cell for cell in row if not re.search("SEND|RECV", cell)] for row in rows]
 
 
-fine, hangs = (sorted((inputs / name).iterdir()) for name in ["fine", "hangs"])
-assert len(fine) == 7 and len(hangs) == 9
-for path in fine:
+def test_all_inputs_are_found():
+    assert len(FINE) == 7 and len(HANGS) == 9
+
+
+@pytest.mark.parametrize("path", FINE, ids=lambda path: path.stem)
+def test_fine(path):
     expect(0, "check", path, omits="warning")
     expect(
         0,
@@ -32,82 +37,110 @@ for path in fine:
         given("\n".join(map(",".join, compute(path)))),
         says="compute cells only",
     )
-for path in hangs:
+
+
+@pytest.mark.parametrize("path", HANGS, ids=lambda path: path.stem)
+def test_hangs_and_is_fixed(path):
     says = ["send to each other at once", "only while sends are buffered"]
     expect(1, "check", path, says=says * ("defer" in path.name))
     torch = "--torch=2.16" if "WAIT" in path.read_text() else "--torch=2.14"
-    expect(0, "check", torch, "--fix", given(path.read_text()), says=str(fixed))
-    expect(0, "check", fixed, omits="warning")
+    expect(0, "check", torch, "--fix", given(path.read_text()), says=str(FIXED))
+    expect(0, "check", FIXED, omits="warning")
     wanted = compute(path)
     if "REDUCE_GRAD" not in path.read_text():
         expect(1, "check", path, says="warning: [bad-schedule] 0REDUCE_GRAD is missing")
         wanted = [[*row, f"{stage}REDUCE_GRAD"] for stage, row in enumerate(wanted)]
-    assert compute(fixed) == wanted
-    assert fixed.read_text().count("WAIT") == path.read_text().count("WAIT")
+    assert compute(FIXED) == wanted
+    assert FIXED.read_text().count("WAIT") == path.read_text().count("WAIT")
 
-both = inputs / "hangs/both-send-first.csv"
-expect(
-    1,
-    "check",
-    both,
-    says=":1:4: error: [deadlock] 0SEND_F1 and 1SEND_B0 wait on each other",
-)
-expect(
-    1,
-    "check",
-    inputs / "hangs/swapped-microbatches.csv",
-    says="microbatches 0 and 1 get swapped",
-)
-expect(
-    1,
-    "check",
-    inputs / "hangs/missing-send.csv",
-    says=["0SEND_F0, which is missing", "1RECV_F0"],
-    omits="buffered",
-)
-assert (
-    f"{both}:1:4: error: [deadlock]"
-    in verify_ir(dtopt("check", "--emit-ir", both).out).stderr
-)
-assert verify_ir(expect(0, "check", "--emit-ir", fine[0]).out).returncode == 0
 
-result = as_json("check", both)
-assert edges(result) == [
-    ("needs", (0, "0SEND_F1"), (1, "1RECV_F1")),
-    ("behind", (1, "1RECV_F1"), (1, "1SEND_B0")),
-    ("needs", (1, "1SEND_B0"), (0, "0RECV_B0")),
-    ("behind", (0, "0RECV_B0"), (0, "0SEND_F1")),
-]
-assert [op["state"] for op in result["timeline"][0]["ops"]] == ["finished"] * 3 + [
-    "stuck"
-] + ["unreached"] * 4
+def test_both_send_first():
+    expect(
+        1,
+        "check",
+        BOTH,
+        says=":1:4: error: [deadlock] 0SEND_F1 and 1SEND_B0 wait on each other",
+    )
 
-# Where --fix writes.
-assert dtopt("check", both, "--fix", "-").out == (
-    expect(0, "check", both, "--fix", "-o", fixed) and fixed.read_text()
+
+def test_swapped_microbatches():
+    expect(
+        1,
+        "check",
+        INPUTS / "hangs/swapped-microbatches.csv",
+        says="microbatches 0 and 1 get swapped",
+    )
+
+
+def test_missing_send():
+    expect(
+        1,
+        "check",
+        INPUTS / "hangs/missing-send.csv",
+        says=["0SEND_F0, which is missing", "1RECV_F0"],
+        omits="buffered",
+    )
+
+
+def test_the_verifier_agrees_on_the_ir():
+    assert (
+        f"{BOTH}:1:4: error: [deadlock]"
+        in verify_ir(dtopt("check", "--emit-ir", BOTH).out).stderr
+    )
+    assert verify_ir(expect(0, "check", "--emit-ir", FINE[0]).out).returncode == 0
+
+
+def test_cycle_and_timeline():
+    result = as_json("check", BOTH)
+    assert edges(result) == [
+        ("needs", (0, "0SEND_F1"), (1, "1RECV_F1")),
+        ("behind", (1, "1RECV_F1"), (1, "1SEND_B0")),
+        ("needs", (1, "1SEND_B0"), (0, "0RECV_B0")),
+        ("behind", (0, "0RECV_B0"), (0, "0SEND_F1")),
+    ]
+    assert [op["state"] for op in result["timeline"][0]["ops"]] == ["finished"] * 3 + [
+        "stuck"
+    ] + ["unreached"] * 4
+
+
+def test_where_fix_writes():
+    assert dtopt("check", BOTH, "--fix", "-").out == (
+        expect(0, "check", BOTH, "--fix", "-o", FIXED) and FIXED.read_text()
+    )
+
+
+def test_fix_spares_its_input():
+    expect(2, "check", given(BOTH.read_text()), "--fix", FILE, says="this is the input")
+    assert FILE.read_text() == BOTH.read_text()
+
+
+def test_a_compute_order_that_no_communication_can_fix():
+    given("0F0,0B0,0F1,0B1\n,1F0,1F1,1B0,1B1")
+    expect(
+        1,
+        "check",
+        "--fix",
+        FILE,
+        says=[
+            "s.csv:1:2: error: [deadlock] 0B0 and 1F1 wait on each other",
+            "has 1B0 only after 1F1",
+            "Nothing was written",
+        ],
+    )
+    assert not FIXED.exists()
+    assert expect(1, "check", FILE, "--fix", "-", says="Nothing was written").out == ""
+
+
+def test_the_first_stage_may_reorder_microbatches():
+    expect(0, "check", given("0F1,0F0\n1F0,1F1"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["0F0,0F1\n1F1,1F0", "0F0,0F1,0B1,0B0\n1F1,1B1,1F0,1B0"],
+    ids=["forward", "both-ways"],
 )
-expect(2, "check", given(both.read_text()), "--fix", file, says="this is the input")
-assert file.read_text() == both.read_text()
-
-# A compute order that no communication can mend.
-fixed.unlink()
-given("0F0,0B0,0F1,0B1\n,1F0,1F1,1B0,1B1")
-expect(
-    1,
-    "check",
-    "--fix",
-    file,
-    says=[
-        "s.csv:1:2: error: [deadlock] 0B0 and 1F1 wait on each other",
-        "has 1B0 only after 1F1",
-        "Nothing was written",
-    ],
-)
-assert not fixed.exists()
-assert expect(1, "check", file, "--fix", "-", says="Nothing was written").out == ""
-
-expect(0, "check", given("0F1,0F0\n1F0,1F1"))
-for text in "0F0,0F1\n1F1,1F0", "0F0,0F1,0B1,0B0\n1F1,1B1,1F0,1B0":
+def test_the_last_stage_may_not_reorder_microbatches(text):
     expect(
         1,
         "check",
@@ -115,21 +148,32 @@ for text in "0F0,0F1\n1F1,1F0", "0F0,0F1,0B1,0B0\n1F1,1B1,1F0,1B0":
         given(text),
         says="2:1: error: [bad-schedule] 1F1 comes before 1F0",
     )
-assert not fixed.exists()
-expect(0, "check", given("0F0,1F0,1B0,0B0\n2F0,2B0"))
-expect(
-    0,
-    "check",
-    given("0F0,0I0,0REDUCE_GRAD,0W0\n1F0,1B0"),
-    says="1:3: warning: [bad-schedule] 0REDUCE_GRAD misses the gradients of 0W0",
-)
-expect(
-    0,
-    "check",
-    given("0UNSHARD,0F0,0RESHARD,0B0\n1F0,1B0"),
-    says="0B0 runs while its stage is sharded",
-)
-for text, cause in {
+    assert not FIXED.exists()
+
+
+def test_two_stages_on_one_rank():
+    expect(0, "check", given("0F0,1F0,1B0,0B0\n2F0,2B0"))
+
+
+def test_a_reduction_that_comes_too_early():
+    expect(
+        0,
+        "check",
+        given("0F0,0I0,0REDUCE_GRAD,0W0\n1F0,1B0"),
+        says="1:3: warning: [bad-schedule] 0REDUCE_GRAD misses the gradients of 0W0",
+    )
+
+
+def test_compute_while_sharded():
+    expect(
+        0,
+        "check",
+        given("0UNSHARD,0F0,0RESHARD,0B0\n1F0,1B0"),
+        says="0B0 runs while its stage is sharded",
+    )
+
+
+BAD = {
     "0B0,0F0": "1:1: error: [bad-schedule] 0B0 needs 0F0, which comes after it",
     "0F0,0W0,0I0": "0W0 needs 0I0, which comes after it",
     "0F0,0I0": "0I0 needs 0W0, which is missing",
@@ -143,10 +187,15 @@ for text, cause in {
     "0F0,0SEND_F0\n1F0": "0SEND_F0 waits forever for rank 1",
     "0F0,0SEND_F0": "stage 1 does not exist",
     "0F0,0SEND_F0,1F0": "stage 1 is on the same rank",
-}.items():
+}
+
+
+@pytest.mark.parametrize(("text", "cause"), BAD.items(), ids=BAD.values())
+def test_bad_schedule(text, cause):
     expect(1, "check", given(text), says=cause)
 
-for text, cause in {
+
+UNUSABLE = {
     "": "no row has cells",
     "0RECV_F3": "no row has a compute cell",
     "0F0,0X1": "1:2: error: '0X1' is not a cell",
@@ -162,18 +211,37 @@ for text, cause in {
     b"0F0\n\xe9": "s.csv:2: error: this is not UTF-8",
     b"\xef\xbb\xbf0F0\n\xe9,": "s.csv:2: error: this is not UTF-8",
     "0F0".encode("utf-16"): "s.csv:1: error: this is not UTF-8",
-}.items():
-    expect(2, "check", given(text), says=cause)
-assert as_json("check", file)["verdict"] == "unusable"
-expect(2, "check", scratch / "absent.csv", says="No such file")
-for name in ["config.json", "model.safetensors"]:
-    (scratch / name).write_text("{}")
-    expect(2, "check", scratch / name, says="dtopt import")
+}
 
-for path in [
-    inputs / "fine/DualPipeV-2x4.csv",
-    inputs / "hangs/DualPipeV-2x4-defer.csv",
-]:
+
+@pytest.mark.parametrize(("text", "cause"), UNUSABLE.items(), ids=UNUSABLE.values())
+def test_unusable_file(text, cause):
+    expect(2, "check", given(text), says=cause)
+
+
+def test_unusable_file_as_json():
+    assert as_json("check", given("0F0".encode("utf-16")))["verdict"] == "unusable"
+
+
+def test_absent_file():
+    expect(2, "check", "absent.csv", says="No such file")
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
+def test_a_model_is_no_schedule(name):
+    Path(name).write_text("{}")
+    expect(2, "check", name, says="dtopt import")
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        INPUTS / "fine/DualPipeV-2x4.csv",
+        INPUTS / "hangs/DualPipeV-2x4-defer.csv",
+    ],
+    ids=["fine", "hangs"],
+)
+def test_as_people_save_it(path):
     clean = path.read_text()
     first, second = clean.split()
     quoted = ('"' + row.replace(",", '";"') + '"' for row in (first, second))

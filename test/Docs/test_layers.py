@@ -1,5 +1,5 @@
 """Includes and imports point one way, as the tables of docs/architecture.md say."""
-# RUN: %python %s
+# RUN: %pytest %s
 
 import ast
 import re
@@ -28,39 +28,44 @@ def includes(file):
     return re.findall(r'(?m)^#include ["<](.*)[">]', file.read_text())
 
 
-folders = table("C++")
-for top in ROOT / "lib", ROOT / "include/dtopt":
-    for file in [*top.rglob("*.h"), *top.rglob("*.cpp")]:
-        part = file.relative_to(top).parts[0]
-        for header in includes(file):
-            first, *rest = header.split("/")
-            assert first != "..", f"{file}: {header}"
-            assert part != "Runtime" or first not in ("llvm", "mlir"), file
-            hold(folders, part, rest[0] if first == "dtopt" else part, file)
+def test_includes():
+    folders = table("C++")
+    for top in ROOT / "lib", ROOT / "include/dtopt":
+        for file in [*top.rglob("*.h"), *top.rglob("*.cpp")]:
+            part = file.relative_to(top).parts[0]
+            for header in includes(file):
+                first, *rest = header.split("/")
+                assert first != "..", f"{file}: {header}"
+                assert part != "Runtime" or first not in ("llvm", "mlir"), file
+                hold(folders, part, rest[0] if first == "dtopt" else part, file)
 
-# The runtime's core reaches a back end only through the tables of Backend.h, and a
-# back end reaches the watch only through the functions of Watch.h.
-runtime = ROOT / "lib/Runtime"
-parts = {folder.name for folder in runtime.iterdir() if folder.is_dir()}
-inner_uses = {"Core": {"Watch"}, "Checkpoint": {"Core"}, "Xpu": {"Cpu"}}
-for file in runtime.glob("*/*.*"):
-    part = file.parent.name
-    shut = parts - {part, *inner_uses.get(part, ())}
-    for header in set(includes(file)) - {"dtopt-c/Watch.h"}:
-        used = header.removeprefix("dtopt-c/").removesuffix(".h").split("/")[0]
-        assert used not in shut, f"{file}: {header}"
 
-package = ROOT / "python/dtopt"
-packages = table("Python")
-subpackages = {file.parent.name for file in package.glob("*/__init__.py")}
-for file in package.glob("*/**/*.py"):
-    *folder, name = file.relative_to(package.parent).parts
-    for node in ast.walk(ast.parse(file.read_text())):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            level = getattr(node, "level", 0)
-            start = folder[: len(folder) + 1 - level] if level else []
-            for alias in node.names:
-                path = [*start, getattr(node, "module", None), alias.name]
-                first, second, *_ = f"{'.'.join(filter(None, path))}.".split(".")
-                if first == "dtopt" and second in subpackages:
-                    hold(packages, folder[1], second, file)
+def test_includes_within_the_runtime():
+    # The runtime's core reaches a back end only through the tables of Backend.h, and a
+    # back end reaches the watch only through the functions of Watch.h.
+    runtime = ROOT / "lib/Runtime"
+    parts = {folder.name for folder in runtime.iterdir() if folder.is_dir()}
+    inner_uses = {"Core": {"Watch"}, "Checkpoint": {"Core"}, "Xpu": {"Cpu"}}
+    for file in runtime.glob("*/*.*"):
+        part = file.parent.name
+        shut = parts - {part, *inner_uses.get(part, ())}
+        for header in set(includes(file)) - {"dtopt-c/Watch.h"}:
+            used = header.removeprefix("dtopt-c/").removesuffix(".h").split("/")[0]
+            assert used not in shut, f"{file}: {header}"
+
+
+def test_imports():
+    package = ROOT / "python/dtopt"
+    packages = table("Python")
+    subpackages = {file.parent.name for file in package.glob("*/__init__.py")}
+    for file in package.glob("*/**/*.py"):
+        *folder, _ = file.relative_to(package.parent).parts
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                level = getattr(node, "level", 0)
+                start = folder[: len(folder) + 1 - level] if level else []
+                for alias in node.names:
+                    path = [*start, getattr(node, "module", None), alias.name]
+                    first, second, *_ = f"{'.'.join(filter(None, path))}.".split(".")
+                    if first == "dtopt" and second in subpackages:
+                        hold(packages, folder[1], second, file)

@@ -1,10 +1,11 @@
 """param_groups decides as import does, on real architectures, bare and under PEFT."""
 # REQUIRES: transformers, peft
-# RUN: rm -rf %t && mkdir %t && cd %t && %python %s
+# RUN: %pytest %s
 
 from fnmatch import filter as matching
 
 import peft
+import pytest
 import torch
 import transformers
 from torch import nn
@@ -67,7 +68,9 @@ def check(model, wanted):
 HEADS = {"*query_key_value.weight": muon(4, 4, 4, join=True)}
 STACKS = {"*experts.gate_up_proj": muon(24, 24), "*experts.down_proj": muon()}
 TRANSPOSED = {"*experts.down_proj": muon(transposed=True), "*router.weight": ADAMW}
-for kind, keys, wanted in [
+
+
+ARCHITECTURES = [
     ("GPT2LMHeadModel", {}, {"*c_attn.weight": muon(16, 16, 16, transposed=True)}),
     ("GPTNeoXForCausalLM", {"intermediate_size": 24}, HEADS),
     ("BloomForCausalLM", {}, HEADS),
@@ -84,7 +87,13 @@ for kind, keys, wanted in [
     ("DeepseekV3ForCausalLM", LATENT | {"num_key_value_heads": 4}, {"*gate_up_proj": muon(6, 6)}),
     ("GptOssForCausalLM", ROUTED, TRANSPOSED | {"*gate_up_proj": muon(1, 1, join=True, transposed=True), "*bias": ADAMW}),
     ("Llama4ForCausalLM", ROUTED, TRANSPOSED | {"*gate_up_proj": muon(24, 24, transposed=True)}),
-]:  # fmt: skip
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys", "wanted"), ARCHITECTURES, ids=[row[0] for row in ARCHITECTURES]
+)
+def test_architecture(kind, keys, wanted):
     model = make(kind, **keys)
     found = check(model, wanted)
     # Its checkpoint has no layers' classes, and may name some tensors otherwise.
@@ -109,64 +118,107 @@ def adapted(model, wanted, config=peft.LoraConfig, **keys):
 
 
 ENDS = {"*embed_tokens*": ADAMW, "*q_proj.lora*": muon()}
-adapted(
-    make("LlamaForSequenceClassification", **GROUPED),
-    ENDS | {"*score.modules_to_save*": ADAMW},
-    task_type="SEQ_CLS",
-    target_modules=["q_proj", "embed_tokens"],
-)
-for is_tied in False, True:
-    for keys in (
-        {"target_modules": ["q_proj", "lm_head", "embed_tokens"]},
-        {"target_modules": ["q_proj"], "modules_to_save": ["lm_head", "embed_tokens"]},
-        {"target_modules": ["q_proj"], "trainable_token_indices": [1, 2]},
-    ):
-        model = make("LlamaForCausalLM", **GROUPED, tie_word_embeddings=is_tied)
-        has_head = not is_tied or len(keys) == 1 or "modules_to_save" in keys
-        adapted(model, ENDS | ({"*lm_head*": ADAMW} if has_head else {}), **keys)
-adapted(
-    make("GPT2LMHeadModel"),
-    {"*c_attn.lora_A*": muon(), "*c_attn.lora_B*": muon(16, 16, 16), "*vector*": ADAMW},
-    target_modules=["c_attn"],
-    fan_in_fan_out=True,
-    use_dora=True,
-)
-adapted(
-    make("GPTNeoXForCausalLM", intermediate_size=24),
-    {"*lora_B*": muon(4, 4, 4, join=True)},
-    target_modules=["query_key_value"],
-)
-adapted(
-    make("Phi3ForCausalLM", **GROUPED),
-    {"*qkv_proj.lora_B*": muon(16, 8, 8), "*save.default.gate_up*": muon(24, 24)},
-    target_modules=["qkv_proj", "o_proj"],
-    modules_to_save=["mlp"],
-)
-adapted(
-    make("GptOssForCausalLM", **ROUTED),
-    {"*router.lora*": ADAMW, "*experts*lora*": muon()},
-    target_modules=[],
-    target_parameters=["experts.gate_up_proj", "experts.down_proj", "router.weight"],
-)
-adapted(
-    make("RobertaForSequenceClassification", **GROUPED),
-    {"*classifier*": ADAMW, "*lora*": muon()},
-    task_type="SEQ_CLS",
-)
-adapted(
-    make("LlamaForCausalLM", **GROUPED),
-    {"*lm_head.hada*": ADAMW, "*q_proj.hada*": muon()},
-    peft.LoHaConfig,
-    target_modules=["q_proj", "lm_head"],
-)
-adapted(
-    nn.TransformerEncoderLayer(16, 4, 24),
-    {"*self_attn.lora_B*": muon(16, 16, 16), "*out_proj.lora_B*": muon()},
-    target_modules=["self_attn"],
-)
-# Only its shape says that this is a head.
-adapted(
-    nn.Sequential(nn.Embedding(50, 16), nn.Linear(16, 16), nn.Linear(16, 50)),
-    {"*.0.*": ADAMW, "*.1.lora*": muon(), "*.2.*": ADAMW},
-    target_modules=["0", "1", "2"],
-)
+
+
+def test_lora_with_a_classifier():
+    adapted(
+        make("LlamaForSequenceClassification", **GROUPED),
+        ENDS | {"*score.modules_to_save*": ADAMW},
+        task_type="SEQ_CLS",
+        target_modules=["q_proj", "embed_tokens"],
+    )
+
+
+EMBEDDINGS = {
+    "adapted": {"target_modules": ["q_proj", "lm_head", "embed_tokens"]},
+    "saved": {
+        "target_modules": ["q_proj"],
+        "modules_to_save": ["lm_head", "embed_tokens"],
+    },
+    "some-tokens": {"target_modules": ["q_proj"], "trainable_token_indices": [1, 2]},
+}
+
+
+@pytest.mark.parametrize("is_tied", [False, True], ids=["untied", "tied"])
+@pytest.mark.parametrize("keys", EMBEDDINGS.values(), ids=EMBEDDINGS)
+def test_lora_with_embeddings(is_tied, keys):
+    model = make("LlamaForCausalLM", **GROUPED, tie_word_embeddings=is_tied)
+    has_head = not is_tied or len(keys) == 1 or "modules_to_save" in keys
+    adapted(model, ENDS | ({"*lm_head*": ADAMW} if has_head else {}), **keys)
+
+
+def test_dora_on_transposed_weights():
+    adapted(
+        make("GPT2LMHeadModel"),
+        {
+            "*c_attn.lora_A*": muon(),
+            "*c_attn.lora_B*": muon(16, 16, 16),
+            "*vector*": ADAMW,
+        },
+        target_modules=["c_attn"],
+        fan_in_fan_out=True,
+        use_dora=True,
+    )
+
+
+def test_lora_head_by_head():
+    adapted(
+        make("GPTNeoXForCausalLM", intermediate_size=24),
+        {"*lora_B*": muon(4, 4, 4, join=True)},
+        target_modules=["query_key_value"],
+    )
+
+
+def test_lora_beside_a_saved_module():
+    adapted(
+        make("Phi3ForCausalLM", **GROUPED),
+        {"*qkv_proj.lora_B*": muon(16, 8, 8), "*save.default.gate_up*": muon(24, 24)},
+        target_modules=["qkv_proj", "o_proj"],
+        modules_to_save=["mlp"],
+    )
+
+
+def test_lora_on_experts():
+    adapted(
+        make("GptOssForCausalLM", **ROUTED),
+        {"*router.lora*": ADAMW, "*experts*lora*": muon()},
+        target_modules=[],
+        target_parameters=[
+            "experts.gate_up_proj",
+            "experts.down_proj",
+            "router.weight",
+        ],
+    )
+
+
+def test_lora_with_a_classifier_of_two_layers():
+    adapted(
+        make("RobertaForSequenceClassification", **GROUPED),
+        {"*classifier*": ADAMW, "*lora*": muon()},
+        task_type="SEQ_CLS",
+    )
+
+
+def test_loha():
+    adapted(
+        make("LlamaForCausalLM", **GROUPED),
+        {"*lm_head.hada*": ADAMW, "*q_proj.hada*": muon()},
+        peft.LoHaConfig,
+        target_modules=["q_proj", "lm_head"],
+    )
+
+
+def test_lora_on_pytorchs_attention():
+    adapted(
+        nn.TransformerEncoderLayer(16, 4, 24),
+        {"*self_attn.lora_B*": muon(16, 16, 16), "*out_proj.lora_B*": muon()},
+        target_modules=["self_attn"],
+    )
+
+
+def test_lora_on_a_head_that_only_its_shape_tells():
+    adapted(
+        nn.Sequential(nn.Embedding(50, 16), nn.Linear(16, 16), nn.Linear(16, 50)),
+        {"*.0.*": ADAMW, "*.1.lora*": muon(), "*.2.*": ADAMW},
+        target_modules=["0", "1", "2"],
+    )

@@ -1,9 +1,10 @@
 """A module on the meta device: its layers' kinds, ties and lines are known."""
 # REQUIRES: torch
-# RUN: %python %s
+# RUN: %pytest %s
 
 import linecache
 
+import pytest
 import torch
 from torch import nn
 
@@ -33,54 +34,68 @@ class Net(nn.Module):
         self.register_buffer("mask", torch.ones(4, 4))
 
 
-with torch.device("meta"):
-    net = Net()
-    plain = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
-    lazy, whole = nn.LazyLinear(3), nn.Linear(2, 2, dtype=torch.complex64)
+@pytest.fixture
+def plain():
+    with torch.device("meta"):
+        return nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
 
-step = import_model(
-    net, {"pp": 2, "dp": 2, "ep": 2}, overrides=[Override("sgd", "*.bias")]
+
+def test_kinds_ties_and_lines():
+    with torch.device("meta"):
+        net = Net()
+    step = import_model(
+        net, {"pp": 2, "dp": 2, "ep": 2}, overrides=[Override("sgd", "*.bias")]
+    )
+    step.module.plan()
+    assert step.parameters == sum(p.numel() for p in net.parameters())
+    found = {d.tensor.name: d for d in step.decisions}
+    table = found["lookup.weight"]
+    assert (table.role, table.stages, table.tensor.dtype) == (
+        Role.EMBEDDING,
+        (0, 1),
+        "bf16",
+    )
+    assert found["blocks.0.window.weight"].stages == (0, 1)
+    assert found["blocks.0.window.weight"].optimizer == "adamw"
+    assert found["blocks.0.gate.weight"].optimizer is None
+    assert found["blocks.1.gate.weight"].role is Role.ROUTER
+    assert found["blocks.1.mix.in_proj_weight"].split == Split((16, 16, 16))
+    bias = found["blocks.1.experts.2.bias"]
+    assert (bias.expert_rank, bias.color.name, bias.optimizer) == (1, "experts", "sgd")
+    place = bias.tensor.location
+    assert "self.experts =" in linecache.getline(place.file, place.line)
+    assert f'{place.file}":{place.line}:9)' in step.module.text
+
+
+def test_with_no_class_of_the_users_the_place_is_the_call(plain):
+    step = import_model(plain, "pp=2")
+    place = step.decisions[0].tensor.location
+    assert "import_model(plain" in linecache.getline(place.file, place.line)
+    assert [d.stages for d in step.decisions] == [(0,), (0,), (1,), (1,)]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "own"),
+    [(torch.uint8, "ui8"), (torch.float8_e5m2, "f8E5M2")],
+    ids=["uint8", "float8"],
 )
-step.module.plan()
-assert step.parameters == sum(p.numel() for p in net.parameters())
-found = {d.tensor.name: d for d in step.decisions}
-table = found["lookup.weight"]
-assert (table.role, table.stages, table.tensor.dtype) == (
-    Role.EMBEDDING,
-    (0, 1),
-    "bf16",
-)
-assert found["blocks.0.window.weight"].stages == (0, 1)
-assert found["blocks.0.window.weight"].optimizer == "adamw"
-assert found["blocks.0.gate.weight"].optimizer is None
-assert found["blocks.1.gate.weight"].role is Role.ROUTER
-assert found["blocks.1.mix.in_proj_weight"].split == Split((16, 16, 16))
-bias = found["blocks.1.experts.2.bias"]
-assert (bias.expert_rank, bias.color.name, bias.optimizer) == (1, "experts", "sgd")
-place = bias.tensor.location
-assert "self.experts =" in linecache.getline(place.file, place.line)
-assert f'{place.file}":{place.line}:9)' in step.module.text
-
-# With no class of the user's, the place is the call.
-step = import_model(plain, "pp=2")
-place = step.decisions[0].tensor.location
-assert "import_model(plain" in linecache.getline(place.file, place.line)
-assert [d.stages for d in step.decisions] == [(0,), (0,), (1,), (1,)]
-
-# Adapters beside quantized weights.
-for dtype, own in (torch.uint8, "ui8"), (torch.float8_e5m2, "f8E5M2"):
+def test_adapters_beside_quantized_weights(plain, dtype, own):
     plain[0].weight = nn.Parameter(torch.empty(8, 4, dtype=dtype), requires_grad=False)
     step = import_model(plain, "dp=2")
     step.module.plan()
     assert f"tensor<8x4x{own}>" in step.module.text
 
-for module, wanted in (
-    (lazy, "no shape yet"),
-    (whole, "complex64"),
-    (nn.ReLU(), "no parameters"),
-):
-    try:
+
+REFUSED = {
+    "no shape yet": lambda: nn.LazyLinear(3),
+    "complex64": lambda: nn.Linear(2, 2, dtype=torch.complex64),
+    "no parameters": nn.ReLU,
+}
+
+
+@pytest.mark.parametrize("wanted", REFUSED)
+def test_refused(wanted):
+    with torch.device("meta"):
+        module = REFUSED[wanted]()
+    with pytest.raises(InputError, match=wanted):
         import_model(module)
-        raise AssertionError(wanted)
-    except InputError as problem:
-        assert wanted in str(problem), problem

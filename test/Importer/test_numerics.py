@@ -1,9 +1,10 @@
 """On a mesh of stages, slices and experts, an imported step is the one-device step."""
-# RUN: rm -rf %t && mkdir %t && cd %t && %python %s
+# RUN: %pytest %s
 
 import itertools
 
 import numpy as np
+import pytest
 from commands import write_header
 from reference import SGD, Muon, Parameter
 from running import run
@@ -56,10 +57,13 @@ def stepped(optimizer, name, value, gradient):
     return np.concatenate([part.value for part in parts], axis or 0)
 
 
-random = np.random.default_rng(0)
-file = write_header("m.safetensors", {name: row[0] for name, row in TENSORS.items()})
-ranks = list(np.ndindex(*MESH.values()))
-for optimizer in "muon", "sgd":
+@pytest.mark.parametrize("optimizer", ["muon", "sgd"])
+def test_step(optimizer):
+    random = np.random.default_rng(0)
+    file = write_header(
+        "m.safetensors", {name: row[0] for name, row in TENSORS.items()}
+    )
+    ranks = list(np.ndindex(*MESH.values()))
     others = [Override("sgd", pattern) for pattern in ("wte.*", "*.bias", "*.gate.*")]
     step = import_model(file, MESH, optimizer=optimizer, overrides=others)
     inputs, expected = [{} for _ in ranks], [{} for _ in ranks]

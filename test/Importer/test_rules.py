@@ -1,21 +1,21 @@
 """Each rule reaches the tensors that it suits, and sees them as one device would."""
-# RUN: rm -rf %t && mkdir %t && cd %t && %python %s %S
+# RUN: %pytest %s
 
 import json
 import re
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from commands import dtopt, refused, write_header
 from running import run
 
 from dtopt import Module
 
-here, LR = Path(sys.argv[1]), 0.1
-sided = shutil.copy(here / "Inputs/sided.mlir", "sided.mlir")
-normuon = here / "../Rules/Inputs/normuon.mlir"
+HERE, LR = Path(__file__).parent, 0.1
+MODEL, SIDED = "m.safetensors", "sided.mlir"
+NORMUON = HERE / "../Rules/Inputs/normuon.mlir"
 # Each tensor's shape, the axis that tp divides, and its rule in the run.
 TENSORS = {
     "wte.weight": ([10, 4], 0, "adafactor"),
@@ -27,7 +27,16 @@ TENSORS = {
     "h.0.moe.experts.up_proj": ([4, 6, 4], 1, "lamb"),
     "h.0.moe.experts.up_proj_bias": ([4, 6], 1, "sided"),
 }
-model = write_header("m.safetensors", {name: row[0] for name, row in TENSORS.items()})
+
+
+@pytest.fixture(autouse=True)
+def files():
+    write_header(MODEL, {name: row[0] for name, row in TENSORS.items()})
+    shutil.copy(HERE / "Inputs/sided.mlir", SIDED)
+    Path("two.mlir").write_text(
+        Path(SIDED).read_text() + re.sub(r"(?m)^!.*", "", NORMUON.read_text())
+    )
+    Path("broken.mlir").write_text("dtopt.rule @r(")
 
 
 def stepped(rule, w, g):
@@ -44,31 +53,35 @@ def stepped(rule, w, g):
     return w + (outer * 2 / matrix.shape[1]).reshape(w.shape)
 
 
-random, ranks = np.random.default_rng(0), list(np.ndindex(2, 2))
-inputs, expected = [{} for _ in ranks], [{} for _ in ranks]
-for name, (shape, axis, rule) in TENSORS.items():
-    w, g = random.standard_normal((2, *shape), np.float32)
-    if "experts" in name:
-        after = np.stack(
-            [stepped(rule, *np.atleast_2d(*own)) for own in zip(w, g / 2, strict=True)]
-        ).reshape(shape)
-    else:
-        after = stepped(rule, w, g)
-    for rank, (ep, tp) in enumerate(ranks):
-        own = [np.split(whole, 2, axis)[tp] for whole in (w, g, after)]
-        own = [np.split(part, 2)[ep] for part in own] if "experts" in name else own
-        inputs[rank][name], inputs[rank][f"{name}.grad"], expected[rank][name] = own
-options = [f"--train={name}={row[2]}" for name, row in TENSORS.items()]
-options += [f"--optimizer={sided}", "--set=Sided.Gain=2", "--mesh=ep=2,tp=2"]
-outputs = run(dtopt("import", model, *options, "-o-"), [inputs], f"--set=lr={LR}")
-for got, wanted in zip(outputs, expected, strict=True):
-    for name in wanted:
-        np.testing.assert_allclose(got[name], wanted[name], atol=1e-5, err_msg=name)
+def test_the_step_is_that_of_one_device():
+    random, ranks = np.random.default_rng(0), list(np.ndindex(2, 2))
+    inputs, expected = [{} for _ in ranks], [{} for _ in ranks]
+    for name, (shape, axis, rule) in TENSORS.items():
+        w, g = random.standard_normal((2, *shape), np.float32)
+        if "experts" in name:
+            after = np.stack(
+                [
+                    stepped(rule, *np.atleast_2d(*own))
+                    for own in zip(w, g / 2, strict=True)
+                ]
+            ).reshape(shape)
+        else:
+            after = stepped(rule, w, g)
+        for rank, (ep, tp) in enumerate(ranks):
+            own = [np.split(whole, 2, axis)[tp] for whole in (w, g, after)]
+            own = [np.split(part, 2)[ep] for part in own] if "experts" in name else own
+            inputs[rank][name], inputs[rank][f"{name}.grad"], expected[rank][name] = own
+    options = [f"--train={name}={row[2]}" for name, row in TENSORS.items()]
+    options += [f"--optimizer={SIDED}", "--set=Sided.Gain=2", "--mesh=ep=2,tp=2"]
+    outputs = run(dtopt("import", MODEL, *options, "-o-"), [inputs], f"--set=lr={LR}")
+    for got, wanted in zip(outputs, expected, strict=True):
+        for name in wanted:
+            np.testing.assert_allclose(got[name], wanted[name], atol=1e-5, err_msg=name)
 
 
 def ir(*options):
     """Each parameter's attributes, with those of its rule in place of the symbol."""
-    text = dtopt("import", model, "--mesh=dp=2,tp=2", "-o-", *options)
+    text = dtopt("import", MODEL, "--mesh=dp=2,tp=2", "-o-", *options)
     Module(text).plan()
     ops = dict(re.findall(r"^dtopt\.(?!rule)\w+ @(\S+) ?(.*?) loc\(", text, re.M))
     return [
@@ -82,56 +95,81 @@ def having(word, step):
 
 
 EVERY, HIDDEN = list(range(len(TENSORS))), [1, 3, 4, 6]
-step = ir("--optimizer=NorMuon", "--cautious")
-assert having("normuon", step) == having("slice_of", step) == HIDDEN
-assert having("input_major = true", step) == [1, 3] and having("split", step) == [1]
-assert having("cautious = true", step) == EVERY and having("adamw", step) == [
-    0,
-    2,
-    5,
-    7,
+
+
+def test_cautious_normuon():
+    step = ir("--optimizer=NorMuon", "--cautious")
+    assert having("normuon", step) == having("slice_of", step) == HIDDEN
+    assert having("input_major = true", step) == [1, 3] and having("split", step) == [1]
+    assert having("cautious = true", step) == EVERY and having("adamw", step) == [
+        0,
+        2,
+        5,
+        7,
+    ]
+
+
+def test_a_rule_from_a_file():
+    step = ir(f"--optimizer={NORMUON}", "--set=normuon.beta2=0")
+    assert having("beta2 = 0", step) == HIDDEN and having("split", step) == [1]
+    assert having("adamw", step) == [0, 2, 5, 7]
+
+
+def test_lion_on_a_hyperball():
+    step = ir("--optimizer=lion", "--hyperball")
+    assert having("lion", step) == EVERY and not having("split", step)
+    assert having("hyperball = true", step) == having("slice_of", step) == HIDDEN
+
+
+def test_adafactor():
+    step = ir("--optimizer=adafactor")
+    assert (
+        having("factored = false", step) == [2, 5, 7]
+        and having("slice_of", step) == EVERY
+    )
+
+
+def test_a_convolution_is_no_stack():
+    audio = write_header("audio.safetensors", {"h.0.conv1d.weight": [4, 3, 2]})
+    assert "stack = false" in dtopt("import", audio, "--optimizer=lamb", "-o-")
+    # A 3D tensor is never sliced along dimension 0, which is a filter's rows.
+    options = "--optimizer=adafactor", "--mesh=tp=3", "--slice=*conv1d*=output"
+    text = dtopt("import", audio, *options, "-o-")
+    assert "tensor<4x1x2x" in text and "slice_dim = 1" in text
+
+
+def test_state_dtype():
+    step = ir("--optimizer=adamw", "--state-dtype=bf16", "--freeze=wte.*")
+    assert having("state_type = bf16", step) == having("slice_of", step) == EVERY[1:]
+
+
+def test_only_the_first_half_of_an_adapter_is_on_a_hyperball():
+    lora = {f"h.0.q_proj.lora_{part}.weight": [4, 4] for part in "AB"}
+    told = dtopt("import", write_header("l.safetensors", lora), "--hyperball", "--json")
+    assert [tensor["hyperball"] for tensor in json.loads(told)["tensors"]] == [
+        True,
+        False,
+    ]
+
+
+def test_one_of_two_rules_in_a_file():
+    assert " Sided " in dtopt("import", MODEL, "--optimizer=two.mlir@Sided")
+
+
+REFUSED = [
+    ("'adam' is none of muon, normuon", ["--optimizer=adam"]),
+    ("'Sided', 'normuon', as in two.mlir@NAME", ["--optimizer=two.mlir"]),
+    ("broken.mlir:1:", ["--optimizer=broken.mlir"]),
+    ("this is the input", [f"--optimizer={SIDED}", "-o", SIDED]),
+    ("write it into 'Sided'", [f"--optimizer={SIDED}", "--cautious"]),
+    ("no setting 'loss'; it has Gain", [f"--optimizer={SIDED}", "--set=sided.loss=1"]),
+    ("'adam' is none of", ["--train=*=adam"]),
+    ("none is trained", ["--hyperball", "--freeze=h.*"]),
 ]
 
-step = ir(f"--optimizer={normuon}", "--set=normuon.beta2=0")
-assert having("beta2 = 0", step) == HIDDEN and having("split", step) == [1]
-assert having("adamw", step) == [0, 2, 5, 7]
 
-step = ir("--optimizer=lion", "--hyperball")
-assert having("lion", step) == EVERY and not having("split", step)
-assert having("hyperball = true", step) == having("slice_of", step) == HIDDEN
-
-step = ir("--optimizer=adafactor")
-assert (
-    having("factored = false", step) == [2, 5, 7] and having("slice_of", step) == EVERY
+@pytest.mark.parametrize(
+    ("wanted", "options"), REFUSED, ids=[wanted for wanted, _ in REFUSED]
 )
-
-audio = write_header("audio.safetensors", {"h.0.conv1d.weight": [4, 3, 2]})
-assert "stack = false" in dtopt("import", audio, "--optimizer=lamb", "-o-")
-# A 3D tensor is never sliced along dimension 0, which is a filter's rows.
-options = "--optimizer=adafactor", "--mesh=tp=3", "--slice=*conv1d*=output"
-text = dtopt("import", audio, *options, "-o-")
-assert "tensor<4x1x2x" in text and "slice_dim = 1" in text
-
-step = ir("--optimizer=adamw", "--state-dtype=bf16", "--freeze=wte.*")
-assert having("state_type = bf16", step) == having("slice_of", step) == EVERY[1:]
-
-lora = {f"h.0.q_proj.lora_{part}.weight": [4, 4] for part in "AB"}
-told = dtopt("import", write_header("l.safetensors", lora), "--hyperball", "--json")
-assert [tensor["hyperball"] for tensor in json.loads(told)["tensors"]] == [True, False]
-
-Path("two.mlir").write_text(
-    Path(sided).read_text() + re.sub(r"(?m)^!.*", "", normuon.read_text())
-)
-assert " Sided " in dtopt("import", model, "--optimizer=two.mlir@Sided")
-Path("broken.mlir").write_text("dtopt.rule @r(")
-for wanted, *options in [
-    ("'adam' is none of muon, normuon", "--optimizer=adam"),
-    ("'Sided', 'normuon', as in two.mlir@NAME", "--optimizer=two.mlir"),
-    ("broken.mlir:1:", "--optimizer=broken.mlir"),
-    ("this is the input", f"--optimizer={sided}", "-o", sided),
-    ("write it into 'Sided'", f"--optimizer={sided}", "--cautious"),
-    ("no setting 'loss'; it has Gain", f"--optimizer={sided}", "--set=sided.loss=1"),
-    ("'adam' is none of", "--train=*=adam"),
-    ("none is trained", "--hyperball", "--freeze=h.*"),
-]:
-    refused(wanted, "import", model, *options)
+def test_refused(wanted, options):
+    refused(wanted, "import", MODEL, *options)

@@ -1,8 +1,9 @@
 """param_groups: its options, wrappers, the step that it gives, and earlier states."""
 # REQUIRES: torch
-# RUN: rm -rf %t && mkdir %t && cd %t && %python %s
+# RUN: %pytest %s
 
 import numpy as np
+import pytest
 import reference
 import torch
 import torch.distributed.checkpoint as dcp
@@ -91,6 +92,10 @@ def options(_):
     assert spared["lr"] == 0.1
 
 
+def test_options():
+    on_ranks(1, options)
+
+
 def wrappers(_):
     bare, ddp = named(param_groups(make())), nn.parallel.DistributedDataParallel
     for model in ddp(make()), torch.compile(ddp(make())), ddp(torch.compile(make())):
@@ -100,6 +105,10 @@ def wrappers(_):
         layers[name] = checkpoint_wrapper(layers[name])
     found = repr(named(param_groups(model)))
     assert found.replace("_checkpoint_wrapped_module.", "") == repr(bare)
+
+
+def test_wrappers():
+    on_ranks(1, wrappers)
 
 
 def each_matrix_alone(_):
@@ -114,6 +123,10 @@ def each_matrix_alone(_):
         rule.step(wanted, gradients[name].numpy()[block], 0.1)
         got = model.get_parameter(name).numpy(force=True)[block]
         np.testing.assert_allclose(got, wanted.value, atol=1e-6, err_msg=name)
+
+
+def test_each_matrix_alone():
+    on_ranks(1, each_matrix_alone)
 
 
 def resumes(before, after):
@@ -140,10 +153,16 @@ def resumes(before, after):
         torch.testing.assert_close(again.state_dict(), model.state_dict())
 
 
-def regrouped(_):
-    resumes({"muon": {"input_major": False, "split": None}}, {})
-    resumes({}, {"experts": {}})
-    resumes({"experts": {}}, {})
+REGROUPED = {
+    "from-one-layout": ({"muon": {"input_major": False, "split": None}}, {}),
+    "to-experts-apart": ({}, {"experts": {}}),
+    "from-experts-apart": ({"experts": {}}, {}),
+}
+
+
+@pytest.mark.parametrize(("before", "after"), REGROUPED.values(), ids=REGROUPED)
+def test_regrouped(before, after):
+    on_ranks(1, lambda _: resumes(before, after))
 
 
 def as_in_torchtitan(_):
@@ -163,4 +182,5 @@ def as_in_torchtitan(_):
     assert "w13.weight" in muon["params"] and adamw["params"] == ["experts.w13.weight"]
 
 
-on_ranks(1, options, wrappers, each_matrix_alone, regrouped, as_in_torchtitan)
+def test_as_in_torchtitan():
+    on_ranks(1, as_in_torchtitan)

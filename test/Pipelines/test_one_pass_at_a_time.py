@@ -1,11 +1,11 @@
 """Each pass runs alone on printed IR, changes nothing when run again, and together
 they give what the pipeline does."""
-# RUN: %python %s %root/examples/two-stage-pipeline.mlir
-# RUN: %python %s %S/../Formats/Inputs/language-1.mlir
+# RUN: %pytest %s
 
 import subprocess
-import sys
-from pathlib import Path
+
+import pytest
+from environment import ROOT
 
 
 def run(text, *passes):
@@ -17,22 +17,28 @@ def run(text, *passes):
     )
 
 
-source = text = Path(sys.argv[1]).read_text()
-for name in [
-    "insert-lr-casts",
-    "check-sizes",
-    "partition-params",
-    "place-devices",
-    "fuse-grad-buffers",
-    "overlap-syncs",
-    "fuse-updates",
-]:
-    text = run(text, name)
-    assert run(text, name) == text, name
-    assert run(text, "verify-comm") == text, name
-assert run(text, "audit") == text
-lowered = run(text, "lower-to-runtime")
-assert run(lowered, "lower-to-runtime") == lowered
-assert run(source, "pipeline") == lowered
-assert run(text, "pipeline") == lowered
-assert run(lowered, "pipeline") == lowered
+@pytest.mark.parametrize(
+    "file",
+    ["examples/two-stage-pipeline.mlir", "test/Formats/Inputs/language-1.mlir"],
+    ids=["two-stage-pipeline", "language-1"],
+)
+def test_passes(file):
+    source = text = (ROOT / file).read_text()
+    for name in [
+        "insert-lr-casts",
+        "check-sizes",
+        "partition-params",
+        "place-devices",
+        "fuse-grad-buffers",
+        "overlap-syncs",
+        "fuse-updates",
+    ]:
+        text = run(text, name)
+        assert run(text, name) == text, name
+        assert run(text, "verify-comm") == text, name
+    assert run(text, "audit") == text
+    lowered = run(text, "lower-to-runtime")
+    assert run(lowered, "lower-to-runtime") == lowered
+    assert run(source, "pipeline") == lowered
+    assert run(text, "pipeline") == lowered
+    assert run(lowered, "pipeline") == lowered

@@ -1,10 +1,12 @@
 """Each run of the compiler writes the same bytes, wherever its heap lies."""
-# RUN: %python %s %root
+# RUN: %pytest %s
 
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
+
+import pytest
+from environment import ROOT
 
 # Upstream bufferizes these functions in the order of their addresses.
 CONSTANTS = "dtopt.mesh [dp = 1]\n" + "".join(
@@ -15,7 +17,7 @@ CONSTANTS = "dtopt.mesh [dp = 1]\n" + "".join(
     }}\n"""
     for n in range(12)
 )
-STEP = Path(sys.argv[1], "test/Fuzz/Compiler/Inputs/step.mlir").read_text()
+STEP = (ROOT / "test/Fuzz/Compiler/Inputs/step.mlir").read_text()
 
 
 def compile_once(module, target):
@@ -26,8 +28,11 @@ def compile_once(module, target):
         return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
-for module, runs in [(CONSTANTS, 3), (STEP, 2)]:
-    for target in ("cpu", "cuda", "xpu"):
-        first, *others = (compile_once(module, target) for _ in range(runs))
-        assert set(first) == {"plan.json", "step.h", "step.so"}
-        assert all(other == first for other in others), f"{target}:\n{module}"
+@pytest.mark.parametrize(
+    ("module", "runs"), [(CONSTANTS, 3), (STEP, 2)], ids=["constants", "step"]
+)
+@pytest.mark.parametrize("target", ["cpu", "cuda", "xpu"])
+def test_same_bytes(module, runs, target):
+    first, *others = (compile_once(module, target) for _ in range(runs))
+    assert set(first) == {"plan.json", "step.h", "step.so"}
+    assert all(other == first for other in others), f"{target}:\n{module}"

@@ -1,27 +1,32 @@
-"""The pages in a real browser. It leaves pictures of them in its folder."""
+"""The pages in a real browser. A test that fails leaves pictures of them in its folder."""
 # REQUIRES: chromium
-# RUN: rm -rf %t && mkdir %t && cd %t && %python %s %root %chromium
+# RUN: %pytest %s
 
-import sys
+import shutil
 from pathlib import Path
 
+import pytest
 from browser import browser
+from environment import ROOT
 
 from dtopt.check import check
 from dtopt.importer import import_model
 from dtopt.report import report, units
 
-root = Path(sys.argv[1])
 HOSTILE = '</script><img src=x onerror="window.hit=1"><!--&amp;'
 
-# A real plan for 16,384 ranks, with its last bucket repeated up to 45,000 tensors.
-plan = import_model("llama3-8b", "pp=4,dp=512,tp=8").module.plan(target="cuda")
-last = plan["buckets"][-1]
-for number in range(45_000 - 291):
-    slot = {"param": f"extra.{number}.weight", "offset": 0, "elements": 64}
-    plan["buckets"].append(last | {"name": f"more{number}", "slots": [slot]})
-plan["buckets"][-1]["slots"][0]["param"] = plan["matrices"][0]["param"] = HOSTILE
-plan["buckets"][0]["color"] = plan["target"] = HOSTILE + "\ud800" + "x" * 300
+
+@pytest.fixture(scope="module")
+def plan():
+    # A real plan for 16,384 ranks, with its last bucket repeated up to 45,000 tensors.
+    plan = import_model("llama3-8b", "pp=4,dp=512,tp=8").module.plan(target="cuda")
+    last = plan["buckets"][-1]
+    for number in range(45_000 - 291):
+        slot = {"param": f"extra.{number}.weight", "offset": 0, "elements": 64}
+        plan["buckets"].append(last | {"name": f"more{number}", "slots": [slot]})
+    plan["buckets"][-1]["slots"][0]["param"] = plan["matrices"][0]["param"] = HOSTILE
+    plan["buckets"][0]["color"] = plan["target"] = HOSTILE + "\ud800" + "x" * 300
+    return plan
 
 
 def show(page, name, document, **view):
@@ -69,7 +74,14 @@ ARROWS = """{
   });
 }"""
 
-with browser(sys.argv[2]) as page:
+
+@pytest.fixture(scope="module")
+def page():
+    with browser(shutil.which("chromium") or shutil.which("google-chrome")) as page:
+        yield page
+
+
+def test_a_large_plan(page, plan):
     show(page, "plan", plan)
     assert "16,384 ranks" in text(page, "header") and "45,000 tensors" in text(
         page, "header"
@@ -120,10 +132,19 @@ with browser(sys.argv[2]) as page:
     }""")
     assert abs(ratio / plan["balance"]["distance"]["work"] - 1) < 0.01
 
-    plan["buckets"] = plan["buckets"][:9]
-    show(page, "narrow", plan, width=380, scheme="dark")
+
+def test_narrow_and_dark(page, plan):
+    show(
+        page,
+        "narrow",
+        plan | {"buckets": plan["buckets"][:9]},
+        width=380,
+        scheme="dark",
+    )
     assert is_dark(page)
 
+
+def test_a_sharded_plan(page):
     sharded = import_model("gpt2-124m", "dp=2,fsdp=4,tp=2").module.plan()
     show(page, "sharded", sharded)
     assert shown(page, ".stack .unsharded") == 1 and not shown(page, ".classic")
@@ -138,22 +159,18 @@ with browser(sys.argv[2]) as page:
         "every holder",
     ]
 
-    for name in "both-send-first.csv", "ring.mlir":
-        result = check(root / "test/Report/Inputs" / name).to_json()
-        result["timeline"][0]["ops"][0]["label"] = result["timeline"][0]["name"] = (
-            HOSTILE
-        )
-        show(page, name, result)
-        ops = [
-            (row["rank"], i)
-            for row in result["timeline"]
-            for i in range(len(row["ops"]))
-        ]
-        ends = [[edge[end] for end in ("from", "to")] for edge in result["cycle"]]
-        wanted = [
-            [*(ops.index((e["rank"], e["op"])) for e in pair), False] for pair in ends
-        ]
-        assert len(wanted) >= 4 and page.value(ARROWS) == wanted
-        assert shown(page, ".steps li") == len(wanted) and HOSTILE in text(
-            page, ".steps"
-        )
+
+@pytest.mark.parametrize("name", ["both-send-first.csv", "ring.mlir"])
+def test_the_arrows_of_a_cycle(page, name):
+    result = check(ROOT / "test/Report/Inputs" / name).to_json()
+    result["timeline"][0]["ops"][0]["label"] = result["timeline"][0]["name"] = HOSTILE
+    show(page, name, result)
+    ops = [
+        (row["rank"], i) for row in result["timeline"] for i in range(len(row["ops"]))
+    ]
+    ends = [[edge[end] for end in ("from", "to")] for edge in result["cycle"]]
+    wanted = [
+        [*(ops.index((e["rank"], e["op"])) for e in pair), False] for pair in ends
+    ]
+    assert len(wanted) >= 4 and page.value(ARROWS) == wanted
+    assert shown(page, ".steps li") == len(wanted) and HOSTILE in text(page, ".steps")

@@ -1,5 +1,5 @@
 """No output option of a tool overwrites an input, under any name."""
-# RUN: rm -rf %t && mkdir %t && cd %t && %python %s
+# RUN: %pytest %s
 
 import os
 import shlex
@@ -7,25 +7,30 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 from safetensors.numpy import save_file
 
-Path("m.mlir").write_text("""dtopt.mesh [dp = 2]
+MODULE = """dtopt.mesh [dp = 2]
 dtopt.sgd @sgd
 dtopt.param @w : tensor<2xf32> {optimizer = @sgd}
 func.func @f(%lr: f32 {dtopt.uniform = "lr"}) attributes {dtopt.ranks = #dtopt.ranks<>} {
   dtopt.sync_grads
   dtopt.step @sgd lr %lr : f32
   return
-}""")
-for name in ["in-0-0", "in-0-1", "in-1-0", "in-1-1", "in-2-0", "[a]*"]:
-    save_file({"w": np.ones(2, np.float32), "arg0": np.ones(1)}, name)
-os.makedirs("dumps/builtin_module_no-symbol-name")
+}"""
 DUMP = "dumps/builtin_module_no-symbol-name/0_cse.mlir"
-for name in ["hard", "m 2", "m-1", "m-4", DUMP]:
-    os.link("m.mlir", name)
-for name in ["soft.so", "step.h"]:
-    os.symlink("m.mlir", name)
-os.symlink(".", "here")
+
+
+def write_inputs():
+    Path("m.mlir").write_text(MODULE)
+    for name in ["in-0-0", "in-0-1", "in-1-0", "in-1-1", "in-2-0", "[a]*"]:
+        save_file({"w": np.ones(2, np.float32), "arg0": np.ones(1)}, name)
+    os.makedirs("dumps/builtin_module_no-symbol-name")
+    for name in ["hard", "m 2", "m-1", "m-4", DUMP]:
+        os.link("m.mlir", name)
+    for name in ["soft.so", "step.h"]:
+        os.symlink("m.mlir", name)
+    os.symlink(".", "here")
 
 
 def run(command):
@@ -46,14 +51,37 @@ def accepted(command):
 
 
 IN = "--inputs=in-{step}-{rank} --steps=2"
-# It reads in-0-* and in-1-* only.
-accepted(f"dtopt-run m.mlir {IN} --outputs=in-2-{{rank}} --save=saved")
-accepted("dtopt-run m.mlir --steps=3 --resume=saved --save=here/saved")
-accepted("dtopt-opt /dev/null -o /dev/null")
-accepted("dtopt-opt m.mlir --cse --mlir-print-ir-after-all --mlir-print-ir-tree-dir=.")
 
-before = contents()
-for command in [
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("run"))
+        write_inputs()
+        # It reads in-0-* and in-1-* only.
+        accepted(f"dtopt-run m.mlir {IN} --outputs=in-2-{{rank}} --save=saved")
+        return Path("saved").read_bytes()
+
+
+@pytest.fixture(autouse=True)
+def inputs(checkpoint):
+    write_inputs()
+    Path("saved").write_bytes(checkpoint)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "dtopt-run m.mlir --steps=3 --resume=saved --save=here/saved",
+        "dtopt-opt /dev/null -o /dev/null",
+        "dtopt-opt m.mlir --cse --mlir-print-ir-after-all --mlir-print-ir-tree-dir=.",
+    ],
+)
+def test_accepted(command):
+    accepted(command)
+
+
+REFUSED = [
     *(
         f"dtopt-opt m.mlir -o {name}"
         for name in ["m.mlir", "here/m.mlir", "hard", "soft.so"]
@@ -90,8 +118,13 @@ for command in [
     "dtopt-run m.mlir --steps=4 --resume=saved --outputs=./saved",
     "dtopt-run m.mlir --steps=4 --resume=saved --profile=saved --profile-ranks=0",
     "dtopt-run m.mlir --steps=4 --resume=saved --pipeline=plan=saved",
-]:
+]
+
+
+@pytest.mark.parametrize("command", REFUSED)
+def test_refused(command):
+    before = contents()
     done = run(command)
-    assert done.returncode == 1, f"{command}: {done.stderr}"
-    assert "would overwrite the input" in done.stderr, f"{command}: {done.stderr}"
-    assert contents() == before, command
+    assert done.returncode == 1, done.stderr
+    assert "would overwrite the input" in done.stderr
+    assert contents() == before

@@ -1,10 +1,9 @@
 """Accelerate, Trainer and Lightning trace to their end, saving included."""
 
 # REQUIRES: torch, accelerate, transformers, lightning
-# RUN: rm -rf %t && cd %S/Inputs && timeout 300 %python -W ignore %s %t
+# RUN: timeout 300 %pytest %s
 
 import os
-import sys
 from pathlib import Path
 
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -18,9 +17,12 @@ import transformers.models.llama.modeling_llama
 import transformers.trainer  # noqa: F401
 from checking import expect
 
-folder = Path(sys.argv[1])
-script = ["libraries.py", folder, "accelerate", "transformers", "lightning"]
-options = ["--ranks", 2, "--timeout", 250]
-expect(0, "trace", *options, *script, says="real values", omits="warning: [")
-for file in ["state/random_states_1.pkl", "trainer/model.safetensors", "last.ckpt"]:
-    assert (folder / file).exists(), file
+
+def test_trainers(monkeypatch, tmp_path):
+    monkeypatch.chdir(Path(__file__).with_name("Inputs"))
+    folder = tmp_path / "saved"
+    script = ["libraries.py", folder, "accelerate", "transformers", "lightning"]
+    options = ["--ranks", 2, "--timeout", 250]
+    expect(0, "trace", *options, *script, says="real values", omits="warning: [")
+    for file in ["state/random_states_1.pkl", "trainer/model.safetensors", "last.ckpt"]:
+        assert (folder / file).exists(), file
