@@ -24,6 +24,13 @@ add_subdirectory(Analysis)
 add_subdirectory(Fuzz/Compiler)
 add_subdirectory(Fuzz/Files)
 
+add_custom_target(check-dtopt-compiler
+  COMMAND ${DTOPT_LIT} --succinct --verbose --filter-out brute_force
+          Analysis Audit Conversion Dialect Pipelines Scheduling Transforms
+  DEPENDS dtopt-compile dtopt-opt dtopt-run dtopt-test-host-opt
+  COMMENT "Running the compiler's tests"
+  USES_TERMINAL)
+
 add_custom_target(check-dtopt
   COMMAND ${DTOPT_LIT} --succinct --verbose --output results.json ${CMAKE_CURRENT_BINARY_DIR}
   DEPENDS dtopt-compile dtopt-opt dtopt-run dtopt-reference dtopt-test-programs

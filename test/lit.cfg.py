@@ -76,7 +76,6 @@ config.substitutions += [
     ("%on_legacy", on_stand_ins("xpu-legacy")),
     ("%on_xre5", on_stand_ins("xpu-xre5")),
     ("%on_processor", on_stand_ins("processor")),
-    ("%ptxas", shlex.quote(config.ptxas)),
     ("%pytest", f"{shlex.quote(config.python)} -m pytest"),
     ("%python", shlex.quote(config.python)),
     ("%run", "timeout 120 dtopt-run"),

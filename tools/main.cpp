@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Every tool's entry point. The build names the function that does the work.
 
 extern "C" int DTOPT_MAIN(int argc, char **argv);

@@ -1,3 +1,5 @@
+/* SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception */
+
 /* The device and the communicator that a job runs on. A back end or a host
  * fills these tables; the runtime calls nothing else.
  *

@@ -1,3 +1,5 @@
+/* SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception */
+
 /* Saves and loads a job's parameters and optimizer state. In libdtopt_runtime;
  * docs/checkpoints.md is the guide. */
 

@@ -1,3 +1,5 @@
+/* SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception */
+
 /* The pipeline and the code generator, for hosts of MLIR's C API. In
  * libDtoptCAPI; docs/embedding.md is the guide. Faults go to the context's
  * diagnostic handlers. No value here ever changes. */

@@ -1,3 +1,5 @@
+/* SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception */
+
 /* The CPU device, over BLAS. In libdtopt_cpu. */
 
 #ifndef DTOPT_C_CPU_H

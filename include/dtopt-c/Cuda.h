@@ -1,3 +1,5 @@
+/* SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception */
+
 /* The CUDA device and a communicator over NCCL. In libdtopt_cuda, which loads
  * the driver, cuBLAS and NCCL when it first needs them. */
 

@@ -1,3 +1,5 @@
+/* SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception */
+
 /* The dtopt dialect, for hosts of MLIR's C API. In libDtoptCAPI;
  * docs/embedding.md is the guide. Ops are made with mlirOperationCreate. */
 

@@ -1,3 +1,5 @@
+/* SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception */
+
 /* The interface between generated code and the runtime. Hosts do not use this.
  *
  * A module describes itself in a manifest: an array of 64-bit words that starts

@@ -1,3 +1,5 @@
+/* SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception */
+
 /* A communicator over MPI, for memory that the host can address. In
  * libdtopt_mpi. */
 

@@ -1,3 +1,5 @@
+/* SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception */
+
 /* How a host runs a compiled module. In libdtopt_runtime; docs/runtime.md is
  * the guide. One thread at a time may use a job. */
 

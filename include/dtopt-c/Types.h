@@ -1,3 +1,5 @@
+/* SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception */
+
 /* What all of dtopt's C interfaces share. No value here ever changes. */
 
 #ifndef DTOPT_C_TYPES_H

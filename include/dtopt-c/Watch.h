@@ -1,3 +1,5 @@
+/* SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception */
+
 /* A watch is a watchdog: it ends waits that last too long, finds out who is
  * missing, and tells all ranks of a fault. Each communicator has one. In
  * libdtopt_runtime; docs/faults.md is the guide. */

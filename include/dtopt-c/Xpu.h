@@ -1,3 +1,5 @@
+/* SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception */
+
 /* The Kunlun XPU device, over XRE and XDNN, and a communicator over BKCL. In
  * libdtopt_xpu, which is built against the user's SDK. */
 

@@ -1,3 +1,5 @@
+/* SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception */
+
 /* The interface between generated code and libdtopt_xpu. Hosts do not use this.
  *
  * No kernel can be compiled for an XPU, so a kernel is a host function that

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Builds the cached analyses, and drops the plan along with the module info.
 
 #include "dtopt/Analysis/Analyses.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Groups ranks by load, and compares the plan with the baselines and a lower
 // bound.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The part of the plan report that shows how evenly the ranks are loaded.
 
 #ifndef DTOPT_LIB_ANALYSIS_BALANCEREPORT_H

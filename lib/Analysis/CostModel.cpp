@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Each target's speeds, and the formulas for GEMMs, collectives and memory
 // passes.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Folds constants for the verifier, but only where all targets get one result.
 
 #include "Folding.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // What the generated code is sure to compute for an op.
 
 #ifndef DTOPT_LIB_ANALYSIS_FOLDING_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Adds up the buckets' costs and memory for each rank, and enforces the memory
 // cap.
 

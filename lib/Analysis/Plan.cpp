@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Reads buckets and owners from the IR, and refuses those that cannot be
 // lowered.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Writes a plan's matrices and buckets as JSON, for the report-plan pass.
 
 #include "dtopt/Analysis/Plan.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Indexes rank sets by mesh coordinate, so that a lookup tests few of them.
 
 #include "dtopt/Analysis/RankSetIndex.h"

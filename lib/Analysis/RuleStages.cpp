@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Assigns a rule's values to stages, and chooses to recompute or spill each.
 
 #include "dtopt/Analysis/RuleStages.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Lays out a layer's spills, partial results and GEMM operands in scratch
 // memory.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The table of targets, and the wire type that each uses for a transfer.
 
 #include "dtopt/Analysis/Target.h"

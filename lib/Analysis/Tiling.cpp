@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Cuts a layer's blocks into the strided tiles that each member of a team has.
 
 #include "dtopt/Analysis/Tiling.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Looks for globals that may be written, and for C's random number generators.
 
 #include "dtopt/Analysis/UnsavedState.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Wraps the pipeline and its options for C hosts.
 
 #include "dtopt-c/Compiler.h"

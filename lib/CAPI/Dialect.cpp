@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Wraps the dialect's attribute and type for C hosts.
 
 #include "dtopt-c/Dialect.h"

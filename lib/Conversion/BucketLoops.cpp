@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Rolls long runs of bucket ops into loops. A gradient op becomes a few ops for
 // each bucket, and with thousands of buckets, upstream's passes and LLVM would
 // take minutes over that straight-line code.

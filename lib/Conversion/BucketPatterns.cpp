@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Lowers a routine's queries of its bucket to loads from the runtime's structs.
 
 #include "RoutinePatterns.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Gives every entry one calling convention: an array of pointers to the host's
 // buffers, for the arguments and then for the results.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Emulates 8-bit floats, which LLVM lacks. Upstream converts them by calls into
 // a library of MLIR's, which a GPU cannot make, and truncates to f8E8M0FNU
 // without rounding.

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A host may replace ops of a routine with calls of its own functions. Those
 // get their arguments as docs/embedding.md says, and see none of the structs of
 // dtopt-c/Module.h.

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Lowers a program's sends, receives and collectives to the runtime's batches.
 
 #include "Lowering.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Converts the schedule's routines to plain functions that call the runtime.
 
 #include "Kernels/Kernel.h"

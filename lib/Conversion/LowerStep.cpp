@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Replaces what a program does with ranks, parameters and buckets.
 
 #include "Lowering.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt-lower-to-runtime pass: checks that a module can be lowered, runs
 // each part of the lowering, and adds the setup function.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The parts of dtopt-lower-to-runtime.
 
 #ifndef DTOPT_LIB_CONVERSION_LOWERING_H

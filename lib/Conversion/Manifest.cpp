@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Writes the tables that dtopt-c/Module.h defines.
 
 #include "Lowering.h"

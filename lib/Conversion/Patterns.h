@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Conversion patterns that build with the lowering's RuntimeBuilder.
 
 #ifndef DTOPT_LIB_CONVERSION_PATTERNS_H

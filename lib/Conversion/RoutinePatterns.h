@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The values of a routine once it is lowered. Each of the dialect's handles is
 // a pointer to its struct in dtopt-c/Module.h, and a future is an i64. A buffer
 // is a pointer, and with a dynamic dimension a pointer and its element count.

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Emits runtime calls, and converts between raw pointers, memrefs and tensors.
 
 #include "RuntimeBuilder.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The IR builder that every part of the lowering uses.
 
 #ifndef DTOPT_LIB_CONVERSION_RUNTIMEBUILDER_H

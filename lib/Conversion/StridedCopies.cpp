@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Rewrites a strided memref.copy as a linalg.copy, which later becomes loops.
 
 #include "dtopt/Conversion/StridedCopies.h"

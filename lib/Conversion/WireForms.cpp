@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Converts tensors to and from the forms in which a target reduces them.
 
 #include "Lowering.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Each collective, GEMM and launch of a routine is one call of the runtime.
 
 #include "Kernels/Kernel.h"

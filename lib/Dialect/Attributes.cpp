@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Registers, parses and prints the dialect's attributes and its future type.
 
 #include "Syntax.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A bufferized op means what it did on tensors: it only reads its operands, and
 // each result is a new buffer.
 

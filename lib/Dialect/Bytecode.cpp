@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Reads and writes ops' attributes in bytecode, for each language version.
 
 #include "Bytecode.h"

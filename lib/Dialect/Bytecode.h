@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Records the language version in bytecode, so that stored modules stay
 // readable.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Limits on the code around dtopt's ops. Passes, ours and upstream's, recurse
 // over regions, calls and dimensions, and multiply extents.
 

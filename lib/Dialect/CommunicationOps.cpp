@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Verifies each send, receive, collective and batch on its own. Whether ranks
 // agree is the communication verifier's job.
 

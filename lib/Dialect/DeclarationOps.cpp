@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // What each declaration can check alone. ModuleInfo::build checks them
 // together.
 

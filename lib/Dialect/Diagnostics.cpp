@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The name of each diagnostic ID, as users see it in brackets.
 
 #include "dtopt/Dialect/Diagnostics.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Initializes the dialect, with its inliner and its type alias.
 
 #include "dtopt/Dialect/Dialect.h"

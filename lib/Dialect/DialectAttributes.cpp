@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Checks the `dtopt.` attributes on other ops.
 
 #include "Verification.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The Newton-Schulz iteration, as the attributes of an op describe it.
 
 #include "Verification.h"

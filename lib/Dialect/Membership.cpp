@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Checks that groups, holders and entries fit together on every rank.
 
 #include "ModuleChecks.h"

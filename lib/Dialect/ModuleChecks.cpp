@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Checks update rules, and how each parameter divides into matrices.
 
 #include "ModuleChecks.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The checks that need more than one op, which run as a ModuleInfo is built.
 
 #ifndef DTOPT_LIB_DIALECT_MODULECHECKS_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Queries on a module's resolved declarations.
 
 #include "dtopt/Dialect/ModuleInfo.h"

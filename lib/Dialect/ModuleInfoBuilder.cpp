@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Resolves a module's declarations into a ModuleInfo.
 
 #include "ModuleChecks.h"

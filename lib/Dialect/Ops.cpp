@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The generated parts of all ops, and the helpers that they call.
 
 #include "dtopt/Dialect/Ops.h"

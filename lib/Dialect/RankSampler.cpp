@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Partitions each mesh axis into classes of interchangeable coordinates.
 
 #include "dtopt/Dialect/RankSampler.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Builds arith ops for scalars, and a rule's own ops for its tensors.
 
 #include "dtopt/Dialect/Real.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Summarizes a dtopt.rule, and builds one from a built-in or a host's
 // optimizer.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The shapes that a rule's ops give, and what a rule may hold.
 
 #include "Verification.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Broadcasts a rule's shapes, and works out which values are stored transposed.
 
 #include "dtopt/Dialect/RuleShapes.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Parsers and printers for rules, their tensor type and their maps.
 
 #include "Syntax.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // What the members of a `sharded_over` group hold, and what ops may do with it.
 
 #include "ModuleChecks.h"

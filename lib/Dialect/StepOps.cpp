@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Checks the ops on parameters and gradients against the symbols that they
 // name.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Parsers and printers for meshes, groups, peers, futures and bucket slots.
 
 #include "Syntax.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The custom directives of the ops' assembly formats.
 
 #ifndef DTOPT_LIB_DIALECT_SYNTAX_H

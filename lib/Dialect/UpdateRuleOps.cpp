@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The built-in optimizers' state, settings and arithmetic. Each rule's scalars
 // are the learning rate, the step count and its settings.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Checks attributes, shapes and symbol references, and words their errors.
 
 #include "Verification.h"

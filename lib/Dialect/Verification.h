@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Checks that several ops' verifiers share.
 
 #ifndef DTOPT_LIB_DIALECT_VERIFICATION_H

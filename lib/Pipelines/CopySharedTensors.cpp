@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt-copy-shared-tensors pass: keeps bufferization from overwriting a
 // tensor that aliases another.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt-decompose-foreign-ops pass: rewrites or refuses the ops that
 // upstream MLIR lowers wrongly or not at all.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt-erase-signs pass: makes integer types signless, as arith needs.
 
 #include "dtopt/Dialect/Ops.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The order of the passes that take a lowered module to the LLVM dialect.
 
 #include "dtopt/Conversion/Passes.h"

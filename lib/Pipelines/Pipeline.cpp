@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The order of the passes that take an input module to runtime calls.
 
 #include "dtopt/Conversion/Passes.h"

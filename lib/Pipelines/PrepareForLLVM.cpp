@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt-prepare-for-llvm pass: gives symbols safe names and a reproducible
 // order.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Registers dtopt's dialects beside upstream's, and its passes once per
 // process.
 

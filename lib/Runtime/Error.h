@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The runtime's error handling: a fault is an exception, and becomes a
 // dtopt_error at the C boundary.
 

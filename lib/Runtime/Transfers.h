@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // What the core, the back ends and the bindings all ask about a transfer.
 
 #ifndef DTOPT_LIB_RUNTIME_TRANSFERS_H

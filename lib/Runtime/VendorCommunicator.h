@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // What the communicators over NCCL and BKCL share.
 
 #ifndef DTOPT_LIB_RUNTIME_VENDORCOMMUNICATOR_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // How a back end waits under the watchdog.
 
 #ifndef DTOPT_LIB_RUNTIME_WAITING_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Lets a back end put a timeout on a blocking call.
 
 #ifndef DTOPT_LIB_RUNTIME_WORKER_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The generated parts of the dialect.
 
 #include "dtopt/Schedule/Ops.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Verifies what the lowering assumes of a schedule's ops.
 
 #include "dtopt/Schedule/Ops.h"

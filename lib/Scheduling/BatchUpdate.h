@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Builds the work of a rule on one batch of layers.
 
 #ifndef DTOPT_LIB_SCHEDULING_BATCHUPDATE_H

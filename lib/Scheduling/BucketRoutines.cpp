@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The routines that are the same for every rule: ZeRO-1's reduce-scatter and
 // all-gather, and the work on gradients.
 

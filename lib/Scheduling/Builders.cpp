@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Creates the dtsched ops of routines and kernels, and merges equal kernels.
 
 #include "Builders.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Builders of routines and of the kernels that they launch.
 
 #ifndef DTOPT_LIB_SCHEDULING_BUILDERS_H

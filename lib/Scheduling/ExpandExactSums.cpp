@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Rewrites a 16-bit reduce-scatter so that it rounds only once.
 //
 // Each rank gathers all terms of one slice by an all-to-all, which moves the

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Expands Newton-Schulz into GEMMs.
 //
 // A step is X = PX, where P = aI + Z, Z = bG + cG² and G = XXᵀ. The next Gram

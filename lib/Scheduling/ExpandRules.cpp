@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt-expand-rules pass: turns every optimizer into a dtopt.rule, so that
 // scheduling sees one form.
 

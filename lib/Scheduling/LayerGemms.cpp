@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A rule's GEMMs and Newton-Schulz iterations on a batch of layers, and the
 // collectives by which a team assembles their operands.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Turns a scratch plan's regions into memrefs in a routine.
 
 #include "LayerMemory.h"

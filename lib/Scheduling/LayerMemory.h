@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The buffers of a matrix rule's intermediate values and small state.
 
 #ifndef DTOPT_LIB_SCHEDULING_LAYERMEMORY_H

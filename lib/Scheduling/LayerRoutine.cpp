@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A rule's stages on a batch of layers, with the collectives that their layout
 // takes. Only values of the weight's shape are divided among a team. So an
 // aggregate of one is a local part and an all-reduce.

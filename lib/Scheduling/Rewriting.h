@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // What the passes that rewrite routines share.
 
 #ifndef DTOPT_LIB_SCHEDULING_REWRITING_H

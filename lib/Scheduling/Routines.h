@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Builds the routines that a class of similar buckets shares.
 
 #ifndef DTOPT_LIB_SCHEDULING_ROUTINES_H

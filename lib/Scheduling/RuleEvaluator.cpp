@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Emits the loads, arithmetic and stores of an update for one element.
 
 #include "RuleEvaluator.h"

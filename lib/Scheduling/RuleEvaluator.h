@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Translates an update rule into kernel bodies.
 
 #ifndef DTOPT_LIB_SCHEDULING_RULEEVALUATOR_H

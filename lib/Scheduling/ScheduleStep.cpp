@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Sorts the buckets into classes, and gives their ops the classes' routines.
 
 #include "Routines.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A bucket's matrices have few owners, but its equal shards use every link. So
 // it is reduce-scattered and all-gathered as a flat bucket is, and an
 // all-to-all moves the data between its shards and its owners.

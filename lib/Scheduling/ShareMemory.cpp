@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Turns an exchange in `shard` into work within each node and an exchange
 // across them. A barrier on each side keeps a rank's work in its neighbours'
 // buffers apart from their own.

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The integer arithmetic with which kernels split an f32, hash an element's
 // index and round to bf16.
 

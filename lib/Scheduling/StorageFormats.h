@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Converts between a rule's values and the bits that are stored: split master
 // weights, stochastic rounding and rescale factors. See docs/memory.md.
 

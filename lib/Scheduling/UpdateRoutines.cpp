@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The routines of a step: its counting, the update of flat shards, and that
 // update fused with the communication around it.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Maps a layer's slices and split pattern to rows, columns and blocks.
 
 #include "dtopt/Support/MatrixLayout.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The feasibility, operand shapes, FLOPs and batch size of a way to run
 // Newton-Schulz.
 

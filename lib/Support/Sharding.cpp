@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Index arithmetic between a shard and its whole tensor.
 
 #include "dtopt/Support/Sharding.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Converts between ranks, mesh coordinates and positions in a group.
 
 #include "dtopt/Support/Topology.h"

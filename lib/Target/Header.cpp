@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Prints a library's setup function, sizes and entry signatures as C.
 
 #include "dtopt/Target/Header.h"

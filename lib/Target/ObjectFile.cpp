@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Translates a module to LLVM IR, optimizes it, and generates the host's code.
 
 #include "dtopt/Target/ObjectFile.h"

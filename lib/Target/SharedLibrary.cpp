@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Links a module's object code into a shared library, with no C compiler.
 
 #include "dtopt/Target/SharedLibrary.h"

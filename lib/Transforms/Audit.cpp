@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt-audit pass, which runs the checks of Analysis/Audit.
 
 #include "dtopt/Analysis/Audit.h"

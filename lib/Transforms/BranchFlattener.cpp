@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // If-conversion for steps: updates get a predicate, and other values a select.
 
 #include "BranchFlattener.h"

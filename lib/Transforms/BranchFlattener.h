@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Replaces a branch around a step with straight code whose updates take the
 // branch's condition.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Fills buckets in the order in which gradients become ready, and chooses those
 // that share an all-to-all.
 
@@ -101,7 +103,7 @@ struct OwnerLoads {
                                 param.elements / owners.size() / cut);
     total += param.elements;
   }
-  bool areEven(int64_t owners) const { return most <= total / owners * 3 / 2; }
+  bool areEven(int64_t owners) const { return most <= total * 3 / 2 / owners; }
 
   std::map<int64_t, int64_t> byOwner;
   int64_t most = 0, total = 0;

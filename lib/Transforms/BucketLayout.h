@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Decides which parameters share a bucket, and where each lies in it.
 
 #ifndef DTOPT_LIB_TRANSFORMS_BUCKETLAYOUT_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt-check-sizes pass: ranks compare dynamic sizes before a transfer.
 
 #include "dtopt/Analysis/CommunicationVerifier.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt-fuse-grad-buffers pass: declares buckets, and rewrites the gradient
 // ops to act on them.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt-fuse-updates pass: finds the updates that are their gradients' last
 // readers, and so can be fused with the collectives around them.
 

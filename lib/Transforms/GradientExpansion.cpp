@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Orders each bucket's reduce-scatter, update and all-gather, and places the
 // waits between them.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Turns the gradient ops into ops on buckets.
 
 #ifndef DTOPT_LIB_TRANSFORMS_GRADIENTEXPANSION_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt-insert-lr-casts pass: casts each step's learning rate to its
 // compute type, and warns of one that has lost precision.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Threads a wide copy of a learning rate through selects, branches and calls.
 
 #include "LearningRate.h"

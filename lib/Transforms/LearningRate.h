@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Takes a learning rate from before the casts that narrow it.
 
 #ifndef DTOPT_LIB_TRANSFORMS_LEARNINGRATE_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt-legalize-for-target pass: records the type and the reduction that
 // each transfer uses on the wire.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Parses enum and size options, and reports a bad value as [bad-option].
 
 #include "dtopt/Transforms/Options.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt-order-transfers pass: records the launch order and the send/receive
 // pairs that the verifier has found.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt-overlap-syncs pass: hoists reduce-scatters into the backward pass.
 
 #include "dtopt/Analysis/Target.h"

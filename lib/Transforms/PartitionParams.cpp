@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt-partition-params pass: runs the planner, and records its choices on
 // the parameters.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Reports [pass-order] when a pass runs too early, too late, or again with
 // another option.
 

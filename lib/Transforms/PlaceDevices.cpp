@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt-place-devices pass: checks each rank's device, and marks ops with
 // it.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt-predicate-steps pass: removes the branch around a step, so that
 // skipping one needs no synchronization with the GPU.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The backward data-flow search behind [lr-precision], through control flow,
 // memory and messages.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Follows a learning rate back to all that it is computed from.
 
 #ifndef DTOPT_LIB_TRANSFORMS_RATESOURCES_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt-reconcile-wire-types pass: receives in the sender's type, then
 // casts.
 

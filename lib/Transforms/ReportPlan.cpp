@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt-report-plan pass, which writes the plan report to a file.
 
 #include "dtopt/Analysis/Plan.h"

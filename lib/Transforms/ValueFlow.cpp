@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Finds a value's incoming operands across selects, jumps, regions and calls.
 
 #include "ValueFlow.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // One step of backward data flow, for the analyses of learning rates.
 
 #ifndef DTOPT_LIB_TRANSFORMS_VALUEFLOW_H

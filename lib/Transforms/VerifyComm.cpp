@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt-verify-comm pass, which runs the verifier with the target's limits.
 
 #include "dtopt/Analysis/CommunicationVerifier.h"

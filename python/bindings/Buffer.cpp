@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Converts to and from DLPack, also for the types that NumPy lacks.
 
 #include "Buffer.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Tensors that pass between a job and a framework without a copy.
 
 #ifndef DTOPT_PYTHON_BINDINGS_BUFFER_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A vectorized checksum. Replicas compare all their weights in each step, so it
 // must keep up with memory, which a CRC does not. A plain sum would miss swaps
 // and signs.

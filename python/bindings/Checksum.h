@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Checksums of host memory, with which replicas compare their weights.
 
 #ifndef DTOPT_PYTHON_BINDINGS_CHECKSUM_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Turns the runtime's transfers and bucket exchanges into calls of Python.
 
 #include "Communicator.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Lets a job communicate through a framework's process groups.
 
 #ifndef DTOPT_PYTHON_BINDINGS_COMMUNICATOR_H

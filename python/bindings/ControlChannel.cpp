@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A dtopt_mail over two queues, so the watchdog never needs Python's GIL.
 
 #include "ControlChannel.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The native half of a Python job's control channel.
 
 #ifndef DTOPT_PYTHON_BINDINGS_CONTROLCHANNEL_H

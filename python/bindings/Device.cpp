@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Replaces a device's allocator or bf16 GEMM with the framework's.
 
 #include "Device.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The device of a job that runs inside Python.
 
 #ifndef DTOPT_PYTHON_BINDINGS_DEVICE_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Keeps a callback's exception until the runtime returns, and raises it then.
 
 #include "Faults.h"

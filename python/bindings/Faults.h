@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Passes exceptions across the C interface, in both directions.
 
 #ifndef DTOPT_PYTHON_BINDINGS_FAULTS_H

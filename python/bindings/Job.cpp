@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Loads a compiled module, and converts its parameters, arguments and results
 // for Python.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The native half of dtopt.Job.
 
 #ifndef DTOPT_PYTHON_BINDINGS_JOB_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Defines the extension module dtopt._runtime. _runtime.pyi has its signatures,
 // and dtopt.Job its documentation.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Norms and identity checks that would be too slow in Python at every step.
 
 #include "Scans.h"

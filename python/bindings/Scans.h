@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Loops over all of an optimizer's tensors, of which there may be thousands.
 
 #ifndef DTOPT_PYTHON_BINDINGS_SCANS_H

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Builds, checks and compiles the distributed optimizer step.
 
 The compiler runs as a subprocess, so importing this loads no LLVM, NumPy or PyTorch.

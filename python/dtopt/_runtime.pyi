@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The types of the extension module that python/bindings builds."""
 
 from collections.abc import Callable, Mapping, Sequence

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """What the compiler says about a module, and the exceptions that carry it."""
 
 from collections.abc import Iterable

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Where the package's tools and libraries are."""
 
 from pathlib import Path

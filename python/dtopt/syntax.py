@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Formats names and numbers as IR, escaping whatever a name holds."""
 
 import math

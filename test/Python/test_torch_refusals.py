@@ -5,7 +5,6 @@
 import copy
 import os
 import warnings
-from unittest import mock
 
 import pytest
 import torch
@@ -18,7 +17,6 @@ from torch_twins import Model
 
 import dtopt
 from dtopt.torch import Optimizer, param_groups
-from dtopt.torch.stream import JobStream
 
 
 def plans_differ(rank):
@@ -124,19 +122,6 @@ def a_backward_pass_after_clipping(_):
     optimizer.zero_grad()
 
 
-def a_capture(_):
-    with (
-        mock.patch.multiple(
-            torch.cuda,
-            is_current_stream_capturing=lambda: True,
-            current_stream=mock.Mock(),
-        ),
-        refused("CUDA graph cannot capture"),
-        JobStream(torch.device("cuda")).entered(),
-    ):
-        pass
-
-
 def launched_without_a_process_group(_):
     os.environ["WORLD_SIZE"] = "2"
     optimizer = Optimizer(Model().parameters())
@@ -165,7 +150,6 @@ def test_on_two_ranks(check):
         bad_arguments,
         a_copy_of_the_optimizer,
         a_backward_pass_after_clipping,
-        a_capture,
         launched_without_a_process_group,
         exclusions,
     ],

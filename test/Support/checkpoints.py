@@ -1,14 +1,11 @@
 """What the tests of checkpoints share."""
 
-import os
-import shlex
 import subprocess
-import tempfile
-import unittest
 import zlib
 from pathlib import Path
 
 import reference
+from environment import MPIRUN
 from running import DTYPES, TARGET, dtopt_run
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
@@ -58,43 +55,37 @@ def bits(tensors):
     return {k: (t.dtype, t.shape, t.tobytes()) for k, t in tensors.items()}
 
 
-class InFolder(unittest.TestCase):
-    def setUp(self):
-        folder = tempfile.TemporaryDirectory()
-        self.addCleanup(folder.cleanup)
-        self.addCleanup(os.chdir, Path.cwd())
-        os.chdir(folder.name)
+def run_job(job, *options, pipeline="", error=None):
+    module = job if isinstance(job, str) else job.module()
+    result = dtopt_run(
+        "-", f"--pipeline=target={TARGET} {pipeline}", *options, input=module
+    )
+    assert result.returncode == (1 if error else 0), result.stderr
+    assert result.stderr.count(error or "error") == bool(error), result.stderr
+    return result
 
-    def run_job(self, job, *options, pipeline="", error=None):
-        module = job if isinstance(job, str) else job.module()
-        result = dtopt_run(
-            "-", f"--pipeline=target={TARGET} {pipeline}", *options, input=module
-        )
-        self.assertEqual(result.returncode, 1 if error else 0, result.stderr)
-        self.assertEqual(
-            result.stderr.count(error or "error"), bool(error), result.stderr
-        )
-        return result
 
-    def compile(self, job):
-        command = ["dtopt-compile", "-", "-o", "job.so"]
+class Host:
+    """Runs checkpoint-host.c on a job, which it compiles into the current folder."""
+
+    def __init__(self, job):
+        self.library, self.ranks = Path("job.so").resolve(), job.world
+        command = ["dtopt-compile", "-", "-o", self.library]
         subprocess.run(command, input=job.module(), text=True, check=True)
-        self.ranks = job.world
 
     def launch(self, *commands, **environment):
-        """Runs checkpoint-host.c on the compiled job."""
         words = [word for command in commands for word in command.split()]
         settings = [f"{name}={value}" for name, value in environment.items()]
-        mpirun = [*shlex.split(os.environ["MPIRUN"]), "-n", str(self.ranks)]
-        host = ["env", *settings, "dtopt-test-checkpoint", "./job.so"]
+        mpirun = [*MPIRUN, "-n", str(self.ranks)]
+        host = ["env", *settings, "dtopt-test-checkpoint", self.library]
         return subprocess.run(
             mpirun + host + words, capture_output=True, text=True, check=False
         )
 
-    def host(self, *commands, **options):
+    def answers(self, *commands, **options):
         """Gives the answer to each command, which all ranks must share."""
         result = self.launch(*commands, **options)
-        self.assertEqual(result.returncode, 0, result.stderr)
+        assert result.returncode == 0, result.stderr
         logs = {Path(f"log-{rank}").read_text() for rank in range(self.ranks)}
-        self.assertEqual(len(logs), 1, logs)
+        assert len(logs) == 1, logs
         return logs.pop().split("\n")[:-1]

@@ -27,6 +27,7 @@ def fork_supervisor(folder):
             gc.freeze()
             os.setsid()
             os.dup2(theirs, 0)
+            sys.stdin = sys.__stdin__
             os.close(ours)
             startup.main(Path(folder))
         finally:

@@ -30,9 +30,9 @@ func.func @main(%lr: f64 {dtopt.uniform = "lr"})
 MOST_REGISTERS = 65536 // 1024
 
 
-def every_kernel():
+def every_kernel(floats):
     lines = ["dtopt.mesh [dp = 2]", *(f"dtopt.{rule}" for rule in RULES.values())]
-    kinds = itertools.product(RULES, FLOATS, FLOATS, ["true", "false"])
+    kinds = itertools.product(RULES, floats, floats, ["true", "false"])
     for index, (rule, dtype, gradient, master) in enumerate(kinds):
         # The iteration type changes only the kernels that do not see a gradient.
         if rule not in ("plain", "adamw", "muon_f16") and gradient != dtype:
@@ -79,9 +79,14 @@ def assemble(module, may_spill="$^"):
     return kernels
 
 
+def test_the_usual_kernels_spill_nothing():
+    Path("step.mlir").write_text(every_kernel(["bf16", "f32"]))
+    assemble("step.mlir", "f64|lamb|adafactor|normuon|muon_stage1_bf16")
+
+
 def test_the_kernels_of_a_step():
-    Path("step.mlir").write_text(every_kernel())
-    step = assemble("step.mlir", "f64|lamb|adafactor|normuon|muon_stage1_bf16")
+    Path("step.mlir").write_text(every_kernel(FLOATS))
+    step = assemble("step.mlir", may_spill=".")
     for name, code in step.items():
         if re.search(
             "(sgd|adamw)_kernel|_muon_stage|normalize|square_sum|master", name

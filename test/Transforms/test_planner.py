@@ -144,8 +144,10 @@ def test_random_models():
 @pytest.mark.parametrize("target", ["cpu", "cuda"])
 def test_bytes_sent(target):
     balance = plan(module(4, "4x16x16"), f"target={target}")["balance"]
-    assert by_rank(balance["plan"], "bytes_sent") == [3 * 256 * 8] * 4
-    assert balance["distance"]["bytes_sent"] == 1
+    # On GPUs an owner also gets and returns three of its matrix's four shards.
+    least, all_to_all = 3 * 256 * 8, 3 * 64 * 8 if target == "cuda" else 0
+    assert by_rank(balance["plan"], "bytes_sent") == [least + all_to_all] * 4
+    assert balance["distance"]["bytes_sent"] == (least + all_to_all) / least
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Parses and verifies a tool's input, and prints diagnostics as text or JSON.
 
 #include "Frontend.h"

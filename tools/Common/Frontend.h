@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // What dtopt-compile and dtopt-run share: loading a file, and running the
 // pipeline on it.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Compares a tool's outputs with its inputs by file identity, not by name.
 
 #include "InputFiles.h"

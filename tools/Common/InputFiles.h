@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // What keeps a tool from overwriting its own input.
 
 #ifndef DTOPT_TOOLS_COMMON_INPUTFILES_H

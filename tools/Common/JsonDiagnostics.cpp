@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Splits an MLIR diagnostic into its ID, message, location and notes.
 
 #include "JsonDiagnostics.h"

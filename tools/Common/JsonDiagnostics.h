@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The machine-readable diagnostics of --diagnostics=json.
 
 #ifndef DTOPT_TOOLS_COMMON_JSONDIAGNOSTICS_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The handler for failed allocations, which must not allocate itself.
 
 #include "OutOfMemory.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Ends a tool with a message when an allocation fails.
 
 #ifndef DTOPT_TOOLS_COMMON_OUTOFMEMORY_H

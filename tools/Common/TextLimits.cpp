@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Measures nesting, affine expressions and aliases in one pass over the text.
 
 #include "TextLimits.h"

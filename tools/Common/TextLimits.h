@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // MLIR's parser and printer recurse over brackets and operators, and copy
 // aliases out. This finds the text that would exhaust their stack or memory.
 

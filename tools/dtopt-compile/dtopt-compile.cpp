@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Compiles a module ahead of time, into a shared library and its C header.
 
 #include "Frontend.h"

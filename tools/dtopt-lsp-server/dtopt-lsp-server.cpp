@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // mlir-lsp-server, with dtopt's dialect beside upstream's.
 
 #include "dtopt/Pipelines/Registration.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // mlir-opt, with dtopt's dialect and passes beside upstream's.
 
 #include "InputFiles.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Checks the options against the module, and compiles it to a file in memory.
 
 #include "Driver.h"

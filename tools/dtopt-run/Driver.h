@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // dtopt-run compiles a module into a shared library, then becomes the launcher
 // of the ranks that load it.
 

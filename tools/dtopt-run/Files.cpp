@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Finds the files that a run would read and write. Their paths are patterns.
 
 #include "Driver.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Sets up Open MPI and the BLAS threads, and starts the ranks.
 
 #include "Driver.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The flags of a run, and their help.
 
 #include "RunOptions.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The options that dtopt-run passes on to its ranks.
 
 #ifndef DTOPT_TOOLS_RUN_RUNOPTIONS_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Cleans up after a run, however it ends. Two supervisors stay: the process
 // that the user has started, and its child, in a session of its own. Whatever
 // ends the first, the second asks the launcher once to end its ranks. Each then

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The tool that compiles a module and runs it on its ranks.
 
 #include "Driver.h"

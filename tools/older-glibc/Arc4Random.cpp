@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // All that LLVM and libevent want of glibc 2.36. With it, the wheel also runs
 // on 2.35, which Ubuntu 22.04 has.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // libevent's archive is compiled for executables, and can reach only a stderr
 // of its own library. The linker's --wrap turns it to this one.
 

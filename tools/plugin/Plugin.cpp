@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // dtopt's dialects and passes, for a stock mlir-opt to load.
 
 #include "dtopt/Dialect/Dialect.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Debian's LLVM asks for Polly in link-time optimization, which dtopt never
 // starts.
 

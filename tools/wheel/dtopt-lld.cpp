@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // ld.lld, for ELF only.
 
 #include "lld/Common/Driver.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The module info and the plan, which MLIR's analysis manager caches between
 // passes.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Proves that a fused module does what its declarations and written ops say.
 // docs/audit.md lists what is proved and what is taken on trust.
 

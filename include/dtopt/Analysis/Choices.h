@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The values of the passes' enum options. The C API has the same numbers, so
 // none ever changes.
 

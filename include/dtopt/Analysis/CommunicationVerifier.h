@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Proves that a module's programs cannot hang. docs/verifier.md gives the queue
 // model and the argument.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // What work and traffic cost on each target. The planner decides by this, and
 // the plan report predicts by it. docs/planner.md describes it.
 

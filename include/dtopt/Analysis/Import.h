@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Restates other compilers' IR in the forms that the verifier follows: scf,
 // tensors, and ops with CommunicationOpInterface. docs/other-ir.md says what
 // each op is taken to mean.

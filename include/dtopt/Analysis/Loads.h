@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The time, traffic and memory that one step costs each rank under a plan.
 
 #ifndef DTOPT_ANALYSIS_LOADS_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The decisions that partitioning and fusion wrote into a module, read back and
 // checked. The lowering and the report both work from this.
 

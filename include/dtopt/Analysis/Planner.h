@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Chooses who owns each layer of a matrix rule, and how it is iterated.
 
 #ifndef DTOPT_ANALYSIS_PLANNER_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Looks up which of many rank sets contain a rank.
 
 #ifndef DTOPT_ANALYSIS_RANKSETINDEX_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Divides a rule into the loops over elements that carry it out.
 //
 // A value's *stage* is the most aggregates and GEMMs on a path to it. Each

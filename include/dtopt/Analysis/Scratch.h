@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The scratch memory that a rule takes for one layer. The planner counts it,
 // and the schedule uses it.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // What each target can do. Passes ask here instead of testing a target's name.
 
 #ifndef DTOPT_ANALYSIS_TARGET_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Where the matrices that a rule sees lie among the elements that a rank owns.
 
 #ifndef DTOPT_ANALYSIS_TILING_H

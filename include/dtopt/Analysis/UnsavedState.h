@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Detects state in a module's own code that a checkpoint would miss.
 
 #ifndef DTOPT_ANALYSIS_UNSAVEDSTATE_H

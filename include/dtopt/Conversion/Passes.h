@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Declares the lowering passes, and the symbols that they generate.
 
 #ifndef DTOPT_CONVERSION_PASSES_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The passes that lower a scheduled module to runtime calls and device code.
 
 #ifndef DTOPT_CONVERSION_PASSES_TD

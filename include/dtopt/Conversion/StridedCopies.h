@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Removes strided copies, for both the CPU and the GPU lowering.
 
 #ifndef DTOPT_CONVERSION_STRIDEDCOPIES_H

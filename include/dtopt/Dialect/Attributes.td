@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt dialect's attributes, enums and types.
 
 #ifndef DTOPT_ATTRIBUTES_TD

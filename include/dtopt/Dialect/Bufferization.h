@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Converts dtopt's ops from tensors to memrefs, and back.
 
 #ifndef DTOPT_DIALECT_BUFFERIZATION_H

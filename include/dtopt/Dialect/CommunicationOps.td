@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Sends, receives, collectives and batches. Included by Ops.td.
 
 // `kind` is the op's TransferKind. The members that an op's arguments define

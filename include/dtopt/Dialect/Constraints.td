@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The types and attributes that users write, and what each must satisfy.
 //
 // ODS's own errors start with the op's name, but dtopt's must start with a

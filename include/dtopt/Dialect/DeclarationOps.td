@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The mesh, groups, colors and parameters. Included by Ops.td.
 
 def Dtopt_MeshOp : Dtopt_Op<"mesh", [Dtopt_UsesSymbols]> {

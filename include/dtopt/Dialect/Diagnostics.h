@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The IDs that start every diagnostic, such as [deadlock]. docs/diagnostics.md
 // explains them.
 

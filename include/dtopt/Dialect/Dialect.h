@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dialect, its attributes and its types.
 
 #ifndef DTOPT_DIALECT_DIALECT_H

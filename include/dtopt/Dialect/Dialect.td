@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt dialect, the base class of its ops, and their memory effects.
 
 #ifndef DTOPT_DIALECT_TD

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The descriptions of transfers, gradient actions and update rules that the op
 // interfaces return.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The interfaces through which passes see communication ops, gradient ops and
 // update rules, including a host's own.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A module's declarations, resolved and checked against each other.
 
 #ifndef DTOPT_DIALECT_MODULEINFO_H

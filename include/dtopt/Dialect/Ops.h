@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt dialect's ops, with their traits and helpers for types and
 // attributes.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Buckets and the ops on them, in which passes record the plan. An op on a
 // bucket does nothing on a rank that does not hold it. Included by Ops.td.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Picks representative ranks, so that checks do not grow with the mesh.
 
 #ifndef DTOPT_DIALECT_RANKSAMPLER_H

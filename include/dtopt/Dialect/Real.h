@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Operator overloads for writing an update rule's arithmetic in C++.
 
 #ifndef DTOPT_DIALECT_REAL_H

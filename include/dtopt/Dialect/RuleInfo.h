@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // What the passes know of an optimizer, whichever op declares it.
 
 #ifndef DTOPT_DIALECT_RULEINFO_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Update rules as regions. Included by Ops.td.
 
 def Dtopt_RuleValue : AnyTypeOf<[Dtopt_RuleTensorType, F64]>;

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The shapes of a rule's values, and how each lies in memory.
 
 #ifndef DTOPT_DIALECT_RULESHAPES_H

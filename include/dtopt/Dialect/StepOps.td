@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Ops on parameters and gradients. Included by Ops.td.
 
 // `action` initializes the op's GradientAction.

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The built-in optimizers. Included by Ops.td.
 
 class Dtopt_UpdateRuleOp<string mnemonic, list<string> overrides = []>

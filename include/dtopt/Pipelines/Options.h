@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The pipeline for hosts that call it from C++. docs/reference/passes.md
 // explains each option under dtopt-pipeline.
 

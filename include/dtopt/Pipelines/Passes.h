@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Declares dtopt-pipeline, dtopt-lower-to-llvm and their helper passes.
 
 #ifndef DTOPT_PIPELINES_PASSES_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The whole pipeline as one pass, and the helper passes of dtopt-lower-to-llvm.
 
 #ifndef DTOPT_PIPELINES_PASSES_TD

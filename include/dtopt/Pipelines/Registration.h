@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // What a tool or a host calls to make dtopt's dialects and passes available.
 
 #ifndef DTOPT_PIPELINES_REGISTRATION_H

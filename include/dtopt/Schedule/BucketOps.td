@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A routine's access to its bucket's buffers, groups and flags, and its loops.
 // Included by Ops.td.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Collectives on buffers, and their futures. Included by Ops.td.
 
 class Sched_CollectiveOp<string mnemonic>

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // GEMMs, kernel launches and other work on the device. Included by Ops.td.
 
 def Sched_ZeroOp : Sched_Op<"zero"> {

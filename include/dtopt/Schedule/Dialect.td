@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The schedule's dialect, its enums and its types.
 
 #ifndef DTOPT_SCHEDULE_DIALECT_TD

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The interface through which the verifier and the audit see a routine's
 // collectives.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Kernels, and what they do to elements. Included by Ops.td.
 
 def Sched_KernelOp : Sched_RegionOp<"kernel", [Symbol, IsolatedFromAbove]> {

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtsched dialect, and the attributes that tie it to a plan.
 
 #ifndef DTOPT_SCHEDULE_OPS_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The TableGen root for the dtsched dialect's ops.
 
 #ifndef DTOPT_SCHEDULE_OPS_TD

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Declares the scheduling passes, and the order in which they run.
 
 #ifndef DTOPT_SCHEDULING_PASSES_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The passes that build and rewrite routines: a step's collectives, GEMMs and
 // kernels.
 

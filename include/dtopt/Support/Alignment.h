@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The alignment of buffers, bucket slots and shards, on which the compiler and
 // the runtime must agree.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // C++ types for the runtime's element types.
 
 #ifndef DTOPT_SUPPORT_ELEMENTS_H

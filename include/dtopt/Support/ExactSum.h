@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The buffer layout of an exact sum. A ring reduction rounds a 16-bit sum at
 // every rank. So each rank instead gathers all terms of one slice by an
 // all-to-all, which moves the same bytes, and adds them in f32.

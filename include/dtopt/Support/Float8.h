@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The 8-bit floats. They convert as in ml_dtypes.
 
 #ifndef DTOPT_SUPPORT_FLOAT8_H

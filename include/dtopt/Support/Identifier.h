@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Makes users' names safe as symbols in generated code.
 
 #ifndef DTOPT_SUPPORT_IDENTIFIER_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The largest inputs that dtopt takes. They keep all size arithmetic within 64
 // bits, and bound the compiler's stack, memory and time. docs/diagnostics.md
 // lists them.

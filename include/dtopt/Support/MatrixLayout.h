@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // How a parameter is divided into the matrices that its rule sees.
 
 #ifndef DTOPT_SUPPORT_MATRIXLAYOUT_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // How ranks divide a parameter's layers and their Newton-Schulz iterations, and
 // what that costs.
 

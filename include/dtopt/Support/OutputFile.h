@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Writes the compiler's output files, so that none is left half written.
 
 #ifndef DTOPT_SUPPORT_OUTPUTFILE_H

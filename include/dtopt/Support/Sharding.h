@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Which elements of a tensor each member of a group holds. The compiler and the
 // runtime share this code, so it does not use LLVM.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // cuBLAS has no 16-bit GEMM that computes only one triangle. So a GPU computes
 // a symmetric result in strips that end at the diagonal, and mirrors them.
 

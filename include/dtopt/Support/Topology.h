@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Which ranks make up a group, and in which order. The compiler and the runtime
 // share this code, so it does not use LLVM.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The C header that accompanies a compiled library.
 
 #ifndef DTOPT_TARGET_HEADER_H

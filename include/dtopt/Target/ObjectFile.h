@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Emits object code or PTX. Each function consumes a module that
 // dtopt-lower-to-runtime has produced, and adds the dialects of
 // dtopt::registerAllDialects to its context.

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Compiles a module to a library that libdtopt_runtime can run. Faults are
 // reported as diagnostics.
 

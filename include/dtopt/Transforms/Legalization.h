@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // How dtopt-legalize-for-target's decisions are read back.
 
 #ifndef DTOPT_TRANSFORMS_LEGALIZATION_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The types of the passes' options. LLVM prints a bad value's error straight to
 // standard error. These send it to the caller, with its diagnostic ID.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Options that a pass shares with the pipeline.
 
 #ifndef DTOPT_TRANSFORMS_OPTIONS_TD

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A pass that decides something records its option on the module. That is how
 // later passes know that it has run, and how it knows not to run again.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Declares the passes that verify and plan a module.
 
 #ifndef DTOPT_TRANSFORMS_PASSES_H

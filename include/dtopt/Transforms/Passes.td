@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The passes that verify a module, and plan its owners, devices and buckets.
 
 #ifndef DTOPT_TRANSFORMS_PASSES_TD

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The work of dtopt-order-transfers, for passes that need it done.
 
 #ifndef DTOPT_TRANSFORMS_TRANSFERORDER_H

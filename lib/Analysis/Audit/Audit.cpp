@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Runs the audit's checks in order, and has the helpers that they share.
 
 #include "dtopt/Analysis/Audit.h"

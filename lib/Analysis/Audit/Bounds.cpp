@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // In a loop over batches, the views of scratch memory are apart and in bounds,
 // and each op stays within those that it is given. Sizes grow evenly with the
 // layers of a batch, so the smallest and the largest batch stand for all.

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The audit's checks, in the order in which they run. Each relies on those
 // before it. None uses Plan, ModuleInfo::select or the passes' grouping into
 // cohorts, since a fault in those would then go unseen.

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Buckets with one `cohort` share a step count and a factor at run time, so no
 // op may tell them apart. Those that share an all-to-all have one cohort.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // An expansion does the written op's work once on each bucket that it names, on
 // no other, and with the written operands.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // What each collective and launch on a path does to its bucket.
 
 #include "Routines.h"

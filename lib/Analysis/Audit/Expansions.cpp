@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Each bucket op stands for the written op that is recorded before it.
 
 #include "Checks.h"

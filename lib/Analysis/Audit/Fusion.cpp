@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A fused update takes over its bucket's fused sum, and uses up the gradients.
 // So nothing else may read them from that sum on until they are zeroed. Fused
 // ops have other barriers and collectives at run time, so replicas must fuse

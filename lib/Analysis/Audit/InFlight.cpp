@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Nothing touches a buffer that may be in flight, on any path.
 //
 // Sweeps over the module grow, for each block, the set of buffers that may be

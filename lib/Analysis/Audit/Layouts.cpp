@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Each layout is that of its parameters, and an update's tiles cover it.
 
 #include "Routines.h"

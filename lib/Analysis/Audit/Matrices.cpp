@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Each Muon layer has owners, who between them iterate the whole of it for the
 // written number of steps.
 

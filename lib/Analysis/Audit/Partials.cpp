@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // What a team's members have computed apart is combined exactly once before it
 // is read. So a collective that all of them drop, or repeat, is found.
 

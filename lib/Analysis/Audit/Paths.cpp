@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Follows routines along one path, and lists their effects. On the way, futures
 // end once, no buffer is touched in flight, and work in neighbours' memory lies
 // between barriers.

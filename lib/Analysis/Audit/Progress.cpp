@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The communication that fusion inserted cannot hang.
 
 #include "Checks.h"

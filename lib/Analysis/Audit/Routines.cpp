@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // On every path, the routines of an op on a bucket do what the op stands for.
 // Buckets that are alike and have the same routines are followed once.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The checks of a scheduled module's routines. None uses Tiling, Scratch or the
 // scheduling passes.
 

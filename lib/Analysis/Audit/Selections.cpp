@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Works out from the declarations which buckets each written op names. It must
 // name all of a bucket or none of it.
 

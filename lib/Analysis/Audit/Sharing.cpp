@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Each bucket's groups, divisor and shards are right for all its parameters.
 //
 // Groups are compared by name. Another group with the same members would sum

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Each parameter has one slot, which is aligned, in bounds and its own.
 
 #include "Checks.h"

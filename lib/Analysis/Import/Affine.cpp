@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Brings affine's loops and branches into scf's.
 
 #include "Importers.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Follows values through memrefs, so that a flag which is reduced into a buffer
 // and loaded from it is still known to be equal.
 

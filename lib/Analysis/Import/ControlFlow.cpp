@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Brings cf's control flow into scf's, with upstream's lifting.
 
 #include "Importers.h"

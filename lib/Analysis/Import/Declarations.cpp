@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Creates the mesh and group ops, along axes wherever the ranks allow it.
 
 #include "Declarations.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Declares, in the verifier's copy, the mesh and the groups that other
 // dialects' ops imply.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Registers the dtforeign dialect, and puts its ops in place of foreign ones.
 
 #include "ForeignOps.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The ops of ForeignOps.td, and how the importers build them.
 
 #ifndef DTOPT_LIB_ANALYSIS_IMPORT_FOREIGNOPS_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The ops that stand for other dialects' in the verifier's copy of a module.
 // They are never parsed or printed.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Reads StableHLO's attributes, and restates its control flow.
 
 #include "Hlo.h"

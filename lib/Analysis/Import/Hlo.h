@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // What the importers of StableHLO share. They know its ops and attributes only
 // by their names and their text, so the dialects need not be registered.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Restates StableHLO's collectives, sends and receives, and its devices' ids.
 
 #include "Hlo.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Restates StableHLO's arithmetic on single numbers in arith, where the
 // verifier can work it out. Other ops stay functions of their operands.
 

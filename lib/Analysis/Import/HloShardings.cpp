@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Restates the borders of shard_map. Outside it a value is a whole array, which
 // is the same for all devices if its copies are. Inside, it is equal where its
 // shard is.

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Finds which ranks run each module of StableHLO.
 
 #include "Hlo.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Finds along which axes each value may differ between devices, much as JAX's
 // check_vma does. Without that check, out_specs may leave out such an axis.
 

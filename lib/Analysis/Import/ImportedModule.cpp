@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Runs the importers on a copy, and maps what the verifier saw back to the
 // input.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Gives the verifier one form of input, whichever dialects a module uses.
 
 #ifndef DTOPT_LIB_ANALYSIS_IMPORT_IMPORTEDMODULE_H

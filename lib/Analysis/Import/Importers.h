@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The steps that rewrite the verifier's copy of a module, in their order.
 
 #ifndef DTOPT_LIB_ANALYSIS_IMPORT_IMPORTERS_H

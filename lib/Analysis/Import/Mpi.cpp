@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Restates upstream's mpi dialect. A communicator becomes a group.
 
 #include "Importers.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Dialects that accept any op, type and attribute of their name. With no
 // dialect at all, MLIR would take each region of an op for a symbol table, and
 // find no function that is called there.

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Restates upstream's shard dialect. A grid numbers the ranks as a mesh does.
 
 #include "Importers.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The two greedy partitions that other systems use, which the planner has to
 // beat.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Groups matrices into domains and ranks into classes, so that the planner's
 // work does not grow with the mesh.
 

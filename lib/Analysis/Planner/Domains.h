@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Which positions of which groups are the same ranks.
 
 #ifndef DTOPT_LIB_ANALYSIS_PLANNER_DOMAINS_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Prices each route, cut and form of a layer's iteration, and keeps the best.
 
 #include "Methods.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The ways in which a parameter's layers can be iterated, and what each needs.
 
 #ifndef DTOPT_LIB_ANALYSIS_PLANNER_METHODS_H

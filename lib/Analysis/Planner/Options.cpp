@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Stores the planner's options on the module, for later passes to read back.
 
 #include "dtopt/Analysis/Planner.h"

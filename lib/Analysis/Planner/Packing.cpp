@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Balances jobs greedily, largest first, and then by moves and swaps.
 
 #include "Packing.h"

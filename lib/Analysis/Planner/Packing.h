@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Spreads jobs over positions that may be loaded already. It knows nothing of
 // matrices or meshes.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Plans one domain at a time, around what the others have put on its ranks.
 
 #include "Domains.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Compares two ranks' ops field by field, and words each difference as a
 // finding.
 

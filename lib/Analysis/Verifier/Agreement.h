@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Checks that matched ops agree, and that replicas run the same gradient ops.
 
 #ifndef DTOPT_LIB_ANALYSIS_VERIFIER_AGREEMENT_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Normal forms of sums and comparisons. Integers wrap, and each form is exact
 // for every value: n + 1 > 4 is not n > 3.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Verifies each program with a queue for each group, and then with one queue.
 
 #include "dtopt/Analysis/CommunicationVerifier.h"

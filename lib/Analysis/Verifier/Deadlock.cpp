@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Explains why a simulation stopped, by following who waits for whom.
 
 #include "Simulation.h"

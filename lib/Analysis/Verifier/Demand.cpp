@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Walks backwards from conditions, bounds and peers to all that they depend on.
 
 #include "Demand.h"

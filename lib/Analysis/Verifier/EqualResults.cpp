@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Groups collectives by their kind and operands, to find those with equal
 // results.
 

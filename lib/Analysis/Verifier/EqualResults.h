@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Two instances that are given equal operands, position by position, get equal
 // results. So a flag that is reduced over one group and then another is equal
 // over both.

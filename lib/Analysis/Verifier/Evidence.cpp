@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Turns a stopped simulation into the waits and timelines that Python shows.
 
 #include "Evidence.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The ops behind a fault, as JSON for python/dtopt/check/verifier.py.
 //
 // An op is [rank, number], where the number counts the rank's communication

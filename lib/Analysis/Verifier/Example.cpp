@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A bounded backtracking search for values that satisfy a set of conditions.
 
 #include "Example.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Seeks values under which a fault's conditions hold. A fault without such an
 // example may never happen, and is only unproven.
 

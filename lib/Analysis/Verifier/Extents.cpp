@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Follows a tensor back through ops that keep its shape, to the op that sized
 // it.
 

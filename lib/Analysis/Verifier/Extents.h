@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Finds the values behind a transfer's dynamic sizes, for ranks to be compared.
 
 #ifndef DTOPT_LIB_ANALYSIS_VERIFIER_EXTENTS_H

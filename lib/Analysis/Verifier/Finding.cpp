@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Words the finding for a value that must be equal across ranks and may not be.
 
 #include "Finding.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // What the verifier's checks return in place of a diagnostic.
 
 #ifndef DTOPT_LIB_ANALYSIS_VERIFIER_FINDING_H

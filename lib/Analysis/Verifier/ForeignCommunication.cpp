@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The names of other dialects' ops, and of library functions, that communicate.
 
 #include "ForeignCommunication.h"

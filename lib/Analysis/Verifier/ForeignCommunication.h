@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Finds communication that the verifier cannot follow, which voids a proof.
 
 #ifndef DTOPT_LIB_ANALYSIS_VERIFIER_FOREIGNCOMMUNICATION_H

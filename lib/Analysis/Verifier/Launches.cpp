@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Orders a batch's ops into launches, and keeps the order within each channel.
 
 #include "Launches.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A device library runs one collective at a time, or some sends and receives of
 // one group. So a batch becomes several launches, and their order matters.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Pairs the n-th messages on each channel, and the loops that exchange them.
 
 #include "Matching.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Matches sends with receives, and the members' parts of each collective.
 // Without wildcard receives, order alone decides that.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Compares the ranks on each channel, although their traces have gaps.
 
 #include "Mismatches.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Finds ops that disagree in a program that cannot be proved, so that allowing
 // what is unproven hides none of them.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Drives a proof: traces the ranks, simulates them, and refines on a failure.
 
 #include "ProgramVerifier.h"

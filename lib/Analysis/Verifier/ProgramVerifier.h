@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Checks one program with its branches undecided, and splits cases only on the
 // conditions that a failed check depends on.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Marks the callers and enclosing ops of all that communicates or uses
 // parameters.
 

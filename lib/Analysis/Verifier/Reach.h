@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Tells the tracer which ops and functions it has to enter.
 
 #ifndef DTOPT_LIB_ANALYSIS_VERIFIER_REACH_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Advances each rank until it blocks, and compares ops as they reach a match.
 
 #include "Simulation.h"

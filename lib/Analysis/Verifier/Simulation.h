@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Runs the ranks' traces together under the queue model, to find mismatches and
 // deadlocks.
 

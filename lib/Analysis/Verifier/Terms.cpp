@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Interns terms, and simplifies booleans, selections and guards as they are
 // made.
 

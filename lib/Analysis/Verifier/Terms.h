@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // What the verifier knows about a value. Terms are interned across ranks, so
 // two ranks are sure to hold equal values if they hold the same term.
 

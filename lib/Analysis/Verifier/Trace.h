@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // What one rank does in one program, as far as other ranks can tell.
 //
 // Both arms of a branch that cannot be decided are in the trace, each under its

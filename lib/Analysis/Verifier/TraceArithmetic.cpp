@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Recognizes the ops whose results have the normal forms of Arithmetic.cpp.
 
 #include "Tracer.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Traces both arms of an undecided branch, and merges them if they are alike.
 
 #include "Tracer.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Records communication ops, after the checks that need only one rank.
 
 #include "Tracer.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Futures that pass from one round of a loop to the next.
 //
 // One round stands for all if no batch is in flight when it starts or ends. So

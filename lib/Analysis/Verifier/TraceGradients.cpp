@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Follows whether gradients are local or synced, and records the communication
 // that the step's ops stand for.
 

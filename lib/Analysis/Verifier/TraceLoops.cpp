@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A loop is unrolled if its length is known and modest. Otherwise one round
 // stands for all.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Follows an op on a bucket into its routine, and records the collectives
 // there.
 //

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Gives terms to the values that ops compute.
 
 #include "Tracer.h"

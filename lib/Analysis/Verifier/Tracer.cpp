@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Traces entries, blocks and calls, within a budget of ops.
 
 #include "Tracer.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Runs one rank's entry on terms instead of numbers, and records its trace.
 
 #ifndef DTOPT_LIB_ANALYSIS_VERIFIER_TRACER_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt-embed-ptx pass: compiles the gpu.module, and has the module's setup
 // load the PTX.
 

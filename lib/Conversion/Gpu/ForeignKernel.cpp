@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Outlines an op into a kernel, and packs its inputs into 64-bit arguments.
 
 #include "ForeignKernel.h"

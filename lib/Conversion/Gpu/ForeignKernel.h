@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // GPU kernels for the ops of other dialects in a user's program.
 
 #ifndef DTOPT_LIB_CONVERSION_GPU_FOREIGNKERNEL_H

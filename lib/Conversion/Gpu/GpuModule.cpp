@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Creates the gpu.module and its kernels, with their launch bounds.
 
 #include "GpuModule.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // What the step's kernels and those of foreign code share.
 
 #ifndef DTOPT_LIB_CONVERSION_GPU_GPUMODULE_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Finds the values that an op needs if it moves into a kernel.
 
 #ifndef DTOPT_LIB_CONVERSION_GPU_INPUTS_H

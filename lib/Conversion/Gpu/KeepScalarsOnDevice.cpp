@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt-keep-scalars-on-device pass: recomputes scalars inside kernels, so
 // that the host need not synchronize to read them.
 

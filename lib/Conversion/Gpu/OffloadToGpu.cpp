@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt-offload-to-gpu pass: moves a program's buffers to device memory,
 // and the ops on them into kernels.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Drives LLVM's NVPTX back end, and links libdevice only if a kernel needs it.
 
 #include "Ptx.h"

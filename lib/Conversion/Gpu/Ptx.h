@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The translation of GPU kernels to PTX.
 
 #ifndef DTOPT_LIB_CONVERSION_GPU_PTX_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Lowers a kernel to vector loops for one CPU thread.
 
 #include "VectorKernel.h"

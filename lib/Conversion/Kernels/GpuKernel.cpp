@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Spreads a kernel over a grid: x over a row's elements, y over the rows or
 // the parts, and z over the matrices.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Builds a kernel's outer loops and addresses, and hoists each op as far out as
 // it can go.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The part of lowering a kernel that all targets share.
 
 #ifndef DTOPT_LIB_CONVERSION_KERNELS_KERNEL_H

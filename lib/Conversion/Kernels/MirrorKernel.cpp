@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Copies what lies below the strips of a symmetric GEMM to its place above
 // them. A tile passes through shared memory, so that reads and writes both go
 // along rows.

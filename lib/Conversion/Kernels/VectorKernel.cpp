@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Builds a row's vector loop, and the scalar loop for its remainder.
 
 #include "VectorKernel.h"

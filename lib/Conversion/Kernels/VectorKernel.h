@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The vectorized inner loop that CPU and GPU kernels share.
 
 #ifndef DTOPT_LIB_CONVERSION_KERNELS_VECTORKERNEL_H

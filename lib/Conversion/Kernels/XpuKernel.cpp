@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Turns a kernel into calls of dtopt-c/XpuKernels.h. Each op on elements
 // becomes a call on a whole chunk, and the others run on the host.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Uses O_TMPFILE where all writers can reach it, and otherwise a hidden name. A
 // lock tells a live file from an abandoned one.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Replaces a file whole or not at all, with several processes writing it.
 
 #ifndef DTOPT_LIB_RUNTIME_CHECKPOINT_ATOMICFILE_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The collective save and load of a job's parameters and optimizer state.
 
 #ifndef DTOPT_LIB_RUNTIME_CHECKPOINT_CHECKPOINT_H

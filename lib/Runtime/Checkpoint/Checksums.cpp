@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Combines the ranks' partial CRCs with zlib, and stages data in chunks.
 
 #include "Checksums.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // CRC-32s of tensors of which each rank reads or writes only a part.
 
 #ifndef DTOPT_LIB_RUNTIME_CHECKPOINT_CHECKSUMS_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // System calls on a file, retried after signals and short transfers.
 
 #include "File.h"

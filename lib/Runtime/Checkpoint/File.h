@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Positioned reads and writes of a regular file.
 
 #ifndef DTOPT_LIB_RUNTIME_CHECKPOINT_FILE_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Derives a checkpoint's header from the job's parameters, and checksums it.
 
 #include "Format.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A checkpoint's keys, metadata and header checksum; see docs/checkpoints.md.
 
 #ifndef DTOPT_LIB_RUNTIME_CHECKPOINT_FORMAT_H

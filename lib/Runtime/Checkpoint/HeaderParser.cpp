@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A SAX parser, so that a large header needs no JSON tree in memory.
 
 #include "HeaderParser.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Parses the JSON header of a safetensors file that may be damaged.
 
 #ifndef DTOPT_LIB_RUNTIME_CHECKPOINT_HEADERPARSER_H

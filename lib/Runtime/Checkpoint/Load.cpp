@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Loads a checkpoint, once all ranks have verified their parts of it.
 
 #include "Checkpoint.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Compares two headers by parameter, so that an error can name one.
 
 #include "Match.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Decides whether a checkpoint fits a job.
 
 #ifndef DTOPT_LIB_RUNTIME_CHECKPOINT_MATCH_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Builds an all-gather of bytes from the i32 all-reduce that all targets have.
 
 #include "Peers.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The collectives with which ranks save, load and fail together.
 
 #ifndef DTOPT_LIB_RUNTIME_CHECKPOINT_PEERS_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Finds a rank's runs of each tensor, and converts them to and from the types
 // in the file.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Moves parts of tensors between the device and a checkpoint, in which state
 // and master copies have the compute type however they are kept.
 

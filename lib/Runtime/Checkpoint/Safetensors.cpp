@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Lays out, encodes and validates a safetensors header.
 
 #include "Safetensors.h"

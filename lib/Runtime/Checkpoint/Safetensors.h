@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The safetensors format, for checkpoints and for dtopt-run's files.
 
 #ifndef DTOPT_LIB_RUNTIME_CHECKPOINT_SAFETENSORS_H

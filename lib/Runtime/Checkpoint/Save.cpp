@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Saves a checkpoint: each rank writes its shards into one file, and rank 0
 // commits it.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Derives an all-to-all's sends and receives from the buckets' segments.
 
 #include "AllToAll.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Moves whole matrices between equal ZeRO-1 shards and their owners.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_ALLTOALL_H

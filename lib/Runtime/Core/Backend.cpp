@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Loads and launches a module's kernels through the device's table.
 
 #include "Backend.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The core's access to a device and a communicator.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_BACKEND_H

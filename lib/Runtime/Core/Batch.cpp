@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Stages a batch's buffers between program memory and the device.
 
 #include "Batch.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A program's sends, receives and collectives, from their start to their wait.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_BATCH_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Lays out a bucket's buffers, and checks the order of the ops on it.
 
 #include "Bucket.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A bucket at run time: a flat buffer of parameters and gradients, and this
 // rank's shard of their optimizer state.
 

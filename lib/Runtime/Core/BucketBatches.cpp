@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Groups a rank's parts into batches by layout, team and step counter.
 
 #include "BucketBatches.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The tables of tensor parts that a multi-tensor kernel launch goes over.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_BUCKETBATCHES_H

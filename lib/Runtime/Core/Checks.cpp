@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Writes modules, arguments and replicas as fingerprints for ranks to compare.
 
 #include "Checks.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Compares among the ranks what the compiler has taken on trust.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_CHECKS_H

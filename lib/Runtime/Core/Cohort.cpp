@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Splits a step counter when only some of its parameters skip a step.
 
 #include "Cohort.h"

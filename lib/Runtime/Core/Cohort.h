@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The step counters and the gradient scale that a cohort's buckets share.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_COHORT_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The bf16 rounding builtins that LLVM's code calls. libgcc has them only from
 // GCC 13 on. A bf16 is returned in the same register as a _Float16.
 

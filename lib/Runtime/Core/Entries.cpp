@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Turns the manifest's entry records into the C API's signatures.
 
 #include "Entries.h"

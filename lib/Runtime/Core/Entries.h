@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Finds this rank's function and signature for each program.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_ENTRIES_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Writes the text of fingerprints, in a form that no locale changes.
 
 #include "Formatting.h"

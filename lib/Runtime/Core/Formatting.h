@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Transfers and values as text, which ranks compare and errors quote.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_FORMATTING_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Counts each bucket's final gradients, and starts the buckets in order.
 
 #include "GradientReducer.h"

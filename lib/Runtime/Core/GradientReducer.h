@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Overlaps the reduce-scatter of gradients with the host's backward pass.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_GRADIENTREDUCER_H

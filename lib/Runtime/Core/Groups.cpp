@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Creates the groups in one order on all ranks, since creation is collective.
 
 #include "Groups.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // This rank's process groups: the module's own, and those that its plan needs.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_GROUPS_H

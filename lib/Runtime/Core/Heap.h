@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Tracks generated code's host allocations, so that a fault leaks none.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_HEAP_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The functions of dtopt-c/Runtime.h, which hosts call.
 
 #include "Job.h"

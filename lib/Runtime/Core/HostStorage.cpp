@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Validates the host's addresses, and points the kernels' parts at them.
 
 #include "HostStorage.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Where the host keeps the parameters and gradients that are in no bucket.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_HOSTSTORAGE_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Sets a job up and calls its programs. A fault ends it on all ranks.
 
 #include "Job.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The object behind a dtopt_job, which owns all of a rank's run-time state.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_JOB_H

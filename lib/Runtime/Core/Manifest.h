@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Access to the records in which a compiled module describes its plan.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_MANIFEST_H

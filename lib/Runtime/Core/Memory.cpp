@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A caching allocator with size classes, over the device's table.
 
 #include "Memory.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Allocation and copies on a device.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_MEMORY_H

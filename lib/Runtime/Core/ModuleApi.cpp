@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The functions of dtopt-c/Module.h that a module's setup and entries call.
 
 #include "Job.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Puts transfers on the device's queues, with a name for the watchdog and a
 // fingerprint for the desync check.
 

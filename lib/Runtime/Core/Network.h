@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The one path from the core to a communicator.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_NETWORK_H

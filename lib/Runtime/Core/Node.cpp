@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Finds the ranks that can map each other's buckets, and makes their groups.
 
 #include "Node.h"

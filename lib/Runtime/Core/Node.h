@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Shared memory among the ranks of one machine, in place of messages.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_NODE_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Cuts a bucket into equal shards, or into layers with their planned owners.
 
 #include "Ownership.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The ZeRO-1 partition of a bucket among the members of its `shard` group.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_OWNERSHIP_H

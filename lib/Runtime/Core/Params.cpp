@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Works out which pieces of each parameter's state this rank keeps.
 
 #include "Params.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Owns the dtopt_param descriptions that hosts and checkpoints read.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_PARAMS_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Stamps ranges with the device's time, and writes them as JSON.
 
 #include "Profile.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A rank's profiler, for Chrome traces and the vendor's ranges.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_PROFILE_H

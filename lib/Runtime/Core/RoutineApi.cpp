@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // What the module's routines call: lists of a bucket's work, collectives, GEMMs
 // and launches.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Validates a changed setting, and copies it to where kernels read it.
 
 #include "Rule.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // An update rule's hyperparameters at run time.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_RULE_H

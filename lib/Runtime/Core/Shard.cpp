@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Numbers a shard's or slice's elements by their place in the whole tensor.
 
 #include "Shard.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // What this rank holds of a parameter.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_SHARD_H

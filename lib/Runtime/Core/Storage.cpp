@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Carves the buckets out of one arena, or out of a node's shared memory.
 
 #include "Storage.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // All of a rank's parameters, gradients and optimizer state.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_STORAGE_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Keeps all tunings' settings in one buffer, which kernels read.
 
 #include "Tunings.h"

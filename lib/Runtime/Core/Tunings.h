@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Hyperparameters for a subset of parameters, as in a framework's groups.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_TUNINGS_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // All-reduces the unused flags over each group that shares a parameter.
 
 #include "Unused.h"

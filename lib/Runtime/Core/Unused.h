@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Finds the parameters that have no gradient on any rank, for a step to skip.
 
 #ifndef DTOPT_LIB_RUNTIME_CORE_UNUSED_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Replays the pairs and collectives that the manifest lists for a group.
 
 #include "WarmUp.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Runs each transfer once while a job is created. NCCL connects at first use: a
 // pair of ranks for messages, and a group for the algorithm that a collective's
 // size and type call for. That holds up the host, must not happen in a capture,

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Snapshots shared memory before a fork, and maps the snapshot in the child.
 
 #include "CopyForForks.h"

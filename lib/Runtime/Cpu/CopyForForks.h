@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Keeps a forked child, such as a data loader, out of shared buckets.
 
 #ifndef DTOPT_LIB_RUNTIME_CPU_COPYFORFORKS_H

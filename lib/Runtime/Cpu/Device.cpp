@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt_device of a CPU, on which every call is synchronous.
 
 #include "dtopt-c/Cpu.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Maps a dtopt_product to OpenBLAS's gemm and syrk.
 
 #include "Gemm.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Batched GEMMs in the host's memory.
 
 #ifndef DTOPT_LIB_RUNTIME_CPU_GEMM_H

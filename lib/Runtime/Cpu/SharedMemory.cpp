@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Shares buckets among the ranks of a node. The memory is a memfd, which others
 // open through /proc. So it ends with the last process that maps it, however
 // that ends, and the size of /dev/shm does not limit it.

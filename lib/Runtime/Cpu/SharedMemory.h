@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The CPU device's functions for memory that other processes can map.
 
 #ifndef DTOPT_LIB_RUNTIME_CPU_SHAREDMEMORY_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The part of NVIDIA's interfaces that dtopt uses, so that it builds without
 // the CUDA Toolkit. test/Runtime/cuda-headers.cpp compares it with the real
 // headers.

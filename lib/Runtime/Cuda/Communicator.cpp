@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt_communicator over NCCL. It puts communication on the GPU's current
 // stream, so the runtime's queues order it, and there is nothing to wait for.
 

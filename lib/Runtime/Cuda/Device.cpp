@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt_device of CUDA, whose functions forward to a Gpu.
 
 #include "dtopt-c/Cuda.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Restates a row-major GEMM for cuBLASLt, by strips if it is symmetric.
 
 #include "Gemm.h"

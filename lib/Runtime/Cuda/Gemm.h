@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Batched GEMMs on a GPU, through cuBLASLt.
 
 #ifndef DTOPT_LIB_RUNTIME_CUDA_GEMM_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Calls the driver in ways that a graph can capture and a watchdog can end.
 
 #include "Gpu.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The CUDA device: memory, kernels and waits on one GPU.
 
 #ifndef DTOPT_LIB_RUNTIME_CUDA_GPU_H

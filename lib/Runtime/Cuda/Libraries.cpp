@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Finds the driver, cuBLAS, NCCL and NVTX with dlopen, and binds their symbols.
 
 #include "Libraries.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // NVIDIA's libraries, loaded on first use. Calling one of their functions
 // through here checks its status.
 

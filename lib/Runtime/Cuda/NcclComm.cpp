@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Maps transfers and bucket exchanges to NCCL's calls.
 
 #include "NcclComm.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // One group's NCCL communicator, for its collectives or its messages.
 
 #ifndef DTOPT_LIB_RUNTIME_CUDA_NCCLCOMM_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Forks and joins high-priority streams, with a pool of events.
 
 #include "Queues.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Overlaps communication with compute on a GPU.
 
 #ifndef DTOPT_LIB_RUNTIME_CUDA_QUEUES_H

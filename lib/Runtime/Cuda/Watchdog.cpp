@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Polls events and ncclCommGetAsyncError, and calls ncclCommAbort on a fault.
 
 #include "Watchdog.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Timeouts and aborts for NCCL, whose kernels would otherwise wait forever.
 
 #ifndef DTOPT_LIB_RUNTIME_CUDA_WATCHDOG_H

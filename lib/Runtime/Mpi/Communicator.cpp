@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt_communicator and dtopt_rendezvous over MPI.
 
 #include "OwnerExchange.h"

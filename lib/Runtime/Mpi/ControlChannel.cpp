@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Sends and probes without blocking, and keeps each sender's messages in order.
 
 #include "ControlChannel.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The watchdog's control channel over MPI.
 
 #ifndef DTOPT_LIB_RUNTIME_MPI_CONTROLCHANNEL_H

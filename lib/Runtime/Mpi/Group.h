@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // What all parts of the MPI back end share: a group, tags and error checks.
 
 #ifndef DTOPT_LIB_RUNTIME_MPI_GROUP_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Exchanges a bucket in rounds of pieces, and sums 16-bit floats in f32.
 
 #include "OwnerExchange.h"

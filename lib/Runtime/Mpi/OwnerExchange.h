@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A bucket's reduce-scatter and all-gather over MPI, for uneven shards too.
 
 #ifndef DTOPT_LIB_RUNTIME_MPI_OWNEREXCHANGE_H

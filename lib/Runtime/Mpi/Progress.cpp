@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Polls with MPI_Test, and notes when a fault leaves requests unfinished.
 
 #include "Progress.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Waits for MPI with a timeout.
 
 #ifndef DTOPT_LIB_RUNTIME_MPI_PROGRESS_H

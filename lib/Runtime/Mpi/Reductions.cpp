@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Defines each operator for each element type, and creates it on first use.
 
 #include "Reductions.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Reduction operators for MPI that keep replicas bitwise equal.
 
 #ifndef DTOPT_LIB_RUNTIME_MPI_REDUCTIONS_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Cuts transfers into pieces that fit MPI's counts, and widens 16-bit floats.
 
 #include "Request.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A batch of transfers as nonblocking MPI calls.
 
 #ifndef DTOPT_LIB_RUNTIME_MPI_REQUEST_H

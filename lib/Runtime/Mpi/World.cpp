@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Creates and frees MPI communicators in ways that survive a rank's fault.
 
 #include "World.h"

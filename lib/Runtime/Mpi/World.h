@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The MPI back end's set-up and its rendezvous.
 
 #ifndef DTOPT_LIB_RUNTIME_MPI_WORLD_H

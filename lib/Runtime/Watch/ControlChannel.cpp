@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The wire format of a control message: eight words, then its texts.
 
 #include "ControlChannel.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The messages that the ranks' watchdogs exchange, beside the job's own.
 
 #ifndef DTOPT_LIB_RUNTIME_WATCH_CONTROLCHANNEL_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Sends a fingerprint only if it is not predicted, and reports the first line
 // that differs.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Detects ranks that run different programs or collectives, before they hang.
 
 #ifndef DTOPT_LIB_RUNTIME_WATCH_DESYNCDETECTOR_H

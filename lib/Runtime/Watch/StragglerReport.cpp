@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Groups ranks by what they wait for, and keeps the text short on large jobs.
 
 #include "StragglerReport.h"

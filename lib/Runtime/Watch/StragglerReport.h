@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The part of a timeout's message that says which ranks are missing.
 
 #ifndef DTOPT_LIB_RUNTIME_WATCH_STRAGGLERREPORT_H

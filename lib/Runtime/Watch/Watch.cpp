@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Decides when a wait has failed, and tells the other ranks of the first fault.
 
 #include "Watch.h"

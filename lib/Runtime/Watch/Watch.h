@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The watchdog: timeouts, the straggler report, and aborts across ranks.
 
 #ifndef DTOPT_LIB_RUNTIME_WATCH_WATCH_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt_communicator over BKCL. Communication shares the device's stream,
 // so later work would wait for it anyway. The host waits too, which is how it
 // keeps the time limit.

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The dtopt_device of an XPU, whose functions forward to an Xpu.
 
 #include "dtopt-c/Xpu.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // GEMMs on an XPU. No XPU is known to compute them exactly, so no other
 // operation is built on them.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Maps transfers and bucket exchanges to BKCL's calls, in older SDKs too.
 
 #include "Group.h"

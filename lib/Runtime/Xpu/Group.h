@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // One group's collectives and messages on XPUs.
 
 #ifndef DTOPT_LIB_RUNTIME_XPU_GROUP_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The operations that generated kernels are made of.
 
 #include "Xpu.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // An XPU's memory, copies and kernel launches, all on one stream.
 
 #include "Xpu.h"

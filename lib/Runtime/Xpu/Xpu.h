@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A Kunlun XPU, through XRE and XDNN. Only names from the SDK's headers are
 // used here, never their values, and only lengths that fit the `int` of older
 // SDKs.

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Checks pipeline schedules, Flight Recorder dumps and modules.
 
 Each input becomes a module, the verifier checks that, and its faults are reported in

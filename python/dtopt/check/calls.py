@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Explains faults in terms of PyTorch's calls, for traces and dumps."""
 
 from collections import defaultdict

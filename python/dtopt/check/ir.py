@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Writes a program as a module whose locations point into the user's files."""
 
 import functools

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Checks files that are modules already: one, or one for each stage of a pipeline."""
 
 import json

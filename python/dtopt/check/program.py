@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Each rank's communication as straight-line code, which every input becomes."""
 
 from dataclasses import dataclass, field

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The outcome of a check. docs/check.md describes its JSON form."""
 
 from collections.abc import Callable, Iterable

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Brings StableHLO as JAX prints it into the generic form, with JAX's own parser."""
 
 import re

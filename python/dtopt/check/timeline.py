@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Lays a fault out as rows of ops, with the edges between them."""
 
 from collections.abc import Callable, Iterator

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Runs the verifier, and reads the ops behind each fault.
 
 lib/Analysis/Verifier/Evidence.h describes what it prints.

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The `dtopt` command.
 
 A subcommand is a module with a docstring, `add_arguments(parser)` and

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Verify a pipeline schedule, Flight Recorder dumps, or MLIR such as JAX's."""
 
 import argparse

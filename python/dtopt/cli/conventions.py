@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """What all subcommands do alike.
 
 Results go to standard output, and with `--json` nothing else does. Errors and

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Build the optimizer step of a model.
 
 It gives each parameter a rule, lays them out on the mesh, and prints what it decided.

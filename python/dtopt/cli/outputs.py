@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Writes the command's files: whole or not at all, and never over an input."""
 
 import os

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Show a plan, or why a program or schedule is refused.
 
 It prints a short table, and with -o writes one self-contained HTML page.

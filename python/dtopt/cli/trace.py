@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Run a torch.distributed script on this machine, and verify its communication.
 
 It needs no GPU, even if the script asks for NCCL. What the script prints goes to

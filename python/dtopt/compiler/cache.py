@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The folder of compiled steps, which any number of processes may share.
 
 An entry is a folder that appears whole, by a rename, and lists its files' hashes. The

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """A module in the input language, and what it compiles to."""
 
 import hashlib

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Files and folders that no user can change but this one and root.
 
 A write permission in an access control list shows as the group's, so modes tell all.

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Builds the optimizer step of a model from its checkpoint, config or module."""
 
 from dtopt.importer.options import Options, Override

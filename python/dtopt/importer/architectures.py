@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Chooses the classes of transformers that a config stands for."""
 
 from functools import cache

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Finds, for QK-clip, which outputs of which tensors belong to each attention head."""
 
 import math

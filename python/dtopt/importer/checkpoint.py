@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Finds a model's parameters among the tensors of a checkpoint."""
 
 import os

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """A Hugging Face config.json: checked values, and where each stands."""
 
 import os

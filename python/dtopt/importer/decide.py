@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Makes every decision about a model, with the user's overrides on top."""
 
 import itertools

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """What the importer decides about one parameter."""
 
 from dataclasses import dataclass

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The tensors of the named models, as their checkpoints name them."""
 
 from collections.abc import Iterator

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Finds how matrices are stored: as [in, out], or several fused into one."""
 
 import re

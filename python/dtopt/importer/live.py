@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Reads the parameters of a framework's model, without importing the framework."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping

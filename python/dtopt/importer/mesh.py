@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The axes that the importer knows, and what each does to a gradient."""
 
 import math

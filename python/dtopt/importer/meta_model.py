@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Has transformers build a config's model on the meta device, and reads that."""
 
 import copy

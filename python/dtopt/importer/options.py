@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """What a user can say about an import, beside the model and the mesh."""
 
 import fnmatch

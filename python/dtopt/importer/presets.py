@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Well-known models that can be imported by name: the sizes from their configs."""
 
 from typing import Any

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Writes the ops that turn a stage's largest logits into its factors for QK-clip."""
 
 from collections.abc import Sequence

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Says what each parameter of a model is for. It needs no framework."""
 
 import enum

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The rules that an import can use: the library's by name, and a user's from a file."""
 
 import os

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Shards parameters fully, as FSDP2 does, and finds the largest unsharded layer."""
 
 import json

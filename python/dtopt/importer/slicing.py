@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Divides tensors over tp as Megatron does, and experts over ep."""
 
 import re

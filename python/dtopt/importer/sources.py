@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Tells the kinds of model apart, by content where there is any."""
 
 import os

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Assigns a model's layers to the stages of a pipeline."""
 
 import re

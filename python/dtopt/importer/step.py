@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """An imported step, and the summary of what was decided."""
 
 from collections import Counter, defaultdict

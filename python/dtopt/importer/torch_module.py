@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Reads a PyTorch module, on the meta device or any other, without importing torch."""
 
 import functools

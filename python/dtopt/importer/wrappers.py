@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Sees through the names that PEFT and other wrappers give to a model's tensors."""
 
 import re

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Writes the decisions as a module in the input language."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence

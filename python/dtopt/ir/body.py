@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The lines of a function's body, as they are appended."""
 
 from collections.abc import Iterator, Sequence

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Writes a module in the input language from Python."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence

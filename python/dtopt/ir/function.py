@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """A function that is being built, with a method for each op."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence

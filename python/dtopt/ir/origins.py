@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Lines of IR, each with the line of the user's program that made it."""
 
 from dataclasses import dataclass

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """An update rule as the text of a dtopt.rule."""
 
 import os

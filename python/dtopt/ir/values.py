@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The things that a Builder hands out. Each prints as IR."""
 
 from collections.abc import Iterable, Sequence

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Joins what each rank holds into one description, which replicas must agree on.
 
 Ranks exchange digests. A description itself is sent once, by one rank that has it.

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Turns a collective call that only some ranks make into an error."""
 
 import warnings

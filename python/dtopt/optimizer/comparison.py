@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The desync checks that run before a step, clip, save or load changes anything."""
 
 from collections.abc import Callable, Mapping, Sequence

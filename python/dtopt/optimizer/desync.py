@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Desync detection: checks before each step that replicas still agree.
 
 Each rank updates only a part of a tensor. If replicas differed in a rate or a weight,

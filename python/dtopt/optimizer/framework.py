@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """What the life cycle needs of a framework's tensors, layers and devices.
 
 Beyond this it uses only what PyTorch and Paddle name alike: a tensor's `shape`,

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """bf16 numbers and the lower halves of master copies, as 16-bit integers in NumPy."""
 
 from typing import Any

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Gives the job the addresses of tensors that stay in the framework's storage."""
 
 from collections.abc import Mapping, Sequence

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Facts about update rules, such as their state, that are needed before compiling."""
 
 import math

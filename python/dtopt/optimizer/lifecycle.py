@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The life cycle of an optimizer: describe, compile, bind, step, save and load.
 
 A model may be wrapped, cast or moved after its optimizer is made. The step is then

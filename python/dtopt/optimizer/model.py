@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The tensors of a model that its optimizer does not train."""
 
 import weakref

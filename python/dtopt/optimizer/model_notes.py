@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """What a checkpoint's notes say of a model's untrained tensors.
 
 They hold the buffers. Of frozen weights, which may be most of the model, they hold only

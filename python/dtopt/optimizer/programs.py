@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Builds the IR module of an optimizer.
 
 Declarations that differ only in their parameters share a rule, and so its buckets and

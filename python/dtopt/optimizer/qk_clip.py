@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """QK-clip: scales down the query and key weights of heads whose logits have grown."""
 
 import math

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Makes tensors equal on their replicas, or says where they are not."""
 
 import math

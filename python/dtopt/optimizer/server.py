@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Answers other ranks from a thread, whatever the script is doing meanwhile.
 
 A process group cannot: its calls need both sides, in one order. A request is a

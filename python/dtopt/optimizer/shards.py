@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Lets one rank alone read the whole optimizer state, as trainers do to save it.
 
 The state changes only in calls that all ranks make. Between those, each rank serves its

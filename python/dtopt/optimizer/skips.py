@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Reports a job that has stopped training because its steps are skipped."""
 
 import math

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """What ties a framework's parameter to the job's."""
 
 from functools import cached_property

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """What a framework says about its parameters, in terms that ranks can compare."""
 
 from collections.abc import Callable, Mapping, Sequence

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Moves optimizer state between the ranks' pieces and whole tensors.
 
 A parameter's whole state has its `step` count, the rule's tensors by the runtime's

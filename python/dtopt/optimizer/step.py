@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The compiled step of some parameters, bound to their tensors."""
 
 import weakref

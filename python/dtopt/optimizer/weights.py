@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Keeps the buckets and a model's parameters equal, whatever a script does.
 
 Where dtopt syncs, a parameter moves into its bucket. One in a wrapper, or whose memory

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """A Paddle optimizer whose state and work are sharded over the ranks."""
 
 from dtopt.optimizer.qk_clip import Attention

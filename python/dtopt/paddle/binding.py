@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The life cycle's `Adapter` for Paddle: an optimizer's members, wrappers and hooks."""
 
 import copy

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Wraps the runtime's buffers as Paddle tensors."""
 
 import ctypes

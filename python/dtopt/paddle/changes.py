@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Finds what a script has done to a rank's own gradient since its backward pass.
 
 Two changes give what they would on the mean: a factor that all replicas share, as that

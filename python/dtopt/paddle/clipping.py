@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Clips as Paddle does where each rank has the whole gradients, and else in shards."""
 
 from collections import defaultdict

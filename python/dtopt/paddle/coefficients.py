@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The Newton-Schulz tables of Paddle's Muon, which start again after their last row."""
 
 from collections.abc import Sequence

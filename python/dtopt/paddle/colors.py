@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Tells who a parameter's replicas are, from its marks and from fleet's topology."""
 
 from collections.abc import Collection, Mapping

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Translates an optimizer's parameters into the specs that are compiled."""
 
 from collections.abc import Mapping

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The state as Paddle's flex checkpoints have it.
 
 Paddle saves from the tensors of a sharded_state_dict, and loads by writing into them.

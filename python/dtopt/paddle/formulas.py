@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """What a group's keys mean to dtopt, for one of its parameters."""
 
 from collections.abc import Mapping

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Paddle's tensors and layers, for the protocol `optimizer.framework.Framework`."""
 
 import gc

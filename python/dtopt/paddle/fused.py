@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Keeps a fused matrix from loading into slices that order its parts differently.
 
 If each slice has its share of Q, K and V, the joined slices depend on their number.

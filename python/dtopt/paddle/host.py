@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """An optimizer's communication, over Paddle's groups."""
 
 import contextlib

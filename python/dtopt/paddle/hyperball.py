@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Hyperball on the AdamW inside Paddle's Muon.
 
 That adds epsilon to a root with no bias correction, so it is not the library's option.

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Finds the layers that hold some parameters. A tensor does not know its own."""
 
 import gc

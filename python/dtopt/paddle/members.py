@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """An optimizer's parameters, and the configuration of each."""
 
 from collections.abc import Mapping

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Drop-in replacements for Paddle's Muon and MuonShardingOptimizer."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The paddle.optimizer.Optimizer that scripts use."""
 
 import copy

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The keys of a parameter group, which are Paddle's, and their defaults."""
 
 from collections.abc import Iterable, Mapping

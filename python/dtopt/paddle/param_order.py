@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Keeps parameters with automatic names from loading each other's values.
 
 Such a name counts the layers that were made before, so a checkpoint also has where

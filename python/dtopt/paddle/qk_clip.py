@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """QK-clip for Paddle's layers."""
 
 from collections.abc import Container, Sequence

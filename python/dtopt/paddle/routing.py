@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Gives each parameter of a Muon group to Muon or AdamW, as Paddle's Muon does."""
 
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Loads state of which each rank has been given a share, as fleet saves it.
 
 A parameter's state is whole on one replica, or lies in flat runs on successive ones,

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Finds the tensor-parallel slices that make up one tensor, and the ranks of each."""
 
 from collections.abc import Mapping

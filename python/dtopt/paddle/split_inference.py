@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Finds the `split` that a split_concat_func stands for, by calling it on indices."""
 
 import math

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Translates between parameters' whole states and Paddle's state_dict."""
 
 import math

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Keeps optimizers that share one of Paddle's groups from mixing their data."""
 
 import zlib

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """An optimizer's keys in the store of Paddle's job."""
 
 import functools

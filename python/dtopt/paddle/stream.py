@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The Paddle stream on which a job runs, with memory from Paddle's allocator."""
 
 import contextlib

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """What the optimizer cannot take, each with what to do instead."""
 
 from collections.abc import Mapping

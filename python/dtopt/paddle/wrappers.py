@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Finds the DataParallel wrappers of parameters, made before or after an optimizer."""
 
 import sys

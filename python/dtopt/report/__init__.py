@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Shows a plan, or the result of a check, in the terminal and as one HTML page."""
 
 from collections.abc import Mapping

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Charts of one figure over many ranks or buckets. They never grow with the count."""
 
 import bisect

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The result of a check, as docs/check.md describes it."""
 
 from dataclasses import dataclass, field

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The page of a checked program, schedule or set of dumps."""
 
 from dataclasses import replace

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Builds the page as a tree, so that text can never become markup."""
 
 import base64

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Turns JSON into dataclasses, checking it against their annotations."""
 
 import dataclasses

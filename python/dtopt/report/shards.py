@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """What the terminal and the page say of tensors that lie on several ranks."""
 
 from collections import defaultdict

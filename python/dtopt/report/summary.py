@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The tables that the terminal and the page both show."""
 
 from collections import defaultdict

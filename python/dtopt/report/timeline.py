@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Draws the ranks' ops side by side, and the waits between them."""
 
 import itertools

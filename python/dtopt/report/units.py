@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Figures with their units."""
 
 from collections.abc import Callable, Sequence

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Relays a watchdog's control messages through a store that all ranks share."""
 
 import base64

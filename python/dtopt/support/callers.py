@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Finds the line of the user's program that an op or a warning belongs to."""
 
 import contextlib

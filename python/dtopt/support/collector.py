@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """A pause of the garbage collector, for code that makes many objects that stay."""
 
 import gc

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Reads users' JSON, and remembers where its keys stand."""
 
 import json

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """A PyTorch optimizer whose state and work are sharded over the ranks."""
 
 import torch

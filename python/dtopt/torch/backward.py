@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Hooks each gradient that a backward pass finishes, and finds later changes to it."""
 
 import math

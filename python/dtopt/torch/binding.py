@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The life cycle's `Adapter` for PyTorch: an optimizer's groups, wrappers and hooks."""
 
 import contextlib
@@ -112,8 +113,11 @@ class Binding:
         return self._device().type in kinds or self._device().type != "cpu"
 
     def _device(self) -> torch.device:
-        first = next(iter(self.lifecycle.names))
-        return first.device if first.is_cuda else torch.device("cpu")
+        # There is none while the groups wait for a trainer to shard them.
+        first = next(iter(self.lifecycle.names), None)
+        return (
+            first.device if first is not None and first.is_cuda else torch.device("cpu")
+        )
 
     def _host_group(self) -> object:
         if self._process_group is not None:

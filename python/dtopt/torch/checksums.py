@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Checksums of tensors' bits, for ranks to compare. They are not for storing."""
 
 import functools

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """A job's communication, over PyTorch's process groups."""
 
 import contextlib

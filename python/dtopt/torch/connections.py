@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The process groups that carry one job's transfers."""
 
 from collections.abc import Callable

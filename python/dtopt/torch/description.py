@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Translates an optimizer's parameter groups into the specs that are compiled."""
 
 from collections import defaultdict

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Tells the 3D weights of convolutions from stacks of experts."""
 
 import weakref

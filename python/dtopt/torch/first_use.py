@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Defers work on a tensor until Python next uses its elements.
 
 Meanwhile the tensor has a subclass of its class. Compiled code does not see that.

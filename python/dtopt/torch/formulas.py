@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """A group's rule as it applies to one parameter, whose shape and type may matter."""
 
 from collections.abc import Mapping

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """PyTorch's tensors and modules, for the protocol `optimizer.framework.Framework`."""
 
 import re

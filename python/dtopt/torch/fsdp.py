@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """FSDP2's unsharded parameters, which a forward pass without a backward leaves."""
 
 import sys

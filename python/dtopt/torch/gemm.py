@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """GEMMs in bf16 on a CPU, through PyTorch's oneDNN."""
 
 import torch

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Brings a model's gradients into the buckets, whatever is done to them.
 
 Where dtopt syncs, `.grad` is a view of its bucket, or is copied if it is summed in a

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Lets a CUDA graph capture the step, and its replays follow schedulers."""
 
 import weakref

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Sorts a model's parameters into groups."""
 
 from collections.abc import Iterable, Mapping

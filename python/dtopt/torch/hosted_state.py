@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """What `optimizer.state` and `state_dict()` show of tensors in PyTorch's storage."""
 
 from collections.abc import Mapping

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Finds the ranks that step a sharded model together, and its undeclared replicas.
 
 Tensor parallelism leaves some parameters plain, or on a smaller mesh, though all its

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """How a checkpoint's notes encode a PyTorch model's buffers."""
 
 import base64

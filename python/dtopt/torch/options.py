@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The keys of a parameter group, which are PyTorch's, and what they mean to dtopt."""
 
 from collections.abc import Mapping, Sequence

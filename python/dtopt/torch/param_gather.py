@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Overlaps the all-gather of the updated parameters with the next forward pass.
 
 Whatever first uses a parameter waits for its bucket. The step itself waits for those

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The state of a DTensor, as DTensors with its placements."""
 
 from typing import Any

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Reads a DTensor's placements as cuts, shards and replicas."""
 
 import functools

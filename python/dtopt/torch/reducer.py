@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Starts the reduction of the gradients: at the step, or from the backward pass."""
 
 import contextlib

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """A program's reductions over a process group, with the language's meaning."""
 
 from collections.abc import Callable

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Compares replicas on GPUs without making the host wait.
 
 Checksums would cost as much as the update. So a step sends a few elements of each

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Parameter groups as they are saved, and how saved ones are matched with live ones."""
 
 import copy

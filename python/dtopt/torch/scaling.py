@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """What a GradScaler tells a step that it has called."""
 
 import warnings

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The optimizer's state for torch.distributed.checkpoint, with nothing gathered."""
 
 from collections.abc import Mapping

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """A parameter's whole state, as PyTorch's optimizers keep it."""
 
 from dataclasses import replace

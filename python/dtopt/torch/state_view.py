@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """`optimizer.state`: a view of this rank's pieces, and what scripts assign there."""
 
 from collections.abc import Iterator, Mapping

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """What PyTorch does before and after `Lifecycle.run`, on CPUs and on GPUs."""
 
 from collections import deque

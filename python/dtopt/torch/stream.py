@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """A job's own CUDA stream, with memory from PyTorch's allocator."""
 
 import contextlib

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Finds parameters without names that are listed in another order than when saved.
 
 A checkpoint knows them by their numbers alone, so it also notes what else tells them

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The gradients of an unwrapped parameter without replicas, on a GPU.
 
 The step reads them where they are. Afterwards they must be zero, but most scripts drop

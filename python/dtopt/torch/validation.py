@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Parameters that the optimizer cannot take, each with what to do instead."""
 
 import sys

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Finds the DistributedDataParallel wrappers of parameters, made before or after."""
 
 import gc

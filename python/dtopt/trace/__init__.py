@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Runs a torch.distributed script on one machine, and verifies its communication."""
 
 import functools

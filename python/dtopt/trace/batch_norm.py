@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """SyncBatchNorm for the CPU, where PyTorch has none.
 
 Like the real one, it makes one collective in the forward pass and one in the backward.

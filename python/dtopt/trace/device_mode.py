@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Runs each op on the CPU, and notes where its results are meant to be.
 
 The script and its libraries see the devices that they named. PyTorch's own code sees

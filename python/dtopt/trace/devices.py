@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Lets a script that asks for CUDA run on the CPU.
 
 The script is told that there is a GPU for each rank, so that it takes the path that it

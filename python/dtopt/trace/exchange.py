@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Works out what each member of a collective gets."""
 
 import ctypes

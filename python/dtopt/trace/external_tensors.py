@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Tracks the device of tensors that no op makes: from files, buffers and workers."""
 
 import functools

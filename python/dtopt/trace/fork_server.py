@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Forks ranks, and reports their process IDs and exit codes to the supervisor.
 
 A process's hash seed is fixed when Python starts, so each seed has a fork server.

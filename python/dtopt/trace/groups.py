@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Gives the script process groups that need no network, whatever back end it names."""
 
 import functools

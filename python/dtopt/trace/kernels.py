@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Records communication where all of it passes: in the kernels of the c10d operators.
 
 That is below the Python API, so DDP's reducer and the functional collectives are seen

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Handles scripts that start their own ranks.
 
 Every traced process runs the whole script, so each runs just its own worker, in place.

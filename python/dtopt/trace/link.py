@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """A rank's connection to the router, and the handles of its calls."""
 
 import itertools

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Finds NCCL calls whose tensors are on the CPU, or on a missing or shared GPU."""
 
 from collections import defaultdict

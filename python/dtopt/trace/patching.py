@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Changes PyTorch's functions in the traced processes."""
 
 import functools

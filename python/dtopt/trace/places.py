@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Keeps track of the device that each tensor is meant to be on.
 
 A place is written on the tensor's storage, so that views share it. What C++ makes on

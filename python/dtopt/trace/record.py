@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The records of a traced run. Ranks are global unless said otherwise."""
 
 from dataclasses import dataclass, field

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Passes values between the ranks, and knows when none can go on.
 
 It is as lenient as it can be: sends are buffered, and no call queues behind another.

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Starts the supervisor, and makes sure that it and its ranks end."""
 
 import importlib.util

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Reads the script's source, for what the calls alone do not say."""
 
 import ast

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The first process of a trace. It starts the fork servers, then runs the supervisor.
 
 It is given a folder that holds the request. It leads a process group of its own, which

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """A key-value store kept in the router, so that it knows who waits for a key."""
 
 from collections.abc import Callable

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Runs the router for the ranks until none can go on, and records how each ended."""
 
 import os

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Finds collectives of equal type and shape that ranks call in different orders.
 
 Lines are compared by their text, so a rank's own copy of a line counts as that line.

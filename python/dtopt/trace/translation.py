@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Turns the ranks' records into a program, with the semantics of each back end.
 
 NCCL has one queue for a group. Gloo has one for its collectives, and its sends and

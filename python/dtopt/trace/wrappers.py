@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Does for DDP, FSDP and meshes what they would do, had they seen a GPU."""
 
 import functools

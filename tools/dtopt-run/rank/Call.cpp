@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Allocates a call's values, and copies them to and from the device.
 
 #include "Call.h"

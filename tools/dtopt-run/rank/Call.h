@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The arguments and results of a program that a rank calls in each step.
 
 #ifndef DTOPT_TOOLS_RUN_RANK_CALL_H

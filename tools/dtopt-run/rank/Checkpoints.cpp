@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Saves at the steps that are asked for, and finds the step to resume from.
 
 #include "Checkpoints.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // A rank's handling of --save, --save-every and --resume.
 
 #ifndef DTOPT_TOOLS_RUN_RANK_CHECKPOINTS_H

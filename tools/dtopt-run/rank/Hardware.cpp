@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Creates the CUDA or XPU device, and connects NCCL or BKCL through MPI.
 
 #include "Hardware.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Chooses a rank's back end.
 
 #ifndef DTOPT_TOOLS_RUN_RANK_HARDWARE_H

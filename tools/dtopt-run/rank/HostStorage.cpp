@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Stands in for a framework that owns parameters and gradients.
 
 #include "HostStorage.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The memory of parameters that the module leaves to its host.
 
 #ifndef DTOPT_TOOLS_RUN_RANK_HOSTSTORAGE_H

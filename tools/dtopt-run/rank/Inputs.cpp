@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Fills in parameters, gradients and arguments, and checks that ranks agree on
 // those that must be equal.
 

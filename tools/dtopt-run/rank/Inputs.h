@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Where a run's values come from: --inputs, --set, or seeded random numbers.
 
 #ifndef DTOPT_TOOLS_RUN_RANK_INPUTS_H

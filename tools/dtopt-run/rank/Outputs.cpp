@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Checks before the run that --outputs can hold everything, and writes it
 // after.
 

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Writes a run's final parameters and results.
 
 #ifndef DTOPT_TOOLS_RUN_RANK_OUTPUTS_H

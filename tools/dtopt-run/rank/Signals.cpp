@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Signal handlers, with an alarm that ends a rank which does not stop.
 
 #include "Signals.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // How a rank ends when it is told to, or when MPI hangs.
 
 #ifndef DTOPT_TOOLS_RUN_RANK_SIGNALS_H

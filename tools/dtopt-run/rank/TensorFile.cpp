@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Reads tensors or their shards in pieces, and writes files atomically.
 
 #include "TensorFile.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The safetensors files of --inputs and --outputs.
 
 #ifndef DTOPT_TOOLS_RUN_RANK_TENSORFILE_H

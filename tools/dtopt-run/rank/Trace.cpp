@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Checks --profile and --profile-ranks, and starts and ends the profile.
 
 #include "Trace.h"

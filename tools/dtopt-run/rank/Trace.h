@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Writes a rank's Chrome trace.
 
 #ifndef DTOPT_TOOLS_RUN_RANK_TRACE_H

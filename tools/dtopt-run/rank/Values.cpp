@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Converts, parses, generates and hashes the elements of any type.
 
 #include "Values.h"

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Tensors in the host's memory.
 
 #ifndef DTOPT_TOOLS_RUN_RANK_VALUES_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // Starts and ends MPI, and makes all ranks exit if one fails.
 
 #include "World.h"

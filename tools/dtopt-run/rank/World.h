@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // The ranks' collectives about the run itself, apart from the job's own.
 
 #ifndef DTOPT_TOOLS_RUN_RANK_WORLD_H

@@ -1,3 +1,5 @@
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
 // One rank of dtopt-run: a host of the runtime that loads the compiled module,
 // feeds it, times it and saves what it leaves.
 

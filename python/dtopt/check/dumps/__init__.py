@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Checks the dumps of PyTorch's Flight Recorder."""
 
 from collections.abc import Iterator

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """One rank's dump, reduced to what the check needs."""
 
 import json

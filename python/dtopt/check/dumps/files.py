@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Finds each rank's dump in a folder, and loads it without running any of it."""
 
 import io

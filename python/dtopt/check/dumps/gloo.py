@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Pairs gloo's sends with its receives.
 
 These are matched by tags, which a dump lacks, and do not queue. One that both sides

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Works out who is in each group.
 
 NCCL's dumps list the members. Gloo's do not, so they are inferred from its users.

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Matches the ranks' launches, and writes those that matter as a program.
 
 Dumps begin and end at different points, so collectives are matched by their sequence

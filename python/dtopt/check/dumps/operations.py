@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """What an entry of a dump says of its call: the kind, the peer and the tensors.
 
 An entry that is not as it should be raises a ValueError, TypeError or the like.

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Reads dumps in other processes, which is faster, and contains what a pickle does.
 
 A few bytes of one can ask for all the memory there is, overflow the stack, or share

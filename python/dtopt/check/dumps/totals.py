@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Finds an all_to_all whose members send more, or less, than they expect.
 
 A dump has each rank's totals, but not the splits that the verifier would compare.

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Checks and fixes the schedules of torch.distributed.pipelining."""
 
 from dtopt.diagnostics import Diagnostic, Location

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """A pipeline schedule, and its CSV form."""
 
 import itertools

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Gives a compute order its sends and receives.
 
 A send goes right after its compute cell, and its receive goes at the same moment to

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The faults that need no partner: cells that are missing, repeated or out of order.
 
 Order between ranks is the verifier's to judge.

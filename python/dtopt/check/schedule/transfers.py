@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """A schedule's sends and receives as a program, and its faults in terms of cells.
 
 PyTorch starts each transfer on its own, and waits for it later. They all share the

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The WAIT cells, which PyTorch demands from 2.15 on, and cannot read before that.
 
 Each send has one wait after it. So has each reduction, before the rank's next one.

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Update rules that users write in PyTorch.
 
 `tracing` records the function as a graph of ATen ops. `translation` turns that into a

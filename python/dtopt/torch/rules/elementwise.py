@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """ATen's elementwise ops as formulas, with the arguments of their schemas."""
 
 import math

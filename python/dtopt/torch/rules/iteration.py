@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Muon's iteration, as a function that runs eagerly and that the tracer keeps whole."""
 
 import json

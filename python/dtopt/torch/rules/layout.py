@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Follows the weight's rows and columns through views, broadcasts and reductions.
 
 Sizes alone would not tell them apart in a square matrix. So each dimension of a tensor

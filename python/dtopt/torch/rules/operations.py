@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """What ATen does to whole tensors, as a rule's ops. Arguments follow its schemas."""
 
 import json

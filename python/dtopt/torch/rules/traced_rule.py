@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """The decorator, and what a group's keys mean to the function under it."""
 
 import functools

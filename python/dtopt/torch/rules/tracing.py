@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Records a function as a graph of ATen ops that change nothing in place."""
 
 import contextlib

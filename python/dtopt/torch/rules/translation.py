@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Turns a graph of ATen ops into those of a rule."""
 
 import operator

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """A user's function as IR, for tensors of one shape or for the blocks of a split."""
 
 import contextlib
