@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """Shows the progress of long work on standard error."""
 
+import math
 import sys
 import threading
 from collections.abc import Iterator
@@ -10,6 +11,8 @@ from typing import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
     from tqdm import tqdm
+
+_QUIET_SECONDS = 2
 
 shown = ContextVar("shown", default=False)
 """Only the command line sets it."""
@@ -21,20 +24,25 @@ def task(title: str, total: int | None = None) -> Iterator["tqdm[NoReturn]"]:
     from tqdm import tqdm
 
     def tick() -> None:
-        # Work that waits for a subprocess never updates its bar.
-        while not ended.wait(0.25):
-            bar.update(0)
+        # Work that waits for a subprocess never updates its bar. A log gets lines.
+        pause: float = _QUIET_SECONDS
+        while not ended.wait(pause) and not bar.disable:
+            if is_terminal:
+                bar.update(0)
+            else:
+                print(bar, file=sys.stderr, flush=True)
+            pause = 0.25 if is_terminal else 10
 
-    ended = threading.Event()
+    ended, is_terminal = threading.Event(), sys.stderr.isatty()
+    count = ": {n:,} of {total:,}" if total else ""
     with tqdm(
         desc=title,
         total=total,
-        bar_format=None if total else "{desc} [{elapsed}]",
+        bar_format="dtopt: {desc}" + count + " ({elapsed_s:.0f} s)",
         disable=not shown.get(),
-        delay=2,
+        delay=_QUIET_SECONDS if is_terminal else math.inf,
         leave=False,
         miniters=0,
-        mininterval=0.25 if sys.stderr.isatty() else 10,
     ) as bar:
         ticker = threading.Thread(target=tick, daemon=True)
         ticker.start()
