@@ -51,19 +51,19 @@ def register(
     host: ServingHost, service: Service, time_limit: float | None
 ) -> list[Address]:
     """All ranks call this, and get the address of each one's service."""
-    with_subclasses, name = find_own_address(host)
+    family, name = find_own_address(host)
     bound = name if name == _LOOPBACK else ""
-    if (with_subclasses, bound) not in _listeners:
+    if (family, bound) not in _listeners:
         listener = socket.create_server(
-            (bound, 0), with_subclasses=with_subclasses, backlog=socket.SOMAXCONN
+            (bound, 0), family=family, backlog=socket.SOMAXCONN
         )
-        _listeners[with_subclasses, bound] = listener
+        _listeners[family, bound] = listener
         threading.Thread(
             target=_serve, args=[listener], name="dtopt-server", daemon=True
         ).start()
     token = secrets.token_bytes(_TOKEN_BYTES)
     _services[token] = service, time_limit
-    port = _listeners[with_subclasses, bound].getsockname()[1]
+    port = _listeners[family, bound].getsockname()[1]
     return host.all_gather(Address(name, port, token))
 
 
@@ -137,14 +137,14 @@ def _route_to(name: str) -> tuple[socket.AddressFamily, str] | None:
     targets = []
     with contextlib.suppress(OSError):
         targets = socket.getaddrinfo(name, 1, type=socket.SOCK_DGRAM)
-    for with_subclasses, kind, *_, target in targets:
+    for family, kind, *_, target in targets:
         with (
             contextlib.suppress(OSError),
-            socket.socket(with_subclasses, kind) as probe,
+            socket.socket(family, kind) as probe,
         ):
             probe.connect(target)  # This only chooses a route.
             if not ipaddress.ip_address(own := probe.getsockname()[0]).is_loopback:
-                return with_subclasses, own
+                return family, own
     return None
 
 
