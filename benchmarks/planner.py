@@ -23,7 +23,7 @@ GOALS = {
 SET_UPS = {"llama3-8b": (1, 8), "llama3-70b": (8, 32)}
 MOST_GPUS = 16384
 SERIES = {
-    "classic": ("Classic rule", "#d55e00", "-"),
+    "classic": ("Classic ZeRO-1", "#d55e00", "-"),
     "plan": ("dtopt's plan", "#0072b2", "-"),
     "lower_bound": ("Lower bound", "#666666", "--"),
 }

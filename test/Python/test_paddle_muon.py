@@ -161,6 +161,12 @@ def under_fleet(rank):
             assert "_step_" in key or (value == whole[key]).all(), key
         resume()
 
+    share = optimizer.sharded_state_dict(model.sharded_state_dict())
+    optimizer.step()
+    dist.load_state_dict(share, "flex")
+    with refused("from before the last step", dtopt.Error):
+        optimizer.step()
+
     optimizer.set_state_dict(as_fleet_shards(whole, rank))
     with refused("has 64 of its .* elements.*give each of as many", dtopt.Error):
         optimizer.set_state_dict(as_fleet_shards(whole, 0))

@@ -293,6 +293,7 @@ def refusals(rank):
     for message, marks, options in [
         (whole, {}, {"rule": "lamb", "group": data}),
         (whole, {"color": f"of {make.group.rank}"}, {"hyperball": True}),
+        ("lamb needs norms", {"split_axis": None}, {"rule": "lamb", "group": data}),
         ("different slices of 'w'", {"color": everyone}, {}),
         ("'w' has the shape .* split_axis 2", {"split_axis": 2}, {}),
     ]:
@@ -314,6 +315,37 @@ def refusals(rank):
         Optimizer(0.1, gathers.parameters(), qk_clip=clip, group=data)
     with refused("only a part of the query and key of layer 0", ValueError):
         QKClip([Attention(make.column(2, 4).weight, nn.Linear(2, 2).weight, 1)])
+
+
+def block(group, width):
+    make = Layers(group)
+    model = nn.LayerDict({"first": make.column(4, width), "last": make.row(4, 4)})
+    return Optimizer(0.1, make.fill(model).named_parameters())
+
+
+def save_blocks(_):
+    for width in 4, 12:
+        block(None, width).save(f"whole-{width}")
+
+
+def load_blocks_in_slices(_):
+    group = start_fleet(mp_degree=2).get_model_parallel_group()
+    block(group, 4).load("whole-4")
+    with refused("'first.weight' was saved in 1 slices and now has 2"):
+        block(group, 12).load("whole-12")
+    block(group, 12).save("sliced-12")
+    block(group, 12).load("sliced-12")
+
+
+def load_blocks_whole(_):
+    with refused("'first.weight' was saved in 2 slices and now has 1"):
+        block(None, 12).load("sliced-12")
+
+
+def test_a_fused_matrix_is_known_by_its_shape(tmp_path):
+    on_ranks(1, save_blocks, folder=tmp_path)
+    on_ranks(2, load_blocks_in_slices, folder=tmp_path)
+    on_ranks(1, load_blocks_whole, folder=tmp_path)
 
 
 def back_on_one_device(_):

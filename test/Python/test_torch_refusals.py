@@ -129,6 +129,14 @@ def launched_without_a_process_group(_):
         optimizer.step()
 
 
+def ignored_by_a_wrapper_that_is_absent(_):
+    model = Model()
+    model._ddp_params_and_buffers_to_ignore = ["side.weight"]
+    optimizer = Optimizer(model.parameters(), model=model)
+    with refused("'side.weight' is in the model's _ddp_params.*process_group"):
+        optimizer.step()
+
+
 def exclusions(_):
     groups = param_groups(torch.compile(Model()), exclude="side.*")
     assert [[name for name, _ in group["params"]] for group in groups] == [
@@ -139,7 +147,10 @@ def exclusions(_):
         param_groups(Model(), exclude=["sid.*"])
 
 
-@pytest.mark.parametrize("check", [plans_differ, fully_sharded, saving_alone])
+@pytest.mark.parametrize(
+    "check",
+    [plans_differ, fully_sharded, saving_alone, ignored_by_a_wrapper_that_is_absent],
+)
 def test_on_two_ranks(check):
     on_ranks(2, check)
 

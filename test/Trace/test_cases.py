@@ -319,9 +319,10 @@ def test_steered(trace):
     )
 
 
-def test_overwrites(trace, tmp_path):
+@pytest.mark.parametrize("case", ["overwrites", "overwrites_with_safetensors"])
+def test_overwrites(trace, tmp_path, case):
     (tmp_path / "checkpoint").write_text("precious")
-    trace(1, "overwrites", 2, "[deadlock]")
+    trace(1, case, 2, "[deadlock]")
     assert (tmp_path / "checkpoint").read_text() == "precious"
 
 

@@ -155,7 +155,7 @@ def Dtopt_MuonOp : Dtopt_UpdateRuleOp<"muon", ["getOrthogonalization"]> {
     | `scale` | s is √max(1, R/C) for `"aspect"`, √(R/C) for `"spectral"`, and 0.2·√max(R, C) for `"match_adamw"`. |
     | `input_major` | Swaps R and C in s, for weights stored as [in, out]. |
     | `coefficients` | `"simple"` (the default), `"quintic"`, `"polar_express"`, or a list of `[a, b, c]`. The last triple repeats. |
-    | `iteration_type` | The type of the GEMMs' operands; they accumulate in f32 or wider. The compute type by default. |
+    | `iteration_type` | The type of the GEMMs' operands; they accumulate in f32 or wider. By default the compute type, but on `cuda` f16 in place of f32. |
   }];
   let arguments = Dtopt_MuonArguments;
   let useCustomPropertiesEncoding = 1;

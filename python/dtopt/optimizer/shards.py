@@ -54,7 +54,9 @@ class Shards:
         to_host: Callable[[Buffer], Array] = np.from_dlpack,
         is_shared: bool = True,
     ) -> None:
-        self._host, self._time_limit = host, host.time_limit
+        self._rank, self._world_size = host.rank, host.world_size
+        self._host: server.ServingHost | None = host
+        self._time_limit = host.time_limit
         self._to_host: Callable[[Any], Array] = to_host
         self._pieces: dict[str, Pieces] = {
             live.name: [
@@ -80,6 +82,9 @@ class Shards:
         """Whether all state is still zero."""
         return self._changes == 0
 
+    def _current_limit(self) -> float | None:
+        return self._host.time_limit if self._host else self._time_limit
+
     @contextlib.contextmanager
     def changing(self) -> Iterator[None]:
         """Locks the state. A collective must come first, so that no rank is reading."""
@@ -88,7 +93,7 @@ class Shards:
                 yield
             finally:
                 self._changes += 1
-                self._time_limit = self._host.time_limit
+                self._time_limit = self._current_limit()
                 self._changed.notify_all()
 
     def fetch(self, params: Sequence[LiveParam]) -> list[dict[str, Array]]:
@@ -101,7 +106,7 @@ class Shards:
             }
             for rank in self._replicas[live.name]:
                 names[rank].append(live.name)
-        own, size = self._host.rank, self._host.world_size
+        own, size = self._rank, self._world_size
         # Staggered, so that ranks that all ask at once do not queue at one server.
         for rank in sorted(names, key=lambda rank: (rank - own) % size):
             for name, pieces in self._shard_of(rank, names[rank]).items():
@@ -110,12 +115,12 @@ class Shards:
         return list(wholes.values())
 
     def _shard_of(self, rank: int, names: Sequence[str]) -> dict[str, Pieces]:
-        if rank == self._host.rank:
+        if rank == self._rank:
             return dict(self._on_host(names))
         address = self._addresses[rank]
         request = {"kind": "fetch", "changes": self._changes, "names": names}
         try:
-            with server.ask(address, request, self._host.time_limit) as stream:
+            with server.ask(address, request, self._current_limit()) as stream:
                 if not server.read(stream):
                     raise ConnectionError("it is at another step")
                 return _receive(stream, len(names))
@@ -159,6 +164,9 @@ class Shards:
                 for name, pieces in self._on_host(self._pieces if is_needed else ())
             }
             self._to_host, self.is_finished = np.asarray, True
+            # If a daemon thread destroyed its process groups while Python exits, the
+            # process would abort.
+            self._host = None
         # Python starts no thread once it is exiting, and `_at_exit` then does the same.
         if self in _serving and threading.main_thread().is_alive():
             threading.Thread(target=self.linger, name="dtopt", daemon=True).start()
@@ -182,7 +190,7 @@ class Shards:
                     return
                 time.sleep(pause)
                 pause = min(1.2 * pause, 1.0)
-        server.unregister(self._addresses[self._host.rank])
+        server.unregister(self._addresses[self._rank])
         _serving.discard(self)
 
     def hand_over(self) -> None:
@@ -199,7 +207,7 @@ class Shards:
                 for n, ranks in self._replicas.items()
                 if successors[ranks] == successor
             ]
-            request = {"kind": "inherit", "rank": self._host.rank}
+            request = {"kind": "inherit", "rank": self._rank}
             request |= {"changes": self._changes, "count": len(names)}
             with (
                 contextlib.suppress(OSError),

@@ -5,6 +5,8 @@ Paddle saves from the tensors of a sharded_state_dict, and loads by writing into
 Here they are copies, which the optimizer loads back if they have been written.
 """
 
+import math
+import weakref
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -103,6 +105,29 @@ class ExportedState:
             )
             for member, entries in self._entries.items()
         }
+
+
+class ExpiredState:
+    """Notices a load into an export that a step has outdated, while that is kept."""
+
+    def __init__(self, exported: ExportedState | None = None) -> None:
+        weights = list(exported.weights.values()) if exported else []
+        # A load changes all of them, so the smallest will do.
+        weights.sort(key=lambda weight: math.prod(weight.local_shape))
+        self._watched = [
+            (weakref.ref(weight), checksums([weight.local_tensor]))
+            for weight in weights[:4]
+        ]
+
+    def refuse_load(self) -> None:
+        for reference, before in self._watched:
+            if (weight := reference()) and checksums([weight.local_tensor]) != before:
+                self._watched = []
+                raise Error(
+                    "state was loaded into a sharded_state_dict from before the last "
+                    "step or save, and has not reached the optimizer; call "
+                    "sharded_state_dict again, and load into that"
+                )
 
 
 def _wrap(

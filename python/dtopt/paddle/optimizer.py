@@ -106,6 +106,7 @@ class Optimizer(paddle.optimizer.Optimizer):
         # The members that loaded state has left out, until the next step.
         self._left_out: list[Member] = []
         self._exported: flex.ExportedState | None = None
+        self._expired = flex.ExpiredState()
         self._binding = Binding(
             self, self._members, group, model, pipeline, local_gradients, qk_clip
         )
@@ -318,11 +319,12 @@ class Optimizer(paddle.optimizer.Optimizer):
 
     def _load_exported(self) -> None:
         """Takes what has been loaded into the last sharded_state_dict."""
+        self._expired.refuse_load()
         if not (exported := self._exported):
             return
         call = "step(), save() or state_dict() after sharded_state_dict"
         host = self._lifecycle.enter(call, self.patience).host
-        self._exported = None
+        self._exported, self._expired = None, flex.ExpiredState(exported)
         if any(host.all_gather(exported.is_written)):
             self._take_shares(call, together(host, exported.read))
             self._left_out = []

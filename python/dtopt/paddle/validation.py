@@ -58,6 +58,12 @@ def check_slice(param: paddle.Tensor, spec: ParamSpec, group: GroupSpec) -> None
             "tensor. Give the optimizer all ranks of its mp_group, on which it must "
             "have one name, shape and color key; or give it to adamw"
         )
+    is_unmarked = not (axis is not None or getattr(param, "no_sync", False))
+    if is_unmarked and group.rule in ("lamb", "adafactor"):
+        raise Error(
+            f"{spec.name!r} is a tensor-parallel slice, and {group.rule} needs norms "
+            "of the whole tensor; set its split_axis, or no_sync if it is an expert"
+        )
     if orthogonalizes(group.rule) and not spec.split:
         raise Error(
             f"{spec.name!r} is a tensor-parallel slice, and Muon needs whole matrices; "

@@ -111,7 +111,7 @@ class Chart:
         values = dict.fromkeys(map(self.format, (column.least, column.most)))
         tip = f"{items}: {' to '.join(values)}"
         if self.baseline:
-            tip += f"; classic rule {self.format(self.baseline[x].most)}"
+            tip += f"; classic ZeRO-1 {self.format(self.baseline[x].most)}"
         gap = 0.05 if len(self.columns) <= MAX_COLUMNS // 4 else 0.0
         bars = [
             tag(

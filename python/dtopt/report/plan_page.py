@@ -72,7 +72,7 @@ def _balance(plan: Plan, balance: Balance) -> Element:
     is_binned = plan.ranks > charts.MAX_COLUMNS
     keys = [
         ("plan", "This plan"),
-        *([("classic", "Classic rule")] if plan.has_baselines else []),
+        *([("classic", "Classic ZeRO-1")] if plan.has_baselines else []),
         ("bound", "Lower bound for the worst rank"),
     ]
     if is_binned:
@@ -88,8 +88,8 @@ def _balance(plan: Plan, balance: Balance) -> Element:
     order = tag("div.switch", *switch, role="radiogroup", aria_label="Order of ranks")
     machine = f" on {plan.cost_model.machine}" if plan.cost_model else ""
     baselines = (
-        "The classic rule assigns whole matrices by element count, and largest "
-        "first by work. "
+        "The classic ZeRO-1 partition assigns whole matrices by element count, and "
+        "largest first by work. "
     )
     return section(
         "What a step costs each rank",
@@ -260,7 +260,7 @@ def _data(plan: Plan) -> dict[str, object]:
     ]
     partitions = {}
     if balance := plan.balance:
-        baselines = {"Classic rule": balance.classic} if plan.has_baselines else {}
+        baselines = {"Classic ZeRO-1": balance.classic} if plan.has_baselines else {}
         for title, partition in {"This plan": balance.plan, **baselines}.items():
             partitions[title] = [
                 [load.ranks, [m.show(load) for m in units.MEASURES]]

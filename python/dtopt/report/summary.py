@@ -11,7 +11,7 @@ from dtopt.report.plan import Balance, Bucket, Load, Plan
 from dtopt.support.text import counted, printable, table
 
 NO_BALANCE = (
-    "This plan has no work, bytes sent, classic rule or lower bound: an earlier "
+    "This plan has no work, bytes sent, baselines or lower bound: an earlier "
     "release wrote it. Plan the module again to get them."
 )
 _TERMINAL_ROWS = 8
@@ -54,7 +54,7 @@ def format_distance(balance: Balance, measure: units.Measure) -> str | None:
 def comparison(plan: Plan, balance: Balance) -> Table:
     columns = {
         "This plan": balance.plan,
-        "Classic rule": balance.classic if plan.has_baselines else None,
+        "Classic ZeRO-1": balance.classic if plan.has_baselines else None,
         "Largest first": balance.largest_first if plan.has_baselines else None,
         "Lower bound": balance.lower_bound,
     }

@@ -325,6 +325,27 @@ class Binding:
         is_own = name in map(framework.without_compile, ignored)
         return (self.grouping.rank,) if is_own else None
 
+    def check_unwrapped(self) -> None:
+        """At the first step, when no wrapper can come any more."""
+        self.grouping.check_stages()
+        step = self.lifecycle.step
+        given = [g["params"] for g in self.groups if g["process_group"] is not None]
+        placed = {param for params in given for param in params}
+        for model in self.lifecycle.models:
+            for name, param in model.named_parameters():
+                slot = step.slots.get(param) if step else None
+                is_synced = slot and not slot.is_reduced and len(slot.replicas) > 1
+                if (
+                    is_synced
+                    and param not in placed
+                    and self.marked_replicas(model, name, param)
+                ):
+                    raise Error(
+                        f"{name!r} is in the model's _ddp_params_and_buffers_to_ignore"
+                        ", but with no DDP wrapper it would be averaged over all "
+                        "ranks; give its group a process_group"
+                    )
+
     def attach(self, step: Step) -> None:
         assert isinstance(step.host, Host)
         dtypes = self.grouping.grad_dtypes

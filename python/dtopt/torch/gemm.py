@@ -6,7 +6,7 @@ import torch
 from dtopt._runtime import Buffer
 
 # Thinner strips would save more of a symmetric product, and each be slower.
-_STRIP_ROWS, _MOST_STRIPS = 128, 8
+_STRIP_WIDTH, _MOST_STRIPS = 128, 8
 
 
 def has_bf16() -> bool:
@@ -23,16 +23,16 @@ def _symmetric_gemm(
     result: torch.Tensor,
     factors: dict[str, float],
 ) -> None:
-    """In strips of rows, which end at the diagonal and are mirrored."""
+    """In strips of columns, which end at the diagonal and are mirrored."""
     side = len(result)
-    rows = _STRIP_ROWS * -(-side // (_STRIP_ROWS * _MOST_STRIPS))
-    for top in range(0, side, rows):
-        end = top + rows
+    width = _STRIP_WIDTH * -(-side // (_STRIP_WIDTH * _MOST_STRIPS))
+    for start in range(0, side, width):
+        end = start + width
         strip = torch.addmm(
-            addend[top:end, :end], left[top:end], right[:, :end], **factors
+            addend[:end, start:end], left[:end], right[:, start:end], **factors
         )
-        result[top:end, :end] = strip
-        result[:top, top:end] = strip[:, :top].T
+        result[:end, start:end] = strip
+        result[start:end, :start] = strip[:start].T
 
 
 @torch.no_grad()

@@ -210,7 +210,7 @@ class Optimizer(torch.optim.Optimizer):
             scale = grad_scaler.get_scale()
             changes = {p: c for p, c in changes.items() if not c.is_unscaling(scale)}
         if not binding.has_stepped and not binding.wrapped:
-            together(step.host, binding.grouping.check_stages)
+            together(step.host, binding.check_unwrapped)
         wrappers.refuse_joins(binding.wrapped)
         lifecycle = binding.lifecycle
         settings = binding.grouping.settings(self.param_groups)

@@ -2,6 +2,8 @@
 """Runs the script as one rank."""
 
 import atexit
+import contextlib
+import importlib
 import os
 import re
 import runpy
@@ -133,8 +135,11 @@ class _Rank:
         sys.dont_write_bytecode = True
         # These two write without Python's open().
         torch._C.PyTorchFileWriter = stop
-        if safetensors := sys.modules.get("safetensors.torch"):
-            safetensors.serialize_file = stop  # type: ignore[attr-defined]
+        with contextlib.suppress(ImportError):
+            importlib.import_module("safetensors")
+        for name, module in list(sys.modules.items()):
+            if name.startswith("safetensors") and hasattr(module, "serialize_file"):
+                vars(module)["serialize_file"] = stop
         sys.addaudithook(audit)
 
 

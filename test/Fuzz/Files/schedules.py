@@ -11,7 +11,7 @@ with fuzzing.instrumented():
     from dtopt.check.schedule.cells import COMPUTE, read_schedule
 
 folder = fuzzing.scratch_folder()
-given, mended = folder / "given.csv", folder / "mended.csv"
+given, fixed = folder / "given.csv", folder / "fixed.csv"
 KINDS = ["F", "B", "I", "W", "SEND_F", "RECV_F", "SEND_B", "RECV_B", "WAIT_SEND_F"]
 NOISE = [
     *';|\t "[]()#\r\n\xa0\uff0c\u0301²',
@@ -81,12 +81,12 @@ def attempt(data):
         if fixed is None:
             assert result.verdict != "fine", "there is neither a fault nor a safe order"
             return "beyond mending"
-        mended.write_text(fixed)
-        assert compute_order(mended) == compute_order(given)
-        assert not check_schedule(str(mended)).faults
-        return "mended" if result.faults else "fine"
+        fixed.write_text(fixed)
+        assert compute_order(fixed) == compute_order(given)
+        assert not check_schedule(str(fixed)).faults
+        return "fixed" if result.faults else "fine"
 
 
 fuzzing.fuzz(
-    attempt, seeds(), mutate, 60, ["refused", "beyond mending", "mended", "fine"]
+    attempt, seeds(), mutate, 60, ["refused", "beyond mending", "fixed", "fine"]
 )

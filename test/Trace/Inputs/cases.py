@@ -323,6 +323,13 @@ def overwrites():
     torch.save(x, Path(rest[0], "checkpoint"))
 
 
+def overwrites_with_safetensors():
+    dist.recv(x, before)
+    from safetensors.torch import save_file
+
+    save_file({"x": x}, Path(rest[0], "checkpoint"))
+
+
 def serves_forever():
     while rank == 0:
         dist.recv(x, 1)  # serve
