@@ -56,7 +56,7 @@ func.func @last(%target: tensor<16x8xf32>, %lr: f32 {dtopt.uniform = "lr"}) -> f
       outs(%no_loss : tensor<f32>) dimensions = [0, 1]
   %loss = tensor.extract %sum[] : tensor<f32>
 
-  // Backward. The first stage's gradient travels while this one's is computed.
+  // Backward. The first stage's gradient is sent while this one's is computed.
   %dy = arith.addf %error, %error : tensor<16x8xf32>
   %no_dh = arith.constant dense<0.0> : tensor<16x64xf32>
   %dh = linalg.matmul indexing_maps = #rhs_transposed

@@ -4,7 +4,7 @@
 // $ dtopt-opt --dtopt-pipeline broadcast-on-profiled-ranks.mlir
 // > error: [divergent-control] whether, or how often, this broadcast in @dp runs depends on a value that can differ among the ranks that take part
 // > note: it comes from here; agree on it with an all_reduce, or promise one value with {dtopt.uniform = "name"}
-// > note: rank 0 (dp = 0) has to meet rank 1 (dp = 1) here
+// > note: rank 0 (dp = 0) must be matched with rank 1 (dp = 1) here
 
 dtopt.mesh [dp = 8]
 dtopt.group @dp axes [dp]

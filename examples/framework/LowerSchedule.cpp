@@ -51,7 +51,7 @@ struct LowerCollective : OpConversionPattern<Op> {
       return rewriter.notifyMatchFailure(op, "has another type");
     if constexpr (requires { op.getWire(); })
       if (op.getWire() != element)
-        return rewriter.notifyMatchFailure(op, "travels as another type");
+        return rewriter.notifyMatchFailure(op, "is sent as another type");
     if constexpr (requires { op.getCoOwners(); })
       if (op.getCoOwners())
         return rewriter.notifyMatchFailure(op, "sums in two groups");

@@ -173,7 +173,7 @@ typedef struct {
 } dtopt_list;
 
 typedef struct {
-  /* -1 if the rank is no member. */
+  /* -1 if the rank is not a member. */
   int64_t position, size;
   /* The communicator's group, if anything is sent in it. */
   void *handle;

@@ -328,8 +328,8 @@ Attribute foldCopy(Operation *op, ArrayRef<Attribute> constants,
              : Attribute();
 }
 
-/// Where the part of `table` that the op gives begins. Null if it is no slice
-/// of adjacent elements, or if that is not known.
+/// Where the part of `table` that the op gives begins. Null if it is not a
+/// slice of adjacent elements, or if that is not known.
 static std::optional<SmallVector<int64_t>>
 findSliceStart(Operation *op, ArrayRef<Attribute> constants, ShapedType table,
                ShapedType part) {

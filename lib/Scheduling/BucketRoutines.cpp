@@ -259,7 +259,7 @@ func::FuncOp Routines::warmUp(ArrayRef<const Layout *> layouts) {
       builder.call(updateLayers(*layout));
     builder.call(gatherParams(Fusion::None));
   };
-  return get("rehearse", "", variantOf(shared), {}, build);
+  return get("warm_up", "", variantOf(shared), {}, build);
 }
 
 } // namespace dtopt::sched

@@ -169,7 +169,7 @@ nb::list Job::call(const char *program, const nb::args &arguments) const {
                      what));
     } catch (const nb::cast_error &) {
       throw nb::type_error(
-          (what + " is no " + nameOf(expected.tensor.type)).c_str());
+          (what + " is not of type " + nameOf(expected.tensor.type)).c_str());
     }
     inputs.push_back(kept.back().data);
   }

@@ -85,7 +85,7 @@ def element_type(dtype: object) -> str:
     name = str(getattr(dtype, "__name__", dtype)).rpartition(".")[2]
     name = _FRAMEWORK_TYPES.get(name.lower(), name)
     if not _ELEMENT_TYPE.fullmatch(name):
-        raise ValueError(f"{dtype!r} is no element type such as 'f32' or 'bf16'")
+        raise ValueError(f"{dtype!r} is not an element type such as 'f32' or 'bf16'")
     return name
 
 

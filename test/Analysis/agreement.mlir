@@ -48,7 +48,7 @@ func.func @a()
 func.func @b()
     attributes {dtopt.ranks = #dtopt.ranks<pp = 1>} {
   // expected-error @below {{[label-mismatch] rank 1 (pp = 1) brings "one"}}
-  // expected-note @below {{ops meet by order}}
+  // expected-note @below {{ops are matched by order}}
   dtopt.barrier in @g {label = "one"}
   return
 }
@@ -66,8 +66,8 @@ dtopt.mesh [pp = 2]
 dtopt.group @g axes [pp]
 func.func @a(%x: tensor<4xf32>)
     attributes {dtopt.ranks = #dtopt.ranks<pp = 0>} {
-  // expected-error @below {{[collective-mismatch] rank 0 (pp = 0) runs all_reduce sum in @g, but it meets all_reduce max}}
-  // expected-note @below {{collectives meet by order}}
+  // expected-error @below {{[collective-mismatch] rank 0 (pp = 0) runs all_reduce sum in @g, but it is matched with all_reduce max}}
+  // expected-note @below {{collectives are matched by order}}
   %y = dtopt.all_reduce sum %x in @g : tensor<4xf32>
   return
 }
@@ -85,9 +85,9 @@ dtopt.group @g axes [pp]
 func.func @f(%x: tensor<4xf32>)
     attributes {dtopt.ranks = #dtopt.ranks<>} {
   %me = dtopt.rank in @g
-  // expected-error @below {{[collective-mismatch] rank 0 (pp = 0) runs broadcast with root 0 in @g, but it meets broadcast with root 1}}
+  // expected-error @below {{[collective-mismatch] rank 0 (pp = 0) runs broadcast with root 0 in @g, but it is matched with broadcast with root 1}}
   // expected-note @below {{runs broadcast with root 1 here}}
-  // expected-note @below {{collectives meet by order}}
+  // expected-note @below {{collectives are matched by order}}
   %y = dtopt.broadcast %x from %me in @g : tensor<4xf32>
   return
 }
@@ -203,7 +203,7 @@ func.func @f(%x: tensor<4xf32>)
     dtopt.barrier in @g
   } else {
     // expected-error @below {{[collective-mismatch]}}
-    // expected-note @below {{collectives meet by order}}
+    // expected-note @below {{collectives are matched by order}}
     %y = dtopt.all_reduce sum %x in @g : tensor<4xf32>
   }
   return

@@ -7,7 +7,7 @@ func.func @f(%local: i1)
     attributes {dtopt.ranks = #dtopt.ranks<>} {
   scf.if %local {
     // expected-error @below {{[divergent-control] whether, or how often, this barrier}}
-    // expected-note @below {{has to meet}}
+    // expected-note @below {{must be matched with}}
     dtopt.barrier in @g
   }
   return
@@ -25,7 +25,7 @@ func.func @f(%n: index)
   %c1 = arith.constant 1 : index
   scf.for %i = %c0 to %n step %c1 {
     // expected-error @below {{[divergent-control] whether, or how often, this barrier}}
-    // expected-note @below {{has to meet}}
+    // expected-note @below {{must be matched with}}
     dtopt.barrier in @g
   }
   return
@@ -46,7 +46,7 @@ func.func @f(%n: index)
   } do {
     ^bb0(%i: index):
     // expected-error @below {{[divergent-control] whether, or how often, this barrier}}
-    // expected-note @below {{has to meet}}
+    // expected-note @below {{must be matched with}}
     dtopt.barrier in @g
     %next = arith.addi %i, %c1 : index
     scf.yield %next : index
@@ -70,7 +70,7 @@ func.func @a(%u: i1 {dtopt.uniform = "u"})
 func.func @b(%v: i1 {dtopt.uniform = "v"})
     attributes {dtopt.ranks = #dtopt.ranks<pp = 1>} {
   scf.if %v {
-    // expected-note @below {{has to meet}}
+    // expected-note @below {{must be matched with}}
     dtopt.barrier in @g
   }
   return
@@ -109,7 +109,7 @@ func.func @f(%flag: tensor<i1>)
   %c = tensor.extract %any[] : tensor<i1>
   scf.if %c {
     // expected-error @below {{[divergent-control] whether, or how often, this barrier}}
-    // expected-note @below {{has to meet}}
+    // expected-note @below {{must be matched with}}
     dtopt.barrier in @g
   }
   return
@@ -127,7 +127,7 @@ func.func @f()
   %c = tensor.extract %empty[] : tensor<i1>
   scf.if %c {
     // expected-error @below {{[divergent-control] whether, or how often, this barrier}}
-    // expected-note @below {{has to meet}}
+    // expected-note @below {{must be matched with}}
     dtopt.barrier in @g
   }
   return
@@ -146,7 +146,7 @@ func.func @f(%n: index {dtopt.uniform = "n"}, %u: i1 {dtopt.uniform = "u"}, %loc
   %last = scf.for %i = %c0 to %n step %c1 iter_args(%go = %u) -> i1 {
     scf.if %go {
       // expected-error @below {{[divergent-control] whether, or how often, this barrier}}
-      // expected-note @below {{has to meet}}
+      // expected-note @below {{must be matched with}}
       dtopt.barrier in @g
     }
     scf.yield %local : i1
@@ -176,7 +176,7 @@ func.func @f(%u: i1 {dtopt.uniform = "u"})
   %c = "host.decide"(%u) : (i1) -> i1
   scf.if %c {
     // expected-error @below {{[unproven] whether, or how often}}
-    // expected-note @below {{has to meet}}
+    // expected-note @below {{must be matched with}}
     dtopt.barrier in @g
   }
   return
@@ -264,7 +264,7 @@ func.func @f(%n: index {dtopt.uniform = "n"})
   %me = dtopt.rank in @g
   scf.for %i = %me to %n step %c1 {
     // expected-error @below {{[unproven]}}
-    // expected-note @below {{has to meet}}
+    // expected-note @below {{must be matched with}}
     dtopt.barrier in @g
   }
   return

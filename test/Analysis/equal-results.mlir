@@ -49,7 +49,7 @@ func.func @f(%mine: tensor<i1>) attributes {dtopt.ranks = #dtopt.ranks<>} {
   %flag = tensor.extract %b[] : tensor<i1>
   scf.if %flag {
     // expected-error @below {{[divergent-control]}}
-    // expected-note @below {{has to meet}}
+    // expected-note @below {{must be matched with}}
     dtopt.barrier in @tp
   }
   return
@@ -67,7 +67,7 @@ func.func private @finish(%given: tensor<i1>) {
   %flag = tensor.extract %b[] : tensor<i1>
   scf.if %flag {
     // expected-error @below {{[divergent-control]}}
-    // expected-note @below {{has to meet}}
+    // expected-note @below {{must be matched with}}
     dtopt.barrier in @dp
   }
   return

@@ -197,7 +197,7 @@ func.func @a(%lr: f32 {dtopt.uniform = "lr"})
     attributes {dtopt.ranks = #dtopt.ranks<pp = 0>} {
   dtopt.sync_grads
   // expected-error @below {{[collective-mismatch] rank 0 (pp = 0) runs step on parameters such as @w (optimizer @sgd)}}
-  // expected-note @below {{collectives meet by order}}
+  // expected-note @below {{collectives are matched by order}}
   dtopt.step @sgd lr %lr : f32
   return
 }

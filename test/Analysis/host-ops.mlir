@@ -22,8 +22,8 @@ func.func @ours(%x: tensor<4xbf16>) attributes {dtopt.ranks = #dtopt.ranks<dp = 
 dtopt.mesh [dp = 2]
 dtopt.group @dp axes [dp]
 func.func @theirs(%x: tensor<4xf32>) attributes {dtopt.ranks = #dtopt.ranks<dp = 0>} {
-  // expected-error @below {{[collective-mismatch] rank 0 (dp = 0) runs psum sum in @dp, but it meets all_reduce max}}
-  // expected-note @below {{collectives meet by order}}
+  // expected-error @below {{[collective-mismatch] rank 0 (dp = 0) runs psum sum in @dp, but it is matched with all_reduce max}}
+  // expected-note @below {{collectives are matched by order}}
   %sum = "host.psum"(%x) {over = @dp} : (tensor<4xf32>) -> tensor<4xf32>
   return
 }

@@ -35,7 +35,7 @@ func.func @returns_early(%own: i1) attributes {dtopt.ranks = #dtopt.ranks<>} {
   return
 ^late:
   // expected-error @+2 {{[divergent-control] whether, or how often, this barrier in @g runs}}
-  // expected-note @+1 {{has to meet}}
+  // expected-note @+1 {{must be matched with}}
   dtopt.barrier in @g
   return
 }

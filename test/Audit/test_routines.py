@@ -294,7 +294,7 @@ def test_layouts_and_types(cpu, ruled):
 def test_routines_that_the_host_starts(cpu, cuda):
     """The verifier does not see them."""
     finds = AuditFaults()
-    finds("hang", "may differ among the members", cuda, inside("muon.rehearse", on_first("shard", "call @muon.layers", 1)))
+    finds("hang", "may differ among the members", cuda, inside("muon.warm_up", on_first("shard", "call @muon.layers", 1)))
     finds("hang", "may differ among the members", cpu, inside("muon.sync_early", on_first("co_owners", "call", 2)))
     finds.check()
 # fmt: on

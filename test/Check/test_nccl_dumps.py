@@ -297,7 +297,7 @@ UNUSABLE = {
     "empty": (b"", "is empty"),
     "cut-json": (b'{"entries": [', "trace_1:1:14"),
     "trailing-comma": (b'{"entries": [],}', "neither a pickle nor whole JSON"),
-    "type": (GOOD.replace(b"Float", b"Flo t"), "'flo t' is no type"),
+    "type": (GOOD.replace(b"Float", b"Flo t"), "'flo t' is not a type"),
     "list": (pickle.dumps([1]), "top level"),
     "missing-key": (
         pickle.dumps({"entries": [{"record_id": 0}]}),

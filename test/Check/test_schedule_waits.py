@@ -78,7 +78,7 @@ def test_a_file_with_waits():
 
 
 def test_a_bad_version():
-    expect(2, "check", given(NEW), "--torch=new", says="'new' is no version")
+    expect(2, "check", given(NEW), "--torch=new", says="'new' is not a version")
 
 
 WRONG_WAITS = {

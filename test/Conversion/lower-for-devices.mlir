@@ -14,7 +14,7 @@ dtopt.param @b : tensor<64xbf16> {optimizer = @adam}
 // CALLS-LABEL: func.func @train
 // CALLS-NEXT: call @dtopt_rt_select_device()
 
-// Seven f16 values travel as such, or as four f32 words.
+// Seven f16 values are sent as such, or as four f32 words.
 // WORDS: call @dtopt_rt_batch_add({{.*}}, %c0_i64{{[_0-9]*}}, %c7_i64)
 // LEGACY: call @dtopt_rt_batch_add({{.*}}, %c2_i64, %c4_i64{{[_0-9]*}})
 // CALLS: call @dtopt_rt_batch_wait

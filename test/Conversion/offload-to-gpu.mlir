@@ -33,7 +33,7 @@ module attributes {gpu.container_module} {
 
 // -----
 
-// Without a module of kernels, the target is no GPU.
+// Without a module of kernels, the target is not a GPU.
 // CHECK-LABEL: func.func @on_host
 // CHECK-NEXT:    linalg.sqrt
 func.func @on_host(%x: memref<8xf32>) {

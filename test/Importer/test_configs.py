@@ -70,7 +70,7 @@ BROKEN = {
     "must be spelled 'dtype'": TEXT.replace("dtype", "DType"),
     "'hidden_size' is given twice": TEXT.replace("vocab_size", "hidden_size"),
     "this is not JSON": TEXT.replace("\n}", ",\n}"),
-    ":3:22: error: this is not JSON": TEXT.replace("4096,", "4096, // wide"),
+    ":6:24: error: this is not JSON": TEXT.replace("4096,", "4096, // wide"),
     ":1:1: error: this is not JSON": "My model\n" + TEXT,
     "the file is empty": "",
     "this JSON nests more than 64 deep": "[" * 100_000,

@@ -150,7 +150,7 @@ REFUSED = [
     ("the axis 'xp' is none of", ["--mesh=xp=2"]),
     ("has dp twice", ["--mesh=dp=2,dp=2"]),
     ("must be 1 or more", ["--mesh=dp=0"]),
-    ("'dp:2' is no axis", ["--mesh=dp:2"]),
+    ("'dp:2' is not an axis", ["--mesh=dp:2"]),
     ("at most 16,777,216 ranks", ["--mesh=dp=99999999"]),
     ("[unknown-attribute]", ["--set=muon.decay=1"]),
     ("[bad-attribute]", ["--set=adamw.beta1=2"]),

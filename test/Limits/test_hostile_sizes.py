@@ -277,3 +277,17 @@ def test_too_little_memory():
     text = module(STEP, param(f"{2**22}x2x2"))
     result = compile_(text, "", "--diagnostics=json", gigabytes=0.6)
     expect(result, '^{.*"the module needs more memory than there is"')
+
+
+def test_an_alias_ends_where_an_op_begins():
+    unindented = "#a0 = 0\n" + repeat(2000, "#a{0} =\n[#a{1}]")
+    refuses(unindented + module(), "brackets nest")
+    large = "!t0 = i1\n" + repeat(18, "!t{0} = tuple<!t{1}, !t{1}>")
+    uses = repeat(9, "func.func private @f{0}(!t18)")
+    text = f"{large}  module {{\n{module('', uses)}}}"
+    assert run_capped(text, ["dtopt-compile", "--check=syntax"]).returncode == 0
+
+
+def test_an_array_of_indices():
+    indices = param("2x2", "@muon, split = array<index: 1>")
+    refuses(module(STEP, indices), "write array<i64>", "bad-type")

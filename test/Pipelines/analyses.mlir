@@ -3,13 +3,13 @@
 // RUN: dtopt-opt %s --dtopt-pipeline='reconcile-wire-types=true plan=/dev/null' -o /dev/null \
 // RUN:   --mlir-timing --mlir-disable-threading 2>&1 | FileCheck %s --implicit-check-not='(A) dtopt::'
 // CHECK:      ReconcileWireTypesPass
-// CHECK-NEXT:   (A) dtopt::ModelAnalysis
+// CHECK-NEXT:   (A) dtopt::ModuleInfoAnalysis
 // CHECK:      PredicateStepsPass
-// CHECK-NEXT:   (A) dtopt::ModelAnalysis
+// CHECK-NEXT:   (A) dtopt::ModuleInfoAnalysis
 // CHECK:      LegalizeForTargetPass
 // CHECK-NEXT:   (A) dtopt::PlanAnalysis
 // CHECK:      ScheduleStepPass
-// CHECK-NEXT:   (A) dtopt::ModelAnalysis
+// CHECK-NEXT:   (A) dtopt::ModuleInfoAnalysis
 // CHECK-NEXT:   (A) dtopt::PlanAnalysis
 // CHECK:      LowerToRuntimePass
 

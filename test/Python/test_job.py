@@ -9,6 +9,7 @@ import pytest
 import reference
 
 import dtopt
+from dtopt.runtime.job import Alone
 
 
 def refused(kind, text, function, *arguments, **options):
@@ -132,7 +133,7 @@ def test_a_wrong_tensor(job, wrong):
 
 @pytest.mark.parametrize("wrong", [300, 0.5])
 def test_a_wrong_number(job, wrong):
-    refused(TypeError, "argument 1 is no i8", job.call, "echo", SQUARE, wrong)
+    refused(TypeError, "argument 1 is not of type i8", job.call, "echo", SQUARE, wrong)
     job.call("echo", SQUARE, 1)
 
 
@@ -153,7 +154,15 @@ def test_narrow_and_unsigned_types(job):
         refused(
             TypeError, "contiguous f8E4M3FN", job.call, "narrow", wrong, given[1], 0, 0
         )
-    refused(TypeError, "argument 2 is no ui64", job.call, "narrow", *given[:2], -1, 0)
+    refused(
+        TypeError,
+        "argument 2 is not of type ui64",
+        job.call,
+        "narrow",
+        *given[:2],
+        -1,
+        0,
+    )
 
 
 def test_wrong_calls(job):
@@ -183,7 +192,7 @@ def test_buffers_outlive_a_job_whose_gradients_are_marked_final(compiled):
     assert (data == 3).all()
 
 
-class Interrupted(dtopt.runtime.job.Alone):
+class Interrupted(Alone):
     def start(self, transfers):
         raise KeyboardInterrupt("by the user")
 

@@ -201,7 +201,7 @@ def refusals_change_nothing(rank):
         "'linear_0.b_0' lacks 'moment1'": {k: v for k, v in good.items() if k != key},
         "has 'velocity', which its rule has not": good | {"linear_0.b_0_velocity_0": 0},
         "has 'other', which this optimizer has not": good | {"other_moment1_0": 0},
-        "'up.weight', which is no optimizer's state": good | {"up.weight": 0},
+        "'up.weight', which is not an optimizer's state": good | {"up.weight": 0},
         "lacks LR_Scheduler": {k: v for k, v in good.items() if k != "LR_Scheduler"},
         "last_lr": good | {"LR_Scheduler": {"last_epoch": 5}},
     }.items():

@@ -221,6 +221,37 @@ def test_gradients_are_zero_afterwards_and_the_scripts_own_stay(gpu, _):
 
 
 @on_gpus(1)
+def test_a_gradient_that_the_script_holds_stays_the_gradient(gpu, _):
+    model = make_model(gpu)
+    optimizer = dtopt.torch.Optimizer(model.parameters())
+    optimizer.zero_grad()
+    loss_of(model, 0, 0).backward()
+    held = model[0].weight.grad
+    optimizer.step()
+    assert model[0].weight.grad is held and not held.any()
+
+
+@on_gpus(1)
+def test_replays_follow_a_load(gpu, _):
+    model = make_model(gpu)
+    optimizer, weight = dtopt.torch.Optimizer(model.parameters()), model[0].weight
+    train_alone(model, optimizer, [0], 1)
+    saved = copy.deepcopy(optimizer.state_dict())
+    saved["state"][0]["exp_avg"].fill_(-100)
+    for param in model.parameters():
+        param.grad = torch.ones_like(param)
+    replay = gpu.capture(optimizer.step)
+    optimizer.load_state_dict(saved)
+    before = weight.detach().clone()
+    replay()
+    assert (weight > before).all()
+    optimizer.param_groups[0] |= {"lr": 0.0}
+    before = weight.detach().clone()
+    replay()
+    assert torch.equal(weight, before)
+
+
+@on_gpus(1)
 def test_a_dropped_optimizer_leaves_zeros(gpu, _):
     model = make_model(gpu)
     optimizer = dtopt.torch.Optimizer(model.parameters())

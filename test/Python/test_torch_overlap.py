@@ -95,6 +95,9 @@ def every_use_waits(_):
         lambda model: {n: p.data.clone() for n, p in model.named_parameters()},
         lambda model: {n: torch.cat([p]) for n, p in model.named_parameters()},
         lambda model: copy.deepcopy(model).state_dict(),
+        lambda model: {
+            n: torch.vmap(torch.clone)(p) for n, p in model.named_parameters()
+        },
         through_a_file,
     ):
         assert job.train(1).in_flight
@@ -121,6 +124,10 @@ def uses_that_python_does_not_see(_):
     job = Job(unseen).train(3)
     assert not job.in_flight
     job.compare()
+
+    job = Job(unseen).train(1)
+    job.compare()
+    assert not job.train(3).in_flight
 
     job = Job().train(3)
     job.use = unseen

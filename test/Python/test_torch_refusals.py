@@ -67,7 +67,9 @@ def saving_alone(rank):
         with refused("rank 1 did not arrive.*: all 2 ranks must call save"):
             optimizer.save("never")
         optimizer.param_groups[0]["amsgrad"] = True
-        with refused(r"only 1 came.*compile the step anew together.*recompile\(\)"):
+        with refused(
+            r"rank . did not arrive.*compile the step anew together.*recompile\(\)"
+        ):
             optimizer.step()
         optimizer.param_groups[0]["amsgrad"] = False
         optimizer.patience = 100
@@ -96,7 +98,7 @@ def bad_arguments(_):
         ("two parameters in one memory", [*matrix, ("alias", alias)], {}),
         ("has no values", nn.Linear(2, 2, device="meta").parameters(), {}),
         (
-            "no dense tensor",
+            "not a dense tensor",
             [torch.zeros(2, dtype=torch.cfloat, requires_grad=True)],
             {},
         ),

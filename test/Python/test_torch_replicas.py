@@ -293,7 +293,7 @@ def quantized_weights(rank):
     optimizer.load("run.safetensors")
     assert other.weight.equal(model.weight)
     other.float8_e4m3fn.requires_grad_()
-    with refused("'float8_e4m3fn' is no dense tensor of 16-, 32- or 64-bit floats"):
+    with refused("'float8_e4m3fn' is not a dense tensor of 16-, 32- or 64-bit floats"):
         Optimizer(other.named_parameters())
 
 

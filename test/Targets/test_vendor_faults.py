@@ -82,7 +82,7 @@ def check_caught(left_out, message):
 def test_event_waits_are_needed(calls):
     waits = [call for call in calls if call.startswith("cuStreamWaitEvent")]
     # Before the first, the host has waited; the second follows it in its stream.
-    # The job's creation has rehearsed the step's ten.
+    # The job's creation has warmed up the step's ten.
     assert len(waits) == 20
     for number in range(13, len(waits) - 1):
         check_caught(f"cuStreamWaitEvent:{number}", "stand-in: race")

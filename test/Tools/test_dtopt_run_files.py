@@ -63,7 +63,7 @@ def test_types_are_converted_and_a_missing_gradient_is_zero():
         "w.grads": W,
     }
     result, written = run_on(GOOD, second)
-    assert "warning: in1: 'w.grads' is no parameter" in result.stderr
+    assert "warning: in1: 'w.grads' is not a parameter" in result.stderr
     np.testing.assert_array_equal(written["w"], W * 0.75)
 
 

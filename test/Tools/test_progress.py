@@ -32,7 +32,6 @@ def test_a_log_gets_whole_lines():
 
 def test_a_terminal_is_left_clean():
     ours, theirs = pty.openpty()
-    os.system(f"stty cols 80 rows 24 < {os.ttyname(theirs)}")
     run(stderr=theirs)
     os.set_blocking(ours, False)
     said = os.read(ours, 4096)

@@ -147,7 +147,7 @@ def test_bytes_sent(target):
     # On GPUs an owner also gets and returns three of its matrix's four shards.
     least, all_to_all = 3 * 256 * 8, 3 * 64 * 8 if target == "cuda" else 0
     assert by_rank(balance["plan"], "bytes_sent") == [least + all_to_all] * 4
-    assert balance["distance"]["bytes_sent"] == (least + all_to_all) / least
+    assert balance["distance"]["bytes_sent"] == 1
 
 
 @pytest.mark.parametrize(

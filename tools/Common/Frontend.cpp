@@ -8,7 +8,6 @@
 #include "OutOfMemory.h"
 #include "TextLimits.h"
 #include "dtopt/Analysis/Import.h"
-#include "dtopt/Dialect/Diagnostics.h"
 #include "dtopt/Pipelines/Passes.h"
 #include "dtopt/Transforms/Passes.h"
 #include "mlir/IR/Verifier.h"
@@ -80,7 +79,7 @@ OwningOpRef<ModuleOp> Frontend::parse(StringRef path) {
     auto [line, column] = sources.getLineAndColumn(violation->place);
     error(FileLineColLoc::get(&context, contents.getBufferIdentifier(), line,
                               column),
-          DiagId::TooLarge)
+          violation->id)
         << violation->message;
     return nullptr;
   }

@@ -61,23 +61,32 @@ std::optional<LimitViolation> findLimitViolation(llvm::MemoryBufferRef file) {
   Alias *defined = nullptr;
   llvm::SmallVector<char> open;
   int64_t operators = 0;
+  bool expectsValue = false;
   StringRef rest = mlir::isBytecode(file) ? "" : file.getBuffer();
   while (!rest.empty()) {
     StringRef token = firstToken(rest);
     rest = rest.drop_front(token.size());
-    auto violation = [&](std::string message) {
-      return LimitViolation{llvm::SMLoc::getFromPointer(token.data()),
+    auto violation = [&](std::string message, DiagId id = DiagId::TooLarge) {
+      return LimitViolation{llvm::SMLoc::getFromPointer(token.data()), id,
                             std::move(message)};
     };
+    if (llvm::isSpace(token[0]) || token.starts_with("//"))
+      continue;
+    // An easy slip, on which upstream's parser crashes.
+    if (token == "array" && rest.starts_with("<index"))
+      return violation("an array cannot hold index; write array<i64>",
+                       DiagId::BadType);
+    bool continuesValue = std::exchange(
+        expectsValue, token == "=" || token == ":" || token == "->");
     followBrackets(token, open);
     Alias used;
     if (token[0] == '#' || token[0] == '!') {
       if (open.empty() && rest.ltrim().starts_with('='))
         defined = &(aliases[token] = {});
       used = aliases.lookup(token);
-    } else if (open.empty() && (token == "@" || token == "%" ||
-                                (token == "\n" && !rest.starts_with(' ')))) {
-      // A definition goes on only in brackets or on indented lines.
+    } else if (open.empty() && !continuesValue &&
+               (llvm::isAlpha(token[0]) || token[0] == '"' || token == "%")) {
+      // An op begins.
       defined = nullptr;
     }
     int64_t depth = std::ssize(open) + used.depth;

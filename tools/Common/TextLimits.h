@@ -6,6 +6,7 @@
 #ifndef DTOPT_TOOLS_COMMON_TEXTLIMITS_H
 #define DTOPT_TOOLS_COMMON_TEXTLIMITS_H
 
+#include "dtopt/Dialect/Diagnostics.h"
 #include "llvm/Support/SourceMgr.h"
 
 #include <optional>
@@ -14,6 +15,7 @@ namespace dtopt {
 
 struct LimitViolation {
   llvm::SMLoc place;
+  DiagId id;
   std::string message;
 };
 

@@ -6,7 +6,6 @@
 #include "OutOfMemory.h"
 #include "TextLimits.h"
 #include "dtopt/Analysis/Import.h"
-#include "dtopt/Dialect/Diagnostics.h"
 #include "dtopt/Pipelines/Registration.h"
 #include "mlir/InitAllPasses.h"
 #include "mlir/Pass/PassManager.h"
@@ -31,8 +30,8 @@ static LogicalResult checkLimits(llvm::MemoryBufferRef file) {
   llvm::SourceMgr sources;
   sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(file, false), {});
   sources.PrintMessage(violation->place, llvm::SourceMgr::DK_Error,
-                       "[" + dtopt::nameOfDiagId(dtopt::DiagId::TooLarge) +
-                           "] " + violation->message);
+                       "[" + dtopt::nameOfDiagId(violation->id) + "] " +
+                           violation->message);
   return failure();
 }
 

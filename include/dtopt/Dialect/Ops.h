@@ -62,7 +62,7 @@ struct Constrained : mlir::OpTrait::TraitBase<ConcreteType, Constrained> {
 
 /// The value of a float or integer attribute.
 std::optional<double> numberOf(mlir::Attribute attribute);
-/// The value of an integer attribute that is no boolean and fits.
+/// The value of an integer attribute that is not a boolean and fits.
 std::optional<int64_t> integerOf(mlir::Attribute attribute);
 /// The integers of a list; none if it is absent or holds anything else.
 std::vector<int64_t> integersOf(mlir::Attribute attribute);

@@ -86,7 +86,7 @@ private:
     InFlightDiagnostic diagnostic =
         fault(op, DiagId::AuditHang)
         << "replicas of " << bucket.name()
-        << " may meet here and in another op, of which only one is fused";
+        << " may be matched here and in another op, of which only one is fused";
     diagnostic.attachNote(first->getLoc()) << "the other op";
     return diagnostic;
   }

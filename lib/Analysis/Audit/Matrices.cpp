@@ -79,7 +79,7 @@ static LogicalResult checkKeptSlices(const ParamInfo &param) {
   if (param.cohort->rule->hasGemm)
     return slicesFault() << "its rule multiplies whole matrices";
   if (layout.sliceCount == 1)
-    return slicesFault() << "it is no slice of a larger matrix";
+    return slicesFault() << "it is not a slice of a larger matrix";
   std::optional<int64_t> side = layout.slicedSide();
   if (!side)
     return slicesFault() << "they divide both of its sides";

@@ -47,7 +47,7 @@ public:
   /// ranks.
   mlir::FlatSymbolRefAttr communicator(llvm::StringRef name,
                                        const Instances &instances = {});
-  /// Null for a name that is no group's.
+  /// Null for a name that is not a group's.
   const Group *findLayout(mlir::FlatSymbolRefAttr group) const;
 
   mlir::ModuleOp module;

@@ -97,14 +97,15 @@ static std::optional<Finding> compareCollectives(const ModuleInfo &moduleInfo,
                            {mine.peer}, {theirs.peer})
         .note(theirs.op->getLoc(), partner);
   return Finding(DiagId::CollectiveMismatch, loc,
-                 formatv("{0} runs {1} in {2}{3}, but it meets {4}",
+                 formatv("{0} runs {1} in {2}{3}, but it is matched with {4}",
                          moduleInfo.describe(a.rank),
                          describeKind(moduleInfo, mine, theirs),
                          mine.group->name(), describe(a.iteration),
                          describeKind(moduleInfo, theirs, mine)))
       .note(theirs.op->getLoc(), partner)
-      .note(loc, "collectives meet by order: run the same ones in the same "
-                 "order on every member");
+      .note(loc,
+            "collectives are matched by order: run the same ones in the same "
+            "order on every member");
 }
 
 bool isSender(const Party &party) {
@@ -130,7 +131,7 @@ static std::optional<Finding> compareContents(const ModuleInfo &moduleInfo,
                       subject, mine.isPointToPoint() ? "peer" : "root",
                       printToString(got))
                   .str()
-            : formatv("{0} brings {1} to this {2}, but it meets {3}",
+            : formatv("{0} brings {1} to this {2}, but it is matched with {3}",
                       moduleInfo.describe(a.rank), printToString(expected),
                       subject, printToString(got))
                   .str();
@@ -170,9 +171,10 @@ static std::optional<Finding> compareContents(const ModuleInfo &moduleInfo,
                       "a dynamic size of " + Twine(*size->asInteger()),
                       *other->asInteger(), "give both sides the same sizes");
   if (mine.label && theirs.label && mine.label != theirs.label)
-    return mismatch(DiagId::LabelMismatch, mine.label, theirs.label,
-                    "ops meet by order, not by label: use one order on both "
-                    "sides");
+    return mismatch(
+        DiagId::LabelMismatch, mine.label, theirs.label,
+        "ops are matched by order, not by label: use one order on both "
+        "sides");
   return std::nullopt;
 }
 
@@ -185,7 +187,7 @@ std::optional<Finding> findDisagreement(const ModuleInfo &moduleInfo,
         blameGuards(bound.message.op->getLoc(), bound.message.describe(),
                     bound.guard, other.guard)
             .note(other.message.op->getLoc(),
-                  formatv("{0} has to meet {1} here",
+                  formatv("{0} must be matched with {1} here",
                           moduleInfo.describe(bound.rank),
                           moduleInfo.describe(other.rank)));
     // Alike collectives under unknown conditions are clearly meant to match.

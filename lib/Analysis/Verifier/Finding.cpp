@@ -34,7 +34,7 @@ std::optional<Finding> blameDivergence(Location loc, const std::string &subject,
                      "reduce it over the other ranks too"
                    : "it comes from here; agree on it with an all_reduce, or "
                      "promise one value with {dtopt.uniform = \"name\"}");
-  // The value of a single instance is no cause of disagreement.
+  // The value of a single instance is not a cause of disagreement.
   finding.isRootCause =
       culprit->divergence == Divergence::PerRank ||
       llvm::any_of(leaves(values, Term::Kind::Source), [&](const Term *other) {

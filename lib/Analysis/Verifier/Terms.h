@@ -76,7 +76,7 @@ struct Term : llvm::FoldingSetNode {
   llvm::SmallVector<const Term *, 2> operands;
 
   Divergence divergence = Divergence::Same;
-  /// Null for what is no value of the program.
+  /// Null for what is not a value of the program.
   mlir::Type type;
   /// Has one value in a whole call, whichever way branches go. Only such a term
   /// can be assumed true or false.

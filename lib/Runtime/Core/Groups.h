@@ -30,7 +30,7 @@ public:
   /// A handle for collectives of all ranks, which call this together. It is
   /// made now if the module has none.
   void *connectWorld();
-  /// Fails if the rank is no member.
+  /// Fails if the rank is not a member.
   const Instance &instance(int64_t group) const;
   const Instance &instanceOrNone(int64_t group) const {
     return instances.at(group);

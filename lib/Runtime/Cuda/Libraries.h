@@ -28,7 +28,7 @@ struct Checked<int(Parameters...)> {
   int (*unchecked)(Parameters...) = nullptr;
   const char *symbol = nullptr;
   std::string (*describe)(int status) = nullptr;
-  /// A further status that is no failure.
+  /// A further status that is not a failure.
   int harmless = 0;
 };
 

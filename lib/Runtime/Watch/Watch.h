@@ -41,7 +41,8 @@ public:
   int64_t countFaults() const;
 
   void poll(const dtopt_wait &wait);
-  /// Fails if a fault is known. It is no wait, so it answers no status query.
+  /// Fails if a fault is known. It is not a wait, so it answers no status
+  /// query.
   void expectHealthy();
   /// For a fault that no other rank has caused.
   [[noreturn]] void failAlone(const std::string &reason);

@@ -34,7 +34,7 @@ def format_options(options: Mapping[str, Option]) -> str:
     words = []
     for name, value in sorted(options.items()):
         if name in ("plan", "until") or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
-            raise TypeError(f"{name!r} is no option for compiling from Python")
+            raise TypeError(f"{name!r} is not an option for compiling from Python")
         if value is None:
             continue
         text = str(value).lower() if isinstance(value, bool) else str(value)

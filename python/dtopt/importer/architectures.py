@@ -40,7 +40,7 @@ def choose_classes(config: Config) -> tuple[Any, Any]:
     if not named:
         return settings, _default_class(config, family)
     if _package(settings) not in (_package(named), _package(named.config_class)):
-        problem = f"has {named.__name__}, which is no class of model_type {given!r}"
+        problem = f"has {named.__name__}, which is not a class of model_type {given!r}"
         raise config.error("architectures", f"{problem}; correct it or remove it")
     return settings, named
 

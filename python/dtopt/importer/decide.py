@@ -102,14 +102,14 @@ def _retie(tensors: list[Tensor], model: Model, options: Options) -> list[Tensor
     for _, tensor in options.each(list(tensors), "untie"):
         if tensor.aliases and tensor in tensors:
             tensors[tensors.index(tensor)] = replace(tensor, aliases=())
-            # A head that no file holds is no parameter of its own.
+            # A head that no file holds is not a parameter of its own.
             if tensor.name != model.guessed_tie:
                 copy = replace(tensor, aliases=(), owner=None)
                 tensors += [replace(copy, name=alias) for alias in tensor.aliases]
     for override, tensor in options.each(list(tensors), "tie"):
         kept = next((t for t in tensors if override.value in t.names), None)
         if not kept:
-            raise override.error(f"names {override.value!r}, which is no parameter")
+            raise override.error(f"names {override.value!r}, which is not a parameter")
         if kept.shape != tensor.shape:
             shapes = f"{list(tensor.shape)} and {list(kept.shape)}"
             raise override.error(f"would tie the shapes {shapes}")

@@ -68,5 +68,5 @@ def _parse(text: str) -> list[tuple[str, int]]:
         if found := re.fullmatch(r"(\w+)=(-?\d{1,18})", item):
             pairs.append((found[1], int(found[2])))
         elif item:
-            raise InputError(f"{item!r} is no axis of a mesh; write pp=4,dp=64")
+            raise InputError(f"{item!r} is not an axis of a mesh; write pp=4,dp=64")
     return pairs

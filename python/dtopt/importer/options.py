@@ -78,7 +78,7 @@ def _matching(pattern: str, tensors: Iterable[Tensor]) -> list[Tensor]:
 @dataclass(frozen=True, kw_only=True)
 class Options:
     optimizer: StrPath | Rule = "muon"
-    """If it orthogonalizes, AdamW trains what is no hidden matrix."""
+    """If it orthogonalizes, AdamW trains what is not a hidden matrix."""
     overrides: Sequence[Override] = ()
     """A later one wins over an earlier one."""
     dtype: str | None = None

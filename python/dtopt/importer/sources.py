@@ -47,7 +47,9 @@ def _read_config(config: Config) -> Model:
         if key in given and key not in config.values:
             raise config.error(given[key], f"must be spelled {key!r}")
     if not config.values.get("model_type") and not config.values.get("architectures"):
-        message = "it has no model_type or weight_map, so it is no config.json or index"
+        message = (
+            "it has no model_type or weight_map, so it is not a config.json or index"
+        )
         raise InputError(message, config.path)
     config.check()
     try:

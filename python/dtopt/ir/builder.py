@@ -142,7 +142,7 @@ class Builder:
             self.declare(f"dtopt.optimizer {optimizer} = {defined} {settings}")
             return optimizer
         if syntax.keyword(kind) != kind:
-            raise ValueError(f"{kind!r} is no kind of rule, such as 'adamw'")
+            raise ValueError(f"{kind!r} is not a kind of rule, such as 'adamw'")
         for key, value in attributes.items():
             if key.endswith("_type"):
                 attributes[key] = _type_attribute(value)

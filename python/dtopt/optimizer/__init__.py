@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
-"""The life cycle of the PyTorch and Paddle optimizers. It is no public interface."""
+"""The life cycle of the PyTorch and Paddle optimizers. It is not a public interface."""

@@ -52,7 +52,7 @@ def find_keys(members: Sequence[Member], model: Weights) -> dict[Member, str]:
     for key in sorted(model):
         if not isinstance(model[key], ShardedWeight):
             raise TypeError(
-                f"{key!r} is no ShardedWeight; give it model.sharded_state_dict()"
+                f"{key!r} is not a ShardedWeight; give it model.sharded_state_dict()"
             )
         keys.setdefault(model[key].local_tensor.name, key)
     named = state.by_name(members)

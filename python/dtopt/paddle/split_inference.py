@@ -93,7 +93,7 @@ def _identity_of(function: SplitFunction) -> object:
 def _cut_of(function: SplitFunction, shape: Shape) -> Cut:
     if not 1 < len(shape) < 4:
         raise _UnsupportedSplitError(
-            f"is for the shape {shape}, which is no matrix or stack"
+            f"is for the shape {shape}, which is not a matrix or stack"
         )
     if not math.prod(shape):
         return Cut(None, 0, False, False)

@@ -122,7 +122,7 @@ def _split_key(
         if names := [name for name in named if plain.startswith(f"{name}_")]:
             name = max(names, key=len)
             return name, plain[len(name) + 1 :]
-    raise Error(f"the state_dict has {key!r}, which is no optimizer's state")
+    raise Error(f"the state_dict has {key!r}, which is not an optimizer's state")
 
 
 def is_own(given: Mapping[str, Any]) -> bool:

@@ -37,7 +37,7 @@ def check_tensors(params: Mapping[str, paddle.Tensor], place: paddle.CPUPlace) -
                 "move them to one place"
             )
         if param.dtype not in _FLOATS or not param.is_dense():
-            raise Error(f"{name!r} is no dense tensor of 16-, 32- or 64-bit floats")
+            raise Error(f"{name!r} is not a dense tensor of 16-, 32- or 64-bit floats")
 
 
 def check_slice(param: paddle.Tensor, spec: ParamSpec, group: GroupSpec) -> None:

@@ -70,5 +70,5 @@ def report(
         plan = schema.load(Plan, dict(document))
     except schema.SchemaError as problem:
         what = "plan" if is_plan else "result of a check"
-        raise InputError(f"this is no valid {what}: {problem}", name) from None
+        raise InputError(f"this is not a valid {what}: {problem}", name) from None
     return Report(name, plan, Fit.of(plan, chosen) if chosen else None)

@@ -47,7 +47,7 @@ def parse_object(text: str, path: StrPath) -> dict[str, Any]:
     try:
         document = json.loads(text, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as problem:
-        message = f"this is not JSON: {problem.msg}"
+        message = f"this is not JSON: {problem.msg.replace(' at', ' here')}"
         raise InputError(message, path, problem.lineno, problem.colno) from None
     except RecursionError:
         raise InputError(_TOO_DEEP, path) from None

@@ -2,6 +2,7 @@
 """Shows the progress of long work on standard error."""
 
 import math
+import shutil
 import sys
 import threading
 from collections.abc import Iterator
@@ -19,8 +20,13 @@ shown = ContextVar("shown", default=False)
 
 
 @contextmanager
-def task(title: str, total: int | None = None) -> Iterator["tqdm[NoReturn]"]:
-    """Work that ends within two seconds shows nothing."""
+def task(
+    title: str, total: int | None = None, in_place: bool = True
+) -> Iterator["tqdm[NoReturn]"]:
+    """Work that ends within two seconds shows nothing.
+
+    A terminal gets one line, unless `in_place` is false because others print meanwhile.
+    """
     from tqdm import tqdm
 
     def tick() -> None:
@@ -33,7 +39,9 @@ def task(title: str, total: int | None = None) -> Iterator["tqdm[NoReturn]"]:
                 print(bar, file=sys.stderr, flush=True)
             pause = 0.25 if is_terminal else 10
 
-    ended, is_terminal = threading.Event(), sys.stderr.isatty()
+    ended, is_terminal = threading.Event(), in_place and sys.stderr.isatty()
+    # A container's terminal may claim to have no size.
+    columns, lines = shutil.get_terminal_size()
     count = ": {n:,} of {total:,}" if total else ""
     with tqdm(
         desc=title,
@@ -43,6 +51,8 @@ def task(title: str, total: int | None = None) -> Iterator["tqdm[NoReturn]"]:
         delay=_QUIET_SECONDS if is_terminal else math.inf,
         leave=False,
         miniters=0,
+        ncols=columns - 1,
+        nrows=lines,
     ) as bar:
         ticker = threading.Thread(target=tick, daemon=True)
         ticker.start()

@@ -441,6 +441,9 @@ class Binding:
                 for param, whole in states.items()
             }
         )
+        # A replay runs no Python that could move it in.
+        if self._graph_settings:
+            self.lifecycle.flush_state("load_state_dict", None)
         self.note_state_changed()
 
     def _show_state(self, step: Step | None) -> None:

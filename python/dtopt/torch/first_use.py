@@ -16,14 +16,22 @@ _ATTRIBUTES = (_T.shape, _T.dtype, _T.device, _T.layout, _T.ndim, _T.is_cuda, _T
 _OF_AUTOGRAD = (_T.grad, _T.grad_fn, _T.requires_grad, _T.is_leaf, _T._version)
 _WITHOUT_ELEMENTS = {
     *(attribute.__get__ for attribute in _ATTRIBUTES + _OF_AUTOGRAD),
-    *(_T.grad.__set__, _T.size, _T.dim, _T.numel, _T.is_floating_point, _T.stride),
+    *(_T.grad.__set__, _T.size, _T.numel, _T.is_floating_point, _T.stride),
 }
 
 
 class FirstUseHook:
-    """`work` gets each hooked tensor once, before its first use."""
+    """`work` gets each hooked tensor once, before its first use.
 
-    def __init__(self, base: type, work: Callable[[torch.Tensor], object]) -> None:
+    `note_forward` gets it afterwards, if autograd has recorded that use.
+    """
+
+    def __init__(
+        self,
+        base: type,
+        work: Callable[[torch.Tensor], object],
+        note_forward: Callable[[torch.Tensor], object] = lambda _: None,
+    ) -> None:
         def intercept(
             _: type,
             function: Callable[..., object],
@@ -34,9 +42,16 @@ class FirstUseHook:
             if function in _WITHOUT_ELEMENTS:
                 with torch._C.DisableTorchFunctionSubclass():
                     return function(*args, **kwargs or {})
-            for leaf in tree_leaves((args, kwargs)):
-                self.end(leaf)
-            return function(*args, **kwargs or {})
+            hooked = list(filter(self.has, tree_leaves((args, kwargs))))
+            for tensor in hooked:
+                self.end(tensor)
+            result = function(*args, **kwargs or {})
+            if any(
+                getattr(leaf, "requires_grad", False) for leaf in tree_leaves(result)
+            ):
+                for tensor in hooked:
+                    note_forward(tensor)
+            return result
 
         def after_end(name: str) -> Callable[..., object]:
             """These look at the class before they use the elements."""

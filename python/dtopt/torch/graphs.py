@@ -23,6 +23,10 @@ class _LiveGroup(dict[str, Any]):
     def __setitem__(self, key: str, value: object) -> None:
         self.update({key: value})
 
+    def __ior__(self, values: Any) -> "_LiveGroup":  # type: ignore[misc, override]  # noqa: ANN401
+        self.update(values)
+        return self
+
     def update(self, *args: Any, **values: Any) -> None:  # noqa: ANN401
         super().update(*args, **values)
         if send := self.send():

@@ -13,6 +13,7 @@ from functools import partial
 import torch
 import torch._dynamo
 from torch import nn
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from dtopt.diagnostics import Error
 from dtopt.optimizer.slots import Slot
@@ -31,7 +32,9 @@ def _wait(param: torch.Tensor) -> None:
         wait()
 
 
-_first_use = FirstUseHook(nn.Parameter, _wait)
+_in_forward = WeakTensorKeyDictionary()
+"""Those whose first use since the step was a forward pass, in Python."""
+_first_use = FirstUseHook(nn.Parameter, _wait, _in_forward.setdefault)
 
 
 def _wait_for_all(*_: object) -> None:
@@ -56,7 +59,8 @@ class ParamGatherOverlap:
         ]
         self._seen: set[torch.Tensor] = set()
         self._unseen: set[torch.Tensor] = set()
-        self._has_stepped = self._was_captured = False
+        self._was_captured = False
+        self._stream_of_step: torch.cuda.Stream | None = None
 
     @property
     def may_overlap(self) -> bool:
@@ -69,7 +73,7 @@ class ParamGatherOverlap:
         self._was_captured |= self._stream.is_capturing
         param = slot.param
         if not _first_use.has(param):
-            if self._has_stepped and param not in self._unseen:
+            if param in _in_forward and param not in self._unseen:
                 self._seen.add(param)
             return
         self._unseen.add(param)
@@ -85,7 +89,7 @@ class ParamGatherOverlap:
 
     def after_step(self) -> None:
         """For a step that may have left the all-gather in flight."""
-        step, self._has_stepped = self._step, True
+        step, self._stream_of_step = self._step, self._stream.current
         hooked = [slot for slot in self._slots if slot.param not in self._unseen]
         aliased = framework.find_aliased([slot.param for slot in hooked])
         deferred = {
@@ -99,6 +103,7 @@ class ParamGatherOverlap:
             _pending[slot.param] = (
                 partial(self._await, slot) if slot in deferred else None
             )
+            _in_forward.pop(slot.param, None)
             _first_use.begin(slot.param)
         # Dynamo must not trace a hooked parameter. Its reset drops the callback.
         callbacks = torch._dynamo.callback_handler
@@ -110,6 +115,8 @@ class ParamGatherOverlap:
         if not self._stream.is_capturing:
             with self._step.on_stream():
                 self._step.engine.job.await_param(slot.live.name)
+            # The first use may be on a side stream, and the second is not seen.
+            self._stream.precede(self._stream_of_step)
 
     def end(self) -> None:
         for slot in self._slots:

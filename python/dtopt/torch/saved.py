@@ -84,7 +84,9 @@ def match(
 ) -> tuple[list[Group], dict[torch.Tensor, State]]:
     """Reads a state_dict: by name if both sides have names, else by position."""
     if not {"state", "param_groups"} <= saved.keys():
-        raise Error("this is no optimizer's state_dict: it lacks state or param_groups")
+        raise Error(
+            "this is not an optimizer's state_dict: it lacks state or param_groups"
+        )
     theirs = saved["param_groups"]
     by_name = all(
         "param_names" in group for group in (*groups, *theirs) if group["params"]

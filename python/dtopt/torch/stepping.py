@@ -75,7 +75,7 @@ class Stepper:
                 samples.broadcast(lifecycle.buffers)
             reducer.reset()
             reducer.gradients.after_step()
-        reducer.unreplicated.after_step()
+        reducer.unreplicated.after_step(self.stream.is_capturing)
         if self.param_gather and overlaps_params:
             self.param_gather.after_step()
         self.has_stepped = True

@@ -53,6 +53,15 @@ class JobStream:
         """Whether a CUDA graph is capturing the current stream."""
         return self._stream is not None and torch.cuda.is_current_stream_capturing()
 
+    @property
+    def current(self) -> torch.cuda.Stream | None:
+        return torch.cuda.current_stream(self._device) if self._stream else None
+
+    def precede(self, other: torch.cuda.Stream | None) -> None:
+        """Puts that stream's later work after the job's work so far."""
+        if other is not None:
+            other.wait_stream(self._stream)
+
     def download(self, tensor: torch.Tensor) -> Download:
         return Download(tensor, self._device)
 

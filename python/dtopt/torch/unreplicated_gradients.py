@@ -41,6 +41,7 @@ class UnreplicatedGradients:
         self._dtypes = dtypes
         # They have a `.grad` only because it was put there.
         self._untouched: dict[torch.Tensor, weakref.ref[torch.Tensor]] = {}
+        self._from_backward: dict[torch.Tensor, weakref.ref[torch.Tensor]] = {}
         for param, dtype in dtypes.items():
             before, param.grad = param.grad, None
             if dtype != param.grad_dtype:
@@ -60,6 +61,7 @@ class UnreplicatedGradients:
 
     def after_backward(self, param: torch.Tensor, is_capturing: bool) -> None:
         self._untouched.pop(param, None)
+        self._from_backward[param] = weakref.ref(param.grad)
         if is_capturing:
             _adopt(param.grad)
 
@@ -73,15 +75,24 @@ class UnreplicatedGradients:
             if _unzeroed.has(gradient) or not (gradient._version or gradient.any()):
                 param.grad = None
 
-    def after_step(self) -> None:
+    def after_step(self, is_capturing: bool) -> None:
         ours = []
         for param in self._dtypes:
+            made = self._from_backward.pop(param, lambda: None)
+            if is_capturing and param.grad is not None:
+                _adopt(param.grad)
             if hasattr(param.grad, "_is_optimizers"):
                 ours.append(param.grad.detach())
             elif param.grad is not None:
+                is_made = id(param.grad) == id(made())
                 # First, so that the allocator can hand the same memory out again.
                 param.grad = None
-                self._renew(param)
+                if is_made and (held := made()) is not None:
+                    _adopt(held)
+                    param.grad = held
+                    ours.append(held.detach())
+                else:
+                    self._renew(param)
         if ours:
             torch._foreach_zero_(ours)
 

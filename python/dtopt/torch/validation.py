@@ -38,7 +38,7 @@ def check_tensors(params: Mapping[str, torch.Tensor]) -> None:
         if param.requires_grad and (
             param.dtype not in _FLOATS or param.layout != torch.strided
         ):
-            raise Error(f"{name!r} is no dense tensor of 16-, 32- or 64-bit floats")
+            raise Error(f"{name!r} is not a dense tensor of 16-, 32- or 64-bit floats")
 
 
 def check_stages(

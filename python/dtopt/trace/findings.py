@@ -55,7 +55,7 @@ class Findings:
             (
                 place,
                 f"{format_ranks(ranks)} still ran here after {self.request.timeout:g} "
-                "s; if that is no endless loop, run fewer steps or raise --timeout",
+                "s; if that is not an endless loop, run fewer steps or raise --timeout",
             )
             for (place, _), ranks in self._endings("running").items()
         ]

@@ -171,7 +171,7 @@ def _uneven_parts(transfer: _Transfer, size: int) -> tuple[Shape, Shape] | None:
 def _describe(transfer: _Transfer, call: Call) -> Call:
     ranks, part, peer = call.group.ranks, transfer.part, transfer.peer
     if peer is not None and not 0 <= peer < len(ranks):
-        raise ValueError(f"{peer} is no rank in a group of {len(ranks)}")
+        raise ValueError(f"{peer} is not a rank in a group of {len(ranks)}")
     call = call._replace(kind=transfer.kind, peer=None if peer is None else ranks[peer])
     if part is None:
         return call

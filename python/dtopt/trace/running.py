@@ -70,7 +70,7 @@ def run(request: Request) -> list[RankRecord]:
         supervisor = start_supervisor(folder)
         deadline = time.monotonic() + request.timeout + _GRACE_SECONDS
         try:
-            with progress.task("starting the ranks") as task:
+            with progress.task("starting the ranks", in_place=False) as task:
                 while not _has_ended(supervisor.pid) and time.monotonic() < deadline:
                     time.sleep(0.05)
                     with suppress(FileNotFoundError):

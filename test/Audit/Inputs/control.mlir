@@ -1,4 +1,4 @@
-// Buffers that travel across loops, calls, branches and jumps.
+// Buffers in flight across loops, calls, branches and jumps.
 dtopt.mesh [dp = 2]
 dtopt.sgd @sgd
 dtopt.param @w : tensor<64xf32> {optimizer = @sgd}

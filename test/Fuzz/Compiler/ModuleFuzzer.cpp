@@ -84,7 +84,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   count("inputs");
   // Upstream's parsers crash on these, or ask for gigabytes.
   static const llvm::Regex kUpstreamFaults(
-      "^ML\xefR|array<index|#[0-9]{7}|"
+      "^ML\xefR|#[0-9]{7}|"
       "from_elements[^\n]*([{!]|[0-9]{4}|x[0-9]+x[0-9]+x)|"
       "(dimensions|permutation)[[:space:]]*=[[:space:]]*"
       "([^[:space:][]|$|\\[[^]]*([^][:space:]0-9,]|$))");

@@ -50,7 +50,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   }
   const safetensors::Header &header = file->getHeader();
   fuzz::Sample sample = fuzz::Sample::parse(bytes).value_or(
-      fuzz::Sample{.metadata = {{"", "this is no safetensors file"}}});
+      fuzz::Sample{.metadata = {{"", "this is not a safetensors file"}}});
   expect(header.metadata == sample.metadata &&
              llvm::equal(file->keys(), llvm::make_first_range(sample.tensors)),
          "the header is misread");

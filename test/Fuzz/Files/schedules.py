@@ -11,7 +11,7 @@ with fuzzing.instrumented():
     from dtopt.check.schedule.cells import COMPUTE, read_schedule
 
 folder = fuzzing.scratch_folder()
-given, fixed = folder / "given.csv", folder / "fixed.csv"
+given, output = folder / "given.csv", folder / "fixed.csv"
 KINDS = ["F", "B", "I", "W", "SEND_F", "RECV_F", "SEND_B", "RECV_B", "WAIT_SEND_F"]
 NOISE = [
     *';|\t "[]()#\r\n\xa0\uff0c\u0301²',
@@ -80,13 +80,13 @@ def attempt(data):
         fuzzing.expect_showable(result)
         if fixed is None:
             assert result.verdict != "fine", "there is neither a fault nor a safe order"
-            return "beyond mending"
-        fixed.write_text(fixed)
-        assert compute_order(fixed) == compute_order(given)
-        assert not check_schedule(str(fixed)).faults
+            return "beyond fixing"
+        output.write_text(fixed)
+        assert compute_order(output) == compute_order(given)
+        assert not check_schedule(str(output)).faults
         return "fixed" if result.faults else "fine"
 
 
 fuzzing.fuzz(
-    attempt, seeds(), mutate, 60, ["refused", "beyond mending", "fixed", "fine"]
+    attempt, seeds(), mutate, 60, ["refused", "beyond fixing", "fixed", "fine"]
 )

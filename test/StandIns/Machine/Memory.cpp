@@ -136,7 +136,7 @@ void checkAccess(const Access &access, int device) {
 
 void checkAlignment(Address address, uint64_t alignment) {
   if (address % alignment)
-    fail("misaligned: a pointer is no multiple of ", alignment);
+    fail("misaligned: a pointer is not a multiple of ", alignment);
 }
 
 std::byte *bytesAt(Address address, uint64_t size) {

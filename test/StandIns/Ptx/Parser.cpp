@@ -78,7 +78,7 @@ Variable Parser::parseVariable(Space space) {
   if (variable.size == 0 || variable.size == maxSize || alignment > gap ||
       !std::has_single_bit(alignment))
     fail(quoted(variable.name) + " has a bad size or alignment");
-  // An overrun lands in a gap, and the variable is no better aligned than it
+  // An overrun lands in a gap, and the variable is not a better aligned than it
   // asks to be.
   uint64_t address = (lastAddress / gap + 2) * gap +
                      std::max<uint64_t>(alignment, type.bytes());

@@ -74,9 +74,10 @@ void Inputs::checkKeys() {
     return;
   std::string start = "dtopt-run: warning: " + file->path + ": ";
   for (const std::string &key : llvm::ArrayRef(unused).take_front(kShownKeys))
-    llvm::errs() << start + "'" + safetensors::printable(key) +
-                        "' is no parameter, gradient or argument, and is not "
-                        "used\n";
+    llvm::errs()
+        << start + "'" + safetensors::printable(key) +
+               "' is not a parameter, gradient or argument, and is not "
+               "used\n";
   if (unused.size() > kShownKeys)
     llvm::errs() << start + "nor are " +
                         std::to_string(unused.size() - kShownKeys) + " more\n";

@@ -50,7 +50,8 @@ def load(path: Path) -> object:
             return document
         return json.loads(data)
     except json.JSONDecodeError as problem:
-        message = f"this dump is neither a pickle nor whole JSON: {problem.msg}"
+        cause = problem.msg.replace(" at", " here")
+        message = f"this dump is neither a pickle nor whole JSON: {cause}"
         raise InputError(message, path, problem.lineno, problem.colno) from None
     except Exception as problem:
         # A damaged pickle can raise nearly anything.
@@ -98,7 +99,7 @@ def find_dumps(folder: str) -> tuple[dict[int, Path], list[Path]]:
     dumps: dict[int, Path] = {}
     for rank, path in zip(_number([*by_stem], folder), by_stem.values(), strict=True):
         if rank >= MAX_RANKS:
-            message = f"{rank} is no rank; name the dumps as in trace_rank_3"
+            message = f"{rank} is not a rank; name the dumps as in trace_rank_3"
             raise InputError(message, path)
         if dumps.setdefault(rank, path) != path:
             message = f"{dumps[rank]} is a dump of rank {rank} too; keep one of each"

@@ -78,7 +78,7 @@ def _tensors(entry: dict[str, Any], side: str) -> list[tuple[str | None, Shape]]
     names = [read_name(name, "type").lower() for name in given]
     for name in names:
         if not (name.isascii() and name.isidentifier()):
-            raise ValueError(f"{name!r} is no type of a tensor")
+            raise ValueError(f"{name!r} is not a type of a tensor")
     dtypes: list[str | None] = [_DTYPES.get(name, name) for name in names]
     return list(zip(dtypes or [None] * len(shapes), shapes, strict=False))
 

@@ -24,7 +24,7 @@ _Key = tuple[int, str, int | None]
 def _release_has_waits(version: str) -> bool:
     match = re.match(r"([0-9]{1,9})\.([0-9]{1,9})", version)
     if not match:
-        raise InputError(f"{version!r} is no version of PyTorch, such as 2.16")
+        raise InputError(f"{version!r} is not a version of PyTorch, such as 2.16")
     return (int(match[1]), int(match[2])) >= _FIRST_RELEASE
 
 
