@@ -164,7 +164,7 @@ def test_matrices(step, matrices):
     finds("matrix", "whole to one owner", step, param("sliced", "i64: ", "i64: 0, "))
     finds("matrix", "over no group", step, bucket("sliced", "slice_of = @tp, ", ""))
     finds("matrix", "over @pipe", step, bucket("sliced", "@tp", "@pipe"))
-    finds("matrix", "no slice of a matrix", step, bucket("stack", "{", "{slice_of = @tp, "))
+    finds("matrix", "not a slice of a matrix", step, bucket("stack", "{", "{slice_of = @tp, "))
     finds("matrix", "before their sums", step, drop("wait_bucket @of_stack"), drop("add_squares @of_stack"),
           change('"grad_norm"', r"\[.*\]", "[@adam, @sgd, @sliced]"), change("bucket_norm", "@of_stack, ", ""),
           change('"grad_norm"', "@adam, @sgd", "@a, @b, @half, @wide, @listed, @late, @plain"),
@@ -174,7 +174,7 @@ def test_matrices(step, matrices):
     finds("update", "some rows of layer 0", matrices, param("wide", "owners = array<i64: 0", "owners = array<i64: 1"))
     finds("matrix", "the last has no elements", matrices, cut("early"))
     finds("matrix", "join its split blocks", matrices, cut("blocks"))
-    finds("matrix", "no slice of a larger", matrices, param("wide", "{", "{dtopt.keeps_slices, "))
+    finds("matrix", "not a slice of a larger", matrices, param("wide", "{", "{dtopt.keeps_slices, "))
     finds("matrix", "different split blocks", matrices, param("sliced", "{", "{split = [256], "))
     finds("matrix", "its short side", matrices, param("sliced", "256x128", "32x1024"))
     finds("matrix", "for 4 steps instead of 5", matrices, param("wide", "2, 3", "2, 2"))

@@ -239,7 +239,7 @@ REFUSED = {
     "hidden_act is refused": LLAMA | {"hidden_act": "nonesuch"},
     "must be spelled 'mlp_bias'": LLAMA | {"MLP_bias": True},
     "'AutoModel' is unknown": LLAMA | {"architectures": ["AutoModel"]},
-    "no class of model_type": LLAMA | {"architectures": ["GPT2Model"]},
+    "not a class of model_type": LLAMA | {"architectures": ["GPT2Model"]},
     "from 1 to 16,384, not 100000": LLAMA | {"num_hidden_layers": 10**5},
     "must list one class": LLAMA | {"architectures": ["LlamaModel"] * 2},
     "moe_layer_freq must be 1": DEEPSEEK | {"moe_layer_freq": 2},

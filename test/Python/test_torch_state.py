@@ -151,7 +151,7 @@ def mismatches(_):
         (lambda s: s["param_groups"][1]["param_names"].__setitem__(1, "x"), "nothing for 'up.bias'"),
         (lambda s: s["param_groups"][1].update(rule="sgd"), "was saved with sgd"),
         (lambda s: s["param_groups"][1].update(eps=-1), "eps must lie"),
-        (lambda s: s.pop("state"), "no optimizer's state_dict"),
+        (lambda s: s.pop("state"), "not an optimizer's state_dict"),
     ]:  # fmt: skip
         spoiled = copy.deepcopy(good)
         spoil(spoiled)

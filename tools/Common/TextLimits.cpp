@@ -67,7 +67,7 @@ std::optional<LimitViolation> findLimitViolation(llvm::MemoryBufferRef file) {
     StringRef token = firstToken(rest);
     rest = rest.drop_front(token.size());
     auto violation = [&](std::string message, DiagId id = DiagId::TooLarge) {
-      return LimitViolation{llvm::SMLoc::getFromPointer(token.data()), id,
+      return LimitViolation{llvm::SMLoc::getFromPointer(token.begin()), id,
                             std::move(message)};
     };
     if (llvm::isSpace(token[0]) || token.starts_with("//"))

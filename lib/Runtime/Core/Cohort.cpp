@@ -76,7 +76,27 @@ void Cohort::readSteps(int64_t *counts) const {
     counts[param] = byNumber[number];
 }
 
+bool Cohort::writeStepsInPlace(const int64_t *counts) {
+  std::map<size_t, int64_t> byNumber;
+  for (auto [param, number] : numberByParam)
+    if (byNumber.try_emplace(number, counts[param]).first->second !=
+            counts[param] ||
+        counters[number].tuning != tunings.of(param))
+      return false;
+  std::vector<double> values(counterSize);
+  for (auto [number, count] : byNumber) {
+    values[0] = static_cast<double>(count);
+    memory.writeForProgram(counter(number), values.data(),
+                           counterSize * int64_t{sizeof(double)});
+  }
+  clearSkips();
+  return true;
+}
+
 void Cohort::writeSteps(const int64_t *counts) {
+  // A captured CUDA graph has the counters' addresses.
+  if (writeStepsInPlace(counts))
+    return;
   counters.clear();
   std::map<std::pair<int64_t, int64_t>, size_t> numbers;
   for (auto &[param, number] : numberByParam) {

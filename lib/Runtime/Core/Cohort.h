@@ -53,6 +53,8 @@ private:
   };
 
   size_t addCounter(int64_t tuning, int64_t steps);
+  /// Fails if some parameters can no longer share their counter.
+  bool writeStepsInPlace(const int64_t *counts);
   int64_t stepsOf(size_t number) const;
 
   const Memory &memory;
