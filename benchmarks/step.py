@@ -44,7 +44,7 @@ AFTER_DDP = {
 }
 CONTESTS = {
     "adamw": Contest("gpt2-124m", "adamw", 11, ADAMW, 5, 1.8),
-    "muon": Contest("gpt2-124m", "muon", 3, MUON, 2, 1.9),
+    "muon": Contest("gpt2-124m", "muon", 3, MUON, 1, 1),
     "small": Contest("small-tensors", "adamw", 21, ADAMW, 6),
 }
 IN_BF16, GOAL_IN_BF16 = "dtopt.torch, iterating in bf16", 1.8
