@@ -179,14 +179,19 @@ typedef struct {
   void *handle;
 } dtopt_group;
 
+/* Of a parameter in the host's storage, and of its gradient. */
+typedef struct {
+  void *data, *gradient;
+} dtopt_addresses;
+
 /* `count` elements of a bucket, and the offsets of their state. */
 typedef struct {
   int64_t count, bucket_offset, state_offset, small_offset;
   /* If they are all of one parameter: its index, offset and numbering. */
   int64_t param, param_offset;
   dtopt_numbering numbering;
-  /* In the host's storage: the first element, and its gradient. */
-  void *data, *gradient;
+  /* In program memory, if the parameter is in the host's storage. */
+  const dtopt_addresses *addresses;
 } dtopt_part;
 
 typedef struct dtopt_batch {

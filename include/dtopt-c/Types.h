@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define DTOPT_ABI_VERSION 8
+#define DTOPT_ABI_VERSION 9
 
 #ifdef __cplusplus
 #define DTOPT_API extern "C" __attribute__((visibility("default")))

@@ -255,12 +255,16 @@ Value Kernel::fieldOfPart(size_t offset) {
   return loadWord(words[Parts], part, sizeof(dtopt_part), offset);
 }
 
+Value Kernel::placeOfPart() {
+  Value first = fieldOfPart(offsetof(dtopt_part, bucket_offset));
+  return arith::SubIOp::create(builder, first,
+                               fieldOfPart(offsetof(dtopt_part, param_offset)));
+}
+
 Value Kernel::placeOfRow(const Rectangle &rectangle, Value row) {
   if (kernel.getOps<sched::PlaceOp>().empty())
     return {};
-  Value first = fieldOfPart(offsetof(dtopt_part, bucket_offset));
-  first = arith::SubIOp::create(
-      builder, first, fieldOfPart(offsetof(dtopt_part, param_offset)));
+  Value first = placeOfPart();
   if (!rectangle.rows)
     return first;
   first = add(first, rectangle.offset);
@@ -270,13 +274,18 @@ Value Kernel::placeOfRow(const Rectangle &rectangle, Value row) {
 /// For an element of the parameters, the gradients or the state.
 Value Kernel::startInPart(Value element) {
   Access access = cast<sched::ElementType>(element.getType()).getAccess();
-  if (isHosted(access))
-    return builder.loadField(
+  if (isHosted(access)) {
+    Value addresses = builder.loadField(
         builder.advance(words[Parts], builder.getI8Type(),
                         multiply(part, i64(sizeof(dtopt_part)))),
-        access == Access::HostParam ? offsetof(dtopt_part, data)
-                                    : offsetof(dtopt_part, gradient),
-        builder.pointerType());
+        offsetof(dtopt_part, addresses), builder.pointerType());
+    Value start = builder.loadField(addresses,
+                                    access == Access::HostParam
+                                        ? offsetof(dtopt_addresses, data)
+                                        : offsetof(dtopt_addresses, gradient),
+                                    builder.pointerType());
+    return advance(element, start, placeOfPart());
+  }
   return advance(element, numbers.lookup(element),
                  fieldOfPart(access == Access::Bucket
                                  ? offsetof(dtopt_part, bucket_offset)

@@ -91,6 +91,8 @@ protected:
                       mlir::Value count);
   Addresses addressesInRow(const Rectangle &rectangle, mlir::Value row);
 
+  /// The index in its parameter of the part's first element.
+  mlir::Value placeOfPart();
   /// The dtsched.place of the row's first element; null if nothing asks.
   mlir::Value placeOfRow(const Rectangle &rectangle, mlir::Value row);
 

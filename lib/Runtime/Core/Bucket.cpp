@@ -136,17 +136,7 @@ void Bucket::share(AllToAll &shared) {
     inShard.push_back({member * each, each, member});
 }
 
-void Bucket::followCounters() {
-  batches.arrange(*cohort, owned);
-  if (!params.empty())
-    batches.follow(params);
-}
-
-void Bucket::followStorage(std::span<const dtopt_param> all) {
-  params = all;
-  ownedParts.follow(backend.memory, params);
-  batches.follow(params);
-}
+void Bucket::followCounters() { batches.arrange(*cohort, owned); }
 
 void *Bucket::paramAt(int64_t offset) const {
   void *all = buffers[DTOPT_PARAMETERS].items;
@@ -317,8 +307,6 @@ void Bucket::loadMaster(int64_t param) {
   if (record.on_write == DTOPT_NONE)
     return;
   PartTable table(backend.memory, ownership.slotOf(param).owned);
-  if (!params.empty())
-    table.follow(backend.memory, params);
   table.fill(written);
   run(record.on_write);
   // The table must outlive the kernel.

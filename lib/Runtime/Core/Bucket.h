@@ -8,6 +8,7 @@
 
 #include "AllToAll.h"
 #include "BucketBatches.h"
+#include "HostStorage.h"
 #include "Node.h"
 
 namespace dtopt::runtime {
@@ -37,7 +38,7 @@ public:
   /// See BucketBatches::arrange.
   void followCounters();
   /// For the host's storage. `all` outlives the bucket, and has the addresses.
-  void followStorage(std::span<const dtopt_param> all);
+  void followStorage(std::span<const dtopt_param> all) { params = all; }
   /// The groups over which ranks must agree on which parameters a step skips.
   std::vector<const Instance *> partners() const;
 

@@ -25,20 +25,6 @@ void PartTable::fill(dtopt_batch &batch) const {
     batch.longest = std::max(batch.longest, part.count);
 }
 
-void PartTable::follow(const Memory &memory,
-                       std::span<const dtopt_param> params) {
-  followStorage(parts, params);
-  // Even if nothing has moved, since a CUDA graph's replay writes its own.
-  memory.writeForProgram(copy.get(), parts.data(),
-                         std::ssize(std::as_bytes(std::span(parts))));
-}
-
-void BucketBatches::follow(std::span<const dtopt_param> params) {
-  for (auto &[layout, batches] : byLayout)
-    for (Batch &batch : batches)
-      batch.table.follow(memory, params);
-}
-
 int64_t BucketBatches::scratchBytes() const {
   std::map<int64_t, int64_t> layers;
   for (const Slot &slot : ownership.slots)

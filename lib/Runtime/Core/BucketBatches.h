@@ -6,7 +6,6 @@
 #define DTOPT_LIB_RUNTIME_CORE_BUCKETBATCHES_H
 
 #include "Cohort.h"
-#include "HostStorage.h"
 #include "Ownership.h"
 
 #include <deque>
@@ -20,8 +19,6 @@ struct PartTable {
 
   /// Points `batch` at these parts.
   void fill(dtopt_batch &batch) const;
-  /// For parts in the host's storage. Pending work keeps the old addresses.
-  void follow(const Memory &memory, std::span<const dtopt_param> params);
 
   std::vector<dtopt_part> parts;
   Buffer copy;
@@ -41,7 +38,6 @@ public:
   /// Call it again whenever parameters have changed their counters; no work may
   /// be pending. All batches get the tables and the scratch of `common`.
   void arrange(const Cohort &cohort, const dtopt_batch &common);
-  void follow(std::span<const dtopt_param> params);
   /// As dtopt_rt_batches. A range is for a CPU, whose kernels read the host's
   /// memory.
   const dtopt_list *list(const Cohort &cohort, int64_t layout, bool areIdle,

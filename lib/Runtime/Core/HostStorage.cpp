@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
-// Validates the host's addresses, and points the kernels' parts at them.
+// Validates the host's addresses, and passes them on to the kernels.
 
 #include "HostStorage.h"
 
@@ -48,18 +48,21 @@ void expectGradientStorage(const dtopt_param &param) {
          "dtopt_job_set_storage first");
 }
 
-void followStorage(std::span<dtopt_part> parts,
-                   std::span<const dtopt_param> params) {
-  for (dtopt_part &part : parts) {
-    const dtopt_param &param = params[part.param];
-    auto point = [&](void *&address, void *start, dtopt_dtype type) {
-      address =
-          start ? elementAt(start, type, part.bucket_offset - part.param_offset)
-                : nullptr;
-    };
-    point(part.data, param.data, param.tensor.type);
-    point(part.gradient, param.gradient, param.gradient_type);
-  }
+AddressTable::AddressTable(const Memory &memory, size_t params)
+    : addresses(params), copy(memory.copyForProgram(addresses)) {}
+
+const dtopt_addresses *AddressTable::of(int64_t param) const {
+  return copy ? static_cast<const dtopt_addresses *>(copy.get()) + param
+              : nullptr;
+}
+
+void AddressTable::write(const Memory &memory,
+                         std::span<const dtopt_param> params) {
+  for (size_t index = 0; index < addresses.size(); ++index)
+    addresses[index] = {params[index].data, params[index].gradient};
+  // Even if nothing has moved, since a CUDA graph's replay writes its own.
+  memory.writeForProgram(copy.get(), addresses.data(),
+                         std::ssize(std::as_bytes(std::span(addresses))));
 }
 
 } // namespace dtopt::runtime

@@ -5,6 +5,7 @@
 #ifndef DTOPT_LIB_RUNTIME_CORE_HOSTSTORAGE_H
 #define DTOPT_LIB_RUNTIME_CORE_HOSTSTORAGE_H
 
+#include "Memory.h"
 #include "dtopt-c/Module.h"
 #include "dtopt-c/Runtime.h"
 
@@ -20,9 +21,21 @@ void checkAddresses(std::span<const dtopt_param> params, void *const *data,
 void expectStorage(const dtopt_param &param);
 void expectGradientStorage(const dtopt_param &param);
 
-/// Points each part at its parameter's storage.
-void followStorage(std::span<dtopt_part> parts,
-                   std::span<const dtopt_param> params);
+/// The host's addresses in program memory, where the kernels' parts find them.
+class AddressTable {
+public:
+  AddressTable() = default;
+  AddressTable(const Memory &memory, size_t params);
+
+  /// Null in an empty table.
+  const dtopt_addresses *of(int64_t param) const;
+  /// Pending work keeps the old addresses.
+  void write(const Memory &memory, std::span<const dtopt_param> params);
+
+private:
+  std::vector<dtopt_addresses> addresses;
+  Buffer copy;
+};
 
 } // namespace dtopt::runtime
 

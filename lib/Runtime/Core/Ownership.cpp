@@ -12,6 +12,7 @@ static void addOwned(Slot &slot, dtopt_part part) {
   part.param = slot.index;
   part.param_offset = slot.record.offset;
   part.numbering = slot.shard.numbering;
+  part.addresses = slot.addresses;
   slot.owned.push_back(part);
 }
 

@@ -15,6 +15,8 @@ struct Slot {
   int64_t index;
   dtopt_param_record record;
   Shard shard;
+  /// See dtopt_part.
+  const dtopt_addresses *addresses;
   /// What this rank owns of it. If it has layers, each part is one, or this
   /// rank's share of one, which may be empty.
   std::vector<dtopt_part> owned;

@@ -17,11 +17,15 @@ Storage::Storage(Backend &backend, const Manifest &manifest, Groups &groups)
       paramRecords(manifest.read<dtopt_param_record>(manifest.header.params)),
       params(manifest, groups), tunings(backend.memory, paramRecords.size()) {
   auto records = manifest.read<dtopt_bucket_record>(manifest.header.buckets);
+  if (std::ranges::any_of(records, &dtopt_bucket_record::has_host_gradients))
+    addresses = {backend.memory, paramRecords.size()};
   std::vector<std::vector<Slot>> contents(records.size());
-  for (int64_t index = 0; const dtopt_param_record &param : paramRecords)
+  for (int64_t index = 0; const dtopt_param_record &param : paramRecords) {
     contents[param.bucket].push_back(
-        {index++, param,
-         Shard(manifest, groups, param, records[param.bucket])});
+        {index, param, Shard(manifest, groups, param, records[param.bucket]),
+         addresses.of(index)});
+    ++index;
+  }
   for (const auto &record :
        manifest.read<dtopt_rule_record>(manifest.header.rules))
     rules.emplace_back(backend.memory, manifest, record);
@@ -47,10 +51,6 @@ Storage::Storage(Backend &backend, const Manifest &manifest, Groups &groups)
     params.add(param, record, bucket(param.bucket),
                isTrained(record) ? &rules[record.rule] : nullptr);
   }
-  followStorage();
-}
-
-void Storage::followStorage() {
   for (Bucket *held : trained)
     if (held->record.has_host_gradients != 0)
       held->followStorage(getParams());

@@ -27,7 +27,7 @@ public:
     params.setStorage(data, gradients);
   }
   /// Passes the addresses from `setStorage` on to the kernels.
-  void followStorage();
+  void followStorage() { addresses.write(backend.memory, getParams()); }
   /// Null if this rank does not hold it.
   Bucket *bucket(int64_t index) { return buckets.at(index).get(); }
 
@@ -78,6 +78,7 @@ private:
   Groups &groups;
   std::vector<dtopt_param_record> paramRecords;
   Params params;
+  AddressTable addresses;
   Tunings tunings;
   GradientReducer reducer;
   std::deque<Rule> rules;
