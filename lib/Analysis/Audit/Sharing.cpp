@@ -99,7 +99,7 @@ static LogicalResult checkSlices(const Bucket &bucket, const ParamInfo &param) {
          << bucket.name() << " gathers " << nameOf(param) << " over "
          << (stated ? printToString(stated) : "no group") << ", but it is "
          << (slices ? "a slice over " + printToString(slices)
-                    : "no slice of a matrix");
+                    : "not a slice of a matrix");
 }
 
 LogicalResult checkSharing(const Layout &layout) {

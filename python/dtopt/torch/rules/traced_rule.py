@@ -255,7 +255,7 @@ class TracedRule:
         `keys` take the place of the defaults, and `dtype` is the compute type.
         """
         if "lr" in keys:
-            raise TypeError("the rate is no part of the IR; give lr to the optimizer")
+            raise TypeError("the rate is not part of the IR; give lr to the optimizer")
         group = {k: 0.0 if k == "lr" else v for k, v in self.keywords.items()} | keys
         for key, value in group.items():
             if key not in self.keywords or value is REQUIRED:
