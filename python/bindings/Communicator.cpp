@@ -184,8 +184,10 @@ void bindCommunicator(nb::module_ &module) {
       .def_ro("peer", &Transfer::peer)
       .def_ro("keeps_input", &Transfer::keepsInput)
       .def_ro("stream", &Transfer::stream)
-      .def_ro("input", &Transfer::input)
-      .def_ro("output", &Transfer::output);
+      // A reference would keep the group alive. Gloo's threads may be the last
+      // to hold a tensor, and abort if that makes them destroy their own group.
+      .def_ro("input", &Transfer::input, nb::rv_policy::copy)
+      .def_ro("output", &Transfer::output, nb::rv_policy::copy);
 }
 
 } // namespace dtopt::python

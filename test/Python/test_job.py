@@ -2,6 +2,7 @@
 """dtopt.Job, with NumPy as its framework."""
 
 import gc
+import weakref
 
 import ml_dtypes
 import numpy as np
@@ -190,6 +191,28 @@ def test_buffers_outlive_a_job_whose_gradients_are_marked_final(compiled):
     del job
     gc.collect()
     assert (data == 3).all()
+
+
+class Group:
+    pass
+
+
+class KeepsBuffers(Alone):
+    def create_group(self, ranks):
+        return Group()
+
+    def start(self, transfers):
+        [transfer] = transfers
+        self.group = weakref.ref(transfer.group)
+        self.buffers = transfer.input, transfer.output
+
+
+def test_a_transfers_buffers_do_not_keep_its_group_alive(compiled):
+    """Gloo aborts if a thread of its own drops the last reference to its group."""
+    communicator = KeepsBuffers()
+    dtopt.Job(compiled, communicator).call("echo", SQUARE, 1)
+    gc.collect()
+    assert communicator.group() is None
 
 
 class Interrupted(Alone):
