@@ -241,7 +241,9 @@ def test_replays_follow_a_load(gpu, _):
     for param in model.parameters():
         param.grad = torch.ones_like(param)
     replay = gpu.capture(optimizer.step)
+    captured = gpu.live_memory()
     optimizer.load_state_dict(saved)
+    assert captured <= gpu.live_memory()
     before = weight.detach().clone()
     replay()
     assert (weight > before).all()

@@ -170,6 +170,9 @@ class Gpu(TorchDispatchMode):
         self._on_device.add(StorageWeakRef(tensor.untyped_storage()))
         return tensor
 
+    def live_memory(self):
+        return {block for block in self._on_device if not block.expired()}
+
     def _has(self, tensor):
         if not isinstance(tensor, torch.Tensor) or tensor.is_sparse:
             return False

@@ -93,10 +93,10 @@ bool Cohort::writeStepsInPlace(const int64_t *counts) {
   return true;
 }
 
-void Cohort::writeSteps(const int64_t *counts) {
+bool Cohort::writeSteps(const int64_t *counts) {
   // A captured CUDA graph has the counters' addresses.
   if (writeStepsInPlace(counts))
-    return;
+    return false;
   counters.clear();
   std::map<std::pair<int64_t, int64_t>, size_t> numbers;
   for (auto &[param, number] : numberByParam) {
@@ -106,6 +106,7 @@ void Cohort::writeSteps(const int64_t *counts) {
       entry->second = addCounter(tunings.of(param), counts[param]);
     number = entry->second;
   }
+  return true;
 }
 
 } // namespace dtopt::runtime

@@ -40,8 +40,9 @@ public:
   bool skipUnused(const uint8_t *unused);
   void clearSkips();
   void readSteps(int64_t *counts) const;
-  /// It also follows a change of the parameters' tunings.
-  void writeSteps(const int64_t *counts);
+  /// It also follows a change of the parameters' tunings, and gives whether any
+  /// has changed its counter.
+  bool writeSteps(const int64_t *counts);
 
   const Buffer factor;
 

@@ -233,9 +233,12 @@ void Storage::checkSteps(const int64_t *counts) const {
 void Storage::writeSteps(const int64_t *counts) {
   checkSteps(counts);
   check(backend.device.synchronize(backend.device.self));
+  bool haveChanged = false;
   for (auto &[number, cohort] : cohorts)
-    cohort.writeSteps(counts);
-  followCounters();
+    haveChanged |= cohort.writeSteps(counts);
+  // A captured CUDA graph has the addresses of the batches' tables too.
+  if (haveChanged)
+    followCounters();
 }
 
 const double *Storage::readNorm() {
