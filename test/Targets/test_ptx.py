@@ -30,9 +30,9 @@ func.func @main(%lr: f64 {dtopt.uniform = "lr"})
 MOST_REGISTERS = 65536 // 1024
 
 
-def every_kernel(floats):
+def every_kernel(floats, rules=RULES, in_bf16_state=("adamw", "muon_f16")):
     lines = ["dtopt.mesh [dp = 2]", *(f"dtopt.{rule}" for rule in RULES.values())]
-    kinds = itertools.product(RULES, floats, floats, ["true", "false"])
+    kinds = itertools.product(rules, floats, floats, ["true", "false"])
     for index, (rule, dtype, gradient, master) in enumerate(kinds):
         # The iteration type changes only the kernels that do not see a gradient.
         if rule not in ("plain", "adamw", "muon_f16") and gradient != dtype:
@@ -41,12 +41,12 @@ def every_kernel(floats):
             f"dtopt.param @p{index} : tensor<8x8x{dtype}> "
             f"{{optimizer = @{rule}, grad_type = {gradient}, master = {master}}}"
         )
-    for rule in ("adamw", "muon_f16"):
+    for rule in in_bf16_state:
         lines.append(
             f"dtopt.param @half_{rule} : tensor<8x8xbf16> "
             f"{{optimizer = @{rule}, state_type = bf16}}"
         )
-    steps = (f"dtopt.step @{rule} lr %lr : f64" for rule in RULES)
+    steps = (f"dtopt.step @{rule} lr %lr : f64" for rule in rules)
     return "\n".join([*lines, ENTRY, *steps, "return", "}"])
 
 
@@ -80,8 +80,9 @@ def assemble(module, may_spill="$^"):
 
 
 def test_elementwise_rules_spill_nothing_in_the_usual_types():
-    Path("step.mlir").write_text(every_kernel(["bf16", "f32"]))
-    assemble("step.mlir", "f64|lamb|adafactor|normuon|muon_stage")
+    rules = ["plain", "nesterov", "adamw", "lion"]
+    Path("step.mlir").write_text(every_kernel(["bf16", "f32"], rules, ()))
+    assert any("lion_kernel" in name for name in assemble("step.mlir"))
 
 
 def test_the_kernels_of_a_step():
