@@ -58,10 +58,12 @@ copyPastCache(char *to, const char *from, uint64_t size) {
 #ifdef __x86_64__
 [[gnu::target_clones("avx2", "default")]]
 #endif
-static uint64_t checksum(const char *bytes, uint64_t size, char *copy) {
-  // A core reads half as fast again from several places as from one. Small
-  // tensors lie side by side, and are best read so.
-  constexpr uint64_t kStreams = 4, kPiece = 512, kLine = 64, kAhead = 1024,
+static uint64_t
+checksum(const char *bytes, uint64_t size, char *copy) {
+  // Older cores read faster from several places than from one, and Zen 5 only
+  // half as fast from four as from two. Small tensors lie side by side, and are
+  // best read so.
+  constexpr uint64_t kStreams = 2, kPiece = 512, kLine = 64, kAhead = 2048,
                      kLeastStream = 16384;
   uint64_t stream = size / kStreams / kPiece * kPiece, sum = size;
   stream = stream < kLeastStream ? 0 : stream;
