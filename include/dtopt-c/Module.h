@@ -122,6 +122,8 @@ typedef struct {
   int64_t has_host_gradients;
   /* DTOPT_NONE, or the number of the all-to-all that it shares with others. */
   int64_t all_to_all;
+  /* See dtsched.for_each_piece. Both are 0 if nothing is staged. */
+  int64_t piece_count, staging_size;
 } dtopt_bucket_record;
 
 /* See dtsched.fact. */
@@ -207,6 +209,10 @@ typedef struct dtopt_batch {
   const struct dtopt_batch *rounds;
 } dtopt_batch;
 
+typedef struct {
+  dtopt_batch sent, received;
+} dtopt_staged_piece;
+
 enum {
   DTOPT_PARAMETERS,
   DTOPT_GRADIENTS,
@@ -247,6 +253,8 @@ typedef struct {
   /* How many bytes after this rank's buffers each neighbour's lie. */
   dtopt_list neighbours;
   dtopt_batch owned, written;
+  /* Of dtopt_staged_piece. */
+  dtopt_list pieces;
   /* DTOPT_NONE for the bucket of a norm's last routine, which has only the
    * norm's buffers and the mesh. */
   int64_t index;

@@ -243,8 +243,10 @@ Cost CostModel::ofBucket(const ParamInfo &param, double elements,
   double gradient = widthOf(op.getGradientType()),
          weight = widthOf(op.getElementType());
   double zeroed = color.hasHostGradients ? 0 : elements * gradient;
-  Cost cost{.seconds =
-                zeroed / machine.memoryBytesPerSecond + ofPasses(param, owned)};
+  // Each element is copied into the staging buffer or out of it.
+  double staged = cohort.isStaged() ? 2 * elements * weight : 0;
+  Cost cost{.seconds = (zeroed + staged) / machine.memoryBytesPerSecond +
+                       ofPasses(param, owned)};
 
   double summed = color.isReduced ? 0 : gradient;
   double trips = color.isReduced ? 1 : 2;

@@ -56,6 +56,8 @@ static Load loadOf(const CostModel &costs, const Bucket &bucket,
   Load load{.memory = {alignBuffer(bucket.size * bytesOf(bucket.paramType))}};
   if (!bucket.cohort->rule)
     return load;
+  load.memory.parameters +=
+      alignBuffer(bucket.stagingSize * bytesOf(bucket.paramType));
   load.memory.gradients =
       alignBuffer(bucket.size * bytesOf(bucket.gradientType));
   if (costs.target.sumsByAllToAll(firstOf(bucket)))

@@ -154,6 +154,26 @@ static FailureOr<Bucket> readBucket(const ModuleInfo &moduleInfo, BucketOp op,
   return bucket;
 }
 
+/// Each piece takes the same fraction of what each owner has.
+static void planStaging(Bucket &bucket, double limitBytes) {
+  // A rank lists every owner's part of every piece.
+  constexpr int64_t kMaxPieces = 1024, kMaxParts = 1 << 16;
+  int64_t shards = bucket.shardSize, each = bucket.size / shards;
+  int64_t most = std::min({kMaxPieces, kMaxParts / shards,
+                           llvm::divideCeilSigned(each, kSlotAlignment)});
+  double wanted =
+      std::ceil(static_cast<double>(bucket.size * bytesOf(bucket.paramType)) /
+                std::max(limitBytes, 1.0));
+  bucket.pieces = std::max<int64_t>(
+      static_cast<int64_t>(std::min(wanted, static_cast<double>(most))), 1);
+  int64_t share =
+      roundUp(llvm::divideCeilSigned(bucket.size, bucket.pieces * shards),
+              kSlotAlignment);
+  // The owners of layers have unequal shares, each of which is aligned.
+  bucket.stagingSize =
+      (share + (bucket.cohort->hasLayers() ? kSlotAlignment : 0)) * shards;
+}
+
 FailureOr<Plan> Plan::read(const ModuleInfo &moduleInfo) {
   Plan plan;
   plan.moduleInfo = &moduleInfo;
@@ -162,6 +182,8 @@ FailureOr<Plan> Plan::read(const ModuleInfo &moduleInfo) {
       moduleInfo.meshOp->getLoc());
   if (!plan.target)
     return failure();
+  double bufferMb =
+      valueOr(moduleInfo.module->getAttr(attr::kCommBufferMb), 0.0);
   std::vector<int> slotCounts(moduleInfo.params.size());
   int64_t elements = 0;
   for (BucketOp op : ModuleOp(moduleInfo.module).getOps<BucketOp>()) {
@@ -178,6 +200,8 @@ FailureOr<Plan> Plan::read(const ModuleInfo &moduleInfo) {
       return error(op, DiagId::BadPlan)
              << "all_to_all is for the buckets of matrices that several GPUs "
                 "divide, and for all of them";
+    if (bucket->cohort->isStaged())
+      planStaging(*bucket, std::ldexp(bufferMb, 20));
     bucket->types = workTypesOf(*plan.target, *bucket->slots.front().param);
     for (const Slot &slot : bucket->slots)
       ++slotCounts[slot.param->index];

@@ -154,6 +154,16 @@ public:
     });
   }
 
+  Value lower(ForEachPieceOp op, ForEachPieceOp::Adaptor in,
+              ConversionPatternRewriter &rewriter) {
+    Value list = fieldAt(in.getBucket(), offsetof(dtopt_bucket, pieces));
+    return loop(op, list, sizeof(dtopt_staged_piece), rewriter, [&](Value one) {
+      return SmallVector<Value>{
+          fieldAt(one, offsetof(dtopt_staged_piece, sent)),
+          fieldAt(one, offsetof(dtopt_staged_piece, received))};
+    });
+  }
+
   Value lower(ForEachSegmentOp op, ForEachSegmentOp::Adaptor in,
               ConversionPatternRewriter &rewriter) {
     return loop(op, in.getSegments(), sizeof(dtopt_segment), rewriter,
@@ -210,12 +220,12 @@ std::unique_ptr<dtopt::RoutineValues>
 dtopt::addBucketPatterns(RewritePatternSet &patterns,
                          const TypeConverter &types, Lowering &lowering) {
   auto lowerer = std::make_unique<sched::BucketLowerer>(lowering);
-  addPatterns<sched::BufferOp, sched::ScratchOp, sched::SliceOp, sched::GroupOp,
-              sched::PositionOp, sched::PartsOp, sched::RoundsOp,
-              sched::SpreadOp, sched::CountOp, sched::SegmentsOp,
-              sched::NeighboursOp, sched::QueryOp, sched::FlagOp,
-              sched::SetFlagOp, sched::TakeTurnOp, sched::ForEachBatchOp,
-              sched::ForEachCounterOp, sched::ForEachSegmentOp>(patterns, types,
-                                                                *lowerer);
+  addPatterns<
+      sched::BufferOp, sched::ScratchOp, sched::SliceOp, sched::GroupOp,
+      sched::PositionOp, sched::PartsOp, sched::RoundsOp, sched::SpreadOp,
+      sched::CountOp, sched::SegmentsOp, sched::NeighboursOp, sched::QueryOp,
+      sched::FlagOp, sched::SetFlagOp, sched::TakeTurnOp, sched::ForEachBatchOp,
+      sched::ForEachCounterOp, sched::ForEachPieceOp, sched::ForEachSegmentOp>(
+      patterns, types, *lowerer);
   return lowerer;
 }

@@ -326,7 +326,9 @@ dtopt_span ManifestWriter::addBuckets() {
         .on_write = numberRoutine(bucket, sched::kOnWrite),
         .on_create = numberRoutine(bucket, sched::kOnCreate),
         .has_host_gradients = bucket.cohort->color->hasHostGradients ? 1 : 0,
-        .all_to_all = bucket.allToAll.value_or(DTOPT_NONE)};
+        .all_to_all = bucket.allToAll.value_or(DTOPT_NONE),
+        .piece_count = bucket.pieces,
+        .staging_size = bucket.stagingSize};
   });
 }
 

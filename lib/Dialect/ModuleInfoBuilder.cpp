@@ -159,11 +159,6 @@ LogicalResult ModuleInfoBuilder::add(ColorOp op) {
     return error(op, DiagId::BadColor)
            << "the instances of " << (syncSize ? shard : sync)->name()
            << " differ in size";
-  if (op.getHostStorage() && *shardSize > 1)
-    return error(op, DiagId::BadColor)
-           << "in the host's storage each replica updates all that it holds; "
-              "give the color a shard group of single ranks, such as "
-              "dtopt.group @alone axes []";
   double terms = op.getReduced() ? 1 : static_cast<double>(*syncSize);
   colorsByName[op.getSymNameAttr()] = &moduleInfo.colors.emplace_back(ColorInfo{
       static_cast<unsigned>(moduleInfo.colors.size()), op, sync, shard,

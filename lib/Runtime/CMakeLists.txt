@@ -45,6 +45,7 @@ dtopt_runtime_library(dtopt_runtime
   Core/RoutineApi.cpp
   Core/Rule.cpp
   Core/Shard.cpp
+  Core/StagedPieces.cpp
   Core/Storage.cpp
   Core/Tunings.cpp
   Core/Unused.cpp

@@ -137,6 +137,11 @@ LogicalResult ForEachCounterOp::verify() {
   return verifyArguments(*this, counterType(getContext()));
 }
 
+LogicalResult ForEachPieceOp::verify() {
+  Type parts = PartsType::get(getContext());
+  return verifyArguments(*this, {parts, parts});
+}
+
 LogicalResult ForEachSegmentOp::verify() {
   Type index = IndexType::get(getContext());
   return verifyArguments(*this, {index, index, index});

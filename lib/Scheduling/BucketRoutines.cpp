@@ -95,21 +95,62 @@ func::FuncOp Routines::syncEarly() {
   });
 }
 
-func::FuncOp Routines::gatherParams(Fusion fusion) {
-  if (buckets.like.shardSize == 1)
-    return get("publish", "", {}, {}, [](RoutineBuilder &) {});
-  if (fusion != Fusion::None)
-    return get("publish_unless_fused", "", fusion == Fusion::Sum, {},
-               [&](RoutineBuilder &builder) {
-                 builder.when(builder.negate(isFused(builder, fusion)), [&] {
-                   builder.call(gatherParams(Fusion::None));
-                 });
-               });
+func::FuncOp Routines::gatherBuffer() {
   return get("publish", "publish bucket", {}, {}, [&](RoutineBuilder &builder) {
     KeepOp::create(builder,
                    allGather(builder, builder.segments(GroupKind::Shard)),
                    builder.bucket(), BufferKind::Parameters);
   });
+}
+
+/// The host's tensors do not lie side by side, as a collective needs them to.
+func::FuncOp Routines::gatherInPieces() {
+  Type type = buckets.like.paramType;
+  auto build = [&](RoutineBuilder &builder) {
+    auto copy = [&](StringRef name, Value parts, Access from, Access to,
+                    Value neighbours = {}) {
+      KernelBuilder kernel(builder, name + "." + printToString(type),
+                           Domain::Flat);
+      Value params = builder.buffer(BufferKind::Parameters, type);
+      kernel.store(kernel.load(params, from, type), params, to, neighbours);
+      kernel.launchOver(parts);
+    };
+    auto sendPiece = [&](ValueRange parts) {
+      auto inNode = [&] {
+        Value node = builder.group(GroupKind::Node);
+        builder.run<BarrierOp>(node);
+        copy("pack_for_neighbours", parts[0], Access::HostParam, Access::Bucket,
+             NeighboursOp::create(builder, builder.bucket()));
+        builder.run<BarrierOp>(node);
+      };
+      auto byMessages = [&] {
+        copy("pack", parts[0], Access::HostParam, Access::Bucket);
+        WaitOp::create(builder,
+                       allGather(builder, builder.segments(GroupKind::Shard)));
+      };
+      if (buckets.sharesMemory)
+        builder.when(builder.flag(Flag::OneNode), inNode, byMessages);
+      else
+        byMessages();
+      copy("unpack", parts[1], Access::Bucket, Access::HostParam);
+    };
+    builder.fill(ForEachPieceOp::create(builder, builder.bucket()), sendPiece);
+  };
+  return get("publish_in_pieces", "publish bucket", {}, {}, build);
+}
+
+func::FuncOp Routines::gatherParams(Fusion fusion) {
+  if (buckets.like.shardSize == 1)
+    return get("publish", "", {}, {}, [](RoutineBuilder &) {});
+  if (buckets.like.cohort->isStaged())
+    return gatherInPieces();
+  if (fusion == Fusion::None)
+    return gatherBuffer();
+  return get("publish_unless_fused", "", fusion == Fusion::Sum, {},
+             [&](RoutineBuilder &builder) {
+               builder.when(builder.negate(isFused(builder, fusion)),
+                            [&] { builder.call(gatherBuffer()); });
+             });
 }
 
 func::FuncOp Routines::zero() {
@@ -257,7 +298,8 @@ func::FuncOp Routines::warmUp(ArrayRef<const Layout *> layouts) {
       builder.call(sum());
     for (const Layout *layout : shared)
       builder.call(updateLayers(*layout));
-    builder.call(gatherParams(Fusion::None));
+    if (buckets.like.shardSize > 1)
+      builder.call(gatherBuffer());
   };
   return get("warm_up", "", variantOf(shared), {}, build);
 }

@@ -150,6 +150,8 @@ void RoutineBuilder::fill(Operation *op, function_ref<void(ValueRange)> body) {
     types = {getType<PartsType>(), rowOf(getF64Type()), getType<GroupType>()};
   else if (isa<ForEachCounterOp>(op))
     types = {rowOf(getF64Type())};
+  else if (isa<ForEachPieceOp>(op))
+    types.assign(2, getType<PartsType>());
   else if (isa<ForEachSegmentOp>(op))
     types.assign(3, getIndexType());
   InsertionGuard guard(*this);

@@ -94,6 +94,8 @@ private:
   static llvm::SmallVector<int64_t>
   variantOf(llvm::ArrayRef<const Layout *> layouts);
   mlir::func::FuncOp sum();
+  mlir::func::FuncOp gatherBuffer();
+  mlir::func::FuncOp gatherInPieces();
   mlir::Value sendsPieces(RoutineBuilder &builder) const;
   mlir::Value isFused(RoutineBuilder &builder, Fusion fusion) const;
   mlir::Value reduceScatter(RoutineBuilder &builder,

@@ -215,7 +215,7 @@ DenseMap<Operation *, Fusion> Scheduler::findFusions(Block &block) const {
     }
     auto update = dyn_cast<UpdateBucketOp>(op);
     if (!update || !update->hasAttr(attr::kFused) || update.getCondition() ||
-        bucket.cohort->hasLayers() ||
+        bucket.cohort->hasLayers() || bucket.cohort->isStaged() ||
         plan.target->kernels != Target::Kernels::Vector)
       continue;
     fusions[update] = Fusion::AllGather;

@@ -78,15 +78,17 @@ struct SumInNodeFirst : RoutinePattern<ReduceScatterVOp> {
   }
 };
 
-struct GatherInNodeLast : RoutinePattern<KeepOp> {
-  using RoutinePattern::RoutinePattern;
+/// `End` keeps the all-gather's future, or waits for it.
+template <typename End>
+struct GatherInNodeLast : RoutinePattern<End> {
+  using RoutinePattern<End>::RoutinePattern;
 
-  LogicalResult matchAndRewrite(KeepOp keep,
+  LogicalResult matchAndRewrite(End end,
                                 PatternRewriter &rewriter) const override {
-    auto op = keep.getFuture().getDefiningOp<AllGatherVOp>();
+    auto op = end.getFuture().template getDefiningOp<AllGatherVOp>();
     if (!op || failed(routeAcrossNodes(op, rewriter)))
       return failure();
-    RoutineBuilder builder(library, keep, rewriter.getListener());
+    RoutineBuilder builder(this->library, end, rewriter.getListener());
     auto write = [&](KernelBuilder &kernel, Value run) {
       kernel.store(kernel.load(run, Access::Whole, elementTypeOf(run)), run,
                    Access::Whole,
@@ -98,8 +100,8 @@ struct GatherInNodeLast : RoutinePattern<KeepOp> {
           WaitOp::create(builder, op.getFuture());
           workInNode(builder, op.getBuffer(), "write_neighbours", write);
         },
-        [&] { builder.clone(*keep); });
-    rewriter.eraseOp(keep);
+        [&] { builder.clone(*end); });
+    rewriter.eraseOp(end);
     return success();
   }
 };
@@ -131,8 +133,8 @@ struct ShareMemory : impl::ShareMemoryPassBase<ShareMemory> {
   void runOnOperation() override {
     markAnalysesPreserved<ModuleInfoAnalysis, PlanAnalysis>();
     if (sharesMemory(getOperation()))
-      rewriteRoutines<SumInNodeFirst, GatherInNodeLast, ZeroWhatIsLeft>(
-          getOperation());
+      rewriteRoutines<SumInNodeFirst, GatherInNodeLast<KeepOp>,
+                      GatherInNodeLast<WaitOp>, ZeroWhatIsLeft>(getOperation());
   }
 };
 

@@ -71,7 +71,8 @@ std::vector<PendingBucket> fillBuckets(const ModuleInfo &moduleInfo,
       return limitBytes == 0 ||
              static_cast<double>(elements * elementBytes) > limitBytes;
     };
-    // The host's storage is never sent, and its layers fill rounds together.
+    // The host's storage is sent in pieces if at all, and its layers fill
+    // rounds together.
     if (isFirst || (!param->cohort->color->isHosted && isFull())) {
       current->second = buckets.size();
       buckets.emplace_back();
@@ -125,7 +126,8 @@ void shareAllToAlls(std::vector<PendingBucket> &buckets, const Target &target) {
       bucket->allToAll = next;
       for (const ParamInfo *param : bucket->params)
         loads.add(*param);
-      if (loads.areEven(cohort->color->shardSize)) {
+      // A staged bucket makes one for each of its own pieces.
+      if (cohort->isStaged() || loads.areEven(cohort->color->shardSize)) {
         ++next;
         loads = {};
       }

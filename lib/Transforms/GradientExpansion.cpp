@@ -124,9 +124,11 @@ private:
       });
       if (target.overlapsCommunication || !llvm::all_of(ofColor, iteratesAlone))
         gatherParams();
-      // All slices are gathered before any updated parameters are.
+      // All slices are gathered before any updated parameters are. A staged
+      // all-gather blocks.
       bool gathersEarly = target.overlapsCommunication && !overlapsParams &&
-                          !ofColor.back()->cohort->sliceGroup;
+                          !ofColor.back()->cohort->sliceGroup &&
+                          !ofColor.back()->cohort->isStaged();
       for (Bucket bucket : ofColor) {
         Type type = ParamOp(bucket->params.front()->op).getComputeType();
         auto rate = llvm::find_if(

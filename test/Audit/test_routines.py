@@ -63,6 +63,16 @@ def sharded():
 
 
 @pytest.fixture(scope="module")
+def staged():
+    return schedule(read("../Scheduling/staging.mlir"))
+
+
+@pytest.fixture(scope="module")
+def staged_on_gpus():
+    return schedule(read("../Scheduling/staging.mlir"), "cuda")
+
+
+@pytest.fixture(scope="module")
 def unexpanded(source):
     return dtopt_opt(
         fuse(source), "--dtopt-expand-rules", "--dtopt-schedule-step"
@@ -73,7 +83,17 @@ def unexpanded(source):
     "tidying", [[], ["--canonicalize", "--cse"]], ids=["as-made", "tidied"]
 )
 @pytest.mark.parametrize(
-    "plan", ["cpu", "cuda", "ruled", "rescaled", "sharded", "unexpanded"]
+    "plan",
+    [
+        "cpu",
+        "cuda",
+        "ruled",
+        "rescaled",
+        "sharded",
+        "staged",
+        "staged_on_gpus",
+        "unexpanded",
+    ],
 )
 def test_unedited(request, plan, tidying):
     result = dtopt_opt(request.getfixturevalue(plan), *tidying, "--dtopt-audit")
@@ -143,6 +163,22 @@ BARRIER = """%node = dtsched.group %arg0 node
 
 
 # fmt: off
+def test_pieces(staged, staged_on_gpus):
+    finds = AuditFaults()
+    pieces = "sgd.publish_in_pieces"
+    finds("update", "instead of .*, pack", staged, inside(pieces, drop(r"launch @pack\.")))
+    finds("update", "instead of .*unpack", staged, inside(pieces, drop("launch @unpack")))
+    finds("update", "something else", staged, inside(pieces, change(r"launch @pack\.", "over %arg1", "over %arg2")))
+    finds("update", "something else", staged, inside(pieces, change("launch @unpack", "over %arg2", "over %arg1")))
+    finds("update", "something else", staged, inside("unpack.f32", rewrite("dtsched.load", 1, lambda _: "%0 = arith.constant 0.0 : f32")))
+    finds("routine", "reach beyond", staged, inside(pieces, rewrite(r"launch @pack\.", 1, lambda op: "%own = dtsched.parts %arg0 owned\n" + op.replace("%arg1", "%own"))))
+    finds("in-flight", "no barrier keeps", staged, inside(pieces, after("launch @write_neighbours", unsent("barrier"))))
+    finds("in-flight", "no barrier keeps", staged, inside(pieces, unsent("barrier")))
+    finds("routine", "has given no addresses", staged_on_gpus, inside("sgd.warm_up", change("call @sgd.publish", "publish", "publish_in_pieces")))
+    finds("cohort", "pieces of its own", staged_on_gpus, change(r"\.bucket .*all_to_all = 1", "all_to_all = 1", "all_to_all = 0"))
+    finds.check()
+
+
 def test_futures(cpu, cuda):
     finds = AuditFaults()
     finds("in-flight", "neither waited for nor kept", cpu, inside("sgd.sum", drop("dtsched.keep")))

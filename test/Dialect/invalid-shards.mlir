@@ -118,16 +118,6 @@ dtopt.group @dp axes [dp]
 dtopt.group @tp axes [tp]
 dtopt.color @c {sync = @dp}
 dtopt.sgd @sgd
-// expected-error @below {{[bad-color] in the host's storage each replica updates all that it holds}}
-dtopt.color @h {sync = @dp, reduced = true, host_storage = true}
-
-// -----
-
-dtopt.mesh [dp = 2, tp = 2]
-dtopt.group @dp axes [dp]
-dtopt.group @tp axes [tp]
-dtopt.color @c {sync = @dp}
-dtopt.sgd @sgd
 dtopt.param @w : tensor<4xf32> {optimizer = @sgd, color = @c, sharded_over = @tp, shard_dims = [0]}
 func.func @f(%g: tensor<2xf32>) {
   // expected-error @below {{[bad-type] a rank's shard of @w is a tensor<2xf32>, not a tensor<4xf32>}}

@@ -12,6 +12,7 @@ from sharded import Group, Job, attributes
 
 SETTINGS = {
     "hosted": "shard = @alone, reduced = true, host_storage = true",
+    "staged": "reduced = true, host_storage = true",
     "wrapped": "reduced = true, host_gradients = true",
     "co-owned": "shard = @alone, divisor = 1",
     "zero": "divisor = 1",

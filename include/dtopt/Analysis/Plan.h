@@ -38,6 +38,9 @@ struct Bucket {
   double divisor;
   /// See dtopt.bucket.
   std::optional<int64_t> allToAll;
+  /// If its cohort is staged: the all-gather's pieces, and the elements of the
+  /// buffer that each passes through.
+  int64_t pieces = 0, stagingSize = 0;
 };
 
 class Plan {

@@ -78,8 +78,8 @@ def Dtopt_ColorOp : Dtopt_DeclarationOp<"color"> {
     promises that replicas write equal ones, and `sync_grads` takes them as they are.
 
     With `host_storage = true` the parameters and gradients [stay in the host's
-    memory](../sharding.md#the-hosts-storage), and each replica updates its own.
-    With `host_gradients = true` only the gradients do, and the update is sharded.
+    memory](../sharding.md#the-hosts-storage), and are updated in place. With
+    `host_gradients = true` only the gradients stay there.
 
     ```mlir
     dtopt.color @experts {sync = @replicas, divisor = 8}
@@ -88,8 +88,7 @@ def Dtopt_ColorOp : Dtopt_DeclarationOp<"color"> {
 
     - `sync` is required, and `divisor` is positive.
     - A color with `reduced = true` has no `divisor`.
-    - `host_storage` needs `reduced = true`, and a `shard` group of single ranks.
-    - `host_gradients` needs `reduced = true`.
+    - `host_storage` and `host_gradients` need `reduced = true`.
     - The instances of `shard` tile those of `sync`.
     - The instances of each of the two groups have one size.
   }];

@@ -87,9 +87,15 @@ struct Cohort {
   /// Whether its parameters go to their owners as layers, and not as flat
   /// shards.
   bool hasLayers() const { return rule && rule->seesMatrices; }
+  /// Whether its parameters are in the host's storage and have several owners,
+  /// so that they are all-gathered in pieces, through a staging buffer.
+  bool isStaged() const {
+    return rule && color->isHosted && color->shardSize > 1;
+  }
   /// Whether co-owners may divide the iterations of its layers.
   bool maySpread() const {
-    return rule && rule->orthogonalization && (isSharded || color->isHosted) &&
+    return rule && rule->orthogonalization &&
+           (isSharded || (color->isHosted && !isStaged())) &&
            color->syncSize > color->shardSize;
   }
   /// Cohorts communicate in this order: by color, and then by slice group.

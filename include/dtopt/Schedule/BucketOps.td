@@ -38,7 +38,7 @@ def Sched_BufferOp : Sched_Op<"buffer", [MemoryEffects<[MemRead]>]> {
   let description = [{
     | Buffer | Holds |
     |---|---|
-    | `parameters`, `gradients` | The whole bucket |
+    | `parameters`, `gradients` | The whole bucket. In the host's storage, `parameters` is the staging buffer of `for_each_piece`. |
     | `master`, `state` with an index, `small_state` | What this rank owns |
     | `settings`, `rate_factor` | In `for_each_counter`: the settings of the counter's parameters, and what their rate is multiplied by |
     | `factor` | What synced gradients are multiplied by: 1, or if they are `scaled`, `next_factor` |
@@ -232,6 +232,23 @@ def Sched_ForEachCounterOp : Sched_RegionOp<"for_each_counter"> {
   }];
   let arguments = (ins Sched_Bucket:$bucket);
   let assemblyFormat = "$bucket attr-dict-with-keyword $region";
+}
+
+def Sched_ForEachPieceOp : Sched_RegionOp<"for_each_piece"> {
+  let summary = "Loops over the pieces in which the host's storage is all-gathered";
+  let description = [{
+    A piece has the same fraction of what each member of `shard` owns, and all
+    members have the same pieces: at least one. The region's arguments are this
+    rank's parts of the piece, and the other owners' parts. A kernel finds their
+    elements in the host's storage by `host_param`, and in the staging buffer by
+    `bucket`. The bucket's segments are the owners' ranges of that buffer.
+  }];
+  let arguments = (ins Sched_Bucket:$bucket);
+  let assemblyFormat = "$bucket attr-dict-with-keyword $region";
+  let extraClassDeclaration = [{
+    ::mlir::Value getSent() { return getRegion().getArgument(0); }
+    ::mlir::Value getReceived() { return getRegion().getArgument(1); }
+  }];
 }
 
 def Sched_ForEachSegmentOp : Sched_RegionOp<"for_each_segment"> {

@@ -20,6 +20,10 @@ static LogicalResult checkAllToAlls(const Layout &layout) {
       continue;
     const Bucket *first =
         firsts.try_emplace(bucket.allToAll(), &bucket).first->second;
+    if (first != &bucket && bucket.declared().isStaged())
+      return fault(bucket.op, DiagId::AuditCohort)
+             << bucket.name() << " shares an all-to-all with " << first->name()
+             << ", but is sent in pieces of its own";
     if (!cohortOf(first) || cohortOf(first) != cohortOf(&bucket) ||
         first->declared().color != bucket.declared().color ||
         first->declared().holders != bucket.declared().holders)

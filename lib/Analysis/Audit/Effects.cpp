@@ -181,11 +181,35 @@ static int64_t countNumbers(Value buffer, const Bucket *bucket) {
              : 0;
 }
 
+/// The loop whose piece the launch goes over, if any.
+static sched::ForEachPieceOp piecesOf(sched::LaunchOp launch) {
+  auto parts = dyn_cast_if_present<BlockArgument>(launch.getParts());
+  return dyn_cast_if_present<sched::ForEachPieceOp>(
+      parts ? parts.getOwner()->getParentOp() : nullptr);
+}
+
+/// Only a plain copy between the host's storage and the staging buffer counts.
+static Effect effectOnPiece(const Use &use, sched::LaunchOp launch) {
+  auto store = dyn_cast<sched::StoreOp>(use.op);
+  auto load = store ? store.getValue().getDefiningOp<sched::LoadOp>() : nullptr;
+  if (!load || load.getElement().getType().getAccess() == use.access)
+    return Effect::Other;
+  bool isSent = launch.getParts() == piecesOf(launch).getSent();
+  return isSent != (use.access == Access::Bucket) ? Effect::Other
+         : isSent                                 ? Effect::Pack
+                                                  : Effect::Unpack;
+}
+
 /// Scratch memory and small state are left to checkBounds.
 static bool staysWithin(const Use &use, sched::LaunchOp launch,
                         const Schedule &schedule, const Bucket *bucket) {
   std::optional<BufferKind> kind = kindOf(use.buffer);
   auto slice = use.buffer.getDefiningOp<sched::SliceOp>();
+  bool isStaged =
+      bucket && kind == BufferKind::Parameters && bucket->declared().isStaged();
+  if (piecesOf(launch))
+    return isStaged && !slice &&
+           (use.access == Access::Bucket || use.access == Access::HostParam);
   // The parts say where their parameter's factors lie.
   if (isa<sched::LookUpOp>(use.op))
     return !slice && kind == BufferKind::Rescale;
@@ -203,7 +227,8 @@ static bool staysWithin(const Use &use, sched::LaunchOp launch,
                                                     : BufferKind::Gradients);
   bool isBucket =
       kind == BufferKind::Parameters || kind == BufferKind::Gradients;
-  if (use.access == Access::Bucket || (isHosted && isBucket))
+  if (use.access == Access::Bucket ||
+      (isHosted && isBucket && !(isStaged && slice)))
     return !isHosted && !slice && isBucket;
   if (use.access == Access::State)
     return !slice && (kind == BufferKind::Master || kind == BufferKind::State);
@@ -269,8 +294,14 @@ LogicalResult Path::passLaunch(sched::LaunchOp launch) {
     } else if (isa<sched::LoadOp, sched::LookUpOp>(use.op)) {
       continue;
     } else if (isRemote(use)) {
+      // This rank's own staging buffer is left out, so nothing else can send
+      // it.
+      if (piecesOf(launch))
+        note(flag(Flag::OneNode) ? effectOnPiece(use, launch) : Effect::Other);
       note(kind == BufferKind::Parameters ? Effect::AllGatherInNode
                                           : Effect::Other);
+    } else if (piecesOf(launch)) {
+      note(effectOnPiece(use, launch));
     } else if (kind == BufferKind::Parameters) {
       hasWeight = true;
       bool isUpdate =

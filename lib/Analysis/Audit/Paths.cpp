@@ -192,6 +192,8 @@ LogicalResult Path::pass(Operation *op) {
                  sched::ForEachSegmentOp>(op)) {
     if (op->getNumResults() == 0)
       return passLoop(op);
+  } else if (auto pieces = dyn_cast<sched::ForEachPieceOp>(op)) {
+    return passPieces(pieces);
   } else if (isa<sched::AsyncOp>(op)) {
     llvm::SaveAndRestore queued(async, op);
     inFlight[op] = {};
@@ -271,6 +273,18 @@ static bool goesOverPieces(scf::ForOp loop) {
                         return op.getFirst() == loop.getInductionVar() &&
                                op.getCount() == loop.getStep();
                       });
+}
+
+/// It has at least one round. A second shows what each leaves to the next.
+LogicalResult Path::passPieces(sched::ForEachPieceOp loop) {
+  if (isWarmUp)
+    return fault(loop, DiagId::AuditRoutine)
+           << "the host has given no addresses when the job is created";
+  note(Effect::EachPiece);
+  if (failed(follow(loop.getRegion(), Divergence::None)))
+    return failure();
+  llvm::SaveAndRestore once(effects);
+  return follow(loop.getRegion(), Divergence::None);
 }
 
 LogicalResult Path::passLoop(Operation *loop) {

@@ -54,9 +54,12 @@ static std::string formatEffects(ArrayRef<Effect> effects) {
                                         "gather among co-owners",
                                         "give sums to owners",
                                         "update",
+                                        "for each piece",
+                                        "pack",
                                         "take parameters from owners",
                                         "all-gather across nodes",
                                         "all-gather in the node",
+                                        "unpack",
                                         "zero",
                                         "zero a part",
                                         "multiply",
@@ -271,9 +274,13 @@ LogicalResult RoutineChecker::followStep(Path &path, const Bucket &bucket,
     return failure();
   auto layouts = layoutsOf(bucket);
   need(!bucket.declared().hasLayers() || !layouts.empty(), Effect::Update);
+  bool isStaged = bucket.declared().isStaged();
+  need(isStaged, Effect::EachPiece);
+  need(isStaged, Effect::Pack);
   need(bool(bucket.allToAll()), Effect::ShardParams);
   need(across, Effect::AllGatherAcrossNodes);
   need(inNode, Effect::AllGatherInNode);
+  need(isStaged, Effect::Unpack);
   if (update->hasAttr(attr::kFused))
     ignored.append({Effect::Zero, Effect::ZeroPart});
   if (failed(expect(path, update, DiagId::AuditUpdate, expected, ignored)))

@@ -82,9 +82,12 @@ enum class Effect : uint8_t {
   GatherAmongCoOwners,
   GatherSums,
   Update,
+  EachPiece,
+  Pack,
   ShardParams,
   AllGatherAcrossNodes,
   AllGatherInNode,
+  Unpack,
   Zero,
   ZeroPart,
   Multiply,
@@ -150,6 +153,7 @@ private:
   mlir::LogicalResult follow(mlir::Region &region, Divergence divergence);
   mlir::LogicalResult pass(mlir::Operation *op);
   mlir::LogicalResult passLoop(mlir::Operation *loop);
+  mlir::LogicalResult passPieces(sched::ForEachPieceOp loop);
   mlir::LogicalResult passBuffer(sched::BufferOp op);
   mlir::LogicalResult passCollective(sched::CollectiveOpInterface op);
   mlir::LogicalResult passLaunch(sched::LaunchOp launch);

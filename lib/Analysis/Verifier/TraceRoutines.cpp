@@ -5,10 +5,10 @@
 //
 // A team, a node or a set of co-owners is some members of a declared group, and
 // that group's whole instance stands for it. Likewise one round on all members
-// stands for a loop over batches. That proves what is needed: the instance
-// comes there together, and no member's collectives depend on its place. Teams
-// that overlap cannot wait for each other, since batches have one order. So the
-// work does not grow with the owners.
+// stands for a loop over batches or pieces. That proves what is needed: the
+// instance comes there together, and no member's collectives depend on its
+// place. Teams that overlap cannot wait for each other, since batches have one
+// order. So the work does not grow with the owners.
 
 #include "Tracer.h"
 
@@ -181,7 +181,8 @@ Tracer::Results Tracer::runScheduled(Operation *op) {
       return Terms{agreedValue(op, findEnclosing(GroupKind::Shard))};
   }
   auto loop = dyn_cast<sched::ForEachBatchOp>(op);
-  if (isa<sched::AsyncOp>(op) || (loop && !loop.getFirst())) {
+  if (isa<sched::AsyncOp, sched::ForEachPieceOp>(op) ||
+      (loop && !loop.getFirst())) {
     size_t before = trace.actions.size();
     if (failed(runRegion(op->getRegion(0), {})))
       return failure();

@@ -11,11 +11,11 @@
 namespace dtopt::runtime {
 
 /// Both ends of a pair list their messages in one order.
-void AllToAll::add(Bucket &bucket) {
+void AllToAll::add(Bucket &bucket, std::span<const dtopt_segment> segments,
+                   int64_t each) {
   ++bucketCount;
-  const dtopt_group &shard = *bucket.groups[DTOPT_SHARD];
-  int64_t each = bucket.size / shard.size, own = shard.position;
-  for (const dtopt_segment &segment : bucket.ownership.segments) {
+  int64_t own = bucket.groups[DTOPT_SHARD]->position;
+  for (const dtopt_segment &segment : segments) {
     bool isOwner = segment.owner == own;
     int64_t end = segment.offset + segment.count;
     int64_t last = isOwner ? (end - 1) / each : own;

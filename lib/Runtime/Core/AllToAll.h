@@ -20,8 +20,10 @@ public:
   /// `group` has the members of the buckets' `shard`, and no other messages.
   AllToAll(Network &network, void *group) : network(network), group(group) {}
 
-  /// Call it after Bucket::bind.
-  void add(Bucket &bucket);
+  /// Call it after Bucket::bind. `segments` are the owners' ranges of the
+  /// buffers, and each equal shard has `each` elements.
+  void add(Bucket &bucket, std::span<const dtopt_segment> segments,
+           int64_t each);
   /// Each bucket calls these, and only one of the calls sends anything.
   Network::Request sendGradients(Bucket &bucket);
   Network::Request sendParams();

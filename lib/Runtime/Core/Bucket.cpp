@@ -28,8 +28,7 @@ Bucket::Bucket(Backend &backend, const Manifest &manifest,
                 std::move(slots)),
       backend(backend), jobGroups(jobGroups),
       batches(backend.memory, manifest, jobGroups, this->record, ownership),
-      ownedParts(backend.memory, ownership.parts), inShard(ownership.segments),
-      acrossNodes(inShard) {
+      ownedParts(backend.memory, ownership.parts), inShard(ownership.segments) {
   static constexpr dtopt_group kAlone = {.size = 1};
   index = number;
   size = record.size;
@@ -39,6 +38,13 @@ Bucket::Bucket(Backend &backend, const Manifest &manifest,
   groups[DTOPT_CO_OWNERS] = &jobGroups.coOwners(record);
   groups[DTOPT_NODE] = &kAlone;
   ownedParts.fill(owned);
+  if (record.piece_count > 0) {
+    staged = {backend.memory, ownership, record.piece_count,
+              groups[DTOPT_SHARD]->position};
+    pieces = {staged.pieces.data(), record.piece_count};
+    inShard = staged.segments;
+  }
+  acrossNodes = inShard;
 }
 
 std::vector<const Instance *> Bucket::partners() const {
@@ -59,10 +65,12 @@ int64_t Bucket::masterBytes() const {
              : alignBuffer(ownership.ownedElements * sizeOf(masterType));
 }
 
+int64_t Bucket::paramCount() const {
+  return record.is_hosted != 0 ? record.staging_size : size;
+}
+
 int64_t Bucket::replicaBytes() const {
-  if (record.is_hosted != 0)
-    return 0;
-  return alignBuffer(size * sizeOf(paramType)) + record.gradient_bytes;
+  return alignBuffer(paramCount() * sizeOf(paramType)) + record.gradient_bytes;
 }
 
 int64_t Bucket::ownedBytes() const {
@@ -99,8 +107,8 @@ double *Bucket::factorsOf(int64_t param) const {
 }
 
 void Bucket::bind(const Memories &memories, Cohort *shared) {
-  if (record.is_hosted == 0)
-    buffers[DTOPT_PARAMETERS] = {memories.replica, size};
+  if (record.is_hosted == 0 || record.piece_count > 0)
+    buffers[DTOPT_PARAMETERS] = {memories.replica, paramCount()};
   if (!isTrained(record))
     return;
   cohort = shared;
@@ -129,8 +137,8 @@ void Bucket::bind(const Memories &memories, Cohort *shared) {
 
 void Bucket::share(AllToAll &shared) {
   allToAll = &shared;
-  shared.add(*this);
-  int64_t members = groups[DTOPT_SHARD]->size, each = size / members;
+  int64_t members = groups[DTOPT_SHARD]->size, each = paramCount() / members;
+  shared.add(*this, inShard, each);
   inShard.clear();
   for (int64_t member = 0; each > 0 && member < members; ++member)
     inShard.push_back({member * each, each, member});
@@ -169,12 +177,13 @@ const dtopt_list *Bucket::listSegments(int64_t group, int64_t first,
   if (count == DTOPT_NONE)
     return &(
         (isShard ? shardList : acrossList) = {all.data(), std::ssize(all)});
-  pieces.clear();
+  clipped.clear();
   for (const dtopt_segment &segment : all)
     if (first < segment.count)
-      pieces.push_back({segment.offset + first,
-                        std::min(count, segment.count - first), segment.owner});
-  return &(pieceList = {pieces.data(), std::ssize(pieces)});
+      clipped.push_back({segment.offset + first,
+                         std::min(count, segment.count - first),
+                         segment.owner});
+  return &(clippedList = {clipped.data(), std::ssize(clipped)});
 }
 
 void Bucket::keep(Network::Request request, int64_t buffer) {

@@ -10,6 +10,7 @@
 #include "BucketBatches.h"
 #include "HostStorage.h"
 #include "Node.h"
+#include "StagedPieces.h"
 
 namespace dtopt::runtime {
 
@@ -22,7 +23,8 @@ public:
          const dtopt_bucket &shared, int64_t number,
          const dtopt_bucket_record &record, std::vector<Slot> slots);
 
-  /// Of its parameters and gradients, and of its state and master copy.
+  /// Of its parameters and gradients or its staging buffer, and of its state
+  /// and master copy.
   int64_t replicaBytes() const;
   int64_t ownedBytes() const;
   int64_t scratchBytes() const { return batches.scratchBytes(); }
@@ -42,7 +44,8 @@ public:
   /// The groups over which ranks must agree on which parameters a step skips.
   std::vector<const Instance *> partners() const;
 
-  /// These two are null in the host's storage, and the second if it is frozen.
+  /// In the host's storage, the first is in the staging buffer or null, and the
+  /// second is null, as it is if the bucket is frozen.
   void *paramAt(int64_t offset) const;
   void *gradientAt(int64_t offset) const;
   void *stateAt(int64_t tensor, int64_t offset) const;
@@ -98,6 +101,8 @@ private:
   };
 
   void run(int64_t routine);
+  /// The elements of the buffer DTOPT_PARAMETERS.
+  int64_t paramCount() const;
   void shareMemory(Node &node);
   /// Of one state tensor, and of the master copy.
   int64_t stateBytes() const;
@@ -112,6 +117,7 @@ private:
   const Groups &jobGroups;
   BucketBatches batches;
   PartTable ownedParts;
+  StagedPieces staged;
   /// The factors of its parameters, and as many ones.
   Buffer factors;
   Cohort *cohort = nullptr;
@@ -119,8 +125,8 @@ private:
   /// Empty unless the bucket is in the host's storage.
   std::span<const dtopt_param> params;
   /// By group, and the last ones that were cut to a range.
-  std::vector<dtopt_segment> inShard, acrossNodes, pieces;
-  dtopt_list shardList = {}, acrossList = {}, pieceList = {};
+  std::vector<dtopt_segment> inShard, acrossNodes, clipped;
+  dtopt_list shardList = {}, acrossList = {}, clippedList = {};
   int64_t phases = 0;
   Pending pendingGradients, pendingParams;
   /// From `startReduction` to the sync.

@@ -55,7 +55,8 @@ void Params::add(const dtopt_param_record &param,
     states = manifest.read<dtopt_state_record>(
         manifest.layouts[param.layout].states);
   if (bucket) {
-    described.data = bucket->paramAt(param.offset);
+    if (record.is_hosted == 0)
+      described.data = bucket->paramAt(param.offset);
     described.gradient = bucket->gradientAt(param.offset);
     described.first_replica = groups.instance(record.sync_group).leader;
     described.is_first_owner = groups.coOwners(record).position == 0 ? 1 : 0;
