@@ -95,6 +95,29 @@ def keeps_its_memory(_):
     assert [bucket["divisor"] for bucket in optimizer.plan["buckets"]] == [1]
 
 
+def keeps_no_copy_of_the_weights(_):
+    def scenario(kind):
+        run = Wrapper(mlp(width=20_000).double())
+        options = {"pipeline": {"comm_buffer_mb": 0.1}} if kind is Optimizer else {}
+        optimizer = kind(run.parameters(), lr=0.01, **options)
+        if kind is Optimizer:
+            weights = sum(p.nbytes for p in run.parameters())
+            # A third of two moments, and one piece of the all-gather.
+            assert optimizer._own.lifecycle.step.engine.job.memory < 0.75 * weights
+        return train(run, optimizer)
+
+    as_stock(scenario)
+
+
+def tied_after_the_optimizer(_):
+    run = Wrapper(nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8)))
+    optimizer = Optimizer(run.parameters())
+    train(run, optimizer)
+    run.module[1].weight.data = run.module[0].weight.data
+    with refused("two parameters in one memory"):
+        train(run, optimizer)
+
+
 def beside_the_wrapper(rank):
     """What DDP does not sync is each rank's own."""
 
@@ -124,8 +147,6 @@ def written_before_the_wrapper(rank):
 
 
 def written_between_steps(_):
-    """Only weights that have changed are copied in, however they were written."""
-
     def scenario(kind):
         run = Wrapper(mlp(width=301).double())
         optimizer, weight = kind(run.parameters()), run.module[0].weight
@@ -142,8 +163,12 @@ def written_between_steps(_):
 
 
 def interrupted_before_the_copy_back(_):
-    """The next step starts from the model's weights, not from the buckets'."""
+    """Weights that are not row-major are stepped in a copy, which is not kept."""
     run = Wrapper(mlp())
+    for layer in run.module[::2]:
+        layer.weight.data = layer.weight.data.T.contiguous().T
+        layer.bias.requires_grad_(False)
+    run = Wrapper(run.module)
     optimizer = Optimizer(run.parameters())
     before = copy.deepcopy([weight for weight, _ in train(run, optimizer)])
     interrupt = mock.patch.object(Weights, "copy_out", side_effect=KeyboardInterrupt)
@@ -301,6 +326,8 @@ def replicas_that_differ(rank):
         in_any_order,
         stages_that_are_wrapped_later,
         keeps_its_memory,
+        keeps_no_copy_of_the_weights,
+        tied_after_the_optimizer,
         beside_the_wrapper,
         written_before_the_wrapper,
         written_between_steps,

@@ -175,7 +175,7 @@ def _between_summaries(
 
 def _between_specs(a: GroupSpec, b: GroupSpec, group: str) -> Iterator[Difference]:
     def options(spec: GroupSpec) -> dict[str, object]:
-        named = ("color", "divisor", "maximize", "reduced", "hosted")
+        named = ("color", "divisor", "maximize", "reduced", "placed")
         rule = spec.rule
         return {
             "rule": rule if isinstance(rule, str) else f"{rule.name} {digest_of(rule)}",

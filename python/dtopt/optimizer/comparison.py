@@ -95,8 +95,8 @@ def before_flush(step: Step, call: str, loaded: Mapping[Tensor, State]) -> bool:
 
 def before_saving(step: Step) -> None:
     """Each rank is about to write its part of what the buckets hold."""
-    if find_desyncs(step.host, "save", {"weights": step.fingerprint_weights({})}):
-        step.replicas.refuse_unequal(step.own_weights, WEIGHTS)
+    if find_desyncs(step.host, "save", {"weights": step.compared.of_weights({})}):
+        step.replicas.refuse_unequal(step.compared.weights, WEIGHTS)
 
 
 def before_step(
@@ -129,8 +129,8 @@ def before_step(
         fingerprints |= {
             "buffers": step.replicas.fingerprint_values(buffers),
             "spread": step.replicas.fingerprint_values(step.spread_gradients),
-            "weights": step.fingerprint_weights(step.weights.checksums),
-            "gradients": step.replicas.fingerprint_values(step.reduced_gradients),
+            "weights": step.compared.of_weights(step.weights.checksums),
+            "gradients": step.compared.of_gradients(),
         }
     found = find_desyncs(
         host, "step", {**fingerprints, **flags, "problem": problem is not None}
@@ -145,10 +145,10 @@ def before_step(
     if "state" in found:
         refuse_difference(host, fingerprints["state"], _STATE)
     if "weights" in found:
-        step.replicas.refuse_unequal(step.own_weights, WEIGHTS)
+        step.replicas.refuse_unequal(step.compared.weights, WEIGHTS)
     if "gradients" in found:
         # Processors that differ may round a clipping factor differently.
-        step.replicas.refuse_unequal(step.reduced_gradients, GRADIENTS, ulps=4)
+        step.replicas.refuse_unequal(step.compared.gradients, GRADIENTS, ulps=4)
     if "spread" in found:
         step.replicas.refuse_unequal(step.spread_gradients, SPREAD, ulps=4)
     if "buffers" in found:

@@ -64,7 +64,7 @@ class Engine:
         names = list(tunings)
         self.replicas = [g.replicas for g in groups for _ in g.spec.params]
         """The replicas of each parameter."""
-        self.shards_state = any(not d.spec.hosted for d in declarations)
+        self.shards_state = any(not d.spec.placed for d in declarations)
         """Whether any rank's replicas may keep only parts of their state."""
         if connect:
             teams = self._teams(dict(zip(names, self.replicas, strict=True)))

@@ -140,7 +140,7 @@ class Lifecycle:
             self.step = step
             try:
                 self._start_replicas(step, shared)
-                self._give_hosted_state()
+                self._give_placed_state()
             except Error:
                 # Or the next call would train replicas that never became equal.
                 self.unbind()
@@ -206,11 +206,11 @@ class Lifecycle:
         self.pending |= states
         if not self.step:
             self.pending = {p: whole for p, whole in self.pending.items() if whole}
-        self._give_hosted_state()
+        self._give_placed_state()
 
-    def _give_hosted_state(self) -> None:
+    def _give_placed_state(self) -> None:
         step = self.step
-        slots = step.hosted.slots if step and self.pending else ()
+        slots = step.hosted.placed if step and self.pending else ()
         if taken := [s.param for s in slots if s.param in self.pending]:
             assert step
             # State for a changed model waits until the step is compiled anew.
@@ -280,7 +280,7 @@ class Lifecycle:
         """
         self.mark_training_started()
         step.engine.configure(dict(enumerate(settings)))
-        overlap = step.weights.copy_in_for_step(only_owned=not reads_tensors)
+        overlap = step.weights.copy_in_for_step()
         scale = scaling and scaling.scale
         found = comparison.before_step(
             step,

@@ -58,7 +58,7 @@ def _find_alike(declarations: Sequence[Declaration], overlaps: bool) -> list[lis
     for number, one in enumerate(declarations):
         spec = one.spec
         # The planner deals a rule's layers out to ranks, and tunings would split them.
-        is_dealt_out = orthogonalizes(spec.rule) and (spec.hosted or bool(one.teams))
+        is_dealt_out = orthogonalizes(spec.rule) and (spec.placed or bool(one.teams))
         # A bucket waits for its last gradient, and one of biases has all layers'.
         is_early = overlaps and sum(math.prod(p.shape) for p in spec.params) >= _LARGE
         form = repr(replace(spec, params=())), tuple(one.instances), tuple(one.teams)
@@ -182,7 +182,7 @@ class Programs:
     def _color(self, declaration: Declaration) -> Symbol:
         spec, instances = declaration.spec, tuple(declaration.instances)
         # Shards need matching places among their replicas, and are never cut.
-        if not (declaration.teams or spec.hosted):
+        if not (declaration.teams or spec.placed):
             instances = tuple(map(self._order, instances))
         kind = (
             spec.divisor,
@@ -190,13 +190,14 @@ class Programs:
             spec.reduced,
             spec.hosted,
             spec.host_gradients,
+            spec.placed,
         )
         if (key := (spec.color, instances, kind)) not in self._colors:
             replicas = self._group("replicas", instances)
             self._colors[key] = self._builder.color(
                 self._names.reserve(spec.color or "default"),
                 replicas,
-                shard=self._group("alone", ()) if spec.hosted else None,
+                shard=self._group("alone", ()) if spec.placed else None,
                 divisor=spec.divisor,
                 reduced=spec.reduced or spec.host_gradients,
                 host_storage=spec.hosted,

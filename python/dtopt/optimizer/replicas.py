@@ -4,13 +4,13 @@
 import math
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dtopt import _runtime, syntax
+from dtopt import syntax
 from dtopt.diagnostics import Error
 
 from .desync import Fingerprints, find_desyncs, refuse_difference
@@ -23,28 +23,10 @@ _SAMPLE = 256
 _EPS = {"bf16": 2.0**-7, "f16": 2.0**-10, "f32": 2.0**-23, "f64": 2.0**-52}
 
 
-Known = Mapping[int, int]
-"""Checksums that need not be taken again, by their tensors' addresses."""
-
-
 class Replicated(NamedTuple):
     name: str
     tensor: Tensor
     replicas: Ranks
-
-
-def _checksum_runs(
-    addresses: list[int], sizes: list[int], known: Known
-) -> Iterable[int]:
-    if not known:
-        return _runtime.checksums(addresses, sizes)
-    unknown = [0 if at in known else n for at, n in zip(addresses, sizes, strict=True)]
-    found = _runtime.checksums(addresses, unknown)
-    # An empty tensor may have the address of the next.
-    return [
-        known.get(at, own) if size else own
-        for at, size, own in zip(addresses, sizes, found, strict=True)
-    ]
 
 
 class Replicas:
@@ -59,26 +41,6 @@ class Replicas:
         for item, value in zip(items, sums, strict=True):
             fingerprints[item.replicas][item.name] = value
         return fingerprints
-
-    def make_fingerprinter(
-        self, items: Iterable[Replicated]
-    ) -> Callable[[Known], Fingerprints]:
-        """For tensors of the buckets, with no work in Python for each on a CPU."""
-        tensors = defaultdict(list)
-        for item in items:
-            if len(item.replicas) > 1:
-                tensors[item.replicas].append(item.tensor)
-        if self._host.stream.target != "cpu":
-            find = self._framework.checksums
-            return lambda _: {r: {"all": hash((*find(t),))} for r, t in tensors.items()}
-        runs = {
-            replicas: ([t.data_ptr() for t in some], list(map(size_in_bytes, some)))
-            for replicas, some in tensors.items()
-        }
-        return lambda known: {
-            replicas: {"all": hash((*_checksum_runs(*some, known),))}
-            for replicas, some in runs.items()
-        }
 
     def prepare(self, items: Sequence[Replicated]) -> None:
         """Checks shapes and types, since a broadcast would abort on a mismatch."""

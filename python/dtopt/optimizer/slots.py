@@ -1,12 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 """What ties a framework's parameter to the job's."""
 
-from functools import cached_property
+import math
 
 from dtopt.runtime.job import LiveParam
 
 from .framework import Framework, Tensor
-from .specs import LocalGroup
+from .specs import LocalGroup, ParamSpec
+
+_ITEM_SIZES = {"f16": 2, "bf16": 2, "f32": 4, "f64": 8}
 
 
 class Slot:
@@ -19,13 +21,19 @@ class Slot:
         param: Tensor,
         live: LiveParam,
         group: LocalGroup,
+        spec: ParamSpec,
     ) -> None:
         self.name, self.param, self.live = name, param, live
         self.replicas, self.shards = group.replicas, group.shards
         self.is_reduced, self.is_hosted = group.spec.reduced, group.spec.hosted
-        self.has_host_gradient = self.is_hosted or group.spec.host_gradients
+        self.has_host_gradient = group.spec.host_gradients
+        self.is_placed = group.spec.placed
         self.metadata, self._local_of = framework.metadata_of(param), framework.local_of
         self.dtype, self.item_size = param.dtype, int(param.element_size())
+        self.elements = math.prod(live.shard.shape)
+        """Of this rank's shard, as the two sizes in bytes are."""
+        self.size = self.elements * self.item_size
+        self.gradient_size = self.elements * _ITEM_SIZES[spec.grad_dtype]
         view = framework.from_dlpack
         # The model gets views of its own, since it can point those at other memory.
         self.data: Tensor = live.data and view(live.data)
@@ -38,12 +46,6 @@ class Slot:
         """The runs that this rank keeps of each flat state, by their first elements."""
         master = live.states.get("master")
         self.has_half_master = master is not None and master.dtype == "i16"
-
-    @cached_property
-    def owned_runs(self) -> list[tuple[int, Tensor]]:
-        """What this rank updates of `data`: each run's first element, and the run."""
-        flat, pieces = self.data.reshape([-1]), self.live.pieces
-        return [(p.first, flat[p.first : p.first + p.count]) for p in pieces]
 
     def values_at(self, first: int, run: Tensor) -> Tensor:
         """The parameter's elements that go with a run of its master copy."""

@@ -80,9 +80,11 @@ class GroupSpec:
     reduced: bool = False
     """Whether the framework has averaged the gradients, so that none is summed."""
     hosted: bool = False
-    """Whether the tensors stay the framework's, and each replica has all its state."""
+    """Whether the tensors are updated in the framework's own storage."""
     host_gradients: bool = False
-    """Whether reduced gradients are read where the framework has them."""
+    """Whether at least their gradients are read there."""
+    placed: bool = False
+    """Whether they are a sharded model's, where each replica has all of its state."""
 
 
 @dataclass(frozen=True)

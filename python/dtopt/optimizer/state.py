@@ -64,7 +64,7 @@ def fetch(step: Step, known: Container[Tensor]) -> dict[Tensor, State]:
         return {}
     with step.on_stream():
         counts = dict(zip(step.slots, step.engine.step_counts(), strict=True))
-    slots = step.hosted.slots if is_fresh else list(step.slots.values())
+    slots = step.hosted.placed if is_fresh else list(step.slots.values())
     slots = [slot for slot in slots if slot.param not in known]
     wholes = step.shards.fetch([slot.live for slot in slots])
     return {

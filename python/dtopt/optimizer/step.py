@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from dtopt.compiler.driver import Option
 
 from .engine import Engine
+from .fingerprints import TensorFingerprints
 from .framework import Framework, StepHost, Tensor
 from .hosted import HostedTensors
 from .model import Slices
@@ -68,46 +69,34 @@ class Step:
             )
             groups = [group for group in described.groups for _ in group.spec.params]
             state_holders = [
-                (host.rank,) if g.spec.hosted else g.replicas for g in groups
+                (host.rank,) if g.spec.placed else g.replicas for g in groups
             ]
             self.shards = Shards(
                 host, engine.params, state_holders, stream.to_host, engine.shards_state
             )
             self._finish = weakref.finalize(self, _finish, self.shards, host)
             self._finish.atexit = False
+            specs = [spec for group in described.groups for spec in group.spec.params]
             slots = [
-                Slot(framework, names[p], p, live, group)
-                for p, live, group in zip(
-                    described.params, engine.params, groups, strict=True
+                Slot(framework, names[p], p, live, group, spec)
+                for p, live, group, spec in zip(
+                    described.params, engine.params, groups, specs, strict=True
                 )
             ]
             self.hosted = HostedTensors(framework, engine.job, slots)
-            self.weights = Weights(
-                framework, slots, self.hosted, stream.target == "cpu"
-            )
+            is_on_cpu = stream.target == "cpu"
+            self.weights = Weights(framework, slots, self.hosted, is_on_cpu)
         self.slots = {slot.param: slot for slot in slots}
         self.symbols = {slot.param: slot.live.name for slot in slots}
         self.replicas = Replicas(framework, host)
-        own = [slot for slot in slots if not slot.is_hosted]
-        self.own_weights = [Replicated(s.name, s.data, s.replicas) for s in own]
-        self.fingerprint_weights = self.replicas.make_fingerprinter(self.own_weights)
-        self._reduced = [s for s in own if s.is_reduced and len(s.replicas) > 1]
+        self.compared = TensorFingerprints(slots, self.hosted, self.replicas, is_on_cpu)
         plan = engine.compiled.plan
         spread = {matrix["param"] for matrix in plan["matrices"] if "spread" in matrix}
-        self._spread = [slot for slot in self.hosted.slots if slot.live.name in spread]
+        self._spread = [slot for slot in self.hosted.placed if slot.live.name in spread]
 
     @property
     def is_measured(self) -> bool:
         return self.engine.norm is not None
-
-    @property
-    def reduced_gradients(self) -> list[Replicated]:
-        """The gradients that a wrapper has averaged. Each replica reads a part."""
-        hosted = self.hosted.gradients
-        return [
-            Replicated(s.name, hosted.get(s, s.gradient), s.replicas)
-            for s in self._reduced
-        ]
 
     @property
     def spread_gradients(self) -> list[Replicated]:

@@ -2,7 +2,7 @@
 """Keeps the buckets and a model's parameters equal, whatever a script does.
 
 Where dtopt syncs, a parameter moves into its bucket. One in a wrapper, or whose memory
-another tensor sees, stays where it is, and is copied in and out.
+another tensor sees, stays where it is. Unless it is hosted, it is copied in and out.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ from dtopt import _runtime
 
 from .framework import Framework, Tensor
 from .hosted import HostedTensors
-from .memory import find_overlap, size_in_bytes
+from .memory import find_overlap
 from .slots import Slot
 
 
@@ -30,12 +30,13 @@ class Weights:
     ) -> None:
         self._framework, self._tensor = framework, framework.TENSOR
         self._hosted, self._is_on_cpu = hosted, is_on_cpu
-        self._slots = [s for s in slots if not s.is_hosted and size_in_bytes(s.data)]
+        self._slots = [s for s in slots if not s.is_hosted and s.size]
         self._params = [slot.param for slot in self._slots]
         self._addresses = [slot.data.data_ptr() for slot in self._slots]
         self._place_of = dict(zip(self._slots, self._addresses, strict=True))
-        self._size_of = {slot: size_in_bytes(slot.data) for slot in self._slots}
-        self._disjoint_at = self._addresses
+        self._unplaced = [slot for slot in slots if not slot.is_placed and slot.size]
+        self._unplaced_params = [slot.param for slot in self._unplaced]
+        self._disjoint_at: list[int] = []
         self._immovable = {slot for slot in self._slots if slot.is_reduced}
         self.original_storage: dict[Slot, Tensor] = {}
         """The memory that parameters had, in case a wrapper is yet to come."""
@@ -91,51 +92,39 @@ class Weights:
         """Whether the model has been cast, resized or moved to another device."""
         outside = self._find_outside()
         self._are_inside = not outside
-        return any(map(self._has_other_metadata, (*outside, *self._hosted.slots)))
+        return self._hosted.metadata_changed or any(
+            map(self._has_other_metadata, outside)
+        )
 
     @property
     def are_in_buckets(self) -> bool:
         """Whether all parameters lay in the buckets at the last `copy_in`."""
         return not self._outside and not self._dense
 
-    def copy_in_for_step(self, *, only_owned: bool) -> str | None:
+    def copy_in_for_step(self) -> str | None:
         """`copy_in`, just after `metadata_changed`, or the error if two overlap."""
         are_inside, self._are_inside, self.checksums = self._are_inside, False, {}
+        may_overlap = not are_inside or len(self._unplaced) > len(self._slots)
+        overlap = self._find_overlap() if may_overlap else None
+        if are_inside or overlap:
+            self._hosted.bind_storage()
         if are_inside:
             self._outside = []
-            self._hosted.bind_storage()
-        elif overlap := self._find_overlap():
-            return overlap
-        else:
-            self.copy_in(only_owned=only_owned)
-        return None
+        elif not overlap:
+            self.copy_in()
+        return overlap
 
     def _find_overlap(self) -> str | None:
-        addresses = list(map(self._tensor.data_ptr, self._params))
+        addresses = list(map(self._tensor.data_ptr, self._unplaced_params))
         if addresses != self._disjoint_at:
-            if problem := find_overlap([(s.name, s.param) for s in self._slots]):
+            if problem := find_overlap([(s.name, s.param) for s in self._unplaced]):
                 return problem
             self._disjoint_at = addresses
         return None
 
-    def _take_owned(self, slots: Iterable[Slot]) -> None:
-        """A step reads no other elements, and overwrites them."""
-        targets, values = [], []
-        for slot in slots:
-            flat = slot.param.detach().reshape([-1])
-            for first, run in slot.owned_runs:
-                targets.append(run)
-                values.append(flat[first : first + run.shape[0]])
-        self._framework.write_all(targets, values)
-
-    def copy_in(self, *, only_owned: bool = False) -> None:
+    def copy_in(self) -> None:
         """Makes the buckets hold what the parameters do."""
         outside = self._clear_places()
-        if only_owned and self._immovable.issuperset(outside):
-            self._take_owned(outside)
-            self._outside = outside
-            self._hosted.bind_storage()
-            return
         # The pass that compares replicas also shows what has not been written.
         immovable = (s for s in outside if self._is_on_cpu and s in self._immovable)
         self._dense = [slot for slot in immovable if slot.param.is_contiguous()]
@@ -155,7 +144,7 @@ class Weights:
         return (
             [slot.param.data_ptr() for slot in self._dense],
             list(map(self._place_of.__getitem__, self._dense)),
-            list(map(self._size_of.__getitem__, self._dense)),
+            [slot.size for slot in self._dense],
         )
 
     def copy_out(self) -> None:

@@ -193,7 +193,7 @@ class Binding:
         self.lifecycle.mark_training_started()
         step, stepper = self.lifecycle.step, self.stepper
         slot = step.slots.get(param) if step and not param.grad.requires_grad else None
-        if slot and slot.is_hosted:
+        if slot and slot.is_placed:
             return False
         if stepper and stepper.param_gather and slot:
             stepper.param_gather.after_backward(slot)
@@ -351,8 +351,8 @@ class Binding:
         dtypes = self.grouping.grad_dtypes
         self.stepper = Stepper(step, step.host, dtypes, self.config)
         self.hooks.takes_samples = step.host.stream.target == "cuda"
-        hosted = {slot.param for slot in step.hosted.slots}
-        self.hosted = HostedState(step, self._placed(hosted))
+        placed = {slot.param for slot in step.hosted.placed}
+        self.hosted = HostedState(step, self._placed(placed))
         self._show_state(step)
 
     def detach(self, _: Step) -> None:

@@ -68,7 +68,7 @@ class Grouping:
     """The groups as they are now, divided by their replicas.
 
     Frozen parameters are left alone, but for those that are `kept`. `rescale_dims` are
-    those of QK-clip. `places` has the tensors that stay in PyTorch's storage.
+    those of QK-clip. `places` has the tensors of a sharded model.
     """
 
     def __init__(
@@ -182,7 +182,7 @@ class Grouping:
 def check_params(
     host: Host, groups: Sequence[Group], wrapped: Wrapped, is_sharded: bool
 ) -> dict[torch.Tensor, Layout]:
-    """Gives the layouts of the parameters that stay in PyTorch's storage."""
+    """Gives the layouts of a sharded model's parameters."""
     listed = [pair for pairs in named(groups) for pair in pairs]
     checks.check_names(listed)
     validation.check_tensors(dict(listed))
@@ -221,8 +221,7 @@ def _divide(
 
 def _without_copies(group: LocalGroup) -> LocalGroup:
     """Nothing is sent, so a GPU's step needs no bucket but to keep weights in."""
-    spec = replace(group.spec, hosted=group.spec.reduced, host_gradients=True)
-    return replace(group, spec=spec)
+    return replace(group, spec=replace(group.spec, host_gradients=True))
 
 
 def _describe_group(
@@ -240,8 +239,9 @@ def _describe_group(
         None if is_reduced else group["divisor"],
         bool(group["maximize"]),
         is_reduced,
-        hosted=isinstance(replication, Place),
+        hosted=is_reduced,
         host_gradients=is_reduced,
+        placed=isinstance(replication, Place),
     )
     shards = replication.shards if isinstance(replication, Place) else ()
     return LocalGroup(spec, replicas, options.settings_of(group), shards)

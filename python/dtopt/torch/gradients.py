@@ -98,13 +98,35 @@ class Gradients:
                 slot.param.grad = view.clone()
 
 
-def find_hosted(
+class HostGradients:
+    """The gradients that the job reads in PyTorch's own storage."""
+
+    def __init__(
+        self, slots: Sequence[Slot], dtypes: Mapping[torch.Tensor, torch.dtype]
+    ) -> None:
+        self._slots, self._dtypes = slots, dtypes
+        self._params = [slot.param for slot in slots]
+        self._types = [dtypes[param] for param in self._params]
+
+    def find(self) -> tuple[dict[Slot, torch.Tensor], list[Slot]]:
+        """This rank's elements of each, and the slots whose gradient is None.
+
+        They are `.grad`'s own, unless that is partial, sparse or of another form.
+        """
+        gradients = list(map(attrgetter("grad"), self._params))
+        if (
+            set(map(type, gradients)) == {torch.Tensor}
+            and list(map(attrgetter("dtype"), gradients)) == self._types
+            and not any(map(attrgetter("is_sparse"), gradients))
+            and all(map(torch.Tensor.is_contiguous, gradients))
+        ):
+            return dict(zip(self._slots, gradients, strict=True)), []
+        return _convert(self._slots, self._dtypes)
+
+
+def _convert(
     slots: Sequence[Slot], dtypes: Mapping[torch.Tensor, torch.dtype]
 ) -> tuple[dict[Slot, torch.Tensor], list[Slot]]:
-    """This rank's elements of each gradient, and the slots whose gradient is None.
-
-    They are `.grad`'s own, unless that is partial, sparse or of another form.
-    """
     found, unused = {}, []
     for slot in slots:
         param = slot.param

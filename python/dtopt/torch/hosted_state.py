@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
-"""What `optimizer.state` and `state_dict()` show of tensors in PyTorch's storage."""
+"""What `optimizer.state` and `state_dict()` show of a sharded model's tensors."""
 
 from collections.abc import Mapping
 
@@ -37,7 +37,7 @@ class HostedState:
             slot.param: {"step": count}
             | {key: self._show(slot, key) for key in slot.state}
             for slot, count in zip(step.slots.values(), self._counts, strict=True)
-            if slot.is_hosted
+            if slot.is_placed
         }
 
     def _show(self, slot: Slot, key: str) -> torch.Tensor:
@@ -90,14 +90,14 @@ class HostedState:
             return {}
         self.refresh()
         with step.on_stream():
-            step.weights.match_masters(step.hosted.slots)
+            step.weights.match_masters(step.hosted.placed)
             counts = zip(step.slots.values(), step.engine.step_counts(), strict=True)
             return {
                 slot.param: state.to_saved(
                     {"step": count} | {k: self._widen(slot, k) for k in slot.state}
                 )
                 for slot, count in counts
-                if slot.is_hosted
+                if slot.is_placed
             }
 
     def _widen(self, slot: Slot, key: str) -> torch.Tensor:

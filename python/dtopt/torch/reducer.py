@@ -12,7 +12,7 @@ from dtopt.diagnostics import Error
 from dtopt.optimizer.slots import Slot
 from dtopt.optimizer.step import Step
 
-from .gradients import Gradients, find_hosted
+from .gradients import Gradients, HostGradients
 from .placements import local_of
 from .stream import JobStream
 from .unreplicated_gradients import UnreplicatedGradients
@@ -37,7 +37,8 @@ class Reducer:
         self.unreplicated = UnreplicatedGradients(
             {param: dtypes[param] for param in unreplicated}
         )
-        self._hosted, self._dtypes = step.hosted, dtypes
+        self._hosted = step.hosted
+        self._host_gradients = HostGradients(step.hosted.gradient_slots, dtypes)
         self._numbers = {slot: number for number, slot in enumerate(slots)}
         self._engine, self._on_stream = step.engine, step.on_stream
         self._overlaps, self._stream = overlaps, stream
@@ -113,9 +114,8 @@ class Reducer:
                 )
             dropped.append(self._numbers[slot])
         if self._unused is None:
-            hosted = self._hosted
             self.unreplicated.drop_untouched()
-            hosted.gradients, unused = find_hosted(hosted.gradient_slots, self._dtypes)
+            self._hosted.gradients, unused = self._host_gradients.find()
             unused += self.gradients.collect(self._final)
             self._unused = [self._numbers[slot] for slot in unused]
             if self._knows_order:

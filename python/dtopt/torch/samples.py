@@ -102,7 +102,7 @@ class Samples:
         self._weights = [
             Replicated(slot.name, slot.param, slot.replicas)
             for slot in step.slots.values()
-            if not slot.is_hosted and len(slot.replicas) > 1
+            if not slot.is_placed and len(slot.replicas) > 1
         ]
         self._params = [item.tensor for item in self._weights]
         self._versions_after_step: object = None
@@ -117,7 +117,7 @@ class Samples:
         step, parts = self._step, {}
         # A rank may have nothing else.
         samples = [torch.zeros(1, device=self._host.device)]
-        sources = self._weights, step.reduced_gradients, step.spread_gradients
+        sources = self._weights, step.compared.gradients, step.spread_gradients
         for topic, items in zip(_TOPICS, sources, strict=True):
             samples += (own := [sample_of(item.tensor) for item in items])
             parts[topic] = [

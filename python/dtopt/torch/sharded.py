@@ -109,9 +109,9 @@ class ShardedState:
                 entry = params[_key(slot)] = {
                     "facts": (_form(slot), count, notes[slot.param])
                 }
-                for key, kept in slot.live.states.items() if slot.data.numel() else ():
+                for key, kept in slot.live.states.items() if slot.elements else ():
                     runs = {at: read_run(framework, slot, key, at) for at in kept.runs}
-                    dtype = options.compute_dtype_of(slot.data)
+                    dtype = options.compute_dtype_of(slot.param)
                     entry[key] = _Pieces(runs, kept.size, dtype)
         return {"version": VERSION, "params": params}
 
@@ -164,7 +164,7 @@ class ShardedState:
 
 
 def _form(slot: Slot) -> object:
-    return tuple(slot.data.shape), tuple(slot.live.states)
+    return tuple(slot.param.shape), tuple(slot.live.states)
 
 
 def _key(slot: Slot) -> str:

@@ -13,7 +13,7 @@ Entries = dict[torch.Tensor, dict[str, Any]]
 
 
 class StateView:
-    """An entry has a tuple of pieces for each key, or a tensor if it is hosted.
+    """An entry has a tuple of pieces for each key, or a tensor if it is placed.
 
     Other keys are the script's.
     """
