@@ -155,15 +155,16 @@ static FailureOr<Bucket> readBucket(const ModuleInfo &moduleInfo, BucketOp op,
 }
 
 /// Each piece takes the same fraction of what each owner has.
-static void planStaging(Bucket &bucket, double limitBytes) {
+static void planStaging(Bucket &bucket, double bufferBytes) {
   // A rank lists every owner's part of every piece.
   constexpr int64_t kMaxPieces = 1024, kMaxParts = 1 << 16;
   int64_t shards = bucket.shardSize, each = bucket.size / shards;
   int64_t most = std::min({kMaxPieces, kMaxParts / shards,
                            llvm::divideCeilSigned(each, kSlotAlignment)});
-  double wanted =
-      std::ceil(static_cast<double>(bucket.size * bytesOf(bucket.paramType)) /
-                std::max(limitBytes, 1.0));
+  // The buffer is to be small beside the bucket, unless that is small itself.
+  auto bytes = static_cast<double>(bucket.size * bytesOf(bucket.paramType));
+  double limit = std::clamp(bytes / 8, bufferBytes / 8, bufferBytes);
+  double wanted = std::ceil(bytes / std::max(limit, 1.0));
   bucket.pieces = std::max<int64_t>(
       static_cast<int64_t>(std::min(wanted, static_cast<double>(most))), 1);
   int64_t share =

@@ -109,6 +109,25 @@ def keeps_no_copy_of_the_weights(_):
     as_stock(scenario)
 
 
+def keeps_no_copy_after_a_save(_):
+    model = mlp()
+    model[0].weight.data = model[0].weight.data.T.contiguous().T
+    run = Wrapper(model)
+    optimizer = Optimizer(run.parameters())
+    train(run, optimizer)
+    optimizer.save("strided.safetensors")
+    assert not optimizer._own.lifecycle.step.hosted._copies
+
+
+def resized_with_half_a_master(_):
+    run = Wrapper(mlp().bfloat16())
+    optimizer = Optimizer(run.named_parameters(), state_dtype=torch.bfloat16)
+    train(run, optimizer)
+    run.module[2].bias.data = torch.ones(7, dtype=torch.bfloat16)
+    with refused("'module.2.bias' has become"):
+        optimizer.recompile()
+
+
 def tied_after_the_optimizer(_):
     run = Wrapper(nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8)))
     optimizer = Optimizer(run.parameters())
@@ -327,6 +346,8 @@ def replicas_that_differ(rank):
         stages_that_are_wrapped_later,
         keeps_its_memory,
         keeps_no_copy_of_the_weights,
+        keeps_no_copy_after_a_save,
+        resized_with_half_a_master,
         tied_after_the_optimizer,
         beside_the_wrapper,
         written_before_the_wrapper,

@@ -22,8 +22,9 @@ def staged(shape, rule, **options):
 
 PARAMS = {
     "long": staged((1001,), "adamw"),
-    "short": staged((3,), "adamw"),
+    # It has the offset of "long", which has several owners.
     "empty": staged((0,), "adamw"),
+    "short": staged((3,), "adamw"),
     "table": staged((23, 9), "adamw"),
     "frozen": staged((5, 3), None),
     "tall": staged((67, 5), "muon"),
@@ -76,10 +77,11 @@ def test_co_owners():
     check(StagedJob({"copy": 2, "dp": 3}, RULES, PARAMS, edits=shard), SMALL_PIECES)
 
 
-def test_the_plan_counts_one_piece():
+@pytest.mark.parametrize("buffer_mb, piece_mb", [(0.5, 0.5), (4, 1), (32, 4), (128, 8)])
+def test_the_plan_counts_one_piece_of_8_mib(buffer_mb, piece_mb):
     def parameter_bytes(storage):
         params = {"w": Placed((1 << 20,), "adamw", storage=storage)}
-        plan = PlacedJob({"dp": 2}, RULES, params).plan("comm-buffer-mb=1")
+        plan = PlacedJob({"dp": 2}, RULES, params).plan(f"comm-buffer-mb={buffer_mb}")
         return plan["memory"][0]["parameters"]
 
-    assert parameter_bytes("staged") == parameter_bytes("hosted") + (1 << 20)
+    assert parameter_bytes("staged") == parameter_bytes("hosted") + piece_mb * 2**20

@@ -34,13 +34,16 @@ static std::map<int64_t, Owner> findOwners(const Ownership &ownership,
   return owners;
 }
 
+static int64_t endOf(const Slot &slot) {
+  return slot.record.offset + slot.shard.box.elements();
+}
+
 /// Adds what the slot has of the owner's next segment to the pieces' parts.
 static void cut(const Slot &slot, const dtopt_segment &segment,
                 const Owner &owner,
                 std::vector<std::vector<dtopt_part>> &byPiece) {
   int64_t first = std::max(slot.record.offset, segment.offset);
-  int64_t end = std::min(slot.record.offset + slot.shard.box.elements(),
-                         segment.offset + segment.count);
+  int64_t end = std::min(endOf(slot), segment.offset + segment.count);
   while (first < end) {
     int64_t inLine = owner.done + first - segment.offset;
     int64_t inShare = inLine % owner.share, offset = owner.offset + inShare;
@@ -63,13 +66,13 @@ StagedPieces::StagedPieces(const Memory &memory, const Ownership &ownership,
     segments.push_back({owner.offset, owner.share, member});
 
   std::vector<std::vector<dtopt_part>> sent(pieceCount), received(pieceCount);
-  auto slot = ownership.slots.begin(), last = ownership.slots.end();
+  auto open = ownership.slots.begin(), last = ownership.slots.end();
   for (const dtopt_segment &segment : ownership.segments) {
     Owner &owner = owners[segment.owner];
-    // The last slot of the segment before may reach into this one.
-    if (slot != ownership.slots.begin())
-      --slot;
-    for (; slot != last && slot->record.offset < segment.offset + segment.count;
+    while (open != last && endOf(*open) <= segment.offset)
+      ++open;
+    for (auto slot = open;
+         slot != last && slot->record.offset < segment.offset + segment.count;
          ++slot)
       cut(*slot, segment, owner, segment.owner == position ? sent : received);
     owner.done += segment.count;

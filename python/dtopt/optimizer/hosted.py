@@ -63,6 +63,10 @@ class HostedTensors:
             or None,
         )
 
+    def drop_copies(self) -> None:
+        """For when the job has only read the parameters."""
+        self._copies = {}
+
     def copy_out(self) -> None:
         """For when the job has written the parameters."""
         framework = self._framework

@@ -52,7 +52,9 @@ def _widen(step: Step, slot: Slot, key: str, kept: halves.Array) -> Tensor:
                 value = framework.to_numpy(framework.copy_to_cpu(now, slot.dtype))
             else:
                 value = framework.to_numpy(slot.data)
-        kept = halves.join_master(value, kept)
+        # A resized parameter has lost the upper halves, and its state is refused later.
+        upper = value if value.size == kept.size else np.zeros(kept.size, np.uint16)
+        kept = halves.join_master(upper, kept)
     shape = step.described.state_shapes[slot.param].get(key, slot.live.shard.shape)
     return framework.from_numpy(kept.reshape(shape))
 

@@ -185,6 +185,7 @@ class Weights:
         self._copied_out = {}
         with contextlib.ExitStack() as afterwards:
             self._hosted.bind_storage()
+            afterwards.callback(self._hosted.drop_copies)
             for slot in self._clear_places():
                 if slot not in self._never_inside:
                     afterwards.callback(write, slot.data, copy_to_cpu(slot.data))
