@@ -192,7 +192,7 @@ typedef struct {
   /* If they are all of one parameter: its index, offset and numbering. */
   int64_t param, param_offset;
   dtopt_numbering numbering;
-  /* In program memory, if the parameter is in the host's storage. */
+  /* In program memory, if the host keeps the parameter or its gradient. */
   const dtopt_addresses *addresses;
 } dtopt_part;
 

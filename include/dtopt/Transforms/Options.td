@@ -41,8 +41,8 @@ def Dtopt_MemoryCapOption : Option<"memoryCapMb", "memory-cap-mb",
     "::dtopt::Mebibytes", "", "The most MiB that the plan may take on a rank">;
 def Dtopt_CommBufferOption : Option<"commBufferMb", "comm-buffer-mb",
     "::dtopt::Mebibytes", "",
-    "MiB of gradients in a bucket; 0 turns fusion off. The default is the "
-    "target's: 64 on cpu, 256 on the others">;
+    "MiB of gradients in a bucket, or at most in a staging buffer; 0 turns "
+    "fusion off. The default is the target's: 64 on cpu, 256 on the others">;
 def Dtopt_OverlapParamsOption : Option<"overlapParams", "overlap-params", "bool",
     "false", "All-gather updated parameters in the order in which a forward pass "
     "reads them, for a host that waits for them one by one">;
