@@ -69,8 +69,9 @@ void predicateSteps(const ModuleInfo &moduleInfo) {
                                     : WalkResult::advance();
                        })
                        .wasInterrupted();
-    if (!mayStep || !mayBeOnDevice(branch.getCondition()) ||
-        !canFlatten(branch, symbols))
+    // Only what stands around a branch can be put back as it was.
+    if (!mayStep || branch->getParentOp() == module ||
+        !mayBeOnDevice(branch.getCondition()) || !canFlatten(branch, symbols))
       return WalkResult::advance();
     branches.push_back(branch);
     return WalkResult::skip();

@@ -86,6 +86,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   static const llvm::Regex kUpstreamFaults(
       "^ML\xefR|#[0-9]{7}|"
       "from_elements[^\n]*([{!]|[0-9]{4}|x[0-9]+x[0-9]+x)|"
+      "iterator_types[^[]*\\[([^]]*,)?[[:space:]]*[^]\"#[:space:]]|"
       "(dimensions|permutation)[[:space:]]*=[[:space:]]*"
       "([^[:space:][]|$|\\[[^]]*([^][:space:]0-9,]|$))");
   OwningOpRef<ModuleOp> module;
