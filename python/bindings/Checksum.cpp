@@ -58,8 +58,7 @@ copyPastCache(char *to, const char *from, uint64_t size) {
 #ifdef __x86_64__
 [[gnu::target_clones("avx2", "default")]]
 #endif
-static uint64_t
-checksum(const char *bytes, uint64_t size, char *copy) {
+static uint64_t checksum(const char *bytes, uint64_t size, char *copy) {
   // Older cores read faster from several places than from one, and Zen 5 only
   // half as fast from four as from two. Small tensors lie side by side, and are
   // best read so.
