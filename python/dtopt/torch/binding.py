@@ -3,7 +3,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
 import torch
@@ -12,11 +12,10 @@ from torch import nn
 
 from dtopt.diagnostics import Error
 from dtopt.optimizer.agreement import PlansDifferError
-from dtopt.optimizer.checks import check_state
 from dtopt.optimizer.lifecycle import Lifecycle
 from dtopt.optimizer.qk_clip import QKClip
 from dtopt.optimizer.specs import Ranks, together
-from dtopt.optimizer.state import State, StateSpec, fetch
+from dtopt.optimizer.state import State
 from dtopt.optimizer.step import Description, Step
 from dtopt.runtime.job import Path, read_notes
 from dtopt.support.collector import without_collector
@@ -27,22 +26,20 @@ from . import (
     meshes,
     notes,
     saved,
-    state,
     unnamed,
     wrappers,
 )
 from .backward import BackwardHooks
 from .communicator import as_process_group
-from .description import Config, Grouping, check_params, named
+from .description import Config, Grouping, check_params, names_of
 from .filters import look_for_filters
 from .gradients import match_type
 from .graphs import GraphSettings
 from .host import Host
-from .hosted_state import HostedState
 from .options import Group
-from .placed_state import PlacedState
 from .placements import is_dtensor
-from .state_view import Entries, StateView
+from .state_access import StateAccess
+from .state_view import Entries
 from .stepping import Stepper
 
 
@@ -59,16 +56,16 @@ class Binding:
         given: nn.Module | None,
         qk_clip: QKClip | None,
     ) -> None:
-        self.groups, self.state_view, self.config = groups, StateView(entries), config
+        self.groups, self.config = groups, config
         self._process_group = process_group
         model = None if given is None else framework.unwrap(given)
         self.lifecycle = Lifecycle(framework, self, notes.FORMAT, model, qk_clip)
+        self.state = StateAccess(entries, self.lifecycle)
         self.stepper: Stepper | None = None
         self._graph_settings: GraphSettings | None = None
         self.wrapped: wrappers.Wrapped = {}
         self._initial_tags: unnamed.Tags = {}
         self._implicit_replicas = meshes.ImplicitReplicas()
-        self.hosted: HostedState | None = None
         # A global norm or a checkpoint also spans ranks outside a model's meshes.
         self._spans_all = config.max_grad_norm is not None
         self.has_stepped = False
@@ -85,7 +82,7 @@ class Binding:
             return
         self._follow_params()
         if not self._can_communicate():
-            self._show_state(None)
+            self.state.show(self.groups, None)
         else:
             try:
                 self.lifecycle.rebind(None)
@@ -138,16 +135,13 @@ class Binding:
         groups = {self.wrapped.get(param) for param in self.lifecycle.names}
         return self._process_group is None and len(groups) == 1 and None not in groups
 
-    def _names(self) -> dict[torch.Tensor, str]:
-        return {param: name for pairs in named(self.groups) for name, param in pairs}
-
     def follow_groups(self) -> None:
         """Tracks the groups' parameters while there is no compiled step."""
         self._follow_params()
-        self._show_state(None)
+        self.state.show(self.groups, None)
 
     def _follow_params(self) -> None:
-        params = self._names()
+        params = names_of(self.groups)
         new = [param for param in params if param not in self.lifecycle.names]
         fsdp.refuse_unsharded({param: params[param] for param in new})
         self.lifecycle.track_params(params)
@@ -284,11 +278,7 @@ class Binding:
             self.lifecycle.load(path, timeout)
         finally:
             implicit.saved = None
-            self.note_state_changed()
-
-    def note_state_changed(self) -> None:
-        if self.hosted:
-            self.hosted.expire()
+            self.state.note_changed()
 
     def connect(self) -> Host:
         self.follow_groups()
@@ -351,9 +341,7 @@ class Binding:
         dtypes = self.grouping.grad_dtypes
         self.stepper = Stepper(step, step.host, dtypes, self.config)
         self.hooks.takes_samples = step.host.stream.target == "cuda"
-        placed = {slot.param for slot in step.hosted.placed}
-        self.hosted = HostedState(step, self._placed(placed))
-        self._show_state(step)
+        self.state.attach(self.groups, step)
 
     def detach(self, _: Step) -> None:
         assert self.stepper
@@ -368,8 +356,8 @@ class Binding:
             param_gather.end()
         reducer.gradients.detach_from_buckets()
         reducer.unreplicated.release()
-        self.stepper = self.hosted = self._graph_settings = None
-        self._show_state(None)
+        self.stepper = self._graph_settings = None
+        self.state.detach(self.groups)
 
     def is_outdated(self, _: Step) -> bool:
         return self.grouping.is_outdated(self.groups) or (
@@ -388,106 +376,24 @@ class Binding:
         loaded = saved.from_notes(found, self.groups, step.symbols)
         return partial(saved.take_options, self.groups, loaded)
 
-    def _state_specs(
-        self, among: Container[torch.Tensor]
-    ) -> dict[torch.Tensor, StateSpec]:
-        """Of the trainable parameters, and of frozen ones that are `among` these."""
-        return {
-            param: state.spec_of(name, param, group)
-            for group, pairs in zip(self.groups, named(self.groups), strict=True)
-            for name, param in pairs
-            if param.requires_grad or param in among
-        }
-
-    def _placed(
-        self, among: Container[torch.Tensor]
-    ) -> dict[torch.Tensor, PlacedState]:
-        return {
-            param: PlacedState(name, param, group)
-            for group, pairs in zip(self.groups, named(self.groups), strict=True)
-            for name, param in pairs
-            if param in among
-        }
-
     def whole_state(self) -> dict[torch.Tensor, dict[str, torch.Tensor]]:
         """A rank may call this alone. A DTensor's state is DTensors."""
         self.follow_sharding()
-        lifecycle, step = self.lifecycle, self.lifecycle.step
-        if not lifecycle.names:
-            return {}
-        is_current = step and not step.weights.metadata_changed
-        is_live = is_current and self.is_sharded
-        live = self.hosted.to_save() if self.hosted and is_live else {}
-        live = {p: whole for p, whole in live.items() if p not in lifecycle.pending}
-        specs = self._state_specs({*lifecycle.pending, *(step.slots if step else ())})
-        wholes = lifecycle.whole_state(
-            {p: f for p, f in specs.items() if p not in live}
-        )
-        for param, placed in self._placed(wholes if self.is_sharded else ()).items():
-            wholes[param] = {
-                key: value if key == "step" else placed.place(key, value)
-                for key, value in wholes[param].items()
-            }
-        found = live | {p: state.to_saved(whole) for p, whole in wholes.items()}
-        return {param: found[param] for param in specs if param in found}
+        return self.state.whole(self.groups, self.is_sharded)
 
     def take_states(self, states: Mapping[torch.Tensor, State]) -> None:
         """The caller has checked the states."""
         self.follow_sharding()
-        placed = self._placed({param for param, whole in states.items() if whole})
-        self.lifecycle.load_states(
-            {
-                param: state.from_saved(whole, placed[param]) if whole else {}
-                for param, whole in states.items()
-            }
-        )
+        self.state.take(self.groups, states)
         # A replay runs no Python that could move it in.
         if self._graph_settings:
             self.lifecycle.flush_state("load_state_dict", None)
-        self.note_state_changed()
-
-    def _show_state(self, step: Step | None) -> None:
-        entries: Entries = {}
-        if step:
-            for param in (p for group in self.groups for p in group["params"]):
-                if slot := step.slots.get(param):
-                    runs = {key: (*own.values(),) for key, own in slot.state.items()}
-                    entries[param] = {"step": (), **runs}
-            entries |= self.hosted.entries if self.hosted else {}
-        else:
-            # A bad group is reported later, on all ranks, when they compile.
-            with contextlib.suppress(Error, ValueError, RuntimeError):
-                for param, spec in self._state_specs(()).items():
-                    entries[param] = dict.fromkeys(["step", *spec.shapes], ())
-        self.state_view.show(entries)
+        self.state.note_changed()
 
     def follow_edits(self) -> None:
-        """As in PyTorch, a script may assign to `state`, or delete to start afresh."""
         if self._is_closed:
             raise Error("this optimizer has been closed; make another")
-        if self.hosted:
-            self.hosted.take_edits()
-        if not self.state_view.is_edited:
-            return
-        lifecycle = self.lifecycle
-        names = self._names()
-        edits = list(self.state_view.edits())
-        known = dict(lifecycle.pending)
-        placed = self._placed({edit[0] for edit in edits})
-        if lifecycle.step and any(left for *_, left in edits):
-            lifecycle.step.hosted.is_written = True
-            known |= fetch(lifecycle.step, known)
-        taken = {}
-        for param, assigned, left in (edit for edit in edits if edit[0] in names):
-            whole = {k: v for k, v in known.get(param, {}).items() if k in left}
-            tensors = {key: value for key, value in assigned.items() if key != "step"}
-            shapes = {k: placed[param].wholes.get(k, (*param.shape,)) for k in tensors}
-            check_state(names[param], param.shape, shapes, tensors)
-            own = assigned | placed[param].to_local(tensors)
-            taken[param] = state.from_saved(whole | own)
-        lifecycle.load_states(taken)
-        self.note_state_changed()
-        self._show_state(lifecycle.step)
+        self.state.follow_edits(self.groups)
 
     def discard(self) -> None:
         if self.lifecycle.step and self.stepper:
@@ -513,7 +419,7 @@ class Binding:
                 param.grad = None
         self.hooks.remove()
         self.hooks.forget()
-        self.state_view.show({})
+        self.state.view.show({})
 
 
 def _is_one_of_several() -> bool:

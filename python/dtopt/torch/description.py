@@ -43,6 +43,10 @@ def named(groups: Sequence[Group]) -> Iterator[list[tuple[str, torch.Tensor]]]:
         yield list(zip(names, group["params"], strict=True))
 
 
+def names_of(groups: Sequence[Group]) -> dict[torch.Tensor, str]:
+    return {param: name for pairs in named(groups) for name, param in pairs}
+
+
 # Small buckets, since nothing overlaps the last one's reduction or all-gather.
 _FOR_OVERLAP: dict[str, dict[str, Option]] = {
     "cpu": {"overlap_params": True, "comm_buffer_mb": 8},

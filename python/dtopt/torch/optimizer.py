@@ -88,8 +88,8 @@ class Optimizer(torch.optim.Optimizer):
         if own := self.__dict__.get("_own"):
             own.groups = self.param_groups
             own.follow_sharding()
-            if own.hosted:
-                own.hosted.refresh()
+            if own.state.hosted:
+                own.state.hosted.refresh()
         return self._state
 
     @state.setter
@@ -101,9 +101,9 @@ class Optimizer(torch.optim.Optimizer):
         """A script may assign either attribute anew, or edit the state."""
         own = self._own
         own.groups = self.param_groups
-        if self._state is not own.state_view.entries:
-            assigned, self._state = self._state, own.state_view.entries
-            own.state_view.take(assigned)
+        if self._state is not own.state.view.entries:
+            assigned, self._state = self._state, own.state.view.entries
+            own.state.view.take(assigned)
         own.follow_edits()
         return own
 
@@ -222,7 +222,7 @@ class Optimizer(torch.optim.Optimizer):
                 self, grad_scaler, is_skipped(norm), next(iter(lifecycle.names)).device
             )
         binding.has_stepped = True
-        binding.note_state_changed()
+        binding.state.note_changed()
         binding.hooks.forget()
         # With overlap, gradients change as they are synced.
         binding.hooks.takes_norms = not binding.config.overlap
