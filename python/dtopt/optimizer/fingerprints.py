@@ -27,7 +27,7 @@ class _Runs:
         self._sizes: list[int] = []
         self._members: dict[Ranks, list[int]] = defaultdict(list)
         for index, (slot, size) in enumerate(sized):
-            is_read = _is_compared(slot) and size > 0
+            is_read = _is_compared(slot)
             self._sizes.append(size if is_read else 0)
             if is_read:
                 self._members[slot.replicas].append(index)
@@ -71,8 +71,7 @@ class TensorFingerprints:
         inside = [slot for slot in self._reduced if not slot.has_host_gradient]
         self._gradient_addresses = [slot.gradient.data_ptr() for slot in inside]
         self._gradient_runs = _Runs(
-            (slot, slot.gradient_size * slot.is_reduced)
-            for slot in (*inside, *hosted.gradient_slots)
+            (slot, slot.gradient_size) for slot in (*inside, *hosted.gradient_slots)
         )
 
     @property

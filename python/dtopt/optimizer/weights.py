@@ -105,14 +105,16 @@ class Weights:
         """`copy_in`, just after `metadata_changed`, or the error if two overlap."""
         are_inside, self._are_inside, self.checksums = self._are_inside, False, {}
         may_overlap = not are_inside or len(self._unplaced) > len(self._slots)
-        overlap = self._find_overlap() if may_overlap else None
-        if are_inside or overlap:
+        if may_overlap and (overlap := self._find_overlap()):
+            # The desync check that raises this first reads the hosted tensors.
             self._hosted.bind_storage()
+            return overlap
         if are_inside:
             self._outside = []
-        elif not overlap:
+            self._hosted.bind_storage()
+        else:
             self.copy_in()
-        return overlap
+        return None
 
     def _find_overlap(self) -> str | None:
         addresses = list(map(self._tensor.data_ptr, self._unplaced_params))
