@@ -183,12 +183,22 @@ def written_between_steps(_):
 
 def interrupted_before_the_copy_back(_):
     """Weights that are not row-major are stepped in a copy, which is not kept."""
-    run = Wrapper(mlp())
-    for layer in run.module[::2]:
+    model = mlp()
+    for layer in model[::2]:
         layer.weight.data = layer.weight.data.T.contiguous().T
         layer.bias.requires_grad_(False)
-    run = Wrapper(run.module)
-    optimizer = Optimizer(run.parameters())
+    check_interrupted(Wrapper(model))
+
+
+def interrupted_with_weights_that_cannot_move(_):
+    """The next step starts from the model's weights, not from the buckets'."""
+    model = mlp()
+    _views = [param.detach() for param in model.parameters()]
+    check_interrupted(model, local_gradients=True)
+
+
+def check_interrupted(run, **options):
+    optimizer = Optimizer(run.parameters(), **options)
     before = copy.deepcopy([weight for weight, _ in train(run, optimizer)])
     interrupt = mock.patch.object(Weights, "copy_out", side_effect=KeyboardInterrupt)
     with interrupt, suppress(KeyboardInterrupt):
@@ -353,6 +363,7 @@ def replicas_that_differ(rank):
         written_before_the_wrapper,
         written_between_steps,
         interrupted_before_the_copy_back,
+        interrupted_with_weights_that_cannot_move,
         gradients_of_other_forms,
         wrapped_anew_with_its_state,
         one_rank_saves,

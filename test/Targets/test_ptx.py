@@ -60,7 +60,8 @@ def libdevice(monkeypatch):
     monkeypatch.setenv("DTOPT_LIBDEVICE", found_by_cmake("DTOPT_LIBDEVICE_FILE"))
 
 
-def assemble(module, may_spill="$^"):
+def assemble(module, may_spill=None):
+    """`may_spill` has bytes by a pattern of names. The first that matches counts."""
     ptxas = found_by_cmake("DTOPT_PTXAS_PROGRAM")
     options = ["--pipeline=target=cuda", "--emit=ptx", "-o", "module.ptx"]
     subprocess.run(["dtopt-compile", module, *options], check=True)
@@ -72,7 +73,8 @@ def assemble(module, may_spill="$^"):
         spills = re.findall(r"for (\w+)\n.* (\d+) bytes spill stores", report.stderr)
         assert len(spills) == len(kernels), report.stderr
         for name, count in spills:
-            assert int(count) <= (400 if re.search(may_spill, name) else 0), name
+            most = (n for p, n in (may_spill or {}).items() if re.search(p, name))
+            assert int(count) <= next(most, 0), name
         registers = re.findall(r"Used (\d+) registers", report.stderr)
         assert max(map(int, registers)) <= MOST_REGISTERS, report.stderr
     assert "atom." not in ptx and ".approx.f32" not in ptx.replace("ex2.approx", "")
@@ -85,9 +87,15 @@ def test_elementwise_rules_spill_nothing_in_the_usual_types():
     assert any("lion_kernel" in name for name in assemble("step.mlir"))
 
 
+def test_only_heavy_kernels_spill_in_the_usual_types():
+    Path("step.mlir").write_text(every_kernel(["bf16", "f32"]))
+    heavy = "f64|lamb|adafactor|normuon|muon_stage"
+    assemble("step.mlir", {heavy: 400, "adamw_kernel_bf16": 40})
+
+
 def test_the_kernels_of_a_step():
     Path("step.mlir").write_text(every_kernel(FLOATS))
-    step = assemble("step.mlir", may_spill=".")
+    step = assemble("step.mlir", {".": 400})
     for name, code in step.items():
         if re.search(
             "(sgd|adamw)_kernel|_muon_stage|normalize|square_sum|master", name
