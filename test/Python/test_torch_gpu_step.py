@@ -254,6 +254,24 @@ def test_replays_follow_a_load(gpu, _):
 
 
 @on_gpus(1)
+def test_a_load_that_replays_cannot_follow_is_refused(gpu, _):
+    model = make_model(gpu)
+    optimizer = dtopt.torch.Optimizer(model.parameters())
+    train_alone(model, optimizer, [0], 1)
+    saved = copy.deepcopy(optimizer.state_dict())
+    saved["state"][0]["step"] += 5
+    for param in model.parameters():
+        param.grad = torch.ones_like(param)
+    gpu.capture(optimizer.step)
+    with refused("call recompile"):
+        optimizer.load_state_dict(saved)
+    assert optimizer.state_dict()["state"][0]["step"] == 1
+    optimizer.recompile()
+    optimizer.load_state_dict(saved)
+    assert optimizer.state_dict()["state"][0]["step"] == 6
+
+
+@on_gpus(1)
 def test_a_dropped_optimizer_leaves_zeros(gpu, _):
     model = make_model(gpu)
     optimizer = dtopt.torch.Optimizer(model.parameters())

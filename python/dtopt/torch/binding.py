@@ -381,6 +381,10 @@ class Binding:
         self.follow_sharding()
         return self.state.whole(self.groups, self.is_sharded)
 
+    def check_graph_follows(self, states: Mapping[torch.Tensor, State]) -> None:
+        if self._graph_settings:
+            self._graph_settings.check_counts(states)
+
     def take_states(self, states: Mapping[torch.Tensor, State]) -> None:
         """The caller has checked the states."""
         self.follow_sharding()

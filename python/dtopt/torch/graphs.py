@@ -2,12 +2,13 @@
 """Lets a CUDA graph capture the step, and its replays follow schedulers."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
 from dtopt.diagnostics import Error
+from dtopt.optimizer.state import State
 from dtopt.optimizer.step import Step
 
 from .description import Grouping
@@ -60,6 +61,22 @@ class GraphSettings:
             if is_outside:
                 settings = self._grouping.settings(self._groups)
                 self._step.engine.configure(dict(enumerate(settings)))
+
+    def check_counts(self, states: Mapping[torch.Tensor, State]) -> None:
+        """A graph has one step counter for a group's parameters with equal counts."""
+        with self._step.on_stream():
+            counts = self._step.engine.step_counts()
+        now = dict(zip(self._step.slots, counts, strict=True))
+        for group in self._groups:
+            loaded: dict[int, int] = {}
+            for param in filter(now.__contains__, group["params"]):
+                count = int(states.get(param, {"step": now[param]}).get("step", 0))
+                if loaded.setdefault(now[param], count) != count:
+                    raise Error(
+                        "in this state a group's parameters have taken different "
+                        "numbers of steps, which the captured CUDA graph cannot "
+                        "follow; call recompile(), load, and capture again"
+                    )
 
     def _send(self, group: Group) -> None:
         if self._stream.is_capturing:

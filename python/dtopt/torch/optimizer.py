@@ -290,6 +290,7 @@ class Optimizer(torch.optim.Optimizer):
         for hook in self._optimizer_load_state_dict_pre_hooks.values():
             state_dict = hook(self, dict(state_dict)) or state_dict
         groups, states = saved.match(self.param_groups, state_dict)
+        self._binding.check_graph_follows(states)
         saved.take_options(self.param_groups, groups)
         self._binding.take_states(states)
         for hook in self._optimizer_load_state_dict_post_hooks.values():
@@ -306,6 +307,7 @@ class Optimizer(torch.optim.Optimizer):
             elif param.requires_grad:
                 raise Error(f"none of these optimizers has {name!r}")
         saved.check_states(self.param_groups, states)
+        self._binding.check_graph_follows(states)
         self._binding.take_states(states)
 
     def export_state(self, *stock: torch.optim.Optimizer) -> None:
